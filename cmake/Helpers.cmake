@@ -1,0 +1,22 @@
+# Flags and include roots of every target in the project; none of it reaches a user's targets.
+add_library(f8c_options INTERFACE)
+target_include_directories(f8c_options INTERFACE ${PROJECT_SOURCE_DIR})
+target_include_directories(f8c_options SYSTEM INTERFACE ${PROJECT_BINARY_DIR})
+# Contraction would turn a * b + c into an FMA, which rounds differently.
+target_compile_options(f8c_options INTERFACE -Wall -Wextra -ffp-contract=off)
+target_compile_definitions(f8c_options INTERFACE
+  F8C_CPU=$<BOOL:${F8C_CPU}> F8C_CUDA=$<BOOL:${F8C_CUDA}> F8C_VERSION="${PROJECT_VERSION}")
+
+# Builds every generated header, for tools that read the sources without compiling them.
+add_custom_target(f8c_generated)
+
+# Writes OUTPUT in the build tree: one string literal that holds the given files, in order.
+function(f8c_embed output)
+  set(text "")
+  foreach(file IN LISTS ARGN)
+    file(READ ${file} part)
+    string(APPEND text "${part}\n")
+    set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${file})
+  endforeach()
+  file(CONFIGURE OUTPUT ${output} CONTENT "R\"embedded(@text@)embedded\"\n" @ONLY)
+endfunction()

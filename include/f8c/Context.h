@@ -1,0 +1,45 @@
+#pragma once
+
+#include "f8c/Device.h"
+
+#include <filesystem>
+
+namespace f8c {
+namespace runtime {
+class SharedState;
+} // namespace runtime
+
+struct CallOptions {
+  /// The stream that the call's work goes on.
+  Stream stream = nullptr;
+};
+
+/// What the layers of one model share: a device, scratch memory, and the training step.
+///
+/// Use a context and its layers from one thread at a time. They share scratch memory, so calls on
+/// different streams must be ordered by the caller.
+class Context {
+public:
+  explicit Context(const Device &device);
+  Context(Context &&) = default;
+  Context &operator=(Context &&) = default;
+
+  const Device &device() const;
+
+  /// Ends a training step: appends each delayed cast's amax to its history. Call it once after the
+  /// last micro-batch. Tapes that are still alive can no longer be used.
+  void endStep(const CallOptions &options = {});
+
+  /// Writes the scaling state of every layer as safetensors. A failure leaves an earlier file
+  /// whole.
+  void saveState(const std::filesystem::path &path, const CallOptions &options = {}) const;
+  /// Replaces the scaling state of every layer. The file must hold the state of exactly these
+  /// layers; if it does not, nothing changes.
+  void loadState(const std::filesystem::path &path, const CallOptions &options = {});
+
+private:
+  friend class Layer;
+  std::shared_ptr<runtime::SharedState> impl;
+};
+
+} // namespace f8c

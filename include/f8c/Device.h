@@ -1,0 +1,40 @@
+#pragma once
+
+#include "f8c/TensorView.h"
+
+#include <memory>
+#include <string>
+
+namespace f8c {
+namespace runtime {
+class Backend;
+} // namespace runtime
+
+/// A `CUstream` or `cudaStream_t`. Null is CUDA's default stream; the CPU ignores it, and has
+/// finished a call's work when the call returns.
+using Stream = void *;
+
+/// A handle to a processor and its memory. Copies are cheap and share the device.
+class Device {
+public:
+  /// Each throws an error that names what is missing if the device cannot be used.
+  static Device cpu();
+  static Device cuda(int index = 0);
+  /// The first GPU if it can be used, and otherwise the CPU.
+  static Device best();
+
+  DeviceId id() const;
+  /// The compile target that suits this device best, such as "sm_90" or "cpu-avx2".
+  std::string target() const;
+  /// Waits until all work on `stream` has finished.
+  void synchronize(Stream stream = nullptr) const;
+
+  /// For f8c's own use.
+  explicit Device(std::shared_ptr<runtime::Backend> backend) : impl(std::move(backend)) {}
+  runtime::Backend &backend() const { return *impl; }
+
+private:
+  std::shared_ptr<runtime::Backend> impl;
+};
+
+} // namespace f8c

@@ -1,0 +1,13 @@
+#pragma once
+
+#include <stdexcept>
+
+namespace f8c {
+
+/// Every failure that f8c reports. The message names the cause, and a model's line and column.
+class Error : public std::runtime_error {
+public:
+  using std::runtime_error::runtime_error;
+};
+
+} // namespace f8c

@@ -1,0 +1,96 @@
+#pragma once
+
+#include "f8c/Context.h"
+#include "f8c/Module.h"
+
+namespace f8c {
+
+/// The items of one call, borrowed from a braced list or a vector.
+template <typename T>
+class List {
+public:
+  List() = default;
+  List(const std::initializer_list<T> &items) : first(std::data(items)), count(items.size()) {}
+  List(const std::vector<T> &items) : first(items.data()), count(items.size()) {}
+
+  std::size_t size() const { return count; }
+  const T &operator[](std::size_t index) const { return first[index]; }
+  const T *begin() const { return first; }
+  const T *end() const { return first + count; }
+
+private:
+  const T *first = nullptr;
+  std::size_t count = 0;
+};
+
+/// Where backward puts a gradient. If the view is absent, the gradient is not computed.
+struct Gradient {
+  Gradient() = default;
+  Gradient(const TensorView &view, bool accumulate = false) : view(view), accumulate(accumulate) {}
+
+  TensorView view;
+  /// Add to the view instead of overwriting it.
+  bool accumulate = false;
+};
+
+struct Parameter {
+  std::string name;
+  TensorView value;
+  Gradient gradient = {};
+};
+
+struct BackwardOptions {
+  Stream stream = nullptr;
+  /// Add to every parameter's gradient, as each micro-batch after the first does.
+  bool accumulate = false;
+};
+
+/// What one forward call keeps for its backward call. Several may be alive at once. A tape borrows
+/// the arguments that the module lists as saved, and never a result.
+class Tape {
+public:
+  Tape();
+  Tape(Tape &&) noexcept;
+  Tape &operator=(Tape &&) noexcept;
+  ~Tape();
+
+private:
+  friend class Layer;
+  struct Impl;
+  std::unique_ptr<Impl> impl;
+};
+
+/// A module bound to parameters, with scaling state of its own.
+///
+/// Arguments and results go in the order of the model's function. What a call writes must not
+/// overlap anything else that it is given. A call that is refused has changed nothing.
+class Layer {
+public:
+  /// `name` is unique in `context`, and prefixes the layer's entries in saved state. The layer
+  /// borrows the memory of `parameters`, which must bind every parameter of `module`.
+  Layer(Context &context, const std::string &name, const Module &module,
+        List<Parameter> parameters);
+  Layer(Layer &&) noexcept;
+  Layer &operator=(Layer &&) noexcept;
+  ~Layer();
+
+  /// Rebinds one parameter and its gradient, for all later calls.
+  void bind(const Parameter &parameter);
+
+  /// The forward pass of a training step.
+  [[nodiscard]] Tape forward(List<TensorView> arguments, List<TensorView> results,
+                             const CallOptions &options = {});
+  /// The same results with no tape, and no change to the scaling state.
+  void infer(List<TensorView> arguments, List<TensorView> results, const CallOptions &options = {});
+
+  /// Writes the gradients of the parameters and arguments, and uses up `tape`. An absent result
+  /// gradient is zero. `argumentGradients` is empty, or has an item for each argument.
+  void backward(Tape &&tape, List<TensorView> resultGradients, List<Gradient> argumentGradients,
+                const BackwardOptions &options = {});
+
+private:
+  class Impl;
+  std::unique_ptr<Impl> impl;
+};
+
+} // namespace f8c

@@ -1,0 +1,55 @@
+#pragma once
+
+#include "f8c/TensorView.h"
+
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace f8c {
+namespace format {
+struct ArtifactT;
+} // namespace format
+
+/// An argument, parameter or result of a module.
+struct TensorInfo {
+  std::string name;
+  DType dtype = DType::F32;
+  /// Leading sizes may be `Shape::dynamic`.
+  Shape shape;
+  /// The type of its gradient; none if it is frozen or comes from `f8.quantize`.
+  std::optional<DType> gradient;
+  /// Whether backward reads this argument or parameter, which must then stay unchanged from
+  /// forward to backward.
+  bool saved = false;
+};
+
+/// A compiled model: a plan and code for each target. It is immutable, copies are cheap, and one
+/// module serves any number of layers.
+class Module {
+public:
+  /// Reads a `.f8c` file. It holds executable code, so load only files that you trust.
+  static Module load(const std::filesystem::path &path);
+  /// Writes a `.f8c` file. A failure leaves an earlier file at `path` whole.
+  void save(const std::filesystem::path &path) const;
+
+  /// The name of the function that was compiled.
+  const std::string &name() const;
+  const std::vector<TensorInfo> &arguments() const;
+  const std::vector<TensorInfo> &parameters() const;
+  const std::vector<TensorInfo> &results() const;
+  /// The shape of each result, given that of each argument. Throws if they do not fit the model.
+  std::vector<Shape> resultShapes(const std::vector<Shape> &argumentShapes) const;
+
+  /// For f8c's own use.
+  explicit Module(std::unique_ptr<format::ArtifactT> artifact);
+  const format::ArtifactT &artifact() const;
+
+private:
+  struct Impl;
+  std::shared_ptr<const Impl> impl;
+};
+
+} // namespace f8c

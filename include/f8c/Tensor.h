@@ -1,0 +1,36 @@
+#pragma once
+
+#include "f8c/Device.h"
+
+#include <span>
+#include <vector>
+
+namespace f8c {
+
+/// A packed tensor that owns device memory, for programs with no tensor library of their own.
+/// Copies share the memory.
+class Tensor {
+public:
+  /// The contents start out undefined.
+  Tensor(const Device &device, DType dtype, const Shape &shape);
+
+  const TensorView &view() const { return contents; }
+  operator const TensorView &() const { return contents; }
+
+  /// Sets every element from host memory, rounded to nearest even. Not for float8 tensors, which
+  /// only a cast makes.
+  void write(std::span<const float> values, Stream stream = nullptr) const;
+  /// Waits for `stream` and returns every element, exactly.
+  std::vector<float> read(Stream stream = nullptr) const;
+
+  /// The same, on the elements as they are stored.
+  void writeBytes(std::span<const std::byte> bytes, Stream stream = nullptr) const;
+  std::vector<std::byte> readBytes(Stream stream = nullptr) const;
+
+private:
+  Device device;
+  std::shared_ptr<void> memory;
+  TensorView contents;
+};
+
+} // namespace f8c

@@ -1,0 +1,8 @@
+#pragma once
+
+/// The whole public API. A program that links only `f8c::runtime` may use all of it but `compile`.
+
+#include "f8c/Compiler.h"
+#include "f8c/Error.h"
+#include "f8c/Layer.h"
+#include "f8c/Tensor.h"

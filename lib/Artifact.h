@@ -1,0 +1,21 @@
+#pragma once
+
+/// The `.f8c` container: a header, then the FlatBuffer that Artifact.fbs describes.
+
+#include "lib/Artifact_generated.h"
+
+#include <filesystem>
+
+namespace f8c {
+
+constexpr std::uint32_t artifactVersion = 1;
+
+std::string encodeArtifact(const format::ArtifactT &artifact);
+
+/// Checks the version, size, checksum and every index. Throws an error that says which is wrong.
+std::unique_ptr<format::ArtifactT> decodeArtifact(std::string_view bytes);
+
+/// Whether the file is meant as an artifact, by its extension or its first bytes.
+bool isArtifact(const std::filesystem::path &path);
+
+} // namespace f8c

@@ -1,0 +1,103 @@
+#include "lib/Files.h"
+
+#include "lib/Fail.h"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <array>
+#include <cstring>
+#include <random>
+
+namespace f8c {
+namespace {
+
+namespace fs = std::filesystem;
+using File = Handle<std::FILE *>;
+
+[[noreturn]] void failToAccess(std::string_view verb, const fs::path &path, int error = errno) {
+  fail("cannot {} '{}': {}", verb, path.string(), std::generic_category().message(error));
+}
+
+File own(std::FILE *file) { return {file, &std::fclose}; }
+
+bool writeAll(const File &file, const std::vector<std::string_view> &parts) {
+  if (!file)
+    return false;
+  for (std::string_view part : parts)
+    if (!part.empty() && std::fwrite(part.data(), 1, part.size(), file.get()) != part.size())
+      return false;
+  return std::fflush(file.get()) == 0;
+}
+
+} // namespace
+
+std::string readFile(const fs::path &path, std::size_t limit) {
+  const File file = own(std::fopen(path.c_str(), "rbe"));
+  if (!file)
+    failToAccess("read", path);
+  std::string contents;
+  std::array<char, 1 << 16> chunk;
+  while (!std::feof(file.get())) {
+    const std::size_t count = std::fread(chunk.data(), 1, chunk.size(), file.get());
+    if (std::ferror(file.get()))
+      failToAccess("read", path);
+    contents.append(chunk.data(), count);
+    if (contents.size() > limit)
+      fail("'{}' is larger than the limit of {} MiB", path.string(), limit >> 20);
+  }
+  return contents;
+}
+
+void writeFile(const fs::path &path, const std::vector<std::string_view> &parts) {
+  std::error_code error;
+  const fs::file_status old = fs::status(path, error);
+  if (fs::exists(old) && !fs::is_regular_file(old)) {
+    if (const File file = own(std::fopen(path.c_str(), "wbe")); !writeAll(file, parts))
+      failToAccess("write", path);
+    return;
+  }
+
+  // Replace the file that a symbolic link names, not the link.
+  const fs::path target = fs::weakly_canonical(path, error);
+  if (error)
+    failToAccess("write", path, error.value());
+  const fs::path draft = target.parent_path() / fmt::format(".f8c-{:08x}", std::random_device()());
+  const File file = own(std::fopen(draft.c_str(), "wbxe"));
+  if (!file)
+    failToAccess("write", path);
+  if (fs::exists(old))
+    fs::permissions(draft, old.permissions(), error);
+  if (!writeAll(file, parts) || fsync(fileno(file.get())) != 0 ||
+      std::rename(draft.c_str(), target.c_str()) != 0) {
+    const int cause = errno;
+    fs::remove(draft, error);
+    failToAccess("write", path, cause);
+  }
+}
+
+MappedFile::MappedFile(const fs::path &path) {
+  std::error_code error;
+  size = fs::file_size(path, error);
+  if (error)
+    failToAccess("read", path, error.value());
+  const File file = own(std::fopen(path.c_str(), "rbe"));
+  if (!file)
+    failToAccess("read", path);
+  if (size == 0)
+    return;
+  void *address = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, fileno(file.get()), 0);
+  if (address == MAP_FAILED)
+    failToAccess("read", path);
+  mapping = {address, [length = size](void *mapped) { munmap(mapped, length); }};
+}
+
+MemoryFile::MemoryFile(std::string_view contents)
+    : file(own(fdopen(memfd_create("f8c", MFD_CLOEXEC), "w+b"))) {
+  if (!writeAll(file, {contents}))
+    failToAccess("write", "a file in memory");
+}
+
+std::string MemoryFile::path() const { return fmt::format("/proc/self/fd/{}", fileno(file.get())); }
+
+} // namespace f8c

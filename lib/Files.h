@@ -1,0 +1,41 @@
+#pragma once
+
+#include "lib/Handle.h"
+
+#include <filesystem>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace f8c {
+
+/// Reads a whole file or pipe, and refuses one of more than `limit` bytes.
+std::string readFile(const std::filesystem::path &path, std::size_t limit);
+
+/// Writes `parts` to a file beside `path` and renames it, so that `path` is never half written.
+/// A device or pipe, which a rename would destroy, is written directly.
+void writeFile(const std::filesystem::path &path, const std::vector<std::string_view> &parts);
+
+/// A read-only mapping of a file, for files of which only a part may be needed.
+class MappedFile {
+public:
+  explicit MappedFile(const std::filesystem::path &path);
+  std::string_view bytes() const { return {static_cast<const char *>(mapping.get()), size}; }
+
+private:
+  Handle<void *> mapping;
+  std::size_t size = 0;
+};
+
+/// A file with no name that lives in memory, for libraries that only take paths.
+class MemoryFile {
+public:
+  explicit MemoryFile(std::string_view contents);
+  /// Valid, and different from that of any other memory file, while this object lives.
+  std::string path() const;
+
+private:
+  Handle<std::FILE *> file;
+};
+
+} // namespace f8c

@@ -1,0 +1,20 @@
+#pragma once
+
+/// Conversions between f32 and the narrower formats, on the host, as vector code.
+
+#include "f8c/TensorView.h"
+
+namespace f8c {
+
+/// Compiles a function once for each vector width; the loader picks the one for this CPU.
+#define F8C_VECTORIZED __attribute__((target_clones("arch=x86-64-v4", "arch=x86-64-v3", "default")))
+
+constexpr bool isFloat8(DType type) { return type == DType::F8E4M3FN || type == DType::F8E5M2; }
+
+/// Widens `count` elements of `type`, exactly. `from` need not be aligned.
+void widen(DType type, const void *from, float *to, std::size_t count);
+
+/// Rounds `count` values to nearest even in `type`: f32, f16 or bf16. Overflow gives infinity.
+void narrow(DType type, const float *from, void *to, std::size_t count);
+
+} // namespace f8c

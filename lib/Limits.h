@@ -1,0 +1,20 @@
+#pragma once
+
+/// Limits on what users give f8c. All lie far above real use; docs/dialect.md lists them.
+
+#include <cstddef>
+#include <cstdint>
+
+namespace f8c {
+
+constexpr std::size_t maxModelBytes = 16 << 20;
+/// Of brackets in a model. MLIR's parser recurses on each.
+constexpr int maxNesting = 128;
+constexpr std::size_t maxOps = 10'000;
+/// The last dimension of a tensor.
+constexpr std::int64_t maxColumns = 1 << 30;
+constexpr std::int64_t maxHistory = 1 << 20;
+/// 2^-margin must be a normal f32.
+constexpr std::int64_t maxMargin = 126;
+
+} // namespace f8c

@@ -1,0 +1,72 @@
+#include "f8c/Module.h"
+
+#include "lib/Artifact.h"
+#include "lib/Fail.h"
+#include "lib/Files.h"
+#include "lib/Plan.h"
+
+namespace f8c {
+namespace {
+
+using format::Role;
+
+std::vector<TensorInfo> describeAll(const format::PlanT &plan, Role role, Role gradientRole) {
+  const std::vector<bool> saved = buffersReadIn(plan, format::Phase::Backward);
+  const Dims unknown(plan.dims, Shape::dynamic);
+  std::vector<TensorInfo> infos;
+  for (BufferId id : buffersWithRole(plan, role)) {
+    const format::BufferT &buffer = *plan.buffers[id];
+    infos.push_back({buffer.name, typeOf(buffer), shapeOf(buffer, unknown), {}, saved[id]});
+    if (std::optional<BufferId> gradient = findPartner(plan, id, gradientRole))
+      infos.back().gradient = typeOf(*plan.buffers[*gradient]);
+  }
+  return infos;
+}
+
+} // namespace
+
+struct Module::Impl {
+  std::unique_ptr<format::ArtifactT> artifact;
+  /// All targets have one signature, so any plan can give it.
+  const format::PlanT &plan = *artifact->targets.front()->plan;
+  std::vector<TensorInfo> arguments = describeAll(plan, Role::Argument, Role::Gradient);
+  std::vector<TensorInfo> parameters = describeAll(plan, Role::Parameter, Role::Gradient);
+  std::vector<TensorInfo> results = describeAll(plan, Role::Result, Role::ResultGradient);
+};
+
+Module::Module(std::unique_ptr<format::ArtifactT> artifact) : impl(new Impl{std::move(artifact)}) {}
+
+Module Module::load(const std::filesystem::path &path) {
+  const MappedFile file(path);
+  try {
+    return Module(decodeArtifact(file.bytes()));
+  } catch (const Error &error) {
+    fail("cannot load '{}': {}", path.string(), error.what());
+  }
+}
+
+void Module::save(const std::filesystem::path &path) const {
+  writeFile(path, {encodeArtifact(artifact())});
+}
+
+const format::ArtifactT &Module::artifact() const { return *impl->artifact; }
+const std::string &Module::name() const { return artifact().name; }
+const std::vector<TensorInfo> &Module::arguments() const { return impl->arguments; }
+const std::vector<TensorInfo> &Module::parameters() const { return impl->parameters; }
+const std::vector<TensorInfo> &Module::results() const { return impl->results; }
+
+std::vector<Shape> Module::resultShapes(const std::vector<Shape> &argumentShapes) const {
+  const format::PlanT &plan = impl->plan;
+  const std::vector<BufferId> ids = buffersWithRole(plan, Role::Argument);
+  if (argumentShapes.size() != ids.size())
+    fail("expected {} argument shapes, but got {}", ids.size(), argumentShapes.size());
+  Dims dims(plan.dims, Shape::dynamic);
+  for (std::size_t i = 0; i < ids.size(); ++i)
+    matchShape(*plan.buffers[ids[i]], argumentShapes[i], dims);
+  std::vector<Shape> shapes;
+  for (BufferId id : buffersWithRole(plan, Role::Result))
+    shapes.push_back(shapeOf(*plan.buffers[id], dims));
+  return shapes;
+}
+
+} // namespace f8c

@@ -1,0 +1,129 @@
+#include "lib/Plan.h"
+
+#include "lib/Fail.h"
+#include "lib/Formats.h"
+#include "lib/Limits.h"
+#include "lib/Shape.h"
+
+namespace f8c {
+namespace {
+
+using format::Role;
+
+void require(bool holds, std::string_view what) {
+  if (!holds)
+    fail("it is damaged: its plan has an invalid {}", what);
+}
+
+void verifyExtent(const format::ExtentT &extent, const format::PlanT &plan) {
+  require(extent.factor >= 0 && extent.divisor > 0 && extent.divisor <= maxElements &&
+              extent.dims.size() < Shape::maxRank,
+          "size");
+  for (std::uint32_t dim : extent.dims)
+    require(dim < plan.dims, "dimension");
+}
+
+void verifyBuffer(const format::PlanT &plan, BufferId id) {
+  const format::BufferT &buffer = *plan.buffers[id];
+  require(buffer.role <= Role::Record && buffer.type <= format::Type::F8E5M2, "buffer");
+  require(buffer.padding > 0 && buffer.padding <= maxColumns, "padding");
+  verifyExtent(*buffer.rows, plan);
+  verifyExtent(*buffer.columns, plan);
+  for (std::int64_t size : buffer.shape)
+    require(size >= -static_cast<std::int64_t>(plan.dims), "shape");
+  if (buffer.role == Role::History)
+    require(buffer.history > 0 && buffer.history <= maxHistory, "history");
+  if (buffer.role == Role::Record)
+    require(findPartner(plan, id, Role::History).has_value(), "record");
+}
+
+void verifyStep(const format::StepT &step, const format::TargetT &target) {
+  const format::PlanT &plan = *target.plan;
+  for (const auto *ids : {&step.writes, &step.reads})
+    for (BufferId id : *ids)
+      require(id < plan.buffers.size(), "buffer index");
+  if (const format::LaunchT *launch = step.work.AsLaunch()) {
+    require(launch->kernel < target.kernels.size(), "kernel index");
+    return verifyExtent(*launch->rows, plan);
+  }
+  const format::GemmT *gemm = step.work.AsGemm();
+  require(gemm && step.writes.size() == 1 && !step.reads.empty(), "step");
+  const bool scaled = isFloat8(typeOf(*plan.buffers[step.reads[0]]));
+  require(step.reads.size() == (scaled ? 4U : 2U) + (gemm->bias ? 1 : 0), "GEMM");
+}
+
+} // namespace
+
+std::int64_t evaluate(const format::ExtentT &extent, const Dims &dims) {
+  Shape factors = {extent.factor};
+  for (std::uint32_t dim : extent.dims)
+    factors.append(dims[dim]);
+  return ceilDiv(factors.elements(), extent.divisor);
+}
+
+std::size_t byteSize(const format::BufferT &buffer, const Dims &dims) {
+  return byteSize(typeOf(buffer), {roundUp(evaluate(*buffer.rows, dims), buffer.padding),
+                                   roundUp(evaluate(*buffer.columns, dims), buffer.padding)});
+}
+
+std::vector<BufferId> buffersWithRole(const format::PlanT &plan, Role role) {
+  std::vector<BufferId> ids;
+  for (BufferId id = 0; id < plan.buffers.size(); ++id)
+    if (plan.buffers[id]->role == role)
+      ids.push_back(id);
+  return ids;
+}
+
+std::optional<BufferId> findPartner(const format::PlanT &plan, BufferId owner, Role role) {
+  for (BufferId id = 0; id < plan.buffers.size(); ++id)
+    if (plan.buffers[id]->role == role && plan.buffers[id]->name == plan.buffers[owner]->name)
+      return id;
+  return std::nullopt;
+}
+
+std::vector<bool> buffersReadIn(const format::PlanT &plan, format::Phase phase) {
+  std::vector<bool> read(plan.buffers.size());
+  for (const auto &step : plan.steps)
+    if (step->phase == phase)
+      for (BufferId id : step->reads)
+        read[id] = true;
+  return read;
+}
+
+std::string describe(const format::BufferT &buffer) {
+  constexpr std::array kinds = {"temporary",       "argument",        "parameter", "result",
+                                "the gradient of", "the gradient of", "history",   "history"};
+  return fmt::format("{} '{}'", kinds.at(static_cast<std::size_t>(buffer.role)), buffer.name);
+}
+
+Shape shapeOf(const format::BufferT &buffer, const Dims &dims) {
+  Shape shape;
+  for (std::int64_t size : buffer.shape)
+    shape.append(size < 0 ? dims[-1 - size] : size);
+  return shape;
+}
+
+void matchShape(const format::BufferT &buffer, const Shape &shape, Dims &dims) {
+  const Shape known = shapeOf(buffer, dims);
+  for (std::size_t axis = 0; axis < std::min(shape.rank(), known.rank()); ++axis)
+    if (known[axis] == Shape::dynamic)
+      dims[-1 - buffer.shape[axis]] = std::max<std::int64_t>(shape[axis], 0);
+  if (shape != shapeOf(buffer, dims))
+    fail("expected {} to have shape {}, but got {}", describe(buffer), toString(known),
+         toString(shape));
+}
+
+void verifyTarget(const format::TargetT &target) {
+  const format::PlanT &plan = *target.plan;
+  require(plan.dims <= plan.buffers.size() * Shape::maxRank, "number of dimensions");
+  for (BufferId id = 0; id < plan.buffers.size(); ++id)
+    verifyBuffer(plan, id);
+  for (const auto &step : plan.steps)
+    verifyStep(*step, target);
+  for (const auto &kernel : target.kernels)
+    require(kernel->tile_rows >= 0 && kernel->strips > 0 && kernel->strips <= kernel->columns &&
+                kernel->columns <= maxColumns,
+            "kernel");
+}
+
+} // namespace f8c

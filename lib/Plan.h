@@ -1,0 +1,41 @@
+#pragma once
+
+/// Questions about a stored plan, for the compiler's and the runtime's side alike.
+
+#include "f8c/TensorView.h"
+#include "lib/Artifact_generated.h"
+
+#include <optional>
+
+namespace f8c {
+
+using BufferId = std::uint32_t;
+/// The value of each dynamic dimension of a plan.
+using Dims = std::vector<std::int64_t>;
+
+inline DType typeOf(const format::BufferT &buffer) { return static_cast<DType>(buffer.type); }
+
+std::int64_t evaluate(const format::ExtentT &extent, const Dims &dims);
+/// With padding.
+std::size_t byteSize(const format::BufferT &buffer, const Dims &dims);
+
+/// The buffers of one role, in the order of the model.
+std::vector<BufferId> buffersWithRole(const format::PlanT &plan, format::Role role);
+/// The buffer of `role` that has the name of `owner`: its gradient, or a history's record.
+std::optional<BufferId> findPartner(const format::PlanT &plan, BufferId owner, format::Role role);
+/// For each buffer, whether a step of `phase` reads it.
+std::vector<bool> buffersReadIn(const format::PlanT &plan, format::Phase phase);
+
+/// Such as "argument 'x'" or "the gradient of 'x'".
+std::string describe(const format::BufferT &buffer);
+
+/// The shape that the caller sees. Dimensions that are `Shape::dynamic` in `dims` stay so.
+Shape shapeOf(const format::BufferT &buffer, const Dims &dims);
+
+/// Checks `shape` against a caller's buffer, and fills in the dimensions that it is first to give.
+void matchShape(const format::BufferT &buffer, const Shape &shape, Dims &dims);
+
+/// Throws unless every index, count and size in `target` is in range.
+void verifyTarget(const format::TargetT &target);
+
+} // namespace f8c

@@ -1,0 +1,163 @@
+#include "lib/Safetensors.h"
+
+#include "lib/Fail.h"
+#include "lib/Formats.h"
+#include "lib/Shape.h"
+
+#include <nlohmann/json.hpp>
+
+#include <bit>
+#include <cmath>
+#include <cstring>
+
+namespace f8c {
+namespace {
+
+using Json = nlohmann::json;
+
+/// In the order of DType.
+constexpr std::array<std::string_view, 5> spellings = {"F32", "F16", "BF16", "F8_E4M3", "F8_E5M2"};
+constexpr std::string_view metadataKey = "__metadata__";
+/// The format's own limit.
+constexpr std::uint64_t maxHeaderBytes = 100'000'000;
+constexpr int maxHeaderDepth = 8;
+
+/// Rounds to odd if a narrower rounding follows, so that the two together round once.
+float roundDouble(double value, bool narrowerFollows) {
+  auto rounded = static_cast<float>(value);
+  if (!narrowerFollows || !std::isfinite(rounded) || rounded == value)
+    return rounded;
+  if (std::abs(rounded) > std::abs(value))
+    rounded = std::nextafter(rounded, 0.0F);
+  return std::bit_cast<float>(std::bit_cast<std::uint32_t>(rounded) | 1);
+}
+
+std::vector<std::int64_t> parseSizes(const Json &list, const std::string &tensor) {
+  if (!list.is_array() || !std::ranges::all_of(list, [](const Json &size) {
+        return size.is_number_unsigned() && size.get<std::int64_t>() >= 0;
+      }))
+    fail("tensor '{}' has {} where a list of sizes belongs", tensor, list.dump());
+  return list.get<std::vector<std::int64_t>>();
+}
+
+void parse(std::string_view bytes, Safetensors &contents) {
+  std::uint64_t headerBytes = 0;
+  if (bytes.size() < sizeof headerBytes)
+    fail("it has only {} bytes", bytes.size());
+  std::memcpy(&headerBytes, bytes.data(), sizeof headerBytes);
+  bytes.remove_prefix(sizeof headerBytes);
+  if (headerBytes > std::min(maxHeaderBytes, bytes.size()))
+    fail("it is cut off or of another format: its header claims {} bytes, and {} follow",
+         headerBytes, bytes.size());
+  const Json header =
+      Json::parse(bytes.substr(0, headerBytes), [](int depth, Json::parse_event_t, Json &) {
+        if (depth > maxHeaderDepth)
+          fail("its header is nested more than {} deep", maxHeaderDepth);
+        return true;
+      });
+  if (!header.is_object())
+    fail("its header is not a JSON object");
+
+  const std::string_view data = bytes.substr(headerBytes);
+  for (const auto &[name, entry] : header.items()) {
+    if (name == metadataKey) {
+      if (!entry.is_null())
+        entry.get_to(contents.metadata);
+      continue;
+    }
+    const std::vector<std::int64_t> range = parseSizes(entry.at("data_offsets"), name);
+    if (range.size() != 2 || range[0] > range[1] || std::cmp_greater(range[1], data.size()))
+      fail("it is cut off or damaged: tensor '{}' lies at [{}] of {} bytes", name,
+           fmt::join(range, ", "), data.size());
+    contents.tensors[name] = {entry.at("dtype").get<std::string>(),
+                              parseSizes(entry.at("shape"), name),
+                              data.substr(range[0], range[1] - range[0])};
+  }
+}
+
+} // namespace
+
+StoredTensor StoredTensor::of(DType dtype, const Shape &shape, std::string_view bytes) {
+  return {std::string(spellings.at(static_cast<std::size_t>(dtype))),
+          {shape.begin(), shape.end()},
+          bytes};
+}
+
+Shape StoredTensor::shape() const {
+  Shape shape;
+  for (std::int64_t size : sizes)
+    shape.append(size);
+  return shape;
+}
+
+std::vector<std::byte> StoredTensor::convertTo(DType type) const {
+  const bool isDouble = dtype == "F64";
+  const auto *spelling = std::ranges::find(spellings, dtype);
+  if (!isDouble && spelling == spellings.end())
+    fail("expected a float type, but got {}", dtype);
+  const auto stored = static_cast<DType>(spelling - spellings.begin());
+  const std::size_t count = shape().elements();
+  const std::size_t expected = count * (isDouble ? sizeof(double) : sizeOf(stored));
+  if (bytes.size() != expected)
+    fail("expected {} bytes for {} {}, but got {}", expected, dtype, toString(shape()),
+         bytes.size());
+  if (!isDouble && stored == type) {
+    const auto *first = reinterpret_cast<const std::byte *>(bytes.data());
+    return {first, first + bytes.size()};
+  }
+
+  std::vector<float> values(count);
+  if (isDouble) {
+    for (std::size_t i = 0; i < count; ++i) {
+      double value = 0;
+      std::memcpy(&value, &bytes[i * sizeof value], sizeof value);
+      values[i] = roundDouble(value, type != DType::F32);
+    }
+  } else {
+    widen(stored, bytes.data(), values.data(), count);
+  }
+  std::vector<std::byte> converted(count * sizeOf(type));
+  narrow(type, values.data(), converted.data(), count);
+  return converted;
+}
+
+void Safetensors::save(const std::filesystem::path &path) const {
+  Json header = Json::object();
+  if (!metadata.empty())
+    header[metadataKey] = metadata;
+  std::vector<std::string_view> parts(2);
+  std::size_t offset = 0;
+  // Spellings run from the widest type down, so this order leaves every tensor aligned.
+  for (std::string_view spelling : spellings)
+    for (const auto &[name, tensor] : tensors) {
+      if (tensor.dtype != spelling)
+        continue;
+      header[name] = {{"dtype", tensor.dtype},
+                      {"shape", tensor.sizes},
+                      {"data_offsets", {offset, offset + tensor.bytes.size()}}};
+      offset += tensor.bytes.size();
+      parts.push_back(tensor.bytes);
+    }
+
+  std::string text;
+  try {
+    text = header.dump();
+  } catch (const Json::exception &error) {
+    fail("cannot write '{}': a name is not UTF-8: {}", path.string(), error.what());
+  }
+  text.resize(roundUp(std::ssize(text), 8), ' ');
+  const std::uint64_t headerBytes = text.size();
+  parts[0] = {reinterpret_cast<const char *>(&headerBytes), sizeof headerBytes};
+  parts[1] = text;
+  writeFile(path, parts);
+}
+
+SafetensorsFile::SafetensorsFile(const std::filesystem::path &path) : file(path) {
+  try {
+    parse(file.bytes(), *this);
+  } catch (const std::exception &error) {
+    fail("'{}' is not a valid safetensors file: {}", path.string(), error.what());
+  }
+}
+
+} // namespace f8c

@@ -1,0 +1,42 @@
+#pragma once
+
+#include "f8c/TensorView.h"
+#include "lib/Files.h"
+
+#include <map>
+
+namespace f8c {
+
+/// One tensor of a safetensors file. It borrows its bytes.
+struct StoredTensor {
+  /// As the file spells it, such as "BF16". It may be one that f8c does not know.
+  std::string dtype;
+  std::vector<std::int64_t> sizes;
+  std::string_view bytes;
+
+  static StoredTensor of(DType dtype, const Shape &shape, std::string_view bytes);
+  bool operator==(const StoredTensor &) const = default;
+  Shape shape() const;
+  /// The elements as `type`, rounded once to nearest even. Throws unless they are floats.
+  std::vector<std::byte> convertTo(DType type) const;
+};
+
+struct Safetensors {
+  std::map<std::string, StoredTensor> tensors;
+  std::map<std::string, std::string> metadata;
+
+  /// The same contents give the same bytes. A failure leaves an earlier file whole.
+  void save(const std::filesystem::path &path) const;
+};
+
+/// An open file, whose tensors are read from disk only when they are used.
+class SafetensorsFile : public Safetensors {
+public:
+  /// Throws an error that names the file and what is wrong with it.
+  explicit SafetensorsFile(const std::filesystem::path &path);
+
+private:
+  MappedFile file;
+};
+
+} // namespace f8c

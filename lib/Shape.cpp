@@ -1,0 +1,54 @@
+#include "lib/Shape.h"
+
+#include "lib/Fail.h"
+
+#include <algorithm>
+
+namespace f8c {
+
+Shape::Shape(std::initializer_list<std::int64_t> sizes) {
+  for (std::int64_t size : sizes)
+    append(size);
+}
+
+void Shape::append(std::int64_t size) {
+  if (count == maxRank)
+    fail("a tensor has more than the limit of {} dimensions", maxRank);
+  sizes[count++] = size;
+}
+
+std::int64_t Shape::elements() const {
+  // Zeros are left out of the product, so that none can hide a huge neighbour.
+  std::int64_t product = 1;
+  for (std::int64_t size : *this) {
+    if (size < 0)
+      fail("shape {} has a negative size", toString(*this));
+    if (size > maxElements / product)
+      fail("shape {} is past the limit of 2^40 elements", toString(*this));
+    product *= std::max<std::int64_t>(size, 1);
+  }
+  return std::find(begin(), end(), 0) == end() ? product : 0;
+}
+
+std::size_t byteSize(DType type, const Shape &shape) { return sizeOf(type) * shape.elements(); }
+
+Shape packedStrides(const Shape &shape) {
+  Shape strides = shape;
+  std::int64_t stride = 1;
+  for (std::size_t axis = shape.rank(); axis-- > 0; stride *= shape[axis])
+    strides[axis] = stride;
+  return strides;
+}
+
+std::string toString(const Shape &shape) {
+  std::string text;
+  for (std::int64_t size : shape)
+    text += (text.empty() ? "" : ", ") + (size == Shape::dynamic ? "?" : std::to_string(size));
+  return "[" + text + "]";
+}
+
+std::string toString(DeviceId device) {
+  return device.kind == DeviceKind::Cpu ? "cpu" : fmt::format("cuda:{}", device.index);
+}
+
+} // namespace f8c

@@ -1,0 +1,31 @@
+#pragma once
+
+#include "f8c/TensorView.h"
+
+#include <string>
+
+namespace f8c {
+
+/// The most elements in one tensor, which keeps all size arithmetic far inside 64 bits.
+constexpr std::int64_t maxElements = std::int64_t(1) << 40;
+
+constexpr std::int64_t ceilDiv(std::int64_t value, std::int64_t divisor) {
+  return (value + divisor - 1) / divisor;
+}
+
+constexpr std::int64_t roundUp(std::int64_t value, std::int64_t multiple) {
+  return ceilDiv(value, multiple) * multiple;
+}
+
+/// The bytes of a packed tensor.
+std::size_t byteSize(DType type, const Shape &shape);
+
+/// The strides of a packed, row-major tensor, in elements.
+Shape packedStrides(const Shape &shape);
+
+/// Such as "[?, 96]".
+std::string toString(const Shape &shape);
+/// Such as "cuda:0".
+std::string toString(DeviceId device);
+
+} // namespace f8c

@@ -1,0 +1,31 @@
+#pragma once
+
+#include "lib/Handle.h"
+
+#include <string>
+
+namespace f8c {
+
+/// A library opened at run time.
+class SharedLibrary {
+public:
+  /// `need` tells the user what is wanted if this fails, such as "cuBLASLt from CUDA 13".
+  SharedLibrary(const std::string &file, std::string need);
+
+  /// Throws if the library lacks `name`.
+  template <typename Function>
+  Function *get(const std::string &name) const {
+    return reinterpret_cast<Function *>(find(name));
+  }
+
+private:
+  void *find(const std::string &name) const;
+
+  Handle<void *> library;
+  std::string need;
+};
+
+/// Declares a member that points to the function `name` of the earlier member `library`.
+#define F8C_IMPORT(name) decltype(::name) *name = library.get<decltype(::name)>(#name)
+
+} // namespace f8c

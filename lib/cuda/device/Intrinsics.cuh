@@ -1,0 +1,71 @@
+// The instructions that CUDA C++ offers only as PTX or through headers. A build for another
+// machine defines F8C_INTRINSICS and supplies these itself.
+#ifndef F8C_INTRINSICS
+#define F8C_INTRINSICS
+
+#define F8C_DEVICE __device__ __forceinline__
+
+namespace f8c {
+
+// Each rounds a pair to nearest even, with `low` at the lower address. Float8 saturates.
+F8C_DEVICE unsigned packE4M3(float low, float high) {
+  unsigned short pair;
+  asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(high), "f"(low));
+  return pair;
+}
+F8C_DEVICE unsigned packE5M2(float low, float high) {
+  unsigned short pair;
+  asm("cvt.rn.satfinite.e5m2x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(high), "f"(low));
+  return pair;
+}
+F8C_DEVICE unsigned packBF16(float low, float high) {
+  unsigned pair;
+  asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  return pair;
+}
+F8C_DEVICE unsigned packF16(float low, float high) {
+  unsigned pair;
+  asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  return pair;
+}
+
+F8C_DEVICE unsigned pairE4M3ToF16(unsigned short pair) {
+  unsigned halves;
+  asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(halves) : "h"(pair));
+  return halves;
+}
+F8C_DEVICE float halfToFloat(unsigned short half) {
+  float value;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(half));
+  return value;
+}
+
+// Unlike fmaxf and fminf, these keep a NaN.
+F8C_DEVICE float maximum(float a, float b) {
+  asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+}
+F8C_DEVICE float minimum(float a, float b) {
+  asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+}
+
+// The larger magnitude in each half, or NaN. The signs of the result mean nothing.
+F8C_DEVICE unsigned largerPairBF16(unsigned a, unsigned b) {
+  asm("max.NaN.xorsign.abs.bf16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+  return a;
+}
+F8C_DEVICE unsigned largerPairF16(unsigned a, unsigned b) {
+  asm("max.NaN.xorsign.abs.f16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+  return a;
+}
+
+// All 32 threads of the warp must call it.
+F8C_DEVICE unsigned warpMax(unsigned value) {
+  asm volatile("redux.sync.max.u32 %0, %0, 0xffffffff;" : "+r"(value));
+  return value;
+}
+
+} // namespace f8c
+
+#endif

@@ -1,0 +1,71 @@
+// Number formats and block-wide maxima, for generated kernels and the runtime's own.
+namespace f8c {
+
+using Index = long long;
+
+constexpr int blockThreads = 256;
+
+// Each format turns a pair of floats into its bits, and gives element `i` of a 32-bit word.
+struct F32 {
+  unsigned bits;
+  static F8C_DEVICE float unpack(unsigned word, int) { return __uint_as_float(word); }
+};
+struct BF16 {
+  unsigned short bits;
+  static F8C_DEVICE unsigned pack(float low, float high) { return packBF16(low, high); }
+  static F8C_DEVICE float unpack(unsigned word, int i) {
+    return __uint_as_float(i == 0 ? word << 16 : word & 0xffff0000);
+  }
+  static F8C_DEVICE unsigned largerPair(unsigned a, unsigned b) { return largerPairBF16(a, b); }
+};
+struct F16 {
+  unsigned short bits;
+  static F8C_DEVICE unsigned pack(float low, float high) { return packF16(low, high); }
+  static F8C_DEVICE float unpack(unsigned word, int i) { return halfToFloat(word >> 16 * i); }
+  static F8C_DEVICE unsigned largerPair(unsigned a, unsigned b) { return largerPairF16(a, b); }
+};
+struct E4M3 {
+  unsigned char bits;
+  static F8C_DEVICE unsigned pack(float low, float high) { return packE4M3(low, high); }
+  static F8C_DEVICE float unpack(unsigned word, int i) {
+    return F16::unpack(pairE4M3ToF16(word >> 16 * (i / 2)), i % 2);
+  }
+};
+struct E5M2 {
+  unsigned char bits;
+  static F8C_DEVICE unsigned pack(float low, float high) { return packE5M2(low, high); }
+  static F8C_DEVICE float unpack(unsigned word, int i) { return halfToFloat(word >> 8 * i << 8); }
+};
+
+template <typename T>
+F8C_DEVICE float toFloat(T value) {
+  return T::unpack(value.bits, 0);
+}
+
+// Rounds `value`, plus what is there if `accumulate`, into one element.
+template <typename T>
+F8C_DEVICE void storeRounded(T &element, float value, bool accumulate) {
+  if (accumulate)
+    value = toFloat(element) + value;
+  if constexpr (sizeof(T) == 4)
+    element.bits = __float_as_uint(value);
+  else
+    element.bits = T::pack(value, 0.0f);
+}
+
+// With the sign cleared, floats order as their bits do, and NaN is the largest.
+F8C_DEVICE unsigned magnitudeBits(float value) { return __float_as_uint(value) & 0x7fffffff; }
+F8C_DEVICE unsigned larger(unsigned a, unsigned b) { return a > b ? a : b; }
+
+// The largest `value` in the block, for thread 0. Every thread must call it.
+F8C_DEVICE unsigned blockMax(unsigned value) {
+  __shared__ unsigned ofWarps[blockThreads / 32];
+  value = warpMax(value);
+  __syncthreads(); // An earlier call may still be reading.
+  if (threadIdx.x % 32 == 0)
+    ofWarps[threadIdx.x / 32] = value;
+  __syncthreads();
+  return threadIdx.x < 32 ? warpMax(ofWarps[threadIdx.x % (blockThreads / 32)]) : 0;
+}
+
+} // namespace f8c

@@ -1,0 +1,19 @@
+add_library(f8c_dialects STATIC
+  F8/Attributes.cpp F8/Ops.cpp F8/Recipe.cpp Step/Step.cpp Kernel/Kernel.cpp Plan/Plan.cpp)
+target_link_libraries(f8c_dialects PUBLIC f8c_options f8c_mlir PRIVATE fmt::fmt)
+target_precompile_headers(f8c_dialects PRIVATE Mlir.h)
+
+foreach(dialect F8 Step Kernel Plan)
+  string(TOLOWER ${dialect} name)
+  f8c_tablegen(f8c_dialects ${dialect}/${dialect}.td
+    Dialect.h.inc "-gen-dialect-decls -dialect=${name}"
+    Dialect.cpp.inc "-gen-dialect-defs -dialect=${name}"
+    Attributes.h.inc "-gen-attrdef-decls -attrdefs-dialect=${name}"
+    Attributes.cpp.inc "-gen-attrdef-defs -attrdefs-dialect=${name}"
+    Types.h.inc "-gen-typedef-decls -typedefs-dialect=${name}"
+    Types.cpp.inc "-gen-typedef-defs -typedefs-dialect=${name}"
+    Enums.h.inc -gen-enum-decls
+    Enums.cpp.inc -gen-enum-defs
+    Ops.h.inc -gen-op-decls
+    Ops.cpp.inc -gen-op-defs)
+endforeach()

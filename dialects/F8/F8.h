@@ -1,0 +1,35 @@
+#pragma once
+
+#include "dialects/Mlir.h"
+
+namespace f8c::f8 {
+
+/// Attributes of a model's arguments and results.
+constexpr llvm::StringLiteral nameAttr = "f8.name", frozenAttr = "f8.frozen";
+
+/// bf16, f16 or f32.
+bool isWide(mlir::Type type);
+/// f8E4M3FN or f8E5M2.
+bool isFloat8(mlir::Type type);
+
+mlir::LogicalResult verifyNoUnknownAttributes(mlir::Operation *op);
+
+/// MLIR keeps an attribute that it does not know, so a misspelt `recipe` would pass in silence.
+template <typename Op>
+class NoUnknownAttributes : public mlir::OpTrait::TraitBase<Op, NoUnknownAttributes> {
+public:
+  static mlir::LogicalResult verifyTrait(mlir::Operation *op) {
+    return verifyNoUnknownAttributes(op);
+  }
+};
+
+} // namespace f8c::f8
+
+#include "dialects/F8/F8Dialect.h.inc"
+#include "dialects/F8/F8Enums.h.inc"
+
+#define GET_ATTRDEF_CLASSES
+#include "dialects/F8/F8Attributes.h.inc"
+
+#define GET_OP_CLASSES
+#include "dialects/F8/F8Ops.h.inc"

@@ -1,0 +1,77 @@
+include "dialects/F8/Attributes.td"
+include "mlir/Interfaces/InferTypeOpInterface.td"
+include "mlir/Interfaces/SideEffectInterfaces.td"
+
+def F8_WideTensor : RankedTensorOf<[BF16, F16, F32], [], "ranked tensor">;
+
+def F8_NoUnknownAttributes : NativeOpTrait<"NoUnknownAttributes"> {
+  let cppNamespace = "::f8c::f8";
+}
+
+class F8_Op<string mnemonic, list<Trait> traits = []>
+    : Op<F8_Dialect, mnemonic, traits # [F8_NoUnknownAttributes]>;
+
+def F8_ParamOp : F8_Op<"param"> {
+  let summary = "a parameter that the caller binds by name";
+  let description = [{
+    Its shape is static, and its type may be wider than that of the activations. A `frozen`
+    parameter gets no gradient, and none of the work that only its gradient needed is done.
+
+    ```mlir
+    %w = f8.param "fc.weight" {frozen} : tensor<80x96xf32>
+    ```
+  }];
+  let arguments = (ins StrAttr:$name, UnitAttr:$frozen);
+  let results = (outs F8_WideTensor:$result);
+  let assemblyFormat = "$name attr-dict `:` type($result)";
+  let hasVerifier = 1;
+}
+
+def F8_LinearOp : F8_Op<"linear", [Pure]> {
+  let summary = "`x w^T + b`, with operands cast as the recipe says";
+  let description = [{
+    `x` is `[..., in]`, `w` is `[out, in]` and `b` is `[out]`. The product accumulates in f32 and
+    is divided by the scales. The bias is rounded to the result type and added, and the sum rounds
+    once. The default recipe is `tensorwise`.
+
+    ```mlir
+    %y = f8.linear %x, %w {recipe = #f8.recipe<delayed>}
+        : (tensor<?x96xbf16>, tensor<80x96xf32>) -> tensor<?x80xbf16>
+    ```
+  }];
+  let arguments = (ins
+    F8_WideTensor:$input, F8_WideTensor:$weight, Optional<F8_WideTensor>:$bias,
+    OptionalAttr<F8_RecipeAttr>:$recipe);
+  let results = (outs F8_WideTensor:$result);
+  let assemblyFormat = [{
+    $input `,` $weight (`,` $bias^)? attr-dict `:` functional-type(operands, results)
+  }];
+  let hasVerifier = 1;
+  let extraClassDeclaration = [{ RecipeAttr getRecipeOrDefault(); }];
+}
+
+def F8_QuantizeOp : F8_Op<"quantize", [Pure]> {
+  let summary = "a scaled, saturating cast of a matrix, with no gradient";
+  let description = [{
+    `result` is `f32(x) * scale`, rounded to nearest even. A finite `x` saturates at the largest
+    float8 value; NaN and infinity become NaN. `scale` is the multiplier that was used: of rank 0
+    at `tensor` granularity, and otherwise a grid with one entry for each block.
+
+    ```mlir
+    %q, %scale = f8.quantize %x {cast = #f8.cast<dtype = f8E5M2>}
+        : (tensor<?x75xbf16>) -> (tensor<?x75xf8E5M2>, tensor<f32>)
+    ```
+  }];
+  let arguments = (ins F8_WideTensor:$input, OptionalAttr<F8_CastAttr>:$cast);
+  let results = (outs AnyRankedTensor:$result, AnyRankedTensor:$scale);
+  let assemblyFormat = "$input attr-dict `:` functional-type(operands, results)";
+  let hasVerifier = 1;
+}
+
+def F8_ReluOp : F8_Op<"relu", [Pure, SameOperandsAndResultType]> {
+  let summary = "zero where `x <= 0`, and otherwise `x`";
+  let description = [{ NaN stays NaN, and passes its gradient, as in PyTorch. }];
+  let arguments = (ins F8_WideTensor:$input);
+  let results = (outs F8_WideTensor:$result);
+  let assemblyFormat = "$input attr-dict `:` type($result)";
+}

@@ -1,0 +1,132 @@
+#include "dialects/F8/Recipe.h"
+
+#include "dialects/F8/F8Dialect.cpp.inc"
+
+#define GET_OP_CLASSES
+#include "dialects/F8/F8Ops.cpp.inc"
+
+using namespace mlir;
+
+namespace f8c::f8 {
+namespace {
+
+LogicalResult expectType(Operation *op, const Twine &what, Type expected, Type got) {
+  if (got == expected)
+    return success();
+  return op->emitOpError() << "expected " << what << " to be " << expected << ", but got " << got;
+}
+
+LogicalResult verifyName(Operation *op, NamedAttribute attribute) {
+  if (isa<StringAttr>(attribute.getValue()))
+    return success();
+  return op->emitError() << "expected " << nameAttr << " to be a string, but got "
+                         << attribute.getValue();
+}
+
+/// The grid of scales for a matrix.
+SmallVector<int64_t> scaleShape(RankedTensorType matrix, Granularity granularity) {
+  auto blocks = [&](unsigned axis, int64_t size) {
+    return matrix.isDynamicDim(axis) ? ShapedType::kDynamic
+                                     : llvm::divideCeilSigned(matrix.getDimSize(axis), size);
+  };
+  switch (granularity) {
+  case Granularity::Tensor:
+    return {};
+  case Granularity::Row:
+    return {blocks(0, 1), 1};
+  case Granularity::Block1x128:
+    return {blocks(0, 1), blocks(1, 128)};
+  case Granularity::Block128x128:
+    return {blocks(0, 128), blocks(1, 128)};
+  case Granularity::Mx32:
+    return {blocks(0, 1), blocks(1, 32)};
+  }
+  llvm_unreachable("unknown granularity");
+}
+
+} // namespace
+
+bool isWide(Type type) { return isa<BFloat16Type, Float16Type, Float32Type>(type); }
+bool isFloat8(Type type) { return isa<Float8E4M3FNType, Float8E5M2Type>(type); }
+
+LogicalResult verifyNoUnknownAttributes(Operation *op) {
+  if (op->getDiscardableAttrs().empty())
+    return success();
+  InFlightDiagnostic error = op->emitOpError("expected ");
+  const ArrayRef<StringAttr> known = op->getName().getAttributeNames();
+  if (known.empty())
+    error << "no attribute";
+  llvm::interleave(
+      known, [&](StringAttr name) { error << "'" << name.getValue() << "'"; },
+      [&] { error << " or "; });
+  return error << ", but got '" << op->getDiscardableAttrs().begin()->getName().getValue() << "'";
+}
+
+LogicalResult F8Dialect::verifyRegionArgAttribute(Operation *op, unsigned, unsigned,
+                                                  NamedAttribute attribute) {
+  if (attribute.getName() == nameAttr)
+    return verifyName(op, attribute);
+  if (attribute.getName() != frozenAttr)
+    return op->emitError() << "expected " << nameAttr << " or " << frozenAttr
+                           << " on an argument, but got " << attribute.getName().getValue();
+  if (!isa<UnitAttr>(attribute.getValue()))
+    return op->emitError() << "expected " << frozenAttr << " to have no value, but got "
+                           << attribute.getValue();
+  return success();
+}
+
+LogicalResult F8Dialect::verifyRegionResultAttribute(Operation *op, unsigned, unsigned,
+                                                     NamedAttribute attribute) {
+  if (attribute.getName() == nameAttr)
+    return verifyName(op, attribute);
+  return op->emitError() << "expected " << nameAttr << " on a result, but got "
+                         << attribute.getName().getValue();
+}
+
+LogicalResult ParamOp::verify() {
+  if (!getType().hasStaticShape())
+    return emitOpError() << "expected a static shape, but got " << getType();
+  return success();
+}
+
+RecipeAttr LinearOp::getRecipeOrDefault() {
+  return getRecipe().value_or(getPreset(getContext(), Preset::Tensorwise));
+}
+
+LogicalResult LinearOp::verify() {
+  RankedTensorType input = getInput().getType(), weight = getWeight().getType();
+  if (weight.getRank() != 2 || !weight.hasStaticShape())
+    return emitOpError() << "expected the weight to be a static [out, in] matrix, but got "
+                         << weight;
+  const int64_t out = weight.getDimSize(0), in = weight.getDimSize(1);
+  if (input.getRank() == 0 || input.getShape().back() != in)
+    return emitOpError() << "expected the input's last dimension to be " << in << " for weight "
+                         << weight << ", but got " << input;
+  if (getBias() &&
+      failed(expectType(*this, "the bias", getBias().getType().clone({out}), getBias().getType())))
+    return failure();
+
+  SmallVector<int64_t> shape(input.getShape());
+  shape.back() = out;
+  if (failed(expectType(*this, "the result", getType().clone(shape), getType())))
+    return failure();
+  Type written = resolveGemm(getRecipeOrDefault(), GemmKind::Output).dtype;
+  return written
+             ? expectType(*this, "the dtype of gemm_output", getType().getElementType(), written)
+             : success();
+}
+
+LogicalResult QuantizeOp::verify() {
+  RankedTensorType input = getInput().getType();
+  if (input.getRank() != 2)
+    return emitOpError() << "expected an input of rank 2, but got " << input;
+  const Cast cast = resolveCast(getContext(), getCastAttr());
+  Type scale =
+      RankedTensorType::get(scaleShape(input, cast.granularity), Float32Type::get(getContext()));
+  return success(
+      succeeded(verifyCast([&] { return emitOpError(); }, cast, "the cast")) &&
+      succeeded(expectType(*this, "the result", input.clone(cast.dtype), getResult().getType())) &&
+      succeeded(expectType(*this, "the scale", scale, getScale().getType())));
+}
+
+} // namespace f8c::f8

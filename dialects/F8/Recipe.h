@@ -1,0 +1,52 @@
+#pragma once
+
+/// What cast and recipe attributes mean, once presets, overrides and defaults are merged.
+
+#include "dialects/F8/F8.h"
+
+namespace f8c::f8 {
+
+constexpr unsigned numUses = getMaxEnumValForUse() + 1, numGemms = getMaxEnumValForGemmKind() + 1;
+
+/// A cast with every key filled in. Keys with no effect hold their defaults, so casts that give
+/// the same bytes compare equal.
+struct Cast {
+  mlir::FloatType dtype;
+  Granularity granularity = Granularity::Tensor;
+  Scaling scaling = Scaling::Dynamic;
+  float scale = 1;
+  int64_t history = 16;
+  AmaxRule amax = AmaxRule::Max;
+  int64_t margin = 0;
+  bool powerOfTwo = false;
+
+  bool operator==(const Cast &) const = default;
+};
+
+struct Gemm {
+  bool fastAccum = false;
+  bool highPrecision = false;
+  /// Null for the default, which is the type of the tensor that the GEMM writes or differentiates.
+  mlir::Type dtype = {};
+};
+
+/// `cast` may be null.
+Cast resolveCast(mlir::MLIRContext *context, CastAttr cast);
+Cast resolveCast(RecipeAttr recipe, Use use);
+Gemm resolveGemm(RecipeAttr recipe, GemmKind kind);
+
+RecipeAttr getPreset(mlir::MLIRContext *context, Preset preset);
+
+/// The left and right operands of a GEMM.
+std::array<Use, 2> operandsOf(GemmKind kind);
+/// `input`, `weight` or `grad_output`: the use whose override `use` inherits.
+Use firstUseOf(Use use);
+
+/// The largest finite value of a float8 type.
+float largestFinite(mlir::Type type);
+
+/// Checks that the keys of a cast go together; `what` names it in the error.
+mlir::LogicalResult verifyCast(llvm::function_ref<mlir::InFlightDiagnostic()> emitError,
+                               const Cast &cast, llvm::StringRef what);
+
+} // namespace f8c::f8

@@ -1,0 +1,23 @@
+#pragma once
+
+#include "dialects/Mlir.h"
+
+#include "dialects/Kernel/KernelDialect.h.inc"
+
+#define GET_TYPEDEF_CLASSES
+#include "dialects/Kernel/KernelTypes.h.inc"
+
+#define GET_OP_CLASSES
+#include "dialects/Kernel/KernelOps.h.inc"
+
+namespace f8c::kernel {
+
+/// The floor under an amax, which keeps the scale of an all-zero tensor finite.
+constexpr float smallestAmax = 1e-12F;
+
+/// The position of a ref among its kernel's operands.
+unsigned positionOf(mlir::Value ref);
+/// Whether the kernel only reads through `ref`.
+bool isReadOnly(mlir::Value ref);
+
+} // namespace f8c::kernel

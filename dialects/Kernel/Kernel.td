@@ -1,0 +1,139 @@
+include "mlir/IR/AttrTypeBase.td"
+include "mlir/IR/OpBase.td"
+include "mlir/IR/SymbolInterfaces.td"
+include "mlir/Interfaces/InferTypeOpInterface.td"
+include "mlir/Interfaces/SideEffectInterfaces.td"
+
+def Kernel_Dialect : Dialect {
+  let name = "kernel";
+  let cppNamespace = "::f8c::kernel";
+  let summary = "What a fused kernel does to one element, for every target";
+  let description = [{
+    Internal. Arithmetic is `arith` on f32, between explicit `extf` and `truncf`, so every rounding
+    is visible. Tiles, vectors and threads are each target's own business.
+  }];
+  let useDefaultTypePrinterParser = 1;
+}
+
+def Kernel_RefType : TypeDef<Kernel_Dialect, "Ref"> {
+  let mnemonic = "ref";
+  let summary = "a pointer to a row-major buffer";
+  let description = [{
+    It is aligned to 16 bytes. The buffer's rows and columns are rounded up to a multiple of
+    `padding`, and whoever stores to it fills what that adds with zeros. A ref that the kernel
+    writes may be null, which switches the write off.
+  }];
+  let parameters = (ins "mlir::Type":$elementType, DefaultValuedParameter<"int64_t", "1">:$padding);
+  let assemblyFormat = "`<` $elementType (`,` `padding` $padding^)? `>`";
+}
+
+class Kernel_Op<string mnemonic, list<Trait> traits = []> : Op<Kernel_Dialect, mnemonic, traits>;
+class Kernel_UniformOp<string mnemonic> : Kernel_Op<mnemonic, [HasParent<"FuncOp">]>;
+class Kernel_ElementOp<string mnemonic, list<Trait> traits = []>
+    : Kernel_Op<mnemonic, traits # [HasParent<"ElementsOp">]>;
+
+def Kernel_F32Ref : Type<CPred<"$_self == ::f8c::kernel::RefType::get($_self.getContext(), "
+                               "::mlir::Float32Type::get($_self.getContext()), 1)">,
+                         "ref of f32", "::f8c::kernel::RefType">,
+    BuildableType<"RefType::get($_builder.getContext(), $_builder.getF32Type(), 1)">;
+
+def Kernel_ValueFitsRef : TypesMatchWith<"the value has the ref's element type", "ref", "value",
+                                         "::llvm::cast<RefType>($_self).getElementType()">;
+
+def Kernel_FuncOp : Kernel_Op<"func", [IsolatedFromAbove, Symbol, SingleBlock, NoTerminator]> {
+  let summary = "a kernel over `[rows, columns]`, of which each launch gives the rows";
+  let description = [{
+    Its block takes the refs that it writes, then those that it reads. It holds work on single
+    values, such as constants and scales, and ends with a `kernel.elements`, which may use them.
+  }];
+  let arguments = (ins SymbolNameAttr:$sym_name, I64Attr:$columns);
+  let regions = (region SizedRegion<1>:$region);
+  let assemblyFormat = "$sym_name `columns` $columns attr-dict-with-keyword $region";
+  let hasRegionVerifier = 1;
+  let extraClassDeclaration = [{
+    ElementsOp getElements();
+    /// Whether a column sum needs one worker to see all rows of a column.
+    bool takesAllRows();
+  }];
+}
+
+def Kernel_ReadOp : Kernel_UniformOp<"read"> {
+  let summary = "reads a single value";
+  let arguments = (ins Kernel_F32Ref:$ref);
+  let results = (outs F32:$value);
+  let assemblyFormat = "$ref attr-dict";
+}
+
+def Kernel_WriteOp : Kernel_UniformOp<"write"> {
+  let summary = "writes a single value, once for the whole launch";
+  let arguments = (ins F32:$value, Kernel_F32Ref:$ref);
+  let assemblyFormat = "$value `to` $ref attr-dict";
+}
+
+def Kernel_RecordOp : Kernel_UniformOp<"record"> {
+  let summary = "raises a step's amax, once for the whole launch, unless there are no rows";
+  let description = [{
+    It compares the bits as signed integers: NaN wins, and -1 can stand for "nothing yet".
+  }];
+  let arguments = (ins F32:$value, Kernel_F32Ref:$ref);
+  let assemblyFormat = "$value `in` $ref attr-dict";
+}
+
+def Kernel_ScaleOp : Kernel_Op<"scale", [Pure]> {
+  let summary = "`limit / max(amax, 1e-12) * 2^-margin`, or NaN if `amax` is not finite";
+  let description = [{ `powerOfTwo` then clears the mantissa. }];
+  let arguments = (ins
+    F32:$amax, F32Attr:$limit, DefaultValuedAttr<I64Attr, "0">:$margin, UnitAttr:$powerOfTwo);
+  let results = (outs F32:$result);
+  let assemblyFormat = "$limit `over` $amax attr-dict";
+}
+
+def Kernel_ElementsOp : Kernel_Op<"elements", [HasParent<"FuncOp">, SingleBlock, NoTerminator]> {
+  let summary = "runs its block for every element, or exits at once if `unless` holds";
+  let arguments = (ins Optional<I1>:$unless);
+  let regions = (region SizedRegion<1>:$region);
+  let assemblyFormat = "(`unless` $unless^)? attr-dict-with-keyword $region";
+}
+
+def Kernel_LoadOp : Kernel_ElementOp<"load", [Kernel_ValueFitsRef]> {
+  let summary = "this element of a matrix";
+  let arguments = (ins Kernel_RefType:$ref);
+  let results = (outs AnyFloat:$value);
+  let assemblyFormat = "$ref attr-dict `:` qualified(type($ref))";
+}
+
+def Kernel_StoreOp : Kernel_ElementOp<"store", [Kernel_ValueFitsRef]> {
+  let summary = "sets this element of a matrix, or of its transpose";
+  let description = [{
+    Only float8 is stored transposed. A `gradient` store adds to what is there when the launch sets
+    the bit of its mask that has the ref's position.
+  }];
+  let arguments = (ins AnyFloat:$value, Kernel_RefType:$ref, UnitAttr:$transposed,
+                       UnitAttr:$gradient);
+  let assemblyFormat = [{
+    (`transposed` $transposed^)? (`gradient` $gradient^)? $value `to` $ref attr-dict
+    `:` qualified(type($ref))
+  }];
+}
+
+def Kernel_CastOp : Kernel_ElementOp<"cast", [Pure]> {
+  let summary = "`value * scale` to nearest even; finite values saturate, and others become NaN";
+  let arguments = (ins F32:$value, F32:$scale);
+  let results = (outs AnyTypeOf<[F8E4M3FN, F8E5M2]>:$result);
+  let assemblyFormat = "$value `by` $scale attr-dict `:` type($result)";
+}
+
+def Kernel_AmaxOp : Kernel_ElementOp<"amax"> {
+  let summary = "raises a single value, which starts at zero, to this magnitude; NaN wins";
+  let arguments = (ins AnyTypeOf<[BF16, F16, F32]>:$value, Kernel_F32Ref:$ref);
+  let assemblyFormat = "$value `in` $ref attr-dict `:` type($value)";
+}
+
+def Kernel_ColumnSumOp : Kernel_ElementOp<"column_sum"> {
+  let summary = "adds to this column's sum for this band of rows, or for `all` rows";
+  let description = [{ The sum is stored rounded to the ref's type; `gradient` is as on a store. }];
+  let arguments = (ins F32:$value, Kernel_RefType:$ref, UnitAttr:$all, UnitAttr:$gradient);
+  let assemblyFormat = [{
+    (`all` $all^)? (`gradient` $gradient^)? $value `in` $ref attr-dict `:` qualified(type($ref))
+  }];
+}

@@ -1,0 +1,78 @@
+include "mlir/IR/EnumAttr.td"
+include "mlir/IR/OpBase.td"
+include "mlir/IR/SymbolInterfaces.td"
+
+def Plan_Dialect : Dialect {
+  let name = "plan";
+  let cppNamespace = "::f8c::plan";
+  let summary = "Buffers, and the launches and GEMMs between them";
+  let description = [{
+    Internal. This is the readable form of an artifact's plan; lib/Artifact.fbs says what each part
+    means.
+  }];
+}
+
+def Plan_Role : I32EnumAttr<"Role", "who owns a buffer", [
+  I32EnumAttrCase<"Temporary", 0, "temporary">, I32EnumAttrCase<"Argument", 1, "argument">,
+  I32EnumAttrCase<"Parameter", 2, "parameter">, I32EnumAttrCase<"Result", 3, "result">,
+  I32EnumAttrCase<"ResultGradient", 4, "result_gradient">,
+  I32EnumAttrCase<"Gradient", 5, "gradient">, I32EnumAttrCase<"History", 6, "history">,
+  I32EnumAttrCase<"Record", 7, "record">]> {
+  let cppNamespace = "::f8c::plan";
+}
+
+def Plan_Phase : I32EnumAttr<"Phase", "the call that runs a step", [
+  I32EnumAttrCase<"Forward", 0, "forward">, I32EnumAttrCase<"Backward", 1, "backward">]> {
+  let cppNamespace = "::f8c::plan";
+}
+
+def Plan_Extent : Attr<CPred<"::llvm::isa<::f8c::step::ExtentAttr>($_self)">, "an extent"> {
+  let storageType = "::f8c::step::ExtentAttr";
+  let returnType = "::f8c::step::ExtentAttr";
+  let convertFromStorage = "$_self";
+}
+
+class Plan_Op<string mnemonic, list<Trait> traits = [HasParent<"ProgramOp">]>
+    : Op<Plan_Dialect, mnemonic, traits>;
+
+def Plan_ProgramOp : Plan_Op<"program", [IsolatedFromAbove, SingleBlock, NoTerminator]> {
+  let summary = "one model's training step";
+  let arguments = (ins StrAttr:$name);
+  let regions = (region SizedRegion<1>:$region);
+  let assemblyFormat = "$name attr-dict-with-keyword $region";
+}
+
+def Plan_BufferOp : Plan_Op<"buffer"> {
+  let summary = "a matrix in device memory";
+  let arguments = (ins
+    Plan_Role:$role, OptionalAttr<StrAttr>:$name, OptionalAttr<DenseI64ArrayAttr>:$shape,
+    DefaultValuedAttr<I64Attr, "1">:$padding, UnitAttr:$zeroed,
+    DefaultValuedAttr<I64Attr, "0">:$history, UnitAttr:$mostRecent);
+  let results = (outs AnyRankedTensor:$result);
+  let builders = [OpBuilder<(ins "mlir::Type":$type, "Role":$role), [{
+    build($_builder, $_state, type, role, {}, {});
+  }]>];
+  let assemblyFormat = "$role ($name^)? attr-dict `:` type($result)";
+}
+
+def Plan_LaunchOp : Plan_Op<"launch", [HasParent<"ProgramOp">, AttrSizedOperandSegments]> {
+  let summary = "a call of a kernel on the buffers that it writes, then those that it reads";
+  let arguments = (ins
+    Plan_Phase:$phase, FlatSymbolRefAttr:$kernel, Plan_Extent:$rows,
+    Variadic<AnyRankedTensor>:$writes, Variadic<AnyRankedTensor>:$reads);
+  let assemblyFormat = [{
+    $phase $kernel `rows` $rows `writes` `(` $writes `)` `reads` `(` $reads `)` attr-dict
+    `:` functional-type($reads, $writes)
+  }];
+}
+
+def Plan_GemmOp : Plan_Op<"gemm"> {
+  let summary = "a call of the device's GEMM library";
+  let arguments = (ins
+    Plan_Phase:$phase, AnyRankedTensor:$write, Variadic<AnyRankedTensor>:$reads,
+    UnitAttr:$transposedLhs, UnitAttr:$transposedRhs, UnitAttr:$bias, UnitAttr:$fastAccum);
+  let assemblyFormat = [{
+    $phase `writes` `(` $write `)` `reads` `(` $reads `)` attr-dict
+    `:` functional-type($reads, $write)
+  }];
+}

@@ -1,0 +1,156 @@
+include "dialects/F8/Attributes.td"
+include "mlir/IR/SymbolInterfaces.td"
+include "mlir/Interfaces/InferTypeOpInterface.td"
+include "mlir/Interfaces/SideEffectInterfaces.td"
+
+def Step_Dialect : Dialect {
+  let name = "step";
+  let cppNamespace = "::f8c::step";
+  let summary = "A training step over matrices, forward and backward";
+  let description = [{
+    Internal. Every tensor has rank 2 at most and is seen as `[rows, columns]`: rank 1 is one row,
+    and rank 0 one element. A type with a dynamic dimension carries its size as a `#step.extent`,
+    so equal types mean equal sizes at run time.
+  }];
+  let useDefaultAttributePrinterParser = 1;
+}
+
+def Step_ExtentAttr : AttrDef<Step_Dialect, "Extent"> {
+  let mnemonic = "extent";
+  let summary = "a size in terms of the model's dynamic dimensions";
+  let description = [{ `#step.extent<d0 * d1 * 4 ceildiv 128>` }];
+  let parameters = (ins "int64_t":$factor, ArrayRefParameter<"unsigned">:$dims, "int64_t":$divisor);
+  let hasCustomAssemblyFormat = 1;
+}
+
+def Step_Scalar : 0DTensorOf<[F32]>,
+    BuildableType<"::mlir::RankedTensorType::get({}, $_builder.getF32Type())">;
+
+class Step_Op<string mnemonic, list<Trait> traits = []> : Op<Step_Dialect, mnemonic, traits>;
+
+def Step_BackwardOp : Step_Op<"backward", [SingleBlock]> {
+  let summary = "the backward pass, which reads forward values directly";
+  let description = [{
+    Its block takes a gradient for each result of the function that is not marked `step.no_grad`,
+    and yields one for each argument that is not frozen.
+  }];
+  let regions = (region SizedRegion<1>:$region);
+  let assemblyFormat = "attr-dict-with-keyword $region";
+}
+
+def Step_YieldOp : Step_Op<"yield", [Pure, Terminator, ParentOneOf<["BackwardOp", "MapOp"]>]> {
+  let summary = "the values of a region";
+  let arguments = (ins Variadic<AnyType>:$values);
+  let assemblyFormat = "attr-dict ($values^ `:` type($values))?";
+}
+
+def Step_LinearGradOp : Step_Op<"linear_grad", [Pure]> {
+  let summary = "the gradient of a linear layer's input or weight";
+  let arguments = (ins
+    F8_GemmKind:$kind, AnyRankedTensor:$gradOutput, AnyRankedTensor:$input,
+    AnyRankedTensor:$weight, F8_RecipeAttr:$recipe);
+  let results = (outs AnyRankedTensor:$result);
+  let assemblyFormat = [{
+    $kind $gradOutput `of` $input `,` $weight attr-dict `:` functional-type(operands, results)
+  }];
+}
+
+def Step_MapOp : Step_Op<"map", [Pure, SingleBlock, IsolatedFromAbove]> {
+  let summary = "any elementwise op";
+  let description = [{
+    The block takes one element of each input, widened to f32, and yields an f32 that is then
+    rounded to the result type. Masks are i1 on both sides. `name` is for people, and kernel names.
+  }];
+  let arguments = (ins StrAttr:$name, Variadic<AnyRankedTensor>:$inputs);
+  let results = (outs AnyRankedTensor:$result);
+  let regions = (region SizedRegion<1>:$region);
+  let assemblyFormat = "$name `(` $inputs `)` attr-dict `:` functional-type($inputs, results) $region";
+  let hasRegionVerifier = 1;
+}
+
+def Step_ColumnSumOp : Step_Op<"column_sum", [Pure]> {
+  let summary = "the sum of each column, in f32";
+  let description = [{
+    A result of rank 1 sums all rows. One of rank 2 has a row for each band of `step::bandRows`
+    rows, so that bands can run side by side; a second `column_sum` finishes it. The order of the
+    additions is thereby fixed by the shape alone.
+  }];
+  let arguments = (ins AnyRankedTensor:$input);
+  let results = (outs AnyRankedTensor:$result);
+  let assemblyFormat = "$input attr-dict `:` functional-type(operands, results)";
+}
+
+def Step_AmaxOp : Step_Op<"amax", [Pure]> {
+  let summary = "the largest magnitude: NaN if any element is, and zero if there is none";
+  let arguments = (ins AnyRankedTensor:$input);
+  let results = (outs Step_Scalar:$result);
+  let assemblyFormat = "$input attr-dict `:` type($input)";
+}
+
+def Step_StateOp : Step_Op<"state", [Pure]> {
+  let summary = "the state of one delayed cast";
+  let description = [{
+    `past` is the amax that its history gives, and `record` is where this step's amax collects.
+  }];
+  let arguments = (ins StrAttr:$name, I64Attr:$history, F8_AmaxRule:$rule);
+  let results = (outs Step_Scalar:$past, Step_Scalar:$record);
+  let assemblyFormat = "$name $rule `of` $history attr-dict";
+}
+
+def Step_ScaleOp : Step_Op<"scale", [Pure]> {
+  let summary = "the scale for an amax, which is never stored";
+  let description = [{
+    It uses the first of `amaxes` that is not zero, or else the last; with none, it is `constant`.
+    Each kernel that needs a scale computes it.
+  }];
+  let arguments = (ins
+    Variadic<Step_Scalar>:$amaxes, F32Attr:$constant,
+    DefaultValuedAttr<I64Attr, "0">:$margin, UnitAttr:$powerOfTwo);
+  let results = (outs Step_Scalar:$result);
+  let assemblyFormat = "$constant (`over` $amaxes^)? attr-dict";
+}
+
+def Step_CastOp : Step_Op<"cast", [Pure, AttrSizedOperandSegments]> {
+  let summary = "a scaled, saturating cast, in one layout";
+  let description = [{
+    Beside the float8 matrix it gives its scale and the inverse, which a GEMM takes. `guess` is a
+    scale that is known before the input is measured and is likely to be right; it changes no
+    result. When the cast runs in training, it raises `record` to `amax`.
+  }];
+  let arguments = (ins
+    AnyRankedTensor:$input, Step_Scalar:$scale, Optional<Step_Scalar>:$guess,
+    Optional<Step_Scalar>:$amax, Optional<Step_Scalar>:$record, UnitAttr:$transposed);
+  let results = (outs AnyRankedTensor:$result, Step_Scalar:$usedScale, Step_Scalar:$inverse);
+  let assemblyFormat = [{
+    (`transposed` $transposed^)? $input `by` $scale (`guess` $guess^)?
+    (`records` $amax^ `in` $record)? attr-dict `:` type($input) `to` type($result)
+  }];
+}
+
+def Step_GemmOp : Step_Op<"gemm", [Pure, AttrSizedOperandSegments]> {
+  let summary = "`lhs[m, k] * rhs[n, k]^T`, times the inverse scales, plus the bias";
+  let description = [{ A `transposed` operand is stored with `k` as its rows. }];
+  let arguments = (ins
+    AnyRankedTensor:$lhs, AnyRankedTensor:$rhs, Variadic<Step_Scalar>:$inverses,
+    Optional<AnyRankedTensor>:$bias, UnitAttr:$transposedLhs, UnitAttr:$transposedRhs,
+    UnitAttr:$fastAccum);
+  let results = (outs AnyRankedTensor:$result);
+  let assemblyFormat = [{
+    (`transposed` $transposedLhs^)? $lhs `,` (`transposed` $transposedRhs^)? $rhs
+    (`times` $inverses^)? (`plus` $bias^ `:` type($bias))? (`fast_accum` $fastAccum^)? attr-dict
+    `:` type($lhs) `,` type($rhs) `->` type($result)
+  }];
+}
+
+def Step_LaunchOp : Step_Op<"launch", [AttrSizedOperandSegments]> {
+  let summary = "a call of a kernel on its results, then `updates`, then `reads`";
+  let description = [{ `updates` are written in place, so launches keep their order. }];
+  let arguments = (ins
+    FlatSymbolRefAttr:$kernel, Step_ExtentAttr:$rows, Variadic<AnyRankedTensor>:$updates,
+    Variadic<AnyRankedTensor>:$reads);
+  let results = (outs Variadic<AnyRankedTensor>:$results);
+  let assemblyFormat = [{
+    $kernel `rows` $rows (`updates` `(` $updates^ `:` type($updates) `)`)? `(` $reads `)` attr-dict
+    `:` functional-type($reads, $results)
+  }];
+}

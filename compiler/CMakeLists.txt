@@ -1,0 +1,24 @@
+add_library(f8c_compiler STATIC
+  Compile.cpp Export.cpp Pipeline.cpp Source.cpp Target.cpp
+  passes/CheckModel.cpp passes/Differentiate.cpp passes/Elementwise.cpp passes/Expand.cpp
+  passes/Flatten.cpp passes/Fuse.cpp passes/Outline.cpp passes/Partition.cpp passes/Passes.cpp
+  passes/Plan.cpp passes/ReplaceRecipes.cpp)
+add_library(f8c::compiler ALIAS f8c_compiler)
+target_link_libraries(f8c_compiler PUBLIC f8c_lib PRIVATE f8c_dialects fmt::fmt)
+target_precompile_headers(f8c_compiler PRIVATE ../dialects/Mlir.h)
+f8c_tablegen(f8c_compiler passes/Passes.td .h.inc "-gen-pass-decls -name F8c")
+
+if(F8C_CPU)
+  find_library(F8C_LLD_ELF lldELF HINTS ${LLVM_LIBRARY_DIRS} REQUIRED)
+  find_library(F8C_LLD_COMMON lldCommon HINTS ${LLVM_LIBRARY_DIRS} REQUIRED)
+  target_sources(f8c_compiler PRIVATE
+    cpu/CpuTarget.cpp cpu/Emitter.cpp cpu/LowerToVector.cpp cpu/MachineCode.cpp cpu/Numerics.cpp
+    cpu/Transpose.cpp)
+  target_link_libraries(f8c_compiler PRIVATE
+    ${F8C_LLD_ELF} ${F8C_LLD_COMMON} LLVM ZLIB::ZLIB zstd::libzstd_shared)
+endif()
+
+if(F8C_CUDA)
+  f8c_embed(cuda/Tile.inc cuda/device/Lanes.cuh cuda/device/Tile.cuh)
+  target_sources(f8c_compiler PRIVATE cuda/CudaTarget.cpp cuda/PrintKernel.cpp)
+endif()

@@ -1,0 +1,81 @@
+#include "compiler/Compile.h"
+
+#include "compiler/Export.h"
+#include "compiler/Pipeline.h"
+#include "compiler/Source.h"
+#include "compiler/passes/Passes.h"
+#include "lib/Fail.h"
+#include "lib/Files.h"
+#include "lib/Limits.h"
+
+using namespace mlir;
+
+namespace f8c {
+namespace {
+
+void lower(Source &source, ModuleOp module, const Target &target, const CompileOptions &options,
+           StringRef last = "plan") {
+  PassManager passes(source.context());
+  buildPipeline(passes, options, target.padding(), last);
+  source.check(passes.run(module));
+}
+
+} // namespace
+
+ModelText ModelText::read(const std::filesystem::path &path) {
+  return {readFile(path, maxModelBytes), path.string()};
+}
+
+Module compile(const std::filesystem::path &model, const std::vector<std::string> &targets,
+               const CompileOptions &options) {
+  return compileText(ModelText::read(model), targets, options);
+}
+
+Module compileText(const ModelText &model, const std::vector<std::string> &targets,
+                   const CompileOptions &options) {
+  if (targets.empty())
+    fail("expected at least one target to compile for");
+  Source source(model.text, model.name);
+  OwningOpRef<ModuleOp> parsed = source.parse(options.function);
+  auto artifact = std::make_unique<format::ArtifactT>();
+  artifact->name = cast<func::FuncOp>(parsed->getBody()->front()).getSymName();
+
+  llvm::StringSet<> done;
+  for (const std::string &name : targets) {
+    const std::unique_ptr<Target> target = createTarget(name);
+    if (!done.insert(target->name()).second)
+      continue;
+    OwningOpRef<ModuleOp> module = parsed->clone();
+    lower(source, *module, *target, options);
+    artifact->targets.push_back(exportTarget(*module, *target));
+  }
+  return Module(std::move(artifact));
+}
+
+std::string emit(const ModelText &model, const std::string &targetName,
+                 const CompileOptions &options, const std::string &form) {
+  const std::unique_ptr<Target> target = createTarget(targetName);
+  Source source(model.text, model.name);
+  OwningOpRef<ModuleOp> module = source.parse(options.function);
+  if (llvm::is_contained(phaseNames, form)) {
+    lower(source, *module, *target, options, form);
+    std::string text;
+    llvm::raw_string_ostream(text) << *module << "\n";
+    return text;
+  }
+  lower(source, *module, *target, options);
+  if (std::optional<std::string> text = target->print(*module, form))
+    return *text;
+  fail("the target {} has no form '{}'", target->name(), form);
+}
+
+void checkRecipe(const std::string &recipe) {
+  Source source(recipe, "recipe");
+  std::string problem;
+  const ScopedDiagnosticHandler handler(source.context(),
+                                        [&](Diagnostic &error) { problem = error.str(); });
+  if (!parseRecipe(source.context(), recipe))
+    throw Error(problem);
+}
+
+} // namespace f8c

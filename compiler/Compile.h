@@ -1,0 +1,33 @@
+#pragma once
+
+/// The compiler's entry points beyond the public `compile`, for f8c's own tools and tests.
+
+#include "f8c/Compiler.h"
+
+namespace f8c {
+
+/// The phases of the pipeline, in order, and the forms of code that follow them.
+constexpr std::array<std::string_view, 5> phaseNames = {"flatten", "differentiate", "expand",
+                                                        "fuse", "plan"};
+constexpr std::array<std::string_view, 3> cpuForms = {"vector", "llvm", "asm"};
+constexpr std::array<std::string_view, 2> cudaForms = {"cuda", "ptx"};
+
+struct ModelText {
+  static ModelText read(const std::filesystem::path &path);
+
+  std::string text;
+  /// What errors call it.
+  std::string name = "model.mlir";
+};
+
+Module compileText(const ModelText &model, const std::vector<std::string> &targets,
+                   const CompileOptions &options = {});
+
+/// The IR after a phase, or a form of `target`'s code.
+std::string emit(const ModelText &model, const std::string &target, const CompileOptions &options,
+                 const std::string &form);
+
+/// Throws unless `recipe` is valid as `CompileOptions::recipe`.
+void checkRecipe(const std::string &recipe);
+
+} // namespace f8c

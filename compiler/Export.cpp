@@ -1,0 +1,110 @@
+#include "compiler/Export.h"
+
+#include "dialects/Plan/Plan.h"
+
+using namespace mlir;
+
+namespace f8c {
+namespace {
+
+static_assert(static_cast<int>(plan::Role::Record) == static_cast<int>(format::Role::Record));
+
+format::Type exportType(Type type) {
+  return TypeSwitch<Type, format::Type>(getElementTypeOrSelf(type))
+      .Case([](Float32Type) { return format::Type::F32; })
+      .Case([](Float16Type) { return format::Type::F16; })
+      .Case([](BFloat16Type) { return format::Type::BF16; })
+      .Case([](Float8E4M3FNType) { return format::Type::F8E4M3FN; })
+      .Case([](Float8E5M2Type) { return format::Type::F8E5M2; });
+}
+
+std::unique_ptr<format::ExtentT> exportExtent(step::ExtentAttr extent) {
+  auto exported = std::make_unique<format::ExtentT>();
+  exported->factor = extent.getFactor();
+  exported->dims = extent.getDims();
+  exported->divisor = extent.getDivisor();
+  return exported;
+}
+
+class Exporter {
+public:
+  explicit Exporter(format::TargetT &target) : target(target) {
+    target.plan = std::make_unique<format::PlanT>();
+  }
+
+  void add(kernel::FuncOp op, Tile tile) {
+    kernels[op.getSymName()] = target.kernels.size();
+    format::KernelT &kernel = *target.kernels.emplace_back(std::make_unique<format::KernelT>());
+    kernel.symbol = symbolOf(op);
+    kernel.tile_rows = op.takesAllRows() ? 0 : tile.rows;
+    kernel.columns = op.getColumnsAttr().getInt();
+    kernel.strips = llvm::divideCeilSigned(kernel.columns, tile.columns);
+    kernel.guarded = op.getElements().getUnless() != nullptr;
+  }
+
+  void add(plan::BufferOp op) {
+    buffers[op] = target.plan->buffers.size();
+    format::BufferT &buffer =
+        *target.plan->buffers.emplace_back(std::make_unique<format::BufferT>());
+    buffer.role = static_cast<format::Role>(op.getRole());
+    buffer.name = op.getName().value_or("");
+    buffer.type = exportType(op.getType());
+    buffer.shape = op.getShape().value_or(ArrayRef<int64_t>());
+    buffer.rows = exportExtent(step::rowsOf(op.getType()));
+    buffer.columns = exportExtent(step::columnsOf(op.getType()));
+    buffer.padding = static_cast<int64_t>(op.getPadding());
+    buffer.zeroed = op.getZeroed();
+    buffer.history = op.getHistory();
+    buffer.most_recent = op.getMostRecent();
+    for (const int64_t size : buffer.shape)
+      target.plan->dims = std::max<int64_t>(target.plan->dims, -size);
+  }
+
+  void add(plan::LaunchOp op) {
+    format::LaunchT launch;
+    launch.kernel = kernels.at(op.getKernel());
+    launch.rows = exportExtent(op.getRows());
+    addStep(op.getPhase(), op.getWrites(), op.getReads()).work.Set(std::move(launch));
+  }
+
+  void add(plan::GemmOp op) {
+    format::GemmT gemm;
+    gemm.transposed_lhs = op.getTransposedLhs();
+    gemm.transposed_rhs = op.getTransposedRhs();
+    gemm.bias = op.getBias();
+    gemm.fast_accum = op.getFastAccum();
+    addStep(op.getPhase(), Value(op.getWrite()), op.getReads()).work.Set(format::GemmT(gemm));
+  }
+
+private:
+  format::StepT &addStep(plan::Phase phase, ValueRange writes, ValueRange reads) {
+    format::StepT &step = *target.plan->steps.emplace_back(std::make_unique<format::StepT>());
+    step.phase = static_cast<format::Phase>(phase);
+    for (Value write : writes)
+      step.writes.push_back(buffers.at(write));
+    for (Value read : reads)
+      step.reads.push_back(buffers.at(read));
+    return step;
+  }
+
+  format::TargetT &target;
+  llvm::StringMap<uint32_t> kernels;
+  DenseMap<Value, uint32_t> buffers;
+};
+
+} // namespace
+
+std::unique_ptr<format::TargetT> exportTarget(ModuleOp module, const Target &target) {
+  auto exported = std::make_unique<format::TargetT>();
+  exported->name = target.name();
+  Exporter exporter(*exported);
+  for (kernel::FuncOp kernel : module.getOps<kernel::FuncOp>())
+    exporter.add(kernel, target.tileOf(kernel));
+  for (Operation &op : *(*module.getOps<plan::ProgramOp>().begin()).getBody())
+    TypeSwitch<Operation *>(&op).Case<plan::BufferOp, plan::LaunchOp, plan::GemmOp>(
+        [&](auto known) { exporter.add(known); });
+  target.generate(module, *exported);
+  return exported;
+}
+
+} // namespace f8c

@@ -1,0 +1,10 @@
+#pragma once
+
+#include "compiler/Target.h"
+
+namespace f8c {
+
+/// The part of an artifact for one target, from a module after the plan phase.
+std::unique_ptr<format::TargetT> exportTarget(mlir::ModuleOp module, const Target &target);
+
+} // namespace f8c

@@ -1,0 +1,25 @@
+#include "compiler/Target.h"
+
+#include "lib/Fail.h"
+
+namespace f8c {
+
+std::unique_ptr<Target> createTarget(llvm::StringRef name) {
+  std::vector<std::string_view> known;
+#if F8C_CPU
+  if (auto target = createCpuTarget(name))
+    return target;
+  known.emplace_back("cpu, cpu-avx2, cpu-avx512");
+#endif
+#if F8C_CUDA
+  if (auto target = createCudaTarget(name))
+    return target;
+  known.emplace_back("sm_89 and later GPUs");
+#endif
+  fail("cannot compile for '{}': this build of f8c has the targets {}", name.str(),
+       fmt::join(known, ", "));
+}
+
+std::string symbolOf(kernel::FuncOp kernel) { return ("f8c_" + kernel.getSymName()).str(); }
+
+} // namespace f8c

@@ -1,0 +1,38 @@
+#pragma once
+
+#include "dialects/Kernel/Kernel.h"
+#include "lib/Artifact_generated.h"
+
+namespace f8c {
+
+/// The part of a matrix that one worker takes at a time.
+struct Tile {
+  int64_t rows, columns;
+};
+
+/// Turns a module's kernels into code for one kind of device. Methods throw `Error`.
+class Target {
+public:
+  virtual ~Target() = default;
+
+  /// As an artifact records it, such as "sm_90".
+  virtual std::string name() const = 0;
+  /// The multiple to which this target's GEMM needs float8 operands padded.
+  virtual int64_t padding() const = 0;
+  virtual Tile tileOf(kernel::FuncOp kernel) const = 0;
+
+  /// Fills in the code and source of `target`.
+  virtual void generate(mlir::ModuleOp module, format::TargetT &target) const = 0;
+  /// A form on the way to that code, as text; none if this target has no such form.
+  virtual std::optional<std::string> print(mlir::ModuleOp module, llvm::StringRef form) const = 0;
+};
+
+std::unique_ptr<Target> createTarget(llvm::StringRef name);
+/// Each is null unless `name` is one of its own.
+std::unique_ptr<Target> createCpuTarget(llvm::StringRef name);
+std::unique_ptr<Target> createCudaTarget(llvm::StringRef name);
+
+/// A kernel's entry point. The prefix keeps it clear of C's names, such as `select`.
+std::string symbolOf(kernel::FuncOp kernel);
+
+} // namespace f8c

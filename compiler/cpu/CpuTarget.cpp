@@ -1,0 +1,52 @@
+#include "compiler/cpu/CpuTarget.h"
+
+#include "compiler/cpu/LowerToVector.h"
+#include "compiler/cpu/MachineCode.h"
+#include "lib/Cache.h"
+#include "lib/HostCpu.h"
+
+#include "llvm/Config/llvm-config.h"
+
+using namespace mlir;
+
+namespace f8c::cpu {
+namespace {
+
+std::string toText(ModuleOp module) {
+  std::string text;
+  llvm::raw_string_ostream(text) << module << "\n";
+  return text;
+}
+
+} // namespace
+
+Tile CpuTarget::tileOf(kernel::FuncOp kernel) const { return cpu::tileOf(kernel); }
+
+void CpuTarget::generate(ModuleOp module, format::TargetT &target) const {
+  OwningOpRef<ModuleOp> vector = lowerToVector(module, lanes);
+  const std::string code = compileOnce({toText(*vector), level, F8C_VERSION, LLVM_VERSION_STRING},
+                                       [&] { return toSharedObject(*vector, level); });
+  target.code.assign(code.begin(), code.end());
+}
+
+std::optional<std::string> CpuTarget::print(ModuleOp module, StringRef form) const {
+  OwningOpRef<ModuleOp> vector = lowerToVector(module, lanes);
+  if (form == "vector")
+    return toText(*vector);
+  if (form == "llvm")
+    return toLlvmIr(*vector, level);
+  if (form == "asm")
+    return toAssembly(*vector, level);
+  return std::nullopt;
+}
+
+} // namespace f8c::cpu
+
+std::unique_ptr<f8c::Target> f8c::createCpuTarget(StringRef name) {
+  const std::string_view full = name == "cpu" ? hostCpuTarget() : std::string_view(name);
+  if (full == avx2Target)
+    return std::make_unique<cpu::CpuTarget>(full, "x86-64-v3", 32);
+  if (full == avx512Target)
+    return std::make_unique<cpu::CpuTarget>(full, "x86-64-v4", 64);
+  return nullptr;
+}

@@ -1,0 +1,25 @@
+#pragma once
+
+#include "compiler/Target.h"
+
+namespace f8c::cpu {
+
+class CpuTarget : public Target {
+public:
+  /// `level` is the feature level for LLVM. `lanes` is the bytes in a register, so that a vector of
+  /// float8 fills one.
+  CpuTarget(std::string_view name, llvm::StringRef level, int64_t lanes)
+      : targetName(name), level(level), lanes(lanes) {}
+
+  std::string name() const override { return targetName; }
+  int64_t padding() const override { return 1; }
+  Tile tileOf(kernel::FuncOp kernel) const override;
+  void generate(mlir::ModuleOp module, format::TargetT &target) const override;
+  std::optional<std::string> print(mlir::ModuleOp module, llvm::StringRef form) const override;
+
+private:
+  std::string targetName, level;
+  int64_t lanes;
+};
+
+} // namespace f8c::cpu

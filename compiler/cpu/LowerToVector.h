@@ -1,0 +1,20 @@
+#pragma once
+
+#include "compiler/Target.h"
+
+namespace f8c::cpu {
+
+Tile tileOf(kernel::FuncOp kernel);
+
+/// A new module with a function for each kernel of `module`, in explicit vectors of `lanes`
+/// elements. Each has the signature
+///
+///   void (void *const *refs, int64_t rows, uint64_t accumulate, int64_t worker, int64_t workers)
+///
+/// and does that worker's share of the tiles. No result depends on `lanes` or `workers`.
+mlir::OwningOpRef<mlir::ModuleOp> lowerToVector(mlir::ModuleOp module, int64_t lanes);
+
+/// Offers the same as the pass `f8-lower-to-vector`.
+void registerLowerToVector(mlir::DialectRegistry &registry);
+
+} // namespace f8c::cpu

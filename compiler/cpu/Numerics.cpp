@@ -1,0 +1,131 @@
+#include "compiler/cpu/Numerics.h"
+
+#include "dialects/F8/Recipe.h"
+
+#include <bit>
+#include <cmath>
+
+using namespace mlir;
+
+namespace f8c::cpu {
+namespace {
+
+constexpr int64_t magnitudeMask = 0x7fffffff, exponentMask = 0x7f800000, quietBit = 0x00400000;
+
+int64_t bitsOf(float value) { return std::bit_cast<uint32_t>(value); }
+
+/// The element that a lane of f32 holds. AVX2 unpacks and packs 16-bit values in one instruction
+/// only within each half of a register, which swaps the middle two of every four quads. AVX-512
+/// converts across a whole register. The order is its own inverse.
+int64_t elementIn(Emitter &emit, int64_t lane) {
+  const int64_t quad = lane / 4 % 4;
+  return emit.lanes == 32 && (quad == 1 || quad == 2) ? lane ^ 12 : lane;
+}
+
+/// Between the order of memory and that of f32 lanes.
+Value reorder(Emitter &emit, Value vector) {
+  return vector::ShuffleOp::create(
+      emit, vector, vector,
+      llvm::map_to_vector(llvm::seq(emit.lanes), [&](int64_t i) { return elementIn(emit, i); }));
+}
+
+/// Puts 16-bit values in the high halves of f32 lanes, over zeros.
+Value unpackHigh(Emitter &emit, Value halves) {
+  SmallVector<int64_t> mask;
+  for (int64_t lane = 0; lane < emit.lanes; ++lane)
+    mask.append({0, emit.lanes + elementIn(emit, lane)});
+  Value pairs = vector::ShuffleOp::create(emit, emit.constant(0, halves.getType()), halves, mask);
+  return vector::BitCastOp::create(emit, emit.vectorOf(emit.getF32Type()), pairs);
+}
+
+/// Takes the low halves of f32 lanes whose high halves are zero.
+Int packLow(Emitter &emit, const Int &words) { return emit.wrap(reorder(emit, words.resize(16))); }
+
+Value widenHalf(Emitter &emit, const Int &bits) {
+  return arith::ExtFOp::create(emit, emit.vectorOf(emit.getF32Type()),
+                               emit.floatsOf(reorder(emit, bits), emit.getF16Type()));
+}
+
+/// Laid out as an f16, an e4m3 code is its value over 2^8, subnormals included.
+Value widenE4M3(Emitter &emit, const Int &code) {
+  const Int magnitude = code & 0x7f;
+  const Int half = magnitude.equals(0x7f).select(magnitude | 0xff, magnitude) << 7;
+  const Int sign = (code & 0x80) << 8;
+  Value scaled = widenHalf(emit, half | sign);
+  return arith::MulFOp::create(emit, scaled, emit.splat(emit.constantF32(256)));
+}
+
+} // namespace
+
+Lanes decode(Emitter &emit, const Int &stored, Type type) {
+  if (type.isF32())
+    return {stored, emit.floatsOf(reorder(emit, stored), type)};
+  if (type.isBF16())
+    return {stored, unpackHigh(emit, stored)};
+  if (type.isF16())
+    return {stored, widenHalf(emit, stored)};
+  if (isa<Float8E5M2Type>(type))
+    return {stored, widenHalf(emit, stored.resize(16) << 8)};
+  return {stored, widenE4M3(emit, stored.resize(16))};
+}
+
+Lanes round(Emitter &emit, Value wide, Type type, bool isExact) {
+  if (type.isF32())
+    return {reorder(emit, emit.bitsOf(wide)), wide};
+  if (type.isF16()) {
+    const Int half = emit.wrap(
+        reorder(emit, emit.bitsOf(arith::TruncFOp::create(emit, emit.vectorOf(type), wide))));
+    return {half, isExact ? wide : widenHalf(emit, half)};
+  }
+  Int bits = emit.bitsOf(wide);
+  if (!isExact) {
+    const Int isNan = emit.wrap(arith::CmpFOp::create(emit, arith::CmpFPredicate::UNO, wide, wide));
+    const Int rounded = ((bits >> 16) & 1) + 0x7fff + bits;
+    bits = isNan.select(bits | quietBit, rounded) & 0xffff0000;
+  }
+  return {packLow(emit, bits >> 16), emit.floatsOf(bits, emit.getF32Type())};
+}
+
+// Adding a power of two whose last bit is worth one float8 step makes the FPU round to nearest
+// even. The sum's low bits then count steps, and its exponent tells the binade:
+//
+//   code = (binade << mantissaBits) + steps      (subnormals share the lowest binade)
+Int castToFloat8(Emitter &emit, Value wide, Value scale, FloatType type) {
+  Type f32 = emit.getF32Type();
+  const int64_t mantissaBits = type.getFPMantissaWidth() - 1, droppedBits = 23 - mantissaBits;
+  const int64_t smallestNormal =
+      bitsOf(APFloat::getSmallestNormalized(type.getFloatSemantics()).convertToFloat());
+
+  const Int scaled = emit.bitsOf(arith::MulFOp::create(emit, wide, emit.splat(scale)));
+  const Int magnitude = (scaled & magnitudeMask).min(bitsOf(f8::largestFinite(type)));
+  const Int binade = (magnitude & exponentMask).max(smallestNormal);
+  // The low byte cancels the exponent's offset, modulo 256. It is even, so it moves no tie.
+  const int64_t offset = -(((smallestNormal >> 23) + droppedBits) << mantissaBits) & 0xff;
+  Value addend = emit.floatsOf(binade + ((droppedBits << 23) + offset), f32);
+  const Int sum = emit.bitsOf(arith::AddFOp::create(emit, emit.floatsOf(magnitude, f32), addend));
+  // One product adds the shifted exponent to the steps, in the top byte.
+  const Int code = sum * ((1 << 24) + (1 << (24 - droppedBits)));
+
+  // x * 0 has the sign of x. Its top byte also has the seven bits of a float8 NaN set exactly when
+  // x or the scale is not finite.
+  Value zero = arith::MulFOp::create(emit, scale, emit.constantF32(0));
+  const Int flags = emit.bitsOf(arith::MulFOp::create(emit, wide, emit.splat(zero)));
+  const Int bytes = packLow(emit, (code | flags) >> 24).resize(8);
+  // GPUs give a NaN no sign.
+  return bytes.equals(0xff).select(emit.constant(0x7f, Value(bytes).getType()), bytes);
+}
+
+Value computeScale(Emitter &emit, kernel::ScaleOp op, Value amax) {
+  Value floored = arith::MaximumFOp::create(emit, amax, emit.constantF32(kernel::smallestAmax));
+  Value quotient =
+      arith::DivFOp::create(emit, emit.constantF32(op.getLimit().convertToFloat()), floored);
+  Int bits = emit.bitsOf(arith::MulFOp::create(
+      emit, quotient, emit.constantF32(std::ldexp(1.0F, -static_cast<int>(op.getMargin())))));
+  if (op.getPowerOfTwo())
+    bits = bits & exponentMask;
+  const Int nan = emit.constant(exponentMask | quietBit, emit.getI32Type());
+  return emit.floatsOf(emit.bitsOf(amax).exceeds(exponentMask - 1).select(nan, bits),
+                       emit.getF32Type());
+}
+
+} // namespace f8c::cpu

@@ -1,0 +1,32 @@
+#pragma once
+
+/// Rounding, scaling and casting as integer and f32 vector ops, which AVX2 and AVX-512 both have.
+
+#include "compiler/cpu/Emitter.h"
+#include "dialects/Kernel/Kernel.h"
+
+namespace f8c::cpu {
+
+/// One vector of elements in two forms. Whichever goes unused is dead code, so a chain of bf16 ops
+/// never packs its values, and a bf16 amax never unpacks them.
+struct Lanes {
+  /// Integers with the bits that memory holds.
+  mlir::Value stored;
+  /// The same values in f32, in an order that suits the CPU and is the same for all vectors.
+  mlir::Value wide;
+};
+
+/// From the stored bits of elements of `type`.
+Lanes decode(Emitter &emit, const Int &stored, mlir::Type type);
+
+/// Rounds f32 to nearest even in `type`: bf16, f16 or f32. `isExact` promises that no value
+/// changes.
+Lanes round(Emitter &emit, mlir::Value wide, mlir::Type type, bool isExact = false);
+
+/// The stored bits of `kernel.cast`. `scale` is a scalar.
+Int castToFloat8(Emitter &emit, mlir::Value wide, mlir::Value scale, mlir::FloatType type);
+
+/// The value of `op` for a scalar amax.
+mlir::Value computeScale(Emitter &emit, kernel::ScaleOp op, mlir::Value amax);
+
+} // namespace f8c::cpu

@@ -1,0 +1,65 @@
+#include "compiler/Target.h"
+#include "compiler/cuda/PrintKernel.h"
+#include "dialects/Step/Step.h"
+#include "lib/Fail.h"
+#include "lib/cuda/Nvrtc.h"
+
+using namespace mlir;
+
+namespace f8c::cuda {
+namespace {
+
+/// One self-contained translation unit, so that an artifact's source compiles under any later f8c.
+std::string sourceOf(ModuleOp module) {
+  std::string source(numericsSource());
+  source +=
+#include "compiler/cuda/Tile.inc"
+      ;
+  llvm::raw_string_ostream stream(source);
+  stream << "using namespace f8c;\n";
+  for (kernel::FuncOp kernel : module.getOps<kernel::FuncOp>())
+    printKernel(kernel, stream << "\n");
+  return source;
+}
+
+class CudaTarget : public Target {
+public:
+  explicit CudaTarget(StringRef architecture) : architecture(architecture) {}
+
+  std::string name() const override { return architecture; }
+  /// cuBLASLt's rule for float8.
+  int64_t padding() const override { return 16; }
+  /// As in device/Tile.cuh.
+  Tile tileOf(kernel::FuncOp) const override { return {step::bandRows, 128}; }
+
+  void generate(ModuleOp module, format::TargetT &target) const override {
+    target.source = sourceOf(module);
+    const std::string cubin = compileToCubin(target.source, architecture);
+    target.code.assign(cubin.begin(), cubin.end());
+  }
+
+  std::optional<std::string> print(ModuleOp module, StringRef form) const override {
+    if (form == "cuda")
+      return sourceOf(module);
+    if (form == "ptx")
+      return compileToPtx(sourceOf(module), architecture);
+    return std::nullopt;
+  }
+
+private:
+  std::string architecture;
+};
+
+} // namespace
+} // namespace f8c::cuda
+
+std::unique_ptr<f8c::Target> f8c::createCudaTarget(StringRef name) {
+  StringRef digits = name;
+  int number = 0;
+  if (!digits.consume_front("sm_") || digits.consumeInteger(10, number))
+    return nullptr;
+  if (number < cuda::oldestArchitecture)
+    fail("cannot compile for {}: float8 needs sm_{} or later", name.str(),
+         cuda::oldestArchitecture);
+  return std::make_unique<cuda::CudaTarget>(name);
+}

@@ -1,0 +1,99 @@
+// Sixteen neighbours in a row, which is what one thread computes on at a time: as float8 they
+// fill one 16-byte access. Every loop here unrolls, so that the arrays stay in registers.
+namespace f8c {
+
+constexpr int lanes = 16;
+
+#define F8C_EACH(i, count) _Pragma("unroll") for (int i = 0; i < (count); ++i)
+
+template <typename T>
+struct Lanes {
+  T at[lanes];
+};
+using Wide = Lanes<float>;
+using Mask = Lanes<bool>;
+
+// The same as memory holds them.
+template <typename T>
+struct Packed {
+  static constexpr int perWord = 4 / sizeof(T), wordCount = lanes / perWord;
+  unsigned words[wordCount];
+};
+
+#define F8C_LANEWISE(Result, signature, expression)                                                \
+  F8C_DEVICE Result signature {                                                                    \
+    Result result;                                                                                 \
+    F8C_EACH(i, lanes) result.at[i] = expression;                                                  \
+    return result;                                                                                 \
+  }
+#define F8C_OPERATOR(Result, Operand, op)                                                          \
+  F8C_LANEWISE(Result, operator op(const Operand &a, const Operand &b), a.at[i] op b.at[i])
+
+F8C_OPERATOR(Wide, Wide, +)
+F8C_OPERATOR(Wide, Wide, -)
+F8C_OPERATOR(Wide, Wide, *)
+F8C_OPERATOR(Wide, Wide, /)
+F8C_OPERATOR(Mask, Wide, <)
+F8C_OPERATOR(Mask, Wide, <=)
+F8C_OPERATOR(Mask, Wide, ==)
+F8C_OPERATOR(Mask, Mask, &&)
+F8C_OPERATOR(Mask, Mask, ||)
+F8C_LANEWISE(Mask, operator!(const Mask & a), !a.at[i])
+F8C_LANEWISE(Wide, operator-(const Wide & a), -a.at[i])
+F8C_LANEWISE(Wide, splat(float value), value)
+F8C_LANEWISE(Wide, maximum(const Wide &a, const Wide &b), maximum(a.at[i], b.at[i]))
+F8C_LANEWISE(Wide, minimum(const Wide &a, const Wide &b), minimum(a.at[i], b.at[i]))
+F8C_LANEWISE(Wide, choose(const Mask &mask, const Wide &a, const Wide &b),
+             mask.at[i] ? a.at[i] : b.at[i])
+
+F8C_DEVICE float choose(bool condition, float a, float b) { return condition ? a : b; }
+
+template <typename T>
+F8C_DEVICE Wide widen(const Packed<T> &packed) {
+  Wide wide;
+  F8C_EACH(i, lanes) wide.at[i] = T::unpack(packed.words[i / packed.perWord], i % packed.perWord);
+  return wide;
+}
+
+template <typename T>
+F8C_DEVICE Packed<T> narrow(const Wide &wide) {
+  Packed<T> packed;
+  F8C_EACH(i, packed.wordCount) {
+    const float *at = wide.at + i * packed.perWord;
+    if constexpr (sizeof(T) == 4)
+      packed.words[i] = __float_as_uint(at[0]);
+    else if constexpr (sizeof(T) == 2)
+      packed.words[i] = T::pack(at[0], at[1]);
+    else
+      packed.words[i] = T::pack(at[0], at[1]) | T::pack(at[2], at[3]) << 16;
+  }
+  return packed;
+}
+
+// The conversion would saturate an infinity; adding x * 0 turns it into NaN first.
+template <typename T>
+F8C_DEVICE Packed<T> cast(Wide wide, float scale) {
+  F8C_EACH(i, lanes) wide.at[i] = __fmaf_rn(wide.at[i], 0.0f, wide.at[i] * scale);
+  return narrow<T>(wide);
+}
+
+template <typename T>
+F8C_DEVICE unsigned largestMagnitude(const Packed<T> &packed) {
+  unsigned largest = 0;
+  if constexpr (sizeof(T) == 4) {
+    F8C_EACH(i, lanes) largest = larger(largest, packed.words[i] & 0x7fffffff);
+    return largest;
+  } else {
+    F8C_EACH(i, packed.wordCount) largest = T::largerPair(largest, packed.words[i]);
+    return larger(magnitudeBits(T::unpack(largest, 0)), magnitudeBits(T::unpack(largest, 1)));
+  }
+}
+
+F8C_DEVICE float scaleFor(float amax, float limit, float margin, bool powerOfTwo) {
+  if (magnitudeBits(amax) >= 0x7f800000)
+    return __uint_as_float(0x7fc00000);
+  const float scale = limit / maximum(amax, 1e-12f) * margin;
+  return powerOfTwo ? __uint_as_float(__float_as_uint(scale) & 0x7f800000) : scale;
+}
+
+} // namespace f8c

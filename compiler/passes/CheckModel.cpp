@@ -1,0 +1,147 @@
+#include "compiler/passes/Elementwise.h"
+#include "compiler/passes/Passes.h"
+#include "dialects/F8/Recipe.h"
+#include "lib/Limits.h"
+#include "lib/Shape.h"
+
+#include "llvm/Support/JSON.h"
+
+using namespace mlir;
+
+namespace f8c {
+#define GEN_PASS_DEF_CHECKMODELPASS
+#include "compiler/passes/Passes.h.inc"
+
+namespace {
+
+LogicalResult checkShape(Value value) {
+  auto refuse = [&](const Twine &expected) {
+    return emitError(value.getLoc()) << "expected " << expected << ", but got " << value.getType();
+  };
+  auto type = dyn_cast<RankedTensorType>(value.getType());
+  if (!type || type.getEncoding())
+    return refuse("a ranked tensor with no encoding");
+  if (std::cmp_greater(type.getRank(), Shape::maxRank))
+    return refuse("a rank of at most " + Twine(Shape::maxRank));
+  if (type.getRank() > 0 && (type.getShape().back() < 1 || type.getShape().back() > maxColumns))
+    return refuse("a static last dimension from 1 to 2^30");
+  double elements = 1;
+  for (const int64_t size : type.getShape())
+    elements *= static_cast<double>(std::max<int64_t>(size, 1));
+  return elements > maxElements ? refuse("at most 2^40 elements") : success();
+}
+
+LogicalResult checkWide(Value value) {
+  if (f8::isWide(getElementTypeOrSelf(value)))
+    return success();
+  return emitError(value.getLoc())
+         << "expected a tensor of bf16, f16 or f32, but got " << value.getType();
+}
+
+LogicalResult checkCast(Operation *op, const f8::Cast &cast) {
+  if (cast.granularity == f8::Granularity::Tensor)
+    return success();
+  return op->emitOpError() << "expected tensor granularity, which is all that this f8c compiles, "
+                           << "but got " << stringifyEnum(cast.granularity);
+}
+
+LogicalResult checkLinear(f8::LinearOp linear) {
+  f8::RecipeAttr recipe = linear.getRecipeOrDefault();
+  for (unsigned i = 0; i < f8::numGemms; ++i) {
+    const auto kind = static_cast<f8::GemmKind>(i);
+    for (const f8::Use use : operandsOf(kind))
+      if (!resolveGemm(recipe, kind).highPrecision &&
+          failed(checkCast(linear, resolveCast(recipe, use))))
+        return failure();
+  }
+  return success();
+}
+
+LogicalResult checkElementwise(Operation *op) {
+  if (auto constant = dyn_cast<arith::ConstantOp>(op);
+      constant && !isa<SplatElementsAttr>(constant.getValue()))
+    return op->emitOpError("expected one value for all elements; use 'f8.param' for a table");
+  if (auto truncate = dyn_cast<arith::TruncFOp>(op)) {
+    const auto nearest = arith::RoundingMode::to_nearest_even;
+    if (const auto mode = truncate.getRoundingmode().value_or(nearest); mode != nearest)
+      return op->emitOpError() << "expected to round to_nearest_even, but got "
+                               << stringifyEnum(mode);
+  }
+  return isa<arith::CmpFOp>(op) ? success() : checkWide(op->getResult(0));
+}
+
+LogicalResult checkOp(Operation *op) {
+  if (!isElementwise(op) && !isa<f8::ParamOp, f8::LinearOp, f8::QuantizeOp>(op))
+    return op->emitError()
+           << "expected an f8 op or an elementwise float op that f8c knows, but got '"
+           << op->getName() << "'";
+  if (failed(checkShape(op->getResult(0))))
+    return failure();
+  return TypeSwitch<Operation *, LogicalResult>(op)
+      .Case([](f8::ParamOp) { return success(); })
+      .Case(checkLinear)
+      .Case([](f8::QuantizeOp quantize) {
+        return checkCast(quantize, resolveCast(quantize.getContext(), quantize.getCastAttr()));
+      })
+      .Default(checkElementwise);
+}
+
+/// Tensors and their gradients share one namespace in files, so all of their names must differ.
+class NameTable {
+public:
+  LogicalResult add(StringRef name, Location loc) {
+    if (name.empty() || name == "__metadata__" || !llvm::json::isUTF8(name))
+      return emitError(loc) << "expected a name that is UTF-8, not empty and not '__metadata__', "
+                            << "but got " << StringAttr::get(loc.getContext(), name);
+    for (const std::string &taken : {name.str(), (name + ".grad").str()}) {
+      const auto [entry, isNew] = names.try_emplace(taken, loc);
+      if (isNew)
+        continue;
+      InFlightDiagnostic error =
+          emitError(loc) << "expected each tensor and gradient to have a name of its own, but got '"
+                         << taken << "' twice";
+      error.attachNote(entry->second) << "it is first used here";
+      return error;
+    }
+    return success();
+  }
+
+private:
+  llvm::StringMap<Location> names;
+};
+
+LogicalResult checkModel(func::FuncOp function) {
+  if (!function.getBody().hasOneBlock() || function.getNumResults() == 0 ||
+      !isa<func::ReturnOp>(function.front().back()))
+    return function.emitError("expected a function with one block that returns a result");
+  if (const size_t count = function.front().getOperations().size(); count > maxOps)
+    return emitError(function.getLoc())
+           << "expected at most " << maxOps << " ops, but got " << count;
+
+  NameTable names;
+  for (BlockArgument argument : function.getArguments())
+    if (failed(checkShape(argument)) || failed(checkWide(argument)) ||
+        failed(names.add(argumentName(function, argument.getArgNumber()), argument.getLoc())))
+      return failure();
+  for (Operation &op : function.front().without_terminator()) {
+    auto parameter = dyn_cast<f8::ParamOp>(op);
+    if (failed(checkOp(&op)) || (parameter && failed(names.add(parameter.getName(), op.getLoc()))))
+      return failure();
+  }
+  Operation *returned = function.front().getTerminator();
+  for (const auto [index, result] : llvm::enumerate(returned->getOperands()))
+    if ((!f8::isFloat8(getElementTypeOrSelf(result)) && failed(checkWide(result))) ||
+        failed(names.add(resultName(function, index), returned->getLoc())))
+      return failure();
+  return success();
+}
+
+struct CheckModel : impl::CheckModelPassBase<CheckModel> {
+  void runOnOperation() override {
+    if (failed(checkModel(getOperation())))
+      signalPassFailure();
+  }
+};
+
+} // namespace
+} // namespace f8c

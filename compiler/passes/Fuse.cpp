@@ -1,0 +1,98 @@
+#include "compiler/passes/Outline.h"
+#include "compiler/passes/Passes.h"
+
+#include "mlir/IR/Dominance.h"
+#include "mlir/Transforms/CSE.h"
+
+using namespace mlir;
+
+namespace f8c {
+#define GEN_PASS_DEF_FUSEPASS
+#include "compiler/passes/Passes.h.inc"
+
+namespace {
+
+/// Keeps one copy of each distinct kernel, so that repeated layers compile once.
+class KernelTable {
+public:
+  explicit KernelTable(ModuleOp module) : symbols(module) {}
+
+  /// Returns the name under which `kernel` or its twin stands before `user`.
+  StringRef insert(OwningOpRef<kernel::FuncOp> kernel, func::FuncOp user) {
+    IRRewriter rewriter(kernel->getContext());
+    DominanceInfo dominance;
+    eliminateCommonSubExpressions(rewriter, dominance, *kernel);
+
+    SmallVector<kernel::FuncOp> &namesakes = kernels[kernel->getSymName()];
+    for (kernel::FuncOp other : namesakes)
+      if (other.getColumns() == kernel->getColumns() &&
+          OperationEquivalence::isRegionEquivalentTo(&other.getRegion(), &kernel->getRegion(),
+                                                     OperationEquivalence::IgnoreLocations))
+        return other.getSymName();
+    StringRef stem = kernel->getSymName();
+    for (size_t number = std::max<size_t>(namesakes.size(), 1);
+         symbols.lookup(kernel->getSymName());)
+      kernel->setSymName((stem + "_" + Twine(number++)).str());
+    namesakes.push_back(kernel.release());
+    symbols.insert(namesakes.back(), user->getIterator());
+    return namesakes.back().getSymName();
+  }
+
+private:
+  SymbolTable symbols;
+  llvm::StringMap<SmallVector<kernel::FuncOp>> kernels;
+};
+
+/// Writes the groups into the function, in their order, in place of the ops that they cover.
+void replaceOps(func::FuncOp function, ArrayRef<Group> groups, int64_t padding,
+                KernelTable &kernels) {
+  // Outlining asks who uses each value, so all of it comes before any change.
+  std::vector<OutlinedKernel> outlined;
+  for (const Group &group : groups)
+    outlined.push_back(group.gemm() ? OutlinedKernel() : outline(group, padding));
+
+  step::BackwardOp backward = step::getBackward(function);
+  OpBuilder builder(function.getContext());
+  IRMapping stored;
+  auto current = [&](const auto &values) {
+    return llvm::map_to_vector(values, [&](Value value) { return stored.lookupOrDefault(value); });
+  };
+  for (auto [group, kernel] : llvm::zip_equal(groups, outlined)) {
+    Operation *end = function.front().getTerminator();
+    if (backward)
+      end = group.backward ? backward.getBody()->getTerminator() : backward;
+    builder.setInsertionPoint(end);
+    if (step::GemmOp gemm = group.gemm()) {
+      builder.clone(*gemm, stored);
+      continue;
+    }
+    Location loc = kernel.function->getLoc();
+    auto launch =
+        step::LaunchOp::create(builder, loc, ValueRange(kernel.results.getArrayRef()).getTypes(),
+                               kernels.insert(std::move(kernel.function), function),
+                               step::rowsOf(group.tasks.front().source().getType()),
+                               current(kernel.updates), current(kernel.reads));
+    stored.map(kernel.results, launch.getResults());
+  }
+
+  auto finish = [&](Block &block) {
+    block.getTerminator()->setOperands(current(block.getTerminator()->getOperands()));
+    eraseUnused(block);
+  };
+  if (backward)
+    finish(*backward.getBody());
+  finish(function.front());
+}
+
+struct Fuse : impl::FusePassBase<Fuse> {
+  using Base::Base;
+
+  void runOnOperation() override {
+    KernelTable kernels(getOperation());
+    for (func::FuncOp function : getOperation().getOps<func::FuncOp>())
+      replaceOps(function, partition(function, enable), padding, kernels);
+  }
+};
+
+} // namespace
+} // namespace f8c

@@ -1,0 +1,51 @@
+include "mlir/Pass/PassBase.td"
+
+def ReplaceRecipesPass : Pass<"f8-replace-recipes", "mlir::func::FuncOp"> {
+  let summary = "Give every linear layer one recipe, except those under `none`";
+  let description = [{ Each GEMM keeps its `dtype`, so the function's signature stays the same. }];
+  let options = [Option<"recipe", "recipe", "std::string", [{"tensorwise"}],
+                        "The text inside #f8.recipe<...>">];
+  let dependentDialects = ["f8::F8Dialect"];
+}
+
+def CheckModelPass : Pass<"f8-check-model", "mlir::func::FuncOp"> {
+  let summary = "Refuse, by name and location, whatever f8c cannot compile";
+  let description = [{ The later passes rely on this one, and cannot fail. }];
+}
+
+def FlattenPass : Pass<"f8-flatten", "mlir::func::FuncOp"> {
+  let summary = "Turn tensors into matrices of known extent, and parameters into arguments";
+  let description = [{
+    Dynamic dimensions that some op ties together become one. Ops that no result needs go away.
+  }];
+  let dependentDialects = ["step::StepDialect"];
+}
+
+def DifferentiatePass : Pass<"f8-differentiate", "mlir::func::FuncOp"> {
+  let summary = "Append the backward pass, for every argument that is not frozen";
+  let dependentDialects = ["mlir::arith::ArithDialect", "f8::F8Dialect", "step::StepDialect"];
+}
+
+def ExpandPass : Pass<"f8-expand", "mlir::func::FuncOp"> {
+  let summary = "Expand recipes into amax, scale, cast and GEMM ops, and merge equal casts";
+  let description = [{
+    Elementwise ops become `step.map`. Each result and gradient gets a value that nothing else
+    reads, because the caller may overwrite it or ask f8c to add to it.
+  }];
+  let dependentDialects = ["mlir::arith::ArithDialect", "step::StepDialect"];
+}
+
+def FusePass : Pass<"f8-fuse", "mlir::ModuleOp"> {
+  let summary = "Turn everything between the GEMMs into as few kernels as the data flow allows";
+  let description = [{ The results are the same bit for bit, however the ops are grouped. }];
+  let options = [
+    Option<"enable", "enable", "bool", "true", "Off, each op gets a kernel of its own">,
+    Option<"padding", "padding", "int64_t", "1",
+           "The multiple to which the target's GEMM needs float8 operands padded">];
+  let dependentDialects = ["mlir::arith::ArithDialect", "kernel::KernelDialect"];
+}
+
+def PlanPass : Pass<"f8-plan", "mlir::ModuleOp"> {
+  let summary = "Give every stored value a buffer, and list the steps over them";
+  let dependentDialects = ["plan::PlanDialect"];
+}

@@ -1,0 +1,121 @@
+#include "compiler/passes/Passes.h"
+
+using namespace mlir;
+
+namespace f8c {
+#define GEN_PASS_DEF_PLANPASS
+#include "compiler/passes/Passes.h.inc"
+
+namespace {
+
+using plan::Role;
+
+class Planner {
+public:
+  Planner(func::FuncOp function, const SymbolTable &kernels)
+      : function(function), kernels(kernels), builder(function.getLoc(), function) {}
+
+  void run() {
+    builder.createBlock(&plan::ProgramOp::create(builder, function.getSymName()).getRegion());
+    declareSignature();
+    addSteps(function.front(), plan::Phase::Forward);
+    if (step::BackwardOp backward = step::getBackward(function))
+      addSteps(*backward.getBody(), plan::Phase::Backward);
+  }
+
+private:
+  plan::BufferOp declare(Value value, Role role) {
+    return buffers[value] = plan::BufferOp::create(builder, value.getLoc(), value.getType(), role);
+  }
+
+  void declare(Value value, Role role, DictionaryAttr attributes) {
+    plan::BufferOp buffer = declare(value, role);
+    buffer.setNameAttr(attributes.getAs<StringAttr>(f8::nameAttr));
+    buffer.setShapeAttr(attributes.getAs<DenseI64ArrayAttr>(step::shapeAttr));
+  }
+
+  void declareSignature() {
+    SmallVector<DictionaryAttr> arguments, results;
+    function.getAllArgAttrs(arguments);
+    function.getAllResultAttrs(results);
+    for (const auto [value, attributes] : llvm::zip_equal(function.getArguments(), arguments))
+      declare(value, attributes.contains(step::parameterAttr) ? Role::Parameter : Role::Argument,
+              attributes);
+    for (const auto [value, attributes] :
+         llvm::zip_equal(function.front().back().getOperands(), results))
+      declare(value, Role::Result, attributes);
+
+    step::BackwardOp backward = step::getBackward(function);
+    if (!backward)
+      return;
+    llvm::erase_if(results, [](DictionaryAttr all) { return all.contains(step::noGradAttr); });
+    llvm::erase_if(arguments, [](DictionaryAttr all) { return all.contains(f8::frozenAttr); });
+    for (const auto [value, attributes] :
+         llvm::zip_equal(backward.getBody()->getArguments(), results))
+      declare(value, Role::ResultGradient, attributes);
+    for (const auto [value, attributes] :
+         llvm::zip_equal(backward.getBody()->back().getOperands(), arguments))
+      declare(value, Role::Gradient, attributes);
+  }
+
+  SmallVector<Value> buffersOf(ValueRange values) {
+    return llvm::map_to_vector(values, [&](Value value) -> Value {
+      return buffers.contains(value) ? buffers[value] : declare(value, Role::Temporary);
+    });
+  }
+
+  void addSteps(Block &block, plan::Phase phase) {
+    for (Operation &op : block) {
+      builder.setLoc(op.getLoc());
+      if (auto state = dyn_cast<step::StateOp>(op))
+        addState(state);
+      else if (auto launch = dyn_cast<step::LaunchOp>(op))
+        addLaunch(launch, phase);
+      else if (auto gemm = dyn_cast<step::GemmOp>(op))
+        plan::GemmOp::create(builder, phase, buffersOf(op.getResults()).front(),
+                             buffersOf(op.getOperands()), gemm.getTransposedLhs(),
+                             gemm.getTransposedRhs(), gemm.getBias() != nullptr,
+                             gemm.getFastAccum());
+    }
+  }
+
+  void addState(step::StateOp state) {
+    plan::BufferOp history = declare(state.getPast(), Role::History);
+    history.setName(state.getName());
+    history.setHistory(state.getHistory());
+    history.setMostRecent(state.getRule() == f8::AmaxRule::MostRecent);
+    declare(state.getRecord(), Role::Record).setName(state.getName());
+  }
+
+  void addLaunch(step::LaunchOp launch, plan::Phase phase) {
+    SmallVector<Value> writes = buffersOf(launch.getResults());
+    llvm::append_range(writes, buffersOf(launch.getUpdates()));
+    auto kernel = kernels.lookup<kernel::FuncOp>(launch.getKernel());
+    for (const auto [write, ref] : llvm::zip(writes, kernel.getBody()->getArguments())) {
+      auto buffer = write.getDefiningOp<plan::BufferOp>();
+      buffer.setPadding(cast<kernel::RefType>(ref.getType()).getPadding());
+      buffer.setZeroed(llvm::any_of(ref.getUsers(), llvm::IsaPred<kernel::AmaxOp>));
+    }
+    plan::LaunchOp::create(builder, phase, launch.getKernel(), launch.getRows(), writes,
+                           buffersOf(launch.getReads()));
+  }
+
+  func::FuncOp function;
+  const SymbolTable &kernels;
+  ImplicitLocOpBuilder builder;
+  DenseMap<Value, plan::BufferOp> buffers;
+};
+
+struct Plan : impl::PlanPassBase<Plan> {
+  void runOnOperation() override {
+    const SymbolTable kernels(getOperation());
+    for (func::FuncOp function :
+         llvm::make_early_inc_range(getOperation().getOps<func::FuncOp>())) {
+      Planner(function, kernels).run();
+      function.erase();
+    }
+  }
+};
+
+} // namespace
+} // namespace f8c

@@ -1,0 +1,44 @@
+#include "compiler/passes/Passes.h"
+#include "dialects/F8/Recipe.h"
+
+#include "mlir/AsmParser/AsmParser.h"
+
+using namespace mlir;
+
+namespace f8c {
+#define GEN_PASS_DEF_REPLACERECIPESPASS
+#include "compiler/passes/Passes.h.inc"
+
+namespace {
+
+f8::RecipeAttr withDtypesOf(f8::RecipeAttr recipe, f8::RecipeAttr old) {
+  MLIRContext *context = recipe.getContext();
+  SmallVector<f8::GemmAttr> gemms(recipe.getGemms());
+  for (auto [gemm, oldGemm] : llvm::zip_equal(gemms, old.getGemms()))
+    if (oldGemm && oldGemm.getDtype())
+      gemm = f8::GemmAttr::get(context, gemm ? gemm.getFastAccum() : std::nullopt,
+                               gemm ? gemm.getHighPrecision() : std::nullopt, oldGemm.getDtype());
+  return f8::RecipeAttr::get(context, recipe.getPreset(), recipe.getCasts(), gemms);
+}
+
+struct ReplaceRecipes : impl::ReplaceRecipesPassBase<ReplaceRecipes> {
+  using Base::Base;
+
+  void runOnOperation() override {
+    f8::RecipeAttr replacement = parseRecipe(&getContext(), recipe);
+    if (!replacement)
+      return signalPassFailure();
+    getOperation().walk([&](f8::LinearOp linear) {
+      if (f8::RecipeAttr old = linear.getRecipeOrDefault(); old.getPreset() != f8::Preset::None)
+        linear.setRecipeAttr(withDtypesOf(replacement, old));
+    });
+  }
+};
+
+} // namespace
+
+f8::RecipeAttr parseRecipe(MLIRContext *context, StringRef text) {
+  return cast_or_null<f8::RecipeAttr>(parseAttribute(("#f8.recipe<" + text + ">").str(), context));
+}
+
+} // namespace f8c

@@ -1,0 +1,83 @@
+#pragma once
+
+/// What the runtime asks of a device. Work is ordered by its stream; failures throw `Error`.
+
+#include "f8c/Device.h"
+#include "lib/Artifact_generated.h"
+#include "lib/Handle.h"
+#include "runtime/History.h"
+
+#include <span>
+
+namespace f8c::runtime {
+
+using Memory = Handle<void *>;
+
+/// Of every allocation, and of every buffer inside one.
+constexpr std::int64_t alignment = 256;
+
+/// result[m, n] = lhs[m, k] * rhs[n, k]^T. No size is zero. The result is packed. Float8 operands
+/// are padded as their target asks, with k as their columns; wide ones are packed.
+struct GemmShape {
+  std::int64_t m, n, k;
+  DType lhs, rhs, result;
+  bool transposedLhs, transposedRhs, bias, fastAccum, accumulate;
+
+  auto operator<=>(const GemmShape &) const = default;
+};
+
+struct GemmOperands {
+  void *result;
+  const void *lhs, *rhs;
+  /// In device memory; null for wide operands.
+  const float *lhsInverse, *rhsInverse;
+  /// In the result's type.
+  const void *bias;
+  void *workspace;
+};
+
+/// The number of tiles in a launch. It is at least one, because a kernel also writes its scales.
+std::int64_t countTiles(const format::KernelT &kernel, std::int64_t rows);
+
+/// One target of an artifact, loaded on a device. The artifact must outlive it.
+class Program {
+public:
+  explicit Program(const format::TargetT &target) : target(target) {}
+  virtual ~Program() = default;
+
+  virtual void launch(std::uint32_t kernel, std::span<void *> refs, std::int64_t rows,
+                      std::uint64_t accumulate, Stream stream) = 0;
+
+  const format::TargetT &target;
+};
+
+class Backend : public std::enable_shared_from_this<Backend> {
+public:
+  virtual ~Backend() = default;
+
+  virtual DeviceId id() const = 0;
+  virtual std::string target() const = 0;
+  /// Loads the target that suits this device best; null if the artifact has none for it.
+  virtual std::unique_ptr<Program> load(const format::ArtifactT &artifact) = 0;
+
+  /// Never null. Freeing it waits for the work that uses it.
+  virtual Memory allocate(std::size_t bytes) = 0;
+  virtual void zero(void *to, std::size_t bytes, Stream stream) = 0;
+  /// Both have finished with host memory when they return.
+  virtual void upload(void *to, const void *from, std::size_t bytes, Stream stream) = 0;
+  virtual void download(void *to, const void *from, std::size_t bytes, Stream stream) = 0;
+  /// Between views of one type and shape, which has elements; both give their strides.
+  virtual void copy(const TensorView &to, const TensorView &from, Stream stream) = 0;
+  virtual void synchronize(Stream stream) = 0;
+
+  virtual std::size_t workspaceBytes(const GemmShape &shape) = 0;
+  virtual void gemm(const GemmShape &shape, const GemmOperands &operands, Stream stream) = 0;
+
+  /// Ends a step for each of `count` histories. The table is in device memory too.
+  virtual void appendAmaxes(History *const *table, std::size_t count, Stream stream) = 0;
+};
+
+std::shared_ptr<Backend> createCpuBackend();
+std::shared_ptr<Backend> createCudaBackend(int index);
+
+} // namespace f8c::runtime

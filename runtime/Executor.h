@@ -1,0 +1,50 @@
+#pragma once
+
+#include "f8c/Module.h"
+#include "runtime/Pool.h"
+#include "runtime/Schedule.h"
+
+#include <deque>
+
+namespace f8c::runtime {
+
+/// One run of one phase: the sizes, and the memory of each buffer that is not the executor's.
+struct Call {
+  explicit Call(const format::PlanT &plan);
+
+  /// Forgets all of it, and keeps its own memory.
+  void reset(format::Phase phase);
+  void supply(BufferId id, void *address, bool accumulate = false);
+
+  Request request;
+  std::vector<void *> addresses;
+};
+
+/// A module loaded on a device. It runs just the steps that a call's buffers need, so training,
+/// inference and any choice of gradients use the same kernels.
+class Executor {
+public:
+  /// Throws if the module was not compiled for the device.
+  Executor(const Device &device, const Module &module);
+
+  const format::PlanT &plan() const { return *program->target.plan; }
+
+  /// Temporaries go in one block from `scratch`.
+  void run(const Call &call, Pool &scratch, Stream stream);
+
+private:
+  const Schedule &scheduleFor(const Request &request);
+  GemmShape gemmShape(const format::StepT &step, const Request &request) const;
+  void launch(const format::StepT &step, const Request &request, Stream stream);
+  void multiply(const format::StepT &step, const Request &request, void *workspace, Stream stream);
+
+  Device device;
+  Module module;
+  std::unique_ptr<Program> program;
+  /// The latest few, newest first.
+  std::deque<std::pair<Request, Schedule>> schedules;
+  /// The current step's writes, then its reads.
+  std::vector<void *> refs;
+};
+
+} // namespace f8c::runtime

@@ -1,0 +1,23 @@
+// Host and device code both compile this file, so it includes nothing.
+#ifndef F8C_RUNTIME_HISTORY_H
+#define F8C_RUNTIME_HISTORY_H
+
+namespace f8c::runtime {
+
+/// The state of one delayed cast, in device memory. A ring of `length` amaxes follows it. All are
+/// the bits of floats that are not negative, which order as the integers do.
+struct alignas(16) History {
+  /// What `record` holds until the cast has run in this step.
+  static constexpr unsigned nothing = 0xffffffff;
+  static constexpr unsigned infinity = 0x7f800000;
+
+  /// The amax that the ring gives; zero while it is empty.
+  unsigned past;
+  unsigned length, newest, mostRecent;
+  /// The largest amax of this step. Only a finite one is appended.
+  alignas(16) unsigned record;
+};
+
+} // namespace f8c::runtime
+
+#endif

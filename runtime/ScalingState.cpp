@@ -1,0 +1,131 @@
+#include "runtime/ScalingState.h"
+
+#include "lib/Fail.h"
+#include "lib/Safetensors.h"
+#include "lib/Shape.h"
+
+#include <cstring>
+#include <deque>
+
+namespace f8c::runtime {
+namespace {
+
+constexpr const char *versionKey = "f8c.scaling_state", *pendingSuffix = ".pending";
+
+template <typename T>
+std::string_view bytesOf(std::span<const T> values) {
+  return {reinterpret_cast<const char *>(values.data()), values.size_bytes()};
+}
+
+/// Takes a tensor of amaxes out of `file`.
+std::vector<std::uint32_t> takeAmaxes(Safetensors &file, const std::string &name,
+                                      const Shape &shape, std::uint32_t largest) {
+  const auto node = file.tensors.extract(name);
+  if (!node)
+    fail("it has no history '{}', so it belongs to another model or recipe", name);
+  const StoredTensor &tensor = node.mapped();
+  if (tensor.dtype != "F32" || tensor.shape() != shape)
+    fail("expected '{}' to be F32 {}, but got {} {}", name, toString(shape), tensor.dtype,
+         toString(tensor.shape()));
+  const std::vector<std::byte> bytes = tensor.convertTo(DType::F32);
+  std::vector<std::uint32_t> amaxes(shape.elements());
+  std::memcpy(amaxes.data(), bytes.data(), bytes.size());
+  if (std::ranges::max(amaxes) > largest)
+    fail("'{}' holds a negative or non-finite amax", name);
+  return amaxes;
+}
+
+} // namespace
+
+ScalingState::Entry ScalingState::add(const std::string &name, std::uint32_t length,
+                                      bool mostRecent) {
+  if (slots.contains(name))
+    fail("two layers both call their scaling state '{}'; rename one of them", name);
+  Slot slot{backend.allocate(sizeof(History) + (length * sizeof(float))), length, mostRecent};
+  upload(slot, {std::vector<std::uint32_t>(length)}, nullptr);
+  const auto position = slots.emplace(name, std::move(slot)).first;
+  table.reset();
+  return {static_cast<History *>(position->second.memory.get()), [this, position](History *) {
+            slots.erase(position);
+            table.reset();
+          }};
+}
+
+void ScalingState::endStep(Stream stream) {
+  if (slots.empty())
+    return;
+  if (!table) {
+    std::vector<void *> addresses;
+    addresses.reserve(slots.size());
+    for (const auto &[name, slot] : slots)
+      addresses.push_back(slot.memory.get());
+    Memory fresh = backend.allocate(addresses.size() * sizeof(void *));
+    backend.upload(fresh.get(), static_cast<const void *>(addresses.data()),
+                   addresses.size() * sizeof(void *), stream);
+    table = std::move(fresh);
+  }
+  backend.appendAmaxes(static_cast<History *const *>(table.get()), slots.size(), stream);
+}
+
+// The ring runs towards lower addresses, so that it reads newest first from `newest` on.
+ScalingState::Contents ScalingState::download(const Slot &slot, Stream stream) const {
+  const auto *onDevice = static_cast<const History *>(slot.memory.get());
+  History header{};
+  backend.download(&header, onDevice, sizeof header, stream);
+  std::vector<std::uint32_t> ring(slot.length);
+  backend.download(ring.data(), onDevice + 1, ring.size() * sizeof(float), stream);
+  std::ranges::rotate(ring, ring.begin() + header.newest);
+  return {ring, header.record};
+}
+
+void ScalingState::upload(const Slot &slot, const Contents &contents, Stream stream) {
+  const std::vector<std::uint32_t> &ring = contents.newestFirst;
+  const History header{.past = slot.mostRecent ? ring.front() : std::ranges::max(ring),
+                       .length = slot.length,
+                       .newest = 0,
+                       .mostRecent = slot.mostRecent,
+                       .record = contents.record};
+  auto *onDevice = static_cast<History *>(slot.memory.get());
+  backend.upload(onDevice, &header, sizeof header, stream);
+  backend.upload(onDevice + 1, ring.data(), ring.size() * sizeof(float), stream);
+}
+
+void ScalingState::save(const std::filesystem::path &path, Stream stream) const {
+  Safetensors file{.tensors = {}, .metadata = {{versionKey, std::to_string(fileVersion)}}};
+  std::deque<Contents> borrowed;
+  for (const auto &[name, slot] : slots) {
+    const Contents &contents = borrowed.emplace_back(download(slot, stream));
+    file.tensors[name] =
+        StoredTensor::of(DType::F32, {slot.length}, bytesOf(std::span(contents.newestFirst)));
+    if (contents.record != History::nothing)
+      file.tensors[name + pendingSuffix] =
+          StoredTensor::of(DType::F32, {}, bytesOf(std::span(&contents.record, 1)));
+  }
+  file.save(path);
+}
+
+void ScalingState::load(const std::filesystem::path &path, Stream stream) {
+  SafetensorsFile file(path);
+  std::map<std::string, Contents> loaded;
+  try {
+    // Tools that edit safetensors tend to drop the metadata; such a file is of the first version.
+    if (const auto version = file.metadata.find(versionKey);
+        version != file.metadata.end() && version->second != std::to_string(fileVersion))
+      fail("it has format version {}, but this f8c reads up to version {}", version->second,
+           fileVersion);
+    for (const auto &[name, slot] : slots) {
+      loaded[name] = {takeAmaxes(file, name, {slot.length}, History::infinity - 1)};
+      if (file.tensors.contains(name + pendingSuffix))
+        loaded[name].record = takeAmaxes(file, name + pendingSuffix, {}, INT32_MAX).front();
+    }
+    if (!file.tensors.empty())
+      fail("no cast here is called '{}', so it belongs to another model or recipe",
+           file.tensors.begin()->first);
+  } catch (const Error &error) {
+    fail("cannot load scaling state from '{}': {}", path.string(), error.what());
+  }
+  for (const auto &[name, slot] : slots)
+    upload(slot, loaded[name], stream);
+}
+
+} // namespace f8c::runtime

@@ -1,0 +1,52 @@
+#pragma once
+
+#include "runtime/Backend.h"
+
+#include <filesystem>
+#include <map>
+
+namespace f8c::runtime {
+
+/// The histories of all delayed casts in a context. They live on the device, and the host reads
+/// them only to save them.
+///
+/// A state file is safetensors. It has an f32 vector for each history, newest entry first, and, if
+/// it was saved inside a step, `<name>.pending` with that step's amax so far.
+class ScalingState {
+public:
+  static constexpr int fileVersion = 1;
+
+  /// Removes its history when it goes. It must not outlive the state.
+  using Entry = Handle<History *>;
+
+  explicit ScalingState(Backend &backend) : backend(backend) {}
+
+  /// Adds an empty history. The entry points into device memory.
+  Entry add(const std::string &name, std::uint32_t length, bool mostRecent);
+
+  void endStep(Stream stream);
+  void save(const std::filesystem::path &path, Stream stream) const;
+  void load(const std::filesystem::path &path, Stream stream);
+
+private:
+  struct Slot {
+    Memory memory;
+    std::uint32_t length;
+    bool mostRecent;
+  };
+  /// A history on the host.
+  struct Contents {
+    std::vector<std::uint32_t> newestFirst;
+    std::uint32_t record = History::nothing;
+  };
+
+  Contents download(const Slot &slot, Stream stream) const;
+  void upload(const Slot &slot, const Contents &contents, Stream stream);
+
+  Backend &backend;
+  std::map<std::string, Slot> slots;
+  /// The address of every history, for one launch to end the step; null when it is out of date.
+  Memory table;
+};
+
+} // namespace f8c::runtime

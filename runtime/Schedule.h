@@ -1,0 +1,50 @@
+#pragma once
+
+#include "lib/Plan.h"
+
+#include <functional>
+
+namespace f8c::runtime {
+
+/// What one call asks for.
+struct Request {
+  format::Phase phase = format::Phase::Forward;
+  Dims dims;
+  /// For each buffer, whether the call supplies its memory. A supplied buffer that the phase
+  /// writes is wanted; a history's record is only written on the way.
+  std::vector<bool> supplied;
+  /// For each buffer, whether it is added to.
+  std::vector<bool> accumulated;
+
+  bool operator==(const Request &) const = default;
+};
+
+/// The steps that a request needs, and a place in one arena for all that they pass to each other.
+struct Schedule {
+  static constexpr std::size_t unplaced = SIZE_MAX;
+
+  struct Entry {
+    const format::StepT *step;
+    std::size_t workspace = unplaced;
+  };
+
+  std::vector<Entry> entries;
+  /// For each buffer. One that is neither supplied nor placed has its writes switched off.
+  std::vector<std::size_t> offsets;
+  /// The arena starts with the amaxes, which one fill clears.
+  std::size_t zeroedBytes = 0;
+  std::size_t bytes = 0;
+};
+
+Schedule makeSchedule(const format::PlanT &plan, const Request &request,
+                      const std::function<std::size_t(const format::StepT &)> &workspaceBytes);
+
+/// The temporaries that forward must keep for backward.
+struct SavedBuffers {
+  explicit SavedBuffers(const format::PlanT &plan);
+
+  /// Those that depend on the parameters alone, which all tapes share, and the others.
+  std::vector<BufferId> ofLayer, ofTape;
+};
+
+} // namespace f8c::runtime

@@ -1,0 +1,151 @@
+#include "lib/Fail.h"
+#include "lib/Files.h"
+#include "lib/HostCpu.h"
+#include "lib/Shape.h"
+#include "lib/SharedLibrary.h"
+#include "runtime/cpu/Gemm.h"
+#include "runtime/cpu/Threads.h"
+
+#include <sys/mman.h>
+
+#include <cstring>
+#include <utility>
+
+namespace f8c::runtime::cpu {
+namespace {
+
+constexpr std::int64_t hugePage = 2 << 20;
+
+class CpuProgram : public Program {
+public:
+  explicit CpuProgram(const format::TargetT &target)
+      : Program(target),
+        file({reinterpret_cast<const char *>(target.code.data()), target.code.size()}),
+        library(file.path(), "the model's CPU code") {
+    for (const auto &kernel : target.kernels)
+      entries.push_back(library.get<Entry>(kernel->symbol));
+  }
+
+  void launch(std::uint32_t index, std::span<void *> refs, std::int64_t rows,
+              std::uint64_t accumulate, Stream) override {
+    const format::KernelT &kernel = *target.kernels[index];
+    inParallel(countTiles(kernel, rows), rows * kernel.columns,
+               [&](std::int64_t worker, std::int64_t workers) {
+                 entries[index](refs.data(), rows, accumulate, worker, workers);
+               });
+  }
+
+private:
+  using Entry = void(void *const *refs, std::int64_t rows, std::uint64_t accumulate,
+                     std::int64_t worker, std::int64_t workers);
+
+  /// It stays open because the loader knows libraries by their paths.
+  MemoryFile file;
+  SharedLibrary library;
+  std::vector<Entry *> entries;
+};
+
+/// The offset in elements of the start of a row, in a view of any rank.
+std::int64_t offsetOfRow(const TensorView &view, std::int64_t row) {
+  std::int64_t offset = 0;
+  for (std::size_t axis = view.shape.rank(); axis-- > 1; row /= view.shape[axis - 1])
+    offset += row % view.shape[axis - 1] * view.strides[axis - 1];
+  return offset;
+}
+
+template <typename Element>
+void copyElements(const TensorView &to, const TensorView &from) {
+  const std::size_t rank = to.shape.rank();
+  const std::int64_t columns = rank > 0 ? to.shape[rank - 1] : 1;
+  const std::int64_t toStep = rank > 0 ? to.strides[rank - 1] : 1;
+  const std::int64_t fromStep = rank > 0 ? from.strides[rank - 1] : 1;
+  // The longer the run, the better the C library copies it.
+  const std::int64_t elements = to.shape.elements();
+  forEachRun(elements / columns, columns, ceilDiv(elements, omp_get_max_threads()),
+             [&](std::int64_t row, std::int64_t column, std::int64_t count) {
+               auto *out =
+                   static_cast<Element *>(to.data) + offsetOfRow(to, row) + (column * toStep);
+               const auto *in =
+                   static_cast<Element *>(from.data) + offsetOfRow(from, row) + (column * fromStep);
+               if (toStep == 1 && fromStep == 1)
+                 std::copy_n(in, count, out);
+               else
+                 for (std::int64_t i = 0; i < count; ++i)
+                   out[i * toStep] = in[i * fromStep];
+             });
+}
+
+class CpuBackend : public Backend {
+public:
+  DeviceId id() const override { return {}; }
+  std::string target() const override { return std::string(widestTarget); }
+
+  std::unique_ptr<Program> load(const format::ArtifactT &artifact) override {
+    for (std::string_view name : {widestTarget, avx2Target})
+      for (const auto &target : artifact.targets)
+        if (target->name == name)
+          return std::make_unique<CpuProgram>(*target);
+    return nullptr;
+  }
+
+  Memory allocate(std::size_t bytes) override {
+    // A transposed store touches a page for each column, which small pages make slow.
+    const std::int64_t unit = bytes >= hugePage ? hugePage : alignment;
+    const std::size_t size = roundUp(static_cast<std::int64_t>(bytes | 1), unit);
+    Memory memory(std::aligned_alloc(unit, size), &std::free);
+    if (!memory)
+      fail("out of memory: cannot allocate {} bytes on the CPU", bytes);
+    if (unit == hugePage)
+      madvise(memory.get(), size, MADV_HUGEPAGE);
+    return memory;
+  }
+
+  void zero(void *to, std::size_t bytes, Stream) override {
+    std::fill_n(static_cast<std::byte *>(to), bytes, std::byte(0));
+  }
+  void upload(void *to, const void *from, std::size_t bytes, Stream) override {
+    std::copy_n(static_cast<const std::byte *>(from), bytes, static_cast<std::byte *>(to));
+  }
+  void download(void *to, const void *from, std::size_t bytes, Stream stream) override {
+    upload(to, from, bytes, stream);
+  }
+  void copy(const TensorView &to, const TensorView &from, Stream) override {
+    if (sizeOf(to.dtype) == 4)
+      copyElements<std::uint32_t>(to, from);
+    else if (sizeOf(to.dtype) == 2)
+      copyElements<std::uint16_t>(to, from);
+    else
+      copyElements<std::uint8_t>(to, from);
+  }
+  void synchronize(Stream) override {}
+
+  std::size_t workspaceBytes(const GemmShape &shape) override {
+    return gemms.workspaceBytes(shape);
+  }
+  void gemm(const GemmShape &shape, const GemmOperands &operands, Stream) override {
+    gemms.run(shape, operands);
+  }
+
+  void appendAmaxes(History *const *table, std::size_t count, Stream) override {
+    for (History *history : std::span(table, count)) {
+      const unsigned amax = std::exchange(history->record, History::nothing);
+      if (amax >= History::infinity)
+        continue;
+      const std::span ring(reinterpret_cast<unsigned *>(history + 1), history->length);
+      history->newest = (history->newest + history->length - 1) % history->length;
+      ring[history->newest] = amax;
+      history->past = history->mostRecent ? amax : std::ranges::max(ring);
+    }
+  }
+
+private:
+  const std::string_view widestTarget = hostCpuTarget();
+  Gemm gemms;
+};
+
+} // namespace
+} // namespace f8c::runtime::cpu
+
+std::shared_ptr<f8c::runtime::Backend> f8c::runtime::createCpuBackend() {
+  return std::make_shared<cpu::CpuBackend>();
+}

@@ -1,0 +1,39 @@
+#pragma once
+
+#include "runtime/Backend.h"
+
+#include <oneapi/dnnl/dnnl.hpp>
+
+#include <map>
+#include <mutex>
+#include <optional>
+
+namespace f8c::runtime::cpu {
+
+/// GEMMs on oneDNN. Operands widen exactly to bf16 where the CPU multiplies that natively, and
+/// otherwise to f32. The product is f32 either way, and rounds once after its scales and bias.
+class Gemm {
+public:
+  std::size_t workspaceBytes(const GemmShape &shape) { return planFor(shape)->bytes; }
+  void run(const GemmShape &shape, const GemmOperands &operands);
+
+private:
+  struct Plan {
+    DType computeType;
+    dnnl::matmul::primitive_desc description;
+    dnnl::matmul primitive;
+    /// Offsets in the workspace, which starts with oneDNN's own part; none where the caller's
+    /// buffer serves as it is.
+    std::optional<std::size_t> lhs, rhs, product;
+    std::size_t bytes;
+  };
+
+  std::shared_ptr<const Plan> planFor(const GemmShape &shape);
+  Plan makePlan(const GemmShape &shape) const;
+
+  dnnl::engine engine{dnnl::engine::kind::cpu, 0};
+  std::mutex mutex;
+  std::map<GemmShape, std::shared_ptr<const Plan>> plans;
+};
+
+} // namespace f8c::runtime::cpu

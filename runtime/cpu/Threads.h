@@ -1,0 +1,39 @@
+#pragma once
+
+#include <omp.h>
+
+#include <algorithm>
+#include <cstdint>
+
+namespace f8c::runtime::cpu {
+
+/// Calls `work(worker, workers)` on OpenMP's threads, which oneDNN shares: on no more than there
+/// are `pieces`, nor than `elements` keep busy for longer than it takes to wake them.
+template <typename Work>
+void inParallel(std::int64_t pieces, std::int64_t elements, const Work &work) {
+  constexpr std::int64_t elementsPerThread = 1 << 14;
+  const std::int64_t wanted = std::min(pieces, elements / elementsPerThread);
+  if (wanted <= 1)
+    return work(0, 1);
+  // The team keeps its full size, because resizing it costs more than idle threads do.
+#pragma omp parallel
+  {
+    const std::int64_t workers = std::min<std::int64_t>(wanted, omp_get_num_threads());
+    if (omp_get_thread_num() < workers)
+      work(omp_get_thread_num(), workers);
+  }
+}
+
+/// Calls `work(row, column, count)` for runs of at most `maxRun` elements that cover a matrix.
+template <typename Work>
+void forEachRun(std::int64_t rows, std::int64_t columns, std::int64_t maxRun, const Work &work) {
+  const std::int64_t perRow = (columns + maxRun - 1) / maxRun, runs = rows * perRow;
+  inParallel(runs, rows * columns, [&](std::int64_t worker, std::int64_t workers) {
+    for (std::int64_t run = runs * worker / workers; run < runs * (worker + 1) / workers; ++run) {
+      const std::int64_t column = run % perRow * maxRun;
+      work(run / perRow, column, std::min(maxRun, columns - column));
+    }
+  });
+}
+
+} // namespace f8c::runtime::cpu

@@ -1,0 +1,182 @@
+#include "runtime/cuda/Gemm.h"
+
+#include "lib/Formats.h"
+#include "lib/Shape.h"
+
+#include <numeric>
+
+namespace f8c::runtime::cuda {
+namespace {
+
+/// Token counts may change at every step, so old plans must go at some point.
+constexpr std::size_t maxPlans = 4096;
+
+/// A size of a float8 GEMM, as the kernels that cast its operands have padded it.
+std::int64_t padded(const GemmShape &shape, std::int64_t size) {
+  return isFloat8(shape.lhs) ? roundUp(size, 16) : size;
+}
+
+bool writesDirectly(const GemmShape &shape) {
+  const bool widens = shape.result == DType::F32 && shape.lhs != DType::F32;
+  // Beside an f32 result the library wants a 16-bit bias.
+  if (widens && shape.bias)
+    return false;
+  return isFloat8(shape.lhs) ? shape.n == padded(shape, shape.n)
+                             : widens || shape.result == shape.lhs;
+}
+
+cudaDataType toCuda(DType type) {
+  constexpr std::array types = {CUDA_R_32F, CUDA_R_16F, CUDA_R_16BF, CUDA_R_8F_E4M3,
+                                CUDA_R_8F_E5M2};
+  return types.at(static_cast<std::size_t>(type));
+}
+
+/// What every row of a matrix is aligned to. Addresses beyond the promised 16 bytes are left out,
+/// so that the choice of algorithm, and with it the bits, depend on the shape alone.
+std::uint32_t rowAlignment(DType type, std::int64_t columns) {
+  return std::gcd(columns * static_cast<std::int64_t>(sizeOf(type)), 16);
+}
+
+} // namespace
+
+Gemm::Gemm(const Gpu &gpu, const SupportKernels &support)
+    : gpu(gpu), support(support), libraryBytes(gpu.capability >= 90 ? 32 << 20 : 4 << 20) {
+  const Gpu::Scope scope = gpu.enter();
+  cublasLtHandle_t created = nullptr;
+  lt.check(lt.cublasLtCreate(&created), "start");
+  handle = {created, [this](cublasLtHandle_t owned) {
+              this->gpu.releaseWhenIdle([&] { lt.cublasLtDestroy(owned); });
+            }};
+}
+
+std::size_t Gemm::workspaceBytes(const GemmShape &shape) const {
+  return libraryBytes +
+         (writesDirectly(shape) ? 0 : byteSize(DType::F32, {shape.m, padded(shape, shape.n)}));
+}
+
+template <typename T>
+void Gemm::set(const Plan &plan, cublasLtMatmulDescAttributes_t attribute, T value) const {
+  lt.check(lt.cublasLtMatmulDescSetAttribute(plan.operation.get(), attribute,
+                                             static_cast<const void *>(&value), sizeof(T)),
+           "describe a GEMM");
+}
+
+/// A row-major matrix is the column-major matrix of its transpose.
+Handle<cublasLtMatrixLayout_t> Gemm::describe(DType type, std::int64_t rows,
+                                              std::int64_t columns) const {
+  cublasLtMatrixLayout_t layout = nullptr;
+  const std::int64_t height = columns, width = rows;
+  lt.check(lt.cublasLtMatrixLayoutCreate(&layout, toCuda(type), height, width, height),
+           "describe a matrix");
+  return {layout, lt.cublasLtMatrixLayoutDestroy};
+}
+
+void Gemm::setPointers(const Plan &plan, const GemmShape &shape,
+                       const GemmOperands &operands) const {
+  if (isFloat8(shape.lhs)) {
+    set(plan, CUBLASLT_MATMUL_DESC_A_SCALE_POINTER, operands.rhsInverse);
+    set(plan, CUBLASLT_MATMUL_DESC_B_SCALE_POINTER, operands.lhsInverse);
+  }
+  if (shape.bias && writesDirectly(shape))
+    set(plan, CUBLASLT_MATMUL_DESC_BIAS_POINTER, operands.bias);
+}
+
+Gemm::Plan Gemm::makePlan(const GemmShape &shape, const GemmOperands &operands) const {
+  const std::int64_t m = shape.m, n = padded(shape, shape.n), k = padded(shape, shape.k);
+  cublasLtMatmulDesc_t operation = nullptr;
+  lt.check(lt.cublasLtMatmulDescCreate(&operation, CUBLAS_COMPUTE_32F, CUDA_R_32F),
+           "describe a GEMM");
+  Plan plan{{operation, lt.cublasLtMatmulDescDestroy},
+            shape.transposedRhs ? describe(shape.rhs, k, n) : describe(shape.rhs, n, k),
+            shape.transposedLhs ? describe(shape.lhs, k, m) : describe(shape.lhs, m, k),
+            describe(writesDirectly(shape) ? shape.result : DType::F32, m, n),
+            {}};
+  set<std::int32_t>(plan, CUBLASLT_MATMUL_DESC_TRANSA,
+                    shape.transposedRhs ? CUBLAS_OP_N : CUBLAS_OP_T);
+  set<std::int32_t>(plan, CUBLASLT_MATMUL_DESC_TRANSB,
+                    shape.transposedLhs ? CUBLAS_OP_T : CUBLAS_OP_N);
+  if (shape.fastAccum)
+    set<std::int8_t>(plan, CUBLASLT_MATMUL_DESC_FAST_ACCUM, 1);
+  if (shape.bias && writesDirectly(shape))
+    set<std::uint32_t>(plan, CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_BIAS);
+  setPointers(plan, shape, operands);
+  plan.algorithm = chooseAlgorithm(plan, shape);
+  return plan;
+}
+
+/// Until CUDA 13.4 Update 1, algorithm 66 can be wrong when its split does not divide k.
+bool Gemm::isKnownWrong(const cublasLtMatmulAlgo_t &algorithm, std::int64_t k) const {
+  auto get = [&](cublasLtMatmulAlgoConfigAttributes_t attribute) {
+    std::int32_t value = 0;
+    std::size_t written = 0;
+    lt.check(lt.cublasLtMatmulAlgoConfigGetAttribute(&algorithm, attribute, &value, sizeof value,
+                                                     &written),
+             "describe an algorithm");
+    return value;
+  };
+  return get(CUBLASLT_ALGO_CONFIG_ID) == 66 &&
+         k % std::max(get(CUBLASLT_ALGO_CONFIG_SPLITK_NUM), 1) != 0;
+}
+
+cublasLtMatmulAlgo_t Gemm::chooseAlgorithm(const Plan &plan, const GemmShape &shape) const {
+  cublasLtMatmulPreference_t created = nullptr;
+  lt.check(lt.cublasLtMatmulPreferenceCreate(&created), "describe a GEMM");
+  const Handle<cublasLtMatmulPreference_t> preference(created, lt.cublasLtMatmulPreferenceDestroy);
+  auto prefer = [&](cublasLtMatmulPreferenceAttributes_t attribute, auto value) {
+    lt.check(lt.cublasLtMatmulPreferenceSetAttribute(created, attribute, &value, sizeof value),
+             "describe a GEMM");
+  };
+  const std::int64_t n = padded(shape, shape.n), k = padded(shape, shape.k);
+  prefer(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, std::uint64_t{libraryBytes});
+  // The other schemes add partial sums in the result's type, which rounds more than once.
+  prefer(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
+         std::uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});
+  prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES,
+         rowAlignment(shape.rhs, shape.transposedRhs ? n : k));
+  prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES,
+         rowAlignment(shape.lhs, shape.transposedLhs ? shape.m : k));
+  for (const auto result :
+       {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES})
+    prefer(result, rowAlignment(writesDirectly(shape) ? shape.result : DType::F32, n));
+
+  std::array<cublasLtMatmulHeuristicResult_t, 8> candidates{};
+  int count = 0;
+  const cublasStatus_t status = lt.cublasLtMatmulAlgoGetHeuristic(
+      handle.get(), plan.operation.get(), plan.a.get(), plan.b.get(), plan.result.get(),
+      plan.result.get(), created, candidates.size(), candidates.data(), &count);
+  if (status != CUBLAS_STATUS_NOT_SUPPORTED) {
+    lt.check(status, "choose an algorithm");
+    for (const cublasLtMatmulHeuristicResult_t &candidate : std::span(candidates).first(count))
+      if (candidate.state == CUBLAS_STATUS_SUCCESS && !isKnownWrong(candidate.algo, k))
+        return candidate.algo;
+  }
+  fail("cuBLASLt has no GEMM of {} x {} x {} from {} and {} to {} on {}", shape.m, shape.n, shape.k,
+       nameOf(shape.lhs), nameOf(shape.rhs), nameOf(shape.result), gpu.architecture());
+}
+
+void Gemm::run(const GemmShape &shape, const GemmOperands &operands, Stream stream) {
+  const Gpu::Scope scope = gpu.enter();
+  const std::scoped_lock lock(mutex);
+  auto known = plans.find(shape);
+  if (known == plans.end()) {
+    if (plans.size() == maxPlans)
+      plans.clear();
+    known = plans.emplace(shape, makePlan(shape, operands)).first;
+  }
+  const Plan &plan = known->second;
+  setPointers(plan, shape, operands);
+
+  const bool isDirect = writesDirectly(shape);
+  void *product =
+      isDirect ? operands.result : static_cast<char *>(operands.workspace) + libraryBytes;
+  const float alpha = 1, beta = isDirect && shape.accumulate ? 1 : 0;
+  lt.check(lt.cublasLtMatmul(handle.get(), plan.operation.get(), &alpha, operands.rhs, plan.a.get(),
+                             operands.lhs, plan.b.get(), &beta, product, plan.result.get(), product,
+                             plan.result.get(), &plan.algorithm, operands.workspace, libraryBytes,
+                             static_cast<cudaStream_t>(stream)),
+           "run a GEMM");
+  if (!isDirect)
+    support.finishGemm(shape, operands, product, padded(shape, shape.n), stream);
+}
+
+} // namespace f8c::runtime::cuda

@@ -1,0 +1,58 @@
+#include "runtime/cuda/Support.h"
+
+#include "lib/Shape.h"
+#include "lib/cuda/Nvrtc.h"
+
+namespace f8c::runtime::cuda {
+namespace {
+
+/// Each of a block's threads gets a few.
+constexpr std::int64_t elementsPerBlock = 1024;
+
+} // namespace
+
+std::string SupportKernels::source() {
+  return std::string(f8c::cuda::numericsSource()) +
+#include "runtime/cuda/Support.inc"
+      ;
+}
+
+SupportKernels::SupportKernels(const Gpu &gpu)
+    : gpu(gpu), module(gpu.load(f8c::cuda::compileToCubin(source(), gpu.architecture()).data())),
+      appendKernel(gpu.find(module.get(), "f8c_append_amaxes")),
+      finishKernel(gpu.find(module.get(), "f8c_finish_gemm")),
+      copyKernel(gpu.find(module.get(), "f8c_copy")) {}
+
+template <typename... Arguments>
+void SupportKernels::launch(CUfunction function, std::int64_t blocks, Stream stream,
+                            Arguments... arguments) const {
+  std::array pointers = {static_cast<void *>(&arguments)...};
+  gpu.launch(function, blocks, pointers.data(), stream);
+}
+
+void SupportKernels::appendAmaxes(History *const *table, std::size_t count, Stream stream) const {
+  launch(appendKernel, static_cast<std::int64_t>(count), stream, table);
+}
+
+void SupportKernels::finishGemm(const GemmShape &shape, const GemmOperands &operands,
+                                const void *product, std::int64_t stride, Stream stream) const {
+  launch(finishKernel, ceilDiv(shape.m * shape.n, elementsPerBlock), stream, operands.result,
+         product, operands.bias, shape.m, shape.n, stride, static_cast<int>(shape.accumulate),
+         static_cast<int>(shape.result));
+}
+
+void SupportKernels::copy(const TensorView &to, const TensorView &from, Stream stream) const {
+  struct Axis {
+    std::int64_t size = 1, toStride = 0, fromStride = 0;
+  };
+  std::array<Axis, Shape::maxRank> axes;
+  const auto bytes = static_cast<int>(sizeOf(to.dtype));
+  const std::size_t rank = to.shape.rank();
+  for (std::size_t axis = 0; axis < rank; ++axis)
+    axes[rank - 1 - axis] = {to.shape[axis], to.strides[axis] * bytes, from.strides[axis] * bytes};
+  const std::int64_t count = to.shape.elements();
+  launch(copyKernel, ceilDiv(count, elementsPerBlock), stream, to.data, from.data, axes, count,
+         bytes);
+}
+
+} // namespace f8c::runtime::cuda

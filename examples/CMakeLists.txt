@@ -1,0 +1,9 @@
+find_package(CLI11 REQUIRED)
+find_package(ZLIB REQUIRED)
+
+add_executable(train-mlp TrainMlp.cpp)
+target_link_libraries(train-mlp PRIVATE
+  f8c::compiler f8c::runtime f8c_options CLI11::CLI11 fmt::fmt ZLIB::ZLIB)
+target_compile_definitions(train-mlp PRIVATE MLP_MODEL="${CMAKE_CURRENT_SOURCE_DIR}/mlp.mlir")
+# Lets the optimizer's square roots run as vector code.
+target_compile_options(train-mlp PRIVATE -fno-math-errno)

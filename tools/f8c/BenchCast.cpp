@@ -1,0 +1,144 @@
+/// Times the very kernels that a linear layer runs to cast its input.
+
+#include "compiler/Compile.h"
+#include "lib/Fail.h"
+#include "lib/Shape.h"
+#include "runtime/SharedState.h"
+#include "tools/f8c/Commands.h"
+#include "tools/f8c/TensorSource.h"
+
+#include <chrono>
+
+namespace f8c::cli {
+namespace {
+
+using format::Role;
+
+/// The executor runs only what the buffers that it is given need, so asking it for the casts of a
+/// layer's input runs no GEMM.
+class InputCast {
+public:
+  InputCast(const Device &device, const std::string &recipe, const TensorView &input, int layouts)
+      : shared(device), executor(device, compileLinear(device, recipe, input.shape[1])),
+        call(executor.plan()) {
+    const format::PlanT &plan = executor.plan();
+    call.request.dims = {input.shape[0]};
+    call.supply(buffersWithRole(plan, Role::Argument).front(), input.data);
+    for (BufferId id : buffersWithRole(plan, Role::History)) {
+      const format::BufferT &buffer = *plan.buffers[id];
+      histories.push_back(shared.scaling.add(buffer.name, buffer.history, buffer.most_recent));
+      call.supply(id, &histories.back()->past);
+      if (const std::optional<BufferId> record = findPartner(plan, id, Role::Record))
+        call.supply(*record, &histories.back()->record);
+    }
+    // The input is the left operand of the first GEMM, and transposed the right one of the last.
+    std::vector<const format::StepT *> gemms;
+    for (const auto &step : plan.steps)
+      if (step->work.AsGemm())
+        gemms.push_back(step.get());
+    want(*gemms.front(), 0);
+    if (layouts == 2)
+      want(*gemms.back(), 1);
+
+    // Delayed scaling is steady from its second step.
+    run();
+    shared.scaling.endStep(nullptr);
+  }
+
+  void run() { executor.run(call, shared.scratch, nullptr); }
+
+private:
+  static Module compileLinear(const Device &device, const std::string &recipe,
+                              std::int64_t columns) {
+    const std::string text = fmt::format(R"(
+      func.func @cast(%x: tensor<?x{0}xbf16> {{f8.frozen}}) -> tensor<?x16xbf16> {{
+        %w = f8.param "w" : tensor<16x{0}xbf16>
+        %y = f8.linear %x, %w : (tensor<?x{0}xbf16>, tensor<16x{0}xbf16>) -> tensor<?x16xbf16>
+        return %y : tensor<?x16xbf16>
+      }})",
+                                         columns);
+    return compileText({text}, {device.target()}, {.recipe = recipe});
+  }
+
+  /// Asks for a GEMM's operand and its inverse scale.
+  void want(const format::StepT &gemm, std::size_t side) {
+    for (BufferId id : {gemm.reads[side], gemm.reads[side + 2]}) {
+      outputs.push_back(shared.device.backend().allocate(
+          byteSize(*executor.plan().buffers[id], call.request.dims)));
+      call.supply(id, outputs.back().get());
+    }
+  }
+
+  runtime::SharedState shared;
+  runtime::Executor executor;
+  runtime::Call call;
+  std::vector<runtime::ScalingState::Entry> histories;
+  std::vector<runtime::Memory> outputs;
+};
+
+/// Collects timings of one piece of work, each over enough calls to dwarf the wait for the device.
+class Timer {
+public:
+  Timer(const Device &device, std::function<void()> work) : device(device), work(std::move(work)) {
+    constexpr double shortestSample = 2e-3;
+    measure();
+    while (measure() * calls < shortestSample)
+      calls *= 2;
+  }
+
+  void sample() { seconds.push_back(measure()); }
+  double quantile(double share) {
+    std::ranges::sort(seconds);
+    return seconds[static_cast<std::size_t>(share * static_cast<double>(seconds.size()))];
+  }
+
+private:
+  double measure() {
+    const auto start = std::chrono::steady_clock::now();
+    for (int i = 0; i < calls; ++i)
+      work();
+    device.synchronize();
+    return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count() / calls;
+  }
+
+  const Device &device;
+  std::function<void()> work;
+  int calls = 1;
+  std::vector<double> seconds;
+};
+
+} // namespace
+
+void BenchCastCommand::run(const Device &device) const {
+  const Tensor input = RandomSource(0).get(device, "x", DType::BF16, {rows, columns});
+  const Tensor duplicate(device, DType::BF16, input.view().shape);
+  auto flat = [&](const Tensor &tensor) {
+    return TensorView{tensor.view().data, DType::BF16, {rows * columns}, device.id(), {1}};
+  };
+
+  fmt::print("Casts of {} x {} bf16 on {}: the median and quartiles of {} samples\n", rows, columns,
+             device.target(), samples);
+  fmt::print("{:10}  {:>7}  {:>9}  {:>19}  {:>9}  {:>9}\n", "recipe", "layouts", "cast (ms)",
+             "quartiles", "copy (ms)", "cast/copy");
+  std::string table = "recipe,layouts,time_s,copy_time_s\n";
+  for (const std::string recipe : {"tensorwise", "delayed"})
+    for (const int layouts : {1, 2}) {
+      InputCast cast(device, recipe, input, layouts);
+      Timer casts(device, [&] { cast.run(); });
+      Timer copies(device, [&] { device.backend().copy(flat(duplicate), flat(input), nullptr); });
+      for (int i = 0; i < samples; ++i) {
+        casts.sample();
+        copies.sample();
+      }
+      const double time = casts.quantile(0.5), copyTime = copies.quantile(0.5);
+      fmt::print(
+          "{:10}  {:7}  {:9.3f}  {:>19}  {:9.3f}  {:9.2f}\n", recipe, layouts, time * 1e3,
+          fmt::format("{:.3f} to {:.3f}", casts.quantile(0.25) * 1e3, casts.quantile(0.75) * 1e3),
+          copyTime * 1e3, time / copyTime);
+      table += fmt::format("{},{},{:.6g},{:.6g}\n", recipe, layouts, time, copyTime);
+    }
+  if (!csv.empty())
+    writeFile(csv, {table});
+}
+
+} // namespace f8c::cli

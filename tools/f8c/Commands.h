@@ -1,0 +1,36 @@
+#pragma once
+
+/// What each command does, apart from how its flags are spelled. All throw `Error`.
+
+#include "f8c/Compiler.h"
+
+namespace f8c::cli {
+
+struct CompileCommand {
+  void run() const;
+
+  std::string model;
+  CompileOptions options;
+  std::vector<std::string> targets;
+  std::string output, emit;
+};
+
+struct RunCommand {
+  void run(const Device &device) const;
+
+  std::string model;
+  CompileOptions options;
+  std::vector<std::string> inputs;
+  std::string output, loadState, saveState;
+  std::int64_t tokens = 128;
+};
+
+struct BenchCastCommand {
+  void run(const Device &device) const;
+
+  std::int64_t rows = 8192, columns = 4096;
+  int samples = 30;
+  std::string csv;
+};
+
+} // namespace f8c::cli

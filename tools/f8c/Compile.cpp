@@ -1,0 +1,41 @@
+#include "compiler/Compile.h"
+#include "lib/Fail.h"
+#include "lib/Files.h"
+#include "tools/f8c/Commands.h"
+
+#include <algorithm>
+
+namespace f8c::cli {
+namespace {
+
+/// A form that only one kind of target has implies that kind.
+std::string defaultTarget(std::string_view form) {
+  if (std::ranges::count(cudaForms, form) > 0)
+    return "sm_90";
+  return std::ranges::count(cpuForms, form) > 0 ? "cpu" : Device::best().target();
+}
+
+} // namespace
+
+void CompileCommand::run() const {
+  const ModelText text = ModelText::read(model);
+  const std::vector<std::string> names =
+      targets.empty() ? std::vector{defaultTarget(emit)} : targets;
+  std::filesystem::path path = output;
+  if (path.empty() && emit.empty())
+    path = std::filesystem::path(model).filename().replace_extension(".f8c");
+  if (std::error_code missing; std::filesystem::equivalent(path, model, missing))
+    fail("the output '{}' would replace the model", path.string());
+  if (emit.empty())
+    return compileText(text, names, options).save(path);
+
+  std::string printed;
+  for (const std::string &name : names)
+    printed += f8c::emit(text, name, options, emit);
+  if (path.empty())
+    fmt::print("{}", printed);
+  else
+    writeFile(path, {printed});
+}
+
+} // namespace f8c::cli

@@ -1,0 +1,152 @@
+/// The command line: flags, and the exit status.
+
+#include "compiler/Compile.h"
+#include "lib/Artifact.h"
+#include "lib/Fail.h"
+#include "lib/Limits.h"
+#include "lib/Shape.h"
+#include "tools/f8c/Commands.h"
+
+#include <CLI/CLI.hpp>
+
+#include <span>
+
+namespace f8c::cli {
+namespace {
+
+constexpr int failureStatus = 1, usageStatus = 2;
+
+/// Writes the `_` in each long flag's name as `-`, and returns the words as CLI11 takes them.
+std::vector<std::string> normalize(std::span<char *> arguments) {
+  std::vector<std::string> words(arguments.rbegin(), arguments.rend());
+  for (std::string &word : words)
+    if (word.starts_with("--"))
+      std::replace(word.begin(), std::ranges::find(word, '='), '_', '-');
+  return words;
+}
+
+/// Returns the flags that only a model's source can take.
+std::array<CLI::Option *, 3> addModelFlags(CLI::App &app, std::string &model,
+                                           CompileOptions &options) {
+  app.add_option("model", model, "The model")->required()->type_name("FILE");
+  auto checkFlag = [](const std::string &recipe) -> std::string {
+    try {
+      checkRecipe(recipe);
+      return "";
+    } catch (const Error &error) {
+      return error.what();
+    }
+  };
+  return {app.add_option("--func", options.function, "The function, if the model has several")
+              ->type_name("NAME"),
+          app.add_option("--recipe", options.recipe, "Replace every recipe but none")
+              ->type_name("PRESET")
+              ->check(checkFlag),
+          app.add_flag_callback(
+              "--no-fuse", [&options] { options.fuse = false; }, "Give each op its own kernel")};
+}
+
+void addDeviceFlag(CLI::App &app, std::string &device) {
+  app.add_option("--device", device, "Where to run")
+      ->check(CLI::IsMember({"auto", "cpu", "cuda"}))
+      ->capture_default_str();
+}
+
+Device openDevice(const std::string &name) {
+  if (name == "auto")
+    return Device::best();
+  return name == "cpu" ? Device::cpu() : Device::cuda();
+}
+
+void addCompile(CLI::App &parent, CompileCommand &command) {
+  CLI::App &app = *parent.add_subcommand("compile", "Compile a model to a .f8c file");
+  addModelFlags(app, command.model, command.options);
+  app.add_option("-o,--output", command.output, "By default, the model's name with .f8c")
+      ->type_name("FILE");
+  app.add_option("--target", command.targets,
+                 "cpu, cpu-avx2, cpu-avx512 or sm_XX; repeatable; by default this machine's best")
+      ->allow_extra_args(false);
+  std::vector<std::string> forms(phaseNames.begin(), phaseNames.end());
+  forms.insert(forms.end(), cpuForms.begin(), cpuForms.end());
+  forms.insert(forms.end(), cudaForms.begin(), cudaForms.end());
+  app.add_option("--emit", command.emit, "Print a phase or a form of the code instead")
+      ->check(CLI::IsMember(forms));
+  app.callback([&command] { command.run(); });
+}
+
+void addRun(CLI::App &parent, RunCommand &command, std::string &device) {
+  CLI::App &app = *parent.add_subcommand("run", "Run one step of a model or a .f8c file");
+  const auto sourceFlags = addModelFlags(app, command.model, command.options);
+  addDeviceFlag(app, device);
+  CLI::Option *inputs = app.add_option("--inputs", command.inputs,
+                                       "Arguments, parameters and result gradients; repeatable")
+                            ->type_name("FILE")
+                            ->allow_extra_args(false);
+  app.add_option("--tokens", command.tokens, "The last dynamic dimension of random inputs")
+      ->check(CLI::Range(std::int64_t{0}, maxElements).description(""))
+      ->capture_default_str()
+      ->excludes(inputs);
+  app.add_option("--output", command.output, "Write the results and gradients")->type_name("FILE");
+  app.add_option("--load-state", command.loadState, "Start from this scaling state")
+      ->type_name("FILE");
+  app.add_option("--save-state", command.saveState, "Write the scaling state")->type_name("FILE");
+  app.callback([&command, &device, sourceFlags] {
+    for (const CLI::Option *flag : sourceFlags)
+      if (flag->count() > 0 && isArtifact(command.model))
+        throw CLI::ValidationError(flag->get_name(), "a .f8c file is already compiled");
+    command.run(openDevice(device));
+  });
+}
+
+void addBench(CLI::App &parent, BenchCastCommand &command, std::string &device) {
+  CLI::App &app = *parent.add_subcommand("bench", "Time f8c on this machine")
+                       ->require_subcommand(1)
+                       ->add_subcommand("cast", "Time casts of a bf16 matrix beside a copy of it");
+  addDeviceFlag(app, device);
+  const CLI::Validator positive = CLI::Range(std::int64_t{1}, maxColumns).description("");
+  app.add_option("--M", command.rows, "Rows")->check(positive)->capture_default_str();
+  app.add_option("--K", command.columns, "Columns")->check(positive)->capture_default_str();
+  app.add_option("--samples", command.samples, "Timings of each cast")
+      ->check(positive)
+      ->capture_default_str();
+  app.add_option("--out-filename", command.csv, "Write the medians as CSV")->type_name("FILE");
+  app.callback([&command, &device] { command.run(openDevice(device)); });
+}
+
+int parseAndRun(std::span<char *> arguments) {
+  CLI::App app("A compiler and runtime for float8 training", "f8c");
+  app.set_version_flag("--version", "f8c " F8C_VERSION);
+  app.require_subcommand(1);
+  std::string device = "auto";
+  CompileCommand compile;
+  RunCommand run;
+  BenchCastCommand benchCast;
+  addCompile(app, compile);
+  addRun(app, run, device);
+  addBench(app, benchCast, device);
+  try {
+    std::vector<std::string> words = normalize(arguments);
+    app.parse(words);
+  } catch (const CLI::ParseError &error) {
+    return app.exit(error) == 0 ? 0 : usageStatus;
+  }
+  if (std::fflush(stdout) != 0)
+    fail("cannot write to standard output");
+  return 0;
+}
+
+} // namespace
+} // namespace f8c::cli
+
+int main(int argc, char **argv) {
+  try {
+    return f8c::cli::parseAndRun({argv + 1, argv + argc});
+  } catch (const std::bad_alloc &) {
+    std::fputs("f8c: out of memory\n", stderr);
+  } catch (const std::exception &error) {
+    // A diagnostic starts with its location, where editors look for it.
+    const bool isLocated = std::string_view(error.what()).find(": error: ") != std::string::npos;
+    std::fprintf(stderr, "%s%s\n", isLocated ? "" : "f8c: ", error.what());
+  }
+  return f8c::cli::failureStatus;
+}

@@ -6,7 +6,8 @@
 
 namespace f8c {
 
-/// A library opened at run time.
+/// A library opened at run time. A table of a CUDA library's functions is never destroyed, because
+/// a user's global `Context` may outlive every static.
 class SharedLibrary {
 public:
   /// `need` tells the user what is wanted if this fails, such as "cuBLASLt from CUDA 13".
@@ -26,6 +27,7 @@ private:
 };
 
 /// Declares a member that points to the function `name` of the earlier member `library`.
+// NOLINTNEXTLINE(bugprone-macro-parentheses): it is a declaration.
 #define F8C_IMPORT(name) decltype(::name) *name = library.get<decltype(::name)>(#name)
 
 } // namespace f8c

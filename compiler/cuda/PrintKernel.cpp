@@ -126,8 +126,10 @@ private:
                                                       : names[value];
   }
 
+  /// Without the bound of one block, ptxas saves registers by moving each load down to its use, and
+  /// a bound of two makes large kernels spill.
   void printSignature() {
-    line("extern \"C\" __global__ __launch_bounds__(blockThreads) void {}(", symbolOf(kernel));
+    line("extern \"C\" __global__ __launch_bounds__(blockThreads, 1) void {}(", symbolOf(kernel));
     for (BlockArgument ref : kernel.getBody()->getArguments()) {
       const bool isInput = kernel::isReadOnly(ref);
       names[ref] = helperFor(isInput ? "in" : "out", ref);

@@ -29,7 +29,7 @@ struct Nvrtc {
 };
 
 const Nvrtc &nvrtc() {
-  static const Nvrtc instance;
+  static const Nvrtc &instance = *new Nvrtc;
   return instance;
 }
 

@@ -11,7 +11,7 @@ namespace f8c::runtime::cuda {
 struct CublasLt {
   /// Throws an error that names what is missing.
   static const CublasLt &get() {
-    static const CublasLt instance;
+    static const CublasLt &instance = *new CublasLt;
     return instance;
   }
 

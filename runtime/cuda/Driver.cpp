@@ -21,7 +21,7 @@ void *Driver::find(const char *name, int version) const {
 }
 
 const Driver &Driver::get() {
-  static const Driver instance = [] {
+  static const Driver &instance = *new Driver([] {
     Driver driver;
     driver.check(driver.init(0), "start");
     int version = 0;
@@ -30,7 +30,7 @@ const Driver &Driver::get() {
       fail("f8c needs an NVIDIA driver for CUDA {}, but this one is for CUDA {}.{}",
            CUDA_VERSION / 1000, version / 1000, version % 1000 / 10);
     return driver;
-  }();
+  }());
   return instance;
 }
 

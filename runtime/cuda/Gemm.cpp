@@ -3,6 +3,7 @@
 #include "lib/Formats.h"
 #include "lib/Shape.h"
 
+#include <bit>
 #include <numeric>
 
 namespace f8c::runtime::cuda {
@@ -99,13 +100,18 @@ Gemm::Plan Gemm::makePlan(const GemmShape &shape, const GemmOperands &operands) 
     set<std::int8_t>(plan, CUBLASLT_MATMUL_DESC_FAST_ACCUM, 1);
   if (shape.bias && writesDirectly(shape))
     set<std::uint32_t>(plan, CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_BIAS);
-  setPointers(plan, shape, operands);
+  // The library takes the bias's alignment from this pointer, and later ones may have only 16
+  // bytes.
+  GemmOperands leastAligned = operands;
+  leastAligned.bias = std::bit_cast<void *>(std::bit_cast<std::uintptr_t>(operands.bias) | 16);
+  setPointers(plan, shape, leastAligned);
   plan.algorithm = chooseAlgorithm(plan, shape);
   return plan;
 }
 
-/// Until CUDA 13.4 Update 1, algorithm 66 can be wrong when its split does not divide k.
-bool Gemm::isKnownWrong(const cublasLtMatmulAlgo_t &algorithm, std::int64_t k) const {
+/// Until CUDA 13.4 Update 1, algorithm 66 can be wrong when its split does not divide k, and
+/// until CUDA 13.2 when a row passes 2^31 bytes.
+bool Gemm::isKnownWrong(const cublasLtMatmulAlgo_t &algorithm, const GemmShape &shape) const {
   auto get = [&](cublasLtMatmulAlgoConfigAttributes_t attribute) {
     std::int32_t value = 0;
     std::size_t written = 0;
@@ -115,7 +121,8 @@ bool Gemm::isKnownWrong(const cublasLtMatmulAlgo_t &algorithm, std::int64_t k) c
     return value;
   };
   return get(CUBLASLT_ALGO_CONFIG_ID) == 66 &&
-         k % std::max(get(CUBLASLT_ALGO_CONFIG_SPLITK_NUM), 1) != 0;
+         (padded(shape, shape.k) % std::max(get(CUBLASLT_ALGO_CONFIG_SPLITK_NUM), 1) != 0 ||
+          std::max({shape.m, shape.n, shape.k}) > INT32_MAX / 4);
 }
 
 cublasLtMatmulAlgo_t Gemm::chooseAlgorithm(const Plan &plan, const GemmShape &shape) const {
@@ -147,7 +154,7 @@ cublasLtMatmulAlgo_t Gemm::chooseAlgorithm(const Plan &plan, const GemmShape &sh
   if (status != CUBLAS_STATUS_NOT_SUPPORTED) {
     lt.check(status, "choose an algorithm");
     for (const cublasLtMatmulHeuristicResult_t &candidate : std::span(candidates).first(count))
-      if (candidate.state == CUBLAS_STATUS_SUCCESS && !isKnownWrong(candidate.algo, k))
+      if (candidate.state == CUBLAS_STATUS_SUCCESS && !isKnownWrong(candidate.algo, shape))
         return candidate.algo;
   }
   fail("cuBLASLt has no GEMM of {} x {} x {} from {} and {} to {} on {}", shape.m, shape.n, shape.k,

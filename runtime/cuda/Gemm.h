@@ -28,7 +28,7 @@ private:
   Plan makePlan(const GemmShape &shape, const GemmOperands &operands) const;
   void setPointers(const Plan &plan, const GemmShape &shape, const GemmOperands &operands) const;
   cublasLtMatmulAlgo_t chooseAlgorithm(const Plan &plan, const GemmShape &shape) const;
-  bool isKnownWrong(const cublasLtMatmulAlgo_t &algorithm, std::int64_t k) const;
+  bool isKnownWrong(const cublasLtMatmulAlgo_t &algorithm, const GemmShape &shape) const;
   Handle<cublasLtMatrixLayout_t> describe(DType type, std::int64_t rows,
                                           std::int64_t columns) const;
   template <typename T>

@@ -23,7 +23,8 @@ struct Packed {
 #define F8C_LANEWISE(Result, signature, expression)                                                \
   F8C_DEVICE Result signature {                                                                    \
     Result result;                                                                                 \
-    F8C_EACH(i, lanes) result.at[i] = expression;                                                  \
+    F8C_EACH(i, lanes)                                                                             \
+      result.at[i] = expression;                                                                   \
     return result;                                                                                 \
   }
 #define F8C_OPERATOR(Result, Operand, op)                                                          \
@@ -51,7 +52,8 @@ F8C_DEVICE float choose(bool condition, float a, float b) { return condition ? a
 template <typename T>
 F8C_DEVICE Wide widen(const Packed<T> &packed) {
   Wide wide;
-  F8C_EACH(i, lanes) wide.at[i] = T::unpack(packed.words[i / packed.perWord], i % packed.perWord);
+  F8C_EACH(i, lanes)
+    wide.at[i] = T::unpack(packed.words[i / packed.perWord], i % packed.perWord);
   return wide;
 }
 
@@ -73,7 +75,8 @@ F8C_DEVICE Packed<T> narrow(const Wide &wide) {
 // The conversion would saturate an infinity; adding x * 0 turns it into NaN first.
 template <typename T>
 F8C_DEVICE Packed<T> cast(Wide wide, float scale) {
-  F8C_EACH(i, lanes) wide.at[i] = __fmaf_rn(wide.at[i], 0.0f, wide.at[i] * scale);
+  F8C_EACH(i, lanes)
+    wide.at[i] = __fmaf_rn(wide.at[i], 0.0f, wide.at[i] * scale);
   return narrow<T>(wide);
 }
 
@@ -81,10 +84,12 @@ template <typename T>
 F8C_DEVICE unsigned largestMagnitude(const Packed<T> &packed) {
   unsigned largest = 0;
   if constexpr (sizeof(T) == 4) {
-    F8C_EACH(i, lanes) largest = larger(largest, packed.words[i] & 0x7fffffff);
+    F8C_EACH(i, lanes)
+      largest = larger(largest, packed.words[i] & 0x7fffffff);
     return largest;
   } else {
-    F8C_EACH(i, packed.wordCount) largest = T::largerPair(largest, packed.words[i]);
+    F8C_EACH(i, packed.wordCount)
+      largest = T::largerPair(largest, packed.words[i]);
     return larger(magnitudeBits(T::unpack(largest, 0)), magnitudeBits(T::unpack(largest, 1)));
   }
 }

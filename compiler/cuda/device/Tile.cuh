@@ -38,10 +38,9 @@ F8C_DEVICE void publishAmax(F32 *to, unsigned amax) {
     atomicMax(&to->bits, amax);
 }
 
-// Moves `Bytes` bytes between memory and the words of a Packed, at byte `offset` of the latter.
+// Loads `Bytes` bytes into as many words as they take.
 template <int Bytes>
-F8C_DEVICE void loadPiece(unsigned *words, int offset, const char *from) {
-  unsigned *to = words + offset / 4;
+F8C_DEVICE void loadPiece(unsigned *to, const char *from) {
   if constexpr (Bytes == 16) {
     const uint4 piece = *reinterpret_cast<const uint4 *>(from);
     to[0] = piece.x, to[1] = piece.y, to[2] = piece.z, to[3] = piece.w;
@@ -51,17 +50,18 @@ F8C_DEVICE void loadPiece(unsigned *words, int offset, const char *from) {
   } else if constexpr (Bytes == 4) {
     to[0] = *reinterpret_cast<const unsigned *>(from);
   } else if constexpr (Bytes == 2) {
-    to[0] |= unsigned(*reinterpret_cast<const unsigned short *>(from)) << offset % 4 * 8;
+    to[0] = *reinterpret_cast<const unsigned short *>(from);
   } else {
-    to[0] |= unsigned(*reinterpret_cast<const unsigned char *>(from)) << offset % 4 * 8;
+    to[0] = *reinterpret_cast<const unsigned char *>(from);
   }
 }
 
+// Stores `Bytes` bytes from byte `offset` of some words.
 template <int Bytes>
 F8C_DEVICE void storePiece(const unsigned *words, int offset, char *to) {
   const unsigned *from = words + offset / 4;
   if constexpr (Bytes == 16)
-    *reinterpret_cast<uint4 *>(to) = uint4{from[0], from[1], from[2], from[3]};
+    storeGlobal(to, from);
   else if constexpr (Bytes == 8)
     *reinterpret_cast<uint2 *>(to) = uint2{from[0], from[1]};
   else if constexpr (Bytes == 4)
@@ -96,10 +96,18 @@ public:
   F8C_DEVICE Packed<T> load(const T *from, int r) const {
     using L = Layout<T, Columns, Padding>;
     const char *first = reinterpret_cast<const char *>(from + row(r) * L::stride + column());
+    // Pieces smaller than a word join only after all have loaded, so that none waits for another.
+    constexpr int pieceWords = (L::piece + 3) / 4;
+    unsigned loaded[L::pieces * pieceWords] = {};
+    F8C_EACH(i, L::pieces) {
+      if (row(r) < rows && fits(i * L::perPiece, L::stride))
+        loadPiece<L::piece>(loaded + i * pieceWords, first + i * L::piece);
+    }
     Packed<T> packed = {};
-    F8C_EACH(i, L::pieces)
-    if (row(r) < rows && fits(i * L::perPiece, L::stride))
-      loadPiece<L::piece>(packed.words, i * L::piece, first + i * L::piece);
+    F8C_EACH(i, L::pieces * pieceWords) {
+      const int offset = i * L::piece / pieceWords;
+      packed.words[offset / 4] |= loaded[i] << offset % 4 * 8;
+    }
     return packed;
   }
 
@@ -107,7 +115,8 @@ public:
   template <int Padding = 1, typename T>
   F8C_DEVICE Patch<T> loadPatch(const T *from) const {
     Patch<T> patch;
-    F8C_EACH(r, threadRows) patch.rows[r] = load<Padding>(from, r);
+    F8C_EACH(r, threadRows)
+      patch.rows[r] = load<Padding>(from, r);
     return patch;
   }
 
@@ -118,8 +127,8 @@ public:
       packed = clip(packed, r);
     char *first = reinterpret_cast<char *>(to) + (row(r) * L::stride + column()) * sizeof(T);
     F8C_EACH(i, L::pieces)
-    if (to && row(r) < padded<Padding>(rows) && fits(i * L::perPiece, L::stride))
-      storePiece<L::piece>(packed.words, i * L::piece, first + i * L::piece);
+      if (to && row(r) < padded<Padding>(rows) && fits(i * L::perPiece, L::stride))
+        storePiece<L::piece>(packed.words, i * L::piece, first + i * L::piece);
   }
 
   template <typename T>
@@ -134,7 +143,8 @@ public:
     static_assert(sizeof(T) == 1 && Padding % 16 == 0, "only padded float8 is transposed");
     if (!to)
       return;
-    F8C_EACH(r, threadRows) patch.rows[r] = clip(patch.rows[r], r);
+    F8C_EACH(r, threadRows)
+      patch.rows[r] = clip(patch.rows[r], r);
     unsigned *words = reinterpret_cast<unsigned *>(exchange());
     __syncthreads();
     F8C_EACH(square, lanes / 4) {
@@ -163,7 +173,8 @@ public:
   }
 
   F8C_DEVICE void add(Wide &sums, int r, const Wide &wide) const {
-    F8C_EACH(i, lanes) sums.at[i] += row(r) < rows ? wide.at[i] : 0.0f;
+    F8C_EACH(i, lanes)
+      sums.at[i] += row(r) < rows ? wide.at[i] : 0.0f;
   }
 
   // Adds the threads' sums from top to bottom, into this band's row of `to`.
@@ -173,16 +184,17 @@ public:
       return;
     const Packed<F32> packed = narrow<F32>(sums);
     __syncthreads();
-    F8C_EACH(quad, 4)
-    storePiece<16>(packed.words, quad * 16,
-                   reinterpret_cast<char *>(exchange() + down() * 32 + quad * 8 + across()));
+    F8C_EACH(quad, 4) {
+      const unsigned *words = packed.words + quad * 4;
+      exchange()[down() * 32 + quad * 8 + across()] = uint4{words[0], words[1], words[2], words[3]};
+    }
     __syncthreads();
     const int word = threadIdx.x, at = left + word % 32 / 4 * lanes + word / 32 * 4 + word % 4;
     if (word >= tileSide || at >= Columns)
       return;
     float total = 0.0f;
     F8C_EACH(i, tileSide / threadRows)
-    total += __uint_as_float(reinterpret_cast<unsigned *>(exchange())[i * tileSide + word]);
+      total += __uint_as_float(reinterpret_cast<unsigned *>(exchange())[i * tileSide + word]);
     T rounded;
     storeRounded(rounded, total, false);
     storeRounded(to[(AllRows ? 0 : top / tileSide) * Columns + at], toFloat(rounded), accumulate);
@@ -215,15 +227,16 @@ private:
   F8C_DEVICE Packed<T> trim(Packed<T> packed) const {
     constexpr int keptBits = Columns % lanes * 8 * sizeof(T);
     F8C_EACH(i, packed.wordCount)
-    if (keptBits > 0 && keptBits < 32 * (i + 1) && !fits(lanes - 1, Columns))
-      packed.words[i] &= keptBits > 32 * i ? (1u << keptBits % 32) - 1 : 0;
+      if (keptBits > 0 && keptBits < 32 * (i + 1) && !fits(lanes - 1, Columns))
+        packed.words[i] &= keptBits > 32 * i ? (1u << keptBits % 32) - 1 : 0;
     return packed;
   }
 
   // Zeroes every lane outside the matrix.
   template <typename T>
   F8C_DEVICE Packed<T> clip(Packed<T> packed, int r) const {
-    F8C_EACH(i, packed.wordCount) packed.words[i] = isInside(r) ? packed.words[i] : 0;
+    F8C_EACH(i, packed.wordCount)
+      packed.words[i] = isInside(r) ? packed.words[i] : 0;
     return trim(packed);
   }
 

@@ -60,6 +60,12 @@ F8C_DEVICE unsigned largerPairF16(unsigned a, unsigned b) {
   return a;
 }
 
+// One 16-byte store to global memory. The compiler splits some that are written in C++.
+F8C_DEVICE void storeGlobal(void *to, const unsigned *words) {
+  asm volatile("st.global.v4.u32 [%0], {%1, %2, %3, %4};" ::"l"(to), "r"(words[0]), "r"(words[1]),
+               "r"(words[2]), "r"(words[3]));
+}
+
 // All 32 threads of the warp must call it.
 F8C_DEVICE unsigned warpMax(unsigned value) {
   asm volatile("redux.sync.max.u32 %0, %0, 0xffffffff;" : "+r"(value));

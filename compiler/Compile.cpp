@@ -33,18 +33,23 @@ Module compile(const std::filesystem::path &model, const std::vector<std::string
 
 Module compileText(const ModelText &model, const std::vector<std::string> &targets,
                    const CompileOptions &options) {
+  std::vector<std::unique_ptr<Target>> created;
+  llvm::StringSet<> names;
+  for (const std::string &name : targets)
+    if (std::unique_ptr<Target> target = createTarget(name); names.insert(target->name()).second)
+      created.push_back(std::move(target));
+  return compileFor(model, created, options);
+}
+
+Module compileFor(const ModelText &model, std::span<const std::unique_ptr<Target>> targets,
+                  const CompileOptions &options) {
   if (targets.empty())
     fail("expected at least one target to compile for");
   Source source(model.text, model.name);
   OwningOpRef<ModuleOp> parsed = source.parse(options.function);
   auto artifact = std::make_unique<format::ArtifactT>();
   artifact->name = cast<func::FuncOp>(parsed->getBody()->front()).getSymName();
-
-  llvm::StringSet<> done;
-  for (const std::string &name : targets) {
-    const std::unique_ptr<Target> target = createTarget(name);
-    if (!done.insert(target->name()).second)
-      continue;
+  for (const std::unique_ptr<Target> &target : targets) {
     OwningOpRef<ModuleOp> module = parsed->clone();
     lower(source, *module, *target, options);
     artifact->targets.push_back(exportTarget(*module, *target));

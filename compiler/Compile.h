@@ -4,7 +4,11 @@
 
 #include "f8c/Compiler.h"
 
+#include <span>
+
 namespace f8c {
+
+class Target;
 
 /// The phases of the pipeline, in order, and the forms of code that follow them.
 constexpr std::array<std::string_view, 5> phaseNames = {"flatten", "differentiate", "expand",
@@ -22,6 +26,8 @@ struct ModelText {
 
 Module compileText(const ModelText &model, const std::vector<std::string> &targets,
                    const CompileOptions &options = {});
+Module compileFor(const ModelText &model, std::span<const std::unique_ptr<Target>> targets,
+                  const CompileOptions &options = {});
 
 /// The IR after a phase, or a form of `target`'s code.
 std::string emit(const ModelText &model, const std::string &target, const CompileOptions &options,

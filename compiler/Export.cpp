@@ -64,6 +64,12 @@ public:
     format::LaunchT launch;
     launch.kernel = kernels.at(op.getKernel());
     launch.rows = exportExtent(op.getRows());
+    for (ArrayAttr positions : op.getSources().getAsRange<ArrayAttr>()) {
+      format::SourcesT &sources =
+          *launch.sources.emplace_back(std::make_unique<format::SourcesT>());
+      for (IntegerAttr position : positions.getAsRange<IntegerAttr>())
+        sources.reads.push_back(position.getInt());
+    }
     addStep(op.getPhase(), op.getWrites(), op.getReads()).work.Set(std::move(launch));
   }
 

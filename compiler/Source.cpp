@@ -3,33 +3,28 @@
 #include "dialects/F8/F8.h"
 #include "lib/Fail.h"
 #include "lib/Limits.h"
+#include "lib/Nesting.h"
 
 #include "mlir/Parser/Parser.h"
+#include "llvm/Support/Regex.h"
 
 using namespace mlir;
 
 namespace f8c {
 namespace {
 
-/// Counts brackets outside comments and strings.
-void checkNesting(StringRef text, const std::string &name) {
-  int depth = 0;
-  for (size_t i = 0; i < text.size(); ++i) {
-    const StringRef rest = text.substr(i);
-    if (rest.starts_with("//")) {
-      i += std::min(rest.find_first_of("\r\n"), rest.size());
-    } else if (rest.starts_with("\"")) {
-      for (++i; i < text.size() && text[i] != '"'; ++i)
-        i += text[i] == '\\' ? 1 : 0;
-    } else if (rest.starts_with("->")) {
-      ++i;
-    } else if (StringRef(")]}>").contains(text[i])) {
-      depth = std::max(depth - 1, 0);
-    } else if (StringRef("([{<").contains(text[i]) && ++depth > maxNesting) {
-      fail("{}:{}: error: brackets are nested deeper than the limit of {}", name,
-           text.take_front(i).count('\n') + 1, maxNesting);
-    }
-  }
+/// Refuses what would overflow the stack in MLIR's parser.
+void checkDepth(StringRef text, const std::string &name) {
+  const std::string bare = blankStringsAndComments(text);
+  auto lineAt = [&](size_t offset) { return text.take_front(offset).count('\n') + 1; };
+  if (const std::optional<size_t> offset = findTooDeep(bare))
+    fail("{}:{}: error: brackets are nested deeper than the limit of {}", name, lineAt(*offset),
+         maxNesting);
+  // An affine expression nests without brackets.
+  if (SmallVector<StringRef> match;
+      llvm::Regex("affine_(map|set)[[:space:]]*<").match(bare, &match))
+    fail("{}:{}: error: a model has no use for an affine_{}", name,
+         lineAt(match[0].data() - bare.data()), match[1].str());
 }
 
 } // namespace
@@ -40,7 +35,7 @@ Source::Source(std::string_view text, const std::string &name) : name(name) {
   if (body.contains('\0'))
     fail("expected '{}' to be UTF-8 text, but it has zero bytes, as UTF-16 and binary files do",
          name);
-  checkNesting(body, name);
+  checkDepth(body, name);
   buffers.AddNewSourceBuffer(llvm::MemoryBuffer::getMemBufferCopy(body, name), SMLoc());
   mlirContext.loadDialect<arith::ArithDialect, func::FuncDialect, f8::F8Dialect>();
   mlirContext.printOpOnDiagnostic(false);

@@ -76,6 +76,17 @@ void writeFile(const fs::path &path, const std::vector<std::string_view> &parts)
   }
 }
 
+void refuseToReplace(const fs::path &kept, const std::vector<fs::path> &outputs) {
+  std::error_code ignored;
+  auto resolve = [&](const fs::path &path) {
+    return fs::weakly_canonical(fs::absolute(path, ignored), ignored);
+  };
+  for (const fs::path &output : outputs)
+    if (!resolve(output).empty() && resolve(output) == resolve(kept) &&
+        !fs::is_other(kept, ignored))
+      fail("'{}' is named twice, and writing it would lose what it holds", output.string());
+}
+
 MappedFile::MappedFile(const fs::path &path) {
   std::error_code error;
   size = fs::file_size(path, error);

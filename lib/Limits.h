@@ -8,7 +8,7 @@
 namespace f8c {
 
 constexpr std::size_t maxModelBytes = 16 << 20;
-/// Of brackets in a model. MLIR's parser recurses on each.
+/// Of brackets in a model or a safetensors header.
 constexpr int maxNesting = 128;
 constexpr std::size_t maxOps = 10'000;
 /// The last dimension of a tensor.

@@ -44,6 +44,10 @@ void verifyStep(const format::StepT &step, const format::TargetT &target) {
       require(id < plan.buffers.size(), "buffer index");
   if (const format::LaunchT *launch = step.work.AsLaunch()) {
     require(launch->kernel < target.kernels.size(), "kernel index");
+    require(launch->sources.size() == step.writes.size(), "launch");
+    for (const auto &sources : launch->sources)
+      for (std::uint32_t position : sources->reads)
+        require(position < step.reads.size(), "launch");
     return verifyExtent(*launch->rows, plan);
   }
   const format::GemmT *gemm = step.work.AsGemm();

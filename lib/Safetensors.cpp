@@ -2,6 +2,8 @@
 
 #include "lib/Fail.h"
 #include "lib/Formats.h"
+#include "lib/Limits.h"
+#include "lib/Nesting.h"
 #include "lib/Shape.h"
 
 #include <nlohmann/json.hpp>
@@ -20,7 +22,6 @@ constexpr std::array<std::string_view, 5> spellings = {"F32", "F16", "BF16", "F8
 constexpr std::string_view metadataKey = "__metadata__";
 /// The format's own limit.
 constexpr std::uint64_t maxHeaderBytes = 100'000'000;
-constexpr int maxHeaderDepth = 8;
 
 /// Rounds to odd if a narrower rounding follows, so that the two together round once.
 float roundDouble(double value, bool narrowerFollows) {
@@ -49,12 +50,10 @@ void parse(std::string_view bytes, Safetensors &contents) {
   if (headerBytes > std::min(maxHeaderBytes, bytes.size()))
     fail("it is cut off or of another format: its header claims {} bytes, and {} follow",
          headerBytes, bytes.size());
-  const Json header =
-      Json::parse(bytes.substr(0, headerBytes), [](int depth, Json::parse_event_t, Json &) {
-        if (depth > maxHeaderDepth)
-          fail("its header is nested more than {} deep", maxHeaderDepth);
-        return true;
-      });
+  const std::string_view text = bytes.substr(0, headerBytes);
+  if (findTooDeep(blankStringsAndComments(text)))
+    fail("its header is nested deeper than the limit of {}", maxNesting);
+  const Json header = Json::parse(text);
   if (!header.is_object())
     fail("its header is not a JSON object");
 

@@ -7,7 +7,7 @@ target_link_libraries(f8c_runtime PUBLIC f8c_lib PRIVATE f8c_options fmt::fmt)
 if(F8C_CPU)
   # oneDNN's own package file asks for OpenCL's headers, which the CPU engine does not need.
   find_library(F8C_DNNL dnnl REQUIRED)
-  find_package(OpenMP REQUIRED COMPONENTS CXX)
+  find_package(OpenMP REQUIRED COMPONENTS CXX GLOBAL)
   target_sources(f8c_runtime PRIVATE cpu/CpuBackend.cpp cpu/Gemm.cpp)
   target_link_libraries(f8c_runtime PRIVATE ${F8C_DNNL} OpenMP::OpenMP_CXX)
 endif()

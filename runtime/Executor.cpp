@@ -65,17 +65,20 @@ void Executor::run(const Call &call, Pool &scratch, Stream stream) {
   auto inArena = [&](std::size_t offset) -> void * {
     return offset == Schedule::unplaced ? nullptr : arena.get() + offset;
   };
+  auto addressOf = [&](BufferId id) {
+    return call.request.supplied[id] ? call.addresses[id] : inArena(schedule.offsets[id]);
+  };
 
   device.backend().zero(arena.get(), schedule.zeroedBytes, stream);
   for (const auto &[step, workspace] : schedule.entries) {
     refs.clear();
-    for (const auto *ids : {&step->writes, &step->reads})
-      for (BufferId id : *ids)
-        refs.push_back(call.request.supplied[id] ? call.addresses[id]
-                                                 : inArena(schedule.offsets[id]));
-    for (BufferId id : step->writes)
+    for (BufferId id : step->writes) {
+      refs.push_back(schedule.needed[id] ? addressOf(id) : nullptr);
       if (plan().buffers[id]->zeroed && call.request.supplied[id])
-        device.backend().zero(call.addresses[id], sizeof(float), stream);
+        device.backend().zero(refs.back(), sizeof(float), stream);
+    }
+    for (BufferId id : step->reads)
+      refs.push_back(addressOf(id));
     if (step->work.AsLaunch())
       launch(*step, call.request, stream);
     else

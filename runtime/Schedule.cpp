@@ -33,32 +33,46 @@ private:
   std::size_t peak = 0;
 };
 
-/// Goes backwards from what is wanted. `lastReader` gets the last step that reads each buffer.
-std::vector<Schedule::Entry> findNeededSteps(const format::PlanT &plan, const Request &request,
-                                             std::vector<const format::StepT *> &lastReader) {
-  auto isNeeded = [&](BufferId id) {
-    return lastReader[id] || (request.supplied[id] && plan.buffers[id]->role != Role::Record);
-  };
-  std::vector<Schedule::Entry> entries;
+/// Goes backwards from what is wanted.
+void findNeeded(const format::PlanT &plan, const Request &request, Schedule &schedule) {
+  std::vector<bool> &needed = schedule.needed;
+  for (const auto &buffer : plan.buffers)
+    needed.push_back(request.supplied[needed.size()] && buffer->role != Role::History &&
+                     buffer->role != Role::Record);
   for (const auto &step : std::views::reverse(plan.steps)) {
-    if (step->phase != request.phase || std::ranges::none_of(step->writes, isNeeded))
+    if (step->phase != request.phase ||
+        std::ranges::none_of(step->writes, [&](BufferId id) { return needed[id]; }))
       continue;
-    entries.push_back({step.get()});
-    for (BufferId id : step->reads)
-      if (!lastReader[id])
-        lastReader[id] = step.get();
+    schedule.entries.push_back({step.get()});
+    const format::LaunchT *launch = step->work.AsLaunch();
+    if (!launch)
+      for (BufferId id : step->reads)
+        needed[id] = true;
+    for (std::size_t i = 0; launch && i < step->writes.size(); ++i)
+      if (needed[step->writes[i]])
+        for (std::uint32_t position : launch->sources[i]->reads)
+          needed[step->reads[position]] = true;
   }
-  std::ranges::reverse(entries);
-  return entries;
+  std::ranges::reverse(schedule.entries);
+
+  // Only its cast depends on a history, so this does not change with how casts share kernels.
+  for (BufferId id : buffersWithRole(plan, Role::Record))
+    if (const std::optional<BufferId> history = findPartner(plan, id, Role::History))
+      needed[id] = request.supplied[id] && needed[*history];
 }
 
 } // namespace
 
 Schedule makeSchedule(const format::PlanT &plan, const Request &request,
                       const std::function<std::size_t(const format::StepT &)> &workspaceBytes) {
+  Schedule schedule;
+  findNeeded(plan, request, schedule);
+  schedule.offsets.assign(plan.buffers.size(), Schedule::unplaced);
   std::vector<const format::StepT *> lastReader(plan.buffers.size());
-  Schedule schedule{findNeededSteps(plan, request, lastReader),
-                    std::vector(plan.buffers.size(), Schedule::unplaced)};
+  for (const Schedule::Entry &entry : schedule.entries)
+    for (BufferId id : entry.step->reads)
+      lastReader[id] = entry.step;
+
   Arena arena;
   auto place = [&](BufferId id) {
     if (lastReader[id] && !request.supplied[id] && schedule.offsets[id] == Schedule::unplaced)
@@ -72,6 +86,7 @@ Schedule makeSchedule(const format::PlanT &plan, const Request &request,
 
   for (Schedule::Entry &entry : schedule.entries) {
     std::ranges::for_each(entry.step->writes, place);
+    std::ranges::for_each(entry.step->reads, place);
     if (const std::size_t bytes = workspaceBytes(*entry.step))
       arena.release(entry.workspace = arena.place(bytes));
     for (BufferId id : entry.step->reads)

@@ -11,7 +11,7 @@ struct Request {
   format::Phase phase = format::Phase::Forward;
   Dims dims;
   /// For each buffer, whether the call supplies its memory. A supplied buffer that the phase
-  /// writes is wanted; a history's record is only written on the way.
+  /// writes is wanted; a history's record is written only if its cast is needed.
   std::vector<bool> supplied;
   /// For each buffer, whether it is added to.
   std::vector<bool> accumulated;
@@ -29,7 +29,10 @@ struct Schedule {
   };
 
   std::vector<Entry> entries;
-  /// For each buffer. One that is neither supplied nor placed has its writes switched off.
+  /// For each buffer, whether anything wanted depends on it. Writes to the others are switched off.
+  /// A kernel may still read one of them, for a write that is off, and then reads garbage.
+  std::vector<bool> needed;
+  /// For each buffer that is not supplied.
   std::vector<std::size_t> offsets;
   /// The arena starts with the amaxes, which one fill clears.
   std::size_t zeroedBytes = 0;

@@ -21,7 +21,10 @@ void Tensor::write(std::span<const float> values, Stream stream) const {
 
 std::vector<float> Tensor::read(Stream stream) const {
   std::vector<float> values(contents.shape.elements());
-  widen(contents.dtype, readBytes(stream).data(), values.data(), values.size());
+  if (contents.dtype == DType::F32)
+    device.backend().download(values.data(), contents.data, values.size() * sizeof(float), stream);
+  else
+    widen(contents.dtype, readBytes(stream).data(), values.data(), values.size());
   return values;
 }
 

@@ -227,10 +227,12 @@ private:
 
   void storeLanes(Operation *op, Value ref, Lanes lanes, const Place &place, bool isGradient) {
     Value address = addressOf(ref, place);
+    auto bitsOf = [&](Lanes of) { return unifyNans(emit, emit.wrap(of.stored), elementOf(ref)); };
     auto overwrite = [&] {
-      auto store = [&] { emit.store(lanes.stored, address, place.count); };
+      Value bits = bitsOf(lanes);
+      auto store = [&] { emit.store(bits, address, place.count); };
       if (streams.contains(op) && place.count == emit.lanes)
-        emit.when(streams[op], [&] { emit.stream(lanes.stored, address); }, store);
+        emit.when(streams[op], [&] { emit.stream(bits, address); }, store);
       else
         store();
     };
@@ -238,7 +240,7 @@ private:
       return overwrite();
     emit.when(((accumulate >> kernel::positionOf(ref)) & 1).equals(0), overwrite, [&] {
       Value sum = arith::AddFOp::create(emit, loadLanes(ref, place).wide, lanes.wide);
-      emit.store(round(emit, sum, elementOf(ref)).stored, address, place.count);
+      emit.store(bitsOf(round(emit, sum, elementOf(ref))), address, place.count);
     });
   }
 

@@ -86,6 +86,15 @@ Lanes round(Emitter &emit, Value wide, Type type, bool isExact) {
   return {packLow(emit, bits >> 16), emit.floatsOf(bits, emit.getF32Type())};
 }
 
+Int unifyNans(Emitter &emit, const Int &stored, Type type) {
+  if (f8::isFloat8(type))
+    return stored; // A cast makes no other NaN.
+  const APInt infinity =
+      APFloat::getInf(cast<FloatType>(type).getFloatSemantics()).bitcastToAPInt();
+  const Int nan = emit.constant(llvm::maxIntN(infinity.getBitWidth()), Value(stored).getType());
+  return (stored & nan).exceeds(infinity.getSExtValue()).select(nan, stored);
+}
+
 // Adding a power of two whose last bit is worth one float8 step makes the FPU round to nearest
 // even. The sum's low bits then count steps, and its exponent tells the binade:
 //

@@ -23,6 +23,10 @@ Lanes decode(Emitter &emit, const Int &stored, mlir::Type type);
 /// changes.
 Lanes round(Emitter &emit, mlir::Value wide, mlir::Type type, bool isExact = false);
 
+/// Gives every NaN the bits that GPUs give it. LLVM is free to change the sign of one, so fusion
+/// would otherwise show in the bytes.
+Int unifyNans(Emitter &emit, const Int &stored, mlir::Type type);
+
 /// The stored bits of `kernel.cast`. `scale` is a scalar.
 Int castToFloat8(Emitter &emit, mlir::Value wide, mlir::Value scale, mlir::FloatType type);
 

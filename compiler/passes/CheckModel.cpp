@@ -70,12 +70,23 @@ LogicalResult checkElementwise(Operation *op) {
   return isa<arith::CmpFOp>(op) ? success() : checkWide(op->getResult(0));
 }
 
+/// Other dialects' attributes are theirs, but one that looks meant for f8c must not pass in
+/// silence.
+LogicalResult checkAttributes(ArrayRef<NamedAttribute> attributes, Location loc,
+                              ArrayRef<StringRef> known = {}) {
+  for (NamedAttribute attribute : attributes)
+    if (StringRef name = attribute.getName();
+        (name.starts_with("f8") || name.starts_with("step.")) && !llvm::is_contained(known, name))
+      return emitError(loc) << "the attribute '" << name << "' has no meaning here";
+  return success();
+}
+
 LogicalResult checkOp(Operation *op) {
   if (!isElementwise(op) && !isa<f8::ParamOp, f8::LinearOp, f8::QuantizeOp>(op))
     return op->emitError()
            << "expected an f8 op or an elementwise float op that f8c knows, but got '"
            << op->getName() << "'";
-  if (failed(checkShape(op->getResult(0))))
+  if (failed(checkShape(op->getResult(0))) || failed(checkAttributes(op->getAttrs(), op->getLoc())))
     return failure();
   return TypeSwitch<Operation *, LogicalResult>(op)
       .Case([](f8::ParamOp) { return success(); })
@@ -117,6 +128,16 @@ LogicalResult checkModel(func::FuncOp function) {
   if (const size_t count = function.front().getOperations().size(); count > maxOps)
     return emitError(function.getLoc())
            << "expected at most " << maxOps << " ops, but got " << count;
+
+  SmallVector<DictionaryAttr> ofTensors;
+  function.getAllArgAttrs(ofTensors);
+  function.getAllResultAttrs(ofTensors);
+  for (DictionaryAttr attributes : ofTensors)
+    if (failed(checkAttributes(attributes.getValue(), function.getLoc(),
+                               {f8::nameAttr, f8::frozenAttr})))
+      return failure();
+  if (failed(checkAttributes(function->getAttrs(), function.getLoc())))
+    return failure();
 
   NameTable names;
   for (BlockArgument argument : function.getArguments())

@@ -17,7 +17,8 @@ std::string nameFor(const Group &group, const Cone &cone) {
     if (!isa<step::MapOp>(task.op))
       actions.insert(task.stage == Stage::Redo ? "recast" : task.op->getName().stripDialect());
   for (step::MapOp map : cone.maps)
-    if (words.size() + actions.size() < maxWordsInName)
+    if (words.size() + actions.size() < maxWordsInName &&
+        (!map.getInputs().empty() || cone.maps.size() == 1))
       words.insert(map.getName());
   words.set_union(actions);
   return llvm::join(words, "_");

@@ -14,6 +14,36 @@ namespace {
 /// gradients inside a launch's 64-bit mask.
 constexpr size_t maxTasks = 12;
 
+/// Code generation takes more than linear time in a kernel's size, so a longer chain is stored
+/// along the way.
+constexpr size_t maxMapsInChain = 64;
+
+/// What `tasks` evaluate, back to the values that are no maps or that `isLoaded`.
+Cone findCone(ArrayRef<Task> tasks, function_ref<bool(Value)> isLoaded) {
+  Cone cone;
+  DenseSet<Value> seen;
+  // A value, and whether its inputs are done. Models may be too deep for recursion.
+  SmallVector<std::pair<Value, bool>> pending;
+  for (const Task &task : llvm::reverse(tasks))
+    pending.emplace_back(task.source(), false);
+  while (!pending.empty()) {
+    const auto [value, inputsDone] = pending.pop_back_val();
+    auto map = value.getDefiningOp<step::MapOp>();
+    if (inputsDone) {
+      cone.maps.push_back(map);
+    } else if (!seen.insert(value).second) {
+      continue;
+    } else if (!map || isLoaded(value)) {
+      cone.loads.push_back(value);
+    } else {
+      pending.emplace_back(value, true);
+      for (Value input : llvm::reverse(map.getInputs()))
+        pending.emplace_back(input, false);
+    }
+  }
+  return cone;
+}
+
 bool isFree(step::MapOp map) {
   return map.getInputs().empty() || !isa<FloatType>(getElementTypeOrSelf(map.getType()));
 }
@@ -45,8 +75,13 @@ public:
     if (cast && cast.getGuess() && fuse) {
       add({op, Stage::Guess});
       add({op, Stage::Redo});
-    } else if (map ? mustBeStored(map) || (!fuse && !isFree(map))
-                   : isa<step::CastOp, step::AmaxOp, step::ColumnSumOp, step::GemmOp>(op)) {
+    } else if (map) {
+      const bool isCut = !isFree(map) && (!fuse || coneOf({op}).maps.size() >= maxMapsInChain);
+      if (isCut || mustBeStored(map))
+        add(Task{op});
+      if (isCut)
+        cuts.insert(map);
+    } else if (isa<step::CastOp, step::AmaxOp, step::ColumnSumOp, step::GemmOp>(op)) {
       add(Task{op});
     }
   }
@@ -79,9 +114,7 @@ public:
 private:
   void add(Task task) {
     Group alone{.tasks = {task}, .backward = step::isInBackward(task.op)};
-    if (!fuse && !alone.gemm())
-      loadEveryInput(alone);
-    const Cone cone = alone.gemm() ? Cone{{}, task.op->getOperands()} : alone.cone();
+    const Cone cone = alone.gemm() ? Cone{{}, task.op->getOperands()} : coneOf(task);
     const SetVector<unsigned> needed = writersOf(task, cone);
 
     SmallVector<Value> touched = cone.loads;
@@ -98,6 +131,7 @@ private:
     } else {
       groups[index].tasks.push_back(task);
     }
+    groups[index].loaded.insert_range(cone.loads);
     needs[index].set_union(needed);
     for (Value value : touched)
       touchers[value].insert(index);
@@ -105,14 +139,8 @@ private:
       writers[result] = index;
   }
 
-  static void loadEveryInput(Group &group) {
-    Operation *op = group.tasks.front().op;
-    SmallVector<Value> pending = op->getOperands();
-    while (!pending.empty())
-      if (auto map = pending.pop_back_val().getDefiningOp<step::MapOp>(); map && isFree(map))
-        llvm::append_range(pending, map.getInputs());
-      else if (map)
-        group.loaded.insert(map);
+  Cone coneOf(Task task) const {
+    return findCone(task, [&](Value value) { return cuts.contains(value); });
   }
 
   /// The groups that must run before the task.
@@ -158,6 +186,8 @@ private:
   }
 
   bool fuse;
+  /// Maps that every later task loads.
+  DenseSet<Value> cuts;
   std::vector<Group> groups;
   std::vector<SetVector<unsigned>> needs;
   DenseMap<Value, unsigned> writers;
@@ -230,28 +260,7 @@ Value Task::source() const { return isa<step::MapOp>(op) ? op->getResult(0) : op
 step::GemmOp Group::gemm() const { return dyn_cast<step::GemmOp>(tasks.front().op); }
 
 Cone Group::cone() const {
-  Cone cone;
-  DenseSet<Value> seen;
-  // A value, and whether its inputs are done. Models may be too deep for recursion.
-  SmallVector<std::pair<Value, bool>> pending;
-  for (const Task &task : llvm::reverse(tasks))
-    pending.emplace_back(task.source(), false);
-  while (!pending.empty()) {
-    const auto [value, inputsDone] = pending.pop_back_val();
-    auto map = value.getDefiningOp<step::MapOp>();
-    if (inputsDone) {
-      cone.maps.push_back(map);
-    } else if (!seen.insert(value).second) {
-      continue;
-    } else if (!map || loaded.contains(value)) {
-      cone.loads.push_back(value);
-    } else {
-      pending.emplace_back(value, true);
-      for (Value input : llvm::reverse(map.getInputs()))
-        pending.emplace_back(input, false);
-    }
-  }
-  return cone;
+  return findCone(tasks, [&](Value value) { return loaded.contains(value); });
 }
 
 std::vector<Group> partition(func::FuncOp function, bool fuse) {

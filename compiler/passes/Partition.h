@@ -35,7 +35,7 @@ struct Cone {
 
 struct Group {
   llvm::SmallVector<Task> tasks;
-  /// Maps that an earlier group has stored, and that this one loads instead of computing.
+  /// What it loads. A map is among them if an earlier group stores it; otherwise it is computed.
   llvm::DenseSet<mlir::Value> loaded = {};
   bool backward = false;
 

@@ -91,13 +91,17 @@ private:
     SmallVector<Value> writes = buffersOf(launch.getResults());
     llvm::append_range(writes, buffersOf(launch.getUpdates()));
     auto kernel = kernels.lookup<kernel::FuncOp>(launch.getKernel());
+    SmallVector<Attribute> sources;
     for (const auto [write, ref] : llvm::zip(writes, kernel.getBody()->getArguments())) {
       auto buffer = write.getDefiningOp<plan::BufferOp>();
       buffer.setPadding(cast<kernel::RefType>(ref.getType()).getPadding());
       buffer.setZeroed(llvm::any_of(ref.getUsers(), llvm::IsaPred<kernel::AmaxOp>));
+      sources.push_back(builder.getI64ArrayAttr(
+          llvm::map_to_vector(kernel::sourcesOf(ref),
+                              [&](int64_t position) { return position - std::ssize(writes); })));
     }
     plan::LaunchOp::create(builder, phase, launch.getKernel(), launch.getRows(), writes,
-                           buffersOf(launch.getReads()));
+                           buffersOf(launch.getReads()), builder.getArrayAttr(sources));
   }
 
   func::FuncOp function;

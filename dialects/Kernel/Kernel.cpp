@@ -40,4 +40,17 @@ unsigned positionOf(Value ref) { return cast<BlockArgument>(ref).getArgNumber();
 
 bool isReadOnly(Value ref) { return llvm::all_of(ref.getUsers(), llvm::IsaPred<ReadOp, LoadOp>); }
 
+SmallVector<int64_t> sourcesOf(Value ref) {
+  SetVector<Operation *> slice(ref.user_begin(), ref.user_end());
+  SmallVector<int64_t> positions;
+  for (size_t next = 0; next < slice.size(); ++next)
+    for (Value operand : slice[next]->getOperands())
+      if (Operation *producer = operand.getDefiningOp())
+        slice.insert(producer);
+      else if (operand != ref)
+        positions.push_back(positionOf(operand));
+  llvm::sort(positions);
+  return positions;
+}
+
 } // namespace f8c::kernel

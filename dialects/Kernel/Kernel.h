@@ -19,5 +19,7 @@ constexpr float smallestAmax = 1e-12F;
 unsigned positionOf(mlir::Value ref);
 /// Whether the kernel only reads through `ref`.
 bool isReadOnly(mlir::Value ref);
+/// The positions of the refs that the values written to `ref` are computed from, in order.
+llvm::SmallVector<int64_t> sourcesOf(mlir::Value ref);
 
 } // namespace f8c::kernel

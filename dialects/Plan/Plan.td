@@ -57,9 +57,11 @@ def Plan_BufferOp : Plan_Op<"buffer"> {
 
 def Plan_LaunchOp : Plan_Op<"launch", [HasParent<"ProgramOp">, AttrSizedOperandSegments]> {
   let summary = "a call of a kernel on the buffers that it writes, then those that it reads";
+  let description = [{ For each write, `sources` has the positions of the reads that it depends on. }];
   let arguments = (ins
     Plan_Phase:$phase, FlatSymbolRefAttr:$kernel, Plan_Extent:$rows,
-    Variadic<AnyRankedTensor>:$writes, Variadic<AnyRankedTensor>:$reads);
+    Variadic<AnyRankedTensor>:$writes, Variadic<AnyRankedTensor>:$reads,
+    TypedArrayAttrBase<I64ArrayAttr, "lists of positions">:$sources);
   let assemblyFormat = [{
     $phase $kernel `rows` $rows `writes` `(` $writes `)` `reads` `(` $reads `)` attr-dict
     `:` functional-type($reads, $writes)

@@ -37,9 +37,10 @@ void convert(const void *from, DType fromType, void *to, DType toType, std::int6
   });
 }
 
-F8C_VECTORIZED void multiplyBy(float *values, std::int64_t count, float factor) {
+/// The factor is a double because the product of two inverse scales may not fit an f32.
+F8C_VECTORIZED void multiplyBy(float *values, std::int64_t count, double factor) {
   for (std::int64_t i = 0; i < count; ++i)
-    values[i] *= factor;
+    values[i] = static_cast<float>(values[i] * factor);
 }
 
 F8C_VECTORIZED void add(float *values, std::int64_t count, const void *addends, DType type) {
@@ -51,7 +52,7 @@ F8C_VECTORIZED void add(float *values, std::int64_t count, const void *addends, 
 
 void finish(const GemmShape &shape, const GemmOperands &operands, float *product) {
   const bool isScaled = operands.lhsInverse != nullptr;
-  const float factor = isScaled ? *operands.lhsInverse * *operands.rhsInverse : 1;
+  const double factor = isScaled ? double{*operands.lhsInverse} * *operands.rhsInverse : 1;
   forEachRun(shape.m, shape.n, runLength,
              [&](std::int64_t row, std::int64_t column, std::int64_t count) {
                float *values = product + (row * shape.n) + column;

@@ -24,8 +24,7 @@ void CompileCommand::run() const {
   std::filesystem::path path = output;
   if (path.empty() && emit.empty())
     path = std::filesystem::path(model).filename().replace_extension(".f8c");
-  if (std::error_code missing; std::filesystem::equivalent(path, model, missing))
-    fail("the output '{}' would replace the model", path.string());
+  refuseToReplace(model, {path});
   if (emit.empty())
     return compileText(text, names, options).save(path);
 

@@ -65,7 +65,12 @@ void addCompile(CLI::App &parent, CompileCommand &command) {
       ->type_name("FILE");
   app.add_option("--target", command.targets,
                  "cpu, cpu-avx2, cpu-avx512 or sm_XX; repeatable; by default this machine's best")
-      ->allow_extra_args(false);
+      ->allow_extra_args(false)
+      ->check([](const std::string &name) {
+        return name.starts_with("cpu") || name.starts_with("sm_")
+                   ? ""
+                   : "expected cpu or sm_XX, but got " + name;
+      });
   std::vector<std::string> forms(phaseNames.begin(), phaseNames.end());
   forms.insert(forms.end(), cpuForms.begin(), cpuForms.end());
   forms.insert(forms.end(), cudaForms.begin(), cudaForms.end());

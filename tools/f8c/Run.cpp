@@ -21,7 +21,7 @@ public:
   Step(Context &context, const Module &module, TensorSource &source)
       : context(context), module(module), source(source),
         isTraining(std::ranges::any_of(module.results(), [&](const TensorInfo &result) {
-          return result.gradient && source.has(gradientName(result));
+          return source.has(gradientName(result));
         })) {}
 
   /// Makes the layer, and with it the scaling state.
@@ -117,6 +117,12 @@ void summarize(const NamedTensors &tensors) {
 } // namespace
 
 void RunCommand::run(const Device &device) const {
+  for (const std::string &input : inputs)
+    refuseToReplace(input, {output, saveState});
+  refuseToReplace(model, {output, saveState});
+  refuseToReplace(loadState, {output});
+  refuseToReplace(output, {saveState});
+
   const Module module = isArtifact(model) ? Module::load(model) : compile(model, device, options);
   FileSource files(inputs);
   RandomSource random(tokens);

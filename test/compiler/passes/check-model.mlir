@@ -1,0 +1,119 @@
+// RUN: f8c-opt %s -f8-check-model -split-input-file -verify-diagnostics
+
+// expected-error @+1 {{expected a function with one block that returns a result}}
+func.func private @f(tensor<f32>) -> tensor<f32>
+// -----
+// expected-error @+1 {{expected a function with one block that returns a result}}
+func.func @f() {
+  return
+}
+// -----
+// expected-error @+1 {{expected a ranked tensor with no encoding, but got 'f32'}}
+func.func @f(%x: f32) -> f32 {
+  return %x : f32
+}
+// -----
+// expected-error @+1 {{expected a ranked tensor with no encoding, but got 'tensor<*xf32>'}}
+func.func @f(%x: tensor<*xf32>) -> tensor<*xf32> {
+  return %x : tensor<*xf32>
+}
+// -----
+// expected-error @+1 {{expected a rank of at most 8}}
+func.func @f(%x: tensor<1x1x1x1x1x1x1x1x1xf32>) -> tensor<1x1x1x1x1x1x1x1x1xf32> {
+  return %x : tensor<1x1x1x1x1x1x1x1x1xf32>
+}
+// -----
+// expected-error @+1 {{expected a static last dimension from 1 to 2^30, but got 'tensor<4x?xf32>'}}
+func.func @f(%x: tensor<4x?xf32>) -> tensor<4x?xf32> {
+  return %x : tensor<4x?xf32>
+}
+// -----
+// expected-error @+1 {{expected a static last dimension from 1 to 2^30, but got 'tensor<4x0xf32>'}}
+func.func @f(%x: tensor<4x0xf32>) -> tensor<4x0xf32> {
+  return %x : tensor<4x0xf32>
+}
+// -----
+// expected-error @+1 {{expected at most 2^40 elements}}
+func.func @f(%x: tensor<4294967296x4294967296x2xf32>) -> tensor<4294967296x4294967296x2xf32> {
+  return %x : tensor<4294967296x4294967296x2xf32>
+}
+// -----
+// expected-error @+1 {{expected a tensor of bf16, f16 or f32, but got 'tensor<4xi32>'}}
+func.func @f(%x: tensor<4xi32>) -> tensor<4xi32> {
+  return %x : tensor<4xi32>
+}
+// -----
+// expected-error @+1 {{expected a name that is UTF-8, not empty and not '__metadata__', but got ""}}
+func.func @f(%x: tensor<f32> {f8.name = ""}) -> tensor<f32> {
+  return %x : tensor<f32>
+}
+// -----
+// expected-error @+1 {{expected a name that is UTF-8}}
+func.func @f(%x: tensor<f32> {f8.name = "\FF"}) -> tensor<f32> {
+  return %x : tensor<f32>
+}
+// -----
+// expected-note @+1 {{it is first used here}}
+func.func @f(%x: tensor<2x4xf32>) -> tensor<2x4xf32> {
+  // expected-error @+1 {{expected each tensor and gradient to have a name of its own, but got 'arg0.grad' twice}}
+  %y = f8.param "arg0.grad" : tensor<2x4xf32>
+  return %y : tensor<2x4xf32>
+}
+// -----
+func.func @f(%x: tensor<2x4xf32>) -> tensor<2x4xf32> {
+  // expected-error @+1 {{expected an f8 op or an elementwise float op that f8c knows, but got 'arith.remf'}}
+  %y = arith.remf %x, %x : tensor<2x4xf32>
+  return %y : tensor<2x4xf32>
+}
+// -----
+func.func @f(%x: tensor<2x4xf32>) -> tensor<2xf32> {
+  // expected-error @+1 {{expected one value for all elements; use 'f8.param' for a table}}
+  %y = arith.constant dense<[1.0, 2.0]> : tensor<2xf32>
+  return %y : tensor<2xf32>
+}
+// -----
+func.func @f(%x: tensor<2x4xf32>) -> tensor<2x4xf16> {
+  // expected-error @+1 {{expected to round to_nearest_even, but got toward_zero}}
+  %y = arith.truncf %x toward_zero : tensor<2x4xf32> to tensor<2x4xf16>
+  return %y : tensor<2x4xf16>
+}
+// -----
+func.func @f(%x: tensor<2x4xf32>) -> tensor<2x4xf8E5M2> {
+  // expected-error @+1 {{expected a tensor of bf16, f16 or f32, but got 'tensor<2x4xf8E5M2>'}}
+  %y = arith.truncf %x : tensor<2x4xf32> to tensor<2x4xf8E5M2>
+  return %y : tensor<2x4xf8E5M2>
+}
+// -----
+func.func @f(%x: tensor<2x4xf32>) -> tensor<2x4xi1> {
+  // expected-error @+1 {{expected a tensor of bf16, f16 or f32, but got 'tensor<2x4xi1>'}}
+  %y = arith.cmpf olt, %x, %x : tensor<2x4xf32>
+  return %y : tensor<2x4xi1>
+}
+// -----
+func.func @f(%x: tensor<2x4xf32>) -> tensor<2x2xf32> {
+  // expected-error @+1 {{expected tensor granularity, which is all that this f8c compiles, but got row}}
+  %y = f8.linear %x, %x {recipe = #f8.recipe<rowwise>} : (tensor<2x4xf32>, tensor<2x4xf32>) -> tensor<2x2xf32>
+  return %y : tensor<2x2xf32>
+}
+// -----
+func.func @f(%x: tensor<2x4xf32>) -> tensor<2x1xf32> {
+  // expected-error @+1 {{expected tensor granularity, which is all that this f8c compiles, but got mx32}}
+  %q, %y = f8.quantize %x {cast = #f8.cast<granularity = mx32>} : (tensor<2x4xf32>) -> (tensor<2x4xf8E4M3FN>, tensor<2x1xf32>)
+  return %y : tensor<2x1xf32>
+}
+// -----
+// expected-error @+1 {{the attribute 'f8.recipe' has no meaning here}}
+func.func @f(%x: tensor<f32>) -> tensor<f32> attributes {f8.recipe = #f8.recipe<none>} {
+  return %x : tensor<f32>
+}
+// -----
+// expected-error @+1 {{the attribute 'step.parameter' has no meaning here}}
+func.func @f(%x: tensor<f32> {other.note, step.parameter}) -> tensor<f32> {
+  return %x : tensor<f32>
+}
+// -----
+func.func @f(%x: tensor<f32>) -> tensor<f32> {
+  // expected-error @+1 {{the attribute 'f8.frozen' has no meaning here}}
+  %y = arith.negf %x {f8.frozen} : tensor<f32>
+  return %y : tensor<f32>
+}

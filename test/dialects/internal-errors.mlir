@@ -1,0 +1,33 @@
+// RUN: f8c-opt %s -split-input-file -verify-diagnostics
+
+// expected-error @+1 {{expected a number, or a dimension such as d0}}
+#a = #step.extent<rows>
+// -----
+func.func @f(%x: tensor<4xbf16>) {
+  // expected-error @+1 {{expected its block to take and yield f32 for each float, and i1 for a mask}}
+  %y = step.map "copy" (%x) : (tensor<4xbf16>) -> tensor<4xbf16> {
+  ^bb0(%element: bf16):
+    step.yield %element : bf16
+  }
+  return
+}
+// -----
+func.func @f(%x: tensor<4xf32>) {
+  // expected-error @+1 {{expected inputs as large as 'tensor<5xf32>', but got 'tensor<4xf32>'}}
+  %y = step.map "copy" (%x) : (tensor<4xf32>) -> tensor<5xf32> {
+  ^bb0(%element: f32):
+    step.yield %element : f32
+  }
+  return
+}
+// -----
+// expected-error @+1 {{expected every argument to be a ref, but got 'f32'}}
+kernel.func @k columns 4 {
+^bb0(%value: f32):
+}
+// -----
+// expected-error @+1 {{expected its block to end with 'kernel.elements'}}
+kernel.func @k columns 4 {
+^bb0(%ref: !kernel.ref<f32>):
+  %value = kernel.read %ref
+}

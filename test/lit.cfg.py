@@ -1,0 +1,30 @@
+"""Settings for lit, which supplies `config` and `lit_config`. CTest passes the parameters."""
+
+# ruff: noqa: F821
+import os
+import sys
+
+import lit.formats
+
+params = lit_config.params
+config.name = "f8c"
+config.test_format = lit.formats.ShTest()
+config.suffixes = [".mlir", ".test"]
+config.excludes = ["data"]
+config.test_source_root = os.path.dirname(__file__)
+config.test_exec_root = os.path.join(params["build"], "test", "lit")
+config.available_features.update(name for name in ("cpu", "cuda") if params[name] == "1")
+
+config.environment["PATH"] = os.pathsep.join(
+    [os.path.join(params["build"], "bin"), params["llvm_tools"], os.environ["PATH"]]
+)
+for name in ("F8C_CACHE_DIR", "OMP_WAIT_POLICY"):
+    config.environment[name] = os.environ.get(name, "")
+
+support = os.path.join(config.test_source_root, "support")
+config.substitutions += [
+    ("%examples", os.path.join(config.test_source_root, "..", "examples")),
+    ("%tensors", f"{sys.executable} {support}/tensors.py"),
+    ("%exits", f"sh {support}/exits.sh"),
+    ("%python", sys.executable),
+]

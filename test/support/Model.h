@@ -1,0 +1,66 @@
+#pragma once
+
+#include "f8c/f8c.h"
+#include "test/support/Reference.h"
+#include "test/support/WatchedDevice.h"
+
+#include <fmt/format.h>
+#include <gmock/gmock.h>
+
+#include <optional>
+#include <set>
+
+namespace f8c::test {
+
+Module compileForDevice(const std::string &text, const CompileOptions &options = {});
+
+/// `y = x w^T + b` over dynamic rows, with the tensors x, w, b and y all of `type`.
+std::string linearText(std::int64_t k, std::int64_t n, const std::string &recipe = "tensorwise",
+                       DType type = DType::BF16);
+/// Random x, w, b and y.grad for it.
+Arrays linearInputs(std::int64_t m, std::int64_t k, std::int64_t n, unsigned seed = 0,
+                    DType type = DType::BF16);
+/// `q, scale = f8.quantize x`, with the given keys after the dtype.
+std::string quantizeText(std::int64_t columns, DType from, DType to, const std::string &keys = "");
+
+Tensor toDevice(const Device &device, DType type, const Array &array);
+
+/// A layer called "layer", in a context of its own, that takes and gives tensors by name.
+class Model {
+public:
+  explicit Model(Module module, const Device &device = watchedDevice())
+      : module(std::move(module)), context(device) {}
+  explicit Model(const std::string &text, const CompileOptions &options = {})
+      : Model(compileForDevice(text, options)) {}
+
+  Arrays infer(const Arrays &inputs) { return run(inputs, false); }
+  /// Forward and backward. The outputs include each `<name>.grad`.
+  Arrays microBatch(const Arrays &inputs) { return run(inputs, true); }
+  Arrays step(const Arrays &inputs);
+  /// The tensors of the state file.
+  Arrays state() const;
+
+  /// Tensors whose gradients are not asked for.
+  std::set<std::string> unwanted;
+  const Module module;
+  Context context;
+
+private:
+  Arrays run(const Arrays &inputs, bool isTraining);
+
+  std::optional<Layer> layer;
+};
+
+/// A new, empty folder for the current test.
+std::filesystem::path scratchFolder();
+
+/// Bit for bit, with all NaNs as one value.
+testing::AssertionResult sameBits(const Values &got, const Values &want);
+testing::AssertionResult sameBits(const Arrays &got, const Arrays &want);
+
+/// Matches a function that throws an `Error` whose message holds `text`.
+inline auto failsWith(const std::string &text) {
+  return testing::ThrowsMessage<Error>(testing::HasSubstr(text));
+}
+
+} // namespace f8c::test

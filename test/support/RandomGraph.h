@@ -1,0 +1,15 @@
+#pragma once
+
+#include "f8c/Module.h"
+#include "test/support/Reference.h"
+
+namespace f8c::test {
+
+/// A seeded model that mixes every op, type and kind of scaling, at odd widths. Values are used
+/// again at random, and so are weights.
+std::string randomGraph(unsigned seed);
+
+/// Values for every argument, parameter and result gradient, with `rows` in each dynamic dimension.
+Arrays randomInputs(const Module &module, std::int64_t rows, unsigned seed, float spread = 1);
+
+} // namespace f8c::test

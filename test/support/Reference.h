@@ -1,0 +1,48 @@
+#pragma once
+
+/// The numerics written a second time, in the plainest way. It shares no code with the product.
+
+#include "f8c/TensorView.h"
+
+#include <map>
+#include <string>
+#include <vector>
+
+namespace f8c::test {
+
+using Values = std::vector<float>;
+
+/// A tensor on the host, widened exactly.
+struct Array {
+  Shape shape;
+  Values values;
+};
+using Arrays = std::map<std::string, Array>;
+
+/// The value of a bit pattern in any type narrower than f32.
+float decodeReference(DType type, unsigned code);
+/// Every bit pattern of `type`, in order.
+Values allValuesOf(DType type);
+/// Every value of `type`, and the f32 at, below and above the middle of each gap between two.
+Values valuesAroundTies(DType type);
+/// To nearest even, by search among all values. Float8 saturates.
+float roundReference(DType type, double value);
+
+/// NaN if any value is.
+float amaxReference(const Values &values);
+float scaleReference(DType type, float amax, int margin = 0, bool powerOfTwo = false);
+Values castReference(DType type, const Values &values, float scale);
+
+/// A GEMM operand as the GEMM sees it: cast, and divided by its scale again. Zero asks for the
+/// dynamic scale.
+std::vector<double> throughFloat8(DType type, const Values &values, float scale = 0);
+
+/// Seeded normal values times `spread`, rounded to `type`.
+Array randomArray(const Shape &shape, unsigned seed, float spread = 1, DType type = DType::BF16);
+Array filledArray(const Shape &shape, float value);
+/// `values` as rows of `columns`, with zeros to fill the last row.
+Array asMatrix(Values values, std::int64_t columns);
+/// Ones on the diagonal.
+Array identityMatrix(std::int64_t size);
+
+} // namespace f8c::test

@@ -1,0 +1,14 @@
+#pragma once
+
+#include "f8c/Device.h"
+
+namespace f8c::test {
+
+struct Counts {
+  int allocations = 0, loads = 0, gemms = 0;
+};
+
+/// The machine's best device, with new memory full of 0xFF bytes, which are NaN in every format.
+Device watchedDevice(const std::shared_ptr<Counts> &counts = std::make_shared<Counts>());
+
+} // namespace f8c::test

@@ -1,0 +1,71 @@
+#include "lib/Artifact.h"
+#include "lib/Files.h"
+#include "test/support/Model.h"
+
+namespace f8c::test {
+namespace {
+
+std::string smallArtifact() {
+  return encodeArtifact(compileForDevice(linearText(3, 2)).artifact());
+}
+
+auto decoding(const std::string &bytes) {
+  return [=] { decodeArtifact(bytes); };
+}
+
+TEST(Artifact, ALoadedModuleGivesTheSameBits) {
+  Model compiled(linearText(17, 10, "delayed"));
+  const std::filesystem::path path = scratchFolder() / "linear.f8c";
+  compiled.module.save(path);
+  Model loaded(Module::load(path));
+  for (unsigned seed : {0, 1})
+    EXPECT_TRUE(sameBits(loaded.step(linearInputs(9, 17, 10, seed)),
+                         compiled.step(linearInputs(9, 17, 10, seed))));
+}
+
+TEST(Artifact, Version1StillRuns) {
+  Model stored(Module::load(TEST_DATA "/artifact-v1.f8c"));
+  Model fresh(readFile(TEST_DATA "/artifact-v1.mlir", SIZE_MAX));
+  for (unsigned seed : {0, 1})
+    EXPECT_TRUE(sameBits(stored.step(linearInputs(130, 40, 10, seed)),
+                         fresh.step(linearInputs(130, 40, 10, seed))));
+  EXPECT_TRUE(sameBits(stored.state(), fresh.state()));
+}
+
+TEST(Artifact, DamageIsNamed) {
+  const std::string whole = smallArtifact();
+  EXPECT_THAT(decoding("func.func"), failsWith("not an f8c artifact"));
+  for (std::size_t size : {std::size_t{5}, std::size_t{24}, whole.size() - 1})
+    EXPECT_THAT(decoding(whole.substr(0, size)), failsWith("cut off"));
+  std::string flipped = whole, newer = whole;
+  flipped[whole.size() / 2] ^= 1;
+  newer[4] = 2;
+  EXPECT_THAT(decoding(flipped), failsWith("checksum"));
+  EXPECT_THAT(decoding(newer), failsWith("version 2, but this f8c reads up to version 1"));
+}
+
+TEST(Artifact, IndicesAreCheckedBehindTheChecksum) {
+  auto changed = [](const std::function<void(format::TargetT &)> &change) {
+    const std::unique_ptr<format::ArtifactT> artifact = decodeArtifact(smallArtifact());
+    change(*artifact->targets[0]);
+    return decoding(encodeArtifact(*artifact));
+  };
+  EXPECT_THAT(changed([](auto &target) { target.plan->steps[0]->reads[0] = 999; }),
+              failsWith("buffer index"));
+  EXPECT_THAT(changed([](auto &target) { target.kernels.clear(); }), failsWith("kernel index"));
+  EXPECT_THAT(changed([](auto &target) { target.plan->dims = 0; }), failsWith("dimension"));
+  EXPECT_THAT(changed([](auto &target) { target.plan->buffers[0]->padding = 0; }),
+              failsWith("padding"));
+}
+
+TEST(Artifact, AnotherDevicesCodeIsRefused) {
+  std::unique_ptr<format::ArtifactT> artifact = decodeArtifact(smallArtifact());
+  artifact->targets[0]->name = "cpu-sve";
+  artifact->targets[0]->source.clear();
+  Model model{Module(std::move(artifact))};
+  EXPECT_THAT([&] { model.infer(linearInputs(1, 3, 2)); },
+              failsWith("compiled for cpu-sve, which this device cannot run"));
+}
+
+} // namespace
+} // namespace f8c::test

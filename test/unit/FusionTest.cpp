@@ -1,0 +1,43 @@
+#include "test/support/Model.h"
+#include "test/support/RandomGraph.h"
+
+namespace f8c::test {
+namespace {
+
+class RandomGraph : public testing::TestWithParam<unsigned> {};
+
+TEST_P(RandomGraph, GivesTheSameBitsFusedAndUnfused) {
+  const std::string text = randomGraph(GetParam());
+  SCOPED_TRACE(text);
+  Model fused(text), unfused(text, {.fuse = false});
+  // The spread falls and rises, so that delayed scales are both too small and too large.
+  unsigned seed = 0;
+  for (const auto &[rows, spread] : {std::pair{131, 1.0F}, {1, 0.25F}, {0, 1.0F}, {260, 1.5F}}) {
+    const Arrays inputs = randomInputs(fused.module, rows, ++seed, spread);
+    const Arrays inferred = fused.infer(inputs);
+    Arrays trained = fused.step(inputs);
+    ASSERT_TRUE(sameBits(trained, unfused.step(inputs))) << rows << " rows";
+    ASSERT_TRUE(sameBits(fused.state(), unfused.state())) << rows << " rows";
+    std::erase_if(trained, [](const auto &entry) { return entry.first.ends_with(".grad"); });
+    ASSERT_TRUE(sameBits(inferred, trained)) << rows << " rows";
+  }
+
+  // Leaving out gradients changes no other, and leaves the same casts idle in both.
+  const Arrays inputs = randomInputs(fused.module, 40, 0, 2);
+  Model all(fused.module), some(fused.module);
+  for (const auto &[name, array] : inputs)
+    if (++seed % 3 != 0)
+      some.unwanted.insert(name);
+  Arrays expected = all.step(inputs);
+  for (const std::string &name : some.unwanted)
+    expected.erase(name + ".grad");
+  EXPECT_TRUE(sameBits(some.step(inputs), expected));
+  fused.unwanted = unfused.unwanted = some.unwanted;
+  EXPECT_TRUE(sameBits(fused.step(inputs), unfused.step(inputs)));
+  EXPECT_TRUE(sameBits(fused.state(), unfused.state()));
+}
+
+INSTANTIATE_TEST_SUITE_P(Fusion, RandomGraph, testing::Range(0U, 24U));
+
+} // namespace
+} // namespace f8c::test

@@ -1,0 +1,43 @@
+# Set-up that the scripts share, for Debian 12. Source it; it moves to the repository's root.
+set -euo pipefail
+cd "$(dirname "${BASH_SOURCE[0]}")/.."
+
+LLVM_BIN=/usr/lib/llvm-22/bin
+
+# Installs those of the given packages that are missing.
+install_packages() {
+  local package missing=() sudo=()
+  for package; do
+    [[ $(dpkg-query -W -f='${db:Status-Status}' "$package" 2>/dev/null) == installed ]] ||
+      missing+=("$package")
+  done
+  ((${#missing[@]})) || return 0
+  ((EUID == 0)) || sudo=(sudo)
+  echo "Installing ${missing[*]}"
+  "${sudo[@]}" apt-get update -qq
+  "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive \
+    apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
+}
+
+install_build_packages() {
+  install_packages g++ cmake ninja-build ccache lld-22 llvm-22-dev liblld-22-dev libmlir-22-dev \
+    mlir-22-tools libdnnl-dev flatbuffers-compiler libflatbuffers-dev nlohmann-json3-dev \
+    libcli11-dev libfmt-dev libxxhash-dev zlib1g-dev libzstd-dev dataset-fashion-mnist "$@"
+}
+
+install_test_packages() {
+  install_build_packages llvm-22-tools libgtest-dev libgmock-dev python3 "$@"
+}
+
+# Configures build/ with the given CMake arguments.
+configure() {
+  # These let ccache work with precompiled headers.
+  export CCACHE_SLOPPINESS=pch_defines,time_macros,include_file_mtime,include_file_ctime
+  cmake -S . -B build -G Ninja --log-level=WARNING -DCMAKE_CXX_COMPILER_LAUNCHER=ccache \
+    -DCMAKE_EXE_LINKER_FLAGS="-B$LLVM_BIN -fuse-ld=lld" "$@"
+}
+
+# Builds the given targets, or all.
+build() {
+  ninja -C build -j "$(nproc)" "$@"
+}

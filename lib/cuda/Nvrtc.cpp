@@ -39,8 +39,9 @@ void check(nvrtcResult result) {
 }
 
 /// Fused multiply-adds would round differently from the CPU, and from unfused kernels.
+/// Splitting spreads the kernels over all cores, and gives the same code on each run.
 std::vector<std::string> optionsFor(const std::string &architecture) {
-  return {"-arch=" + architecture, "--fmad=false", "-std=c++17", "--minimal"};
+  return {"-arch=" + architecture, "--fmad=false", "-std=c++17", "--minimal", "--split-compile=0"};
 }
 
 class Program {

@@ -110,6 +110,9 @@ std::shared_ptr<const Gemm::Plan> Gemm::planFor(const GemmShape &shape) {
     return known->second;
   if (plans.size() == maxPlans)
     plans.clear();
+  int current = omp_get_max_threads();
+  const Handle<int *> restore(&current, [](const int *count) { omp_set_num_threads(*count); });
+  omp_set_num_threads(threads);
   try {
     return plans.emplace(shape, std::make_shared<const Plan>(makePlan(shape))).first->second;
   } catch (const dnnl::error &error) {

@@ -2,6 +2,7 @@
 
 #include "runtime/Backend.h"
 
+#include <omp.h>
 #include <oneapi/dnnl/dnnl.hpp>
 
 #include <map>
@@ -32,6 +33,8 @@ private:
   Plan makePlan(const GemmShape &shape) const;
 
   dnnl::engine engine{dnnl::engine::kind::cpu, 0};
+  /// Every plan is made for this many, so that one that is made again needs the same workspace.
+  const int threads = omp_get_max_threads();
   std::mutex mutex;
   std::map<GemmShape, std::shared_ptr<const Plan>> plans;
 };

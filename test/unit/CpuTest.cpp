@@ -2,11 +2,13 @@
 
 #include "compiler/Compile.h"
 #include "compiler/cpu/CpuTarget.h"
+#include "lib/Handle.h"
 #include "lib/HostCpu.h"
 #include "test/support/Model.h"
 #include "test/support/RandomGraph.h"
 
 #include <omp.h>
+#include <sys/mman.h>
 
 namespace f8c::test {
 namespace {
@@ -41,6 +43,33 @@ TEST(Cpu, KernelsGiveTheSameBitsOnAnyNumberOfThreads) {
   omp_set_num_threads(5);
   EXPECT_TRUE(sameBits(model.step(in)["b.grad"].values, alone));
   omp_set_num_threads(usual);
+}
+
+/// `bytes` bytes that end where a page that cannot be touched begins.
+Handle<void *> beforeGuardPage(size_t bytes) {
+  constexpr size_t span = 1 << 20;
+  auto *first =
+      static_cast<char *>(mmap(nullptr, 2 * span, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
+  mprotect(first, span, PROT_READ | PROT_WRITE);
+  return {first + span - bytes, [first](void *) { munmap(first, 2 * span); }};
+}
+
+TEST(Cpu, RaggedRowsTouchNothingPastTheirEnd) {
+  constexpr int64_t rows = 16;
+  for (int64_t lanes : {32, 64})
+    for (int64_t columns : {1, 7, 47, 127}) {
+      Model model =
+          withLanes(quantizeText(columns, DType::F32, DType::F8E4M3FN, "scaling = static"), lanes);
+      const Handle<void *> x = beforeGuardPage(rows * columns * 4),
+                           q = beforeGuardPage(rows * columns);
+      std::fill_n(static_cast<float *>(x.get()), rows * columns, 1);
+      float scale = 0;
+      Layer(model.context, "cast", model.module, {})
+          .infer({{x.get(), DType::F32, {rows, columns}}},
+                 {{q.get(), DType::F8E4M3FN, {rows, columns}}, {&scale, DType::F32}});
+      EXPECT_EQ(std::string(static_cast<char *>(q.get()), rows * columns),
+                std::string(rows * columns, 0x38));
+    }
 }
 
 TEST(Cpu, InverseScalesMayOverflowTogether) {

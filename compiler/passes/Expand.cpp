@@ -19,8 +19,12 @@ public:
   step::CastOp get(Operation *user, Value value, const f8::Cast &cast, bool transposed,
                    const Twine &name) {
     // A forward value is cast in the forward pass, so that backward keeps float8 and not the value.
-    const bool hoist = step::isInBackward(user) && value.getParentRegion() != &backward.getRegion();
-    ImplicitLocOpBuilder builder(user->getLoc(), hoist ? backward : user);
+    // Beside its other casts, it is still in cache and may die sooner.
+    ImplicitLocOpBuilder builder(user->getLoc(), user);
+    if (step::isInBackward(user) && value.getParentRegion() != &backward.getRegion()) {
+      Operation *latest = latestCasts.lookup(value);
+      builder.setInsertionPoint(latest ? latest->getNextNode() : backward);
+    }
 
     SmallVector<Entry, 1> &known = entries[value];
     auto *entry = llvm::find_if(known, [&](const Entry &other) { return other.cast == cast; });
@@ -35,6 +39,7 @@ public:
       Type scalar = entry->scale.getType();
       op = step::CastOp::create(builder, result, scalar, scalar, value, entry->scale, entry->guess,
                                 entry->record ? amaxes[value] : Value(), entry->record, transposed);
+      latestCasts[value] = op;
     }
     return op;
   }
@@ -75,6 +80,7 @@ private:
   step::BackwardOp backward;
   DenseMap<Value, SmallVector<Entry, 1>> entries;
   DenseMap<Value, Value> amaxes;
+  DenseMap<Value, Operation *> latestCasts;
   llvm::StringMap<unsigned> nameCounts;
 };
 

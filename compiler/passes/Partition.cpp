@@ -1,8 +1,6 @@
 #include "compiler/passes/Partition.h"
 
-#include "llvm/ADT/BitVector.h"
-#include "llvm/ADT/MapVector.h"
-
+#include <map>
 #include <queue>
 
 using namespace mlir;
@@ -88,16 +86,14 @@ public:
 
   /// The groups in the order of their first tasks, as far as their needs allow.
   std::vector<Group> takeOrdered() {
-    std::vector<SmallVector<unsigned>> followers(groups.size());
     std::vector<size_t> unmet(groups.size());
+    for (const SetVector<unsigned> &ofGroup : followers)
+      for (const unsigned follower : ofGroup)
+        ++unmet[follower];
     std::priority_queue<unsigned, std::vector<unsigned>, std::greater<>> ready;
-    for (unsigned index = 0; index < groups.size(); ++index) {
-      for (const unsigned need : needs[index])
-        followers[need].push_back(index);
-      unmet[index] = needs[index].size();
+    for (unsigned index = 0; index < groups.size(); ++index)
       if (unmet[index] == 0)
         ready.push(index);
-    }
     std::vector<Group> ordered;
     while (!ready.empty()) {
       const unsigned index = ready.top();
@@ -127,12 +123,13 @@ private:
     const unsigned index = findHost(alone, touched, needed).value_or(groups.size());
     if (index == groups.size()) {
       groups.push_back(std::move(alone));
-      needs.emplace_back();
+      followers.emplace_back();
     } else {
       groups[index].tasks.push_back(task);
     }
     groups[index].loaded.insert_range(cone.loads);
-    needs[index].set_union(needed);
+    for (const unsigned need : needed)
+      followers[need].insert(index);
     for (Value value : touched)
       touchers[value].insert(index);
     for (Value result : task.op->getResults())
@@ -160,36 +157,43 @@ private:
   /// The group that shares most with `alone` and that it can join.
   std::optional<unsigned> findHost(const Group &alone, ArrayRef<Value> touched,
                                    const SetVector<unsigned> &needed) {
-    const llvm::BitVector earlier = closure(needed);
     std::map<unsigned, int64_t> shared;
     for (Value value : touched)
       for (const unsigned index : touchers[value])
-        if (const Group &group = groups[index];
-            !earlier[index] && group.backward == alone.backward &&
-            group.isGuarded() == alone.isGuarded() && group.tasks.size() < maxTasks)
+        if (const Group &group = groups[index]; group.backward == alone.backward &&
+                                                group.isGuarded() == alone.isGuarded() &&
+                                                group.tasks.size() < maxTasks)
           shared[index] += elementBytes(value);
+    // Newest first, so that each search can end at a group that the last one ruled out.
+    SetVector<unsigned> earlier = needed;
+    for (const unsigned index : llvm::reverse(llvm::make_first_range(shared)))
+      if (leadsTo(index, earlier))
+        earlier.insert(index);
+    std::erase_if(shared, [&](const auto &entry) { return earlier.contains(entry.first); });
     if (shared.empty())
       return std::nullopt;
     return llvm::max_element(shared, llvm::less_second())->first;
   }
 
-  /// `roots` and every group that they need, however indirectly.
-  llvm::BitVector closure(const SetVector<unsigned> &roots) const {
-    llvm::BitVector seen(groups.size());
-    SmallVector<unsigned> pending(roots.begin(), roots.end());
-    while (!pending.empty())
-      if (const unsigned index = pending.pop_back_val(); !seen[index]) {
-        seen.set(index);
-        llvm::append_range(pending, needs[index]);
-      }
-    return seen;
+  /// Whether `start` is one of `goals`, or must run before one. Going forwards keeps the search
+  /// short, because a group that shares a value with a new task is mostly recent.
+  bool leadsTo(unsigned start, const SetVector<unsigned> &goals) const {
+    SetVector<unsigned> reached;
+    reached.insert(start);
+    for (size_t next = 0; next < reached.size(); ++next) {
+      if (goals.contains(reached[next]))
+        return true;
+      reached.set_union(followers[reached[next]]);
+    }
+    return false;
   }
 
   bool fuse;
   /// Maps that every later task loads.
   DenseSet<Value> cuts;
   std::vector<Group> groups;
-  std::vector<SetVector<unsigned>> needs;
+  /// For each group, those that read what it writes.
+  std::vector<SetVector<unsigned>> followers;
   DenseMap<Value, unsigned> writers;
   DenseMap<Value, SetVector<unsigned>> touchers;
 };
@@ -227,29 +231,21 @@ void storeIfCheaper(step::MapOp map, ArrayRef<Group *> users) {
 
 /// Goes from consumers to producers, so that a chain is cut once, at its end.
 void storeSharedMaps(ArrayRef<Operation *> ops, std::vector<Group> &groups) {
-  std::vector<DenseSet<Value>> computed(groups.size());
-  auto refresh = [&](const Group &group) {
-    DenseSet<Value> &values = computed[&group - groups.data()];
-    values.clear();
-    for (step::MapOp map : group.gemm() ? SmallVector<step::MapOp>() : group.cone().maps)
-      values.insert(map);
-  };
-  llvm::for_each(groups, refresh);
+  // A cone only shrinks from here on, so these are all the groups that may compute each map.
+  DenseMap<Operation *, SmallVector<Group *>> computers;
+  for (Group &group : groups)
+    if (!group.gemm())
+      for (step::MapOp map : group.cone().maps)
+        computers[map].push_back(&group);
 
   for (Operation *op : llvm::reverse(ops)) {
     auto map = dyn_cast<step::MapOp>(op);
     if (!map || isFree(map))
       continue;
-    SmallVector<Group *> users;
-    for (auto [group, values] : llvm::zip_equal(groups, computed))
-      if (values.contains(map))
-        users.push_back(&group);
-    if (users.size() < 2)
-      continue;
-    storeIfCheaper(map, users);
-    for (const Group *user : users)
-      if (user->loaded.contains(map))
-        refresh(*user);
+    SmallVector<Group *> &users = computers[map];
+    llvm::erase_if(users, [&](Group *user) { return !llvm::is_contained(user->cone().maps, map); });
+    if (users.size() > 1)
+      storeIfCheaper(map, users);
   }
 }
 

@@ -1,7 +1,8 @@
 #include "compiler/Compile.h"
-#include "lib/Fail.h"
 #include "lib/Files.h"
 #include "tools/f8c/Commands.h"
+
+#include <fmt/format.h>
 
 #include <algorithm>
 

@@ -9,9 +9,9 @@
 // CHECK-NEXT: %[[AMAX:.*]] = step.amax %arg0
 // CHECK-NEXT: %[[SX:.*]] = step.scale 4.480000e+02 over %[[AMAX]]
 // CHECK-NEXT: %[[X:[^,]*]], %{{.*}}, %[[XI:.*]] = step.cast %arg0 by %[[SX]] : tensor<8x4xbf16> to tensor<8x4xf8E4M3FN>
-// CHECK: step.gemm %[[X]], %{{.*}} times %[[XI]], %{{.*}} fast_accum
-// CHECK-NEXT: %[[WT:[^,]*]], {{.*}} = step.cast transposed %arg1
 // CHECK-NEXT: %[[XT:[^,]*]], {{.*}} = step.cast transposed %arg0 by %[[SX]] : tensor<8x4xbf16> to tensor<4x8xf8E4M3FN>
+// CHECK: %[[WT:[^,]*]], {{.*}} = step.cast transposed %arg1
+// CHECK-NEXT: step.gemm %[[X]], %{{.*}} times %[[XI]], %{{.*}} fast_accum
 // CHECK-NEXT: step.backward
 // CHECK: step.scale 5.734400e+04
 // CHECK-NOT: fast_accum
@@ -39,6 +39,7 @@ func.func @each_gemm_has_its_own_switches(%x: !x, %w: !w) -> !x {
 // CHECK-NEXT: %[[SCALE:.*]] = step.scale 4.480000e+02 over %[[PAST]], %[[AMAX]] {margin = 1 : i64}
 // CHECK-NEXT: %[[GUESS:.*]] = step.scale 4.480000e+02 over %[[PAST]] {margin = 1 : i64}
 // CHECK-NEXT: step.cast %arg0 by %[[SCALE]] guess %[[GUESS]] records %[[AMAX]] in %[[RECORD]]
+// CHECK-NEXT: step.cast transposed %arg0 by %[[SCALE]] guess %[[GUESS]]
 // CHECK-NEXT: step.scale 2.000000e+00{{$}}
 func.func @delayed_and_static(%x: !x, %w: !w) -> !x {
   %y = f8.linear %x, %w {recipe = #f8.recipe<delayed,
@@ -54,9 +55,9 @@ func.func @delayed_and_static(%x: !x, %w: !w) -> !x {
 // CHECK-NOT: step.state "v.input"
 // CHECK: step.state "v.weight"
 // CHECK: step.state "w.input.1"
+// CHECK: step.state "w.input_for_grad_weight" max of 2
 // CHECK-NOT: step.state "w.weight
 // CHECK: step.state "quantize.0"
-// CHECK: step.state "w.input_for_grad_weight" max of 2
 func.func @state_names(%x: !x) -> (!x, tensor<f32>) {
   %w = f8.param "w" : !w
   %v = f8.param "v" : !w

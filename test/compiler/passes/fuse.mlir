@@ -35,11 +35,11 @@
 // UNFUSED-NEXT: step.launch @relu rows
 // UNFUSED-NEXT: step.launch @amax rows <d0>
 // UNFUSED-NEXT: step.launch @cast rows <d0>
+// UNFUSED-NEXT: step.launch @cast_1 rows <d0>
 // UNFUSED-NEXT: step.launch @amax rows <32>
 // UNFUSED-NEXT: step.launch @cast rows <32>
-// UNFUSED-NEXT: step.gemm
 // UNFUSED-NEXT: step.launch @cast_1 rows <32>
-// UNFUSED-NEXT: step.launch @cast_1 rows <d0>
+// UNFUSED-NEXT: step.gemm
 // UNFUSED-NEXT: step.backward
 func.func @dynamic(%x: !x, %w: !w, %b: tensor<32xbf16>) -> !x {
   %a = f8.relu %x : !x

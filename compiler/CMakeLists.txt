@@ -12,8 +12,8 @@ if(F8C_CPU)
   find_library(F8C_LLD_ELF lldELF HINTS ${LLVM_LIBRARY_DIRS} REQUIRED)
   find_library(F8C_LLD_COMMON lldCommon HINTS ${LLVM_LIBRARY_DIRS} REQUIRED)
   target_sources(f8c_compiler PRIVATE
-    cpu/CpuTarget.cpp cpu/Emitter.cpp cpu/LowerToVector.cpp cpu/MachineCode.cpp cpu/Numerics.cpp
-    cpu/Transpose.cpp)
+    cpu/CpuTarget.cpp cpu/Emitter.cpp cpu/LowerToVector.cpp cpu/LowerToVectorPass.cpp
+    cpu/MachineCode.cpp cpu/Numerics.cpp cpu/Transpose.cpp)
   target_link_libraries(f8c_compiler PRIVATE
     ${F8C_LLD_ELF} ${F8C_LLD_COMMON} LLVM ZLIB::ZLIB zstd::libzstd_shared)
 endif()

@@ -64,9 +64,7 @@ std::string emit(const ModelText &model, const std::string &targetName,
   OwningOpRef<ModuleOp> module = source.parse(options.function);
   if (llvm::is_contained(phaseNames, form)) {
     lower(source, *module, *target, options, form);
-    std::string text;
-    llvm::raw_string_ostream(text) << *module << "\n";
-    return text;
+    return toText(*module);
   }
   lower(source, *module, *target, options);
   if (std::optional<std::string> text = target->print(*module, form))

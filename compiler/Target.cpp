@@ -22,4 +22,10 @@ std::unique_ptr<Target> createTarget(llvm::StringRef name) {
 
 std::string symbolOf(kernel::FuncOp kernel) { return ("f8c_" + kernel.getSymName()).str(); }
 
+std::string toText(mlir::ModuleOp module) {
+  std::string text;
+  llvm::raw_string_ostream(text) << module << "\n";
+  return text;
+}
+
 } // namespace f8c

@@ -35,4 +35,7 @@ std::unique_ptr<Target> createCudaTarget(llvm::StringRef name);
 /// A kernel's entry point. The prefix keeps it clear of C's names, such as `select`.
 std::string symbolOf(kernel::FuncOp kernel);
 
+/// IR as `--emit` prints it.
+std::string toText(mlir::ModuleOp module);
+
 } // namespace f8c

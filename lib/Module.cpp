@@ -10,15 +10,15 @@ namespace {
 
 using format::Role;
 
-std::vector<TensorInfo> describeAll(const format::PlanT &plan, Role role, Role gradientRole) {
-  const std::vector<bool> saved = buffersReadIn(plan, format::Phase::Backward);
+std::vector<TensorInfo> describeAll(const format::PlanT &plan, Role role) {
   const Dims unknown(plan.dims, Shape::dynamic);
   std::vector<TensorInfo> infos;
-  for (BufferId id : buffersWithRole(plan, role)) {
-    const format::BufferT &buffer = *plan.buffers[id];
-    infos.push_back({buffer.name, typeOf(buffer), shapeOf(buffer, unknown), {}, saved[id]});
-    if (std::optional<BufferId> gradient = findPartner(plan, id, gradientRole))
-      infos.back().gradient = typeOf(*plan.buffers[*gradient]);
+  for (const Port &port : findPorts(plan, role)) {
+    const format::BufferT &buffer = *plan.buffers[port.value];
+    infos.push_back(
+        {buffer.name, typeOf(buffer), shapeOf(buffer, unknown), {}, port.isReadInBackward});
+    if (port.gradient)
+      infos.back().gradient = typeOf(*plan.buffers[*port.gradient]);
   }
   return infos;
 }
@@ -29,9 +29,9 @@ struct Module::Impl {
   std::unique_ptr<format::ArtifactT> artifact;
   /// All targets have one signature, so any plan can give it.
   const format::PlanT &plan = *artifact->targets.front()->plan;
-  std::vector<TensorInfo> arguments = describeAll(plan, Role::Argument, Role::Gradient);
-  std::vector<TensorInfo> parameters = describeAll(plan, Role::Parameter, Role::Gradient);
-  std::vector<TensorInfo> results = describeAll(plan, Role::Result, Role::ResultGradient);
+  std::vector<TensorInfo> arguments = describeAll(plan, Role::Argument);
+  std::vector<TensorInfo> parameters = describeAll(plan, Role::Parameter);
+  std::vector<TensorInfo> results = describeAll(plan, Role::Result);
 };
 
 Module::Module(std::unique_ptr<format::ArtifactT> artifact) : impl(new Impl{std::move(artifact)}) {}

@@ -94,6 +94,15 @@ std::vector<bool> buffersReadIn(const format::PlanT &plan, format::Phase phase) 
   return read;
 }
 
+std::vector<Port> findPorts(const format::PlanT &plan, Role role) {
+  const Role gradientRole = role == Role::Result ? Role::ResultGradient : Role::Gradient;
+  const std::vector<bool> isRead = buffersReadIn(plan, format::Phase::Backward);
+  std::vector<Port> ports;
+  for (BufferId id : buffersWithRole(plan, role))
+    ports.push_back({id, findPartner(plan, id, gradientRole), isRead[id]});
+  return ports;
+}
+
 std::string describe(const format::BufferT &buffer) {
   constexpr std::array kinds = {"temporary",       "argument",        "parameter", "result",
                                 "the gradient of", "the gradient of", "history",   "history"};

@@ -26,6 +26,16 @@ std::optional<BufferId> findPartner(const format::PlanT &plan, BufferId owner, f
 /// For each buffer, whether a step of `phase` reads it.
 std::vector<bool> buffersReadIn(const format::PlanT &plan, format::Phase phase);
 
+/// An argument, parameter or result.
+struct Port {
+  BufferId value;
+  std::optional<BufferId> gradient;
+  bool isReadInBackward;
+};
+
+/// The ports of one role, in the order of the model.
+std::vector<Port> findPorts(const format::PlanT &plan, format::Role role);
+
 /// Such as "argument 'x'" or "the gradient of 'x'".
 std::string describe(const format::BufferT &buffer);
 

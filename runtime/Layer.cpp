@@ -3,6 +3,7 @@
 #include "lib/Fail.h"
 #include "lib/Shape.h"
 #include "runtime/Bindings.h"
+#include "runtime/Histories.h"
 #include "runtime/SharedState.h"
 
 #include <atomic>
@@ -13,21 +14,6 @@ namespace {
 using format::Phase;
 using format::Role;
 using namespace runtime;
-
-/// An argument, parameter or result.
-struct Port {
-  BufferId value;
-  std::optional<BufferId> gradient;
-  bool isReadInBackward;
-};
-
-std::vector<Port> findPorts(const format::PlanT &plan, Role role, Role gradientRole) {
-  const std::vector<bool> isRead = buffersReadIn(plan, Phase::Backward);
-  std::vector<Port> ports;
-  for (BufferId id : buffersWithRole(plan, role))
-    ports.push_back({id, findPartner(plan, id, gradientRole), isRead[id]});
-  return ports;
-}
 
 std::uint64_t nextSerial() {
   static std::atomic<std::uint64_t> count;
@@ -61,12 +47,7 @@ public:
       bind(parameter);
     for (std::size_t i = 0; i < parameters.size(); ++i)
       check(parameters[i].value, bound[i].value);
-    for (BufferId id : buffersWithRole(plan, Role::History)) {
-      const format::BufferT &buffer = *plan.buffers[id];
-      histories.push_back(
-          {id, findPartner(plan, id, Role::Record),
-           shared->scaling.add(name + "/" + buffer.name, buffer.history, buffer.most_recent)});
-    }
+    histories = Histories(shared->scaling, plan, name);
     shared->layerNames.insert(name);
   }
   ~Impl() { shared->layerNames.erase(name); }
@@ -154,12 +135,6 @@ public:
   }
 
 private:
-  struct DelayedCast {
-    BufferId past;
-    std::optional<BufferId> record;
-    ScalingState::Entry history;
-  };
-
   Backend &backend() const { return shared->device.backend(); }
 
   void check(BufferId id, const TensorView &view) {
@@ -207,11 +182,7 @@ private:
 
   /// Without a tape nothing is kept or recorded, so the work for it does not run.
   void supplyState(const Tape::Impl *tape) {
-    for (const DelayedCast &cast : histories) {
-      call.supply(cast.past, &cast.history->past);
-      if (tape && cast.record)
-        call.supply(*cast.record, &cast.history->record);
-    }
+    histories.supply(call, /*records=*/tape != nullptr);
     if (tape) {
       placeInOrder(saved.ofLayer, weightCasts.get());
       placeInOrder(saved.ofTape, tape->memory.get());
@@ -223,13 +194,13 @@ private:
   const std::uint64_t serial = nextSerial();
   const std::shared_ptr<Executor> executor;
   const format::PlanT &plan = executor->plan();
-  const std::vector<Port> arguments = findPorts(plan, Role::Argument, Role::Gradient),
-                          parameters = findPorts(plan, Role::Parameter, Role::Gradient),
-                          results = findPorts(plan, Role::Result, Role::ResultGradient);
+  const std::vector<Port> arguments = findPorts(plan, Role::Argument),
+                          parameters = findPorts(plan, Role::Parameter),
+                          results = findPorts(plan, Role::Result);
   const SavedBuffers saved{plan};
 
   std::vector<Parameter> bound{parameters.size()};
-  std::vector<DelayedCast> histories;
+  Histories histories;
   Memory weightCasts;
   Call call{plan};
 };

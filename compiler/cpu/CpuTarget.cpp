@@ -10,15 +10,6 @@
 using namespace mlir;
 
 namespace f8c::cpu {
-namespace {
-
-std::string toText(ModuleOp module) {
-  std::string text;
-  llvm::raw_string_ostream(text) << module << "\n";
-  return text;
-}
-
-} // namespace
 
 Tile CpuTarget::tileOf(kernel::FuncOp kernel) const { return cpu::tileOf(kernel); }
 

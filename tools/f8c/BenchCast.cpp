@@ -3,6 +3,7 @@
 #include "compiler/Compile.h"
 #include "lib/Fail.h"
 #include "lib/Shape.h"
+#include "runtime/Histories.h"
 #include "runtime/SharedState.h"
 #include "tools/f8c/Commands.h"
 #include "tools/f8c/TensorSource.h"
@@ -20,17 +21,11 @@ class InputCast {
 public:
   InputCast(const Device &device, const std::string &recipe, const TensorView &input, int layouts)
       : shared(device), executor(device, compileLinear(device, recipe, input.shape[1])),
-        call(executor.plan()) {
+        call(executor.plan()), histories(shared.scaling, executor.plan(), "cast") {
     const format::PlanT &plan = executor.plan();
     call.request.dims = {input.shape[0]};
     call.supply(buffersWithRole(plan, Role::Argument).front(), input.data);
-    for (BufferId id : buffersWithRole(plan, Role::History)) {
-      const format::BufferT &buffer = *plan.buffers[id];
-      histories.push_back(shared.scaling.add(buffer.name, buffer.history, buffer.most_recent));
-      call.supply(id, &histories.back()->past);
-      if (const std::optional<BufferId> record = findPartner(plan, id, Role::Record))
-        call.supply(*record, &histories.back()->record);
-    }
+    histories.supply(call, /*records=*/true);
     // The input is the left operand of the first GEMM, and transposed the right one of the last.
     std::vector<const format::StepT *> gemms;
     for (const auto &step : plan.steps)
@@ -72,7 +67,7 @@ private:
   runtime::SharedState shared;
   runtime::Executor executor;
   runtime::Call call;
-  std::vector<runtime::ScalingState::Entry> histories;
+  runtime::Histories histories;
   std::vector<runtime::Memory> outputs;
 };
 

@@ -1,0 +1,55 @@
+# The stand-ins have the names of the real libraries, in a folder of their own for the loader.
+find_package(Boost REQUIRED COMPONENTS context)
+set(F8C_FAKE_CUDA ${PROJECT_BINARY_DIR}/fake-cuda)
+set(F8C_FAKE_CUDA ${F8C_FAKE_CUDA} PARENT_SCOPE)
+
+function(f8c_stand_in name version)
+  add_library(fake_${name} SHARED ${ARGN})
+  set_target_properties(fake_${name} PROPERTIES
+    OUTPUT_NAME ${name} SOVERSION ${version} LIBRARY_OUTPUT_DIRECTORY ${F8C_FAKE_CUDA})
+  target_link_libraries(fake_${name} PRIVATE f8c_lib f8c_options fmt::fmt CUDA::toolkit)
+  target_link_options(fake_${name} PRIVATE LINKER:--exclude-libs,ALL LINKER:-Bsymbolic-functions)
+  target_compile_options(fake_${name} PRIVATE -O1 -fno-semantic-interposition)
+endfunction()
+
+f8c_stand_in(cuda 1
+  driver/AddressSpace.cpp driver/Calls.cpp driver/Capture.cpp driver/Context.cpp driver/Event.cpp
+  driver/Formats.cpp driver/Grid.cpp driver/Hooks.cpp driver/Lookup.cpp driver/Memory.cpp
+  driver/Module.cpp driver/Settings.cpp driver/SharedMemory.cpp driver/Stream.cpp)
+target_link_libraries(fake_cuda PRIVATE Boost::context)
+
+f8c_stand_in(cublasLt ${CUDAToolkit_VERSION_MAJOR}
+  cublaslt/Descriptors.cpp cublaslt/Matmul.cpp cublaslt/Multiply.cpp cublaslt/Problem.cpp)
+target_link_libraries(fake_cublasLt PRIVATE fake_cuda)
+
+f8c_embed(Prelude.inc device/Abi.h device/Builtins.cuh device/Intrinsics.cuh device/Exports.cuh)
+f8c_stand_in(nvrtc ${CUDAToolkit_VERSION_MAJOR} nvrtc/HostCompiler.cpp nvrtc/Nvrtc.cpp)
+target_compile_definitions(fake_nvrtc PRIVATE
+  FAKE_HOST_COMPILER="${CMAKE_CXX_COMPILER}" FAKE_DRIVER="$<TARGET_FILE:fake_cuda>")
+
+set_source_files_properties(
+  cublaslt/Multiply.cpp driver/Formats.cpp driver/Grid.cpp driver/SharedMemory.cpp
+  PROPERTIES COMPILE_OPTIONS -O3)
+
+add_custom_target(fake-cuda DEPENDS fake_cuda fake_cublasLt fake_nvrtc)
+
+list(GET CUDAToolkit_INCLUDE_DIRS 0 F8C_CUDA_INCLUDE)
+set(F8C_CUDA_INCLUDE ${F8C_CUDA_INCLUDE} PARENT_SCOPE)
+
+add_executable(cuda-contract-tests
+  tests/CaptureTest.cpp tests/DriverTest.cpp tests/GemmTest.cpp tests/KernelTest.cpp
+  tests/StrictnessTest.cpp)
+target_link_libraries(cuda-contract-tests PRIVATE fake_cuda fake_cublasLt)
+target_precompile_headers(cuda-contract-tests PRIVATE <gmock/gmock.h> <fmt/format.h>)
+
+add_executable(cuda-likeness-tests tests/LikenessTest.cpp)
+target_compile_definitions(cuda-likeness-tests PRIVATE
+  REAL_CUBLASLT="${CUDA_cublasLt_LIBRARY}" FAKE_CUBLASLT="$<TARGET_FILE:fake_cublasLt>"
+  REAL_NVRTC="${CUDA_nvrtc_LIBRARY}" FAKE_NVRTC="$<TARGET_FILE:fake_nvrtc>")
+gtest_discover_tests(cuda-likeness-tests DISCOVERY_MODE PRE_TEST)
+
+foreach(tests cuda-contract-tests cuda-likeness-tests)
+  target_link_libraries(${tests} PRIVATE f8c_lib f8c_options fmt::fmt GTest::gmock_main CUDA::toolkit)
+  target_compile_options(${tests} PRIVATE -O1)
+  add_dependencies(${tests} fake-cuda)
+endforeach()

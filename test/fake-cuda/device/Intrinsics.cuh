@@ -1,0 +1,69 @@
+// Takes the place of lib/cuda/device/Intrinsics.cuh, by the PTX manual. The sources inside stored
+// artifacts use these too, so none is ever removed.
+#define F8C_INTRINSICS
+#define F8C_DEVICE inline __attribute__((always_inline))
+#define F8C_INSTRUCTION inline __attribute__((noinline))
+
+namespace f8c {
+namespace fake {
+
+inline unsigned pack(Format format, int bits, float low, float high) {
+  return narrow(format, low) | narrow(format, high) << bits;
+}
+
+inline unsigned largerHalf(Format format, unsigned a, unsigned b) {
+  const unsigned magnitude = (a & 0x7fff) > (b & 0x7fff) ? a & 0x7fff : b & 0x7fff;
+  return __builtin_isnan(widen(format, magnitude)) ? 0x7fff : magnitude | (a ^ b) & 0x8000;
+}
+inline unsigned largerPair(Format format, unsigned a, unsigned b) {
+  return largerHalf(format, a, b) | largerHalf(format, a >> 16, b >> 16) << 16;
+}
+
+} // namespace fake
+
+F8C_INSTRUCTION unsigned packE4M3(float low, float high) {
+  return fake::pack(fake::Format::E4M3, 8, low, high);
+}
+F8C_INSTRUCTION unsigned packE5M2(float low, float high) {
+  return fake::pack(fake::Format::E5M2, 8, low, high);
+}
+F8C_INSTRUCTION unsigned packBF16(float low, float high) {
+  return fake::pack(fake::Format::BF16, 16, low, high);
+}
+F8C_INSTRUCTION unsigned packF16(float low, float high) {
+  return fake::pack(fake::Format::F16, 16, low, high);
+}
+
+F8C_INSTRUCTION unsigned pairE4M3ToF16(unsigned short pair) {
+  return packF16(fake::widen(fake::Format::E4M3, pair & 0xff),
+                 fake::widen(fake::Format::E4M3, pair >> 8));
+}
+F8C_DEVICE float halfToFloat(unsigned short half) { return fake::widen(fake::Format::F16, half); }
+
+// Of two zeros, the negative one is the smaller.
+F8C_INSTRUCTION float maximum(float a, float b) {
+  if (a != a || b != b)
+    return __uint_as_float(0x7fffffff);
+  return a > b || (a == b && __builtin_signbit(b)) ? a : b;
+}
+F8C_INSTRUCTION float minimum(float a, float b) {
+  const float negated = maximum(-a, -b);
+  return negated != negated ? negated : -negated;
+}
+
+F8C_INSTRUCTION unsigned largerPairBF16(unsigned a, unsigned b) {
+  return fake::largerPair(fake::Format::BF16, a, b);
+}
+F8C_INSTRUCTION unsigned largerPairF16(unsigned a, unsigned b) {
+  return fake::largerPair(fake::Format::F16, a, b);
+}
+
+F8C_DEVICE void storeGlobal(void *to, const unsigned *words) {
+  *static_cast<uint4 *>(to) = uint4{words[0], words[1], words[2], words[3]};
+}
+
+F8C_INSTRUCTION unsigned warpMax(unsigned value) {
+  return fake::reduce(~0u, value, [](unsigned a, unsigned b) { return a > b ? a : b; });
+}
+
+} // namespace f8c

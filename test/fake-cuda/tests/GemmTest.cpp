@@ -1,0 +1,180 @@
+#include "test/fake-cuda/tests/Fixture.h"
+
+#include <cublasLt.h>
+#include <cuda_fp8.h>
+
+#include <bit>
+
+namespace f8c::test {
+namespace {
+
+constexpr cudaDataType e4m3 = CUDA_R_8F_E4M3, e5m2 = CUDA_R_8F_E5M2;
+constexpr cublasLtMatmulMatrixScale_t scalar = CUBLASLT_MATMUL_MATRIX_SCALE_SCALAR_32F,
+                                      mx = CUBLASLT_MATMUL_MATRIX_SCALE_VEC32_UE8M0,
+                                      outer = CUBLASLT_MATMUL_MATRIX_SCALE_OUTER_VEC_32F,
+                                      vector128 = CUBLASLT_MATMUL_MATRIX_SCALE_VEC128_32F,
+                                      square128 = CUBLASLT_MATMUL_MATRIX_SCALE_BLK128x128_32F;
+
+/// Small enough for every sum to be exact on any GPU.
+int elementOfA(int i, int l) { return ((i * 5) + (l * 3) + (l / 32)) % 4; }
+int elementOfB(int j, int l) { return (((j * 3) + (l * 7) + (l / 5)) % 3) - 1; }
+
+struct Call {
+  int m = 208, n = 24, k = 256;
+  cudaDataType a = e4m3, b = e5m2, d = CUDA_R_32F;
+  cublasOperation_t transA = CUBLAS_OP_T;
+  cublasLtMatmulMatrixScale_t aMode = scalar, bMode = scalar;
+  CUdeviceptr aScale = 0, bScale = 0, bias = 0, amax = 0;
+  float beta = 0;
+  int aOffset = 0;
+};
+
+class Gemms : public Fixture {
+protected:
+  Gemms() { EXPECT_EQ(cublasLtCreate(&handle), CUBLAS_STATUS_SUCCESS); }
+  ~Gemms() override { cublasLtDestroy(handle); }
+
+  /// Whether the library takes the call. `result` is both C and D, and starts as ones.
+  bool run(const Call &call) {
+    cublasLtMatmulDesc_t operation = nullptr;
+    cublasLtMatmulDescCreate(&operation, CUBLAS_COMPUTE_32F, CUDA_R_32F);
+    const Handle<cublasLtMatmulDesc_t> owner(operation, cublasLtMatmulDescDestroy);
+    auto set = [&](cublasLtMatmulDescAttributes_t attribute, auto value) {
+      EXPECT_EQ(cublasLtMatmulDescSetAttribute(operation, attribute, &value, sizeof value), 0);
+    };
+    set(CUBLASLT_MATMUL_DESC_TRANSA, call.transA);
+    set(CUBLASLT_MATMUL_DESC_A_SCALE_MODE, call.aMode);
+    set(CUBLASLT_MATMUL_DESC_B_SCALE_MODE, call.bMode);
+    set(CUBLASLT_MATMUL_DESC_A_SCALE_POINTER, call.aScale);
+    set(CUBLASLT_MATMUL_DESC_B_SCALE_POINTER, call.bScale);
+    set(CUBLASLT_MATMUL_DESC_AMAX_D_POINTER, call.amax);
+    set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, call.bias);
+    set(CUBLASLT_MATMUL_DESC_EPILOGUE,
+        call.bias ? CUBLASLT_EPILOGUE_BIAS : CUBLASLT_EPILOGUE_DEFAULT);
+
+    const auto a = call.transA == CUBLAS_OP_T ? layout(call.a, call.k, call.m)
+                                              : layout(call.a, call.m, call.k);
+    const auto b = layout(call.b, call.k, call.n), d = layout(call.d, call.m, call.n);
+    result = upload(std::vector<float>(call.m * call.n, 1));
+    auto *out = std::bit_cast<void *>(result);
+    const float alpha = 1;
+    return cublasLtMatmul(handle, operation, &alpha,
+                          matrix(call.a, call.m, call.k, elementOfA) + call.aOffset, a.get(),
+                          matrix(call.b, call.n, call.k, elementOfB), b.get(), &call.beta, out,
+                          d.get(), out, d.get(), nullptr, workspace, workspaceBytes,
+                          nullptr) == CUBLAS_STATUS_SUCCESS;
+  }
+
+  /// `factor(i, j, l)` scales one term of the sum, and `addend(i)` is added to it.
+  void expectProduct(
+      const Call &call, const std::function<float(int, int, int)> &factor,
+      const std::function<float(int)> &addend = [](int) { return 0; }) {
+    ASSERT_TRUE(run(call));
+    const std::vector<float> got = download<float>(result, call.m * call.n);
+    for (int j = 0; j < call.n; ++j)
+      for (int i = 0; i < call.m; ++i) {
+        float sum = addend(i);
+        for (int l = 0; l < call.k; ++l)
+          sum += static_cast<float>(elementOfA(i, l) * elementOfB(j, l)) * factor(i, j, l);
+        ASSERT_EQ(got[(j * call.m) + i], sum) << "row " << i << ", column " << j;
+      }
+  }
+
+  /// Scales of 1, but for a 2 at `index`.
+  CUdeviceptr doubling(int index, int count = 1024) {
+    std::vector<float> scales(count, 1);
+    scales.at(index) = 2;
+    return upload(scales);
+  }
+
+private:
+  static Handle<cublasLtMatrixLayout_t> layout(cudaDataType type, int rows, int columns) {
+    cublasLtMatrixLayout_t created = nullptr;
+    const int ld = rows;
+    EXPECT_EQ(cublasLtMatrixLayoutCreate(&created, type, rows, columns, ld), 0);
+    return {created, cublasLtMatrixLayoutDestroy};
+  }
+
+  const char *matrix(cudaDataType type, int count, int k, int (*element)(int, int)) {
+    std::vector<__nv_fp8_storage_t> bytes((count * k) + 16);
+    for (int at = 0; at < count * k; ++at)
+      bytes[at] = __nv_cvt_float_to_fp8(static_cast<float>(element(at / k, at % k)), __NV_SATFINITE,
+                                        type == e4m3 ? __NV_E4M3 : __NV_E5M2);
+    return std::bit_cast<const char *>(upload(bytes));
+  }
+
+  static constexpr std::size_t workspaceBytes = 32 << 20;
+  cublasLtHandle_t handle = nullptr;
+  void *workspace = std::bit_cast<void *>(allocate(workspaceBytes));
+  CUdeviceptr result = 0;
+};
+
+TEST_F(Gemms, AreColumnMajorAndMultiplyByTheScalesBeforeAnyAddition) {
+  std::vector<__nv_bfloat16> bias;
+  while (bias.size() < 208)
+    bias.emplace_back(static_cast<float>(bias.size()));
+  expectProduct(
+      {.aScale = upload<float>({4}),
+       .bScale = upload<float>({0.5}),
+       .bias = upload(bias),
+       .beta = 3},
+      [](int, int, int) { return 2; }, [](int i) { return i + 3; });
+}
+
+TEST_F(Gemms, OfFloat8HaveRules) {
+  EXPECT_TRUE(run({.n = 7, .a = e5m2, .b = e4m3, .d = CUDA_R_16BF}));
+  EXPECT_FALSE(run({.a = e5m2}));
+  EXPECT_FALSE(run({.d = e4m3}));
+  EXPECT_FALSE(run({.k = 40}));
+  EXPECT_FALSE(run({.m = 10}));
+  EXPECT_FALSE(run({.amax = allocate(16)}));
+  EXPECT_EQ(run({.transA = CUBLAS_OP_N}), capability() / 10 == 10);
+}
+
+// The real library has let some of these through, and then faulted or been wrong.
+TEST_F(Gemms, RefuseMisalignedPointers) {
+  SKIP_UNLESS_STAND_IN();
+  EXPECT_FALSE(run({.aOffset = 8}));
+  EXPECT_FALSE(run({.aScale = doubling(0) + 4}));
+  EXPECT_FALSE(run({.bias = allocate(1024) + 2}));
+}
+
+TEST_F(Gemms, HaveScaleModesThatDependOnTheGpu) {
+  auto has = [&](cublasLtMatmulMatrixScale_t a, cublasLtMatmulMatrixScale_t b) {
+    return run({.b = e4m3, .aMode = a, .bMode = b, .aScale = doubling(0), .bScale = doubling(0)});
+  };
+  EXPECT_EQ(has(outer, outer), capability() == 90);
+  EXPECT_EQ(has(vector128, vector128), capability() == 90);
+  EXPECT_EQ(has(square128, vector128), capability() == 90);
+  EXPECT_EQ(has(mx, mx), capability() >= 100);
+  EXPECT_FALSE(has(square128, square128));
+  EXPECT_FALSE(has(outer, scalar));
+}
+
+TEST_F(Gemms, FindHoppersScalesWhereTheManualPutsThem) {
+  if (capability() != 90)
+    GTEST_SKIP() << "it needs sm_90";
+  auto twice = [](bool first, bool second) { return (first ? 2 : 1) * (second ? 2 : 1); };
+  expectProduct({.aMode = outer, .bMode = outer, .aScale = doubling(200), .bScale = doubling(3)},
+                [&](int i, int j, int) { return twice(i == 200, j == 3); });
+  expectProduct(
+      {.aMode = square128, .bMode = vector128, .aScale = doubling(4), .bScale = doubling(24 + 3)},
+      [&](int i, int j, int l) { return twice(i >= 128 && l < 128, j == 3 && l >= 128); });
+}
+
+TEST_F(Gemms, FindMxScalesInTheirTiles) {
+  if (capability() < 100)
+    GTEST_SKIP() << "it needs sm_100";
+  const std::vector<std::uint8_t> ones(2048, 127);
+  for (const std::array<int, 3> &at :
+       {std::array{1, 0, 16}, {32, 0, 4}, {0, 4, 512}, {128, 0, 1024}, {199, 6, 1658}}) {
+    std::vector<std::uint8_t> scales = ones;
+    scales[at[2]] = 128;
+    expectProduct(
+        {.k = 224, .aMode = mx, .bMode = mx, .aScale = upload(scales), .bScale = upload(ones)},
+        [&](int i, int, int l) { return i == at[0] && l / 32 == at[1] ? 2 : 1; });
+  }
+}
+
+} // namespace
+} // namespace f8c::test

@@ -1,0 +1,108 @@
+/// Holds the stand-ins to all that the real libraries will say without a GPU.
+
+#include "lib/Handle.h"
+#include "lib/SharedLibrary.h"
+
+#include <cublasLt.h>
+#include <fmt/format.h>
+#include <gmock/gmock.h>
+#include <nvrtc.h>
+
+namespace f8c::test {
+namespace {
+
+#define F8C_FROM(library, name) (library).get<decltype(name)>(#name)
+
+using Lines = std::vector<std::string>;
+
+/// What a descriptor answers when each attribute is measured, read, written with every size, and
+/// read again. Its values are nonsense, which neither library checks at this point.
+template <typename Descriptor, typename Attribute>
+Lines probe(Descriptor descriptor, int count,
+            cublasStatus_t (*get)(Descriptor, Attribute, void *, size_t, size_t *),
+            cublasStatus_t (*set)(Descriptor, Attribute, const void *, size_t)) {
+  Lines lines;
+  for (int number = 0; number < count; ++number) {
+    const auto attribute = static_cast<Attribute>(number);
+    size_t bytes = 0;
+    if (get(descriptor, attribute, nullptr, 0, &bytes) != CUBLAS_STATUS_SUCCESS)
+      continue;
+    auto read = [&](size_t size) {
+      std::array<std::uint64_t, 2> value{};
+      const int status = get(descriptor, attribute, value.data(), size, nullptr);
+      return fmt::format(" get {}: {} {:#x};", size, status, value[0]);
+    };
+    std::string line = fmt::format("attribute {} of {} bytes;{}", number, bytes, read(bytes));
+    for (const size_t size : {0, 1, 2, 4, 8, 16}) {
+      const std::array<std::uint64_t, 2> value{99};
+      const int status = set(descriptor, attribute, value.data(), size);
+      line += fmt::format(" set {}: {};{}", size, status, read(size));
+    }
+    lines.push_back(line);
+  }
+  return lines;
+}
+
+Lines describeCublasLt(const std::string &path) {
+  const SharedLibrary library(path, "cuBLASLt");
+  Lines lines;
+  auto add = [&](const Lines &more) { lines.insert(lines.end(), more.begin(), more.end()); };
+#define F8C_PROBE(Kind, ...)                                                                       \
+  {                                                                                                \
+    cublasLt##Kind##_t created = nullptr;                                                          \
+    EXPECT_EQ(F8C_FROM(library, cublasLt##Kind##Create)(&created __VA_OPT__(, ) __VA_ARGS__), 0);  \
+    for (const std::string &line :                                                                 \
+         probe(created, 64, F8C_FROM(library, cublasLt##Kind##GetAttribute),                       \
+               F8C_FROM(library, cublasLt##Kind##SetAttribute)))                                   \
+      add({#Kind " " + line});                                                                     \
+    EXPECT_EQ(F8C_FROM(library, cublasLt##Kind##Destroy)(created), 0);                             \
+  }
+  F8C_PROBE(MatmulDesc, CUBLAS_COMPUTE_32F, CUDA_R_32F)
+  F8C_PROBE(MatrixLayout, CUDA_R_8F_E4M3, 32, 48, 16)
+  F8C_PROBE(MatmulPreference)
+  for (int status = 0; status <= CUBLAS_STATUS_LICENSE_ERROR; ++status)
+    add({F8C_FROM(library, cublasLtGetStatusName)(static_cast<cublasStatus_t>(status))});
+  add({fmt::format("version {}", F8C_FROM(library, cublasLtGetVersion)())});
+  return lines;
+}
+
+Lines describeNvrtc(const std::string &path) {
+  const SharedLibrary library(path, "NVRTC");
+  Lines lines;
+  auto compile = [&](const char *source, const char *option) {
+    nvrtcProgram program = nullptr;
+    F8C_FROM(library, nvrtcCreateProgram)(&program, source, "probe", 0, nullptr, nullptr);
+    const nvrtcResult result = F8C_FROM(library, nvrtcCompileProgram)(program, 1, &option);
+    size_t bytes = 0;
+    F8C_FROM(library, nvrtcGetCUBINSize)(program, &bytes);
+    lines.push_back(fmt::format("{} with {}: {}, {}", source, option,
+                                F8C_FROM(library, nvrtcGetErrorString)(result),
+                                bytes > 0 ? "a cubin" : "no cubin"));
+    F8C_FROM(library, nvrtcDestroyProgram)(&program);
+  };
+  for (const char *option :
+       {"-arch=sm_70", "-arch=sm_89", "-arch=sm_90a", "-arch=sm_91", "-arch=sm_120",
+        "-arch=compute_90", "--fmad=false", "--no-such-option"})
+    compile("extern \"C\" __global__ void kernel() {}", option);
+  for (const char *source :
+       {"#include <stdint.h>", "__device__ uint32_t x;", "__device__ size_t x;",
+        "__device__ float x = INFINITY;", "__device__ uint4 x;"})
+    compile(source, "-arch=sm_90");
+  return lines;
+}
+
+// The real ones come first, while no driver stand-in is there for them to find.
+TEST(Likeness, OfCublasLt) {
+  const Lines real = describeCublasLt(REAL_CUBLASLT), fake = describeCublasLt(FAKE_CUBLASLT);
+  // The real one has some attributes that its header does not list.
+  EXPECT_THAT(fake, testing::IsSubsetOf(real));
+  EXPECT_THAT(fake, testing::Contains(testing::StartsWith("MatmulDesc attribute 25 of 1 bytes")));
+}
+
+TEST(Likeness, OfNvrtc) {
+  const Lines real = describeNvrtc(REAL_NVRTC);
+  EXPECT_THAT(describeNvrtc(FAKE_NVRTC), testing::ElementsAreArray(real));
+}
+
+} // namespace
+} // namespace f8c::test

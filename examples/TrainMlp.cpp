@@ -106,11 +106,10 @@ std::vector<std::int64_t> allIndices(const FashionMnist &data) {
 }
 
 /// Returns the test accuracy in per cent.
-double train(const char *title, const std::string &recipe, const Settings &settings,
-             const FashionMnist &training, const FashionMnist &test) {
+double train(const f8c::Device &device, const char *title, const std::string &recipe,
+             const Settings &settings, const FashionMnist &training, const FashionMnist &test) {
   const auto start = std::chrono::steady_clock::now();
-  f8c::Context context(f8c::Device::best());
-  const f8c::Device &device = context.device();
+  f8c::Context context(device);
   const f8c::Module module = f8c::compile(settings.model, device, {.recipe = recipe});
 
   std::mt19937 random(settings.seed);
@@ -177,8 +176,10 @@ int main(int argc, char **argv) try {
   CLI11_PARSE(app, argc, argv);
 
   const FashionMnist training(settings.data, "train"), test(settings.data, "t10k");
-  const double float8 = train("float8", settings.recipe, settings, training, test);
-  const double bf16 = train("bf16", "none", settings, training, test);
+  const f8c::Device device = f8c::Device::best();
+  fmt::print("device: {}\n", device.description());
+  const double float8 = train(device, "float8", settings.recipe, settings, training, test);
+  const double bf16 = train(device, "bf16", "none", settings, training, test);
   fmt::print("test accuracy: float8 {:.2f} %, bf16 {:.2f} %\n", float8, bf16);
   return 0;
 } catch (const std::exception &error) {

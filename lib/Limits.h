@@ -14,6 +14,9 @@ constexpr std::size_t maxOps = 10'000;
 /// The last dimension of a tensor.
 constexpr std::int64_t maxColumns = 1 << 30;
 constexpr std::int64_t maxHistory = 1 << 20;
+/// In one context.
+constexpr std::size_t maxDelayedCasts = 1 << 18;
+constexpr std::int64_t maxReservedTapes = 1 << 12;
 /// 2^-margin must be a normal f32.
 constexpr std::int64_t maxMargin = 126;
 

@@ -70,6 +70,18 @@ std::size_t byteSize(const format::BufferT &buffer, const Dims &dims) {
                                    roundUp(evaluate(*buffer.columns, dims), buffer.padding)});
 }
 
+Dims dimsForTokens(const format::PlanT &plan, std::int64_t tokens) {
+  Dims dims(plan.dims, 1);
+  for (BufferId id : buffersWithRole(plan, Role::Argument)) {
+    const std::vector<std::int64_t> &shape = plan.buffers[id]->shape;
+    const auto last =
+        std::find_if(shape.rbegin(), shape.rend(), [](auto size) { return size < 0; });
+    if (last != shape.rend())
+      dims[-1 - *last] = tokens;
+  }
+  return dims;
+}
+
 std::vector<BufferId> buffersWithRole(const format::PlanT &plan, Role role) {
   std::vector<BufferId> ids;
   for (BufferId id = 0; id < plan.buffers.size(); ++id)

@@ -19,6 +19,9 @@ std::int64_t evaluate(const format::ExtentT &extent, const Dims &dims);
 /// With padding.
 std::size_t byteSize(const format::BufferT &buffer, const Dims &dims);
 
+/// With `tokens` as the last dynamic dimension of each argument, and 1 as the others.
+Dims dimsForTokens(const format::PlanT &plan, std::int64_t tokens);
+
 /// The buffers of one role, in the order of the model.
 std::vector<BufferId> buffersWithRole(const format::PlanT &plan, format::Role role);
 /// The buffer of `role` that has the name of `owner`: its gradient, or a history's record.

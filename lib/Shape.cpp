@@ -47,6 +47,13 @@ std::string toString(const Shape &shape) {
   return "[" + text + "]";
 }
 
+std::string spellBytes(std::size_t bytes) {
+  for (const auto &[shift, unit] : {std::pair{30, "GiB"}, {20, "MiB"}, {10, "KiB"}})
+    if (bytes >> shift != 0)
+      return fmt::format("{:.1f} {}", static_cast<double>(bytes) / (1 << shift), unit);
+  return fmt::format("{} bytes", bytes);
+}
+
 std::string toString(DeviceId device) {
   return device.kind == DeviceKind::Cpu ? "cpu" : fmt::format("cuda:{}", device.index);
 }

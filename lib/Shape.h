@@ -25,6 +25,8 @@ Shape packedStrides(const Shape &shape);
 
 /// Such as "[?, 96]".
 std::string toString(const Shape &shape);
+/// Such as "1.5 GiB".
+std::string spellBytes(std::size_t bytes);
 /// Such as "cuda:0".
 std::string toString(DeviceId device);
 

@@ -19,6 +19,9 @@ public:
     return reinterpret_cast<Function *>(find(name));
   }
 
+  /// Its file and when that was written, which tell builds of one version apart.
+  std::string identity() const;
+
 private:
   void *find(const std::string &name) const;
 

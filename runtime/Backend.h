@@ -13,6 +13,12 @@ namespace f8c::runtime {
 
 using Memory = Handle<void *>;
 
+/// Puts recorded work on a stream.
+using Replay = std::function<void(Stream)>;
+
+/// What `f8c devices` prints: topics, and a line on each.
+using Facts = std::vector<std::pair<std::string, std::string>>;
+
 /// Of every allocation, and of every buffer inside one.
 constexpr std::int64_t alignment = 256;
 
@@ -36,6 +42,13 @@ struct GemmOperands {
   void *workspace;
 };
 
+struct StreamState {
+  /// The same for two handles only if their work runs in the order in which it is given.
+  const void *identity = nullptr;
+  /// Its work goes into a graph. Then nothing may allocate, free or wait.
+  bool isCapturing = false;
+};
+
 /// The number of tiles in a launch. It is at least one, because a kernel also writes its scales.
 std::int64_t countTiles(const format::KernelT &kernel, std::int64_t rows);
 
@@ -57,6 +70,9 @@ public:
 
   virtual DeviceId id() const = 0;
   virtual std::string target() const = 0;
+  /// What it is, with its target, for people to read.
+  virtual std::string name() const = 0;
+  virtual Facts facts() const = 0;
   /// Loads the target that suits this device best; null if the artifact has none for it.
   virtual std::unique_ptr<Program> load(const format::ArtifactT &artifact) = 0;
 
@@ -69,15 +85,28 @@ public:
   /// Between views of one type and shape, which has elements; both give their strides.
   virtual void copy(const TensorView &to, const TensorView &from, Stream stream) = 0;
   virtual void synchronize(Stream stream) = 0;
+  virtual void synchronizeAllStreams() = 0;
 
-  virtual std::size_t workspaceBytes(const GemmShape &shape) = 0;
+  virtual StreamState inspect(Stream stream) = 0;
+  /// Records what `work` puts on the stream that it is given. A device without graphs does not call
+  /// it, and returns null.
+  virtual Replay capture(const std::function<void(Stream)> &work) = 0;
+
+  /// Plans a GEMM, or throws if the device has none for it, and returns its workspace's size.
+  virtual std::size_t prepare(const GemmShape &shape) = 0;
   virtual void gemm(const GemmShape &shape, const GemmOperands &operands, Stream stream) = 0;
 
-  /// Ends a step for each of `count` histories. The table is in device memory too.
-  virtual void appendAmaxes(History *const *table, std::size_t count, Stream stream) = 0;
+  /// Ends a step for each history that the table holds when the work runs. `count`, which is at
+  /// least 1, is about how many that will be.
+  virtual void appendAmaxes(const HistoryTable *table, std::size_t count, Stream stream) = 0;
+
+  /// Follows the device's description.
+  std::string remark;
 };
 
+/// Each throws an error that names what is missing.
 std::shared_ptr<Backend> createCpuBackend();
 std::shared_ptr<Backend> createCudaBackend(int index);
+int countGpus();
 
 } // namespace f8c::runtime

@@ -44,12 +44,19 @@ void checkView(const format::BufferT &buffer, const TensorView &view, DeviceId d
          nameOf(view.dtype), view.data);
 }
 
+void *Bindings::stage(std::size_t bytes) {
+  if (!leases.emplace_back(shared.pools().staging.take(bytes, use)))
+    fail("a captured call cannot allocate, and this one has a view that needs a copy, or an absent "
+         "result gradient; run it once on the same stream first");
+  return leases.back().get();
+}
+
 std::optional<TensorView> Bindings::supply(BufferId id, const TensorView &view, bool accumulate) {
   if (isUsableInPlace(view)) {
     call.supply(id, view.data, accumulate);
     return std::nullopt;
   }
-  void *address = leases.emplace_back(pool.take(byteSize(view.dtype, view.shape))).get();
+  void *address = stage(byteSize(view.dtype, view.shape));
   call.supply(id, address, accumulate);
   return withStrides({address, view.dtype, view.shape, view.device});
 }
@@ -69,11 +76,16 @@ void Bindings::write(BufferId id, const TensorView &view, bool accumulate) {
 }
 
 void Bindings::readZeros(BufferId id, std::size_t bytes) {
-  call.supply(id, leases.emplace_back(pool.take(bytes)).get());
+  call.supply(id, stage(bytes));
   backend.zero(call.addresses[id], bytes, stream);
 }
 
-void Bindings::finish() {
+void Bindings::run(Executor &executor) {
+  const Pool::Lease arena = shared.pools().scratch.take(executor.scratchBytes(call.request), use);
+  if (!arena)
+    fail("a captured call cannot allocate, and its stream has too little scratch memory; reserve "
+         "the layer's largest token count on that stream first");
+  executor.run(call, arena.get(), stream);
   for (const auto &[view, packed] : outputs)
     backend.copy(view, packed, stream);
 }

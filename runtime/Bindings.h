@@ -1,6 +1,6 @@
 #pragma once
 
-#include "runtime/Executor.h"
+#include "runtime/SharedState.h"
 
 namespace f8c::runtime {
 
@@ -8,27 +8,28 @@ namespace f8c::runtime {
 /// that it is the first to give.
 void checkView(const format::BufferT &buffer, const TensorView &view, DeviceId device, Dims &dims);
 
-/// Hands the caller's views to a call. Kernels take packed, aligned buffers, so any other view
-/// passes through a copy.
+/// Gives a call the caller's views and its scratch memory, and runs it. Kernels take packed,
+/// aligned buffers, so any other view passes through a copy.
 class Bindings {
 public:
-  Bindings(Backend &backend, Pool &pool, Call &call, Stream stream)
-      : backend(backend), pool(pool), call(call), stream(stream) {}
+  Bindings(SharedState &shared, Call &call, const Use &use, Stream stream)
+      : shared(shared), call(call), use(use), stream(stream) {}
 
   void read(BufferId id, const TensorView &view);
   void write(BufferId id, const TensorView &view, bool accumulate = false);
   void readZeros(BufferId id, std::size_t bytes);
 
-  /// Copies out what was written; call it after the run.
-  void finish();
+  void run(Executor &executor);
 
 private:
   /// Supplies a packed stand-in for `view` and returns it, or supplies `view` and returns nothing.
   std::optional<TensorView> supply(BufferId id, const TensorView &view, bool accumulate);
+  void *stage(std::size_t bytes);
 
-  Backend &backend;
-  Pool &pool;
+  SharedState &shared;
+  Backend &backend = shared.device.backend();
   Call &call;
+  const Use use;
   Stream stream;
   std::vector<Pool::Lease> leases;
   /// Each view, and its stand-in.

@@ -1,8 +1,17 @@
 #include "f8c/Context.h"
 
+#include "lib/Fail.h"
 #include "runtime/SharedState.h"
 
 namespace f8c {
+namespace {
+
+void refuseCapture(const runtime::SharedState &shared, Stream stream, std::string_view verb) {
+  if (shared.useOf(stream).isCaptured)
+    fail("cannot {} scaling state during a capture", verb);
+}
+
+} // namespace
 
 std::shared_ptr<runtime::Executor> runtime::SharedState::executorFor(const Module &module) {
   std::erase_if(executors, [](const auto &entry) { return entry.second.expired(); });
@@ -13,20 +22,30 @@ std::shared_ptr<runtime::Executor> runtime::SharedState::executorFor(const Modul
   return executor;
 }
 
+runtime::Use runtime::SharedState::useOf(Stream stream, std::uint64_t layer) const {
+  const auto [identity, isCaptured] = device.backend().inspect(stream);
+  if (graph && graph->isCaptured && !isCaptured)
+    fail("a call in a graph's step must go on the stream that the step is given");
+  // The runs of one graph are ordered, whichever streams they go on.
+  return {graph && stream == graph->stream ? &graph->pools : identity, layer, isCaptured};
+}
+
 Context::Context(const Device &device) : impl(std::make_shared<runtime::SharedState>(device)) {}
 
 const Device &Context::device() const { return impl->device; }
 
 void Context::endStep(const CallOptions &options) {
-  impl->scaling.endStep(options.stream);
+  impl->scaling.endStep(options.stream, impl->useOf(options.stream).isCaptured);
   ++impl->step;
 }
 
 void Context::saveState(const std::filesystem::path &path, const CallOptions &options) const {
+  refuseCapture(*impl, options.stream, "save");
   impl->scaling.save(path, options.stream);
 }
 
 void Context::loadState(const std::filesystem::path &path, const CallOptions &options) {
+  refuseCapture(*impl, options.stream, "load");
   impl->scaling.load(path, options.stream);
   ++impl->step;
 }

@@ -9,34 +9,43 @@ std::int64_t runtime::countTiles(const format::KernelT &kernel, std::int64_t row
   return std::max<std::int64_t>(bands * kernel.strips, 1);
 }
 
-Device Device::cpu() {
-#if F8C_CPU
-  return Device(runtime::createCpuBackend());
-#else
+#if !F8C_CPU
+std::shared_ptr<runtime::Backend> runtime::createCpuBackend() {
   fail("this build of f8c has no CPU device; configure it with F8C_CPU=ON");
-#endif
 }
+#endif
 
-Device Device::cuda([[maybe_unused]] int index) {
-#if F8C_CUDA
-  return Device(runtime::createCudaBackend(index));
-#else
+#if !F8C_CUDA
+int runtime::countGpus() {
   fail("this build of f8c has no CUDA device; configure it with F8C_CUDA=ON");
-#endif
 }
+std::shared_ptr<runtime::Backend> runtime::createCudaBackend(int) { return countGpus(), nullptr; }
+#endif
+
+Device Device::cpu() { return Device(runtime::createCpuBackend()); }
+Device Device::cuda(int index) { return Device(runtime::createCudaBackend(index)); }
 
 Device Device::best() {
-  try {
-    return cuda();
-  } catch (const Error &) {
-    if (!F8C_CPU)
-      throw;
-    return cpu();
-  }
+  std::string problem;
+  for (int index = 0, count = 1; index < count; ++index)
+    try {
+      count = runtime::countGpus();
+      return cuda(index);
+    } catch (const Error &error) {
+      problem = index == 0 ? error.what() : problem;
+    }
+  if (!F8C_CPU)
+    throw Error(problem);
+  Device fallback = cpu();
+  fallback.impl->remark = ", because " + problem;
+  return fallback;
 }
 
 DeviceId Device::id() const { return impl->id(); }
 std::string Device::target() const { return impl->target(); }
+std::string Device::description() const {
+  return fmt::format("{} ({}){}", toString(id()), impl->name(), impl->remark);
+}
 void Device::synchronize(Stream stream) const { impl->synchronize(stream); }
 
 } // namespace f8c

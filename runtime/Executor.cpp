@@ -19,8 +19,9 @@ Call::Call(const format::PlanT &plan) : addresses(plan.buffers.size()) {
   reset(format::Phase::Forward);
 }
 
-void Call::reset(format::Phase phase) {
+void Call::reset(format::Phase phase, const std::optional<Dims> &capacity) {
   request.phase = phase;
+  request.capacity = capacity;
   std::ranges::fill(request.dims, Shape::dynamic);
   request.supplied.assign(addresses.size(), false);
   request.accumulated.assign(addresses.size(), false);
@@ -48,28 +49,37 @@ const Schedule &Executor::scheduleFor(const Request &request) {
   for (const auto &[known, schedule] : schedules)
     if (known == request)
       return schedule;
-  Schedule schedule = makeSchedule(plan(), request, [&](const format::StepT &step) -> std::size_t {
-    if (!step.work.AsGemm())
-      return 0;
-    const GemmShape shape = gemmShape(step, request);
-    return isEmpty(shape) ? 0 : device.backend().workspaceBytes(shape);
-  });
+  Schedule schedule = makeSchedule(
+      plan(), request, [&](const format::StepT &step) { return prepare(step, request); });
   if (schedules.size() == keptSchedules)
     schedules.pop_back();
   return schedules.emplace_front(request, std::move(schedule)).second;
 }
 
-void Executor::run(const Call &call, Pool &scratch, Stream stream) {
+/// Returns the size of the step's workspace.
+std::size_t Executor::prepare(const format::StepT &step, const Request &request) {
+  if (!step.work.AsGemm())
+    return 0;
+  auto bytesFor = [&](const Dims &dims, bool accumulate) -> std::size_t {
+    const GemmShape shape = gemmShape(step, dims, accumulate);
+    return isEmpty(shape) ? 0 : device.backend().prepare(shape);
+  };
+  // Adding to a result takes at least the room of overwriting it.
+  return std::max(
+      bytesFor(request.dims, request.accumulated[step.writes[0]]),
+      request.capacity ? bytesFor(*request.capacity, step.phase == format::Phase::Backward) : 0);
+}
+
+void Executor::run(const Call &call, std::byte *arena, Stream stream) {
   const Schedule &schedule = scheduleFor(call.request);
-  const Pool::Lease arena = scratch.take(schedule.bytes);
   auto inArena = [&](std::size_t offset) -> void * {
-    return offset == Schedule::unplaced ? nullptr : arena.get() + offset;
+    return offset == Schedule::unplaced ? nullptr : arena + offset;
   };
   auto addressOf = [&](BufferId id) {
     return call.request.supplied[id] ? call.addresses[id] : inArena(schedule.offsets[id]);
   };
 
-  device.backend().zero(arena.get(), schedule.zeroedBytes, stream);
+  device.backend().zero(arena, schedule.zeroedBytes, stream);
   for (const auto &[step, workspace] : schedule.entries) {
     refs.clear();
     for (BufferId id : step->writes) {
@@ -95,13 +105,13 @@ void Executor::launch(const format::StepT &step, const Request &request, Stream 
   program->launch(work.kernel, refs, evaluate(*work.rows, request.dims), accumulate, stream);
 }
 
-GemmShape Executor::gemmShape(const format::StepT &step, const Request &request) const {
+GemmShape Executor::gemmShape(const format::StepT &step, const Dims &dims, bool accumulate) const {
   const format::GemmT &work = *step.work.AsGemm();
   const format::BufferT &result = *plan().buffers[step.writes[0]];
   const format::BufferT &lhs = *plan().buffers[step.reads[0]];
-  return {.m = evaluate(*result.rows, request.dims),
-          .n = evaluate(*result.columns, request.dims),
-          .k = evaluate(work.transposed_lhs ? *lhs.rows : *lhs.columns, request.dims),
+  return {.m = evaluate(*result.rows, dims),
+          .n = evaluate(*result.columns, dims),
+          .k = evaluate(work.transposed_lhs ? *lhs.rows : *lhs.columns, dims),
           .lhs = typeOf(lhs),
           .rhs = typeOf(*plan().buffers[step.reads[1]]),
           .result = typeOf(result),
@@ -109,12 +119,12 @@ GemmShape Executor::gemmShape(const format::StepT &step, const Request &request)
           .transposedRhs = work.transposed_rhs,
           .bias = work.bias,
           .fastAccum = work.fast_accum,
-          .accumulate = request.accumulated[step.writes[0]]};
+          .accumulate = accumulate};
 }
 
 void Executor::multiply(const format::StepT &step, const Request &request, void *workspace,
                         Stream stream) {
-  const GemmShape shape = gemmShape(step, request);
+  const GemmShape shape = gemmShape(step, request.dims, request.accumulated[step.writes[0]]);
   if (isEmpty(shape)) {
     // Only the tokens can be none, so there is no bias: this is a weight's gradient, or nothing.
     if (!shape.accumulate)

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "f8c/Module.h"
-#include "runtime/Pool.h"
+#include "runtime/Backend.h"
 #include "runtime/Schedule.h"
 
 #include <deque>
@@ -13,7 +13,7 @@ struct Call {
   explicit Call(const format::PlanT &plan);
 
   /// Forgets all of it, and keeps its own memory.
-  void reset(format::Phase phase);
+  void reset(format::Phase phase, const std::optional<Dims> &capacity = {});
   void supply(BufferId id, void *address, bool accumulate = false);
 
   Request request;
@@ -29,12 +29,14 @@ public:
 
   const format::PlanT &plan() const { return *program->target.plan; }
 
-  /// Temporaries go in one block from `scratch`.
-  void run(const Call &call, Pool &scratch, Stream stream);
+  /// The size of the arena that holds the request's temporaries.
+  std::size_t scratchBytes(const Request &request) { return scheduleFor(request).bytes; }
+  void run(const Call &call, std::byte *arena, Stream stream);
 
 private:
   const Schedule &scheduleFor(const Request &request);
-  GemmShape gemmShape(const format::StepT &step, const Request &request) const;
+  std::size_t prepare(const format::StepT &step, const Request &request);
+  GemmShape gemmShape(const format::StepT &step, const Dims &dims, bool accumulate) const;
   void launch(const format::StepT &step, const Request &request, Stream stream);
   void multiply(const format::StepT &step, const Request &request, void *workspace, Stream stream);
 

@@ -18,6 +18,11 @@ struct alignas(16) History {
   alignas(16) unsigned record;
 };
 
+/// The histories of a context, in device memory. `count` pointers follow it, and some may be null.
+struct HistoryTable {
+  unsigned long long count;
+};
+
 } // namespace f8c::runtime
 
 #endif

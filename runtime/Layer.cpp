@@ -1,10 +1,11 @@
 #include "f8c/Layer.h"
 
 #include "lib/Fail.h"
+#include "lib/Limits.h"
 #include "lib/Shape.h"
 #include "runtime/Bindings.h"
 #include "runtime/Histories.h"
-#include "runtime/SharedState.h"
+#include "runtime/SavedValues.h"
 
 #include <atomic>
 
@@ -17,17 +18,18 @@ using namespace runtime;
 
 std::uint64_t nextSerial() {
   static std::atomic<std::uint64_t> count;
-  return count++;
+  return ++count;
 }
 
 } // namespace
 
 struct Tape::Impl {
   std::shared_ptr<SharedState> shared;
-  std::uint64_t layer, step;
+  std::uint64_t layer = 0, step = 0;
   Dims dims;
+  std::optional<Dims> capacity;
   std::vector<TensorView> arguments;
-  Pool::Lease memory;
+  TapeMemory memory;
 };
 
 Tape::Tape() = default;
@@ -45,12 +47,26 @@ public:
       fail("this context already has a layer called '{}'", name);
     for (const Parameter &parameter : initial)
       bind(parameter);
-    for (std::size_t i = 0; i < parameters.size(); ++i)
-      check(parameters[i].value, bound[i].value);
+    naming([&] {
+      for (std::size_t i = 0; i < parameters.size(); ++i)
+        check(parameters[i].value, bound[i].value);
+    });
     histories = Histories(shared->scaling, plan, name);
     shared->layerNames.insert(name);
+    ++shared->revision;
   }
-  ~Impl() { shared->layerNames.erase(name); }
+  ~Impl() {
+    shared->layerNames.erase(name);
+    ++shared->revision;
+  }
+
+  /// Runs `body`, and puts the layer's name before any error.
+  template <typename Body>
+  void naming(Body body) try {
+    body();
+  } catch (const Error &error) {
+    fail("layer '{}': {}", name, error.what());
+  }
 
   void bind(const Parameter &parameter) {
     const auto port = std::ranges::find_if(parameters, [&](const Port &candidate) {
@@ -58,15 +74,56 @@ public:
     });
     if (port == parameters.end())
       fail("layer '{}' has no parameter '{}'", name, parameter.name);
-    check(port->value, parameter.value);
-    checkGradient(*port, parameter.gradient.view);
-    bound[port - parameters.begin()] = parameter;
+    naming([&] {
+      check(port->value, parameter.value);
+      checkGradient(*port, parameter.gradient.view);
+    });
+    Parameter &current = bound[port - parameters.begin()];
+    shared->revision += current == parameter ? 0 : 1;
+    current = parameter;
+  }
+
+  void reserve(const ReserveOptions &options) {
+    if (options.tokens < 0 || options.tapes < 0 || options.tapes > maxReservedTapes)
+      fail("cannot reserve {} tokens and {} tapes: neither may be negative, and the most tapes is "
+           "{}",
+           options.tokens, options.tapes, maxReservedTapes);
+    const Use use = shared->useOf(options.stream, serial);
+    if (use.isCaptured || shared->graph)
+      fail("cannot reserve during a capture or a graph's step");
+    const std::pair wanted(std::max(options.tokens, reserved.first),
+                           std::max(options.tapes, reserved.second));
+    const auto [tokens, tapeCount] = wanted;
+    const Dims largest = dimsForTokens(plan, tokens);
+    auto scratchFor = [&](Phase phase, bool hasTape) {
+      call.reset(phase, largest);
+      call.request.dims = largest;
+      for (BufferId id = 0; id < plan.buffers.size(); ++id)
+        if (plan.buffers[id]->role != Role::Temporary)
+          call.supply(id, nullptr);
+      if (hasTape)
+        saved.supply(call, nullptr);
+      return executor->scratchBytes(call.request);
+    };
+    std::size_t bytes = scratchFor(Phase::Forward, false);
+    if (options.tapes > 0)
+      bytes =
+          std::max({bytes, scratchFor(Phase::Forward, true), scratchFor(Phase::Backward, true)});
+    std::shared_ptr<Pool> tapes =
+        wanted != reserved ? saved.allocateTapes(call.request, tapeCount, use) : nullptr;
+    shared->pools().scratch.take(bytes, use);
+
+    if (tapes)
+      saved.reserve(std::move(tapes));
+    reserved = wanted;
+    capacity = largest;
+    ++shared->revision;
   }
 
   /// Returns a tape only in training.
   std::unique_ptr<Tape::Impl> forward(List<TensorView> inputs, List<TensorView> outputs,
                                       bool isTraining, Stream stream) {
-    call.reset(Phase::Forward);
+    call.reset(Phase::Forward, capacity);
     checkCount(inputs.size(), arguments, "arguments");
     checkCount(outputs.size(), results, "results");
     for (std::size_t i = 0; i < arguments.size(); ++i)
@@ -74,35 +131,24 @@ public:
     for (std::size_t i = 0; i < results.size(); ++i)
       check(results[i].value, outputs[i]);
 
-    std::unique_ptr<Tape::Impl> tape;
-    if (isTraining) {
-      if (!weightCasts)
-        weightCasts = backend().allocate(placeInOrder(saved.ofLayer, nullptr));
-      tape = std::make_unique<Tape::Impl>(
-          Tape::Impl{shared,
-                     serial,
-                     shared->step,
-                     call.request.dims,
-                     {inputs.begin(), inputs.end()},
-                     shared->tapes.take(placeInOrder(saved.ofTape, nullptr))});
-    }
+    const Use use = shared->useOf(stream, serial);
+    std::unique_ptr<Tape::Impl> tape = isTraining ? makeTape(inputs, use) : nullptr;
     supplyState(tape.get());
-    Bindings bindings(backend(), shared->scratch, call, stream);
+    Bindings bindings(*shared, call, use, stream);
     for (std::size_t i = 0; i < arguments.size(); ++i)
       bindings.read(arguments[i].value, inputs[i]);
     for (std::size_t i = 0; i < parameters.size(); ++i)
       bindings.read(parameters[i].value, bound[i].value);
     for (std::size_t i = 0; i < results.size(); ++i)
       bindings.write(results[i].value, outputs[i]);
-    executor->run(call, shared->scratch, stream);
-    bindings.finish();
+    bindings.run(*executor);
     return tape;
   }
 
-  void backward(const Tape::Impl *tape, List<TensorView> incoming, List<Gradient> outgoing,
-                const BackwardOptions &options) {
-    checkTape(tape);
-    call.reset(Phase::Backward);
+  void backward(std::unique_ptr<Tape::Impl> &tape, List<TensorView> incoming,
+                List<Gradient> outgoing, const BackwardOptions &options) {
+    checkTape(tape.get());
+    call.reset(Phase::Backward, tape->capacity);
     call.request.dims = tape->dims;
     checkCount(incoming.size(), results, "result gradients");
     if (outgoing.size() != 0)
@@ -112,8 +158,10 @@ public:
     for (std::size_t i = 0; i < outgoing.size(); ++i)
       checkGradient(arguments[i], outgoing[i].view);
 
-    supplyState(tape);
-    Bindings bindings(backend(), shared->scratch, call, options.stream);
+    const Use use = shared->useOf(options.stream, serial);
+    saved.revisit(tape->memory, use);
+    supplyState(tape.get());
+    Bindings bindings(*shared, call, use, options.stream);
     auto bindInput = [&](const Port &port, const TensorView &value, const Gradient &gradient) {
       if (port.isReadInBackward)
         bindings.read(port.value, value);
@@ -130,63 +178,60 @@ public:
         bindings.readZeros(*id, byteSize(*plan.buffers[*id], tape->dims));
       else if (id)
         bindings.read(*id, incoming[i]);
-    executor->run(call, shared->scratch, options.stream);
-    bindings.finish();
+    bindings.run(*executor);
+
+    tape->memory.block.reset();
+    tape->memory.pool.reset();
+    usedTapes.push_back(std::move(tape));
   }
 
 private:
-  Backend &backend() const { return shared->device.backend(); }
-
   void check(BufferId id, const TensorView &view) {
-    try {
-      checkView(*plan.buffers[id], view, backend().id(), call.request.dims);
-    } catch (const Error &error) {
-      fail("layer '{}': {}", name, error.what());
-    }
+    checkView(*plan.buffers[id], view, shared->device.id(), call.request.dims);
   }
 
   void checkGradient(const Port &port, const TensorView &view) {
     if (view.isAbsent())
       return;
     if (!port.gradient)
-      fail("layer '{}': {} takes no gradient, but got one", name,
-           describe(*plan.buffers[port.value]));
+      fail("{} takes no gradient, but got one", describe(*plan.buffers[port.value]));
     check(*port.gradient, view);
   }
 
-  void checkCount(std::size_t count, const std::vector<Port> &ports, std::string_view what) const {
+  static void checkCount(std::size_t count, const std::vector<Port> &ports, std::string_view what) {
     if (count != ports.size())
-      fail("layer '{}': expected {} {}, but got {}", name, ports.size(), what, count);
+      fail("expected {} {}, but got {}", ports.size(), what, count);
   }
 
   void checkTape(const Tape::Impl *tape) const {
     if (!tape)
-      fail("layer '{}': the tape is empty or has already been used", name);
+      fail("the tape is empty or has already been used");
     if (tape->layer != serial)
-      fail("layer '{}': the tape comes from another layer", name);
+      fail("the tape comes from another layer");
     if (tape->step != shared->step)
-      fail("layer '{}': the tape is from before endStep or loadState", name);
+      fail("the tape is from before endStep or loadState");
   }
 
-  /// Returns the size of `ids` laid end to end, and supplies them from `base` unless it is null.
-  std::size_t placeInOrder(const std::vector<BufferId> &ids, void *base) {
-    std::int64_t offset = 0;
-    for (BufferId id : ids) {
-      if (base)
-        call.supply(id, static_cast<std::byte *>(base) + offset);
-      offset += roundUp(static_cast<std::int64_t>(byteSize(*plan.buffers[id], call.request.dims)),
-                        alignment);
-    }
-    return offset;
+  std::unique_ptr<Tape::Impl> makeTape(List<TensorView> inputs, const Use &use) {
+    if (usedTapes.empty())
+      usedTapes.push_back(std::make_unique<Tape::Impl>());
+    std::unique_ptr<Tape::Impl> tape = std::move(usedTapes.back());
+    usedTapes.pop_back();
+    tape->shared = shared;
+    tape->layer = serial;
+    tape->step = shared->step;
+    tape->dims = call.request.dims;
+    tape->capacity = capacity;
+    tape->arguments.assign(inputs.begin(), inputs.end());
+    tape->memory = saved.take(call.request, use);
+    return tape;
   }
 
   /// Without a tape nothing is kept or recorded, so the work for it does not run.
   void supplyState(const Tape::Impl *tape) {
     histories.supply(call, /*records=*/tape != nullptr);
-    if (tape) {
-      placeInOrder(saved.ofLayer, weightCasts.get());
-      placeInOrder(saved.ofTape, tape->memory.get());
-    }
+    if (tape)
+      saved.supply(call, tape->memory.block.get());
   }
 
   const std::shared_ptr<SharedState> shared;
@@ -197,12 +242,16 @@ private:
   const std::vector<Port> arguments = findPorts(plan, Role::Argument),
                           parameters = findPorts(plan, Role::Parameter),
                           results = findPorts(plan, Role::Result);
-  const SavedBuffers saved{plan};
 
   std::vector<Parameter> bound{parameters.size()};
   Histories histories;
-  Memory weightCasts;
+  SavedValues saved{*shared, plan};
+  /// Tokens and tapes.
+  std::pair<std::int64_t, std::int64_t> reserved{-1, -1};
+  std::optional<Dims> capacity;
   Call call{plan};
+  /// Kept for their host memory.
+  std::vector<std::unique_ptr<Tape::Impl>> usedTapes;
 };
 
 Layer::Layer(Context &context, const std::string &name, const Module &module,
@@ -214,22 +263,26 @@ Layer::~Layer() = default;
 
 void Layer::bind(const Parameter &parameter) { impl->bind(parameter); }
 
+void Layer::reserve(const ReserveOptions &options) {
+  impl->naming([&] { impl->reserve(options); });
+}
+
 Tape Layer::forward(List<TensorView> arguments, List<TensorView> results,
                     const CallOptions &options) {
   Tape tape;
-  tape.impl = impl->forward(arguments, results, /*isTraining=*/true, options.stream);
+  impl->naming(
+      [&] { tape.impl = impl->forward(arguments, results, /*isTraining=*/true, options.stream); });
   return tape;
 }
 
 void Layer::infer(List<TensorView> arguments, List<TensorView> results,
                   const CallOptions &options) {
-  impl->forward(arguments, results, /*isTraining=*/false, options.stream);
+  impl->naming([&] { impl->forward(arguments, results, /*isTraining=*/false, options.stream); });
 }
 
 void Layer::backward(Tape &&tape, List<TensorView> resultGradients,
                      List<Gradient> argumentGradients, const BackwardOptions &options) {
-  impl->backward(tape.impl.get(), resultGradients, argumentGradients, options);
-  tape.impl.reset();
+  impl->naming([&] { impl->backward(tape.impl, resultGradients, argumentGradients, options); });
 }
 
 } // namespace f8c

@@ -4,26 +4,77 @@
 
 namespace f8c::runtime {
 
+/// Who works on some memory.
+struct Use {
+  /// The identity of the stream in whose order the work runs.
+  const void *stream = nullptr;
+  /// The layer's serial number.
+  std::uint64_t layer = 0;
+  /// The work goes into a graph, which may be replayed at any later time.
+  bool isCaptured = false;
+};
+
 /// Device memory that is handed out again instead of freed, so that a steady step allocates
-/// nothing. It holds no more blocks than were ever in use at once.
+/// nothing. A block comes back while the device may still be working on it, so it goes only to work
+/// that is sure to run later. A block that a graph has captured stays where it is.
 class Pool {
 public:
+  enum class Contents : std::uint8_t {
+    /// They last for one call. A block serves one stream.
+    Scratch,
+    /// They last from one call to another. A block may follow its layer to another stream, since
+    /// the calls of one layer are ordered. Once captured, it serves only captured calls, which take
+    /// such blocks of one size in turn.
+    Tapes,
+  };
+
   /// Gives its block back when it goes. It must not outlive the pool.
   using Lease = Handle<std::byte *>;
 
-  explicit Pool(Backend &backend) : backend(backend) {}
+  Pool(Backend &backend, Contents contents) : backend(backend), contents(contents) {}
 
-  Lease take(std::size_t bytes);
+  /// Null if the use is captured and no free block fits: a capture cannot allocate.
+  Lease take(std::size_t bytes, const Use &use);
+  /// Notes that a later call works on a leased block too.
+  void touch(const Lease &lease, const Use &use);
+
+  bool isIdle() const;
+  bool wasCaptured() const { return turns > 0; }
+  /// How often it has allocated.
+  std::uint64_t allocations() const { return allocationCount; }
 
 private:
   struct Block {
     Memory memory;
     std::size_t bytes = 0;
     bool isFree = true;
+    Use lastUse = {};
+    /// When a capture last took it; zero if none has.
+    std::uint64_t turn = 0;
   };
 
+  bool mayServe(const Block &block, std::size_t bytes, const Use &use) const;
+  void grow(Block &block, std::size_t bytes);
+
   Backend &backend;
+  const Contents contents;
   std::vector<Block> blocks;
+  std::uint64_t allocationCount = 0, turns = 0;
+};
+
+/// A call's temporaries, copies of its awkward views, and tapes. They are apart so that nothing
+/// small holds a large block.
+struct Pools {
+  explicit Pools(Backend &backend)
+      : scratch(backend, Pool::Contents::Scratch), staging(backend, Pool::Contents::Scratch),
+        tapes(std::make_shared<Pool>(backend, Pool::Contents::Tapes)) {}
+
+  std::uint64_t allocations() const {
+    return scratch.allocations() + staging.allocations() + tapes->allocations();
+  }
+
+  Pool scratch, staging;
+  const std::shared_ptr<Pool> tapes;
 };
 
 } // namespace f8c::runtime

@@ -1,6 +1,7 @@
 #include "runtime/ScalingState.h"
 
 #include "lib/Fail.h"
+#include "lib/Limits.h"
 #include "lib/Safetensors.h"
 #include "lib/Shape.h"
 
@@ -37,34 +38,53 @@ std::vector<std::uint32_t> takeAmaxes(Safetensors &file, const std::string &name
 
 } // namespace
 
+ScalingState::ScalingState(Backend &backend)
+    : backend(backend),
+      table(backend.allocate(sizeof(HistoryTable) + (maxDelayedCasts * sizeof(void *)))) {
+  backend.upload(table.get(), &header, sizeof header, nullptr);
+}
+
 ScalingState::Entry ScalingState::add(const std::string &name, std::uint32_t length,
                                       bool mostRecent) {
   if (slots.contains(name))
     fail("two layers both call their scaling state '{}'; rename one of them", name);
-  Slot slot{backend.allocate(sizeof(History) + (length * sizeof(float))), length, mostRecent};
+  if (slots.size() == maxDelayedCasts)
+    fail("a context can hold at most {} delayed casts", maxDelayedCasts);
+  Slot slot{backend.allocate(sizeof(History) + (length * sizeof(float))), length, mostRecent,
+            freePositions.empty() ? header.count : freePositions.back()};
+  auto *history = static_cast<History *>(slot.memory.get());
   upload(slot, {std::vector<std::uint32_t>(length)}, nullptr);
-  const auto position = slots.emplace(name, std::move(slot)).first;
-  table.reset();
-  return {static_cast<History *>(position->second.memory.get()), [this, position](History *) {
-            slots.erase(position);
-            table.reset();
-          }};
+  publish(slot.position, history);
+  std::erase(freePositions, slot.position);
+  slots.emplace(name, std::move(slot));
+  return {history, [this, name](History *) { remove(name); }};
 }
 
-void ScalingState::endStep(Stream stream) {
-  if (slots.empty())
-    return;
-  if (!table) {
-    std::vector<void *> addresses;
-    addresses.reserve(slots.size());
-    for (const auto &[name, slot] : slots)
-      addresses.push_back(slot.memory.get());
-    Memory fresh = backend.allocate(addresses.size() * sizeof(void *));
-    backend.upload(fresh.get(), static_cast<const void *>(addresses.data()),
-                   addresses.size() * sizeof(void *), stream);
-    table = std::move(fresh);
+void ScalingState::remove(const std::string &name) {
+  Slot slot = std::move(slots.extract(name).mapped());
+  try {
+    publish(slot.position, nullptr);
+    freePositions.push_back(slot.position);
+  } catch (const Error &) {
+    // The table still points at it.
+    abandoned.push_back(std::move(slot.memory));
   }
-  backend.appendAmaxes(static_cast<History *const *>(table.get()), slots.size(), stream);
+}
+
+void ScalingState::publish(std::size_t position, const History *history) {
+  backend.synchronizeAllStreams(); // An endStep may be reading the table.
+  auto *onDevice = static_cast<HistoryTable *>(table.get());
+  backend.upload(static_cast<void *>(reinterpret_cast<History **>(onDevice + 1) + position),
+                 static_cast<const void *>(&history), sizeof(void *), nullptr);
+  header.count = std::max<std::size_t>(header.count, position + 1);
+  backend.upload(onDevice, &header, sizeof header, nullptr);
+}
+
+void ScalingState::endStep(Stream stream, bool isCaptured) {
+  // A replay may find histories that are not there yet.
+  if (header.count > 0 || isCaptured)
+    backend.appendAmaxes(static_cast<const HistoryTable *>(table.get()),
+                         std::max<std::size_t>(header.count, 1), stream);
 }
 
 // The ring runs towards lower addresses, so that it reads newest first from `newest` on.

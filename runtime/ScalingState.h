@@ -19,12 +19,12 @@ public:
   /// Removes its history when it goes. It must not outlive the state.
   using Entry = Handle<History *>;
 
-  explicit ScalingState(Backend &backend) : backend(backend) {}
+  explicit ScalingState(Backend &backend);
 
   /// Adds an empty history. The entry points into device memory.
   Entry add(const std::string &name, std::uint32_t length, bool mostRecent);
 
-  void endStep(Stream stream);
+  void endStep(Stream stream, bool isCaptured = false);
   void save(const std::filesystem::path &path, Stream stream) const;
   void load(const std::filesystem::path &path, Stream stream);
 
@@ -33,6 +33,7 @@ private:
     Memory memory;
     std::uint32_t length;
     bool mostRecent;
+    std::size_t position;
   };
   /// A history on the host.
   struct Contents {
@@ -43,10 +44,18 @@ private:
   Contents download(const Slot &slot, Stream stream) const;
   void upload(const Slot &slot, const Contents &contents, Stream stream);
 
+  /// Sets one pointer of the table, and its count.
+  void publish(std::size_t position, const History *history);
+  void remove(const std::string &name);
+
   Backend &backend;
   std::map<std::string, Slot> slots;
-  /// The address of every history, for one launch to end the step; null when it is out of date.
-  Memory table;
+  /// A `HistoryTable` that never moves, so that a captured `endStep` stays right as layers come and
+  /// go.
+  const Memory table;
+  HistoryTable header = {};
+  std::vector<std::size_t> freePositions;
+  std::vector<Memory> abandoned;
 };
 
 } // namespace f8c::runtime

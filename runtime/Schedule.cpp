@@ -63,20 +63,32 @@ void findNeeded(const format::PlanT &plan, const Request &request, Schedule &sch
 
 } // namespace
 
+std::size_t Request::roomFor(const format::BufferT &buffer) const {
+  const std::size_t bytes =
+      std::max(byteSize(buffer, dims), capacity ? byteSize(buffer, *capacity) : 0);
+  return roundUp(static_cast<std::int64_t>(bytes), alignment);
+}
+
 Schedule makeSchedule(const format::PlanT &plan, const Request &request,
                       const std::function<std::size_t(const format::StepT &)> &workspaceBytes) {
   Schedule schedule;
   findNeeded(plan, request, schedule);
-  schedule.offsets.assign(plan.buffers.size(), Schedule::unplaced);
-  std::vector<const format::StepT *> lastReader(plan.buffers.size());
-  for (const Schedule::Entry &entry : schedule.entries)
-    for (BufferId id : entry.step->reads)
-      lastReader[id] = entry.step;
+  std::map<const format::StepT *, Schedule::Entry *> entries;
+  for (Schedule::Entry &entry : schedule.entries)
+    entries[entry.step] = &entry;
+  std::vector<const format::StepT *> laidOut, lastReader(plan.buffers.size());
+  for (const auto &step : plan.steps)
+    if (request.capacity ? step->phase == request.phase : entries.contains(step.get()))
+      laidOut.push_back(step.get());
+  for (const format::StepT *step : laidOut)
+    for (BufferId id : step->reads)
+      lastReader[id] = step;
 
+  schedule.offsets.assign(plan.buffers.size(), Schedule::unplaced);
   Arena arena;
   auto place = [&](BufferId id) {
     if (lastReader[id] && !request.supplied[id] && schedule.offsets[id] == Schedule::unplaced)
-      schedule.offsets[id] = arena.place(byteSize(*plan.buffers[id], request.dims));
+      schedule.offsets[id] = arena.place(request.roomFor(*plan.buffers[id]));
   };
 
   for (BufferId id = 0; id < plan.buffers.size(); ++id)
@@ -84,37 +96,21 @@ Schedule makeSchedule(const format::PlanT &plan, const Request &request,
       place(id);
   schedule.zeroedBytes = arena.size();
 
-  for (Schedule::Entry &entry : schedule.entries) {
-    std::ranges::for_each(entry.step->writes, place);
-    std::ranges::for_each(entry.step->reads, place);
-    if (const std::size_t bytes = workspaceBytes(*entry.step))
-      arena.release(entry.workspace = arena.place(bytes));
-    for (BufferId id : entry.step->reads)
-      if (lastReader[id] == entry.step)
+  for (const format::StepT *step : laidOut) {
+    std::ranges::for_each(step->writes, place);
+    std::ranges::for_each(step->reads, place);
+    if (const std::size_t bytes = workspaceBytes(*step)) {
+      const std::size_t offset = arena.place(bytes);
+      arena.release(offset);
+      if (entries.contains(step))
+        entries[step]->workspace = offset;
+    }
+    for (BufferId id : step->reads)
+      if (lastReader[id] == step)
         arena.release(schedule.offsets[id]);
   }
   schedule.bytes = arena.size();
   return schedule;
-}
-
-SavedBuffers::SavedBuffers(const format::PlanT &plan) {
-  std::vector<bool> isWritten(plan.buffers.size()), varies(plan.buffers.size());
-  auto variesByCall = [&](BufferId id) {
-    const format::BufferT &buffer = *plan.buffers[id];
-    return varies[id] || buffer.role == Role::Argument || !buffer.rows->dims.empty() ||
-           !buffer.columns->dims.empty();
-  };
-  for (const auto &step : plan.steps)
-    if (step->phase == format::Phase::Forward)
-      for (BufferId id : step->writes) {
-        isWritten[id] = true;
-        varies[id] = variesByCall(id) || std::ranges::any_of(step->reads, variesByCall);
-      }
-
-  const std::vector<bool> isRead = buffersReadIn(plan, format::Phase::Backward);
-  for (BufferId id = 0; id < plan.buffers.size(); ++id)
-    if (isWritten[id] && isRead[id])
-      (varies[id] ? ofTape : ofLayer).push_back(id);
 }
 
 } // namespace f8c::runtime

@@ -8,8 +8,14 @@ namespace f8c::runtime {
 
 /// What one call asks for.
 struct Request {
+  /// The bytes that a buffer gets in an arena or on a tape.
+  std::size_t roomFor(const format::BufferT &buffer) const;
+
   format::Phase phase = format::Phase::Forward;
   Dims dims;
+  /// The sizes that were reserved. Memory is then laid out for them and for every step of the
+  /// phase, so that no address depends on a call's own sizes or on the gradients that it wants.
+  std::optional<Dims> capacity;
   /// For each buffer, whether the call supplies its memory. A supplied buffer that the phase
   /// writes is wanted; a history's record is written only if its cast is needed.
   std::vector<bool> supplied;
@@ -41,13 +47,5 @@ struct Schedule {
 
 Schedule makeSchedule(const format::PlanT &plan, const Request &request,
                       const std::function<std::size_t(const format::StepT &)> &workspaceBytes);
-
-/// The temporaries that forward must keep for backward.
-struct SavedBuffers {
-  explicit SavedBuffers(const format::PlanT &plan);
-
-  /// Those that depend on the parameters alone, which all tapes share, and the others.
-  std::vector<BufferId> ofLayer, ofTape;
-};
 
 } // namespace f8c::runtime

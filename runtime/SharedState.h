@@ -1,32 +1,42 @@
 #pragma once
 
 #include "runtime/Executor.h"
+#include "runtime/Pool.h"
 #include "runtime/ScalingState.h"
 
 #include <set>
 
 namespace f8c::runtime {
 
-/// What a `Context` holds. Its layers and tapes keep it alive.
+/// A `Graph` whose step is being called.
+struct RunningGraph {
+  Stream stream;
+  bool isCaptured;
+  Pools &pools;
+};
+
+/// What a `Context` holds. Its layers, tapes and graphs keep it alive.
 class SharedState {
 public:
-  explicit SharedState(const Device &device)
-      : device(device), scratch(device.backend()), tapes(device.backend()),
-        scaling(device.backend()) {}
+  explicit SharedState(const Device &device) : device(device) {}
 
   /// Loads each module once, however many layers use it.
   std::shared_ptr<Executor> executorFor(const Module &module);
+  /// Of a call on `stream`. Throws if the call would escape the graph that is being captured.
+  Use useOf(Stream stream, std::uint64_t layer = 0) const;
+  Pools &pools() { return graph ? graph->pools : plainPools; }
 
   const Device device;
-  /// Memory for one call, and memory from a forward call to its backward call. They are apart so
-  /// that a small tape never pins the large arena.
-  Pool scratch, tapes;
-  ScalingState scaling;
+  ScalingState scaling{device.backend()};
   std::set<std::string> layerNames;
   /// Counts the changes of the histories, each of which ends the tapes made before it.
   std::uint64_t step = 0;
+  /// Counts the layers made, destroyed and rebound, each of which outdates a `Graph`.
+  std::uint64_t revision = 0;
+  RunningGraph *graph = nullptr;
 
 private:
+  Pools plainPools{device.backend()};
   std::map<const format::ArtifactT *, std::weak_ptr<Executor>> executors;
 };
 

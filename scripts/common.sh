@@ -1,8 +1,20 @@
 # Set-up that the scripts share, for Debian 12. Source it; it moves to the repository's root.
 set -euo pipefail
+CALLER=$PWD SCRIPT=$(realpath "$0")
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
 LLVM_BIN=/usr/lib/llvm-22/bin
+LINKER_FLAGS="-B$LLVM_BIN -fuse-ld=lld"
+BUILD=build
+
+# The reference cases that f8c passes, in the folder beside the repository.
+GOLDEN_CASES=(../shared/golden/{quantize_tensor,linear_{tensorwise,delayed,delayed_window,gemm_config}})
+
+# Prints the script's opening comment, and exits.
+usage() {
+  sed -n '2,/^[^#]/s/^# \?//p' "$SCRIPT" >&2
+  exit 2
+}
 
 # Installs those of the given packages that are missing.
 install_packages() {
@@ -26,18 +38,18 @@ install_build_packages() {
 }
 
 install_test_packages() {
-  install_build_packages llvm-22-tools libgtest-dev libgmock-dev python3 "$@"
+  install_build_packages llvm-22-tools libgtest-dev libgmock-dev libboost-context-dev python3 "$@"
 }
 
-# Configures build/ with the given CMake arguments.
+# Configures $BUILD with the given CMake arguments.
 configure() {
   # These let ccache work with precompiled headers.
   export CCACHE_SLOPPINESS=pch_defines,time_macros,include_file_mtime,include_file_ctime
-  cmake -S . -B build -G Ninja --log-level=WARNING -DCMAKE_CXX_COMPILER_LAUNCHER=ccache \
-    -DCMAKE_EXE_LINKER_FLAGS="-B$LLVM_BIN -fuse-ld=lld" "$@"
+  cmake -S . -B "$BUILD" -G Ninja --log-level=WARNING -DCMAKE_CXX_COMPILER_LAUNCHER=ccache \
+    -DCMAKE_EXE_LINKER_FLAGS="$LINKER_FLAGS" "$@"
 }
 
 # Builds the given targets, or all.
 build() {
-  ninja -C build -j "$(nproc)" "$@"
+  ninja -C "$BUILD" -j "$(nproc)" "$@"
 }

@@ -2,34 +2,52 @@ find_package(GTest REQUIRED)
 find_program(F8C_LIT lit HINTS ${LLVM_TOOLS_BINARY_DIR} REQUIRED)
 include(GoogleTest)
 
-add_executable(f8c-tests
-  support/Model.cpp support/RandomGraph.cpp support/Reference.cpp support/WatchedDevice.cpp
-  unit/ArtifactTest.cpp unit/CacheTest.cpp unit/CastTest.cpp unit/DelayedTest.cpp
-  unit/ElementwiseTest.cpp unit/FilesTest.cpp unit/FormatsTest.cpp unit/FusionTest.cpp
-  unit/LayerTest.cpp unit/LinearTest.cpp unit/SafetensorsTest.cpp unit/StateFileTest.cpp
-  unit/ViewsTest.cpp)
-target_link_libraries(f8c-tests PRIVATE
+add_library(f8c_test_support STATIC
+  support/Model.cpp support/RandomGraph.cpp support/Reference.cpp support/Trainer.cpp
+  support/WatchedDevice.cpp)
+target_link_libraries(f8c_test_support PUBLIC
   f8c::compiler f8c::runtime f8c_options fmt::fmt GTest::gmock_main)
-target_compile_definitions(f8c-tests PRIVATE TEST_DATA="${CMAKE_CURRENT_SOURCE_DIR}/data")
-target_compile_options(f8c-tests PRIVATE $<$<CONFIG:Release>:-O1>)
-target_precompile_headers(f8c-tests PRIVATE <gmock/gmock.h> <fmt/format.h> <filesystem> <random>)
-if(F8C_CPU)
-  target_sources(f8c-tests PRIVATE unit/CpuTest.cpp)
-  target_link_libraries(f8c-tests PRIVATE f8c_dialects OpenMP::OpenMP_CXX)
-endif()
-if(F8C_CUDA)
-  target_sources(f8c-tests PRIVATE unit/CudaTest.cpp)
-  target_link_libraries(f8c-tests PRIVATE CUDA::toolkit)
-endif()
+target_compile_options(f8c_test_support PUBLIC $<$<CONFIG:Release>:-O1>)
+target_precompile_headers(f8c_test_support PUBLIC <gmock/gmock.h> <fmt/format.h> <filesystem> <random>)
 
 # Tests run side by side, so idle threads must sleep instead of spinning.
 set(environment F8C_CACHE_DIR=${CMAKE_CURRENT_BINARY_DIR}/cache OMP_WAIT_POLICY=passive)
-set_property(TARGET f8c-tests PROPERTY CROSSCOMPILING_EMULATOR env ${environment})
-gtest_discover_tests(f8c-tests DISCOVERY_MODE PRE_TEST)
+# The suites find their data from here.
+set(in_test_folder WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
 
-foreach(suite compiler dialects tools)
+function(f8c_test_program name)
+  add_executable(${name} ${ARGN})
+  target_link_libraries(${name} PRIVATE f8c_test_support)
+  set_property(TARGET ${name} PROPERTY CROSSCOMPILING_EMULATOR env ${environment} F8C_TEST_DEVICE=cpu)
+endfunction()
+
+# The same on every device.
+f8c_test_program(f8c-conformance
+  conformance/ArtifactTest.cpp conformance/CastTest.cpp conformance/DelayedTest.cpp
+  conformance/ElementwiseTest.cpp conformance/FusionTest.cpp conformance/GraphTest.cpp
+  conformance/LayerTest.cpp conformance/LinearTest.cpp conformance/ReserveTest.cpp
+  conformance/StateFileTest.cpp conformance/TwoDevicesTest.cpp conformance/ViewsTest.cpp)
+
+f8c_test_program(f8c-tests
+  unit/CacheTest.cpp unit/FilesTest.cpp unit/FormatsTest.cpp unit/SafetensorsTest.cpp)
+gtest_discover_tests(f8c-tests DISCOVERY_MODE PRE_TEST TEST_FILTER -*SuiteKernels*)
+
+if(F8C_CPU)
+  gtest_discover_tests(f8c-conformance DISCOVERY_MODE PRE_TEST TEST_PREFIX cpu. NO_PRETTY_VALUES
+    TEST_FILTER -TwoDevices.* ${in_test_folder})
+  target_sources(f8c-tests PRIVATE unit/CpuTest.cpp)
+  target_link_libraries(f8c-tests PRIVATE f8c_dialects OpenMP::OpenMP_CXX)
+endif()
+
+set(lit_suites compiler dialects tools)
+if(F8C_CUDA)
+  add_subdirectory(fake-cuda)
+  include(cuda/Suites.cmake)
+endif()
+
+foreach(suite IN LISTS lit_suites)
   add_test(NAME lit.${suite}
     COMMAND env ${environment} ${F8C_LIT} -sv ${CMAKE_CURRENT_SOURCE_DIR}/${suite}
             -Dbuild=${PROJECT_BINARY_DIR} -Dllvm_tools=${LLVM_TOOLS_BINARY_DIR}
-            -Dcpu=$<BOOL:${F8C_CPU}> -Dcuda=$<BOOL:${F8C_CUDA}>)
+            -Dcpu=$<BOOL:${F8C_CPU}> -Dcuda=$<BOOL:${F8C_CUDA}> -Dstub=${CUDA_cuda_driver_LIBRARY})
 endforeach()

@@ -23,6 +23,9 @@ for name in ("F8C_CACHE_DIR", "OMP_WAIT_POLICY"):
 
 support = os.path.join(config.test_source_root, "support")
 config.substitutions += [
+    ("%fake-cuda", f"env LD_LIBRARY_PATH={params['build']}/fake-cuda"),
+    ("%build", params["build"]),
+    ("%cuda-stub", params["stub"]),
     ("%examples", os.path.join(config.test_source_root, "..", "examples")),
     ("%tensors", f"{sys.executable} {support}/tensors.py"),
     ("%exits", f"sh {support}/exits.sh"),

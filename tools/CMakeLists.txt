@@ -1,7 +1,7 @@
 find_package(CLI11 REQUIRED)
 
 add_executable(f8c
-  f8c/BenchCast.cpp f8c/Compile.cpp f8c/Main.cpp f8c/Run.cpp f8c/TensorSource.cpp)
+  f8c/BenchCast.cpp f8c/Compile.cpp f8c/Devices.cpp f8c/Main.cpp f8c/Run.cpp f8c/TensorSource.cpp)
 target_link_libraries(f8c PRIVATE f8c::compiler f8c::runtime f8c_options CLI11::CLI11 fmt::fmt)
 
 add_executable(f8c-opt f8c-opt/Main.cpp)

@@ -8,15 +8,16 @@
 
 #include <bit>
 #include <cmath>
+#include <numeric>
 
 using namespace mlir;
 
 namespace f8c::cuda {
 namespace {
 
-/// Inputs of up to this many bytes an element are loaded for all of a thread's rows at once, which
-/// takes 16 registers a byte. With more, one row has enough loads in flight.
-constexpr unsigned maxPatchBytes = 4;
+/// Inputs that take up to this many registers a row are loaded for all of a thread's rows at once.
+/// With more, one row has enough loads in flight, and rows stay a loop: unrolled, they may spill.
+constexpr int64_t maxRowRegisters = 16;
 
 std::string_view spell(Type type) {
   return TypeSwitch<Type, std::string_view>(type)
@@ -151,11 +152,19 @@ private:
            sum.getGradient() ? ", " + accumulates(sum.getRef()) : "");
   }
 
+  /// For 16 elements in flight. Rows that are not aligned to a word load in smaller pieces, each of
+  /// which takes a register.
+  int64_t registersFor(kernel::LoadOp load) {
+    const int64_t bytes = load.getType().getWidth() / 8;
+    const int64_t stride = llvm::alignTo(kernel.getColumns(), typeOf(load.getRef()).getPadding());
+    return 16 * bytes / std::gcd(stride * bytes, 4);
+  }
+
   void printRows() {
-    unsigned loadedBits = 0;
+    int64_t registers = 0;
     for (kernel::LoadOp load : elements.getOps<kernel::LoadOp>())
-      loadedBits += load.getType().getWidth();
-    loadsPatches = loadedBits <= maxPatchBytes * 8;
+      registers += registersFor(load);
+    loadsPatches = registers <= maxRowRegisters;
     for (kernel::LoadOp load : elements.getOps<kernel::LoadOp>())
       if (loadsPatches)
         line("const auto {} = tile.loadPatch{}({});", helperFor("patch", load.getRef()),
@@ -164,8 +173,9 @@ private:
     auto turned = llvm::make_filter_range(elements.getOps<kernel::StoreOp>(),
                                           std::mem_fn(&kernel::StoreOp::getTransposed));
     for (kernel::StoreOp store : turned)
-      line("Patch<{}> {};", spell(store.getValue().getType()), helperFor("patch", store.getRef()));
-    block("F8C_EACH(r, threadRows)", [&] {
+      line("Patch<{}> {} = {{}};", spell(store.getValue().getType()),
+           helperFor("patch", store.getRef()));
+    block(loadsPatches ? "F8C_EACH(r, threadRows)" : "F8C_IN_TURN(r, threadRows)", [&] {
       for (Operation &op : *elements.getBody())
         printOp(&op);
     });
@@ -199,7 +209,7 @@ private:
         })
         .Case([&](kernel::StoreOp store) {
           if (store.getTransposed())
-            line("{}.rows[r] = {};", helperFor("patch", ref), packed(value));
+            line("{}.append({});", helperFor("patch", ref), packed(value));
           else if (store.getGradient())
             line("tile.storeGradient({}, r, {}, {});", names[ref], packed(value), accumulates(ref));
           else

@@ -16,8 +16,9 @@ struct CallOptions {
 
 /// What the layers of one model share: a device, scratch memory, and the training step.
 ///
-/// Use a context and its layers from one thread at a time. They share scratch memory, so calls on
-/// different streams must be ordered by the caller.
+/// Use a context and its layers from one thread at a time. Each stream has scratch memory of its
+/// own, so different layers may work on different streams at once. The caller orders the calls of
+/// one layer, and orders the context's own calls with those of every layer.
 class Context {
 public:
   explicit Context(const Device &device);
@@ -38,6 +39,7 @@ public:
   void loadState(const std::filesystem::path &path, const CallOptions &options = {});
 
 private:
+  friend class Graph;
   friend class Layer;
   std::shared_ptr<runtime::SharedState> impl;
 };

@@ -20,12 +20,14 @@ public:
   /// Each throws an error that names what is missing if the device cannot be used.
   static Device cpu();
   static Device cuda(int index = 0);
-  /// The first GPU if it can be used, and otherwise the CPU.
+  /// The first GPU that can be used, and otherwise the CPU.
   static Device best();
 
   DeviceId id() const;
   /// The compile target that suits this device best, such as "sm_90" or "cpu-avx2".
   std::string target() const;
+  /// One line for a log. If `best` fell back to the CPU, it says why.
+  std::string description() const;
   /// Waits until all work on `stream` has finished.
   void synchronize(Stream stream = nullptr) const;
 

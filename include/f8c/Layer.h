@@ -27,6 +27,7 @@ private:
 struct Gradient {
   Gradient() = default;
   Gradient(const TensorView &view, bool accumulate = false) : view(view), accumulate(accumulate) {}
+  bool operator==(const Gradient &) const = default;
 
   TensorView view;
   /// Add to the view instead of overwriting it.
@@ -37,12 +38,23 @@ struct Parameter {
   std::string name;
   TensorView value;
   Gradient gradient = {};
+
+  bool operator==(const Parameter &) const = default;
 };
 
 struct BackwardOptions {
   Stream stream = nullptr;
   /// Add to every parameter's gradient, as each micro-batch after the first does.
   bool accumulate = false;
+};
+
+struct ReserveOptions {
+  /// The most tokens in a call: the product of the dynamic sizes of an argument.
+  std::int64_t tokens = 0;
+  /// The most tapes that are alive at once; 0 for inference alone.
+  std::int64_t tapes = 1;
+  /// The stream that the calls go on, or are captured from.
+  Stream stream = nullptr;
 };
 
 /// What one forward call keeps for its backward call. Several may be alive at once. A tape borrows
@@ -76,6 +88,14 @@ public:
 
   /// Rebinds one parameter and its gradient, for all later calls.
   void bind(const Parameter &parameter);
+
+  /// Allocates now what calls up to this size need, at addresses that then stay the same. After
+  /// it, the caller may capture `forward`, `infer` and `backward` in CUDA graphs, which the layer
+  /// must outlive. Captured forward calls take the reserved tapes in turn, and no plain call uses
+  /// those again. A reservation never shrinks; reserve once for each stream. Graphs that were
+  /// captured from one stream share its scratch memory, so they must not overlap in time, with each
+  /// other or with plain calls on that stream.
+  void reserve(const ReserveOptions &options);
 
   /// The forward pass of a training step.
   [[nodiscard]] Tape forward(List<TensorView> arguments, List<TensorView> results,

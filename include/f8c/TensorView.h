@@ -64,6 +64,7 @@ struct TensorView {
   Shape strides = {};
 
   bool isAbsent() const { return data == nullptr && shape.rank() == 0; }
+  bool operator==(const TensorView &) const = default;
 };
 
 } // namespace f8c

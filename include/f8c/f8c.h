@@ -4,5 +4,6 @@
 
 #include "f8c/Compiler.h"
 #include "f8c/Error.h"
+#include "f8c/Graph.h"
 #include "f8c/Layer.h"
 #include "f8c/Tensor.h"

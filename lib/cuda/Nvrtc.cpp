@@ -17,6 +17,8 @@ struct Nvrtc {
                         fmt::format("NVRTC from CUDA {}", CUDA_VERSION / 1000)};
   F8C_IMPORT(nvrtcVersion);
   F8C_IMPORT(nvrtcGetErrorString);
+  F8C_IMPORT(nvrtcGetNumSupportedArchs);
+  F8C_IMPORT(nvrtcGetSupportedArchs);
   F8C_IMPORT(nvrtcCreateProgram);
   F8C_IMPORT(nvrtcDestroyProgram);
   F8C_IMPORT(nvrtcCompileProgram);
@@ -39,9 +41,21 @@ void check(nvrtcResult result) {
 }
 
 /// Fused multiply-adds would round differently from the CPU, and from unfused kernels.
-/// Splitting spreads the kernels over all cores, and gives the same code on each run.
+/// Splitting spreads the kernels over all cores. From sm_100 on only the assembler is split,
+/// because NVRTC 13.0's split optimizer gives other code on each run there.
 std::vector<std::string> optionsFor(const std::string &architecture) {
-  return {"-arch=" + architecture, "--fmad=false", "-std=c++17", "--minimal", "--split-compile=0"};
+  const bool isBefore100 = architecture.size() == std::string_view("sm_90").size();
+  return {"-arch=" + architecture, "--fmad=false", "-std=c++17", "--minimal",
+          isBefore100 ? "--split-compile=0" : "--ptxas-options=--split-compile=0"};
+}
+
+std::vector<int> knownArchitectures() {
+  int count = 0;
+  check(nvrtc().nvrtcGetNumSupportedArchs(&count));
+  std::vector<int> known(count);
+  check(nvrtc().nvrtcGetSupportedArchs(known.data()));
+  std::erase_if(known, [](int capability) { return capability < oldestArchitecture; });
+  return known;
 }
 
 class Program {
@@ -60,6 +74,9 @@ public:
       fail("NVRTC refused a generated kernel, which is a bug in f8c; '--emit cuda' prints the "
            "source:\n{}",
            log());
+    if (result == NVRTC_ERROR_INVALID_OPTION)
+      fail("NVRTC {} cannot compile with {}; it knows sm_{}, and a later GPU needs a later NVRTC",
+           nvrtcVersion(), options.front(), fmt::join(knownArchitectures(), ", sm_"));
     if (result != NVRTC_SUCCESS)
       fail("NVRTC cannot compile with {}: {}", options.front(), log());
   }
@@ -90,6 +107,14 @@ private:
   Handle<nvrtcProgram> program;
 };
 
+/// The options must tell one `output` from another.
+std::string compileCached(const std::string &source, const std::vector<std::string> &options,
+                          const std::function<std::string(const Program &)> &output) {
+  // NVRTC's own version number leaves out its patches.
+  return compileOnce({source, nvrtc().library.identity(), fmt::to_string(fmt::join(options, " "))},
+                     [&] { return output(Program(source, options)); });
+}
+
 } // namespace
 
 std::string_view numericsSource() {
@@ -98,23 +123,26 @@ std::string_view numericsSource() {
       ;
 }
 
-std::string compileToCubin(const std::string &source, const std::string &architecture) {
+std::string nvrtcVersion() {
   int major = 0, minor = 0;
   check(nvrtc().nvrtcVersion(&major, &minor));
-  const std::vector<std::string> options = optionsFor(architecture);
-  return compileOnce({source, fmt::format("NVRTC {}.{} {}", major, minor, fmt::join(options, " "))},
-                     [&] { return Program(source, options).cubin(); });
+  return fmt::format("{}.{}", major, minor);
+}
+
+std::string compileToCubin(const std::string &source, const std::string &architecture) {
+  return compileCached(source, optionsFor(architecture), &Program::cubin);
 }
 
 std::string compileToPtx(const std::string &source, const std::string &architecture) {
   std::vector<std::string> options = optionsFor(architecture);
   options.emplace_back("--ptxas-options=-v");
-  const Program program(source, options);
-  std::string text = program.ptx();
-  std::istringstream report(program.log());
-  for (std::string line; std::getline(report, line);)
-    text += "// " + line + "\n";
-  return text;
+  return compileCached(source, options, [](const Program &program) {
+    std::string text = program.ptx();
+    std::istringstream report(program.log());
+    for (std::string line; std::getline(report, line);)
+      text += "// " + line + "\n";
+    return text;
+  });
 }
 
 } // namespace f8c::cuda

@@ -10,6 +10,9 @@ constexpr int oldestArchitecture = 89;
 /// The text of device/Intrinsics.cuh and device/Numerics.cuh, with which every source begins.
 std::string_view numericsSource();
 
+/// Such as "13.0".
+std::string nvrtcVersion();
+
 /// Compiles for `architecture`, such as "sm_90", through the cache. NVRTC is opened on first use
 /// and needs no GPU. A failure's message holds NVRTC's log.
 std::string compileToCubin(const std::string &source, const std::string &architecture);

@@ -79,6 +79,13 @@ class CpuBackend : public Backend {
 public:
   DeviceId id() const override { return {}; }
   std::string target() const override { return std::string(widestTarget); }
+  std::string name() const override { return target(); }
+  Facts facts() const override {
+    return {{"threads", std::to_string(omp_get_max_threads())},
+            {"float8 GEMMs", Gemm::description()},
+            {"fast accumulation", "no"},
+            {"graphs", "no"}};
+  }
 
   std::unique_ptr<Program> load(const format::ArtifactT &artifact) override {
     for (std::string_view name : {widestTarget, avx2Target})
@@ -94,7 +101,7 @@ public:
     const std::size_t size = roundUp(static_cast<std::int64_t>(bytes | 1), unit);
     Memory memory(std::aligned_alloc(unit, size), &std::free);
     if (!memory)
-      fail("out of memory: cannot allocate {} bytes on the CPU", bytes);
+      fail("out of memory: cannot allocate {} on the CPU", spellBytes(bytes));
     if (unit == hugePage)
       madvise(memory.get(), size, MADV_HUGEPAGE);
     return memory;
@@ -118,16 +125,21 @@ public:
       copyElements<std::uint8_t>(to, from);
   }
   void synchronize(Stream) override {}
+  void synchronizeAllStreams() override {}
 
-  std::size_t workspaceBytes(const GemmShape &shape) override {
-    return gemms.workspaceBytes(shape);
-  }
+  StreamState inspect(Stream) override { return {}; }
+  Replay capture(const std::function<void(Stream)> &) override { return nullptr; }
+
+  std::size_t prepare(const GemmShape &shape) override { return gemms.workspaceBytes(shape); }
   void gemm(const GemmShape &shape, const GemmOperands &operands, Stream) override {
     gemms.run(shape, operands);
   }
 
-  void appendAmaxes(History *const *table, std::size_t count, Stream) override {
-    for (History *history : std::span(table, count)) {
+  void appendAmaxes(const HistoryTable *table, std::size_t, Stream) override {
+    for (History *history :
+         std::span(reinterpret_cast<History *const *>(table + 1), table->count)) {
+      if (!history)
+        continue;
       const unsigned amax = std::exchange(history->record, History::nothing);
       if (amax >= History::infinity)
         continue;

@@ -70,6 +70,12 @@ void finish(const GemmShape &shape, const GemmOperands &operands, float *product
 
 } // namespace
 
+std::string Gemm::description() {
+  const dnnl::version_t &version = *dnnl::version();
+  return fmt::format("widened exactly to {}, in oneDNN {}.{}.{}", multipliesBF16() ? "bf16" : "f32",
+                     version.major, version.minor, version.patch);
+}
+
 Gemm::Plan Gemm::makePlan(const GemmShape &shape) const {
   using Tag = dnnl::memory::format_tag;
   using Type = dnnl::memory::data_type;

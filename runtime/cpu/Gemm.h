@@ -15,6 +15,9 @@ namespace f8c::runtime::cpu {
 /// otherwise to f32. The product is f32 either way, and rounds once after its scales and bias.
 class Gemm {
 public:
+  /// How this CPU multiplies float8.
+  static std::string description();
+
   std::size_t workspaceBytes(const GemmShape &shape) { return planFor(shape)->bytes; }
   void run(const GemmShape &shape, const GemmOperands &operands);
 

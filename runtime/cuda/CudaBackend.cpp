@@ -1,5 +1,6 @@
 #include "lib/Shape.h"
 #include "lib/cuda/Nvrtc.h"
+#include "runtime/cuda/Capture.h"
 #include "runtime/cuda/Gemm.h"
 
 #include <bit>
@@ -11,8 +12,8 @@ CUdeviceptr onDevice(const void *pointer) { return std::bit_cast<CUdeviceptr>(po
 
 class CudaProgram : public Program {
 public:
-  CudaProgram(const Gpu &gpu, const format::TargetT &target, const void *cubin)
-      : Program(target), gpu(gpu), module(gpu.load(cubin)) {
+  CudaProgram(const Gpu &gpu, const format::TargetT &target, Handle<CUmodule> loaded)
+      : Program(target), gpu(gpu), module(std::move(loaded)) {
     for (const auto &kernel : target.kernels)
       functions.push_back(gpu.find(module.get(), kernel->symbol));
   }
@@ -47,28 +48,38 @@ public:
 
   DeviceId id() const override { return {DeviceKind::Cuda, gpu.index}; }
   std::string target() const override { return gpu.architecture(); }
+  std::string name() const override { return gpu.name + ", " + target(); }
+  Facts facts() const override {
+    const Gpu::MemoryInfo memory = gpu.memory();
+    return {{"multiprocessors", std::to_string(gpu.multiprocessors)},
+            {"memory", spellBytes(memory.free) + " free of " + spellBytes(memory.total)},
+            {"float8 GEMMs",
+             "on tensor cores, in cuBLASLt " + CublasLt::spell(CublasLt::get().version)},
+            {"fast accumulation", gpu.capability < 100 ? "yes" : "no"},
+            {"graphs", "yes"},
+            {"driver", "for CUDA " + spellVersion(driver.version)},
+            {"NVRTC", f8c::cuda::nvrtcVersion()}};
+  }
 
   std::unique_ptr<Program> load(const format::ArtifactT &artifact) override {
     // A cubin runs on its own major version, from its minor version up.
     for (int capability = gpu.capability; capability / 10 == gpu.capability / 10; --capability)
       for (const auto &target : artifact.targets)
-        if (target->name == fmt::format("sm_{}", capability))
-          return std::make_unique<CudaProgram>(gpu, *target, target->code.data());
+        if (target->name == fmt::format("sm_{}", capability) && !target->code.empty())
+          if (Handle<CUmodule> module = gpu.tryLoad(target->code.data()))
+            return std::make_unique<CudaProgram>(gpu, *target, std::move(module));
     for (const auto &target : artifact.targets)
       if (!target->source.empty())
-        return std::make_unique<CudaProgram>(
-            gpu, *target, f8c::cuda::compileToCubin(target->source, gpu.architecture()).data());
+        return std::make_unique<CudaProgram>(gpu, *target, gpu.compile(target->source));
     return nullptr;
   }
 
   Memory allocate(std::size_t bytes) override {
-    const Gpu::Scope scope = gpu.enter();
-    CUdeviceptr pointer = 0;
-    driver.check(driver.allocate(&pointer, std::max<std::size_t>(bytes, 1)),
-                 fmt::format("allocate {} bytes on GPU {}", bytes, gpu.index));
-    return {std::bit_cast<void *>(pointer), [this, alive = shared_from_this()](void *owned) {
-              gpu.releaseWhenIdle([&] { driver.free(onDevice(owned)); });
-            }};
+    Memory memory = gpu.allocate(bytes);
+    memory.get_deleter() = [alive = shared_from_this(), free = memory.get_deleter()](void *owned) {
+      free(owned);
+    };
+    return memory;
   }
 
   void zero(void *to, std::size_t bytes, Stream stream) override {
@@ -89,17 +100,20 @@ public:
             byteSize(to.dtype, to.shape), stream);
   }
   void synchronize(Stream stream) override {
-    const Gpu::Scope scope = gpu.enter();
-    driver.check(driver.synchronizeStream(static_cast<CUstream>(stream)), "finish its work");
+    gpu.call("finish its work", driver.synchronizeStream, static_cast<CUstream>(stream));
+  }
+  void synchronizeAllStreams() override { gpu.call("finish its work", driver.synchronizeContext); }
+
+  StreamState inspect(Stream stream) override { return cuda::inspect(gpu, stream); }
+  Replay capture(const std::function<void(Stream)> &work) override {
+    return cuda::capture(gpu, work);
   }
 
-  std::size_t workspaceBytes(const GemmShape &shape) override {
-    return gemms.workspaceBytes(shape);
-  }
+  std::size_t prepare(const GemmShape &shape) override { return gemms.prepare(shape); }
   void gemm(const GemmShape &shape, const GemmOperands &operands, Stream stream) override {
     gemms.run(shape, operands, stream);
   }
-  void appendAmaxes(History *const *table, std::size_t count, Stream stream) override {
+  void appendAmaxes(const HistoryTable *table, std::size_t count, Stream stream) override {
     support.appendAmaxes(table, count, stream);
   }
 
@@ -108,10 +122,8 @@ private:
   template <typename Function, typename To, typename From>
   void enqueue(std::string_view action, Function function, To to, From from, std::size_t bytes,
                Stream stream) {
-    if (bytes == 0)
-      return;
-    const Gpu::Scope scope = gpu.enter();
-    driver.check(function(to, from, bytes, static_cast<CUstream>(stream)), action);
+    if (bytes > 0)
+      gpu.call(action, function, to, from, bytes, static_cast<CUstream>(stream));
   }
 
   const Gpu gpu;

@@ -2,8 +2,8 @@
 
 #include "lib/Formats.h"
 #include "lib/Shape.h"
+#include "runtime/cuda/Capture.h"
 
-#include <bit>
 #include <numeric>
 
 namespace f8c::runtime::cuda {
@@ -41,16 +41,22 @@ std::uint32_t rowAlignment(DType type, std::int64_t columns) {
 } // namespace
 
 Gemm::Gemm(const Gpu &gpu, const SupportKernels &support)
-    : gpu(gpu), support(support), libraryBytes(gpu.capability >= 90 ? 32 << 20 : 4 << 20) {
+    : gpu(gpu), support(support), libraryBytes(gpu.capability >= 90 ? 32 << 20 : 4 << 20),
+      placeholder(gpu.allocate(alignment)) {
   const Gpu::Scope scope = gpu.enter();
   cublasLtHandle_t created = nullptr;
   lt.check(lt.cublasLtCreate(&created), "start");
   handle = {created, [this](cublasLtHandle_t owned) {
-              this->gpu.releaseWhenIdle([&] { lt.cublasLtDestroy(owned); });
+              this->gpu.releaseWhenIdle(std::bind_front(lt.cublasLtDestroy, owned));
             }};
 }
 
-std::size_t Gemm::workspaceBytes(const GemmShape &shape) const {
+// The library may load code when it plans a GEMM or first runs one, and a capture may bring a new
+// token count. So this and `run` step outside it.
+std::size_t Gemm::prepare(const GemmShape &shape) {
+  const Gpu::Scope scope = gpu.enter(), relaxed = gpu.stepOutsideCapture();
+  const std::scoped_lock lock(mutex);
+  planFor(shape);
   return libraryBytes +
          (writesDirectly(shape) ? 0 : byteSize(DType::F32, {shape.m, padded(shape, shape.n)}));
 }
@@ -82,7 +88,16 @@ void Gemm::setPointers(const Plan &plan, const GemmShape &shape,
     set(plan, CUBLASLT_MATMUL_DESC_BIAS_POINTER, operands.bias);
 }
 
-Gemm::Plan Gemm::makePlan(const GemmShape &shape, const GemmOperands &operands) const {
+const Gemm::Plan &Gemm::planFor(GemmShape shape) {
+  shape.accumulate = false; // It only sets beta.
+  if (const auto known = plans.find(shape); known != plans.end())
+    return known->second;
+  if (plans.size() == maxPlans)
+    plans.clear();
+  return plans.emplace(shape, makePlan(shape)).first->second;
+}
+
+Gemm::Plan Gemm::makePlan(const GemmShape &shape) const {
   const std::int64_t m = shape.m, n = padded(shape, shape.n), k = padded(shape, shape.k);
   cublasLtMatmulDesc_t operation = nullptr;
   lt.check(lt.cublasLtMatmulDescCreate(&operation, CUBLAS_COMPUTE_32F, CUDA_R_32F),
@@ -100,11 +115,10 @@ Gemm::Plan Gemm::makePlan(const GemmShape &shape, const GemmOperands &operands) 
     set<std::int8_t>(plan, CUBLASLT_MATMUL_DESC_FAST_ACCUM, 1);
   if (shape.bias && writesDirectly(shape))
     set<std::uint32_t>(plan, CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_BIAS);
-  // The library takes the bias's alignment from this pointer, and later ones may have only 16
-  // bytes.
-  GemmOperands leastAligned = operands;
-  leastAligned.bias = std::bit_cast<void *>(std::bit_cast<std::uintptr_t>(operands.bias) | 16);
-  setPointers(plan, shape, leastAligned);
+  // The library takes the bias's alignment from its pointer, and a caller's may have only 16 bytes.
+  const float *leastAligned = static_cast<const float *>(placeholder.get()) + 4;
+  setPointers(plan, shape,
+              {nullptr, nullptr, nullptr, leastAligned, leastAligned, leastAligned, nullptr});
   plan.algorithm = chooseAlgorithm(plan, shape);
   return plan;
 }
@@ -120,9 +134,12 @@ bool Gemm::isKnownWrong(const cublasLtMatmulAlgo_t &algorithm, const GemmShape &
              "describe an algorithm");
     return value;
   };
+  const std::size_t rowBytes =
+      std::max(byteSize(shape.lhs, {shape.transposedLhs ? shape.m : shape.k}),
+               byteSize(shape.rhs, {shape.transposedRhs ? shape.n : shape.k}));
   return get(CUBLASLT_ALGO_CONFIG_ID) == 66 &&
          (padded(shape, shape.k) % std::max(get(CUBLASLT_ALGO_CONFIG_SPLITK_NUM), 1) != 0 ||
-          std::max({shape.m, shape.n, shape.k}) > INT32_MAX / 4);
+          std::max(rowBytes, byteSize(shape.result, {shape.n})) > INT32_MAX);
 }
 
 cublasLtMatmulAlgo_t Gemm::chooseAlgorithm(const Plan &plan, const GemmShape &shape) const {
@@ -135,9 +152,6 @@ cublasLtMatmulAlgo_t Gemm::chooseAlgorithm(const Plan &plan, const GemmShape &sh
   };
   const std::int64_t n = padded(shape, shape.n), k = padded(shape, shape.k);
   prefer(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, std::uint64_t{libraryBytes});
-  // The other schemes add partial sums in the result's type, which rounds more than once.
-  prefer(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
-         std::uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});
   prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES,
          rowAlignment(shape.rhs, shape.transposedRhs ? n : k));
   prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES,
@@ -146,12 +160,18 @@ cublasLtMatmulAlgo_t Gemm::chooseAlgorithm(const Plan &plan, const GemmShape &sh
        {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES})
     prefer(result, rowAlignment(writesDirectly(shape) ? shape.result : DType::F32, n));
 
-  std::array<cublasLtMatmulHeuristicResult_t, 8> candidates{};
-  int count = 0;
-  const cublasStatus_t status = lt.cublasLtMatmulAlgoGetHeuristic(
-      handle.get(), plan.operation.get(), plan.a.get(), plan.b.get(), plan.result.get(),
-      plan.result.get(), created, candidates.size(), candidates.data(), &count);
-  if (status != CUBLAS_STATUS_NOT_SUPPORTED) {
+  // The other schemes add partial sums in the result's type, which rounds more than once. With a
+  // long k every candidate may be a wrong split, and then one that does not split must do.
+  for (const std::uint32_t scheme :
+       {CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE, CUBLASLT_REDUCTION_SCHEME_NONE}) {
+    prefer(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, scheme);
+    std::array<cublasLtMatmulHeuristicResult_t, 8> candidates{};
+    int count = 0;
+    const cublasStatus_t status = lt.cublasLtMatmulAlgoGetHeuristic(
+        handle.get(), plan.operation.get(), plan.a.get(), plan.b.get(), plan.result.get(),
+        plan.result.get(), created, candidates.size(), candidates.data(), &count);
+    if (status == CUBLAS_STATUS_NOT_SUPPORTED)
+      continue;
     lt.check(status, "choose an algorithm");
     for (const cublasLtMatmulHeuristicResult_t &candidate : std::span(candidates).first(count))
       if (candidate.state == CUBLAS_STATUS_SUCCESS && !isKnownWrong(candidate.algo, shape))
@@ -162,26 +182,23 @@ cublasLtMatmulAlgo_t Gemm::chooseAlgorithm(const Plan &plan, const GemmShape &sh
 }
 
 void Gemm::run(const GemmShape &shape, const GemmOperands &operands, Stream stream) {
-  const Gpu::Scope scope = gpu.enter();
+  const Gpu::Scope scope = gpu.enter(), relaxed = gpu.stepOutsideCapture();
   const std::scoped_lock lock(mutex);
-  auto known = plans.find(shape);
-  if (known == plans.end()) {
-    if (plans.size() == maxPlans)
-      plans.clear();
-    known = plans.emplace(shape, makePlan(shape, operands)).first;
-  }
-  const Plan &plan = known->second;
+  const Plan &plan = planFor(shape);
   setPointers(plan, shape, operands);
 
   const bool isDirect = writesDirectly(shape);
   void *product =
       isDirect ? operands.result : static_cast<char *>(operands.workspace) + libraryBytes;
   const float alpha = 1, beta = isDirect && shape.accumulate ? 1 : 0;
-  lt.check(lt.cublasLtMatmul(handle.get(), plan.operation.get(), &alpha, operands.rhs, plan.a.get(),
-                             operands.lhs, plan.b.get(), &beta, product, plan.result.get(), product,
-                             plan.result.get(), &plan.algorithm, operands.workspace, libraryBytes,
-                             static_cast<cudaStream_t>(stream)),
-           "run a GEMM");
+  const cublasStatus_t status = lt.cublasLtMatmul(
+      handle.get(), plan.operation.get(), &alpha, operands.rhs, plan.a.get(), operands.lhs,
+      plan.b.get(), &beta, product, plan.result.get(), product, plan.result.get(), &plan.algorithm,
+      operands.workspace, libraryBytes, static_cast<cudaStream_t>(stream));
+  // If earlier work has ruined the context, only the driver says so.
+  if (status != CUBLAS_STATUS_SUCCESS && !inspect(gpu, stream).isCapturing)
+    gpu.call("finish its work", gpu.driver.synchronizeStream, static_cast<CUstream>(stream));
+  lt.check(status, "run a GEMM");
   if (!isDirect)
     support.finishGemm(shape, operands, product, padded(shape, shape.n), stream);
 }

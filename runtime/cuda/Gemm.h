@@ -14,7 +14,8 @@ class Gemm {
 public:
   Gemm(const Gpu &gpu, const SupportKernels &support);
 
-  std::size_t workspaceBytes(const GemmShape &shape) const;
+  /// Returns the size of the workspace.
+  std::size_t prepare(const GemmShape &shape);
   void run(const GemmShape &shape, const GemmOperands &operands, Stream stream);
 
 private:
@@ -25,7 +26,8 @@ private:
     cublasLtMatmulAlgo_t algorithm;
   };
 
-  Plan makePlan(const GemmShape &shape, const GemmOperands &operands) const;
+  const Plan &planFor(GemmShape shape);
+  Plan makePlan(const GemmShape &shape) const;
   void setPointers(const Plan &plan, const GemmShape &shape, const GemmOperands &operands) const;
   cublasLtMatmulAlgo_t chooseAlgorithm(const Plan &plan, const GemmShape &shape) const;
   bool isKnownWrong(const cublasLtMatmulAlgo_t &algorithm, const GemmShape &shape) const;
@@ -40,6 +42,8 @@ private:
   /// The part of the workspace that is cuBLASLt's: what NVIDIA advises for the architecture.
   const std::size_t libraryBytes;
   Handle<cublasLtHandle_t> handle;
+  /// Device memory for the pointers that choosing an algorithm looks at but does not follow.
+  const Memory placeholder;
   /// Each call sets pointers in its plan.
   std::mutex mutex;
   std::map<GemmShape, Plan> plans;

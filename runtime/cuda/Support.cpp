@@ -18,7 +18,7 @@ std::string SupportKernels::source() {
 }
 
 SupportKernels::SupportKernels(const Gpu &gpu)
-    : gpu(gpu), module(gpu.load(f8c::cuda::compileToCubin(source(), gpu.architecture()).data())),
+    : gpu(gpu), module(gpu.compile(source())),
       appendKernel(gpu.find(module.get(), "f8c_append_amaxes")),
       finishKernel(gpu.find(module.get(), "f8c_finish_gemm")),
       copyKernel(gpu.find(module.get(), "f8c_copy")) {}
@@ -30,7 +30,8 @@ void SupportKernels::launch(CUfunction function, std::int64_t blocks, Stream str
   gpu.launch(function, blocks, pointers.data(), stream);
 }
 
-void SupportKernels::appendAmaxes(History *const *table, std::size_t count, Stream stream) const {
+void SupportKernels::appendAmaxes(const HistoryTable *table, std::size_t count,
+                                  Stream stream) const {
   launch(appendKernel, static_cast<std::int64_t>(count), stream, table);
 }
 

@@ -2,9 +2,7 @@
 using namespace f8c;
 using runtime::History;
 
-// One block for each history.
-extern "C" __global__ void f8c_append_amaxes(History *const *table) {
-  History &history = *table[blockIdx.x];
+F8C_DEVICE void appendAmax(History &history) {
   unsigned *ring = reinterpret_cast<unsigned *>(&history + 1);
   const unsigned amax = history.record;
   const unsigned oldest = (history.newest + history.length - 1) % history.length;
@@ -21,6 +19,13 @@ extern "C" __global__ void f8c_append_amaxes(History *const *table) {
     history.newest = oldest;
     history.past = past;
   }
+}
+
+// A block takes one history at a time.
+extern "C" __global__ void f8c_append_amaxes(const runtime::HistoryTable *table) {
+  for (unsigned i = blockIdx.x; i < table->count; i += gridDim.x)
+    if (History *history = reinterpret_cast<History *const *>(table + 1)[i])
+      appendAmax(*history);
 }
 
 #define F8C_EACH_ELEMENT(i, count)                                                                 \

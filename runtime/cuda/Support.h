@@ -1,7 +1,7 @@
 #pragma once
 
 #include "runtime/Backend.h"
-#include "runtime/cuda/Driver.h"
+#include "runtime/cuda/Gpu.h"
 
 namespace f8c::runtime::cuda {
 
@@ -13,7 +13,7 @@ public:
 
   explicit SupportKernels(const Gpu &gpu);
 
-  void appendAmaxes(History *const *table, std::size_t count, Stream stream) const;
+  void appendAmaxes(const HistoryTable *table, std::size_t count, Stream stream) const;
   /// Adds the bias to an f32 `product` whose rows are `stride` apart, and rounds it to the result.
   void finishGemm(const GemmShape &shape, const GemmOperands &operands, const void *product,
                   std::int64_t stride, Stream stream) const;

@@ -10,7 +10,7 @@
 namespace f8c::test {
 
 Module compileForDevice(const std::string &text, const CompileOptions &options) {
-  return compileText({text}, {Device::best().target()}, options);
+  return compileText({text}, {testDevice().target()}, options);
 }
 
 std::string linearText(std::int64_t k, std::int64_t n, const std::string &recipe, DType type) {
@@ -57,10 +57,10 @@ Arrays Model::run(const Arrays &inputs, bool isTraining) {
   std::vector<Tensor> alive;
   std::map<std::string, Tensor> outputs;
   auto input = [&](const std::string &name, DType type) -> TensorView {
-    return alive.emplace_back(toDevice(context.device(), type, inputs.at(name)));
+    return alive.emplace_back(toDevice(tensorDevice, type, inputs.at(name)));
   };
   auto output = [&](const std::string &name, DType type, const Shape &shape) -> TensorView {
-    return outputs.emplace(name, Tensor(context.device(), type, shape)).first->second;
+    return outputs.emplace(name, Tensor(tensorDevice, type, shape)).first->second;
   };
   auto gradient = [&](const TensorInfo &info) {
     return isTraining && info.gradient && !unwanted.contains(info.name)
@@ -106,9 +106,9 @@ Arrays Model::step(const Arrays &inputs) {
   return outputs;
 }
 
-Arrays Model::state() const {
+Arrays stateOf(const Context &context, Stream stream) {
   const std::filesystem::path path = scratchFolder() / "state";
-  context.saveState(path);
+  context.saveState(path, {stream});
   const SafetensorsFile file(path);
   Arrays arrays;
   for (const auto &[name, tensor] : file.tensors) {

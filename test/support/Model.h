@@ -25,6 +25,9 @@ std::string quantizeText(std::int64_t columns, DType from, DType to, const std::
 
 Tensor toDevice(const Device &device, DType type, const Array &array);
 
+/// The tensors of the state file.
+Arrays stateOf(const Context &context, Stream stream = nullptr);
+
 /// A layer called "layer", in a context of its own, that takes and gives tensors by name.
 class Model {
 public:
@@ -37,18 +40,19 @@ public:
   /// Forward and backward. The outputs include each `<name>.grad`.
   Arrays microBatch(const Arrays &inputs) { return run(inputs, true); }
   Arrays step(const Arrays &inputs);
-  /// The tensors of the state file.
-  Arrays state() const;
+  Arrays state() const { return stateOf(context); }
 
   /// Tensors whose gradients are not asked for.
   std::set<std::string> unwanted;
   const Module module;
   Context context;
+  /// Where the inputs and outputs are allocated.
+  Device tensorDevice = context.device();
+  /// The first call makes it.
+  std::optional<Layer> layer;
 
 private:
   Arrays run(const Arrays &inputs, bool isTraining);
-
-  std::optional<Layer> layer;
 };
 
 /// A new, empty folder for the current test.

@@ -149,6 +149,11 @@ private:
 
 std::string randomGraph(unsigned seed) { return GraphWriter(seed).write(); }
 
+unsigned randomGraphCount() {
+  const char *variable = std::getenv("F8C_TEST_GRAPHS");
+  return variable ? std::stoul(variable) : 24;
+}
+
 Arrays randomInputs(const Module &module, std::int64_t rows, unsigned seed, float spread) {
   Arrays inputs;
   auto addAll = [&](const std::vector<TensorInfo> &infos, const std::string &suffix, float factor) {

@@ -9,6 +9,10 @@ namespace f8c::test {
 /// again at random, and so are weights.
 std::string randomGraph(unsigned seed);
 
+/// How many seeds the suite runs: `$F8C_TEST_GRAPHS`, or 24. For a GPU, each takes NVRTC some ten
+/// seconds.
+unsigned randomGraphCount();
+
 /// Values for every argument, parameter and result gradient, with `rows` in each dynamic dimension.
 Arrays randomInputs(const Module &module, std::int64_t rows, unsigned seed, float spread = 1);
 

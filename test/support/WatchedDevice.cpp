@@ -1,5 +1,6 @@
 #include "test/support/WatchedDevice.h"
 
+#include "lib/Fail.h"
 #include "runtime/Backend.h"
 
 namespace f8c::test {
@@ -12,8 +13,8 @@ public:
   explicit WatchedBackend(std::shared_ptr<Counts> counts) : counts(std::move(counts)) {}
 
   Memory allocate(std::size_t bytes) override {
-    ++counts->allocations;
     Memory memory = real.allocate(bytes);
+    ++counts->allocations;
     real.upload(memory.get(), std::vector<unsigned char>(bytes, 0xff).data(), bytes, nullptr);
     return memory;
   }
@@ -28,6 +29,8 @@ public:
 
   DeviceId id() const override { return real.id(); }
   std::string target() const override { return real.target(); }
+  std::string name() const override { return real.name(); }
+  Facts facts() const override { return real.facts(); }
   void zero(void *to, std::size_t bytes, Stream stream) override { real.zero(to, bytes, stream); }
   void upload(void *to, const void *from, std::size_t bytes, Stream stream) override {
     real.upload(to, from, bytes, stream);
@@ -39,18 +42,35 @@ public:
     real.copy(to, from, stream);
   }
   void synchronize(Stream stream) override { real.synchronize(stream); }
-  std::size_t workspaceBytes(const GemmShape &shape) override { return real.workspaceBytes(shape); }
-  void appendAmaxes(History *const *table, std::size_t count, Stream stream) override {
+  void synchronizeAllStreams() override { real.synchronizeAllStreams(); }
+  StreamState inspect(Stream stream) override { return real.inspect(stream); }
+  Replay capture(const std::function<void(Stream)> &work) override { return real.capture(work); }
+  std::size_t prepare(const GemmShape &shape) override { return real.prepare(shape); }
+  void appendAmaxes(const HistoryTable *table, std::size_t count, Stream stream) override {
     real.appendAmaxes(table, count, stream);
   }
 
 private:
   std::shared_ptr<Counts> counts;
-  Device device = Device::best();
+  Device device = testDevice();
   Backend &real = device.backend();
 };
 
 } // namespace
+
+Device testDevice() {
+  // Opening a real GPU takes a second.
+  static const Device device = [] {
+    const char *variable = std::getenv("F8C_TEST_DEVICE");
+    const std::string name = variable ? variable : "";
+    if (name.empty())
+      return Device::best();
+    if (name != "cpu" && name != "cuda")
+      fail("expected F8C_TEST_DEVICE to be cpu or cuda, but got '{}'", name);
+    return name == "cpu" ? Device::cpu() : Device::cuda();
+  }();
+  return device;
+}
 
 Device watchedDevice(const std::shared_ptr<Counts> &counts) {
   return Device(std::make_shared<WatchedBackend>(counts));

@@ -8,7 +8,11 @@ struct Counts {
   int allocations = 0, loads = 0, gemms = 0;
 };
 
-/// The machine's best device, with new memory full of 0xFF bytes, which are NaN in every format.
+/// The device that `$F8C_TEST_DEVICE` names: `cpu`, `cuda`, or by default the best one.
+Device testDevice();
+inline bool testsAGpu() { return testDevice().id().kind == DeviceKind::Cuda; }
+
+/// The same, with new memory full of 0xFF bytes, which are NaN in every format.
 Device watchedDevice(const std::shared_ptr<Counts> &counts = std::make_shared<Counts>());
 
 } // namespace f8c::test

@@ -35,12 +35,14 @@ public:
     if (layouts == 2)
       want(*gemms.back(), 1);
 
+    arena = device.backend().allocate(executor.scratchBytes(call.request));
+
     // Delayed scaling is steady from its second step.
     run();
     shared.scaling.endStep(nullptr);
   }
 
-  void run() { executor.run(call, shared.scratch, nullptr); }
+  void run() { executor.run(call, static_cast<std::byte *>(arena.get()), nullptr); }
 
 private:
   static Module compileLinear(const Device &device, const std::string &recipe,
@@ -69,6 +71,7 @@ private:
   runtime::Call call;
   runtime::Histories histories;
   std::vector<runtime::Memory> outputs;
+  runtime::Memory arena;
 };
 
 /// Collects timings of one piece of work, each over enough calls to dwarf the wait for the device.
@@ -112,7 +115,7 @@ void BenchCastCommand::run(const Device &device) const {
   };
 
   fmt::print("Casts of {} x {} bf16 on {}: the median and quartiles of {} samples\n", rows, columns,
-             device.target(), samples);
+             device.description(), samples);
   fmt::print("{:10}  {:>7}  {:>9}  {:>19}  {:>9}  {:>9}\n", "recipe", "layouts", "cast (ms)",
              "quartiles", "copy (ms)", "cast/copy");
   std::string table = "recipe,layouts,time_s,copy_time_s\n";

@@ -6,6 +6,10 @@
 
 namespace f8c::cli {
 
+/// "cpu", "cuda" or "auto", which says on standard error what it chose.
+Device openDevice(const std::string &name);
+void listDevices();
+
 struct CompileCommand {
   void run() const;
 

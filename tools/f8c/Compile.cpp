@@ -13,7 +13,7 @@ namespace {
 std::string defaultTarget(std::string_view form) {
   if (std::ranges::count(cudaForms, form) > 0)
     return "sm_90";
-  return std::ranges::count(cpuForms, form) > 0 ? "cpu" : Device::best().target();
+  return std::ranges::count(cpuForms, form) > 0 ? "cpu" : openDevice("auto").target();
 }
 
 } // namespace

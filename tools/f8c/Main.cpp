@@ -52,12 +52,6 @@ void addDeviceFlag(CLI::App &app, std::string &device) {
       ->capture_default_str();
 }
 
-Device openDevice(const std::string &name) {
-  if (name == "auto")
-    return Device::best();
-  return name == "cpu" ? Device::cpu() : Device::cuda();
-}
-
 void addCompile(CLI::App &parent, CompileCommand &command) {
   CLI::App &app = *parent.add_subcommand("compile", "Compile a model to a .f8c file");
   addModelFlags(app, command.model, command.options);
@@ -129,6 +123,7 @@ int parseAndRun(std::span<char *> arguments) {
   addCompile(app, compile);
   addRun(app, run, device);
   addBench(app, benchCast, device);
+  app.add_subcommand("devices", "List the devices, and what each can do")->callback(listDevices);
   try {
     std::vector<std::string> words = normalize(arguments);
     app.parse(words);

@@ -5,6 +5,7 @@ namespace f8c {
 constexpr int lanes = 16;
 
 #define F8C_EACH(i, count) _Pragma("unroll") for (int i = 0; i < (count); ++i)
+#define F8C_IN_TURN(i, count) _Pragma("unroll 1") for (int i = 0; i < (count); ++i)
 
 template <typename T>
 struct Lanes {

@@ -8,6 +8,13 @@ constexpr int tileSide = 128, threadsAcross = tileSide / lanes, threadRows = 4;
 // One thread's part of a tile.
 template <typename T>
 struct Patch {
+  // The rows move up, since an index that changes in a loop would put them in local memory.
+  F8C_DEVICE void append(const Packed<T> &row) {
+    F8C_EACH(r, threadRows - 1)
+      rows[r] = rows[r + 1];
+    rows[threadRows - 1] = row;
+  }
+
   Packed<T> rows[threadRows];
 };
 

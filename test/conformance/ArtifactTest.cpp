@@ -24,8 +24,8 @@ TEST(Artifact, ALoadedModuleGivesTheSameBits) {
 }
 
 TEST(Artifact, Version1StillRuns) {
-  Model stored(Module::load(TEST_DATA "/artifact-v1.f8c"));
-  Model fresh(readFile(TEST_DATA "/artifact-v1.mlir", SIZE_MAX));
+  Model stored(Module::load("data/artifact-v1.f8c"));
+  Model fresh(readFile("data/artifact-v1.mlir", SIZE_MAX));
   for (unsigned seed : {0, 1})
     EXPECT_TRUE(sameBits(stored.step(linearInputs(130, 40, 10, seed)),
                          fresh.step(linearInputs(130, 40, 10, seed))));

@@ -37,7 +37,7 @@ TEST_P(RandomGraph, GivesTheSameBitsFusedAndUnfused) {
   EXPECT_TRUE(sameBits(fused.state(), unfused.state()));
 }
 
-INSTANTIATE_TEST_SUITE_P(Fusion, RandomGraph, testing::Range(0U, 24U));
+INSTANTIATE_TEST_SUITE_P(Fusion, RandomGraph, testing::Range(0U, randomGraphCount()));
 
 } // namespace
 } // namespace f8c::test

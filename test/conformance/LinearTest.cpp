@@ -19,8 +19,7 @@ struct Operand {
 /// type one. Float8 tensor cores keep about 13 bits between promotions.
 void expectProduct(const Array &got, DType type, const Operand &a, const Operand &b, std::int64_t k,
                    const Values &bias = {}) {
-  const bool isGpu = Device::best().id().kind == DeviceKind::Cuda;
-  const double sumError = (static_cast<double>(k + 4) * 0x1p-24) + (isGpu ? 0x1p-11 : 0);
+  const double sumError = (static_cast<double>(k + 4) * 0x1p-24) + (testsAGpu() ? 0x1p-11 : 0);
   const std::int64_t n = got.shape[1];
   for (std::int64_t i = 0; i < got.shape.elements(); ++i) {
     double sum = bias.empty() ? 0 : bias[i % n], size = std::abs(sum);
@@ -167,6 +166,23 @@ TEST(Linear, DirtyScratchMemoryChangesNothing) {
   Arrays in = linearInputs(150, 150, 150);
   EXPECT_TRUE(sameBits(model.step(in), fresh.step(in)));
   expectStep(model, in, seenTensorwise(in));
+}
+
+// Outside the matrix a kernel computes on zeros, of which a quotient is NaN.
+TEST(Linear, WhatAFusedOpMakesOfThePaddingStaysOutOfTheGemms) {
+  Model divided(R"(
+    !x = tensor<?x17xbf16>
+    !y = tensor<?x10xbf16>
+    func.func @f(%x: !x {f8.name = "x"}, %ones: !x {f8.name = "ones", f8.frozen}) -> (!y {f8.name = "y"}) {
+      %w = f8.param "w" : tensor<10x17xbf16>
+      %b = f8.param "b" : tensor<10xbf16>
+      %same = arith.divf %x, %ones : !x
+      %y = f8.linear %same, %w, %b : (!x, tensor<10x17xbf16>, tensor<10xbf16>) -> !y
+      return %y : !y
+    })");
+  Arrays in = linearInputs(37, 17, 10);
+  in["ones"] = filledArray({37, 17}, 1);
+  EXPECT_TRUE(sameBits(divided.step(in), Model(linearText(17, 10)).step(in)));
 }
 
 TEST(Linear, LeadingDimensionsAreJustRows) {

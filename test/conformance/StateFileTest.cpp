@@ -49,7 +49,7 @@ TEST(StateFile, HoldsTheAmaxOfAnUnfinishedStep) {
 
 TEST(StateFile, Version1StillLoads) {
   Model model = started(delayedLinear());
-  model.context.loadState(TEST_DATA "/state-v1.safetensors");
+  model.context.loadState("data/state-v1.safetensors");
   model.context.endStep();
   EXPECT_THAT(model.state()["layer/w.input"].values, testing::ElementsAre(7, 2, 5));
 }

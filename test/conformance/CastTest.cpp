@@ -184,7 +184,7 @@ TEST(Shapes, AnEmptyTensorStillGetsAScale) {
 
 TEST(Shapes, OffsetsPastTwoToThe31) {
   constexpr std::int64_t rows = 65552, columns = 32768, last = (rows - 1) * columns;
-  const Device device = Device::best();
+  const Device device = testDevice();
   const Tensor x(device, DType::BF16, {rows, columns}), q(device, e4m3, {rows, columns});
   const Tensor scale(device, DType::F32, {});
   const Array lastRow = randomArray({columns}, 1);

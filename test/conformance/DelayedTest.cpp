@@ -34,6 +34,13 @@ TEST(Delayed, TheFirstStepMeasuresItselfAndTheWindowSlides) {
   expectAmaxesUsed("history = 3, amax = most_recent", {{5, 5}, {9, 5}, {2, 9}, {3, 2}, {7, 3}});
 }
 
+// The launch that mends a wrong guess has few blocks, and here each takes several tiles in turn.
+TEST(Delayed, TheFirstStepOfATallTensorIsDynamic) {
+  const Arrays in = linearInputs(300 * 128, 3, 2);
+  EXPECT_TRUE(
+      sameBits(Model(linearText(3, 2, "delayed")).step(in), Model(linearText(3, 2)).step(in)));
+}
+
 TEST(Delayed, MarginAndPowerOfTwoApplyFromTheFirstStep) {
   expectAmaxesUsed("margin = 3, power_of_two = true", {{5, 5}, {90, 5}, {1, 90}}, 3, true);
 }

@@ -1,0 +1,32 @@
+#pragma once
+
+#include "f8c/Context.h"
+
+#include <functional>
+
+namespace f8c {
+
+/// A step that is the same every time, run as one CUDA graph so that it costs the host one launch.
+///
+/// `step` may call the layers and `endStep` of `context`, and launch the trainer's own kernels. It
+/// must put all of that on the stream that it is given, with the same addresses and sizes each
+/// time, and never wait for the device. A tape cannot pass into or out of it. The graph has scratch
+/// memory and tapes of its own, and needs no reservation. The caller orders its runs.
+class Graph {
+public:
+  Graph(Context &context, std::function<void(Stream)> step);
+  Graph(Graph &&) noexcept;
+  Graph &operator=(Graph &&) noexcept;
+  ~Graph();
+
+  /// Runs the step once. The first two or three runs call `step`, to size its memory and capture
+  /// it, and later ones replay it. That starts over when a layer is made, destroyed or rebound. On
+  /// the CPU every run calls `step`.
+  void run(const CallOptions &options = {});
+
+private:
+  class Impl;
+  std::unique_ptr<Impl> impl;
+};
+
+} // namespace f8c

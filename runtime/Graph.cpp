@@ -1,0 +1,78 @@
+#include "f8c/Graph.h"
+
+#include "lib/Fail.h"
+#include "runtime/SharedState.h"
+
+namespace f8c {
+
+using namespace runtime;
+
+class Graph::Impl {
+public:
+  Impl(std::shared_ptr<SharedState> shared, std::function<void(Stream)> step)
+      : shared(std::move(shared)), step(std::move(step)) {}
+
+  void run(Stream stream) {
+    if (shared->graph)
+      fail("a graph's step cannot run a graph");
+    // A caller who captures this stream takes the calls into a graph of their own.
+    if (backend().inspect(stream).isCapturing)
+      return step(stream);
+    if (!pools || revision != shared->revision)
+      startOver();
+
+    if (replay) {
+      shared->step += stepsEnded;
+    } else if (isSteady) {
+      const std::uint64_t before = shared->step;
+      replay = backend().capture([&](Stream captured) { callStep(captured, true); });
+      stepsEnded = shared->step - before;
+    }
+    if (replay)
+      return replay(stream);
+    // A run that allocates nothing leaves the pools as it found them, so the next needs nothing.
+    const std::uint64_t before = pools->allocations();
+    callStep(stream, false);
+    isSteady = pools->allocations() == before;
+  }
+
+private:
+  Backend &backend() const { return shared->device.backend(); }
+
+  void startOver() {
+    replay = nullptr;
+    isSteady = false;
+    pools = std::make_unique<Pools>(backend());
+  }
+
+  void callStep(Stream stream, bool isCaptured) {
+    RunningGraph running{stream, isCaptured, *pools};
+    const Handle<RunningGraph *> scope(shared->graph = &running,
+                                       [this](RunningGraph *) { shared->graph = nullptr; });
+    step(stream);
+    if (!pools->tapes->isIdle()) {
+      pools.reset();
+      fail("a tape that a graph's step makes must be used or destroyed within that step");
+    }
+    revision = shared->revision;
+  }
+
+  const std::shared_ptr<SharedState> shared;
+  const std::function<void(Stream)> step;
+
+  /// A replay may come at any time and on any stream, so no other call shares its memory.
+  std::unique_ptr<Pools> pools;
+  std::uint64_t revision = 0, stepsEnded = 0;
+  bool isSteady = false;
+  Replay replay;
+};
+
+Graph::Graph(Context &context, std::function<void(Stream)> step)
+    : impl(std::make_unique<Impl>(context.impl, std::move(step))) {}
+Graph::Graph(Graph &&) noexcept = default;
+Graph &Graph::operator=(Graph &&) noexcept = default;
+Graph::~Graph() = default;
+
+void Graph::run(const CallOptions &options) { impl->run(options.stream); }
+
+} // namespace f8c

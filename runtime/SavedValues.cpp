@@ -1,0 +1,88 @@
+#include "runtime/SavedValues.h"
+
+#include "lib/Fail.h"
+
+namespace f8c::runtime {
+
+SavedValues::SavedValues(SharedState &shared, const format::PlanT &plan)
+    : shared(shared), plan(plan) {
+  std::vector<bool> isWritten(plan.buffers.size()), varies(plan.buffers.size());
+  auto variesByCall = [&](BufferId id) {
+    const format::BufferT &buffer = *plan.buffers[id];
+    return varies[id] || buffer.role == format::Role::Argument || !buffer.rows->dims.empty() ||
+           !buffer.columns->dims.empty();
+  };
+  for (const auto &step : plan.steps)
+    if (step->phase == format::Phase::Forward)
+      for (BufferId id : step->writes) {
+        isWritten[id] = true;
+        varies[id] = variesByCall(id) || std::ranges::any_of(step->reads, variesByCall);
+      }
+
+  const std::vector<bool> isRead = buffersReadIn(plan, format::Phase::Backward);
+  for (BufferId id = 0; id < plan.buffers.size(); ++id)
+    if (isWritten[id] && isRead[id])
+      (varies[id] ? ofTape : ofLayer).push_back(id);
+}
+
+std::size_t SavedValues::bytesOf(const std::vector<BufferId> &ids, const Request &request) const {
+  std::size_t bytes = 0;
+  for (BufferId id : ids)
+    bytes += request.roomFor(*plan.buffers[id]);
+  return bytes;
+}
+
+TapeMemory SavedValues::takeFrom(const std::shared_ptr<Pool> &pool, const Request &request,
+                                 const Use &use) {
+  TapeMemory tape{pool, pool ? pool->take(bytesOf(ofTape, request), use) : nullptr, use.isCaptured};
+  if (!tape.block)
+    fail("a captured call cannot allocate, and no reserved tape of its size is free; reserve the "
+         "layer's largest token count and number of live tapes first");
+  if (!layerMemory)
+    layerMemory = shared.device.backend().allocate(bytesOf(ofLayer, request));
+  return tape;
+}
+
+std::shared_ptr<Pool> SavedValues::allocateTapes(const Request &request, std::size_t count,
+                                                 const Use &use) {
+  auto pool = std::make_shared<Pool>(shared.device.backend(), Pool::Contents::Tapes);
+  for (std::vector<TapeMemory> held; held.size() < count;)
+    held.push_back(takeFrom(pool, request, use));
+  return pool;
+}
+
+void SavedValues::reserve(std::shared_ptr<Pool> tapes) {
+  if (reserved && reserved->wasCaptured())
+    captured.push_back(reserved);
+  reserved = std::move(tapes);
+}
+
+TapeMemory SavedValues::take(const Request &request, const Use &use) {
+  const bool fits = request.capacity && std::ranges::all_of(ofTape, [&](BufferId id) {
+                      return byteSize(*plan.buffers[id], request.dims) <=
+                             byteSize(*plan.buffers[id], *request.capacity);
+                    });
+  if (fits && !shared.graph)
+    return takeFrom(reserved, request, use);
+  // The caller may replay graphs in any order, so a captured tape is never another layer's too.
+  return takeFrom(use.isCaptured && !shared.graph ? nullptr : shared.pools().tapes, request, use);
+}
+
+void SavedValues::revisit(const TapeMemory &tape, const Use &use) const {
+  if (shared.graph && tape.pool != shared.graph->pools.tapes)
+    fail("the tape was made outside the graph's step");
+  if (use.isCaptured && !tape.isCaptured)
+    fail("a captured backward call needs the tape of a captured forward call");
+  tape.pool->touch(tape.block, use);
+}
+
+void SavedValues::supply(Call &call, std::byte *block) const {
+  for (auto [ids, next] : {std::pair{&ofLayer, static_cast<std::byte *>(layerMemory.get())},
+                           std::pair{&ofTape, block}})
+    for (BufferId id : *ids) {
+      call.supply(id, next);
+      next += next ? call.request.roomFor(*plan.buffers[id]) : 0;
+    }
+}
+
+} // namespace f8c::runtime

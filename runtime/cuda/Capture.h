@@ -1,0 +1,13 @@
+#pragma once
+
+#include "runtime/Backend.h"
+#include "runtime/cuda/Gpu.h"
+
+namespace f8c::runtime::cuda {
+
+StreamState inspect(const Gpu &gpu, Stream stream);
+
+/// Makes a CUDA graph of what `work` puts on the stream that it is given. `gpu` must outlive it.
+Replay capture(const Gpu &gpu, const std::function<void(Stream)> &work);
+
+} // namespace f8c::runtime::cuda

@@ -1,0 +1,237 @@
+/// f8c's calls in graphs that the caller captures, and misuse of f8c's own graph.
+
+#include "test/support/CudaCaller.h"
+#include "test/support/Trainer.h"
+
+#include <thread>
+
+namespace f8c::test {
+namespace {
+
+class Capture : public CudaCaller {
+protected:
+  void reserve(std::int64_t tapes = 1) {
+    for (Layer &layer : trainer.layers)
+      layer.reserve({.tokens = Trainer::rows, .tapes = tapes, .stream = stream});
+  }
+
+  void add(const std::function<void()> &work) { graphs.push_back(capture(stream, work)); }
+
+  /// Holds three replays of the graphs, in the given order, to three plain steps.
+  void expectSameSteps(const std::vector<int> &sequence = {0}) {
+    for (int i = 0; i < 3; ++i, ++number) {
+      plain.load(number);
+      plain.step();
+      trainer.load(number);
+      for (const int index : sequence)
+        EXPECT_CUDA(cuGraphLaunch(graphs.at(index).get(), stream));
+      EXPECT_TRUE(sameBits(trainer.outcome(), plain.outcome())) << "step " << number;
+    }
+  }
+
+  /// Each tape is given up on the host before the next is made, yet in a replay all four are alive.
+  void expectEachCallCanBeCaptured() {
+    for (int layer = 0; layer < 2; ++layer)
+      for (int batch = 0; batch < 2; ++batch) {
+        Tape tape;
+        add([&] { tape = trainer.forward(layer, batch, stream); });
+        add([&] { trainer.backward(layer, batch, std::move(tape), stream); });
+      }
+    add([&] { trainer.context.endStep({stream}); });
+    expectSameSteps({0, 2, 4, 6, 5, 7, 1, 3, 8});
+  }
+
+  /// Expects `work` to be refused in a way that leaves the capture whole.
+  void expectRefused(const std::function<void()> &work, const std::string &text) {
+    capture(stream, [&] { EXPECT_THAT(work, failsWith(text)); });
+  }
+
+  Trainer plain, trainer;
+  const Handle<CUstream> owner = newStream();
+  CUstream stream = owner.get();
+  std::vector<Handle<CUgraphExec>> graphs;
+  unsigned number = 0;
+};
+
+TEST_F(Capture, AWholeStepWithNoRunBeforeIt) {
+  reserve();
+  add([&] { trainer.step(stream); });
+  expectSameSteps();
+}
+
+TEST_F(Capture, FewerTokensThanWereReserved) {
+  reserve();
+  plain.tokens = trainer.tokens = 7;
+  add([&] { trainer.step(stream); });
+  expectSameSteps();
+}
+
+TEST_F(Capture, EachCallByItselfAndReplayedInAnotherOrder) {
+  reserve(/*tapes=*/2);
+  expectEachCallCanBeCaptured();
+}
+
+TEST_F(Capture, TapesAreTakenInTurnAfterLargerCallsAndReservations) {
+  reserve(/*tapes=*/2);
+  trainer.layers[0].reserve({.tokens = 100, .tapes = 1, .stream = stream});
+  trainer.load(0);
+  plain.load(0);
+  const Tensor x = toDevice(trainer.device, DType::BF16, randomArray({100, Trainer::width}, 1));
+  const Tensor y(trainer.device, DType::BF16, x.view().shape);
+  for (Trainer *each : {&plain, &trainer})
+    (void)each->layers[1].forward({x}, {y}, {stream});
+  expectEachCallCanBeCaptured();
+}
+
+TEST_F(Capture, ALaterReservationLeavesEarlierGraphsTheirMemory) {
+  reserve();
+  add([&] { trainer.step(stream); });
+  for (Layer &layer : trainer.layers)
+    layer.reserve({.tokens = 100000, .stream = stream});
+  expectSameSteps();
+}
+
+TEST_F(Capture, AReservationThatFailsLeavesTheEarlierOnes) {
+  reserve();
+  const Tensor w(trainer.device, DType::BF16, {16, 65536}), b(trainer.device, DType::BF16, {16});
+  Layer wide(trainer.context, "wide", compileForDevice(linearText(65536, 16)),
+             {{"w", w}, {"b", b}});
+  for (const std::int64_t tapes : {0, 1})
+    EXPECT_THAT(([&] { wide.reserve({.tokens = 1 << 23, .tapes = tapes, .stream = stream}); }),
+                failsWith("layer 'wide': out of memory: cannot allocate 512."));
+  add([&] { trainer.step(stream); });
+  expectSameSteps();
+}
+
+TEST_F(Capture, LaterPlainCallsMoveAndOverwriteNothing) {
+  reserve();
+  Tape tape;
+  add([&] { tape = trainer.forward(1, 0, stream); });
+  add([&] { trainer.backward(1, 0, std::move(tape), stream); });
+  for (Trainer *each : {&plain, &trainer}) {
+    each->load(0);
+    each->step(stream);
+  }
+  plain.backward(1, 0, plain.forward(1, 0, stream), stream);
+
+  EXPECT_CUDA(cuGraphLaunch(graphs[0].get(), stream));
+  const Tensor x = toDevice(trainer.device, DType::BF16, randomArray({9000, Trainer::width}, 1));
+  const Tensor y(trainer.device, DType::BF16, x.view().shape);
+  for (Trainer *each : {&plain, &trainer}) {
+    (void)each->forward(1, 1, stream);
+    (void)each->layers[1].forward({x}, {y}, {stream});
+    each->layers[1].infer({x}, {y}, {stream});
+  }
+  EXPECT_CUDA(cuGraphLaunch(graphs[1].get(), stream));
+  EXPECT_TRUE(sameBits(trainer.outcome(), plain.outcome()));
+}
+
+TEST_F(Capture, EndStepFollowsLayersAsTheyComeAndGo) {
+  Context context(trainer.device);
+  add([&] { context.endStep({stream}); });
+  trainer.load(0);
+  const std::vector<Tensor> &values = trainer.batches[0].values;
+  std::vector<Layer> late;
+  for (const char *name : {"late", "later"})
+    (void)late.emplace_back(context, name, trainer.module, trainer.parametersOf(0))
+        .forward({values[0]}, {values[1]}, {stream});
+  late.erase(late.begin());
+
+  EXPECT_CUDA(cuGraphLaunch(graphs[0].get(), stream));
+  EXPECT_EQ(stateOf(context, stream)["later/w.input"].values.at(0),
+            amaxReference(values[0].read()));
+}
+
+TEST_F(Capture, WhatWouldAllocateOrWaitIsRefusedAndSpoilsNothing) {
+  const std::vector<Tensor> &values = trainer.batches[0].values;
+  Layer &layer = trainer.layers[0];
+  expectRefused([&] { (void)trainer.forward(0, 0, stream); },
+                "no reserved tape of its size is free");
+  expectRefused([&] { layer.infer({values[0]}, {values[1]}, {stream}); },
+                "layer 'layer0': a captured call cannot allocate, and its stream has too little");
+  expectRefused([&] { reserve(); }, "cannot reserve during a capture");
+  expectRefused([&] { trainer.context.saveState(scratchFolder() / "state", {stream}); },
+                "cannot save scaling state during a capture");
+
+  reserve();
+  expectRefused(
+      [&] { (void)std::array{trainer.forward(0, 0, stream), trainer.forward(0, 1, stream)}; },
+      "no reserved tape of its size is free");
+  add([&] { trainer.step(stream); });
+  expectSameSteps();
+}
+
+TEST_F(Capture, ACapturedBackwardNeedsACapturedForward) {
+  reserve();
+  Tape tape = trainer.forward(0, 0, stream);
+  expectRefused([&] { trainer.backward(0, 0, std::move(tape), stream); },
+                "needs the tape of a captured forward call");
+}
+
+TEST_F(Capture, AStridedViewNeedsOneRunFirst) {
+  reserve();
+  trainer.load(0);
+  const Tensor &x = trainer.batches[0].values[0], &y = trainer.batches[0].values[1];
+  TensorView turned = x;
+  turned.strides = {1, Trainer::rows};
+  auto infer = [&] { trainer.layers[0].infer({turned}, {y}, {stream}); };
+  expectRefused(infer, "run it once on the same stream first");
+  infer();
+  add(infer);
+
+  trainer.load(1);
+  EXPECT_CUDA(cuGraphLaunch(graphs[0].get(), stream));
+  const Values replayed = y.read(stream);
+  infer();
+  EXPECT_TRUE(sameBits(replayed, y.read(stream)));
+}
+
+TEST_F(Capture, TakesInAGraphOfF8csOwn) {
+  reserve();
+  Graph graph(trainer.context, [&](Stream given) { trainer.step(given); });
+  add([&] { graph.run({stream}); });
+  expectSameSteps();
+}
+
+TEST_F(Capture, AnotherThreadMayFreeMemoryWhileAnOwnGraphIsCaptured) {
+  std::vector<Tensor> spares;
+  Graph graph(trainer.context, [&](Stream given) {
+    std::thread([&] { spares.pop_back(); }).join();
+    trainer.step(given);
+  });
+  const Device another = Device::cuda();
+  for (int i = 0; i < 4; ++i) {
+    spares.emplace_back(another, DType::F32, Shape{4});
+    plain.load(i);
+    plain.step();
+    trainer.load(i);
+    graph.run();
+  }
+  EXPECT_EQ(spares.size(), 1) << "the last run is a replay";
+  EXPECT_TRUE(sameBits(trainer.outcome(), plain.outcome()));
+}
+
+TEST_F(Capture, AnOwnGraphNamesAStepThatCannotBeCaptured) {
+  std::function<void(Stream)> step;
+  Graph graph(trainer.context, [&](Stream given) { step(given); });
+  step = [&](Stream given) { trainer.step(given); };
+  trainer.load(0);
+  graph.run({stream});
+  graph.run({stream});
+
+  step = [&](Stream) { trainer.step(stream); };
+  EXPECT_THAT([&] { graph.run({stream}); },
+              failsWith("must go on the stream that the step is given"));
+  step = [](Stream given) { cuStreamSynchronize(static_cast<CUstream>(given)); };
+  EXPECT_THAT([&] { graph.run({stream}); }, failsWith("must not allocate, free or wait"));
+
+  step = [&](Stream given) { trainer.step(given); };
+  graph.run({stream});
+  plain.load(0);
+  for (int i = 0; i < 3; ++i)
+    plain.step();
+  EXPECT_TRUE(sameBits(trainer.outcome(), plain.outcome()));
+}
+
+} // namespace
+} // namespace f8c::test

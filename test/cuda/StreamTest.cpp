@@ -1,0 +1,121 @@
+/// f8c among a caller's streams, threads and contexts.
+
+#include "test/support/CudaCaller.h"
+#include "test/support/Trainer.h"
+
+#include <future>
+#include <thread>
+
+namespace f8c::test {
+namespace {
+
+class Streams : public CudaCaller {
+protected:
+  Streams() {
+    for (Trainer *each : {&plain, &trainer}) {
+      each->load(0);
+      each->step();
+      each->load(1);
+    }
+  }
+
+  Trainer plain, trainer;
+  const Handle<CUstream> first = newStream(), second = newStream();
+};
+
+TEST_F(Streams, AllWorkGoesOnTheCallersStream) {
+  plain.step();
+  const Values expected = plain.weights[0].dw.read();
+  trainer.step(first.get());
+  EXPECT_TRUE(sameBits(trainer.weights[0].dw.read(first.get()), expected));
+  EXPECT_TRUE(sameBits(stateOf(trainer.context, first.get()), stateOf(plain.context)));
+}
+
+TEST_F(Streams, TwoLayersWorkOnTwoStreamsAtOnce) {
+  auto run = [](Trainer &on, CUstream left, CUstream right) {
+    for (int i = 0; i < 8; ++i) {
+      on.backward(0, 0, on.forward(0, 0, left), left);
+      on.backward(1, 1, on.forward(1, 1, right), right);
+    }
+    return on.outcome();
+  };
+  // The second micro-batch adds to its gradients, so every round counts.
+  EXPECT_TRUE(sameBits(run(trainer, first.get(), second.get()), run(plain, nullptr, nullptr)));
+}
+
+TEST_F(Streams, SoDoTwoThreadsOnTheirOwnDefaultStreams) {
+  std::promise<void> hasRun, mayEnd;
+  std::thread other([&] {
+    (void)trainer.forward(0, 0, CU_STREAM_PER_THREAD);
+    hasRun.set_value();
+    mayEnd.get_future().wait();
+  });
+  hasRun.get_future().wait();
+  const int before = trainer.counts->allocations;
+  trainer.layers[1].infer({trainer.batches[1].values[0]}, {trainer.batches[1].values[1]},
+                          {CU_STREAM_PER_THREAD});
+  EXPECT_EQ(trainer.counts->allocations, before + 1) << "each has its own scratch memory";
+  mayEnd.set_value();
+  other.join();
+}
+
+TEST_F(Streams, AGraphRunsOnAnyStreamBesidePlainCalls) {
+  Graph graph(trainer.context, [&](Stream stream) {
+    trainer.backward(1, 1, trainer.forward(1, 1, stream), stream);
+  });
+  for (int i = 0; i < 12; ++i) {
+    const auto [one, other] =
+        i % 3 == 0 ? std::pair(second.get(), first.get()) : std::pair(first.get(), second.get());
+    graph.run({one});
+    trainer.backward(0, 0, trainer.forward(0, 0, other), other);
+    plain.backward(1, 1, plain.forward(1, 1, nullptr), nullptr);
+    plain.backward(0, 0, plain.forward(0, 0, nullptr), nullptr);
+    ASSERT_TRUE(sameBits(trainer.outcome(), plain.outcome())) << "run " << i;
+  }
+}
+
+TEST_F(Streams, ATapeIsNotReusedWhileAnotherStreamMayReadIt) {
+  auto run = [](Trainer &on, CUstream left, CUstream right) {
+    Tape tape = on.forward(0, 0, left);
+    order(left, right);
+    on.backward(0, 0, std::move(tape), right);
+    tape = on.forward(1, 1, left);
+    EXPECT_CUDA(cuStreamSynchronize(left));
+    return on.outcome();
+  };
+  EXPECT_TRUE(sameBits(run(trainer, first.get(), second.get()), run(plain, nullptr, nullptr)));
+}
+
+TEST_F(Streams, ForwardAndBackwardOnDifferentStreamsReachASteadyState) {
+  auto run = [&] {
+    Tape tape = trainer.forward(0, 0, first.get());
+    order(first.get(), second.get());
+    trainer.backward(0, 0, std::move(tape), second.get());
+    order(second.get(), first.get());
+  };
+  run();
+  const int before = trainer.counts->allocations;
+  run();
+  EXPECT_EQ(trainer.counts->allocations, before);
+}
+
+TEST_F(Streams, ALayerMayBeDestroyedWithItsWorkUnfinished) {
+  plain.step();
+  trainer.step(first.get());
+  trainer.layers.clear();
+  EXPECT_TRUE(sameBits(trainer.weights[0].dw.read(first.get()), plain.weights[0].dw.read()));
+}
+
+TEST_F(Streams, AThreadNeedsNoContextAndIsLeftWithNone) {
+  std::thread([&] {
+    trainer.step(first.get());
+    CUcontext current = primary;
+    EXPECT_CUDA(cuCtxGetCurrent(&current));
+    EXPECT_EQ(current, nullptr);
+  }).join();
+  plain.step();
+  EXPECT_TRUE(sameBits(trainer.outcome(), plain.outcome()));
+}
+
+} // namespace
+} // namespace f8c::test

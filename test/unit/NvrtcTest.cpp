@@ -1,0 +1,95 @@
+/// What the real NVRTC can prove with no GPU.
+
+#include "lib/cuda/Nvrtc.h"
+#include "compiler/Compile.h"
+#include "lib/Artifact_generated.h"
+#include "lib/Files.h"
+#include "test/support/Model.h"
+
+#include <regex>
+
+namespace f8c::test {
+namespace {
+
+class SuiteKernels : public testing::TestWithParam<int> {};
+
+// The stand-ins have kept the source of every module that the suites loaded.
+TEST_P(SuiteKernels, BuildWithNoSpillsAndNoLocalMemory) {
+  const char *folder = std::getenv("FAKE_CUDA_SOURCES");
+  ASSERT_NE(folder, nullptr) << "CTest runs this after the suites";
+  const std::regex usage(R"((\d+) bytes stack frame, (\d+) bytes spill stores)");
+  int modules = 0, kernels = 0;
+  for (const auto &file : std::filesystem::directory_iterator(folder)) {
+    const std::string ptx =
+        cuda::compileToPtx(readFile(file.path(), SIZE_MAX), fmt::format("sm_{}", GetParam()));
+    // The assembler's report follows the PTX, and it makes one only along with a cubin.
+    const std::string report = ptx.substr(ptx.find("// ptxas"));
+    EXPECT_EQ(ptx.find(".local"), std::string::npos) << file.path();
+    for (std::sregex_iterator match(report.begin(), report.end(), usage), end; match != end;
+         ++match, ++kernels)
+      EXPECT_EQ(match->str(), "0 bytes stack frame, 0 bytes spill stores") << file.path();
+    ++modules;
+  }
+  fmt::print("{} kernels in {} modules\n", kernels, modules);
+  EXPECT_GT(modules, 0);
+  EXPECT_GT(kernels, modules);
+}
+
+INSTANTIATE_TEST_SUITE_P(Nvrtc, SuiteKernels, testing::Values(89, 90, 100, 120),
+                         [](const auto &info) { return fmt::format("sm_{}", info.param); });
+
+/// The stand-ins replace the inline PTX, so this holds it to NVIDIA's headers: the order of a pair,
+/// the rounding and the saturation must all give the same instruction on the same registers.
+TEST(Nvrtc, TheIntrinsicsAreThoseOfNvidiasHeaders) {
+  auto instructionOf = [](const std::string &expression) {
+    const std::string ptx =
+        cuda::compileToPtx(fmt::format(R"(
+      #include "{0}/cuda_fp8.h"
+      {1}
+      template <typename T> __device__ unsigned bits(T pair) {{ return *(unsigned *)&pair; }}
+      extern "C" __global__ void kernel(unsigned *out, float low, float high) {{ *out = {2}; }})",
+                                       CUDA_INCLUDE, cuda::numericsSource(), expression),
+                           "sm_90");
+    std::smatch found;
+    EXPECT_TRUE(std::regex_search(ptx, found, std::regex(R"((cvt\.rn\S+) %\w+, (%\w+), (%\w+);)")));
+    auto parameterIn = [&](const std::string &reg) {
+      std::smatch load;
+      EXPECT_TRUE(std::regex_search(ptx, load, std::regex(reg + R"(, \[(kernel_param_\d)\])")));
+      return load.str(1);
+    };
+    return std::tuple(found.str(1), parameterIn(found[2]), parameterIn(found[3]));
+  };
+  for (const auto &[ours, theirs] :
+       {std::pair{"E4M3", "__nv_cvt_float2_to_fp8x2({low, high}, __NV_SATFINITE, __NV_E4M3)"},
+        {"E5M2", "__nv_cvt_float2_to_fp8x2({low, high}, __NV_SATFINITE, __NV_E5M2)"},
+        {"BF16", "bits(__floats2bfloat162_rn(low, high))"},
+        {"F16", "bits(__floats2half2_rn(low, high))"}})
+    EXPECT_EQ(instructionOf(fmt::format("f8c::pack{}(low, high)", ours)), instructionOf(theirs));
+}
+
+TEST(Nvrtc, GivesTheSameCubinEveryTime) {
+  for (const char *architecture : {"sm_90", "sm_100"}) {
+    const Module module = compileText({linearText(17, 10, "delayed")}, {architecture});
+    const format::TargetT &target = *module.artifact().targets.at(0);
+    // Each comment gets past the cache.
+    for (const char *comment : {"// once", "// twice"})
+      EXPECT_TRUE(cuda::compileToCubin(target.source + comment, architecture) ==
+                  std::string(target.code.begin(), target.code.end()))
+          << architecture;
+  }
+}
+
+TEST(Nvrtc, AnArtifactHoldsACubinAndItsSource) {
+  const Module module = compileText({linearText(16, 16)}, {"sm_90"});
+  const format::TargetT &target = *module.artifact().targets.at(0);
+  const std::string cubin(target.code.begin(), target.code.end());
+  EXPECT_THAT(cubin, testing::StartsWith("\177ELF"));
+  EXPECT_THAT(target.kernels, testing::Not(testing::IsEmpty()));
+  for (const auto &kernel : target.kernels) {
+    EXPECT_THAT(cubin, testing::HasSubstr(kernel->symbol));
+    EXPECT_THAT(target.source, testing::HasSubstr(kernel->symbol + "("));
+  }
+}
+
+} // namespace
+} // namespace f8c::test

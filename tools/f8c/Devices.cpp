@@ -1,0 +1,47 @@
+#include "lib/Fail.h"
+#include "lib/Shape.h"
+#include "runtime/Backend.h"
+#include "tools/f8c/Commands.h"
+
+namespace f8c::cli {
+namespace {
+
+/// Runs `print`, and prints its error instead if it has one.
+void printOrExplain(std::string_view label, const std::function<void()> &print) {
+  try {
+    print();
+  } catch (const Error &error) {
+    fmt::print("{}: cannot be used: {}\n", label, error.what());
+  }
+}
+
+void printDevice(const Device &device) {
+  const runtime::Facts facts = device.backend().facts();
+  fmt::print("{}\n", device.description());
+  for (const auto &[topic, text] : facts)
+    fmt::print("  {:19}{}\n", topic, text);
+}
+
+} // namespace
+
+void listDevices() {
+  printOrExplain("cpu", [] { printDevice(Device::cpu()); });
+  printOrExplain("cuda", [] {
+    for (int index = 0, count = runtime::countGpus(); index < count; ++index)
+      printOrExplain(toString({DeviceKind::Cuda, index}),
+                     [&] { printDevice(Device::cuda(index)); });
+  });
+  printOrExplain("auto", [] { fmt::print("auto: {}\n", toString(Device::best().id())); });
+}
+
+Device openDevice(const std::string &name) {
+  if (name == "cpu")
+    return Device::cpu();
+  if (name == "cuda")
+    return Device::cuda();
+  Device device = Device::best();
+  fmt::print(stderr, "f8c: using {}\n", device.description());
+  return device;
+}
+
+} // namespace f8c::cli

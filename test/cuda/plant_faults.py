@@ -1,0 +1,162 @@
+"""Puts each of a list of faults into a copy of the tree, and shows which test catches it.
+
+It takes about a quarter of an hour, so CI only checks that each fault can still be planted.
+"""
+
+import argparse
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+from typing import NamedTuple
+
+ROOT = Path(__file__).resolve().parents[2]
+COPY = ROOT / "build/planted"
+TILE = "compiler/cuda/device/Tile.cuh"
+NUMERICS = "lib/cuda/device/Numerics.cuh"
+GEMM = "runtime/cuda/Gemm.cpp"
+
+
+class Fault(NamedTuple):
+    name: str
+    file: str
+    right: str
+    wrong: str = ""
+    occurrence: int = 0
+
+    def plant(self, text: str) -> str:
+        places = [match.start() for match in re.finditer(re.escape(self.right), text)]
+        if self.occurrence >= len(places):
+            sys.exit(f"{self.name}: {self.file} no longer has `{self.right}`")
+        start = places[self.occurrence]
+        return text[:start] + self.wrong + text[start + len(self.right) :]
+
+
+FAULTS = [
+    *(
+        Fault(f"dropped barrier {i + 1} of {Path(file).name}", file, "__syncthreads();", "", i)
+        for file in (TILE, NUMERICS)
+        for i in range((ROOT / file).read_text().count("__syncthreads();"))
+    ),
+    Fault(
+        "swapped GEMM operands",
+        "runtime/Executor.cpp",
+        "refs[1], refs[2]",
+        "refs[2], refs[1]",
+    ),
+    Fault(
+        "a scale in place of its inverse",
+        "compiler/passes/Outline.cpp",
+        "arith::DivFOp::create(uniform, constant(1), scale)",
+        "scale",
+    ),
+    Fault(
+        "a misaligned scale pointer",
+        "runtime/Schedule.cpp",
+        "arena.place(request.roomFor(*plan.buffers[id]))",
+        "arena.place(request.roomFor(*plan.buffers[id]))"
+        " + (byteSize(*plan.buffers[id], request.dims) == 4 ? 4 : 0)",
+    ),
+    Fault("dirty padding of rows", TILE, "packed = clip(packed, r);", "{}"),
+    Fault("dirty padding of a transpose", TILE, "clip(patch.rows[r], r)", "patch.rows[r]"),
+    Fault(
+        "padding left unwritten",
+        TILE,
+        "i * L::perPiece, L::stride))\n        store",
+        "i * L::perPiece + 15, Columns))\n        store",
+    ),
+    Fault(
+        "an amax not reset",
+        "runtime/Executor.cpp",
+        "zero(arena, schedule.zeroedBytes,",
+        "zero(arena, schedule.zeroedBytes * 0,",
+    ),
+    Fault(
+        "a step's amax not reset", "runtime/cuda/Support.cuh", "history.record = History::nothing;"
+    ),
+    Fault("a read past the last row", TILE, "if (row(r) < rows &&", "if (row(r) <= rows &&"),
+    Fault("a read past the last column", TILE, "rows && fits(i * L::perPiece, L::stride)", "rows"),
+    Fault(
+        "an allocation under capture",
+        "runtime/Pool.cpp",
+        "if (use.isCaptured)\n      return nullptr;",
+    ),
+    Fault("planning under capture", GEMM, ", relaxed = gpu.stepOutsideCapture()"),
+    Fault(
+        "a host read before the stream has finished",
+        "runtime/cuda/CudaBackend.cpp",
+        "onDevice(from), bytes, stream);\n    synchronize(stream);",
+        "onDevice(from), bytes, stream);",
+    ),
+    Fault("a GEMM on the default stream", GEMM, "static_cast<cudaStream_t>(stream)", "nullptr"),
+    Fault(
+        "memory shared by streams", "runtime/Pool.cpp", "block.lastUse.stream == use.stream", "true"
+    ),
+    Fault("a defective algorithm taken", GEMM, " && !isKnownWrong(candidate.algo, shape)"),
+]
+
+
+def first_failure() -> str | None:
+    """Builds the copy, and runs its suites on the stand-ins until a test fails."""
+    suites = ["f8c-cuda-tests", "f8c-conformance"]
+    build = "source scripts/common.sh && configure -DF8C_TESTS=ON && build " + " ".join(suites)
+    log = subprocess.run(
+        ["bash", "-c", build, "scripts/test"], cwd=COPY, capture_output=True, text=True
+    )
+    if log.returncode != 0:
+        sys.exit(log.stdout + log.stderr)
+    environment = os.environ | {
+        "LD_LIBRARY_PATH": str(COPY / "build/fake-cuda"),
+        "F8C_CACHE_DIR": str(COPY / "build/cache"),
+        "F8C_TEST_DEVICE": "cuda",
+        "F8C_TEST_GRAPHS": "4",
+    }
+    for suite in suites:
+        run = subprocess.run(
+            [COPY / "build/bin" / suite, "--gtest_fail_fast", "--gtest_filter=-*TwoToThe31"],
+            cwd=COPY / "test",
+            env=environment,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+        )
+        if run.returncode != 0:
+            # What ran up to the first failure, or up to a crash.
+            ran = run.stdout.partition("[  FAILED  ]")[0]
+            name, _, output = ran.rpartition("[ RUN      ] ")[2].partition("\n")
+            return " - ".join([name, *re.findall(r"fake-cuda: (.*)", output)[:1]])
+    return None
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("pattern", nargs="?", default="", help="a part of the faults' names")
+    parser.add_argument("--dry-run", action="store_true", help="only check that each applies")
+    args = parser.parse_args()
+    faults = [fault for fault in FAULTS if args.pattern in fault.name]
+    planted = {fault: fault.plant((ROOT / fault.file).read_text()) for fault in faults}
+    if args.dry_run:
+        return
+
+    for name in subprocess.check_output(["git", "ls-files"], cwd=ROOT, text=True).splitlines():
+        if not (COPY / name).exists() or (COPY / name).read_bytes() != (ROOT / name).read_bytes():
+            (COPY / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(ROOT / name, COPY / name)
+    if failure := first_failure():
+        sys.exit(f"a test fails with no fault: {failure}")
+
+    missed = False
+    for fault, text in planted.items():
+        original = (COPY / fault.file).read_text()
+        (COPY / fault.file).write_text(text)
+        failure = first_failure()
+        (COPY / fault.file).write_text(original)
+        print(f"{fault.name}: {failure or 'NOT CAUGHT'}", flush=True)
+        missed |= failure is None
+    sys.exit(1 if missed else 0)
+
+
+if __name__ == "__main__":
+    main()

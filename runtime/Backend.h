@@ -7,6 +7,7 @@
 #include "lib/Handle.h"
 #include "runtime/History.h"
 
+#include <optional>
 #include <span>
 
 namespace f8c::runtime {
@@ -45,8 +46,9 @@ struct GemmOperands {
 struct StreamState {
   /// The same for two handles only if their work runs in the order in which it is given.
   const void *identity = nullptr;
-  /// Its work goes into a graph. Then nothing may allocate, free or wait.
-  bool isCapturing = false;
+  /// Set if its work goes into a graph, when nothing may allocate, free or wait. No two captures
+  /// have the same number.
+  std::optional<std::uint64_t> capture;
 };
 
 /// The number of tiles in a launch. It is at least one, because a kernel also writes its scales.

@@ -7,7 +7,7 @@ namespace f8c {
 namespace {
 
 void refuseCapture(const runtime::SharedState &shared, Stream stream, std::string_view verb) {
-  if (shared.useOf(stream).isCaptured)
+  if (shared.useOf(stream).capture)
     fail("cannot {} scaling state during a capture", verb);
 }
 
@@ -23,11 +23,14 @@ std::shared_ptr<runtime::Executor> runtime::SharedState::executorFor(const Modul
 }
 
 runtime::Use runtime::SharedState::useOf(Stream stream, std::uint64_t layer) const {
-  const auto [identity, isCaptured] = device.backend().inspect(stream);
-  if (graph && graph->isCaptured && !isCaptured)
+  auto [identity, capture] = device.backend().inspect(stream);
+  if (graph && graph->isCaptured && !capture)
     fail("a call in a graph's step must go on the stream that the step is given");
+  // A graph captures again only after a failure, so all its tries count as one.
+  if (graph && capture)
+    capture = 0;
   // The runs of one graph are ordered, whichever streams they go on.
-  return {graph && stream == graph->stream ? &graph->pools : identity, layer, isCaptured};
+  return {graph && stream == graph->stream ? &graph->pools : identity, layer, capture};
 }
 
 Context::Context(const Device &device) : impl(std::make_shared<runtime::SharedState>(device)) {}
@@ -35,7 +38,7 @@ Context::Context(const Device &device) : impl(std::make_shared<runtime::SharedSt
 const Device &Context::device() const { return impl->device; }
 
 void Context::endStep(const CallOptions &options) {
-  impl->scaling.endStep(options.stream, impl->useOf(options.stream).isCaptured);
+  impl->scaling.endStep(options.stream, impl->useOf(options.stream).capture.has_value());
   ++impl->step;
 }
 

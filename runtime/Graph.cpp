@@ -16,7 +16,7 @@ public:
     if (shared->graph)
       fail("a graph's step cannot run a graph");
     // A caller who captures this stream takes the calls into a graph of their own.
-    if (backend().inspect(stream).isCapturing)
+    if (backend().inspect(stream).capture)
       return step(stream);
     if (!pools || revision != shared->revision)
       startOver();

@@ -89,7 +89,7 @@ public:
            "{}",
            options.tokens, options.tapes, maxReservedTapes);
     const Use use = shared->useOf(options.stream, serial);
-    if (use.isCaptured || shared->graph)
+    if (use.capture || shared->graph)
       fail("cannot reserve during a capture or a graph's step");
     const std::pair wanted(std::max(options.tokens, reserved.first),
                            std::max(options.tapes, reserved.second));
@@ -106,13 +106,18 @@ public:
       return executor->scratchBytes(call.request);
     };
     std::size_t bytes = scratchFor(Phase::Forward, false);
-    if (options.tapes > 0)
+    if (tapeCount > 0)
       bytes =
           std::max({bytes, scratchFor(Phase::Forward, true), scratchFor(Phase::Backward, true)});
-    std::shared_ptr<Pool> tapes =
-        wanted != reserved ? saved.allocateTapes(call.request, tapeCount, use) : nullptr;
+    std::shared_ptr<Pool> tapes = wanted != reserved || saved.isReservationCaptured()
+                                      ? saved.allocateTapes(call.request, tapeCount, use)
+                                      : nullptr;
+    // The layout of every later call follows the capacity, on whichever stream.
     shared->pools().scratch.take(bytes, use);
+    for (const void *stream : reservedStreams)
+      shared->pools().scratch.take(bytes, {stream, serial, {}});
 
+    reservedStreams.insert(use.stream);
     if (tapes)
       saved.reserve(std::move(tapes));
     reserved = wanted;
@@ -142,6 +147,8 @@ public:
     for (std::size_t i = 0; i < results.size(); ++i)
       bindings.write(results[i].value, outputs[i]);
     bindings.run(*executor);
+    if (tape)
+      tape->memory.pool->touch(tape->memory.block, use);
     return tape;
   }
 
@@ -248,6 +255,7 @@ private:
   SavedValues saved{*shared, plan};
   /// Tokens and tapes.
   std::pair<std::int64_t, std::int64_t> reserved{-1, -1};
+  std::set<const void *> reservedStreams;
   std::optional<Dims> capacity;
   Call call{plan};
   /// Kept for their host memory.

@@ -8,13 +8,15 @@
 namespace f8c::runtime {
 
 bool Pool::mayServe(const Block &block, std::size_t bytes, const Use &use) const {
-  const bool holdsTapes = contents == Contents::Tapes, isPinned = block.turn != 0;
+  const bool holdsTapes = contents == Contents::Tapes;
   const bool isOrdered =
       block.lastUse.stream == use.stream || (holdsTapes && block.lastUse.layer == use.layer);
   const bool fits = block.memory && block.bytes >= bytes;
-  if (use.isCaptured)
-    return block.isFree && isOrdered && fits;
-  return block.isFree && isOrdered && (!isPinned || (fits && !holdsTapes));
+  if (!block.isFree || !isOrdered)
+    return false;
+  if (!block.isPinned)
+    return fits || !use.capture;
+  return fits && (!holdsTapes || (use.capture && use.capture == block.owner));
 }
 
 // The old memory goes first, since there may be no room for both.
@@ -34,14 +36,15 @@ void Pool::grow(Block &block, std::size_t bytes) {
 }
 
 Pool::Lease Pool::take(std::size_t bytes, const Use &use) {
-  // Best is the smallest block that fits, and next the largest, which then grows.
+  // Best is the smallest block that fits, and next the largest, which then grows. Among equals, one
+  // that is pinned already leaves the others for other captures.
   auto best = std::ranges::min_element(blocks, {}, [&](const Block &block) {
     const bool fits = block.bytes >= bytes;
     return std::tuple(!mayServe(block, bytes, use), !fits, fits ? block.bytes : bytes - block.bytes,
-                      block.turn);
+                      !block.isPinned);
   });
   if (best == blocks.end() || !mayServe(*best, bytes, use)) {
-    if (use.isCaptured)
+    if (use.capture)
       return nullptr;
     best = blocks.emplace(blocks.end());
   }
@@ -49,16 +52,20 @@ Pool::Lease Pool::take(std::size_t bytes, const Use &use) {
   if (!best->memory || best->bytes < bytes)
     grow(*best, bytes);
   best->isFree = false;
-  best->turn = use.isCaptured ? ++turns : best->turn;
+  best->isPinned |= use.capture && contents == Contents::Scratch;
   return {static_cast<std::byte *>(best->memory.get()),
           [this, index = best - blocks.begin()](std::byte *) { blocks[index].isFree = true; }};
 }
 
 void Pool::touch(const Lease &lease, const Use &use) {
-  std::ranges::find(blocks, lease.get(), [](const Block &block) {
-    return block.memory.get();
-  })->lastUse = use;
+  Block &block =
+      *std::ranges::find(blocks, lease.get(), [](const Block &each) { return each.memory.get(); });
+  block.lastUse = use;
+  block.owner = !block.isPinned || block.owner == use.capture ? use.capture : std::nullopt;
+  block.isPinned |= use.capture.has_value();
 }
+
+bool Pool::wasCaptured() const { return std::ranges::any_of(blocks, &Block::isPinned); }
 
 bool Pool::isIdle() const { return std::ranges::all_of(blocks, &Block::isFree); }
 

@@ -10,8 +10,8 @@ struct Use {
   const void *stream = nullptr;
   /// The layer's serial number.
   std::uint64_t layer = 0;
-  /// The work goes into a graph, which may be replayed at any later time.
-  bool isCaptured = false;
+  /// Set if the work goes into a graph, which may be replayed at any later time.
+  std::optional<std::uint64_t> capture;
 };
 
 /// Device memory that is handed out again instead of freed, so that a steady step allocates
@@ -23,8 +23,8 @@ public:
     /// They last for one call. A block serves one stream.
     Scratch,
     /// They last from one call to another. A block may follow its layer to another stream, since
-    /// the calls of one layer are ordered. Once captured, it serves only captured calls, which take
-    /// such blocks of one size in turn.
+    /// the calls of one layer are ordered. Once captured, it serves that capture alone, since
+    /// graphs may be replayed in any order.
     Tapes,
   };
 
@@ -35,11 +35,12 @@ public:
 
   /// Null if the use is captured and no free block fits: a capture cannot allocate.
   Lease take(std::size_t bytes, const Use &use);
-  /// Notes that a later call works on a leased block too.
+  /// Notes that a call has put work on a leased block. A tape is not captured until then, so a call
+  /// that is refused uses none up.
   void touch(const Lease &lease, const Use &use);
 
   bool isIdle() const;
-  bool wasCaptured() const { return turns > 0; }
+  bool wasCaptured() const;
   /// How often it has allocated.
   std::uint64_t allocations() const { return allocationCount; }
 
@@ -49,8 +50,9 @@ private:
     std::size_t bytes = 0;
     bool isFree = true;
     Use lastUse = {};
-    /// When a capture last took it; zero if none has.
-    std::uint64_t turn = 0;
+    bool isPinned = false;
+    /// The capture that pinned it, while no other work has touched it since.
+    std::optional<std::uint64_t> owner = {};
   };
 
   bool mayServe(const Block &block, std::size_t bytes, const Use &use) const;
@@ -59,7 +61,7 @@ private:
   Backend &backend;
   const Contents contents;
   std::vector<Block> blocks;
-  std::uint64_t allocationCount = 0, turns = 0;
+  std::uint64_t allocationCount = 0;
 };
 
 /// A call's temporaries, copies of its awkward views, and tapes. They are apart so that nothing

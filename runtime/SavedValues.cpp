@@ -34,10 +34,11 @@ std::size_t SavedValues::bytesOf(const std::vector<BufferId> &ids, const Request
 
 TapeMemory SavedValues::takeFrom(const std::shared_ptr<Pool> &pool, const Request &request,
                                  const Use &use) {
-  TapeMemory tape{pool, pool ? pool->take(bytesOf(ofTape, request), use) : nullptr, use.isCaptured};
+  TapeMemory tape{pool, pool ? pool->take(bytesOf(ofTape, request), use) : nullptr,
+                  use.capture.has_value()};
   if (!tape.block)
     fail("a captured call cannot allocate, and no reserved tape of its size is free; reserve the "
-         "layer's largest token count and number of live tapes first");
+         "layer's largest token count first, with tapes for each graph that has a forward call");
   if (!layerMemory)
     layerMemory = shared.device.backend().allocate(bytesOf(ofLayer, request));
   return tape;
@@ -52,7 +53,7 @@ std::shared_ptr<Pool> SavedValues::allocateTapes(const Request &request, std::si
 }
 
 void SavedValues::reserve(std::shared_ptr<Pool> tapes) {
-  if (reserved && reserved->wasCaptured())
+  if (isReservationCaptured())
     captured.push_back(reserved);
   reserved = std::move(tapes);
 }
@@ -65,13 +66,13 @@ TapeMemory SavedValues::take(const Request &request, const Use &use) {
   if (fits && !shared.graph)
     return takeFrom(reserved, request, use);
   // The caller may replay graphs in any order, so a captured tape is never another layer's too.
-  return takeFrom(use.isCaptured && !shared.graph ? nullptr : shared.pools().tapes, request, use);
+  return takeFrom(use.capture && !shared.graph ? nullptr : shared.pools().tapes, request, use);
 }
 
 void SavedValues::revisit(const TapeMemory &tape, const Use &use) const {
   if (shared.graph && tape.pool != shared.graph->pools.tapes)
     fail("the tape was made outside the graph's step");
-  if (use.isCaptured && !tape.isCaptured)
+  if (use.capture && !tape.isCaptured)
     fail("a captured backward call needs the tape of a captured forward call");
   tape.pool->touch(tape.block, use);
 }

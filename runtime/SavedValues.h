@@ -21,7 +21,9 @@ public:
   std::shared_ptr<Pool> allocateTapes(const Request &request, std::size_t count, const Use &use);
   /// Makes those this layer's own, for every later call that fits them.
   void reserve(std::shared_ptr<Pool> tapes);
-  /// For a forward call.
+  /// Whether a graph has taken any of them for good.
+  bool isReservationCaptured() const { return reserved && reserved->wasCaptured(); }
+  /// For a forward call, which touches the tape once it has run.
   TapeMemory take(const Request &request, const Use &use);
   /// For a backward call. Throws if a replay of that call would not find the tape's values.
   void revisit(const TapeMemory &tape, const Use &use) const;

@@ -51,7 +51,8 @@ struct BackwardOptions {
 struct ReserveOptions {
   /// The most tokens in a call: the product of the dynamic sizes of an argument.
   std::int64_t tokens = 0;
-  /// The most tapes that are alive at once; 0 for inference alone.
+  /// The most tapes that are alive at once, added up over the graphs that the caller will capture;
+  /// 0 for inference alone.
   std::int64_t tapes = 1;
   /// The stream that the calls go on, or are captured from.
   Stream stream = nullptr;
@@ -91,10 +92,10 @@ public:
 
   /// Allocates now what calls up to this size need, at addresses that then stay the same. After
   /// it, the caller may capture `forward`, `infer` and `backward` in CUDA graphs, which the layer
-  /// must outlive. Captured forward calls take the reserved tapes in turn, and no plain call uses
-  /// those again. A reservation never shrinks; reserve once for each stream. Graphs that were
-  /// captured from one stream share its scratch memory, so they must not overlap in time, with each
-  /// other or with plain calls on that stream.
+  /// must outlive. A graph keeps the tapes that it takes for as long as the layer lives; to capture
+  /// more, reserve again. Reserve on each stream. All of them get the most tokens and the most
+  /// tapes ever asked for. Graphs that were captured from one stream share its scratch memory, so
+  /// they must not overlap in time, with each other or with plain calls on that stream.
   void reserve(const ReserveOptions &options);
 
   /// The forward pass of a training step.

@@ -1,5 +1,7 @@
 #include "runtime/cuda/Capture.h"
 
+#include "lib/Fail.h"
+
 namespace f8c::runtime::cuda {
 namespace {
 
@@ -19,6 +21,7 @@ Handle<CUgraph> record(const Gpu &gpu, const std::function<void(Stream)> &work) 
            CU_STREAM_CAPTURE_MODE_THREAD_LOCAL);
   CUgraph graph = nullptr;
   try {
+    const Gpu::Scope outside = gpu.leave();
     work(stream.get());
   } catch (...) {
     if (driver.endCapture(stream.get(), &graph) == CUDA_SUCCESS)
@@ -34,11 +37,15 @@ Handle<CUgraph> record(const Gpu &gpu, const std::function<void(Stream)> &work) 
 
 StreamState inspect(const Gpu &gpu, Stream stream) {
   CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
-  gpu.call("use the stream", gpu.driver.isCapturing, static_cast<CUstream>(stream), &status);
+  cuuint64_t id = 0;
+  gpu.call("use the stream", gpu.driver.getCapture, static_cast<CUstream>(stream), &status, &id,
+           nullptr, nullptr, nullptr, nullptr);
+  if (status == CU_STREAM_CAPTURE_STATUS_INVALIDATED)
+    fail("an earlier error has spoilt the capture of this stream");
   // This one handle is another stream on each thread.
   thread_local char thread;
   return {stream == CU_STREAM_PER_THREAD ? &thread : stream,
-          status != CU_STREAM_CAPTURE_STATUS_NONE};
+          status == CU_STREAM_CAPTURE_STATUS_ACTIVE ? std::optional(id) : std::nullopt};
 }
 
 Replay capture(const Gpu &gpu, const std::function<void(Stream)> &work) {

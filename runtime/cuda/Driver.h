@@ -53,7 +53,7 @@ public:
   F8C_DRIVER(unloadModule, cuModuleUnload, 2000);
   F8C_DRIVER(getFunction, cuModuleGetFunction, 2000);
   F8C_DRIVER(launch, cuLaunchKernel, 4000);
-  F8C_DRIVER(isCapturing, cuStreamIsCapturing, 10000);
+  F8C_DRIVER(getCapture, cuStreamGetCaptureInfo, 12030);
   F8C_DRIVER(beginCapture, cuStreamBeginCapture, 10010);
   F8C_DRIVER(endCapture, cuStreamEndCapture, 10000);
   F8C_DRIVER(exchangeCaptureMode, cuThreadExchangeStreamCaptureMode, 10010);

@@ -196,7 +196,7 @@ void Gemm::run(const GemmShape &shape, const GemmOperands &operands, Stream stre
       plan.b.get(), &beta, product, plan.result.get(), product, plan.result.get(), &plan.algorithm,
       operands.workspace, libraryBytes, static_cast<cudaStream_t>(stream));
   // If earlier work has ruined the context, only the driver says so.
-  if (status != CUBLAS_STATUS_SUCCESS && !inspect(gpu, stream).isCapturing)
+  if (status != CUBLAS_STATUS_SUCCESS && !inspect(gpu, stream).capture)
     gpu.call("finish its work", gpu.driver.synchronizeStream, static_cast<CUstream>(stream));
   lt.check(status, "run a GEMM");
   if (!isDirect)

@@ -68,7 +68,7 @@ Gpu::Gpu(int index) : index(index) {
 
   CUcontext primary = nullptr;
   check(driver.retainContext(&primary, device), "open the GPU's context");
-  context = {primary, [this, device](CUcontext) { driver.releaseContext(device); }};
+  context = {primary, [release = driver.releaseContext, device](CUcontext) { release(device); }};
 }
 
 std::string Gpu::architecture() const { return fmt::format("sm_{}", capability); }
@@ -99,6 +99,12 @@ Gpu::Scope Gpu::enter() const {
           }};
 }
 
+Gpu::Scope Gpu::leave() const {
+  CUcontext popped = nullptr;
+  check(driver.popContext(&popped), "leave the GPU's context");
+  return {this, [popped](const Gpu *gpu) { gpu->driver.pushContext(popped); }};
+}
+
 Gpu::Scope Gpu::stepOutsideCapture() const {
   CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
   check(driver.exchangeCaptureMode(&mode), "set the capture mode");
@@ -107,7 +113,7 @@ Gpu::Scope Gpu::stepOutsideCapture() const {
 
 void Gpu::releaseWhenIdle(std::function<void()> release) const {
   const std::scoped_lock lock(releases.mutex);
-  releases.waiting.push_back(std::move(release));
+  releases.waiting.emplace_back([alive = context, release = std::move(release)] { release(); });
   runReleases();
 }
 
@@ -122,14 +128,11 @@ Gpu::Scope Gpu::postponeReleases() const {
 }
 
 void Gpu::runReleases() const {
-  if (releases.captures > 0)
-    return;
-  const std::vector<std::function<void()>> due = std::exchange(releases.waiting, {});
-  if (due.empty() || stickyError != CUDA_SUCCESS ||
+  if (releases.captures > 0 || releases.waiting.empty() || stickyError != CUDA_SUCCESS ||
       driver.pushContext(context.get()) != CUDA_SUCCESS)
     return;
   if (driver.synchronizeContext() == CUDA_SUCCESS)
-    for (const std::function<void()> &release : due)
+    for (const std::function<void()> &release : std::exchange(releases.waiting, {}))
       release();
   CUcontext popped = nullptr;
   driver.popContext(&popped);

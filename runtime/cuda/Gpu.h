@@ -21,6 +21,8 @@ public:
 
   /// Makes the context current. Once an error has ruined the context, it throws that error instead.
   [[nodiscard]] Scope enter() const;
+  /// Within the scope of `enter`, gives the thread back the context that it had.
+  [[nodiscard]] Scope leave() const;
   /// Lets the thread call a library that may allocate or load code while a capture is under way.
   [[nodiscard]] Scope stepOutsideCapture() const;
 
@@ -32,7 +34,8 @@ public:
   }
   void check(CUresult result, std::string_view action) const;
   /// For destructors: waits for all work, then calls `release` in the context. If it cannot wait,
-  /// work may still use the resource, which is then left alone.
+  /// as in the caller's capture, work may still use the resource, which is left for the next
+  /// release.
   void releaseWhenIdle(std::function<void()> release) const;
   /// That wait would spoil a capture. Until this ends, it is put off for all users of this GPU, so
   /// a `release` must not refer to the object that it comes from.
@@ -68,7 +71,8 @@ private:
   void runReleases() const;
 
   Releases &releases = releasesOf(index);
-  Handle<CUcontext> context;
+  /// A release that waits shares it, so that its resource stays valid.
+  std::shared_ptr<CUctx_st> context;
   mutable std::atomic<CUresult> stickyError = CUDA_SUCCESS;
 };
 

@@ -71,7 +71,7 @@ TEST_F(Capture, EachCallByItselfAndReplayedInAnotherOrder) {
   expectEachCallCanBeCaptured();
 }
 
-TEST_F(Capture, TapesAreTakenInTurnAfterLargerCallsAndReservations) {
+TEST_F(Capture, TapesStayApartAfterLargerCallsAndReservations) {
   reserve(/*tapes=*/2);
   trainer.layers[0].reserve({.tokens = 100, .tapes = 1, .stream = stream});
   trainer.load(0);
@@ -81,6 +81,59 @@ TEST_F(Capture, TapesAreTakenInTurnAfterLargerCallsAndReservations) {
   for (Trainer *each : {&plain, &trainer})
     (void)each->layers[1].forward({x}, {y}, {stream});
   expectEachCallCanBeCaptured();
+}
+
+TEST_F(Capture, NoTwoGraphsShareATape) {
+  reserve(/*tapes=*/2);
+  Tape tape;
+  add([&] { tape = trainer.forward(0, 0, stream); });
+  add([&] {
+    trainer.backward(0, 0, std::move(tape), stream);
+    trainer.backward(0, 1, trainer.forward(0, 1, stream), stream);
+  });
+  expectRefused([&] { (void)trainer.forward(0, 0, stream); }, "with tapes for each graph");
+
+  graphs.clear();
+  reserve(/*tapes=*/2);
+  expectEachCallCanBeCaptured();
+}
+
+TEST_F(Capture, AGraphTakesNoMoreTapesThanItHasAliveAtOnce) {
+  reserve(/*tapes=*/2);
+  for (int i = 0; i < 2; ++i)
+    add([&] { trainer.step(stream); });
+  expectSameSteps({0});
+  expectSameSteps({1});
+}
+
+TEST_F(Capture, APlainTapeThatIsStillAliveIsNotMadeUpForBySharing) {
+  reserve(/*tapes=*/2);
+  const Tape plainTape = trainer.forward(0, 0, stream);
+  add([&] { (void)trainer.forward(0, 0, stream); });
+  expectRefused([&] { (void)trainer.forward(0, 1, stream); }, "no reserved tape");
+}
+
+TEST_F(Capture, ARefusedCallUsesUpNoTape) {
+  reserve(/*tapes=*/2);
+  const Handle<CUstream> other = newStream();
+  capture(other.get(), [&] {
+    EXPECT_THAT([&] { (void)trainer.forward(0, 0, other.get()); }, failsWith("too little scratch"));
+  });
+  expectEachCallCanBeCaptured();
+}
+
+TEST_F(Capture, AReservationForInferenceKeepsOneForTraining) {
+  const Handle<CUstream> other = newStream();
+  std::int64_t tokens = 1 << 14;
+  reserve();
+  for (CUstream where : {stream, other.get()}) {
+    tokens *= 4;
+    for (Layer &layer : trainer.layers)
+      layer.reserve({.tokens = tokens, .tapes = 0, .stream = where});
+    graphs.clear();
+    add([&] { trainer.step(stream); });
+    expectSameSteps();
+  }
 }
 
 TEST_F(Capture, ALaterReservationLeavesEarlierGraphsTheirMemory) {
@@ -157,6 +210,7 @@ TEST_F(Capture, WhatWouldAllocateOrWaitIsRefusedAndSpoilsNothing) {
   expectRefused(
       [&] { (void)std::array{trainer.forward(0, 0, stream), trainer.forward(0, 1, stream)}; },
       "no reserved tape of its size is free");
+  reserve();
   add([&] { trainer.step(stream); });
   expectSameSteps();
 }
@@ -209,6 +263,21 @@ TEST_F(Capture, AnotherThreadMayFreeMemoryWhileAnOwnGraphIsCaptured) {
   }
   EXPECT_EQ(spares.size(), 1) << "the last run is a replay";
   EXPECT_TRUE(sameBits(trainer.outcome(), plain.outcome()));
+}
+
+TEST_F(Capture, AFreeThatSpoilsACaptureIsNamedAndNotLost) {
+  SKIP_UNLESS_STAND_IN();
+  std::vector<Tensor> spares;
+  for (int i = 0; i < 2; ++i)
+    spares.emplace_back(trainer.device, DType::F32, Shape{4});
+  const int before = callCounter()("cuMemFree_v2");
+  EXPECT_CUDA(cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
+  spares.pop_back();
+  EXPECT_THAT([&] { trainer.step(stream); }, failsWith("an earlier error has spoilt the capture"));
+  CUgraph graph = nullptr;
+  EXPECT_EQ(cuStreamEndCapture(stream, &graph), CUDA_ERROR_STREAM_CAPTURE_INVALIDATED);
+  spares.pop_back();
+  EXPECT_EQ(callCounter()("cuMemFree_v2"), before + 2);
 }
 
 TEST_F(Capture, AnOwnGraphNamesAStepThatCannotBeCaptured) {

@@ -117,5 +117,18 @@ TEST_F(Streams, AThreadNeedsNoContextAndIsLeftWithNone) {
   EXPECT_TRUE(sameBits(trainer.outcome(), plain.outcome()));
 }
 
+TEST_F(Streams, AGraphsStepSeesTheThreadsOwnContextWhenCapturedToo) {
+  std::vector<CUcontext> seen;
+  Graph graph(trainer.context, [&](Stream stream) {
+    EXPECT_CUDA(cuCtxGetCurrent(&seen.emplace_back(primary)));
+    trainer.step(stream);
+  });
+  std::thread([&] {
+    for (int i = 0; i < 4; ++i)
+      graph.run();
+  }).join();
+  EXPECT_THAT(seen, testing::ElementsAre(nullptr, nullptr, nullptr));
+}
+
 } // namespace
 } // namespace f8c::test

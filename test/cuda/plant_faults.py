@@ -81,7 +81,7 @@ FAULTS = [
     Fault(
         "an allocation under capture",
         "runtime/Pool.cpp",
-        "if (use.isCaptured)\n      return nullptr;",
+        "if (use.capture)\n      return nullptr;",
     ),
     Fault("planning under capture", GEMM, ", relaxed = gpu.stepOutsideCapture()"),
     Fault(

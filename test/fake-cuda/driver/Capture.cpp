@@ -22,6 +22,7 @@ struct CUgraphExec_st {
 namespace {
 
 auto &underWay = *new std::vector<std::shared_ptr<Capture>>;
+cuuint64_t captureCount = 0;
 thread_local CUstreamCaptureMode threadMode = CU_STREAM_CAPTURE_MODE_GLOBAL;
 
 bool isJoined(const Capture &capture) {
@@ -100,7 +101,7 @@ CUresult cuStreamBeginCapture(CUstream handle, CUstreamCaptureMode mode) {
             "the legacy stream cannot be captured");
     require(!stream.captured, CUDA_ERROR_ILLEGAL_STATE, "the stream is already being captured");
     stream.captured.capture = underWay.emplace_back(std::make_shared<Capture>(
-        Capture{mode, std::this_thread::get_id(), {stream.shared_from_this()}}));
+        Capture{++captureCount, mode, std::this_thread::get_id(), {stream.shared_from_this()}}));
   });
 }
 
@@ -127,8 +128,12 @@ CUresult cuStreamEndCapture(CUstream handle, CUgraph *graph) {
   });
 }
 
-CUresult cuStreamIsCapturing(CUstream handle, CUstreamCaptureStatus *status) {
+CUresult cuStreamGetCaptureInfo(CUstream handle, CUstreamCaptureStatus *status, cuuint64_t *id,
+                                CUgraph *graph, const CUgraphNode **nodes,
+                                const CUgraphEdgeData **edges, std::size_t *count) {
   return call(__func__, [&] {
+    require(!graph && !nodes && !edges && !count, CUDA_ERROR_NOT_SUPPORTED,
+            "access to a graph that is being captured is not modelled");
     const Stream &stream = findStream(handle);
     // Asking spoils nothing.
     for (const std::shared_ptr<Stream> &other : stream.context.streams)
@@ -138,6 +143,8 @@ CUresult cuStreamIsCapturing(CUstream handle, CUstreamCaptureStatus *status) {
     if (stream.captured)
       *status = stream.captured.capture->isViolated ? CU_STREAM_CAPTURE_STATUS_INVALIDATED
                                                     : CU_STREAM_CAPTURE_STATUS_ACTIVE;
+    if (id)
+      *id = *status == CU_STREAM_CAPTURE_STATUS_ACTIVE ? stream.captured.capture->id : chance()();
   });
 }
 

@@ -26,6 +26,7 @@ struct Capture {
   /// Refuses, and leaves the capture fit only to be ended.
   [[noreturn]] void violate(CUresult status, const std::string &reason);
 
+  cuuint64_t id;
   CUstreamCaptureMode mode;
   std::thread::id thread;
   /// The one that it began on, then those that were forked from it. Empty once it has ended.

@@ -77,7 +77,7 @@ const std::vector<Entry> &entries = *new std::vector<Entry>{
     F8C_SINCE(2000, cuEventQuery),
     F8C_REVISED(10000, 10010, cuStreamBeginCapture),
     F8C_SINCE(10000, cuStreamEndCapture),
-    F8C_SINCE(10000, cuStreamIsCapturing),
+    F8C_REVISED(10010, 12030, cuStreamGetCaptureInfo),
     F8C_SINCE(10010, cuThreadExchangeStreamCaptureMode),
     F8C_SINCE(10000, cuGraphDestroy),
     F8C_SINCE(11040, cuGraphInstantiateWithFlags),

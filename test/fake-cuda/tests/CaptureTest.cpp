@@ -40,6 +40,25 @@ protected:
   const Handle<CUevent> event = newEvent();
 };
 
+TEST_F(CaptureRules, EachCaptureHasANumberOfItsOwnWhichItsForksShare) {
+  auto numberOn = [](CUstream which) {
+    CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+    cuuint64_t id = 0;
+    EXPECT_CUDA(cuStreamGetCaptureInfo(which, &status, &id, nullptr, nullptr, nullptr, nullptr));
+    EXPECT_EQ(status, CU_STREAM_CAPTURE_STATUS_ACTIVE);
+    return id;
+  };
+  begin();
+  const cuuint64_t first = numberOn(stream);
+  order(stream, other.get());
+  EXPECT_EQ(numberOn(other.get()), first);
+  order(other.get(), stream);
+  EXPECT_CUDA(end());
+  begin();
+  EXPECT_NE(numberOn(stream), first);
+  EXPECT_CUDA(end());
+}
+
 TEST_F(CaptureRules, AGraphRunsNothingUntilLaunchedAndKeepsItsArguments) {
   CUfunction next = build("*p += 1;");
   const Handle<CUgraphExec> graph = capture(stream, [&] {

@@ -8,6 +8,11 @@ target_link_libraries(f8c_compiler PUBLIC f8c_lib PRIVATE f8c_dialects fmt::fmt)
 target_precompile_headers(f8c_compiler PRIVATE ../dialects/Mlir.h)
 f8c_tablegen(f8c_compiler passes/Passes.td .h.inc "-gen-pass-decls -name F8c")
 
+add_library(f8c_old_glibc OBJECT EXCLUDE_FROM_ALL OldGlibc.cpp)
+if(F8C_STATIC_MLIR)
+  target_link_libraries(f8c_compiler PRIVATE f8c_old_glibc)
+endif()
+
 if(F8C_CPU)
   find_library(F8C_LLD_ELF lldELF HINTS ${LLVM_LIBRARY_DIRS} REQUIRED)
   find_library(F8C_LLD_COMMON lldCommon HINTS ${LLVM_LIBRARY_DIRS} REQUIRED)

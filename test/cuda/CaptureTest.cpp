@@ -268,8 +268,8 @@ TEST_F(Capture, AnotherThreadMayFreeMemoryWhileAnOwnGraphIsCaptured) {
 TEST_F(Capture, AFreeThatSpoilsACaptureIsNamedAndNotLost) {
   SKIP_UNLESS_STAND_IN();
   std::vector<Tensor> spares;
-  for (int i = 0; i < 2; ++i)
-    spares.emplace_back(trainer.device, DType::F32, Shape{4});
+  spares.emplace_back(trainer.device, DType::F32, Shape{4});
+  spares.emplace_back(trainer.device, DType::F32, Shape{4});
   const int before = callCounter()("cuMemFree_v2");
   EXPECT_CUDA(cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
   spares.pop_back();

@@ -81,11 +81,12 @@ void Bindings::readZeros(BufferId id, std::size_t bytes) {
 }
 
 void Bindings::run(Executor &executor) {
-  const Pool::Lease arena = shared.pools().scratch.take(executor.scratchBytes(call.request), use);
+  const Schedule &schedule = executor.scheduleFor(call.request);
+  const Pool::Lease arena = shared.pools().scratch.take(schedule.bytes, use);
   if (!arena)
     fail("a captured call cannot allocate, and its stream has too little scratch memory; reserve "
          "the layer's largest token count on that stream first");
-  executor.run(call, arena.get(), stream);
+  executor.run(call, schedule, arena.get(), stream);
   for (const auto &[view, packed] : outputs)
     backend.copy(view, packed, stream);
 }

@@ -70,8 +70,7 @@ std::size_t Executor::prepare(const format::StepT &step, const Request &request)
       request.capacity ? bytesFor(*request.capacity, step.phase == format::Phase::Backward) : 0);
 }
 
-void Executor::run(const Call &call, std::byte *arena, Stream stream) {
-  const Schedule &schedule = scheduleFor(call.request);
+void Executor::run(const Call &call, const Schedule &schedule, std::byte *arena, Stream stream) {
   auto inArena = [&](std::size_t offset) -> void * {
     return offset == Schedule::unplaced ? nullptr : arena + offset;
   };

@@ -29,12 +29,12 @@ public:
 
   const format::PlanT &plan() const { return *program->target.plan; }
 
-  /// The size of the arena that holds the request's temporaries.
-  std::size_t scratchBytes(const Request &request) { return scheduleFor(request).bytes; }
-  void run(const Call &call, std::byte *arena, Stream stream);
+  /// It is valid until another is asked for.
+  const Schedule &scheduleFor(const Request &request);
+  /// `schedule` is that of the call's request, and `arena` has its `bytes`.
+  void run(const Call &call, const Schedule &schedule, std::byte *arena, Stream stream);
 
 private:
-  const Schedule &scheduleFor(const Request &request);
   std::size_t prepare(const format::StepT &step, const Request &request);
   GemmShape gemmShape(const format::StepT &step, const Dims &dims, bool accumulate) const;
   void launch(const format::StepT &step, const Request &request, Stream stream);

@@ -1,11 +1,10 @@
 #include "f8c/Layer.h"
 
 #include "lib/Fail.h"
-#include "lib/Limits.h"
 #include "lib/Shape.h"
 #include "runtime/Bindings.h"
 #include "runtime/Histories.h"
-#include "runtime/SavedValues.h"
+#include "runtime/Reservation.h"
 
 #include <atomic>
 
@@ -83,52 +82,12 @@ public:
     current = parameter;
   }
 
-  void reserve(const ReserveOptions &options) {
-    if (options.tokens < 0 || options.tapes < 0 || options.tapes > maxReservedTapes)
-      fail("cannot reserve {} tokens and {} tapes: neither may be negative, and the most tapes is "
-           "{}",
-           options.tokens, options.tapes, maxReservedTapes);
-    const Use use = shared->useOf(options.stream, serial);
-    if (use.capture || shared->graph)
-      fail("cannot reserve during a capture or a graph's step");
-    const std::pair wanted(std::max(options.tokens, reserved.first),
-                           std::max(options.tapes, reserved.second));
-    const auto [tokens, tapeCount] = wanted;
-    const Dims largest = dimsForTokens(plan, tokens);
-    auto scratchFor = [&](Phase phase, bool hasTape) {
-      call.reset(phase, largest);
-      call.request.dims = largest;
-      for (BufferId id = 0; id < plan.buffers.size(); ++id)
-        if (plan.buffers[id]->role != Role::Temporary)
-          call.supply(id, nullptr);
-      if (hasTape)
-        saved.supply(call, nullptr);
-      return executor->scratchBytes(call.request);
-    };
-    std::size_t bytes = scratchFor(Phase::Forward, false);
-    if (tapeCount > 0)
-      bytes =
-          std::max({bytes, scratchFor(Phase::Forward, true), scratchFor(Phase::Backward, true)});
-    std::shared_ptr<Pool> tapes = wanted != reserved || saved.isReservationCaptured()
-                                      ? saved.allocateTapes(call.request, tapeCount, use)
-                                      : nullptr;
-    // The layout of every later call follows the capacity, on whichever stream.
-    shared->pools().scratch.take(bytes, use);
-    for (const void *stream : reservedStreams)
-      shared->pools().scratch.take(bytes, {stream, serial, {}});
-
-    reservedStreams.insert(use.stream);
-    if (tapes)
-      saved.reserve(std::move(tapes));
-    reserved = wanted;
-    capacity = largest;
-    ++shared->revision;
-  }
+  void reserve(const ReserveOptions &options) { reservation.grow(options, serial); }
 
   /// Returns a tape only in training.
   std::unique_ptr<Tape::Impl> forward(List<TensorView> inputs, List<TensorView> outputs,
                                       bool isTraining, Stream stream) {
-    call.reset(Phase::Forward, capacity);
+    call.reset(Phase::Forward, reservation.capacity());
     checkCount(inputs.size(), arguments, "arguments");
     checkCount(outputs.size(), results, "results");
     for (std::size_t i = 0; i < arguments.size(); ++i)
@@ -228,7 +187,7 @@ private:
     tape->layer = serial;
     tape->step = shared->step;
     tape->dims = call.request.dims;
-    tape->capacity = capacity;
+    tape->capacity = reservation.capacity();
     tape->arguments.assign(inputs.begin(), inputs.end());
     tape->memory = saved.take(call.request, use);
     return tape;
@@ -253,10 +212,7 @@ private:
   std::vector<Parameter> bound{parameters.size()};
   Histories histories;
   SavedValues saved{*shared, plan};
-  /// Tokens and tapes.
-  std::pair<std::int64_t, std::int64_t> reserved{-1, -1};
-  std::set<const void *> reservedStreams;
-  std::optional<Dims> capacity;
+  Reservation reservation{*shared, *executor, saved};
   Call call{plan};
   /// Kept for their host memory.
   std::vector<std::unique_ptr<Tape::Impl>> usedTapes;

@@ -35,14 +35,17 @@ public:
     if (layouts == 2)
       want(*gemms.back(), 1);
 
-    arena = device.backend().allocate(executor.scratchBytes(call.request));
+    arena = device.backend().allocate(executor.scheduleFor(call.request).bytes);
 
     // Delayed scaling is steady from its second step.
     run();
     shared.scaling.endStep(nullptr);
   }
 
-  void run() { executor.run(call, static_cast<std::byte *>(arena.get()), nullptr); }
+  void run() {
+    executor.run(call, executor.scheduleFor(call.request), static_cast<std::byte *>(arena.get()),
+                 nullptr);
+  }
 
 private:
   static Module compileLinear(const Device &device, const std::string &recipe,

@@ -1,9 +1,7 @@
-/// f8c's calls in graphs that the caller captures, and misuse of f8c's own graph.
+/// f8c's calls in graphs that the caller captures.
 
 #include "test/support/CudaCaller.h"
 #include "test/support/Trainer.h"
-
-#include <thread>
 
 namespace f8c::test {
 namespace {
@@ -247,24 +245,6 @@ TEST_F(Capture, TakesInAGraphOfF8csOwn) {
   expectSameSteps();
 }
 
-TEST_F(Capture, AnotherThreadMayFreeMemoryWhileAnOwnGraphIsCaptured) {
-  std::vector<Tensor> spares;
-  Graph graph(trainer.context, [&](Stream given) {
-    std::thread([&] { spares.pop_back(); }).join();
-    trainer.step(given);
-  });
-  const Device another = Device::cuda();
-  for (int i = 0; i < 4; ++i) {
-    spares.emplace_back(another, DType::F32, Shape{4});
-    plain.load(i);
-    plain.step();
-    trainer.load(i);
-    graph.run();
-  }
-  EXPECT_EQ(spares.size(), 1) << "the last run is a replay";
-  EXPECT_TRUE(sameBits(trainer.outcome(), plain.outcome()));
-}
-
 TEST_F(Capture, AFreeThatSpoilsACaptureIsNamedAndNotLost) {
   SKIP_UNLESS_STAND_IN();
   std::vector<Tensor> spares;
@@ -278,28 +258,6 @@ TEST_F(Capture, AFreeThatSpoilsACaptureIsNamedAndNotLost) {
   EXPECT_EQ(cuStreamEndCapture(stream, &graph), CUDA_ERROR_STREAM_CAPTURE_INVALIDATED);
   spares.pop_back();
   EXPECT_EQ(callCounter()("cuMemFree_v2"), before + 2);
-}
-
-TEST_F(Capture, AnOwnGraphNamesAStepThatCannotBeCaptured) {
-  std::function<void(Stream)> step;
-  Graph graph(trainer.context, [&](Stream given) { step(given); });
-  step = [&](Stream given) { trainer.step(given); };
-  trainer.load(0);
-  graph.run({stream});
-  graph.run({stream});
-
-  step = [&](Stream) { trainer.step(stream); };
-  EXPECT_THAT([&] { graph.run({stream}); },
-              failsWith("must go on the stream that the step is given"));
-  step = [](Stream given) { cuStreamSynchronize(static_cast<CUstream>(given)); };
-  EXPECT_THAT([&] { graph.run({stream}); }, failsWith("must not allocate, free or wait"));
-
-  step = [&](Stream given) { trainer.step(given); };
-  graph.run({stream});
-  plain.load(0);
-  for (int i = 0; i < 3; ++i)
-    plain.step();
-  EXPECT_TRUE(sameBits(trainer.outcome(), plain.outcome()));
 }
 
 } // namespace

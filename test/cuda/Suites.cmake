@@ -1,7 +1,8 @@
 # The suites on the stand-ins, and then the real NVRTC on every kernel that they ran.
 
 f8c_test_program(f8c-cuda-tests
-  cuda/CaptureTest.cpp cuda/FailureTest.cpp cuda/SteadyStepTest.cpp cuda/StreamTest.cpp)
+  cuda/CaptureTest.cpp cuda/FailureTest.cpp cuda/OwnCaptureTest.cpp cuda/SteadyStepTest.cpp
+  cuda/StreamTest.cpp)
 target_link_libraries(f8c-cuda-tests PRIVATE fake_cuda CUDA::toolkit)
 add_dependencies(f8c_test_support fake-cuda)
 

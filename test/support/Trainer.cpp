@@ -4,7 +4,7 @@
 
 namespace f8c::test {
 
-Trainer::Trainer(std::int64_t tokens) : tokens(tokens) {
+Trainer::Trainer() {
   auto blank = [&](const Shape &shape) { return Tensor(device, DType::BF16, shape); };
   auto three = [&] {
     return std::vector{blank({rows, width}), blank({rows, width}), blank({rows, width})};

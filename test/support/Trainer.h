@@ -18,8 +18,7 @@ public:
     std::vector<Tensor> values, gradients;
   };
 
-  /// Calls use the first `tokens` rows.
-  explicit Trainer(std::int64_t tokens = rows);
+  Trainer();
 
   /// Writes the data and weights of step `number`. Their sizes jump about, so that a stale scale
   /// shows.
@@ -39,7 +38,8 @@ public:
   const std::shared_ptr<Counts> counts = std::make_shared<Counts>();
   const Device device = watchedDevice(counts);
   const Module module = compileForDevice(linearText(width, width, "delayed"));
-  std::int64_t tokens;
+  /// How many of the rows a call uses.
+  std::int64_t tokens = rows;
   std::vector<Weights> weights;
   std::vector<Activations> batches;
   Context context{device};

@@ -136,9 +136,8 @@ CUresult cuStreamGetCaptureInfo(CUstream handle, CUstreamCaptureStatus *status, 
             "access to a graph that is being captured is not modelled");
     const Stream &stream = findStream(handle);
     // Asking spoils nothing.
-    for (const std::shared_ptr<Stream> &other : stream.context.streams)
-      require(!stream.isLegacy() || !other->isBlocking || !other->captured,
-              CUDA_ERROR_STREAM_CAPTURE_IMPLICIT, "a blocking stream is being captured");
+    require(!stream.blockingCapture(), CUDA_ERROR_STREAM_CAPTURE_IMPLICIT,
+            "a blocking stream is being captured");
     *status = CU_STREAM_CAPTURE_STATUS_NONE;
     if (stream.captured)
       *status = stream.captured.capture->isViolated ? CU_STREAM_CAPTURE_STATUS_INVALIDATED

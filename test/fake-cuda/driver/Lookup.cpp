@@ -29,6 +29,7 @@ CUresult wrongSignature() {
   Entry { #name, version, reinterpret_cast<void *>(static_cast<PFN_##name##_v##version>(name)) }
 #define F8C_OTHER(version, name)                                                                   \
   Entry { #name, version, reinterpret_cast<void *>(wrongSignature) }
+// It cannot pass `name` to the other two: cuda.h would add its _v2 before they spell it.
 #define F8C_REVISED(first, version, name)                                                          \
   Entry{#name, first, reinterpret_cast<void *>(wrongSignature)}, Entry {                           \
     #name, version, reinterpret_cast<void *>(static_cast<PFN_##name##_v##version>(name))           \

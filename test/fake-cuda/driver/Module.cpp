@@ -1,6 +1,7 @@
 /// Loading the NVRTC stand-in's cubins, and launching their kernels.
 
 #include "lib/Files.h"
+#include "lib/Shape.h"
 #include "lib/SharedLibrary.h"
 #include "test/fake-cuda/Image.h"
 #include "test/fake-cuda/driver/Grid.h"
@@ -85,7 +86,7 @@ std::vector<char> copyArguments(const Kernel &kernel, void **arguments) {
     require(arguments && *arguments, CUDA_ERROR_INVALID_VALUE, "an argument is missing");
     const auto *first = static_cast<const char *>(*arguments);
     copy.insert(copy.end(), first, first + *bytes);
-    copy.resize((copy.size() + argumentSlot - 1) / argumentSlot * argumentSlot);
+    copy.resize(f8c::roundUp(std::ssize(copy), argumentSlot));
   }
   return copy;
 }

@@ -80,17 +80,19 @@ void f8c::fake::finishAll(Context &context) {
   context.checkHealthy();
 }
 
-void CUstream_st::checkImplicitWait() const {
+Capture *CUstream_st::blockingCapture() const {
   for (const std::shared_ptr<Stream> &other : context.streams)
     if (isLegacy() && other->isBlocking && other->captured)
-      other->captured.capture->violate(CUDA_ERROR_STREAM_CAPTURE_IMPLICIT,
-                                       "the legacy stream would wait for one being captured");
+      return other->captured.capture.get();
+  return nullptr;
 }
 
 void CUstream_st::enqueue(Work work, std::vector<Moment> after) {
   if (captured)
     return captured.append(std::move(work));
-  checkImplicitWait();
+  if (Capture *capture = blockingCapture())
+    capture->violate(CUDA_ERROR_STREAM_CAPTURE_IMPLICIT,
+                     "the legacy stream would wait for one being captured");
   for (const std::shared_ptr<Stream> &other : context.streams)
     if (isLegacy() != other->isLegacy() && isBlocking && other->isBlocking && !other->jobs.empty())
       after.push_back(other->end());

@@ -43,8 +43,8 @@ struct CUstream_st : std::enable_shared_from_this<CUstream_st> {
   void synchronize();
   void doNextJob();
   bool isLegacy() const { return this == context.streams.front().get(); }
-  /// Refuses the legacy stream while a stream that it would wait for is being captured.
-  void checkImplicitWait() const;
+  /// For the legacy stream, the capture of a stream that it would wait for; otherwise null.
+  f8c::fake::Capture *blockingCapture() const;
 
   CUctx_st &context;
   /// It waits for the legacy stream, and the legacy stream for it.

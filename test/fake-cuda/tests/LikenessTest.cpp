@@ -46,7 +46,6 @@ Lines probe(Descriptor descriptor, int count,
 Lines describeCublasLt(const std::string &path) {
   const SharedLibrary library(path, "cuBLASLt");
   Lines lines;
-  auto add = [&](const Lines &more) { lines.insert(lines.end(), more.begin(), more.end()); };
 #define F8C_PROBE(Kind, ...)                                                                       \
   {                                                                                                \
     cublasLt##Kind##_t created = nullptr;                                                          \
@@ -54,15 +53,16 @@ Lines describeCublasLt(const std::string &path) {
     for (const std::string &line :                                                                 \
          probe(created, 64, F8C_FROM(library, cublasLt##Kind##GetAttribute),                       \
                F8C_FROM(library, cublasLt##Kind##SetAttribute)))                                   \
-      add({#Kind " " + line});                                                                     \
+      lines.push_back(#Kind " " + line);                                                           \
     EXPECT_EQ(F8C_FROM(library, cublasLt##Kind##Destroy)(created), 0);                             \
   }
   F8C_PROBE(MatmulDesc, CUBLAS_COMPUTE_32F, CUDA_R_32F)
   F8C_PROBE(MatrixLayout, CUDA_R_8F_E4M3, 32, 48, 16)
   F8C_PROBE(MatmulPreference)
   for (int status = 0; status <= CUBLAS_STATUS_LICENSE_ERROR; ++status)
-    add({F8C_FROM(library, cublasLtGetStatusName)(static_cast<cublasStatus_t>(status))});
-  add({fmt::format("version {}", F8C_FROM(library, cublasLtGetVersion)())});
+    lines.emplace_back(
+        F8C_FROM(library, cublasLtGetStatusName)(static_cast<cublasStatus_t>(status)));
+  lines.push_back(fmt::format("version {}", F8C_FROM(library, cublasLtGetVersion)()));
   return lines;
 }
 

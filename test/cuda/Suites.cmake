@@ -7,8 +7,9 @@ target_link_libraries(f8c-cuda-tests PRIVATE fake_cuda CUDA::toolkit)
 add_dependencies(f8c_test_support fake-cuda)
 
 target_sources(f8c-tests PRIVATE unit/NvrtcTest.cpp)
+list(GET CUDAToolkit_INCLUDE_DIRS 0 cuda_include)
 set_source_files_properties(unit/NvrtcTest.cpp PROPERTIES
-  COMPILE_DEFINITIONS CUDA_INCLUDE="${F8C_CUDA_INCLUDE}")
+  COMPILE_DEFINITIONS CUDA_INCLUDE="${cuda_include}")
 list(APPEND lit_suites cuda)
 add_test(NAME cuda.faults-can-be-planted
   COMMAND python3 ${CMAKE_CURRENT_SOURCE_DIR}/cuda/plant_faults.py --dry-run)

@@ -33,9 +33,6 @@ set_source_files_properties(
 
 add_custom_target(fake-cuda DEPENDS fake_cuda fake_cublasLt fake_nvrtc)
 
-list(GET CUDAToolkit_INCLUDE_DIRS 0 F8C_CUDA_INCLUDE)
-set(F8C_CUDA_INCLUDE ${F8C_CUDA_INCLUDE} PARENT_SCOPE)
-
 add_executable(cuda-contract-tests
   tests/CaptureTest.cpp tests/DriverTest.cpp tests/GemmTest.cpp tests/KernelTest.cpp
   tests/StrictnessTest.cpp)

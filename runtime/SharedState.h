@@ -31,7 +31,7 @@ public:
   std::set<std::string> layerNames;
   /// Counts the changes of the histories, each of which ends the tapes made before it.
   std::uint64_t step = 0;
-  /// Counts the layers made, destroyed and rebound, each of which outdates a `Graph`.
+  /// Counts the layers made, destroyed, rebound and reserved, each of which outdates a `Graph`.
   std::uint64_t revision = 0;
   RunningGraph *graph = nullptr;
 

@@ -59,7 +59,7 @@ private:
 } // namespace
 
 Device testDevice() {
-  // Opening a real GPU takes a second.
+  // Opening a GPU creates its context and loads kernels, so all tests share one device.
   static const Device device = [] {
     const char *variable = std::getenv("F8C_TEST_DEVICE");
     const std::string name = variable ? variable : "";

@@ -1,7 +1,7 @@
 #pragma once
 
-/// These tests say what CUDA does, and hold the stand-ins to it. They also run on real hardware,
-/// where a failure means that a stand-in is wrong.
+/// These tests say what CUDA does, and hold the stand-ins to it. They are meant for hardware
+/// too, where a failure means that a stand-in is wrong.
 
 #include "lib/cuda/Nvrtc.h"
 #include "test/support/CudaCaller.h"

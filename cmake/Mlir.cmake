@@ -10,7 +10,7 @@ if(F8C_STATIC_MLIR)
     set_property(TARGET ${library} PROPERTY INTERFACE_LINK_LIBRARIES ${needs})
   endforeach()
   target_link_libraries(f8c_mlir INTERFACE
-    MLIRArithDialect MLIRFuncDialect MLIROptLib MLIRTransforms LLVMRemarks)
+    MLIRArithDialect MLIRFuncDialect MLIRMathDialect MLIROptLib MLIRTransforms LLVMRemarks)
 else()
   target_link_libraries(f8c_mlir INTERFACE MLIR LLVM)
 endif()

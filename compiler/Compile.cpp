@@ -11,16 +11,6 @@
 using namespace mlir;
 
 namespace f8c {
-namespace {
-
-void lower(Source &source, ModuleOp module, const Target &target, const CompileOptions &options,
-           StringRef last = "plan") {
-  PassManager passes(source.context());
-  buildPipeline(passes, options, target.padding(), last);
-  source.check(passes.run(module));
-}
-
-} // namespace
 
 ModelText ModelText::read(const std::filesystem::path &path) {
   return {readFile(path, maxModelBytes), path.string()};
@@ -51,8 +41,8 @@ Module compileFor(const ModelText &model, std::span<const std::unique_ptr<Target
   artifact->name = cast<func::FuncOp>(parsed->getBody()->front()).getSymName();
   for (const std::unique_ptr<Target> &target : targets) {
     OwningOpRef<ModuleOp> module = parsed->clone();
-    lower(source, *module, *target, options);
-    artifact->targets.push_back(exportTarget(*module, *target));
+    source.check(runPipeline(*module, options, target->traits()));
+    target->generate(*module, *artifact->targets.emplace_back(exportPlan(*module, *target)));
   }
   return Module(std::move(artifact));
 }
@@ -63,10 +53,10 @@ std::string emit(const ModelText &model, const std::string &targetName,
   Source source(model.text, model.name);
   OwningOpRef<ModuleOp> module = source.parse(options.function);
   if (llvm::is_contained(phaseNames, form)) {
-    lower(source, *module, *target, options, form);
+    source.check(runPipeline(*module, options, target->traits(), form));
     return toText(*module);
   }
-  lower(source, *module, *target, options);
+  source.check(runPipeline(*module, options, target->traits()));
   if (std::optional<std::string> text = target->print(*module, form))
     return *text;
   fail("the target {} has no form '{}'", target->name(), form);

@@ -32,14 +32,16 @@ public:
     target.plan = std::make_unique<format::PlanT>();
   }
 
-  void add(kernel::FuncOp op, Tile tile) {
-    kernels[op.getSymName()] = target.kernels.size();
-    format::KernelT &kernel = *target.kernels.emplace_back(std::make_unique<format::KernelT>());
-    kernel.symbol = symbolOf(op);
-    kernel.tile_rows = op.takesAllRows() ? 0 : tile.rows;
-    kernel.columns = op.getColumnsAttr().getInt();
-    kernel.strips = llvm::divideCeilSigned(kernel.columns, tile.columns);
-    kernel.guarded = op.getElements().getUnless() != nullptr;
+  void add(kernel::FuncOp op, const Target &device) {
+    format::KernelT &kernel = addKernel(op, op);
+    kernel.tile_rows = op.takesAllRows() ? 0 : device.tileOf(op).rows;
+    kernel.strips = device.countTiles(op, 1);
+  }
+
+  void add(kernel::BundleOp op, ArrayRef<kernel::BundleOp::Part> parts, const Target &device) {
+    format::KernelT &kernel = addKernel(op, parts.front().kernel);
+    for (const kernel::BundleOp::Part &part : parts)
+      kernel.strips += device.countTiles(part.kernel, part.rows);
   }
 
   void add(plan::BufferOp op) {
@@ -64,6 +66,8 @@ public:
     format::LaunchT launch;
     launch.kernel = kernels.at(op.getKernel());
     launch.rows = exportExtent(op.getRows());
+    for (Attribute extent : op.getExtents().value_or(ArrayAttr::get(op.getContext(), {})))
+      launch.extents.push_back(exportExtent(cast<step::ExtentAttr>(extent)));
     for (ArrayAttr positions : op.getSources().getAsRange<ArrayAttr>()) {
       format::SourcesT &sources =
           *launch.sources.emplace_back(std::make_unique<format::SourcesT>());
@@ -83,6 +87,15 @@ public:
   }
 
 private:
+  format::KernelT &addKernel(Operation *entry, kernel::FuncOp like) {
+    kernels[SymbolTable::getSymbolName(entry)] = target.kernels.size();
+    format::KernelT &kernel = *target.kernels.emplace_back(std::make_unique<format::KernelT>());
+    kernel.symbol = symbolOf(entry);
+    kernel.columns = like.getColumnsAttr().getInt();
+    kernel.guarded = like.getElements().getUnless() != nullptr;
+    return kernel;
+  }
+
   format::StepT &addStep(plan::Phase phase, ValueRange writes, ValueRange reads) {
     format::StepT &step = *target.plan->steps.emplace_back(std::make_unique<format::StepT>());
     step.phase = static_cast<format::Phase>(phase);
@@ -100,16 +113,19 @@ private:
 
 } // namespace
 
-std::unique_ptr<format::TargetT> exportTarget(ModuleOp module, const Target &target) {
+std::unique_ptr<format::TargetT> exportPlan(ModuleOp module, const Target &target) {
   auto exported = std::make_unique<format::TargetT>();
   exported->name = target.name();
   Exporter exporter(*exported);
   for (kernel::FuncOp kernel : module.getOps<kernel::FuncOp>())
-    exporter.add(kernel, target.tileOf(kernel));
+    if (kernel.isPublic())
+      exporter.add(kernel, target);
+  const SymbolTable kernels(module);
+  for (kernel::BundleOp bundle : module.getOps<kernel::BundleOp>())
+    exporter.add(bundle, bundle.resolve(kernels), target);
   for (Operation &op : *(*module.getOps<plan::ProgramOp>().begin()).getBody())
     TypeSwitch<Operation *>(&op).Case<plan::BufferOp, plan::LaunchOp, plan::GemmOp>(
         [&](auto known) { exporter.add(known); });
-  target.generate(module, *exported);
   return exported;
 }
 

@@ -9,27 +9,31 @@ using namespace mlir;
 
 namespace f8c {
 
-void buildPipeline(OpPassManager &passes, const CompileOptions &options, int64_t padding,
-                   StringRef last) {
+LogicalResult runPipeline(ModuleOp module, const CompileOptions &options, TargetTraits target,
+                          StringRef last) {
+  PassManager passes(module.getContext());
   if (!options.recipe.empty())
     passes.addNestedPass<func::FuncOp>(createReplaceRecipesPass({options.recipe}));
   passes.addNestedPass<func::FuncOp>(createCheckModelPass());
 
-  std::unique_ptr<Pass> phases[] = {createFlattenPass(), createDifferentiatePass(),
-                                    createExpandPass(), createFusePass({options.fuse, padding}),
-                                    createPlanPass()};
+  std::unique_ptr<Pass> phases[] = {
+      createFlattenPass(), createDifferentiatePass({target.bandRows}), createExpandPass(),
+      createFusePass({options.fuse, target.padding}), createPlanPass()};
   for (std::unique_ptr<Pass> &phase : phases) {
     const bool isLast = phase->getArgument() == ("f8-" + last).str();
     const bool isOnModule = phase->getOpName() == ModuleOp::getOperationName();
     (isOnModule ? passes : passes.nest<func::FuncOp>()).addPass(std::move(phase));
-    if (isLast)
-      return;
+    if (isLast && last != "plan")
+      return passes.run(module);
   }
+  if (options.fuse)
+    passes.addPass(createBundlePass());
+  return passes.run(module);
 }
 
 void registerDialectsAndPasses(DialectRegistry &registry) {
-  registry.insert<arith::ArithDialect, func::FuncDialect, f8::F8Dialect, step::StepDialect,
-                  kernel::KernelDialect, plan::PlanDialect>();
+  registry.insert<arith::ArithDialect, func::FuncDialect, math::MathDialect, f8::F8Dialect,
+                  step::StepDialect, kernel::KernelDialect, plan::PlanDialect>();
   registerF8cPasses();
 #if F8C_CPU
   cpu::registerLowerToVector(registry);

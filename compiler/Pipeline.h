@@ -1,13 +1,13 @@
 #pragma once
 
-#include "dialects/Mlir.h"
+#include "compiler/Target.h"
 #include "f8c/Compiler.h"
 
 namespace f8c {
 
-/// Adds the passes from a model up to and including the phase `last`, one of `phases`.
-void buildPipeline(mlir::OpPassManager &passes, const CompileOptions &options, int64_t padding,
-                   llvm::StringRef last = "plan");
+/// Takes a model up to and including the phase `last`, one of `phaseNames`.
+mlir::LogicalResult runPipeline(mlir::ModuleOp module, const CompileOptions &options,
+                                TargetTraits target, llvm::StringRef last = "plan");
 
 /// For tools that run passes by name.
 void registerDialectsAndPasses(mlir::DialectRegistry &registry);

@@ -37,7 +37,8 @@ Source::Source(std::string_view text, const std::string &name) : name(name) {
          name);
   checkDepth(body, name);
   buffers.AddNewSourceBuffer(llvm::MemoryBuffer::getMemBufferCopy(body, name), SMLoc());
-  mlirContext.loadDialect<arith::ArithDialect, func::FuncDialect, f8::F8Dialect>();
+  mlirContext
+      .loadDialect<arith::ArithDialect, func::FuncDialect, math::MathDialect, f8::F8Dialect>();
   mlirContext.printOpOnDiagnostic(false);
 }
 

@@ -20,7 +20,16 @@ std::unique_ptr<Target> createTarget(llvm::StringRef name) {
        fmt::join(known, ", "));
 }
 
-std::string symbolOf(kernel::FuncOp kernel) { return ("f8c_" + kernel.getSymName()).str(); }
+int64_t Target::countTiles(kernel::FuncOp kernel, int64_t rows) const {
+  const Tile tile = tileOf(kernel);
+  const int64_t bands = kernel.takesAllRows() ? 1 : llvm::divideCeilSigned(rows, tile.rows);
+  return std::max<int64_t>(bands, 1) *
+         llvm::divideCeilSigned(kernel.getColumnsAttr().getInt(), tile.columns);
+}
+
+std::string symbolOf(mlir::Operation *kernel) {
+  return ("f8c_" + mlir::SymbolTable::getSymbolName(kernel).getValue()).str();
+}
 
 std::string toText(mlir::ModuleOp module) {
   std::string text;

@@ -10,6 +10,14 @@ struct Tile {
   int64_t rows, columns;
 };
 
+/// What the passes need to know of a target.
+struct TargetTraits {
+  /// The multiple to which its GEMM needs float8 operands padded.
+  int64_t padding;
+  /// The rows that one partial column sum covers.
+  int64_t bandRows;
+};
+
 /// Turns a module's kernels into code for one kind of device. Methods throw `Error`.
 class Target {
 public:
@@ -17,9 +25,9 @@ public:
 
   /// As an artifact records it, such as "sm_90".
   virtual std::string name() const = 0;
-  /// The multiple to which this target's GEMM needs float8 operands padded.
-  virtual int64_t padding() const = 0;
+  virtual TargetTraits traits() const = 0;
   virtual Tile tileOf(kernel::FuncOp kernel) const = 0;
+  int64_t countTiles(kernel::FuncOp kernel, int64_t rows) const;
 
   /// Fills in the code and source of `target`.
   virtual void generate(mlir::ModuleOp module, format::TargetT &target) const = 0;
@@ -32,8 +40,8 @@ std::unique_ptr<Target> createTarget(llvm::StringRef name);
 std::unique_ptr<Target> createCpuTarget(llvm::StringRef name);
 std::unique_ptr<Target> createCudaTarget(llvm::StringRef name);
 
-/// A kernel's entry point. The prefix keeps it clear of C's names, such as `select`.
-std::string symbolOf(kernel::FuncOp kernel);
+/// A kernel's or bundle's entry point. The prefix keeps it clear of C's names, such as `select`.
+std::string symbolOf(mlir::Operation *kernel);
 
 /// IR as `--emit` prints it.
 std::string toText(mlir::ModuleOp module);

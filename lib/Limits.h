@@ -11,6 +11,8 @@ constexpr std::size_t maxModelBytes = 16 << 20;
 /// Of brackets in a model or a safetensors header.
 constexpr int maxNesting = 128;
 constexpr std::size_t maxOps = 10'000;
+/// The logical ops behind one mask, which f8c cannot store along the way.
+constexpr std::size_t maxMaskOps = 128;
 /// The last dimension of a tensor.
 constexpr std::int64_t maxColumns = 1 << 30;
 constexpr std::int64_t maxHistory = 1 << 20;

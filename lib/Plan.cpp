@@ -48,6 +48,8 @@ void verifyStep(const format::StepT &step, const format::TargetT &target) {
     for (const auto &sources : launch->sources)
       for (std::uint32_t position : sources->reads)
         require(position < step.reads.size(), "launch");
+    for (const auto &extent : launch->extents)
+      verifyExtent(*extent, plan);
     return verifyExtent(*launch->rows, plan);
   }
   const format::GemmT *gemm = step.work.AsGemm();
@@ -71,13 +73,15 @@ std::size_t byteSize(const format::BufferT &buffer, const Dims &dims) {
 }
 
 Dims dimsForTokens(const format::PlanT &plan, std::int64_t tokens) {
-  Dims dims(plan.dims, 1);
+  Dims dims(plan.dims, tokens);
   for (BufferId id : buffersWithRole(plan, Role::Argument)) {
-    const std::vector<std::int64_t> &shape = plan.buffers[id]->shape;
-    const auto last =
-        std::find_if(shape.rbegin(), shape.rend(), [](auto size) { return size < 0; });
-    if (last != shape.rend())
-      dims[-1 - *last] = tokens;
+    std::optional<std::int64_t> previous;
+    for (const std::int64_t size : plan.buffers[id]->shape) {
+      if (size < 0 && previous && *previous != size)
+        dims[-1 - *previous] = 1;
+      if (size < 0)
+        previous = size;
+    }
   }
   return dims;
 }
@@ -104,6 +108,18 @@ std::vector<bool> buffersReadIn(const format::PlanT &plan, format::Phase phase) 
       for (BufferId id : step->reads)
         read[id] = true;
   return read;
+}
+
+std::vector<BufferId> buffersKeptForBackward(const format::PlanT &plan) {
+  std::vector<bool> isRead = buffersReadIn(plan, format::Phase::Backward);
+  std::vector<BufferId> kept;
+  for (const auto &step : plan.steps)
+    for (BufferId id : step->writes)
+      if (step->phase == format::Phase::Forward && isRead[id]) {
+        kept.push_back(id);
+        isRead[id] = false;
+      }
+  return kept;
 }
 
 std::vector<Port> findPorts(const format::PlanT &plan, Role role) {
@@ -146,8 +162,9 @@ void verifyTarget(const format::TargetT &target) {
   for (const auto &step : plan.steps)
     verifyStep(*step, target);
   for (const auto &kernel : target.kernels)
-    require(kernel->tile_rows >= 0 && kernel->strips > 0 && kernel->strips <= kernel->columns &&
-                kernel->columns <= maxColumns,
+    require(kernel->tile_rows >= 0 && kernel->strips > 0 &&
+                kernel->strips <= (kernel->tile_rows > 0 ? kernel->columns : maxElements) &&
+                kernel->columns > 0 && kernel->columns <= maxColumns,
             "kernel");
 }
 

@@ -19,7 +19,8 @@ std::int64_t evaluate(const format::ExtentT &extent, const Dims &dims);
 /// With padding.
 std::size_t byteSize(const format::BufferT &buffer, const Dims &dims);
 
-/// With `tokens` as the last dynamic dimension of each argument, and 1 as the others.
+/// With 1 for each dynamic dimension that another follows in some argument, and `tokens` for the
+/// rest.
 Dims dimsForTokens(const format::PlanT &plan, std::int64_t tokens);
 
 /// The buffers of one role, in the order of the model.
@@ -28,6 +29,9 @@ std::vector<BufferId> buffersWithRole(const format::PlanT &plan, format::Role ro
 std::optional<BufferId> findPartner(const format::PlanT &plan, BufferId owner, format::Role role);
 /// For each buffer, whether a step of `phase` reads it.
 std::vector<bool> buffersReadIn(const format::PlanT &plan, format::Phase phase);
+
+/// Those that forward writes and backward reads.
+std::vector<BufferId> buffersKeptForBackward(const format::PlanT &plan);
 
 /// An argument, parameter or result.
 struct Port {

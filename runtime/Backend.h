@@ -23,13 +23,14 @@ using Facts = std::vector<std::pair<std::string, std::string>>;
 /// Of every allocation, and of every buffer inside one.
 constexpr std::int64_t alignment = 256;
 
-/// result[m, n] = lhs[m, k] * rhs[n, k]^T. No size is zero. The result is packed. Float8 operands
-/// are padded as their target asks, with k as their columns; wide ones are packed.
+/// result[m, n] = lhs[m, k] * rhs[n, k]^T. A backend gets no empty one. The result is packed.
+/// Float8 operands are padded as their target asks, with k as their columns; wide ones are packed.
 struct GemmShape {
   std::int64_t m, n, k;
   DType lhs, rhs, result;
   bool transposedLhs, transposedRhs, bias, fastAccum, accumulate;
 
+  bool isEmpty() const { return m == 0 || n == 0 || k == 0; }
   auto operator<=>(const GemmShape &) const = default;
 };
 
@@ -110,5 +111,8 @@ public:
 std::shared_ptr<Backend> createCpuBackend();
 std::shared_ptr<Backend> createCudaBackend(int index);
 int countGpus();
+
+/// What `prepare` gives on a GPU of that target, which need not be present.
+std::size_t cudaWorkspaceBytes(std::string_view target, const GemmShape &shape);
 
 } // namespace f8c::runtime

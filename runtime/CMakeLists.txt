@@ -1,6 +1,6 @@
 add_library(f8c_runtime STATIC
-  Bindings.cpp Context.cpp Device.cpp Executor.cpp Graph.cpp Histories.cpp Layer.cpp Pool.cpp
-  Reservation.cpp SavedValues.cpp ScalingState.cpp Schedule.cpp Tensor.cpp)
+  Bindings.cpp Context.cpp Device.cpp Executor.cpp Footprint.cpp Graph.cpp Histories.cpp Layer.cpp
+  Pool.cpp Reservation.cpp SavedValues.cpp ScalingState.cpp Schedule.cpp Tensor.cpp)
 add_library(f8c::runtime ALIAS f8c_runtime)
 target_link_libraries(f8c_runtime PUBLIC f8c_lib PRIVATE f8c_options fmt::fmt)
 

@@ -4,15 +4,33 @@
 #include "lib/Formats.h"
 #include "lib/Shape.h"
 
+#include <bit>
+
 namespace f8c::runtime {
 namespace {
 
 /// Enough for both phases at several sizes, with and without accumulation.
 constexpr std::size_t keptSchedules = 16;
 
-bool isEmpty(const GemmShape &shape) { return shape.m == 0 || shape.n == 0 || shape.k == 0; }
-
 } // namespace
+
+GemmShape gemmShapeOf(const format::PlanT &plan, const format::StepT &step, const Dims &dims,
+                      bool accumulate) {
+  const format::GemmT &work = *step.work.AsGemm();
+  const format::BufferT &result = *plan.buffers[step.writes[0]];
+  const format::BufferT &lhs = *plan.buffers[step.reads[0]];
+  return {.m = evaluate(*result.rows, dims),
+          .n = evaluate(*result.columns, dims),
+          .k = evaluate(work.transposed_lhs ? *lhs.rows : *lhs.columns, dims),
+          .lhs = typeOf(lhs),
+          .rhs = typeOf(*plan.buffers[step.reads[1]]),
+          .result = typeOf(result),
+          .transposedLhs = work.transposed_lhs,
+          .transposedRhs = work.transposed_rhs,
+          .bias = work.bias,
+          .fastAccum = work.fast_accum,
+          .accumulate = accumulate};
+}
 
 Call::Call(const format::PlanT &plan) : addresses(plan.buffers.size()) {
   request.dims.resize(plan.dims);
@@ -61,8 +79,8 @@ std::size_t Executor::prepare(const format::StepT &step, const Request &request)
   if (!step.work.AsGemm())
     return 0;
   auto bytesFor = [&](const Dims &dims, bool accumulate) -> std::size_t {
-    const GemmShape shape = gemmShape(step, dims, accumulate);
-    return isEmpty(shape) ? 0 : device.backend().prepare(shape);
+    const GemmShape shape = gemmShapeOf(plan(), step, dims, accumulate);
+    return shape.isEmpty() ? 0 : device.backend().prepare(shape);
   };
   // Adding to a result takes at least the room of overwriting it.
   return std::max(
@@ -101,30 +119,16 @@ void Executor::launch(const format::StepT &step, const Request &request, Stream 
     if (request.accumulated[step.writes[i]])
       accumulate |= std::uint64_t(1) << i;
   const format::LaunchT &work = *step.work.AsLaunch();
+  for (const auto &extent : work.extents)
+    refs.push_back(std::bit_cast<void *>(evaluate(*extent, request.dims)));
   program->launch(work.kernel, refs, evaluate(*work.rows, request.dims), accumulate, stream);
-}
-
-GemmShape Executor::gemmShape(const format::StepT &step, const Dims &dims, bool accumulate) const {
-  const format::GemmT &work = *step.work.AsGemm();
-  const format::BufferT &result = *plan().buffers[step.writes[0]];
-  const format::BufferT &lhs = *plan().buffers[step.reads[0]];
-  return {.m = evaluate(*result.rows, dims),
-          .n = evaluate(*result.columns, dims),
-          .k = evaluate(work.transposed_lhs ? *lhs.rows : *lhs.columns, dims),
-          .lhs = typeOf(lhs),
-          .rhs = typeOf(*plan().buffers[step.reads[1]]),
-          .result = typeOf(result),
-          .transposedLhs = work.transposed_lhs,
-          .transposedRhs = work.transposed_rhs,
-          .bias = work.bias,
-          .fastAccum = work.fast_accum,
-          .accumulate = accumulate};
 }
 
 void Executor::multiply(const format::StepT &step, const Request &request, void *workspace,
                         Stream stream) {
-  const GemmShape shape = gemmShape(step, request.dims, request.accumulated[step.writes[0]]);
-  if (isEmpty(shape)) {
+  const GemmShape shape =
+      gemmShapeOf(plan(), step, request.dims, request.accumulated[step.writes[0]]);
+  if (shape.isEmpty()) {
     // Only the tokens can be none, so there is no bias: this is a weight's gradient, or nothing.
     if (!shape.accumulate)
       device.backend().zero(refs[0], byteSize(shape.result, {shape.m, shape.n}), stream);

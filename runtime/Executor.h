@@ -8,6 +8,9 @@
 
 namespace f8c::runtime {
 
+GemmShape gemmShapeOf(const format::PlanT &plan, const format::StepT &step, const Dims &dims,
+                      bool accumulate);
+
 /// One run of one phase: the sizes, and the memory of each buffer that is not the executor's.
 struct Call {
   explicit Call(const format::PlanT &plan);
@@ -36,7 +39,6 @@ public:
 
 private:
   std::size_t prepare(const format::StepT &step, const Request &request);
-  GemmShape gemmShape(const format::StepT &step, const Dims &dims, bool accumulate) const;
   void launch(const format::StepT &step, const Request &request, Stream stream);
   void multiply(const format::StepT &step, const Request &request, void *workspace, Stream stream);
 
@@ -45,7 +47,7 @@ private:
   std::unique_ptr<Program> program;
   /// The latest few, newest first.
   std::deque<std::pair<Request, Schedule>> schedules;
-  /// The current step's writes, then its reads.
+  /// The current step's writes, then its reads, then its extents.
   std::vector<void *> refs;
 };
 

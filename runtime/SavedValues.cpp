@@ -6,7 +6,7 @@ namespace f8c::runtime {
 
 SavedValues::SavedValues(SharedState &shared, const format::PlanT &plan)
     : shared(shared), plan(plan) {
-  std::vector<bool> isWritten(plan.buffers.size()), varies(plan.buffers.size());
+  std::vector<bool> varies(plan.buffers.size());
   auto variesByCall = [&](BufferId id) {
     const format::BufferT &buffer = *plan.buffers[id];
     return varies[id] || buffer.role == format::Role::Argument || !buffer.rows->dims.empty() ||
@@ -14,15 +14,11 @@ SavedValues::SavedValues(SharedState &shared, const format::PlanT &plan)
   };
   for (const auto &step : plan.steps)
     if (step->phase == format::Phase::Forward)
-      for (BufferId id : step->writes) {
-        isWritten[id] = true;
+      for (BufferId id : step->writes)
         varies[id] = variesByCall(id) || std::ranges::any_of(step->reads, variesByCall);
-      }
 
-  const std::vector<bool> isRead = buffersReadIn(plan, format::Phase::Backward);
-  for (BufferId id = 0; id < plan.buffers.size(); ++id)
-    if (isWritten[id] && isRead[id])
-      (varies[id] ? ofTape : ofLayer).push_back(id);
+  for (BufferId id : buffersKeptForBackward(plan))
+    (varies[id] ? ofTape : ofLayer).push_back(id);
 }
 
 std::size_t SavedValues::bytesOf(const std::vector<BufferId> &ids, const Request &request) const {

@@ -1,6 +1,5 @@
 #include "compiler/cpu/CpuTarget.h"
 
-#include "compiler/cpu/LowerToVector.h"
 #include "compiler/cpu/MachineCode.h"
 #include "lib/Cache.h"
 #include "lib/HostCpu.h"

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "compiler/Target.h"
+#include "compiler/cpu/LowerToVector.h"
 
 namespace f8c::cpu {
 
@@ -12,7 +12,7 @@ public:
       : targetName(name), level(level), lanes(lanes) {}
 
   std::string name() const override { return targetName; }
-  int64_t padding() const override { return 1; }
+  TargetTraits traits() const override { return {.padding = 1, .bandRows = bandRows}; }
   Tile tileOf(kernel::FuncOp kernel) const override;
   void generate(mlir::ModuleOp module, format::TargetT &target) const override;
   std::optional<std::string> print(mlir::ModuleOp module, llvm::StringRef form) const override;

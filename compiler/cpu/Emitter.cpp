@@ -69,6 +69,14 @@ Value Emitter::splat(Value scalar) {
   return vector::BroadcastOp::create(*this, vectorOf(scalar.getType()), scalar);
 }
 
+Int Emitter::keep(const Int &vector, int64_t count, int64_t mask) {
+  SmallVector<APInt> masks(lanes, APInt::getZero(widthOf(vector)));
+  std::fill_n(masks.begin(), count, APInt(64, mask).trunc(widthOf(vector)));
+  return vector &
+         wrap(arith::ConstantOp::create(
+             *this, DenseElementsAttr::get(cast<VectorType>(Value(vector).getType()), masks)));
+}
+
 Int Emitter::bitsOf(Value floats) {
   return wrap(
       arith::BitcastOp::create(*this, shapedLike(floats, getIntegerType(widthOf(floats))), floats));
@@ -103,7 +111,7 @@ Value Emitter::load(Value pointer, Type element, int64_t count) {
 }
 
 void Emitter::store(Value vector, Value pointer, int64_t count) {
-  if (count != lanes)
+  if (count != cast<VectorType>(vector.getType()).getNumElements())
     vector = vector::ShuffleOp::create(*this, vector, vector, llvm::to_vector(llvm::seq(count)));
   LLVM::StoreOp::create(*this, vector, pointer, /*alignment=*/1);
 }

@@ -71,6 +71,8 @@ public:
   Int constant(int64_t value, mlir::Type type = {});
   mlir::Value constantF32(float value);
   mlir::Value splat(mlir::Value scalar);
+  /// Keeps the bits of `mask` in the first `count` lanes, and clears all others.
+  Int keep(const Int &vector, int64_t count, int64_t mask);
   Int bitsOf(mlir::Value floats);
   mlir::Value floatsOf(mlir::Value bits, mlir::Type element);
 

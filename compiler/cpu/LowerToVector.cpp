@@ -1,8 +1,10 @@
 #include "compiler/cpu/LowerToVector.h"
 
-#include "compiler/cpu/Numerics.h"
+#include "compiler/cpu/Elementary.h"
+#include "compiler/cpu/Memory.h"
+#include "compiler/cpu/RowSum.h"
 #include "compiler/cpu/Transpose.h"
-#include "dialects/Step/Step.h"
+#include "dialects/Kernel/Sweeps.h"
 
 #include "mlir/IR/Dominance.h"
 #include "mlir/IR/Iterators.h"
@@ -12,14 +14,6 @@ using namespace mlir;
 
 namespace f8c::cpu {
 namespace {
-
-/// A matrix this large would only push other data out of the caches before it is read again.
-constexpr int64_t streamingBytes = 8 << 20;
-/// Loads are prefetched from the first row that lies this far ahead.
-constexpr int64_t prefetchBytes = 4096;
-
-Type elementOf(Value ref) { return cast<kernel::RefType>(ref.getType()).getElementType(); }
-int64_t bytesOf(Type type) { return type.getIntOrFloatBitWidth() / 8; }
 
 /// Whether `wide` only chooses among values that `type` holds, as a relu does.
 bool isExactIn(Type type, Value wide, int depth = 3) {
@@ -34,24 +28,60 @@ bool isExactIn(Type type, Value wide, int depth = 3) {
          });
 }
 
-/// One vector's place: in the matrix, in its tile, and how many of its lanes hold elements.
-struct Place {
-  Int row, column, rowInTile, columnInTile;
-  int64_t count;
-};
+/// The columns whose transposes and sums collect on the stack at once.
+int64_t stripOf(kernel::FuncOp kernel) {
+  const auto turned = llvm::count_if(kernel.getElements().getOps<kernel::StoreOp>(),
+                                     [](kernel::StoreOp store) { return store.getTransposed(); });
+  // Long rows read fastest, but what a tile collects should fit the L2 cache, at about 512 KiB.
+  return static_cast<int64_t>(std::min(4096 / llvm::PowerOf2Ceil(std::max<int64_t>(turned, 1)),
+                                       llvm::alignTo(kernel.getColumns(), 64)));
+}
+
+/// Leaves `emit` in its block, which it returns.
+Block *createFunction(Emitter &emit, ModuleOp into, Operation *symbol) {
+  emit.setInsertionPointToEnd(into.getBody());
+  Type i64 = emit.getI64Type();
+  auto function = func::FuncOp::create(
+      emit, symbolOf(symbol), emit.getFunctionType({emit.pointerType(), i64, i64, i64, i64}, {}));
+  emit.setInsertionPointToStart(function.addEntryBlock());
+  return &function.front();
+}
+
+Value slotOf(Emitter &emit, Value arguments, int64_t position) {
+  return emit.offset(arguments, emit.constant(position * 8));
+}
+
+/// Each worker does its share of each part in turn.
+void lowerBundle(kernel::BundleOp bundle, const SymbolTable &kernels, ModuleOp into) {
+  Emitter emit(bundle.getLoc(), 1);
+  const Block::BlockArgListType given = createFunction(emit, into, bundle)->getArguments();
+  for (const kernel::BundleOp::Part &part : bundle.resolve(kernels)) {
+    Value refs = emit.allocate(std::ssize(part.positions) * 8);
+    for (const auto [own, position] : llvm::enumerate(part.positions)) {
+      Value ref = LLVM::LoadOp::create(emit, emit.pointerType(), slotOf(emit, given[0], position));
+      LLVM::StoreOp::create(emit, ref, slotOf(emit, refs, static_cast<int64_t>(own)));
+    }
+    func::CallOp::create(emit, symbolOf(part.kernel), TypeRange(),
+                         {refs, emit.constant(part.rows), given[2], given[3], given[4]});
+  }
+  func::ReturnOp::create(emit);
+}
 
 class KernelLowering {
 public:
   KernelLowering(kernel::FuncOp kernel, ModuleOp into, int64_t lanes)
       : kernel(kernel), elements(kernel.getElements()), columns(kernel.getColumnsAttr().getInt()),
-        tile(tileOf(kernel)), emit(kernel.getLoc(), lanes), entry(createFunction(into)),
-        rows(argument(1)), accumulate(argument(2)), worker(argument(3)), workers(argument(4)) {}
+        tile(tileOf(kernel)), strip(stripOf(kernel)), sweeps(kernel::sweepsOf(kernel)),
+        rowUniform(kernel::findRowUniform(kernel)), emit(kernel.getLoc(), lanes),
+        entry(createFunction(emit, into, kernel)), rows(argument(1)), worker(argument(3)),
+        workers(argument(4)), memory(emit, scalars, rows, argument(2)) {}
 
   void run() {
-    for (BlockArgument ref : kernel.getBody()->getArguments())
-      scalars.map(ref, LLVM::LoadOp::create(emit, emit.pointerType(),
-                                            emit.offset(entry->getArgument(0),
-                                                        emit.constant(ref.getArgNumber() * 8L))));
+    for (BlockArgument given : kernel.getBody()->getArguments())
+      scalars.map(given,
+                  LLVM::LoadOp::create(
+                      emit, given.getType().isInteger() ? given.getType() : emit.pointerType(),
+                      slotOf(emit, entry->getArgument(0), given.getArgNumber())));
     for (Operation &op : *elements.getBody())
       allocateFor(&op);
     for (Operation &op : llvm::drop_end(*kernel.getBody()))
@@ -64,43 +94,28 @@ public:
   }
 
 private:
-  Block *createFunction(ModuleOp into) {
-    emit.setInsertionPointToEnd(into.getBody());
-    Type i64 = emit.getI64Type();
-    auto function = func::FuncOp::create(
-        emit, symbolOf(kernel), emit.getFunctionType({emit.pointerType(), i64, i64, i64, i64}, {}));
-    emit.setInsertionPointToStart(function.addEntryBlock());
-    return &function.front();
-  }
   Int argument(unsigned index) { return emit.wrap(entry->getArgument(index)); }
   Type storedType(Type type) { return emit.getIntegerType(type.getIntOrFloatBitWidth()); }
-
-  /// Runs `body` unless the launch has switched off the writes to `ref`.
-  void whenOn(Value ref, Emitter::Body body) {
-    emit.when(emit.addressOf(scalars.lookup(ref)).exceeds(0), body);
-  }
 
   void allocateFor(Operation *op) {
     if (auto amax = dyn_cast<kernel::AmaxOp>(op)) {
       Type type = amax.getValue().getType();
-      scratch[op] = emit.allocate(emit.lanes * bytesOf(type));
+      scratch[op] = emit.allocate(emit.lanes * type.getIntOrFloatBitWidth() / 8);
       emit.store(emit.constant(0, emit.vectorOf(storedType(type))), scratch[op], emit.lanes);
-    } else if (isa<kernel::ColumnSumOp>(op)) {
-      scratch[op] = emit.allocate(tile.columns * 4);
+    } else if (isa<kernel::ColumnSumOp, kernel::FoldOp>(op)) {
+      scratch[op] = emit.allocate((isa<kernel::FoldOp>(op) ? emit.lanes : strip) * 4);
+    } else if (isa<kernel::RowSumOp>(op)) {
+      rowSums.try_emplace(op, emit, tile.rows);
     } else if (auto store = dyn_cast<kernel::StoreOp>(op)) {
-      const int64_t bytes = bytesOf(store.getValue().getType());
-      const Int stride = store.getTransposed() ? rows : emit.constant(columns * bytes);
-      const Int isAligned =
-          ((emit.addressOf(scalars.lookup(store.getRef())) | stride) & 63).equals(0);
-      streams[op] = (rows * (columns * bytes)).exceeds(streamingBytes) & isAligned;
+      memory.streams(store);
       if (store.getTransposed())
-        transposers.try_emplace(op, emit, tile);
+        transposers.try_emplace(op, emit, Tile{tile.rows, strip});
     }
   }
 
   void emitUniform(Operation *op) {
     auto once = [&](Value ref, Emitter::Body body) {
-      emit.when(worker.equals(0), [&] { whenOn(ref, body); });
+      emit.when(worker.equals(0), [&] { memory.whenOn(ref, body); });
     };
     TypeSwitch<Operation *>(op)
         .Case([&](kernel::ReadOp read) {
@@ -140,11 +155,15 @@ private:
     const Int first = tiles * worker / workers, last = tiles * (worker + 1) / workers;
     emit.loop(first, last, 1, [&](const Int &index) {
       const Int band = index / strips;
-      emitTile(band, index % strips * tile.columns);
+      if (tile.columns <= strip)
+        emitStrip(band, index % strips * strip);
+      else
+        emit.loop(emit.constant(0), emit.constant(columns), strip,
+                  [&](const Int &left) { emitStrip(band, left); });
     });
 
     for (kernel::AmaxOp amax : elements.getOps<kernel::AmaxOp>())
-      whenOn(amax.getRef(), [&] {
+      memory.whenOn(amax.getRef(), [&] {
         Type type = amax.getValue().getType();
         const Int largest = emit.wrap(emit.load(scratch[amax], storedType(type), emit.lanes));
         raise(amax.getRef(),
@@ -152,106 +171,97 @@ private:
                                           emit.bitsOf(decode(emit, largest, type).wide)));
       });
     // Streamed stores are not ordered like others.
-    if (!streams.empty())
+    if (memory.mayHaveStreamed())
       LLVM::FenceOp::create(emit, LLVM::AtomicOrdering::seq_cst);
   }
 
-  void emitTile(const Int &band, const Int &left) {
+  /// Calls `body` for each vector of `width` columns, from `first` on.
+  void acrossRow(const Place &first, const Int &width, function_ref<void(Place)> body) {
+    auto at = [&](const Int &column, int64_t count) {
+      body({first.row, first.column + column, first.rowInTile, column, count});
+    };
+    const Int whole = width & -emit.lanes;
+    if (columns >= emit.lanes)
+      emit.loop(emit.constant(0), whole, emit.lanes,
+                [&](const Int &column) { at(column, emit.lanes); });
+    if (const int64_t rest = columns % emit.lanes)
+      emit.when(width.exceeds(whole), [&] { at(whole, rest); });
+  }
+
+  void emitSweep(const kernel::Sweep &sweep, const Place &first, const Int &width) {
+    for (Operation *op : sweep.ops)
+      if (rowUniform.contains(op))
+        emitElements(op, first);
+    for (kernel::RowSumOp sum : sweep.sums)
+      rowSums.at(sum).start();
+    acrossRow(first, width, [&](const Place &place) {
+      for (Operation *op : sweep.ops)
+        if (!rowUniform.contains(op))
+          emitElements(op, place);
+      for (kernel::RowSumOp sum : sweep.sums)
+        rowSums.at(sum).add(lanesOf(sum.getValue()), place.column, place.count);
+    });
+    for (kernel::RowSumOp sum : sweep.sums)
+      rowSums.at(sum).finish(first.rowInTile);
+  }
+
+  void emitStrip(const Int &band, const Int &left) {
     const Int zero = emit.constant(0), top = band * tile.rows;
     const Int height = kernel.takesAllRows() ? rows : (rows - top).min(tile.rows);
-    const Int width = (emit.constant(columns) - left).min(tile.columns);
-    auto acrossRow = [&](const Int &row, const Int &rowInTile, function_ref<void(Place)> body) {
-      const Int whole = width & -emit.lanes;
-      if (columns >= emit.lanes)
-        emit.loop(zero, whole, emit.lanes,
-                  [&](const Int &at) { body({row, left + at, rowInTile, at, emit.lanes}); });
-      if (const int64_t rest = columns % emit.lanes)
-        emit.when(width.exceeds(whole), [&] { body({row, left + whole, rowInTile, whole, rest}); });
-    };
+    const Int width = (emit.constant(columns) - left).min(strip);
 
     for (kernel::ColumnSumOp sum : elements.getOps<kernel::ColumnSumOp>())
       LLVM::MemsetOp::create(emit, scratch[sum], emit.constant(0, emit.getI8Type()),
-                             emit.constant(tile.columns * 4), /*isVolatile=*/false);
+                             emit.constant(strip * 4), /*isVolatile=*/false);
     emit.loop(zero, height, 1, [&](const Int &row) {
-      acrossRow(top + row, row, [&](const Place &place) {
-        for (Operation &op : *elements.getBody())
-          emitElements(&op, place);
-      });
+      const Place first{top + row, left, row, zero, 1};
+      // A row is still in the nearest cache for its next sweep.
+      if (sweeps.size() > 1)
+        emit.when(left.equals(0), [&] {
+          for (const kernel::Sweep &sweep : llvm::drop_end(sweeps))
+            emitSweep(sweep, first, emit.constant(columns));
+        });
+      emitSweep(sweeps.back(), first, width);
     });
 
     for (kernel::ColumnSumOp sum : elements.getOps<kernel::ColumnSumOp>())
-      whenOn(sum.getRef(), [&] {
-        acrossRow(band, zero, [&](const Place &place) {
+      memory.whenOn(sum.getRef(), [&] {
+        acrossRow({band, left, zero, zero, 1}, width, [&](const Place &place) {
           Value total = emit.load(sumsAt(sum, place), emit.getF32Type(), emit.lanes);
-          storeLanes(sum, sum.getRef(), round(emit, total, elementOf(sum.getRef())), place,
-                     sum.getGradient());
+          memory.store(sum, round(emit, total, sum.getRef().getType().getElementType()), place,
+                       sum.getGradient());
         });
       });
     for (kernel::StoreOp store : elements.getOps<kernel::StoreOp>())
       if (store.getTransposed())
-        whenOn(store.getRef(), [&] {
-          transposers.at(store).flush(
-              emit.offset(scalars.lookup(store.getRef()), left * rows + top), rows, height, width,
-              streams[store]);
+        memory.whenOn(store.getRef(), [&] {
+          const Int corner = (left + kernel::windowOf(store).offset) * rows + top;
+          transposers.at(store).flush(emit.offset(scalars.lookup(store.getRef()), corner), rows,
+                                      height, width, memory.streams(store));
         });
   }
 
-  Value addressOf(Value ref, const Place &place) {
-    return emit.offset(scalars.lookup(ref),
-                       (place.row * columns + place.column) * bytesOf(elementOf(ref)));
-  }
   Value sumsAt(Operation *sum, const Place &place) {
     return emit.offset(scratch[sum], place.columnInTile * 4);
   }
 
-  /// The hardware's own prefetch stops at each page, and at the edge of a tile.
-  void prefetchBelow(Value ref, const Place &place) {
-    const int64_t bytes = bytesOf(elementOf(ref));
-    const int64_t ahead = llvm::divideCeilSigned(prefetchBytes, columns * bytes) * columns * bytes;
-    for (int64_t at = 0; at < place.count * bytes; at += 64)
-      LLVM::Prefetch::create(emit, emit.offset(addressOf(ref, place), emit.constant(ahead + at)),
-                             /*rw=*/0, /*hint=*/3, /*cache=*/1);
+  /// From a vector of f32 or of a mask.
+  Lanes asLanes(Value vector) {
+    Type element = getElementTypeOrSelf(vector);
+    return element.isF32() ? round(emit, vector, element) : Lanes{vector, vector};
   }
 
   Lanes lanesOf(Value value) {
     if (Value single = scalars.lookupOrNull(value))
-      return round(emit, emit.splat(single), value.getType());
+      return asLanes(emit.splat(single));
     return vectors.at(value);
-  }
-
-  Lanes loadLanes(Value ref, const Place &place) {
-    Type type = elementOf(ref);
-    return decode(emit, emit.wrap(emit.load(addressOf(ref, place), storedType(type), place.count)),
-                  type);
-  }
-
-  void storeLanes(Operation *op, Value ref, Lanes lanes, const Place &place, bool isGradient) {
-    Value address = addressOf(ref, place);
-    auto bitsOf = [&](Lanes of) { return unifyNans(emit, emit.wrap(of.stored), elementOf(ref)); };
-    auto overwrite = [&] {
-      Value bits = bitsOf(lanes);
-      auto store = [&] { emit.store(bits, address, place.count); };
-      if (streams.contains(op) && place.count == emit.lanes)
-        emit.when(streams[op], [&] { emit.stream(bits, address); }, store);
-      else
-        store();
-    };
-    if (!isGradient)
-      return overwrite();
-    emit.when(((accumulate >> kernel::positionOf(ref)) & 1).equals(0), overwrite, [&] {
-      Value sum = arith::AddFOp::create(emit, loadLanes(ref, place).wide, lanes.wide);
-      emit.store(bitsOf(round(emit, sum, elementOf(ref))), address, place.count);
-    });
   }
 
   /// Magnitudes order as their bits do, with NaN on top.
   void emitAmax(kernel::AmaxOp amax, const Place &place) {
     auto type = cast<IntegerType>(storedType(amax.getValue().getType()));
-    SmallVector<APInt> mask(emit.lanes, APInt::getZero(type.getWidth()));
-    std::fill_n(mask.begin(), place.count, APInt::getSignedMaxValue(type.getWidth()));
-    const Int magnitudes = emit.wrap(lanesOf(amax.getValue()).stored) &
-                           emit.wrap(arith::ConstantOp::create(
-                               emit, DenseElementsAttr::get(emit.vectorOf(type), mask)));
+    const Int magnitudes = emit.keep(emit.wrap(lanesOf(amax.getValue()).stored), place.count,
+                                     llvm::maxIntN(type.getWidth()));
     emit.store(magnitudes.max(emit.wrap(emit.load(scratch[amax], type, emit.lanes))), scratch[amax],
                emit.lanes);
   }
@@ -260,16 +270,23 @@ private:
     auto wide = [&](Value value) { return lanesOf(value).wide; };
     auto define = [&](Lanes lanes) { vectors[op->getResult(0)] = lanes; };
     TypeSwitch<Operation *>(op)
-        .Case([&](kernel::LoadOp load) {
-          prefetchBelow(load.getRef(), place);
-          define(loadLanes(load.getRef(), place));
+        .Case([&](kernel::LoadOp load) { define(memory.load(load, place)); })
+        .Case([&](kernel::FoldOp fold) { define(memory.fold(fold, place, scratch[op])); })
+        .Case([&](kernel::RowSumOp sum) {
+          define(round(emit, rowSums.at(op).get(place.rowInTile), sum.getType()));
+        })
+        .Case([&](kernel::StoreRowOp store) {
+          memory.whenOn(store.getRef(), [&] {
+            emit.store(wide(store.getValue()),
+                       emit.offset(scalars.lookup(store.getRef()), place.row * 4), 1);
+          });
         })
         .Case([&](kernel::StoreOp store) {
           const Lanes lanes = lanesOf(store.getValue());
           if (store.getTransposed())
             return transposers.at(op).put(lanes.stored, place.rowInTile, place.columnInTile);
-          whenOn(store.getRef(),
-                 [&] { storeLanes(op, store.getRef(), lanes, place, store.getGradient()); });
+          memory.whenOn(store.getRef(),
+                        [&] { memory.store(op, lanes, place, store.getGradient()); });
         })
         .Case([&](kernel::CastOp cast) {
           define(decode(emit,
@@ -292,48 +309,38 @@ private:
                        isExactIn(truncate.getType(), truncate.getIn())));
         })
         .Default([&](Operation *) {
-          Value result = vectorize(op, llvm::map_to_vector(op->getOperands(), wide));
-          define(op->getResultTypes()[0].isF32() ? round(emit, result, emit.getF32Type())
-                                                 : Lanes{result, result});
+          define(asLanes(vectorize(emit, op, llvm::map_to_vector(op->getOperands(), wide))));
         });
-  }
-
-  /// Any `arith` op on f32 or i1 is the same op on vectors.
-  Value vectorize(Operation *op, ValueRange operands) {
-    Operation *copy = emit.clone(*op);
-    copy->setOperands(operands);
-    copy->getResult(0).setType(emit.vectorOf(op->getResultTypes()[0]));
-    return copy->getResult(0);
   }
 
   kernel::FuncOp kernel;
   kernel::ElementsOp elements;
   const int64_t columns;
   const Tile tile;
+  const int64_t strip;
+  const SmallVector<kernel::Sweep> sweeps;
+  const DenseSet<Operation *> rowUniform;
   Emitter emit;
   Block *entry;
-  const Int rows, accumulate, worker, workers;
+  const Int rows, worker, workers;
 
   /// What the kernel's refs and single values, and its elements, have become.
   IRMapping scalars;
   DenseMap<Value, Lanes> vectors;
-  /// For each reduction its running values, and for each store whether it bypasses the caches.
-  DenseMap<Operation *, Value> scratch, streams;
+  Memory memory;
+  /// The running values of each amax, column sum and fold.
+  DenseMap<Operation *, Value> scratch;
+  std::map<Operation *, RowSum> rowSums;
   std::map<Operation *, Transposer> transposers;
 };
 
 } // namespace
 
 Tile tileOf(kernel::FuncOp kernel) {
-  kernel::ElementsOp elements = kernel.getElements();
-  const auto turned = llvm::count_if(elements.getOps<kernel::StoreOp>(),
-                                     [](kernel::StoreOp store) { return store.getTransposed(); });
-  // Long rows read fastest, but what a tile collects should fit the L2 cache, at about 512 KiB.
-  const auto columns = std::min(4096 / llvm::PowerOf2Ceil(std::max<int64_t>(turned, 1)),
-                                llvm::alignTo(kernel.getColumns(), 64));
-  // Low tiles share out more evenly; only transposes and sums need a whole band.
-  const bool needsBand = turned > 0 || !elements.getOps<kernel::ColumnSumOp>().empty();
-  return {needsBand ? step::bandRows : 16, static_cast<int64_t>(columns)};
+  // Low tiles share out more evenly; only transposes and column sums need a whole band.
+  const bool needsBand = kernel.has<kernel::ColumnSumOp>() || kernel.transposes();
+  return {needsBand ? bandRows : 16,
+          kernel.has<kernel::RowSumOp>() ? kernel.getColumnsAttr().getInt() : stripOf(kernel)};
 }
 
 OwningOpRef<ModuleOp> lowerToVector(ModuleOp module, int64_t lanes) {
@@ -342,6 +349,9 @@ OwningOpRef<ModuleOp> lowerToVector(ModuleOp module, int64_t lanes) {
   OwningOpRef<ModuleOp> lowered = ModuleOp::create(module.getLoc());
   for (kernel::FuncOp kernel : module.getOps<kernel::FuncOp>())
     KernelLowering(kernel, *lowered, lanes).run();
+  const SymbolTable kernels(module);
+  for (kernel::BundleOp bundle : module.getOps<kernel::BundleOp>())
+    lowerBundle(bundle, kernels, *lowered);
   IRRewriter rewriter(context);
   lowered->walk<WalkOrder::PostOrder, ReverseIterator>([](Operation *op) {
     if (!isa<ModuleOp>(op) && isOpTriviallyDead(op))

@@ -4,10 +4,12 @@
 
 namespace f8c::cpu {
 
+constexpr int64_t bandRows = 128;
+
 Tile tileOf(kernel::FuncOp kernel);
 
-/// A new module with a function for each kernel of `module`, in explicit vectors of `lanes`
-/// elements. Each has the signature
+/// A new module with a function for each kernel and bundle of `module`, in explicit vectors of
+/// `lanes` elements. Each has the signature
 ///
 ///   void (void *const *refs, int64_t rows, uint64_t accumulate, int64_t worker, int64_t workers)
 ///

@@ -20,8 +20,8 @@ struct LowerToVectorPass : PassWrapper<LowerToVectorPass, OperationPass<ModuleOp
   }
   void getDependentDialects(DialectRegistry &registry) const override { addDialects(registry); }
   static void addDialects(DialectRegistry &registry) {
-    registry.insert<arith::ArithDialect, func::FuncDialect, LLVM::LLVMDialect, scf::SCFDialect,
-                    vector::VectorDialect>();
+    registry.insert<arith::ArithDialect, func::FuncDialect, LLVM::LLVMDialect, math::MathDialect,
+                    scf::SCFDialect, vector::VectorDialect>();
   }
   void runOnOperation() override {
     getOperation().getRegion().takeBody(lowerToVector(getOperation(), lanes)->getRegion());

@@ -7,6 +7,7 @@
 #include "mlir/Conversion/ArithToLLVM/ArithToLLVM.h"
 #include "mlir/Conversion/ControlFlowToLLVM/ControlFlowToLLVM.h"
 #include "mlir/Conversion/FuncToLLVM/ConvertFuncToLLVMPass.h"
+#include "mlir/Conversion/MathToLLVM/MathToLLVM.h"
 #include "mlir/Conversion/SCFToControlFlow/SCFToControlFlow.h"
 #include "mlir/Conversion/UBToLLVM/UBToLLVM.h"
 #include "mlir/Conversion/VectorToLLVM/ConvertVectorToLLVMPass.h"
@@ -61,6 +62,7 @@ public:
     PassManager passes(source.getContext());
     passes.addPass(createConvertVectorToLLVMPass());
     passes.addPass(createSCFToControlFlowPass());
+    passes.addPass(createConvertMathToLLVMPass());
     passes.addPass(createArithToLLVMConversionPass());
     passes.addPass(createConvertFuncToLLVMPass());
     passes.addPass(createConvertControlFlowToLLVMPass());
@@ -124,7 +126,8 @@ std::string link(std::string_view object) {
 
   std::string messages;
   llvm::raw_string_ostream stream(messages);
-  if (lld::lldMain({"ld.lld", "-shared", "--threads=1", input.path().c_str(), "-o", output.c_str()},
+  if (lld::lldMain({"ld.lld", "-shared", "-Bsymbolic", "--threads=1", input.path().c_str(), "-o",
+                    output.c_str()},
                    stream, stream, {{lld::Gnu, &lld::elf::link}})
           .retCode != 0)
     fail("cannot link the generated kernels: {}", messages);

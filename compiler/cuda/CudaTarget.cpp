@@ -1,6 +1,6 @@
 #include "compiler/Target.h"
-#include "compiler/cuda/PrintKernel.h"
-#include "dialects/Step/Step.h"
+#include "compiler/cuda/Print.h"
+#include "compiler/cuda/Tiling.h"
 #include "lib/Fail.h"
 #include "lib/cuda/Nvrtc.h"
 
@@ -10,7 +10,7 @@ namespace f8c::cuda {
 namespace {
 
 /// One self-contained translation unit, so that an artifact's source compiles under any later f8c.
-std::string sourceOf(ModuleOp module) {
+std::string sourceOf(ModuleOp module, const Target &target) {
   std::string source(numericsSource());
   source +=
 #include "compiler/cuda/Tile.inc"
@@ -18,7 +18,9 @@ std::string sourceOf(ModuleOp module) {
   llvm::raw_string_ostream stream(source);
   stream << "using namespace f8c;\n";
   for (kernel::FuncOp kernel : module.getOps<kernel::FuncOp>())
-    printKernel(kernel, stream << "\n");
+    if (kernel.isPublic())
+      printEntry(kernel, stream);
+  printBundles(module, target, stream);
   return source;
 }
 
@@ -27,22 +29,21 @@ public:
   explicit CudaTarget(StringRef architecture) : architecture(architecture) {}
 
   std::string name() const override { return architecture; }
-  /// cuBLASLt's rule for float8.
-  int64_t padding() const override { return 16; }
-  /// As in device/Tile.cuh.
-  Tile tileOf(kernel::FuncOp) const override { return {step::bandRows, 128}; }
+  /// The padding is cuBLASLt's rule for float8.
+  TargetTraits traits() const override { return {.padding = 16, .bandRows = bandRows}; }
+  Tile tileOf(kernel::FuncOp kernel) const override { return spanOf(kernel); }
 
   void generate(ModuleOp module, format::TargetT &target) const override {
-    target.source = sourceOf(module);
+    target.source = sourceOf(module, *this);
     const std::string cubin = compileToCubin(target.source, architecture);
     target.code.assign(cubin.begin(), cubin.end());
   }
 
   std::optional<std::string> print(ModuleOp module, StringRef form) const override {
     if (form == "cuda")
-      return sourceOf(module);
+      return sourceOf(module, *this);
     if (form == "ptx")
-      return compileToPtx(sourceOf(module), architecture);
+      return compileToPtx(sourceOf(module, *this), architecture);
     return std::nullopt;
   }
 

@@ -57,17 +57,42 @@ LogicalResult checkLinear(f8::LinearOp linear) {
   return success();
 }
 
+LogicalResult checkMask(Operation *op) {
+  SetVector<Operation *> behind;
+  behind.insert(op);
+  for (size_t next = 0; next < behind.size(); ++next) {
+    if (behind.size() > maxMaskOps)
+      return op->emitOpError() << "expected a mask to be made of at most " << maxMaskOps << " ops";
+    for (Value operand : behind[next]->getOperands())
+      if (getElementTypeOrSelf(operand).isSignlessInteger(1))
+        behind.insert(operand.getDefiningOp());
+  }
+  return success();
+}
+
 LogicalResult checkElementwise(Operation *op) {
-  if (auto constant = dyn_cast<arith::ConstantOp>(op);
-      constant && !isa<SplatElementsAttr>(constant.getValue()))
-    return op->emitOpError("expected one value for all elements; use 'f8.param' for a table");
+  Value result = op->getResult(0);
+  auto tensor = dyn_cast<ShapedType>(result.getType());
+  if (auto constant = dyn_cast<arith::ConstantOp>(op)) {
+    if (tensor && !isa<SplatElementsAttr>(constant.getValue()))
+      return op->emitOpError("expected one value for all elements; use 'f8.param' for a table");
+    // This is the type of a literal that names none.
+    if (result.getType().isF64() && llvm::all_of(op->getUsers(), llvm::IsaPred<f8::BroadcastOp>))
+      return success();
+  }
+  // MLIR lets a static size stand for a dynamic one.
+  for (Type type : op->getOperandTypes())
+    if (auto operand = dyn_cast<ShapedType>(type);
+        operand && operand.getShape() != tensor.getShape())
+      return op->emitOpError() << "expected operands with the shape of " << tensor << ", but got "
+                               << operand;
   if (auto truncate = dyn_cast<arith::TruncFOp>(op)) {
     const auto nearest = arith::RoundingMode::to_nearest_even;
     if (const auto mode = truncate.getRoundingmode().value_or(nearest); mode != nearest)
       return op->emitOpError() << "expected to round to_nearest_even, but got "
                                << stringifyEnum(mode);
   }
-  return isa<arith::CmpFOp>(op) ? success() : checkWide(op->getResult(0));
+  return getElementTypeOrSelf(result).isSignlessInteger(1) ? checkMask(op) : checkWide(result);
 }
 
 /// Other dialects' attributes are theirs, but one that looks meant for f8c must not pass in
@@ -82,19 +107,22 @@ LogicalResult checkAttributes(ArrayRef<NamedAttribute> attributes, Location loc,
 }
 
 LogicalResult checkOp(Operation *op) {
-  if (!isElementwise(op) && !isa<f8::ParamOp, f8::LinearOp, f8::QuantizeOp>(op))
+  if (!isa_and_present<f8::F8Dialect>(op->getDialect()) &&
+      (!isElementwise(op) || isa<step::BroadcastOp>(op)))
     return op->emitError()
            << "expected an f8 op or an elementwise float op that f8c knows, but got '"
            << op->getName() << "'";
-  if (failed(checkShape(op->getResult(0))) || failed(checkAttributes(op->getAttrs(), op->getLoc())))
+  for (Value result : op->getResults())
+    if (!result.getType().isIntOrFloat() && failed(checkShape(result)))
+      return failure();
+  if (failed(checkAttributes(op->getAttrs(), op->getLoc())))
     return failure();
   return TypeSwitch<Operation *, LogicalResult>(op)
-      .Case([](f8::ParamOp) { return success(); })
       .Case(checkLinear)
       .Case([](f8::QuantizeOp quantize) {
         return checkCast(quantize, resolveCast(quantize.getContext(), quantize.getCastAttr()));
       })
-      .Default(checkElementwise);
+      .Default([&](Operation *) { return isElementwise(op) ? checkElementwise(op) : success(); });
 }
 
 /// Tensors and their gradients share one namespace in files, so all of their names must differ.
@@ -151,7 +179,8 @@ LogicalResult checkModel(func::FuncOp function) {
   }
   Operation *returned = function.front().getTerminator();
   for (const auto [index, result] : llvm::enumerate(returned->getOperands()))
-    if ((!f8::isFloat8(getElementTypeOrSelf(result)) && failed(checkWide(result))) ||
+    if (failed(checkShape(result)) ||
+        (!f8::isFloat8(getElementTypeOrSelf(result)) && failed(checkWide(result))) ||
         failed(names.add(resultName(function, index), returned->getLoc())))
       return failure();
   return success();

@@ -1,4 +1,5 @@
 #include "compiler/passes/Elementwise.h"
+#include "compiler/passes/Norm.h"
 #include "compiler/passes/Passes.h"
 #include "dialects/F8/Recipe.h"
 
@@ -13,17 +14,19 @@ namespace {
 /// Reverse-mode differentiation of one function.
 class Differentiator {
 public:
-  explicit Differentiator(func::FuncOp function)
-      : function(function), builder(function.front().getTerminator()) {}
+  Differentiator(func::FuncOp function, int64_t bandRows)
+      : function(function), bandRows(bandRows), builder(function.front().getTerminator()) {}
 
   void run() {
     findActive();
     const SmallVector<Operation *> forward =
         llvm::to_vector(llvm::make_pointer_range(function.front().without_terminator()));
+    for (Operation *op : llvm::make_filter_range(forward, Norm::is))
+      norms.try_emplace(op, op);
     auto backward = step::BackwardOp::create(builder, function.getLoc());
     seed(*builder.createBlock(&backward.getRegion()));
     for (Operation *op : llvm::reverse(forward))
-      if (Value gradient = gradientOf(op->getResult(0)))
+      if (Value gradient = isa<f8::SplitOp>(op) ? joinGradients(op) : gradientOf(op->getResult(0)))
         propagate(op, gradient);
 
     SmallVector<Value> gradients;
@@ -35,6 +38,11 @@ public:
                                    : buildZeros(builder, argument.getLoc(), argument.getType()));
     }
     step::YieldOp::create(builder, function.getLoc(), gradients);
+
+    for (const auto &[op, norm] : norms) {
+      op->replaceAllUsesWith(ValueRange(norm.result));
+      op->erase();
+    }
   }
 
 private:
@@ -44,9 +52,9 @@ private:
       if (!function.getArgAttr(argument.getArgNumber(), f8::frozenAttr))
         active.insert(argument);
     for (Operation &op : function.front().without_terminator())
-      if (!isa<f8::QuantizeOp, arith::CmpFOp>(op) &&
+      if (!isa<f8::QuantizeOp>(op) && (!isElementwise(&op) || hasElementwiseGradient(&op)) &&
           llvm::any_of(op.getOperands(), [&](Value operand) { return active.contains(operand); }))
-        active.insert(op.getResult(0));
+        active.insert_range(op.getResults());
   }
 
   void seed(Block &block) {
@@ -69,22 +77,63 @@ private:
     return sum;
   }
 
+  /// The gradients of a split's slices side by side, or null if none has one.
+  Value joinGradients(Operation *split) {
+    if (llvm::all_of(split->getResults(), [&](Value slice) { return parts[slice].empty(); }))
+      return nullptr;
+    Location loc = split->getLoc();
+    const SmallVector<Value> pieces = llvm::map_to_vector(split->getResults(), [&](Value slice) {
+      Value gradient = gradientOf(slice);
+      return gradient ? buildConvert(builder, loc, gradient, slice.getType())
+                      : buildZeros(builder, loc, slice.getType());
+    });
+    return step::ConcatOp::create(builder, loc, split->getOperand(0).getType(), pieces);
+  }
+
   void propagate(Operation *op, Value gradient) {
     SmallVector<std::pair<Value, Value>> found;
-    auto linear = dyn_cast<f8::LinearOp>(op);
     for (OpOperand &operand : op->getOpOperands())
       if (active.contains(operand.get()))
-        found.emplace_back(operand.get(),
-                           linear ? linearGradient(linear, operand.getOperandNumber(), gradient)
-                                  : buildElementwiseGradient(builder, operand, gradient));
+        found.emplace_back(operand.get(), partFor(operand, gradient));
     for (const auto &[value, part] : llvm::reverse(found))
       parts[value].push_back(part);
+  }
+
+  Value partFor(OpOperand &operand, Value gradient) {
+    Operation *op = operand.getOwner();
+    Location loc = op->getLoc();
+    const unsigned index = operand.getOperandNumber();
+    return TypeSwitch<Operation *, Value>(op)
+        .Case([&](f8::LinearOp linear) { return linearGradient(linear, index, gradient); })
+        .Case<f8::RmsNormOp, f8::LayerNormOp>([&](auto) {
+          return norms.find(op)->second.buildGradient(builder, index, gradient, bandRows);
+        })
+        .Case([&](f8::SplitOp) { return gradient; })
+        .Case([&](step::BroadcastOp) {
+          // A repeat's gradient is summed further, and rounds only at the end.
+          if (operand.get().getDefiningOp<step::RepeatOp>() &&
+              step::widthOf(gradient) == step::widthOf(operand.get()))
+            return gradient;
+          return buildSumTo(builder, loc, gradient, sumTypeFor(operand.get()), bandRows);
+        })
+        .Case([&](step::RepeatOp repeat) {
+          Value sum =
+              step::FoldOp::create(builder, loc, withElement(operand.get(), builder.getF32Type()),
+                                   gradient, repeat.getRun(), repeat.getCopies());
+          return buildConvert(builder, loc, sum, sumTypeFor(operand.get()));
+        })
+        .Default([&](Operation *) { return buildElementwiseGradient(builder, operand, gradient); });
+  }
+
+  Type sumTypeFor(Value spread) {
+    return spread.getDefiningOp<step::RepeatOp>() ? withElement(spread, builder.getF32Type())
+                                                  : spread.getType();
   }
 
   Value linearGradient(f8::LinearOp linear, unsigned operand, Value gradient) {
     auto type = cast<RankedTensorType>(linear->getOperand(operand).getType());
     if (operand == 2)
-      return sumColumns(linear.getLoc(), gradient, type);
+      return buildSumTo(builder, linear.getLoc(), gradient, type, bandRows);
     const f8::GemmKind kind = operand == 0 ? f8::GemmKind::GradInput : f8::GemmKind::GradWeight;
     f8::RecipeAttr recipe = linear.getRecipeOrDefault();
     if (Type written = resolveGemm(recipe, kind).dtype)
@@ -93,24 +142,18 @@ private:
                                       linear.getInput(), linear.getWeight(), recipe);
   }
 
-  Value sumColumns(Location loc, Value matrix, Type type) {
-    step::ExtentAttr rows = step::rowsOf(matrix.getType());
-    Type bands = step::getMatrix(
-        step::ExtentAttr::get(loc.getContext(), rows.getFactor(), rows.getDims(), step::bandRows),
-        step::columnsOf(type), builder.getF32Type());
-    Value partial = step::ColumnSumOp::create(builder, loc, bands, matrix);
-    return step::ColumnSumOp::create(builder, loc, type, partial);
-  }
-
   func::FuncOp function;
+  int64_t bandRows;
   OpBuilder builder;
+  llvm::MapVector<Operation *, Norm> norms;
   DenseSet<Value> active;
   /// What each use adds to a value's gradient, from the last use to the first.
   DenseMap<Value, SmallVector<Value>> parts;
 };
 
 struct Differentiate : impl::DifferentiatePassBase<Differentiate> {
-  void runOnOperation() override { Differentiator(getOperation()).run(); }
+  using Base::Base;
+  void runOnOperation() override { Differentiator(getOperation(), bandRows).run(); }
 };
 
 } // namespace

@@ -1,152 +1,241 @@
 #include "compiler/passes/Elementwise.h"
 
+#include "compiler/passes/Functions.h"
+#include "compiler/passes/Maps.h"
+
+#include "mlir/IR/Matchers.h"
+
+#include <numbers>
+
 using namespace mlir;
 
 namespace f8c {
 namespace {
 
 using Predicate = arith::CmpFPredicate;
+namespace fn = functions;
+namespace numbers = std::numbers;
 
-/// Writes the block of a map. A tensor becomes an input when its element is first asked for, so a
-/// map reads only what its formula uses.
-class MapBuilder {
-public:
-  /// `op` and `gradient` are what `operand` and `incoming` refer to.
-  MapBuilder(OpBuilder &builder, Location loc, StringRef name, Type type, Operation *op = nullptr,
-             Value gradient = {})
-      : op(op), gradient(gradient), map(step::MapOp::create(builder, loc, type, name, {})),
-        body(ImplicitLocOpBuilder::atBlockEnd(loc, &map.getRegion().emplaceBlock())) {}
+/// What a rule's formula is given.
+struct Inputs {
+  Operation *op;
+  MapBuilder &map;
+  SmallVector<Real, 3> operands;
 
-  Value element(Value tensor) {
-    Value &argument = arguments[tensor];
-    if (!argument) {
-      map.getInputsMutable().append(tensor);
-      argument = map.getBody()->addArgument(step::computeTypeOf(tensor.getType()), body.getLoc());
-    }
-    return argument;
-  }
-  Value operand(unsigned index) { return element(op->getOperand(index)); }
-  Value incoming() { return element(gradient); }
-
-  /// Braces evaluate `operands` in order, which keeps the IR the same under every C++ compiler.
-  template <typename Op>
-  Value make(std::initializer_list<Value> operands) {
-    return Op::create(body, ValueRange(operands));
-  }
-  Value compare(Predicate predicate, std::array<Value, 2> sides) {
-    return arith::CmpFOp::create(body, predicate, sides[0], sides[1]);
-  }
-  Value isNan(Value value) { return compare(Predicate::UNO, {value, value}); }
-  Value select(std::initializer_list<Value> operands) { return make<arith::SelectOp>(operands); }
-  Value constant(float value) {
-    return arith::ConstantOp::create(body, body.getF32FloatAttr(value));
-  }
-
-  Value finish(Value result) {
-    step::YieldOp::create(body, result);
-    return map;
-  }
-
-  Operation *const op;
-
-private:
-  Value gradient;
-  step::MapOp map;
-  ImplicitLocOpBuilder body;
-  DenseMap<Value, Value> arguments;
+  Real operator[](unsigned index) const { return operands[index]; }
 };
+using In = const Inputs &;
 
 struct Rule {
   StringLiteral name;
-  Value (*value)(MapBuilder &);
-  /// The gradient of one operand. Null if no gradient flows through the op.
-  Value (*gradient)(MapBuilder &, unsigned operand);
+  Real (*value)(In x);
+  /// The gradient of operand `i`, from that of the result. Null if none flows through the op.
+  Real (*gradient)(In x, Real dy, unsigned i);
 };
 
+/// An op that kernels have as it is.
 template <typename Op>
-Value binary(MapBuilder &m) {
-  return m.make<Op>({m.operand(0), m.operand(1)});
+Real same(In x) {
+  return Real::make<Op>(SmallVector<Real::Side>(x.operands.begin(), x.operands.end()));
+}
+template <Real (*Function)(Real)>
+Real apply(In x) {
+  return Function(x[0]);
 }
 
-Value identity(MapBuilder &m) { return m.operand(0); }
-Value passOn(MapBuilder &m, unsigned) { return m.incoming(); }
-Value negate(MapBuilder &m, unsigned) { return m.make<arith::NegFOp>({m.incoming()}); }
+Real identity(In x) { return x[0]; }
+Real passOn(In, Real dy, unsigned) { return dy; }
+
+Real constantOf(In x) {
+  Attribute value =
+      cast<SplatElementsAttr>(cast<arith::ConstantOp>(x.op).getValue()).getSplatValue<Attribute>();
+  auto real = dyn_cast<FloatAttr>(value);
+  return real ? x.map.constant(real.getValue().convertToFloat())
+              : x.map.constant(cast<TypedAttr>(value));
+}
 
 /// `value` where the operand of a relu is positive or NaN.
-Value whereActive(MapBuilder &m, Value value) {
-  Value zero = m.constant(0);
-  return m.select({m.compare(Predicate::OLE, {m.operand(0), zero}), zero, value});
+Real whereActive(Real x, Real value) {
+  return select(Real::compare(Predicate::OLE, x, 0), 0, value);
 }
 
 /// `maxnumf` and `minnumf` in terms of the NaN-propagating `Op`, which also fixes the sign of zero.
 template <typename Op>
-Value skipNan(MapBuilder &m) {
-  Value a = m.operand(0), b = m.operand(1);
-  return m.select({m.isNan(a), b, m.select({m.isNan(b), a, binary<Op>(m)})});
+Real skipNan(In x) {
+  return select(isNan(x[0]), x[1], select(isNan(x[1]), x[0], same<Op>(x)));
 }
 
 /// As in `torch.maximum`: the loser gets nothing, and a tie splits the gradient.
 template <Predicate Loses>
-Value splitTies(MapBuilder &m, unsigned index) {
-  Value own = m.operand(index), other = m.operand(1 - index);
-  Value half = m.make<arith::MulFOp>({m.incoming(), m.constant(0.5F)});
-  Value share = m.select({m.compare(Predicate::OEQ, {own, other}), half, m.incoming()});
-  return m.select({m.compare(Loses, {own, other}), m.constant(0), share});
+Real splitTies(In x, Real dy, unsigned i) {
+  const Real share = select(Real::compare(Predicate::OEQ, x[i], x[1 - i]), dy * 0.5, dy);
+  return select(Real::compare(Loses, x[i], x[1 - i]), 0, share);
 }
 
 /// The gradient if `first` says that this operand, one of two, was chosen; else zero.
-Value ifChosen(MapBuilder &m, Value first, bool isFirst) {
-  Value gradient = m.incoming(), zero = m.constant(0);
-  return m.select({first, isFirst ? gradient : zero, isFirst ? zero : gradient});
+Real ifChosen(Real first, Real dy, bool isFirst) {
+  return isFirst ? select(first, dy, 0) : select(first, 0, dy);
 }
 
 /// As in `torch.fmax`: the first operand takes ties, and everything if the second is NaN.
 template <Predicate Wins>
-Value firstTakesTies(MapBuilder &m, unsigned index) {
-  Value a = m.operand(0), b = m.operand(1);
-  return ifChosen(m, m.make<arith::OrIOp>({m.compare(Wins, {a, b}), m.isNan(b)}), index == 0);
+Real firstTakesTies(In x, Real dy, unsigned i) {
+  return ifChosen(Real::compare(Wins, x[0], x[1]) | isNan(x[1]), dy, i == 0);
 }
 
-Value quotientGradient(MapBuilder &m, unsigned index) {
-  if (index == 0)
-    return m.make<arith::DivFOp>({m.incoming(), m.operand(1)});
-  // Dividing twice avoids the overflow of the divisor's square.
-  Value slope = m.make<arith::DivFOp>({binary<arith::DivFOp>(m), m.operand(1)});
-  return m.make<arith::MulFOp>({negate(m, index), slope});
+Real clamp(In x) {
+  return Real::make<arith::MinimumFOp>({Real::make<arith::MaximumFOp>({x[0], x[1]}), x[2]});
+}
+
+/// As in `torch.clamp`: a value on a bound takes the gradient itself.
+Real clampGradient(In x, Real dy, unsigned i) {
+  if (i == 0)
+    return select(Real::compare(Predicate::OGE, x[0], x[1]) &
+                      Real::compare(Predicate::OLE, x[0], x[2]),
+                  dy, 0);
+  return select(i == 1 ? (x[0] < x[1]) & (x[1] < x[2]) : (x[0] > x[2]) | (x[2] < x[1]), dy, 0);
+}
+
+Real timesSign(Real value, Real x) { return select(x == 0, 0, value * copySign(1, x)); }
+
+/// The value of a constant tensor, or of one spread without rounding, before or after expansion.
+std::optional<double> constantIn(Value tensor) {
+  Type element = getElementTypeOrSelf(tensor);
+  while (auto map = tensor.getDefiningOp<step::MapOp>()) {
+    Value yielded = map.getBody()->getTerminator()->getOperand(0);
+    auto argument = dyn_cast<BlockArgument>(yielded);
+    tensor = argument && map.getName() == "broadcast" ? map.getInputs()[0] : yielded;
+  }
+  if (auto broadcast = tensor.getDefiningOp<step::BroadcastOp>())
+    tensor = broadcast.getInput();
+  APFloat value(0.0);
+  bool isRounded = false;
+  if (!matchPattern(tensor, m_ConstantFloat(&value)))
+    return std::nullopt;
+  value.convert(cast<FloatType>(element).getFloatSemantics(), APFloat::rmNearestTiesToEven,
+                &isRounded);
+  return isRounded ? std::nullopt : std::optional(value.convertToDouble());
+}
+
+/// `x[0]` to the power of `x[1] + shift`.
+Real power(In x, double shift) {
+  if (const std::optional<double> exponent = constantIn(x.op->getOperand(1)))
+    if (const std::optional<Real> simple = fn::simplePow(x[0], *exponent + shift))
+      return *simple;
+  return fn::pow(x[0], x[1] + shift);
+}
+
+Real powerGradient(In x, Real dy, unsigned i) {
+  if (i == 0)
+    return select(x[1] == 0, 0, dy * (x[1] * power(x, -1)));
+  return select((x[0] == 0) & Real::compare(Predicate::OGE, x[1], 0), 0,
+                dy * (power(x, 0) * fn::log(x[0])));
+}
+
+/// The slope of `x * sigmoid(u)`, where `xSlope` is x times that of `u`. Where the sigmoid is flat,
+/// that may have overflowed.
+Real gatedSlope(Real u, Real xSlope) {
+  const Real gate = fn::sigmoid(u), bend = gate * (1 - gate);
+  return select(bend == 0, gate, fma(xSlope, bend, gate));
+}
+
+bool usesTanh(In x) { return cast<f8::GeluOp>(x.op).getApproximate() == "tanh"; }
+
+/// With weight 1 this is `u` in `(1 + tanh(u / 2)) / 2 = sigmoid(u)`; with 3, x times its slope.
+Real geluCubic(Real x, double weight) {
+  constexpr double linear = 2 * numbers::sqrt2 * numbers::inv_sqrtpi;
+  return x * fma(x * x, weight * 0.044715 * linear, linear);
+}
+
+Real gelu(In x) {
+  return x[0] * (usesTanh(x) ? fn::sigmoid(geluCubic(x[0], 1)) : fn::normalCdf(x[0]));
+}
+
+Real geluGradient(In x, Real dy, unsigned) {
+  if (usesTanh(x))
+    return dy * gatedSlope(geluCubic(x[0], 1), geluCubic(x[0], 3));
+  const Real density = fn::gaussian(x[0], 0.5) * (numbers::inv_sqrtpi / numbers::sqrt2);
+  return dy * fma(x[0], density, fn::normalCdf(x[0]));
+}
+
+template <int Sign>
+Real erfGradient(In x, Real dy, unsigned) {
+  return dy * (fn::gaussian(x[0], 1) * (Sign * 2 * numbers::inv_sqrtpi));
 }
 
 constexpr Rule rules[] = {
-    {"f8.relu", [](MapBuilder &m) { return whereActive(m, m.operand(0)); },
-     [](MapBuilder &m, unsigned) { return whereActive(m, m.incoming()); }},
-    {"arith.addf", binary<arith::AddFOp>, passOn},
-    {"arith.subf", binary<arith::SubFOp>,
-     [](MapBuilder &m, unsigned index) { return index == 0 ? m.incoming() : negate(m, index); }},
-    {"arith.mulf", binary<arith::MulFOp>,
-     [](MapBuilder &m, unsigned index) {
-       return m.make<arith::MulFOp>({m.incoming(), m.operand(1 - index)});
-     }},
-    {"arith.divf", binary<arith::DivFOp>, quotientGradient},
-    {"arith.negf", [](MapBuilder &m) { return m.make<arith::NegFOp>({m.operand(0)}); }, negate},
-    {"arith.maximumf", binary<arith::MaximumFOp>, splitTies<Predicate::OLT>},
-    {"arith.minimumf", binary<arith::MinimumFOp>, splitTies<Predicate::OGT>},
-    {"arith.maxnumf", skipNan<arith::MaximumFOp>, firstTakesTies<Predicate::OGE>},
-    {"arith.minnumf", skipNan<arith::MinimumFOp>, firstTakesTies<Predicate::OLE>},
+    {"f8.relu", [](In x) { return whereActive(x[0], x[0]); },
+     [](In x, Real dy, unsigned) { return whereActive(x[0], dy); }},
+    {"f8.sigmoid", apply<fn::sigmoid>,
+     [](In x, Real dy, unsigned) { return dy * (fn::sigmoid(x[0]) * (1 - fn::sigmoid(x[0]))); }},
+    {"f8.silu", [](In x) { return x[0] * fn::sigmoid(x[0]); },
+     [](In x, Real dy, unsigned) { return dy * gatedSlope(x[0], x[0]); }},
+    {"f8.gelu", gelu, geluGradient},
+    // Its gradient is a sum, which is no map.
+    {"step.broadcast", identity, passOn},
+
+    {"arith.constant", constantOf, nullptr},
     {"arith.extf", identity, passOn},
     {"arith.truncf", identity, passOn},
-    {"arith.select",
-     [](MapBuilder &m) { return m.select({m.operand(0), m.operand(1), m.operand(2)}); },
-     [](MapBuilder &m, unsigned index) { return ifChosen(m, m.operand(0), index == 1); }},
+    {"arith.addf", same<arith::AddFOp>, passOn},
+    {"arith.subf", same<arith::SubFOp>, [](In, Real dy, unsigned i) { return i == 0 ? dy : -dy; }},
+    {"arith.mulf", same<arith::MulFOp>, [](In x, Real dy, unsigned i) { return dy * x[1 - i]; }},
+    // Dividing twice avoids the overflow of the divisor's square.
+    {"arith.divf", same<arith::DivFOp>,
+     [](In x, Real dy, unsigned i) { return i == 0 ? dy / x[1] : -dy * (x[0] / x[1] / x[1]); }},
+    {"arith.negf", same<arith::NegFOp>, [](In, Real dy, unsigned) { return -dy; }},
+    {"arith.maximumf", same<arith::MaximumFOp>, splitTies<Predicate::OLT>},
+    {"arith.minimumf", same<arith::MinimumFOp>, splitTies<Predicate::OGT>},
+    {"arith.maxnumf", skipNan<arith::MaximumFOp>, firstTakesTies<Predicate::OGE>},
+    {"arith.minnumf", skipNan<arith::MinimumFOp>, firstTakesTies<Predicate::OLE>},
+
     {"arith.cmpf",
-     [](MapBuilder &m) {
-       return m.compare(cast<arith::CmpFOp>(m.op).getPredicate(), {m.operand(0), m.operand(1)});
-     },
+     [](In x) { return Real::compare(cast<arith::CmpFOp>(x.op).getPredicate(), x[0], x[1]); },
      nullptr},
-    {"arith.constant",
-     [](MapBuilder &m) {
-       auto splat = cast<SplatElementsAttr>(cast<arith::ConstantOp>(m.op).getValue());
-       return m.constant(splat.getSplatValue<APFloat>().convertToFloat());
-     },
-     nullptr},
+    {"arith.andi", same<arith::AndIOp>, nullptr},
+    {"arith.ori", same<arith::OrIOp>, nullptr},
+    {"arith.xori", same<arith::XOrIOp>, nullptr},
+    {"arith.uitofp", [](In x) { return select(x[0], 1, 0); }, nullptr},
+    {"arith.select", same<arith::SelectOp>,
+     [](In x, Real dy, unsigned i) { return ifChosen(x[0], dy, i == 1); }},
+
+    {"math.absf", apply<abs>, [](In x, Real dy, unsigned) { return timesSign(dy, x[0]); }},
+    {"math.copysign", same<math::CopySignOp>,
+     [](In x, Real dy, unsigned i) {
+       return i == 0 ? timesSign(dy * copySign(1, x[1]), x[0]) : x.map.constant(0.0F);
+     }},
+    {"math.clampf", clamp, clampGradient},
+    {"math.fma", same<math::FmaOp>,
+     [](In x, Real dy, unsigned i) { return i == 2 ? dy : dy * x[1 - i]; }},
+    {"math.floor", same<math::FloorOp>, nullptr},
+    {"math.ceil", same<math::CeilOp>, nullptr},
+    {"math.trunc", same<math::TruncOp>, nullptr},
+    {"math.round", apply<fn::round>, nullptr},
+    {"math.roundeven", same<math::RoundEvenOp>, nullptr},
+
+    {"math.sqrt", apply<fn::sqrt>,
+     [](In x, Real dy, unsigned) { return dy / (2 * fn::sqrt(x[0])); }},
+    {"math.rsqrt", [](In x) { return 1 / fn::sqrt(x[0]); },
+     [](In x, Real dy, unsigned) { return dy * (-0.5 / fn::sqrt(x[0]) / x[0]); }},
+    {"math.powf", [](In x) { return power(x, 0); }, powerGradient},
+    {"math.exp", apply<fn::exp>, [](In x, Real dy, unsigned) { return dy * fn::exp(x[0]); }},
+    {"math.exp2", same<math::Exp2Op>,
+     [](In x, Real dy, unsigned) { return dy * (same<math::Exp2Op>(x) * numbers::ln2); }},
+    {"math.expm1", apply<fn::expm1>, [](In x, Real dy, unsigned) { return dy * fn::exp(x[0]); }},
+    {"math.log", apply<fn::log>, [](In x, Real dy, unsigned) { return dy / x[0]; }},
+    {"math.log2", same<math::Log2Op>,
+     [](In x, Real dy, unsigned) { return dy / x[0] * numbers::log2e; }},
+    {"math.log10", [](In x) { return fn::log(x[0]) * numbers::log10e; },
+     [](In x, Real dy, unsigned) { return dy / x[0] * numbers::log10e; }},
+    {"math.log1p", apply<fn::log1p>, [](In x, Real dy, unsigned) { return dy / (1 + x[0]); }},
+    {"math.sin", [](In x) { return fn::sin(x[0]); },
+     [](In x, Real dy, unsigned) { return dy * fn::sin(x[0], 1); }},
+    {"math.cos", [](In x) { return fn::sin(x[0], 1); },
+     [](In x, Real dy, unsigned) { return dy * fn::sin(x[0], 2); }},
+    {"math.tanh", apply<fn::tanh>,
+     [](In x, Real dy, unsigned) { return dy * fma(-fn::tanh(x[0]), fn::tanh(x[0]), 1); }},
+    {"math.erf", apply<fn::erf>, erfGradient<1>},
+    {"math.erfc", apply<fn::erfc>, erfGradient<-1>},
 };
 
 const Rule *findRule(Operation *op) {
@@ -155,54 +244,34 @@ const Rule *findRule(Operation *op) {
   return rule == std::end(rules) ? nullptr : rule;
 }
 
-Type withElement(Value tensor, Type element) {
-  return cast<RankedTensorType>(tensor.getType()).clone(element);
+Inputs inputsOf(Operation *op, MapBuilder &map) {
+  return {op, map,
+          llvm::map_to_vector<3>(op->getOperands(), [&](Value v) { return map.element(v); })};
 }
 
 } // namespace
 
 bool isElementwise(Operation *op) { return findRule(op) != nullptr; }
+bool hasElementwiseGradient(Operation *op) { return findRule(op)->gradient != nullptr; }
 
 Value buildElementwise(OpBuilder &builder, Operation *op) {
-  MapBuilder m(builder, op->getLoc(), op->getName().stripDialect(), op->getResultTypes()[0], op);
-  return m.finish(findRule(op)->value(m));
+  MapBuilder map(builder, op->getLoc(), op->getName().stripDialect(), op->getResultTypes()[0]);
+  return map.finish(findRule(op)->value(inputsOf(op, map)), isa<step::BroadcastOp>(op));
 }
 
 Value buildElementwiseGradient(OpBuilder &builder, OpOperand &operand, Value gradient) {
   Operation *op = operand.getOwner();
   Type type = operand.get().getType();
-  MapBuilder m(builder, op->getLoc(), (op->getName().stripDialect() + "_grad").str(), type, op,
-               gradient);
-  Value element = findRule(op)->gradient(m, operand.getOperandNumber());
-  Value map = m.finish(element);
-  if (!isa<BlockArgument>(element) || gradient.getType() != type)
-    return map;
+  MapBuilder map(builder, op->getLoc(), op->getName().stripDialect() + "_grad", type);
+  const Real dy = map.element(gradient);
+  const Real element = findRule(op)->gradient(inputsOf(op, map), dy, operand.getOperandNumber());
+  const bool isUnchanged = Value(element) == Value(dy) && gradient.getType() == type;
+  step::MapOp result = map.finish(element);
+  if (!isUnchanged)
+    return result;
   // Handing on the very same value lets its users share one cast.
-  map.getDefiningOp()->erase();
+  result.erase();
   return gradient;
-}
-
-Value buildConvert(OpBuilder &builder, Location loc, Value value, Type element) {
-  if (getElementTypeOrSelf(value) == element)
-    return value;
-  MapBuilder m(builder, loc, "convert", withElement(value, element));
-  return m.finish(m.element(value));
-}
-
-Value buildCopy(OpBuilder &builder, Location loc, Value value) {
-  MapBuilder m(builder, loc, "copy", value.getType());
-  return m.finish(m.element(value));
-}
-
-Value buildZeros(OpBuilder &builder, Location loc, Type type) {
-  MapBuilder m(builder, loc, "zeros", type);
-  return m.finish(m.constant(0));
-}
-
-Value buildAdd(OpBuilder &builder, Location loc, Value a, Value b) {
-  MapBuilder m(builder, loc, "addf",
-               a.getType() == b.getType() ? a.getType() : withElement(a, builder.getF32Type()));
-  return m.finish(m.make<arith::AddFOp>({m.element(a), m.element(b)}));
 }
 
 } // namespace f8c

@@ -7,6 +7,8 @@
 namespace f8c {
 
 bool isElementwise(mlir::Operation *op);
+/// False for those that are flat wherever they are continuous, such as a comparison.
+bool hasElementwiseGradient(mlir::Operation *op);
 
 /// A map that computes the result of `op`.
 mlir::Value buildElementwise(mlir::OpBuilder &builder, mlir::Operation *op);
@@ -15,13 +17,5 @@ mlir::Value buildElementwise(mlir::OpBuilder &builder, mlir::Operation *op);
 /// gradient of the op's result. It rounds once.
 mlir::Value buildElementwiseGradient(mlir::OpBuilder &builder, mlir::OpOperand &operand,
                                      mlir::Value gradient);
-
-/// `value` rounded to another element type; `value` itself if it has that type.
-mlir::Value buildConvert(mlir::OpBuilder &builder, mlir::Location loc, mlir::Value value,
-                         mlir::Type element);
-mlir::Value buildCopy(mlir::OpBuilder &builder, mlir::Location loc, mlir::Value value);
-mlir::Value buildZeros(mlir::OpBuilder &builder, mlir::Location loc, mlir::Type type);
-/// The sum is f32 if the types differ.
-mlir::Value buildAdd(mlir::OpBuilder &builder, mlir::Location loc, mlir::Value a, mlir::Value b);
 
 } // namespace f8c

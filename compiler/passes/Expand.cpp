@@ -1,5 +1,7 @@
 #include "compiler/passes/Elementwise.h"
+#include "compiler/passes/Maps.h"
 #include "compiler/passes/Passes.h"
+#include "compiler/passes/Views.h"
 #include "dialects/F8/Recipe.h"
 
 using namespace mlir;
@@ -104,11 +106,15 @@ public:
         op.erase();
       }
     }
+  }
+
+  void copySharedOutputs(Block &block) {
     OpBuilder builder(block.getTerminator());
     if (isa<func::ReturnOp>(block.back()) && step::getBackward(function))
       builder.setInsertionPoint(step::getBackward(function));
     for (OpOperand &output : block.getTerminator()->getOpOperands())
-      if (Value value = output.get(); isa<BlockArgument>(value) || !value.hasOneUse())
+      if (Value value = output.get();
+          isa<BlockArgument>(value) || !value.hasOneUse() || value.getDefiningOp<step::RowSumOp>())
         output.set(buildCopy(builder, value.getLoc(), value));
   }
 
@@ -128,6 +134,13 @@ private:
       return {cast.getResult(), cast.getUsedScale()};
     }
     OpBuilder builder(op);
+    if (isa<f8::SplitOp>(op)) {
+      int64_t offset = 0;
+      return llvm::map_to_vector(op->getResults(), [&](Value slice) -> Value {
+        return step::SliceOp::create(builder, op->getLoc(), slice.getType(), op->getOperand(0),
+                                     std::exchange(offset, offset + step::widthOf(slice)));
+      });
+    }
     return isElementwise(op) ? SmallVector{buildElementwise(builder, op)} : SmallVector<Value>();
   }
 
@@ -156,14 +169,15 @@ private:
     OpBuilder builder(op);
     return step::GemmOp::create(builder, op->getLoc(), type, operands[0], operands[1], inverses,
                                 bias, storedTransposed[0], storedTransposed[1],
-                                gemm.fastAccum && !gemm.highPrecision);
+                                gemm.fastAccum && !gemm.highPrecision,
+                                builder.getStringAttr(stringifyEnum(product.kind)));
   }
 
   Value convert(Operation *user, Value value, Type element) {
     Value &converted = conversions[{value, element}];
     OpBuilder builder(user);
     if (!converted)
-      converted = buildConvert(builder, user->getLoc(), value, element);
+      converted = buildConvert(builder, user->getLoc(), value, withElement(value, element));
     return converted;
   }
 
@@ -184,7 +198,15 @@ private:
 };
 
 struct Expand : impl::ExpandPassBase<Expand> {
-  void runOnOperation() override { Expander(getOperation()).expand(getOperation().front()); }
+  void runOnOperation() override {
+    func::FuncOp function = getOperation();
+    Expander expander(function);
+    expander.expand(function.front());
+    arrangeViews(function);
+    if (step::BackwardOp backward = step::getBackward(function))
+      expander.copySharedOutputs(*backward.getBody());
+    expander.copySharedOutputs(function.front());
+  }
 };
 
 } // namespace

@@ -10,66 +10,104 @@ namespace f8c {
 
 namespace {
 
-/// Numbers the dynamic dimensions. Every op hands its operands' leading dimensions on unchanged,
-/// so each dynamic value has those of some argument, and an op with two such operands ties their
-/// arguments together.
+/// Numbers the dynamic dimensions. Each of a result's is that of some operand, counted from the
+/// last, and an op with two such operands ties them together.
 class DynamicDims {
 public:
-  explicit DynamicDims(func::FuncOp function) : tied(function.getNumArguments()) {
-    for (BlockArgument argument : function.getArguments())
-      if (countIn(argument) > 0)
-        origins[argument] = argument.getArgNumber();
+  explicit DynamicDims(func::FuncOp function) {
+    llvm::for_each(function.getArguments(), [&](Value argument) { declare(argument); });
     for (Operation &op : function.front().without_terminator())
-      follow(op);
-    unsigned count = 0;
-    for (BlockArgument argument : function.getArguments())
-      if (firstDims.try_emplace(tied.findLeader(argument.getArgNumber()), count).second)
-        count += countIn(argument);
+      for (Value result : op.getResults()) {
+        declare(result);
+        llvm::for_each(op.getOperands(), [&](Value operand) { tie(operand, result); });
+      }
+    tied.compress();
   }
 
   /// With -1 - i for dynamic dimension i.
   SmallVector<int64_t> shapeOf(Value value) const {
-    SmallVector<int64_t> shape(cast<RankedTensorType>(value.getType()).getShape());
-    int64_t next = countIn(value) > 0 ? firstDims.at(tied.findLeader(origins.at(value))) : 0;
-    for (int64_t &size : shape)
-      if (ShapedType::isDynamic(size))
-        size = -1 - next++;
-    return shape;
+    return llvm::map_to_vector(shapes.at(value), [&](int64_t size) {
+      return size < 0 ? -1 - int64_t{tied[-1 - size]} : size;
+    });
   }
 
 private:
-  static size_t countIn(Value value) {
-    return cast<RankedTensorType>(value.getType()).getNumDynamicDims();
+  void declare(Value value) {
+    SmallVector<int64_t> &shape = shapes[value];
+    for (const int64_t size : cast<RankedTensorType>(value.getType()).getShape())
+      shape.push_back(ShapedType::isDynamic(size) ? -1 - int64_t{count++} : size);
+    tied.grow(count);
   }
 
-  void follow(Operation &op) {
-    std::optional<unsigned> origin;
-    for (Value operand : op.getOperands())
-      if (const auto found = origins.find(operand); found != origins.end())
-        origin = tied.join(found->second, origin.value_or(found->second));
-    for (Value result : op.getResults())
-      if (origin && countIn(result) > 0)
-        origins[result] = *origin;
+  void tie(Value a, Value b) {
+    for (const auto [ofA, ofB] :
+         llvm::zip(llvm::reverse(shapes.at(a)), llvm::reverse(shapes.at(b))))
+      if (ofA < 0 && ofB < 0)
+        tied.join(-1 - ofA, -1 - ofB);
   }
 
-  DenseMap<Value, unsigned> origins;
+  DenseMap<Value, SmallVector<int64_t>> shapes;
   llvm::IntEqClasses tied;
-  DenseMap<unsigned, unsigned> firstDims;
+  unsigned count = 0;
 };
 
-Type flatten(Type type, ArrayRef<int64_t> shape) {
-  if (shape.size() < 2)
-    return type;
+step::ExtentAttr productOf(MLIRContext *context, ArrayRef<int64_t> sizes) {
   int64_t factor = 1;
   SmallVector<unsigned> dims;
-  for (const int64_t size : shape.drop_back())
+  for (const int64_t size : sizes)
     if (size < 0)
       dims.push_back(-1 - size);
     else
       factor *= size;
-  return step::getMatrix(step::ExtentAttr::get(type.getContext(), factor, dims, 1),
-                         step::ExtentAttr::get(type.getContext(), shape.back(), {}, 1),
-                         getElementTypeOrSelf(type));
+  return step::ExtentAttr::get(context, factor, dims, 1);
+}
+
+Type flatten(Type type, ArrayRef<int64_t> shape) {
+  if (shape.size() < 2)
+    return type;
+  return step::getMatrix(productOf(type.getContext(), shape.drop_back()),
+                         productOf(type.getContext(), shape.back()), getElementTypeOrSelf(type));
+}
+
+/// A matrix spreads by itself only from one row to all. So where a broadcast keeps some leading
+/// dimensions and adds others, each run of added ones is a `step.repeat`.
+void flattenBroadcast(f8::BroadcastOp op, const DynamicDims &dims) {
+  ImplicitLocOpBuilder builder(op.getLoc(), op);
+  const SmallVector<int64_t> to = dims.shapeOf(op);
+  SmallVector<int64_t> shape = dims.shapeOf(op.getInput());
+  shape.insert(shape.begin(), to.size() - shape.size(), 1);
+  Value value = op.getInput();
+  const bool hasOneRow = step::hasOneRow(value);
+  for (int64_t end = std::ssize(to) - 1, begin = end; !hasOneRow && end > 0; end = --begin) {
+    while (begin > 0 && shape[begin - 1] == 1)
+      --begin;
+    const ArrayRef<int64_t> added = ArrayRef(to).slice(begin, end - begin);
+    if (llvm::all_of(added, [](int64_t size) { return size == 1; }))
+      continue;
+    llvm::copy(added, shape.begin() + begin);
+    value =
+        step::RepeatOp::create(builder, flatten(value.getType(), shape), value,
+                               productOf(op.getContext(), ArrayRef(to).drop_back().drop_front(end)),
+                               productOf(op.getContext(), added));
+  }
+  op.replaceAllUsesWith(step::BroadcastOp::create(builder, op.getType(), value).getResult());
+}
+
+void turnScalarsIntoTensors(Block &body) {
+  for (Operation &op : body) {
+    if (op.getNumResults() != 1 || isa<ShapedType>(op.getResultTypes()[0]))
+      continue;
+    auto constant = dyn_cast<arith::ConstantOp>(op);
+    if (constant && constant.getType().isF64()) {
+      auto value = static_cast<float>(cast<FloatAttr>(constant.getValue()).getValueAsDouble());
+      constant.setValueAttr(Builder(&op).getF32FloatAttr(value));
+    }
+    auto type = RankedTensorType::get({}, constant ? constant.getValue().getType()
+                                                   : op.getResultTypes()[0]);
+    op.getResult(0).setType(type);
+    if (constant)
+      constant.setValueAttr(DenseElementsAttr::get(type, constant.getValue()));
+  }
 }
 
 void turnParametersIntoArguments(func::FuncOp function) {
@@ -112,9 +150,12 @@ struct Flatten : impl::FlattenPassBase<Flatten> {
     func::FuncOp function = getOperation();
     Block &body = function.front();
     turnParametersIntoArguments(function);
+    // Whatever comes of an op keeps its location, and so remembers its name.
+    for (Operation &op : body.without_terminator())
+      op.setLoc(NameLoc::get(op.getName().getIdentifier(), op.getLoc()));
+    turnScalarsIntoTensors(body);
     const DynamicDims dims(function);
     describeSignature(function, dims);
-    eraseUnused(body);
 
     auto retype = [&](Value value) {
       value.setType(flatten(value.getType(), dims.shapeOf(value)));
@@ -126,6 +167,11 @@ struct Flatten : impl::FlattenPassBase<Flatten> {
         constant.setValueAttr(cast<DenseElementsAttr>(constant.getValue())
                                   .resizeSplat(cast<ShapedType>(constant.getType())));
     }
+    // Last first, so that each still has the operand whose shape is known.
+    const auto broadcasts = llvm::to_vector(body.getOps<f8::BroadcastOp>());
+    for (f8::BroadcastOp op : llvm::reverse(broadcasts))
+      flattenBroadcast(op, dims);
+    eraseUnused(body);
     function.setType(
         FunctionType::get(&getContext(), body.getArgumentTypes(), body.back().getOperandTypes()));
   }

@@ -1,4 +1,6 @@
+#include "compiler/passes/Describe.h"
 #include "compiler/passes/Outline.h"
+#include "compiler/passes/Partition.h"
 #include "compiler/passes/Passes.h"
 
 #include "mlir/IR/Dominance.h"
@@ -48,8 +50,12 @@ void replaceOps(func::FuncOp function, ArrayRef<Group> groups, int64_t padding,
                 KernelTable &kernels) {
   // Outlining asks who uses each value, so all of it comes before any change.
   std::vector<OutlinedKernel> outlined;
-  for (const Group &group : groups)
-    outlined.push_back(group.gemm() ? OutlinedKernel() : outline(group, padding));
+  std::vector<SmallVector<StringRef>> ends;
+  DenseSet<Value> written;
+  for (const Group &group : groups) {
+    outlined.push_back(group.gemm() ? OutlinedKernel() : outline(group, padding, written));
+    ends.push_back(whyItEnds(group));
+  }
 
   step::BackwardOp backward = step::getBackward(function);
   OpBuilder builder(function.getContext());
@@ -57,7 +63,7 @@ void replaceOps(func::FuncOp function, ArrayRef<Group> groups, int64_t padding,
   auto current = [&](const auto &values) {
     return llvm::map_to_vector(values, [&](Value value) { return stored.lookupOrDefault(value); });
   };
-  for (auto [group, kernel] : llvm::zip_equal(groups, outlined)) {
+  for (auto [group, kernel, reasons] : llvm::zip_equal(groups, outlined, ends)) {
     Operation *end = function.front().getTerminator();
     if (backward)
       end = group.backward ? backward.getBody()->getTerminator() : backward;
@@ -67,11 +73,12 @@ void replaceOps(func::FuncOp function, ArrayRef<Group> groups, int64_t padding,
       continue;
     }
     Location loc = kernel.function->getLoc();
-    auto launch =
-        step::LaunchOp::create(builder, loc, ValueRange(kernel.results.getArrayRef()).getTypes(),
-                               kernels.insert(std::move(kernel.function), function),
-                               step::rowsOf(group.tasks.front().source().getType()),
-                               current(kernel.updates), current(kernel.reads));
+    auto launch = step::LaunchOp::create(
+        builder, loc, ValueRange(kernel.results.getArrayRef()).getTypes(),
+        kernels.insert(std::move(kernel.function), function),
+        step::rowsOf(group.domain().getType()), current(kernel.updates), current(kernel.reads),
+        kernel.extents.empty() ? nullptr : builder.getArrayAttr(kernel.extents),
+        builder.getStrArrayAttr(reasons));
     stored.map(kernel.results, launch.getResults());
   }
 
@@ -90,7 +97,7 @@ struct Fuse : impl::FusePassBase<Fuse> {
   void runOnOperation() override {
     KernelTable kernels(getOperation());
     for (func::FuncOp function : getOperation().getOps<func::FuncOp>())
-      replaceOps(function, partition(function, enable), padding, kernels);
+      replaceOps(function, partition(function, enable, padding), padding, kernels);
   }
 };
 

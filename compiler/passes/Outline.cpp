@@ -1,38 +1,25 @@
 #include "compiler/passes/Outline.h"
 
+#include "compiler/passes/Describe.h"
+
 using namespace mlir;
 
 namespace f8c {
 namespace {
 
-constexpr size_t maxWordsInName = 6;
-
 bool isGradient(Value value) {
   return llvm::any_of(value.getUsers(), llvm::IsaPred<step::YieldOp>);
 }
 
-std::string nameFor(const Group &group, const Cone &cone) {
-  SetVector<StringRef> actions, words;
-  for (const Task &task : group.tasks)
-    if (!isa<step::MapOp>(task.op))
-      actions.insert(task.stage == Stage::Redo ? "recast" : task.op->getName().stripDialect());
-  for (step::MapOp map : cone.maps)
-    if (words.size() + actions.size() < maxWordsInName &&
-        (!map.getInputs().empty() || cone.maps.size() == 1))
-      words.insert(map.getName());
-  words.set_union(actions);
-  return llvm::join(words, "_");
-}
-
 class Outliner {
 public:
-  Outliner(const Group &group, int64_t padding)
-      : group(group), cone(group.cone()), padding(padding), uniform(locationOf(group), context()),
-        each(uniform) {}
+  Outliner(const Group &group, int64_t padding, DenseSet<Value> &written)
+      : group(group), cone(group.cone()), padding(padding), written(written),
+        uniform(locationOf(group), context()), each(uniform) {}
 
   OutlinedKernel run() && {
-    step::ExtentAttr columns = step::columnsOf(group.tasks.front().source().getType());
-    outlined.function = kernel::FuncOp::create(uniform, nameFor(group, cone), columns.getFactor());
+    outlined.function =
+        kernel::FuncOp::create(uniform, nameOf(group), step::widthOf(group.domain()), StringAttr());
     uniform.createBlock(&outlined.function->getRegion());
     auto elements = kernel::ElementsOp::create(uniform, Value());
     uniform.setInsertionPoint(elements);
@@ -40,12 +27,16 @@ public:
 
     for (const Task &task : group.tasks)
       listWrites(task);
+    written.insert_range(outlined.results);
     for (Value value : llvm::concat<const Value>(outlined.results, outlined.updates))
       addRef(value);
     for (Value load : cone.loads)
-      values[load] = kernel::LoadOp::create(each, getElementTypeOrSelf(load), readRef(load));
-    for (step::MapOp map : cone.maps)
-      inlineMap(map);
+      values[load] = emitLoad(load);
+    for (Operation *op : cone.ops)
+      if (auto map = dyn_cast<step::MapOp>(op))
+        inlineMap(map);
+      else
+        values[op->getResult(0)] = kernel::RowSumOp::create(each, widened(op->getOperand(0)));
     for (const Task &task : group.tasks)
       emit(task);
     if (guessesHold)
@@ -56,18 +47,16 @@ public:
 private:
   MLIRContext *context() const { return group.tasks.front().op->getContext(); }
 
-  Location locationOf(const Group &of) const {
-    return FusedLoc::get(context(), llvm::map_to_vector(of.tasks, [](const Task &task) {
-                           return task.op->getLoc();
-                         }));
+  /// One piece of a cast speaks for all.
+  static bool writesScalars(const Task &task) {
+    return task.stage != Stage::Guess && task.piece.value_or(0) == 0;
   }
 
   void listWrites(const Task &task) {
-    if (!task.op->getResult(0).use_empty())
-      (task.stage == Stage::Redo ? outlined.updates : outlined.results)
-          .insert(task.op->getResult(0));
+    if (Value result = task.op->getResult(0); !result.use_empty())
+      (written.contains(result) ? outlined.updates : outlined.results).insert(result);
     auto cast = dyn_cast<step::CastOp>(task.op);
-    if (!cast || task.stage == Stage::Guess)
+    if (!cast || !writesScalars(task))
       return;
     for (Value scalar : cast->getResults().drop_front())
       if (!scalar.use_empty())
@@ -80,11 +69,46 @@ private:
     Type element = getElementTypeOrSelf(value);
     const bool isPadded =
         f8::isFloat8(element) && llvm::none_of(value.getUsers(), llvm::IsaPred<func::ReturnOp>);
-    return refs[value] = outlined.function->getBody()->addArgument(
-               kernel::RefType::get(context(), element, isPadded ? padding : 1), value.getLoc());
+    const unsigned position = refs.size();
+    return refs[value] = outlined.function->getBody()->insertArgument(
+               position, kernel::RefType::get(context(), element, isPadded ? padding : 1),
+               value.getLoc());
   }
 
   Value readRef(Value value) { return outlined.reads.insert(value) ? addRef(value) : refs[value]; }
+
+  Value addSize(step::ExtentAttr extent) {
+    outlined.extents.push_back(extent);
+    return outlined.function->getBody()->addArgument(each.getI64Type(), each.getLoc());
+  }
+
+  /// Null if the kernel covers `matrix` exactly.
+  DenseI64ArrayAttr windowIn(Value matrix, int64_t offset) {
+    if (offset == 0 && step::widthOf(matrix) == step::widthOf(group.domain()))
+      return nullptr;
+    return each.getDenseI64ArrayAttr({offset, step::widthOf(matrix)});
+  }
+
+  DenseI64ArrayAttr windowOf(const Task &task) {
+    return task.piece ? windowIn(task.whole(),
+                                 task.whole().getDefiningOp<step::ConcatOp>().offsetOf(*task.piece))
+                      : nullptr;
+  }
+
+  Value emitLoad(Value value) {
+    Value storage = step::storageOf(value), ref = readRef(storage);
+    auto slice = value.getDefiningOp<step::SliceOp>();
+    SmallVector<Value> repeats;
+    if (storage != value && !slice)
+      for (const StringRef name : {"run", "copies"})
+        repeats.push_back(addSize(value.getDefiningOp()->getAttrOfType<step::ExtentAttr>(name)));
+    if (value.getDefiningOp<step::FoldOp>())
+      return kernel::FoldOp::create(each, ref, repeats[0], repeats[1]);
+    return kernel::LoadOp::create(each, getElementTypeOrSelf(value), ref, repeats,
+                                  windowIn(storage, slice ? slice.getOffsetAttr().getInt() : 0),
+                                  step::hasOneRow(value) && !step::hasOneRow(group.domain()),
+                                  step::widthOf(value) < step::widthOf(group.domain()));
+  }
 
   /// An element in the type in which it is computed on.
   Value widened(Value tensor) {
@@ -116,40 +140,39 @@ private:
   void emit(const Task &task) {
     Value result = task.op->getResult(0), source = task.source();
     if (auto cast = dyn_cast<step::CastOp>(task.op))
-      emitCast(cast, task.stage);
+      emitCast(cast, task);
     else if (isa<step::AmaxOp>(task.op))
       kernel::AmaxOp::create(each, values.at(source), refs.at(result));
-    else if (isa<step::ColumnSumOp>(task.op))
-      kernel::ColumnSumOp::create(each, widened(source), refs.at(result),
-                                  llvm::cast<ShapedType>(result.getType()).getRank() == 1,
-                                  isGradient(result));
+    else if (auto sum = dyn_cast<step::ColumnSumOp>(task.op))
+      kernel::ColumnSumOp::create(each, widened(source), refs.at(result), /*all=*/!sum.getBand(),
+                                  isGradient(result), windowOf(task));
+    else if (isa<step::RowSumOp>(task.op))
+      kernel::StoreRowOp::create(each, values.at(result), refs.at(result));
     else
       kernel::StoreOp::create(each, values.at(source), refs.at(result), /*transposed=*/false,
-                              isGradient(result));
+                              isGradient(result), windowOf(task));
   }
 
-  void emitCast(step::CastOp cast, Stage stage) {
-    Value scale = scaleOf(stage == Stage::Guess ? cast.getGuess() : cast.getScale());
+  void emitCast(step::CastOp cast, const Task &task) {
+    Value scale = scaleOf(task.stage == Stage::Guess ? cast.getGuess() : cast.getScale());
     if (Value ref = refs.lookup(cast.getResult()))
       kernel::StoreOp::create(each,
                               kernel::CastOp::create(each, getElementTypeOrSelf(cast.getResult()),
-                                                     widened(cast.getInput()), scale),
-                              ref, cast.getTransposed(), /*gradient=*/false);
-    if (stage == Stage::Guess)
+                                                     widened(task.source()), scale),
+                              ref, cast.getTransposed(), /*gradient=*/false, windowOf(task));
+    if (task.stage == Stage::Redo && guarded.insert(cast.getScale()).second) {
+      Value holds = isEqual(scale, scaleOf(cast.getGuess()));
+      guessesHold = guessesHold ? arith::AndIOp::create(uniform, guessesHold, holds) : holds;
+    }
+    if (!writesScalars(task))
       return;
 
     if (Value ref = refs.lookup(cast.getUsedScale()))
       kernel::WriteOp::create(uniform, scale, ref);
     if (Value ref = refs.lookup(cast.getInverse()))
       kernel::WriteOp::create(uniform, arith::DivFOp::create(uniform, constant(1), scale), ref);
-    if (!finished.insert(cast.getScale()).second)
-      return;
-    if (cast.getRecord())
+    if (cast.getRecord() && recorded.insert(cast.getRecord()).second)
       kernel::RecordOp::create(uniform, read(cast.getAmax()), refs.at(cast.getRecord()));
-    if (stage == Stage::Redo) {
-      Value holds = isEqual(scale, scaleOf(cast.getGuess()));
-      guessesHold = guessesHold ? arith::AndIOp::create(uniform, guessesHold, holds) : holds;
-    }
   }
 
   Value scaleOf(Value scale) {
@@ -183,20 +206,21 @@ private:
   const Group &group;
   const Cone cone;
   const int64_t padding;
+  DenseSet<Value> &written;
   OutlinedKernel outlined;
   /// They build what runs once, and what runs for each element.
   ImplicitLocOpBuilder uniform, each;
   /// From the function's values to their refs, elements and single values in the kernel.
   DenseMap<Value, Value> refs, values, uniforms;
-  /// Scales whose record and guess another layout has already dealt with.
-  DenseSet<Value> finished;
+  /// The scales and records that another layout has already dealt with.
+  DenseSet<Value> guarded, recorded;
   Value guessesHold;
 };
 
 } // namespace
 
-OutlinedKernel outline(const Group &group, int64_t padding) {
-  return Outliner(group, padding).run();
+OutlinedKernel outline(const Group &group, int64_t padding, DenseSet<Value> &written) {
+  return Outliner(group, padding, written).run();
 }
 
 } // namespace f8c

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "compiler/passes/Partition.h"
+#include "compiler/passes/Group.h"
 #include "dialects/Kernel/Kernel.h"
 
 namespace f8c {
@@ -10,9 +10,11 @@ struct OutlinedKernel {
   /// Named after what it does, and not yet in any module.
   mlir::OwningOpRef<kernel::FuncOp> function;
   llvm::SetVector<mlir::Value> results, updates, reads;
+  llvm::SmallVector<mlir::Attribute> extents;
 };
 
-/// Float8 matrices that f8c owns are padded to a multiple of `padding`.
-OutlinedKernel outline(const Group &group, int64_t padding);
+/// Float8 matrices that f8c owns are padded to a multiple of `padding`. `written` collects what
+/// kernels write; a later one that writes the same value updates it.
+OutlinedKernel outline(const Group &group, int64_t padding, llvm::DenseSet<mlir::Value> &written);
 
 } // namespace f8c

@@ -23,16 +23,21 @@ def FlattenPass : Pass<"f8-flatten", "mlir::func::FuncOp"> {
 
 def DifferentiatePass : Pass<"f8-differentiate", "mlir::func::FuncOp"> {
   let summary = "Append the backward pass, for every argument that is not frozen";
-  let dependentDialects = ["mlir::arith::ArithDialect", "f8::F8Dialect", "step::StepDialect"];
+  let description = [{ Norms become row sums and maps, which their gradients share. }];
+  let options = [Option<"bandRows", "band-rows", "int64_t", "128",
+                        "The rows that one partial column sum covers on the target">];
+  let dependentDialects = ["mlir::arith::ArithDialect", "mlir::math::MathDialect", "f8::F8Dialect",
+                           "step::StepDialect"];
 }
 
 def ExpandPass : Pass<"f8-expand", "mlir::func::FuncOp"> {
   let summary = "Expand recipes into amax, scale, cast and GEMM ops, and merge equal casts";
   let description = [{
-    Elementwise ops become `step.map`. Each result and gradient gets a value that nothing else
+    Elementwise ops become `step.map`, and splits `step.slice`. Each result and gradient gets a value that nothing else
     reads, because the caller may overwrite it or ask f8c to add to it.
   }];
-  let dependentDialects = ["mlir::arith::ArithDialect", "step::StepDialect"];
+  let dependentDialects = ["mlir::arith::ArithDialect", "mlir::math::MathDialect",
+                           "step::StepDialect"];
 }
 
 def FusePass : Pass<"f8-fuse", "mlir::ModuleOp"> {
@@ -48,4 +53,9 @@ def FusePass : Pass<"f8-fuse", "mlir::ModuleOp"> {
 def PlanPass : Pass<"f8-plan", "mlir::ModuleOp"> {
   let summary = "Give every stored value a buffer, and list the steps over them";
   let dependentDialects = ["plan::PlanDialect"];
+}
+
+def BundlePass : Pass<"f8-bundle", "mlir::ModuleOp"> {
+  let summary = "Let the kernels that depend on parameters alone share launches";
+  let description = [{ It works on a plan, and moves no more bytes. }];
 }

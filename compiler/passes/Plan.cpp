@@ -75,7 +75,7 @@ private:
         plan::GemmOp::create(builder, phase, buffersOf(op.getResults()).front(),
                              buffersOf(op.getOperands()), gemm.getTransposedLhs(),
                              gemm.getTransposedRhs(), gemm.getBias() != nullptr,
-                             gemm.getFastAccum());
+                             gemm.getFastAccum(), gemm.getNameAttr());
     }
   }
 
@@ -101,7 +101,8 @@ private:
                               [&](int64_t position) { return position - std::ssize(writes); })));
     }
     plan::LaunchOp::create(builder, phase, launch.getKernel(), launch.getRows(), writes,
-                           buffersOf(launch.getReads()), builder.getArrayAttr(sources));
+                           buffersOf(launch.getReads()), builder.getArrayAttr(sources),
+                           launch.getExtentsAttr(), launch.getEndsAttr());
   }
 
   func::FuncOp function;

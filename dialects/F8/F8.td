@@ -68,10 +68,85 @@ def F8_QuantizeOp : F8_Op<"quantize", [Pure]> {
   let hasVerifier = 1;
 }
 
-def F8_ReluOp : F8_Op<"relu", [Pure, SameOperandsAndResultType]> {
-  let summary = "zero where `x <= 0`, and otherwise `x`";
-  let description = [{ NaN stays NaN, and passes its gradient, as in PyTorch. }];
+class F8_ActivationOp<string mnemonic> : F8_Op<mnemonic, [Pure, SameOperandsAndResultType]> {
   let arguments = (ins F8_WideTensor:$input);
   let results = (outs F8_WideTensor:$result);
   let assemblyFormat = "$input attr-dict `:` type($result)";
+}
+
+def F8_ReluOp : F8_ActivationOp<"relu"> {
+  let summary = "zero where `x <= 0`, and otherwise `x`";
+  let description = [{ NaN stays NaN, and passes its gradient, as in PyTorch. }];
+}
+
+def F8_SigmoidOp : F8_ActivationOp<"sigmoid"> {
+  let summary = "`1 / (1 + exp(-x))`";
+}
+
+def F8_SiluOp : F8_ActivationOp<"silu"> {
+  let summary = "`x * sigmoid(x)`";
+}
+
+def F8_GeluOp : F8_ActivationOp<"gelu"> {
+  let summary = "`x` times the standard normal distribution function of `x`";
+  let description = [{
+    `approximate` is `"none"`, or `"tanh"` for `x / 2 * (1 + tanh(sqrt(2 / pi) * (x + 0.044715 x^3)))`.
+  }];
+  let arguments = (ins F8_WideTensor:$input, DefaultValuedStrAttr<StrAttr, "none">:$approximate);
+  let hasVerifier = 1;
+}
+
+class F8_NormOp<string mnemonic> : F8_Op<mnemonic, [Pure]> {
+  let description = [{
+    Over the last dimension. `affine` is nothing, a gain, or a gain and a shift, each as long as that
+    dimension. All of it is computed in f32, and the result rounds once.
+
+    ```mlir
+    %n = f8.}] # mnemonic # [{ %x, %gain {eps = 1.0e-5}
+        : (tensor<?x96xbf16>, tensor<96xf32>) -> tensor<?x96xbf16>
+    ```
+  }];
+  let arguments = (ins F8_WideTensor:$input, Variadic<F8_WideTensor>:$affine, F64Attr:$eps);
+  let results = (outs F8_WideTensor:$result);
+  let assemblyFormat = "operands attr-dict `:` functional-type(operands, results)";
+  let hasVerifier = 1;
+}
+
+def F8_RmsNormOp : F8_NormOp<"rms_norm"> {
+  let summary = "`x / sqrt(mean(x^2) + eps) * gain + shift`";
+}
+
+def F8_LayerNormOp : F8_NormOp<"layer_norm"> {
+  let summary = "`rms_norm` of `x - mean(x)`";
+}
+
+def F8_BroadcastOp : F8_Op<"broadcast", [Pure]> {
+  let summary = "a scalar or a tensor, spread and rounded to the type of `like`";
+  let description = [{
+    Dimensions line up from the last, as in NumPy. Each of `input`'s is 1 or equals that of `like`;
+    a dynamic one must equal it at run time. The values of `like` are not read.
+
+    ```mlir
+    %gains = f8.broadcast %gain, %y : (tensor<96xf32>, tensor<?x96xbf16>) -> tensor<?x96xbf16>
+    ```
+  }];
+  let arguments = (ins AnyTypeOf<[BF16, F16, F32, F64, F8_WideTensor]>:$input, F8_WideTensor:$like);
+  let results = (outs F8_WideTensor:$result);
+  let assemblyFormat = "$input `,` $like attr-dict `:` functional-type(operands, results)";
+  let hasVerifier = 1;
+}
+
+def F8_SplitOp : F8_Op<"split", [Pure]> {
+  let summary = "consecutive slices of the last dimension, as wide as their types say";
+  let description = [{
+    They cover all of it, and kernels read them in place.
+
+    ```mlir
+    %gate, %up = f8.split %both : (tensor<?x96xbf16>) -> (tensor<?x48xbf16>, tensor<?x48xbf16>)
+    ```
+  }];
+  let arguments = (ins F8_WideTensor:$input);
+  let results = (outs Variadic<F8_WideTensor>:$slices);
+  let assemblyFormat = "$input attr-dict `:` functional-type(operands, results)";
+  let hasVerifier = 1;
 }

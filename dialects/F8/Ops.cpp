@@ -44,6 +44,32 @@ SmallVector<int64_t> scaleShape(RankedTensorType matrix, Granularity granularity
   llvm_unreachable("unknown granularity");
 }
 
+LogicalResult expectLastDimension(Operation *op, RankedTensorType input) {
+  if (input.getRank() > 0 && ShapedType::isStatic(input.getShape().back()))
+    return success();
+  return op->emitOpError() << "expected an input with a static last dimension, but got " << input;
+}
+
+template <typename Norm>
+LogicalResult verifyNorm(Norm norm) {
+  RankedTensorType input = norm.getInput().getType();
+  if (failed(expectLastDimension(norm, input)))
+    return failure();
+  if (const double eps = norm.getEps().convertToDouble();
+      !(eps >= 0 && eps <= std::numeric_limits<float>::max()))
+    return norm.emitOpError() << "expected eps to be a finite f32 and not negative, but got "
+                              << eps;
+  if (norm.getAffine().size() > 2)
+    return norm.emitOpError() << "expected at most an input, a gain and a shift, but got "
+                              << norm->getNumOperands() << " operands";
+  for (const auto [type, name] :
+       llvm::zip(norm.getAffine().getTypes(), std::array{"the gain", "the shift"}))
+    if (failed(
+            expectType(norm, name, cast<ShapedType>(type).clone({input.getShape().back()}), type)))
+      return failure();
+  return expectType(norm, "the result", norm.getType().clone(input.getShape()), norm.getType());
+}
+
 } // namespace
 
 bool isWide(Type type) { return isa<BFloat16Type, Float16Type, Float32Type>(type); }
@@ -127,6 +153,52 @@ LogicalResult QuantizeOp::verify() {
       succeeded(verifyCast([&] { return emitOpError(); }, cast, "the cast")) &&
       succeeded(expectType(*this, "the result", input.clone(cast.dtype), getResult().getType())) &&
       succeeded(expectType(*this, "the scale", scale, getScale().getType())));
+}
+
+LogicalResult GeluOp::verify() {
+  if (getApproximate() == "none" || getApproximate() == "tanh")
+    return success();
+  return emitOpError() << R"(expected approximate to be "none" or "tanh", but got )"
+                       << getApproximateAttr();
+}
+
+LogicalResult RmsNormOp::verify() { return verifyNorm(*this); }
+LogicalResult LayerNormOp::verify() { return verifyNorm(*this); }
+
+LogicalResult BroadcastOp::verify() {
+  RankedTensorType like = getLike().getType();
+  if (auto input = dyn_cast<RankedTensorType>(getInput().getType())) {
+    if (input.getRank() > like.getRank())
+      return emitOpError() << "expected a rank of at most that of " << like << ", but got "
+                           << input;
+    for (const auto [axis, from, to] :
+         llvm::enumerate(input.getShape(), like.getShape().take_back(input.getRank())))
+      if (from != 1 && from != to)
+        return emitOpError() << "expected dimension " << axis << " of " << input
+                             << " to be 1 or to match " << like;
+  }
+  return expectType(*this, "the result", like, getType());
+}
+
+LogicalResult SplitOp::verify() {
+  RankedTensorType input = getInput().getType();
+  if (failed(expectLastDimension(*this, input)))
+    return failure();
+  SmallVector<int64_t> shape(input.getShape());
+  uint64_t total = 0;
+  for (Type type : getResultTypes()) {
+    const ArrayRef<int64_t> sizes = cast<ShapedType>(type).getShape();
+    if (sizes.empty() || ShapedType::isDynamic(sizes.back()))
+      return emitOpError() << "expected each slice to have a static width, but got " << type;
+    shape.back() = sizes.back();
+    total = llvm::SaturatingAdd<uint64_t>(total, sizes.back());
+    if (failed(expectType(*this, "a slice", input.clone(shape), type)))
+      return failure();
+  }
+  if (getSlices().empty() || std::cmp_not_equal(total, input.getShape().back()))
+    return emitOpError() << "expected the widths of the slices to add up to "
+                         << input.getShape().back() << ", but got " << total;
+  return success();
 }
 
 } // namespace f8c::f8

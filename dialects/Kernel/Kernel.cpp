@@ -22,8 +22,8 @@ void KernelDialect::initialize() {
 
 LogicalResult FuncOp::verifyRegions() {
   for (Type type : getBody()->getArgumentTypes())
-    if (!isa<RefType>(type))
-      return emitOpError() << "expected every argument to be a ref, but got " << type;
+    if (!isa<RefType>(type) && !type.isInteger(64))
+      return emitOpError() << "expected every argument to be a ref or a size, but got " << type;
   if (getBody()->empty() || !isa<ElementsOp>(getBody()->back()))
     return emitOpError("expected its block to end with 'kernel.elements'");
   return success();
@@ -36,9 +36,39 @@ bool FuncOp::takesAllRows() {
                       [](ColumnSumOp sum) { return sum.getAll(); });
 }
 
+bool FuncOp::transposes() {
+  return llvm::any_of(getElements().getOps<StoreOp>(),
+                      [](StoreOp store) { return store.getTransposed(); });
+}
+
+unsigned FuncOp::countWrites() {
+  return llvm::count_if(getBody()->getArguments(), [](Value ref) { return !isReadOnly(ref); });
+}
+
+SmallVector<BundleOp::Part, 1> BundleOp::resolve(const SymbolTable &kernels) {
+  SmallVector<Part, 1> parts;
+  unsigned nextWrite = 0, nextRead = 0;
+  for (const auto [name, rows] : llvm::zip(getParts().getAsRange<FlatSymbolRefAttr>(), getRows())) {
+    parts.push_back({kernels.lookup<FuncOp>(name.getAttr()), rows, {}});
+    nextRead += parts.back().kernel.countWrites();
+  }
+  for (Part &part : parts)
+    for (Value ref : part.kernel.getBody()->getArguments())
+      part.positions.push_back(isReadOnly(ref) ? nextRead++ : nextWrite++);
+  return parts;
+}
+
+Window windowOf(Operation *access) {
+  if (auto window = access->getAttrOfType<DenseI64ArrayAttr>("window"))
+    return {window[0], window[1]};
+  return {0, access->getParentOfType<FuncOp>().getColumnsAttr().getInt()};
+}
+
 unsigned positionOf(Value ref) { return cast<BlockArgument>(ref).getArgNumber(); }
 
-bool isReadOnly(Value ref) { return llvm::all_of(ref.getUsers(), llvm::IsaPred<ReadOp, LoadOp>); }
+bool isReadOnly(Value ref) {
+  return llvm::all_of(ref.getUsers(), llvm::IsaPred<ReadOp, LoadOp, FoldOp>);
+}
 
 SmallVector<int64_t> sourcesOf(Value ref) {
   SetVector<Operation *> slice(ref.user_begin(), ref.user_end());
@@ -47,9 +77,10 @@ SmallVector<int64_t> sourcesOf(Value ref) {
     for (Value operand : slice[next]->getOperands())
       if (Operation *producer = operand.getDefiningOp())
         slice.insert(producer);
-      else if (operand != ref)
+      else if (operand != ref && isa<RefType>(operand.getType()))
         positions.push_back(positionOf(operand));
   llvm::sort(positions);
+  positions.erase(llvm::unique(positions), positions.end());
   return positions;
 }
 

@@ -15,6 +15,19 @@ namespace f8c::kernel {
 /// The floor under an amax, which keeps the scale of an all-zero tensor finite.
 constexpr float smallestAmax = 1e-12F;
 
+struct BundleOp::Part {
+  FuncOp kernel;
+  int64_t rows;
+  /// For each of the kernel's refs, its position among the bundle's.
+  llvm::SmallVector<unsigned> positions;
+};
+
+/// Where a kernel's columns lie in the matrix that an op accesses.
+struct Window {
+  int64_t offset, width;
+};
+Window windowOf(mlir::Operation *access);
+
 /// The position of a ref among its kernel's operands.
 unsigned positionOf(mlir::Value ref);
 /// Whether the kernel only reads through `ref`.

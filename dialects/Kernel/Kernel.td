@@ -9,8 +9,9 @@ def Kernel_Dialect : Dialect {
   let cppNamespace = "::f8c::kernel";
   let summary = "What a fused kernel does to one element, for every target";
   let description = [{
-    Internal. Arithmetic is `arith` on f32, between explicit `extf` and `truncf`, so every rounding
-    is visible. Tiles, vectors and threads are each target's own business.
+    Internal. Arithmetic is `arith` and `math` on f32, between explicit `extf` and `truncf`, so every
+    rounding is visible. A target may approximate `exp`, `exp2`, `log`, `log2` and a division that is
+    marked `afn`, but in one way everywhere. Tiles, vectors and threads are its own business.
   }];
   let useDefaultTypePrinterParser = 1;
 }
@@ -40,13 +41,19 @@ def Kernel_F32Ref : Type<CPred<"$_self == ::f8c::kernel::RefType::get($_self.get
 def Kernel_ValueFitsRef : TypesMatchWith<"the value has the ref's element type", "ref", "value",
                                          "::llvm::cast<RefType>($_self).getElementType()">;
 
+// The kernel's first column in a ref's matrix, and that matrix's columns, before any transpose.
+// By default they are 0 and the kernel's own. Where a store pads, the first is a multiple of that.
+defvar Kernel_Window = OptionalAttr<ConfinedAttr<DenseI64ArrayAttr, [DenseArrayCount<2>]>>;
+
 def Kernel_FuncOp : Kernel_Op<"func", [IsolatedFromAbove, Symbol, SingleBlock, NoTerminator]> {
   let summary = "a kernel over `[rows, columns]`, of which each launch gives the rows";
   let description = [{
-    Its block takes the refs that it writes, then those that it reads. It holds work on single
-    values, such as constants and scales, and ends with a `kernel.elements`, which may use them.
+    Its block takes the refs that it writes, then those that it reads, then any sizes that it
+    needs, as i64. It holds work on single values, such as constants and scales, and ends with a
+    `kernel.elements`, which may use them. A private kernel runs only as a part of a bundle.
   }];
-  let arguments = (ins SymbolNameAttr:$sym_name, I64Attr:$columns);
+  let arguments = (ins SymbolNameAttr:$sym_name, I64Attr:$columns,
+                       OptionalAttr<StrAttr>:$sym_visibility);
   let regions = (region SizedRegion<1>:$region);
   let assemblyFormat = "$sym_name `columns` $columns attr-dict-with-keyword $region";
   let hasRegionVerifier = 1;
@@ -54,6 +61,24 @@ def Kernel_FuncOp : Kernel_Op<"func", [IsolatedFromAbove, Symbol, SingleBlock, N
     ElementsOp getElements();
     /// Whether a column sum needs one worker to see all rows of a column.
     bool takesAllRows();
+    bool transposes();
+    /// The number of refs that it writes.
+    unsigned countWrites();
+    /// Whether its elements have an op of this kind.
+    template <typename Op>
+    bool has() { return !getBody()->back().getRegion(0).getOps<Op>().empty(); }
+  }];
+}
+
+def Kernel_BundleOp : Kernel_Op<"bundle", [Symbol]> {
+  let summary = "one entry point for several independent kernels, each on a fixed number of rows";
+  let description = [{ It takes the refs that its parts write, in turn, and then those that they read. }];
+  let arguments = (ins SymbolNameAttr:$sym_name, FlatSymbolRefArrayAttr:$parts,
+                       DenseI64ArrayAttr:$rows);
+  let assemblyFormat = "$sym_name `of` $parts `rows` $rows attr-dict";
+  let extraClassDeclaration = [{
+    struct Part;
+    llvm::SmallVector<Part, 1> resolve(const mlir::SymbolTable &kernels);
   }];
 }
 
@@ -97,9 +122,21 @@ def Kernel_ElementsOp : Kernel_Op<"elements", [HasParent<"FuncOp">, SingleBlock,
 
 def Kernel_LoadOp : Kernel_ElementOp<"load", [Kernel_ValueFitsRef]> {
   let summary = "this element of a matrix";
-  let arguments = (ins Kernel_RefType:$ref);
+  let description = [{
+    Every row reads the first if `oneRow`, and every column the window's first if `oneColumn`.
+    `repeats` are the `run` and the `copies` of a `step.repeat`.
+  }];
+  let arguments = (ins Kernel_RefType:$ref, Variadic<I64>:$repeats, Kernel_Window:$window,
+                       UnitAttr:$oneRow, UnitAttr:$oneColumn);
   let results = (outs AnyFloat:$value);
-  let assemblyFormat = "$ref attr-dict `:` qualified(type($ref))";
+  let assemblyFormat = "$ref (`repeats` $repeats^)? attr-dict `:` qualified(type($ref))";
+}
+
+def Kernel_FoldOp : Kernel_ElementOp<"fold"> {
+  let summary = "this element of a `step.fold`, whose copies are added from first to last";
+  let arguments = (ins Kernel_RefType:$ref, I64:$run, I64:$copies);
+  let results = (outs F32:$value);
+  let assemblyFormat = "$ref `repeats` $run `,` $copies attr-dict `:` qualified(type($ref))";
 }
 
 def Kernel_StoreOp : Kernel_ElementOp<"store", [Kernel_ValueFitsRef]> {
@@ -109,7 +146,7 @@ def Kernel_StoreOp : Kernel_ElementOp<"store", [Kernel_ValueFitsRef]> {
     the bit of its mask that has the ref's position.
   }];
   let arguments = (ins AnyFloat:$value, Kernel_RefType:$ref, UnitAttr:$transposed,
-                       UnitAttr:$gradient);
+                       UnitAttr:$gradient, Kernel_Window:$window);
   let assemblyFormat = [{
     (`transposed` $transposed^)? (`gradient` $gradient^)? $value `to` $ref attr-dict
     `:` qualified(type($ref))
@@ -129,10 +166,24 @@ def Kernel_AmaxOp : Kernel_ElementOp<"amax"> {
   let assemblyFormat = "$value `in` $ref attr-dict `:` type($value)";
 }
 
+def Kernel_RowSumOp : Kernel_ElementOp<"row_sum", [Pure]> {
+  let summary = "the sum of a value over this element's row";
+  let arguments = (ins F32:$value);
+  let results = (outs F32:$result);
+  let assemblyFormat = "$value attr-dict";
+}
+
+def Kernel_StoreRowOp : Kernel_ElementOp<"store_row"> {
+  let summary = "sets this row of a matrix of one column, to a value that the whole row has";
+  let arguments = (ins F32:$value, Kernel_F32Ref:$ref);
+  let assemblyFormat = "$value `to` $ref attr-dict";
+}
+
 def Kernel_ColumnSumOp : Kernel_ElementOp<"column_sum"> {
-  let summary = "adds to this column's sum for this band of rows, or for `all` rows";
+  let summary = "adds to this column's sum for this one of the target's bands, or for `all` rows";
   let description = [{ The sum is stored rounded to the ref's type; `gradient` is as on a store. }];
-  let arguments = (ins F32:$value, Kernel_RefType:$ref, UnitAttr:$all, UnitAttr:$gradient);
+  let arguments = (ins F32:$value, Kernel_RefType:$ref, UnitAttr:$all, UnitAttr:$gradient,
+                       Kernel_Window:$window);
   let assemblyFormat = [{
     (`all` $all^)? (`gradient` $gradient^)? $value `in` $ref attr-dict `:` qualified(type($ref))
   }];

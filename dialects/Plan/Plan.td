@@ -57,11 +57,15 @@ def Plan_BufferOp : Plan_Op<"buffer"> {
 
 def Plan_LaunchOp : Plan_Op<"launch", [HasParent<"ProgramOp">, AttrSizedOperandSegments]> {
   let summary = "a call of a kernel on the buffers that it writes, then those that it reads";
-  let description = [{ For each write, `sources` has the positions of the reads that it depends on. }];
+  let description = [{
+    For each write, `sources` has the positions of the reads that it depends on. `extents` and `ends`
+    are as on `step.launch`.
+  }];
   let arguments = (ins
     Plan_Phase:$phase, FlatSymbolRefAttr:$kernel, Plan_Extent:$rows,
     Variadic<AnyRankedTensor>:$writes, Variadic<AnyRankedTensor>:$reads,
-    TypedArrayAttrBase<I64ArrayAttr, "lists of positions">:$sources);
+    TypedArrayAttrBase<I64ArrayAttr, "lists of positions">:$sources,
+    OptionalAttr<ArrayAttr>:$extents, OptionalAttr<StrArrayAttr>:$ends);
   let assemblyFormat = [{
     $phase $kernel `rows` $rows `writes` `(` $writes `)` `reads` `(` $reads `)` attr-dict
     `:` functional-type($reads, $writes)
@@ -72,7 +76,8 @@ def Plan_GemmOp : Plan_Op<"gemm"> {
   let summary = "a call of the device's GEMM library";
   let arguments = (ins
     Plan_Phase:$phase, AnyRankedTensor:$write, Variadic<AnyRankedTensor>:$reads,
-    UnitAttr:$transposedLhs, UnitAttr:$transposedRhs, UnitAttr:$bias, UnitAttr:$fastAccum);
+    UnitAttr:$transposedLhs, UnitAttr:$transposedRhs, UnitAttr:$bias, UnitAttr:$fastAccum,
+    OptionalAttr<StrAttr>:$name);
   let assemblyFormat = [{
     $phase `writes` `(` $write `)` `reads` `(` $reads `)` attr-dict
     `:` functional-type($reads, $write)

@@ -72,14 +72,39 @@ LogicalResult MapOp::verifyRegions() {
                    ArrayRef(computeTypeOf(getType()))))
     return emitOpError(
         "expected its block to take and yield f32 for each float, and i1 for a mask");
-  for (Type input : getInputs().getTypes())
-    if (rowsOf(input) != rowsOf(getType()) || columnsOf(input) != columnsOf(getType()))
-      return emitOpError() << "expected inputs as large as " << getType() << ", but got " << input;
+  for (Value input : getInputs())
+    if ((!hasOneRow(input) && rowsOf(input.getType()) != rowsOf(getType())) ||
+        (widthOf(input) != 1 && widthOf(input) != widthOf(*this)))
+      return emitOpError() << "expected inputs that spread to " << getType() << ", but got "
+                           << input.getType();
   return success();
+}
+
+int64_t ConcatOp::offsetOf(unsigned piece) {
+  return llvm::sum_of(llvm::map_range(getPieces().take_front(piece), widthOf));
 }
 
 ExtentAttr rowsOf(Type type) { return extentOf(type, 2); }
 ExtentAttr columnsOf(Type type) { return extentOf(type, 1); }
+
+int64_t widthOf(Value matrix) { return columnsOf(matrix.getType()).getFactor(); }
+
+bool hasOneRow(Value matrix) {
+  ExtentAttr rows = rowsOf(matrix.getType());
+  return rows.getDims().empty() && rows.getFactor() == 1;
+}
+
+bool haveSameSize(Value a, Value b) {
+  return rowsOf(a.getType()) == rowsOf(b.getType()) &&
+         columnsOf(a.getType()) == columnsOf(b.getType());
+}
+
+RankedTensorType withWidth(Value matrix, int64_t width) {
+  auto type = cast<RankedTensorType>(matrix.getType());
+  SmallVector<int64_t> shape(type.getShape());
+  shape.back() = width;
+  return type.clone(shape);
+}
 
 RankedTensorType getMatrix(ExtentAttr rows, ExtentAttr columns, Type element) {
   Attribute encoding;
@@ -98,10 +123,23 @@ Type computeTypeOf(Type tensor) {
   return isa<FloatType>(element) ? Float32Type::get(tensor.getContext()) : element;
 }
 
+bool isView(Operation *op) { return isa_and_present<SliceOp, RepeatOp, FoldOp>(op); }
+
+Value storageOf(Value value) {
+  return isView(value.getDefiningOp()) ? value.getDefiningOp()->getOperand(0) : value;
+}
+
 bool isInBackward(Operation *op) { return op->getParentOfType<BackwardOp>() != nullptr; }
 
 BackwardOp getBackward(func::FuncOp function) {
   return dyn_cast_or_null<BackwardOp>(function.front().getTerminator()->getPrevNode());
+}
+
+SmallVector<Operation *> opsOf(func::FuncOp function) {
+  SmallVector<Operation *> ops = llvm::to_vector(llvm::make_pointer_range(function.front()));
+  if (BackwardOp backward = getBackward(function))
+    llvm::append_range(ops, llvm::make_pointer_range(*backward.getBody()));
+  return ops;
 }
 
 } // namespace f8c::step

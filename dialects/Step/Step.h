@@ -18,19 +18,30 @@ namespace f8c::step {
 constexpr llvm::StringLiteral shapeAttr = "step.shape", parameterAttr = "step.parameter",
                               noGradAttr = "step.no_grad";
 
-/// The rows that one partial column sum covers, which is the height of a tile on every target.
-constexpr int64_t bandRows = 128;
-
 ExtentAttr rowsOf(mlir::Type type);
 ExtentAttr columnsOf(mlir::Type type);
+/// The columns of a wide matrix, which are always static.
+int64_t widthOf(mlir::Value matrix);
+bool hasOneRow(mlir::Value matrix);
+/// Whether the two have the same rows and columns, whatever their ranks and elements.
+bool haveSameSize(mlir::Value a, mlir::Value b);
+/// `matrix`'s type with other columns.
+mlir::RankedTensorType withWidth(mlir::Value matrix, int64_t width);
 /// At most one of the extents may be dynamic.
 mlir::RankedTensorType getMatrix(ExtentAttr rows, ExtentAttr columns, mlir::Type element);
 
 /// The type in which a map's block sees an element of `tensor`.
 mlir::Type computeTypeOf(mlir::Type tensor);
 
+/// A view is never computed: kernels load it from the memory of its operand.
+bool isView(mlir::Operation *op);
+/// The value whose memory holds `value`.
+mlir::Value storageOf(mlir::Value value);
+
 bool isInBackward(mlir::Operation *op);
 /// Null before differentiation.
 BackwardOp getBackward(mlir::func::FuncOp function);
+/// Those of the forward pass, then those of the backward pass.
+llvm::SmallVector<mlir::Operation *> opsOf(mlir::func::FuncOp function);
 
 } // namespace f8c::step

@@ -59,25 +59,72 @@ def Step_MapOp : Step_Op<"map", [Pure, SingleBlock, IsolatedFromAbove]> {
   let summary = "any elementwise op";
   let description = [{
     The block takes one element of each input, widened to f32, and yields an f32 that is then
-    rounded to the result type. Masks are i1 on both sides. `name` is for people, and kernel names.
+    rounded to the result type. Masks are i1 on both sides. An input with one row or one column is
+    spread over the result. A `transient` map is never worth storing, so each kernel that needs it
+    computes it. `name` is for people, and kernel names.
   }];
-  let arguments = (ins StrAttr:$name, Variadic<AnyRankedTensor>:$inputs);
+  let arguments = (ins StrAttr:$name, Variadic<AnyRankedTensor>:$inputs, UnitAttr:$transient);
   let results = (outs AnyRankedTensor:$result);
   let regions = (region SizedRegion<1>:$region);
   let assemblyFormat = "$name `(` $inputs `)` attr-dict `:` functional-type($inputs, results) $region";
   let hasRegionVerifier = 1;
 }
 
-def Step_ColumnSumOp : Step_Op<"column_sum", [Pure]> {
-  let summary = "the sum of each column, in f32";
-  let description = [{
-    A result of rank 1 sums all rows. One of rank 2 has a row for each band of `step::bandRows`
-    rows, so that bands can run side by side; a second `column_sum` finishes it. The order of the
-    additions is thereby fixed by the shape alone.
-  }];
+class Step_UnaryOp<string mnemonic> : Step_Op<mnemonic, [Pure]> {
   let arguments = (ins AnyRankedTensor:$input);
   let results = (outs AnyRankedTensor:$result);
   let assemblyFormat = "$input attr-dict `:` functional-type(operands, results)";
+}
+
+def Step_BroadcastOp : Step_UnaryOp<"broadcast"> {
+  let summary = "one row, one column or one element, spread and rounded to the result type";
+}
+
+def Step_SliceOp : Step_UnaryOp<"slice"> {
+  let summary = "a view of the columns from `offset` on";
+  let arguments = (ins AnyRankedTensor:$input, I64Attr:$offset);
+  let assemblyFormat = "$input `from` $offset attr-dict `:` functional-type(operands, results)";
+}
+
+class Step_RunsOp<string mnemonic> : Step_UnaryOp<mnemonic> {
+  let arguments = (ins AnyRankedTensor:$input, Step_ExtentAttr:$run, Step_ExtentAttr:$copies);
+  let assemblyFormat = [{
+    $input `run` $run `copies` $copies attr-dict `:` functional-type(operands, results)
+  }];
+}
+
+def Step_RepeatOp : Step_RunsOp<"repeat"> {
+  let summary = "a view in which each `run` of rows stands `copies` times in succession";
+}
+
+def Step_FoldOp : Step_RunsOp<"fold"> {
+  let summary = "a view that adds `copies` successive runs of rows in f32: the gradient of `repeat`";
+}
+
+def Step_ConcatOp : Step_Op<"concat", [Pure]> {
+  let summary = "its pieces side by side: the gradient of a split";
+  let arguments = (ins Variadic<AnyRankedTensor>:$pieces);
+  let results = (outs AnyRankedTensor:$result);
+  let assemblyFormat = "$pieces attr-dict `:` functional-type(operands, results)";
+  let extraClassDeclaration = [{
+    /// The first column of a piece.
+    int64_t offsetOf(unsigned piece);
+  }];
+}
+
+def Step_RowSumOp : Step_UnaryOp<"row_sum"> {
+  let summary = "the sum of each row, as one column of f32";
+}
+
+def Step_ColumnSumOp : Step_UnaryOp<"column_sum"> {
+  let summary = "the sum of each column, in f32";
+  let description = [{
+    With `band`, the result has a row for each band of that many rows, so that bands can run side by
+    side; a second `column_sum` finishes it. The order of the additions is thereby fixed by the
+    shape and the target alone.
+  }];
+  let arguments = (ins AnyRankedTensor:$input, OptionalAttr<I64Attr>:$band);
+  let assemblyFormat = "$input (`band` $band^)? attr-dict `:` functional-type(operands, results)";
 }
 
 def Step_AmaxOp : Step_Op<"amax", [Pure]> {
@@ -129,11 +176,11 @@ def Step_CastOp : Step_Op<"cast", [Pure, AttrSizedOperandSegments]> {
 
 def Step_GemmOp : Step_Op<"gemm", [Pure, AttrSizedOperandSegments]> {
   let summary = "`lhs[m, k] * rhs[n, k]^T`, times the inverse scales, plus the bias";
-  let description = [{ A `transposed` operand is stored with `k` as its rows. }];
+  let description = [{ A `transposed` operand is stored with `k` as its rows. `name` is for people. }];
   let arguments = (ins
     AnyRankedTensor:$lhs, AnyRankedTensor:$rhs, Variadic<Step_Scalar>:$inverses,
     Optional<AnyRankedTensor>:$bias, UnitAttr:$transposedLhs, UnitAttr:$transposedRhs,
-    UnitAttr:$fastAccum);
+    UnitAttr:$fastAccum, OptionalAttr<StrAttr>:$name);
   let results = (outs AnyRankedTensor:$result);
   let assemblyFormat = [{
     (`transposed` $transposedLhs^)? $lhs `,` (`transposed` $transposedRhs^)? $rhs
@@ -143,11 +190,15 @@ def Step_GemmOp : Step_Op<"gemm", [Pure, AttrSizedOperandSegments]> {
 }
 
 def Step_LaunchOp : Step_Op<"launch", [AttrSizedOperandSegments]> {
-  let summary = "a call of a kernel on its results, then `updates`, then `reads`";
-  let description = [{ `updates` are written in place, so launches keep their order. }];
+  let summary = "a call of a kernel on its results, then `updates`, `reads` and `extents`";
+  let description = [{
+    `updates` are written in place, so launches keep their order. `ends` tells people why the kernel
+    takes in no more.
+  }];
   let arguments = (ins
     FlatSymbolRefAttr:$kernel, Step_ExtentAttr:$rows, Variadic<AnyRankedTensor>:$updates,
-    Variadic<AnyRankedTensor>:$reads);
+    Variadic<AnyRankedTensor>:$reads, OptionalAttr<ArrayAttr>:$extents,
+    OptionalAttr<StrArrayAttr>:$ends);
   let results = (outs Variadic<AnyRankedTensor>:$results);
   let assemblyFormat = [{
     $kernel `rows` $rows (`updates` `(` $updates^ `:` type($updates) `)`)? `(` $reads `)` attr-dict

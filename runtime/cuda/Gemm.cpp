@@ -26,6 +26,9 @@ bool writesDirectly(const GemmShape &shape) {
                              : widens || shape.result == shape.lhs;
 }
 
+/// As NVIDIA advises.
+std::size_t libraryBytesOn(std::string_view target) { return (target == "sm_89" ? 4 : 32) << 20; }
+
 cudaDataType toCuda(DType type) {
   constexpr std::array types = {CUDA_R_32F, CUDA_R_16F, CUDA_R_16BF, CUDA_R_8F_E4M3,
                                 CUDA_R_8F_E5M2};
@@ -41,7 +44,7 @@ std::uint32_t rowAlignment(DType type, std::int64_t columns) {
 } // namespace
 
 Gemm::Gemm(const Gpu &gpu, const SupportKernels &support)
-    : gpu(gpu), support(support), libraryBytes(gpu.capability >= 90 ? 32 << 20 : 4 << 20),
+    : gpu(gpu), support(support), libraryBytes(libraryBytesOn(gpu.architecture())),
       placeholder(gpu.allocate(alignment)) {
   const Gpu::Scope scope = gpu.enter();
   cublasLtHandle_t created = nullptr;
@@ -57,8 +60,7 @@ std::size_t Gemm::prepare(const GemmShape &shape) {
   const Gpu::Scope scope = gpu.enter(), relaxed = gpu.stepOutsideCapture();
   const std::scoped_lock lock(mutex);
   planFor(shape);
-  return libraryBytes +
-         (writesDirectly(shape) ? 0 : byteSize(DType::F32, {shape.m, padded(shape, shape.n)}));
+  return cudaWorkspaceBytes(gpu.architecture(), shape);
 }
 
 template <typename T>
@@ -204,3 +206,8 @@ void Gemm::run(const GemmShape &shape, const GemmOperands &operands, Stream stre
 }
 
 } // namespace f8c::runtime::cuda
+
+std::size_t f8c::runtime::cudaWorkspaceBytes(std::string_view target, const GemmShape &shape) {
+  const std::size_t product = byteSize(DType::F32, {shape.m, cuda::padded(shape, shape.n)});
+  return cuda::libraryBytesOn(target) + (cuda::writesDirectly(shape) ? 0 : product);
+}

@@ -55,6 +55,8 @@ TEST(Elementwise, EachOpComputesInF32AndRoundsOnce) {
       {"arith.divf %a, %b", [](float a, float b) { return a / b; }},
       {"arith.negf %a", [](float a, float) { return -a; }},
       {"f8.relu %a", [](float a, float) { return a <= 0 ? 0 : a; }},
+      {"math.absf %a", [](float a, float) { return std::abs(a); }},
+      {"math.copysign %b, %a", [](float a, float b) { return std::copysign(b, a); }},
       {"arith.maximumf %a, %b", maximum},
       {"arith.minimumf %a, %b", [](float a, float b) { return -maximum(-a, -b); }},
       {"arith.maxnumf %a, %b", maxnum},
@@ -85,6 +87,28 @@ TEST(Elementwise, EveryComparison) {
                               ? a
                               : -b;
                  });
+}
+
+TEST(Elementwise, AFusedMultiplyAddRoundsOnce) {
+  expectValues("%y = math.fma %a, %a, %b : !t", DType::F32,
+               [](float a, float b) { return std::fma(a, a, b); });
+}
+
+TEST(Elementwise, Clamp) {
+  expectValues("%low = arith.negf %b : !t\n %y = math.clampf %a to [%low, %b] : !t", DType::F32,
+               [](float a, float b) { return -maximum(-maximum(a, -b), -b); });
+}
+
+TEST(Elementwise, MasksCombine) {
+  const std::map<std::string, std::function<bool(bool, bool)>> ops = {
+      {"andi", std::logical_and()}, {"ori", std::logical_or()}, {"xori", std::not_equal_to()}};
+  for (const auto &[name, op] : ops)
+    expectValues(fmt::format(R"(%m = arith.cmpf ole, %a, %b : !t
+                                %n = arith.cmpf oge, %a, %b : !t
+                                %both = arith.{} %m, %n : !mask
+                                %y = arith.uitofp %both : !mask to !t)",
+                             name),
+                 DType::BF16, [&](float a, float b) { return op(a <= b, a >= b) ? 1.0F : 0.0F; });
 }
 
 TEST(Elementwise, TruncationRoundsToNearestEvenAroundEveryTie) {
@@ -159,6 +183,9 @@ TEST(Gradients, EachOpAgreesWithFiniteDifferences) {
     expectFiniteDifferences(binaryText(fmt::format("%y = arith.{} %a, %b : !t", op)), avoidKinks);
   for (const char *body :
        {"%y = f8.relu %a : !t", "%y = arith.negf %b : !t", "%y = arith.mulf %a, %a : !t",
+        "%y = math.absf %a : !t", "%y = math.copysign %a, %b : !t", "%y = math.fma %a, %b, %a : !t",
+        "%high = math.absf %b : !t\n %low = arith.negf %high : !t\n %y = math.clampf %a to [%low, "
+        "%high] : !t",
         "%m = arith.cmpf olt, %a, %b : !t\n %y = arith.select %m, %a, %b : !mask, !t"})
     expectFiniteDifferences(binaryText(body), avoidKinks);
 }

@@ -1,5 +1,8 @@
+#include "test/support/Blocks.h"
 #include "test/support/Model.h"
 #include "test/support/RandomGraph.h"
+
+#include <cmath>
 
 namespace f8c::test {
 namespace {
@@ -38,6 +41,22 @@ TEST_P(RandomGraph, GivesTheSameBitsFusedAndUnfused) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Fusion, RandomGraph, testing::Range(0U, randomGraphCount()));
+
+// Four blocks are enough for a running total to be stored, and for weights to share launches.
+TEST(Fusion, StackedBlocksGiveTheSameBitsFusedAndUnfused) {
+  for (const auto &[block, recipe, depth] : {std::tuple{Block::Llama, "delayed", 4},
+                                             {Block::Gpt2, "tensorwise", 2},
+                                             {Block::PackedGeglu, "delayed", 1}}) {
+    const std::string text = blockText(block, 37, 144, depth);
+    Model fused(text, {.recipe = recipe}), unfused(text, {.recipe = recipe, .fuse = false});
+    for (const unsigned seed : {1, 2}) {
+      const Arrays inputs = randomInputs(fused.module, 135, seed), got = fused.step(inputs);
+      EXPECT_TRUE(std::isnormal(amaxReference(got.at("x.grad").values))) << text;
+      EXPECT_TRUE(sameBits(got, unfused.step(inputs))) << text;
+      EXPECT_TRUE(sameBits(fused.state(), unfused.state())) << text;
+    }
+  }
+}
 
 } // namespace
 } // namespace f8c::test

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <random>
+#include <regex>
 
 namespace f8c::test {
 namespace {
@@ -10,25 +11,71 @@ namespace {
 struct Node {
   std::string name;
   int width;
-  std::string element;
+  std::string element, leading;
 
   std::string type(const std::string &of = "") const {
-    return fmt::format("tensor<?x{}x{}>", width, of.empty() ? element : of);
+    return fmt::format("tensor<{}{}x{}>", leading, width, of.empty() ? element : of);
   }
+  Node withWidth(int other) const { return {"", other, element, leading}; }
 };
+
+/// In their operands, x and y are any values, p is at least 1, and s lies between -1 and 1. That
+/// keeps NaN from taking over a graph.
+constexpr std::array elementwiseOps = {"f8.relu x",
+                                       "arith.addf x, y",
+                                       "math.exp s",
+                                       "f8.silu x",
+                                       "arith.maximumf x, y",
+                                       "math.log p",
+                                       "math.floor x",
+                                       "math.tanh x",
+                                       "arith.divf x, p",
+                                       "math.sin s",
+                                       "f8.gelu x",
+                                       "arith.mulf x, y",
+                                       "math.exp2 s",
+                                       "arith.negf x",
+                                       "arith.minimumf x, y",
+                                       "math.log2 p",
+                                       "math.ceil x",
+                                       "math.erf x",
+                                       "math.sqrt p",
+                                       "math.fma x, y, s",
+                                       "f8.sigmoid x",
+                                       "arith.subf x, y",
+                                       "math.expm1 s",
+                                       "math.absf x",
+                                       "arith.maxnumf x, y",
+                                       "math.log10 p",
+                                       "math.trunc x",
+                                       "math.erfc x",
+                                       "math.rsqrt p",
+                                       "math.cos s",
+                                       R"(f8.gelu x {approximate = "tanh"})",
+                                       "math.copysign x, y",
+                                       "math.powf p, s",
+                                       "math.round x",
+                                       "arith.minnumf x, y",
+                                       "math.log1p p",
+                                       "math.roundeven x",
+                                       "math.clampf x to [s, p]"};
+constexpr unsigned stepsInGraph = 10;
 
 class GraphWriter {
 public:
-  explicit GraphWriter(unsigned seed) : engine(seed) {}
+  explicit GraphWriter(unsigned seed) : seed(seed), engine(seed) {}
 
   std::string write() {
-    const int width = pickWidth();
-    const std::string element = pickElement();
-    nodes = {{"%a", width, element}, {"%b", width, element}};
-    const std::string arguments =
-        fmt::format("%a: {0}, %b: {0}{1}", nodes[0].type(), oneIn(3) ? " {f8.frozen}" : "");
-    for (int i = 0; i < 10; ++i)
-      addOp(recent());
+    const Node a{"%a", pickWidth(), pickElement(), seed % 4 == 1 ? "?x3x" : "?x"};
+    nodes = {a, a};
+    nodes[1].name = "%b";
+    const std::string arguments = fmt::format("%a: {0}, %b: {0}{1}, %c: {2}", a.type(),
+                                              oneIn(3) ? " {f8.frozen}" : "", tokenType());
+    for (unsigned step = 0; step < stepsInGraph; ++step) {
+      addStructure(recent());
+      addElementwise(elementwiseOps.at(((seed * stepsInGraph) + step) % elementwiseOps.size()),
+                     recent());
+    }
 
     std::vector<std::string> names, types;
     for (const Node &result : {nodes.back(), recent(), pick(nodes)}) {
@@ -45,13 +92,17 @@ private:
   T pick(const std::vector<T> &options) {
     return options[engine() % options.size()];
   }
-  int pickWidth() { return pick<int>({1, 10, 16, 33, 64, 130}); }
+  int pickWidth() { return pick<int>({1, 10, 17, 33, 64, 131}); }
   std::string pickElement() { return pick<std::string>({"bf16", "bf16", "f16", "f32"}); }
   Node recent() { return nodes[nodes.size() - 1 - (engine() % 2)]; }
   Node partnerOf(const Node &node) {
     std::vector<Node> alike = nodes;
     std::erase_if(alike, [&](const Node &other) { return other.type() != node.type(); });
     return pick(alike);
+  }
+
+  std::string tokenType() const {
+    return nodes[0].leading == "?x" ? "tensor<?x1xf32>" : "tensor<?x1x1xf32>";
   }
 
   std::string define(const std::string &op) {
@@ -78,7 +129,8 @@ private:
   }
 
   void addLinear(const Node &x) {
-    const Node y{"", oneIn(2) ? x.width : pickWidth(), oneIn(4) ? pickElement() : x.element};
+    const Node y{"", oneIn(2) ? x.width : pickWidth(), oneIn(4) ? pickElement() : x.element,
+                 x.leading};
     const std::string weightType = fmt::format("tensor<{}x{}x{}>", y.width, x.width, pickElement());
     std::string operands = x.name + ", " + parameter(weightType),
                 types = x.type() + ", " + weightType;
@@ -111,32 +163,103 @@ private:
     add(x, fmt::format("arith.mulf {}, {} : {}", wide, x.name, x.type()));
   }
 
-  void addOp(const Node &x) {
+  std::string spread(const std::string &value, const std::string &type, const Node &like) {
+    return define(fmt::format("f8.broadcast {0}, {1} : ({2}, {3}) -> {3}", value, like.name, type,
+                              like.type()));
+  }
+
+  /// Adds its result to `x`, so that a flat op does not cut the gradient off.
+  void addElementwise(std::string op, const Node &x) {
+    auto with = [&](const std::string &text) { return define(text + " : " + x.type()); };
+    auto replace = [&](const char *letter, const std::function<std::string()> &make) {
+      if (const std::regex word(fmt::format(R"(\b{}\b)", letter)); std::regex_search(op, word))
+        op = std::regex_replace(op, word, make());
+    };
+    replace("x", [&] { return x.name; });
+    replace("y", [&] { return partnerOf(x).name; });
+    replace("s", [&] { return with("math.tanh " + x.name); });
+    replace("p", [&] {
+      const std::string one = spread(define("arith.constant 1.0 : f32"), "f32", x);
+      return with(fmt::format("arith.addf {}, {}", one, with("math.absf " + x.name)));
+    });
+    const std::string result = with(op);
+    if (oneIn(2))
+      add(x, fmt::format("arith.addf {}, {} : {}", result, x.name, x.type()));
+    else
+      nodes.push_back({result, x.width, x.element, x.leading});
+  }
+
+  void addNorm(const Node &x) {
+    std::string operands = x.name, types = x.type();
+    for (unsigned count = engine() % 3; count > 0; --count) {
+      const std::string type = fmt::format("tensor<{}x{}>", x.width, pickElement());
+      operands += ", " + parameter(type);
+      types += ", " + type;
+    }
+    add(x, fmt::format("f8.{} {} {{eps = 1.0e-2}} : ({}) -> {}",
+                       oneIn(2) ? "rms_norm" : "layer_norm", operands, types, x.type()));
+  }
+
+  void addSplit(const Node &x) {
+    const int first = x.width > 16 && oneIn(2) ? 16 : x.width / 2;
+    const Node a = x.withWidth(first), b = x.withWidth(x.width - first);
+    const std::string name = fmt::format("%s{}", count++);
+    body += fmt::format("  {}:2 = f8.split {} : ({}) -> ({}, {})\n", name, x.name, x.type(),
+                        a.type(), b.type());
+    nodes.insert(nodes.end(), {{name + "#0", a.width, a.element, a.leading},
+                               {name + "#1", b.width, b.element, b.leading}});
+  }
+
+  void addBroadcast(const Node &x) {
+    const std::string rows = x.leading == "?x" || oneIn(2) ? "" : "3x";
+    const std::string type = fmt::format("tensor<{}{}xbf16>", rows, oneIn(3) ? 1 : x.width);
+    const Node other = pick(nodes);
+    std::string factor;
+    if (other.width == 1)
+      factor = spread(other.name, other.type(), x);
+    else
+      factor = oneIn(2) ? spread("%c", tokenType(), x) : spread(parameter(type), type, x);
+    add(x, fmt::format("arith.mulf {}, {} : {}", x.name, factor, x.type()));
+  }
+
+  void addSelect(const Node &x) {
     const Node other = partnerOf(x);
-    const unsigned kind = engine() % 12;
-    if (kind < 4) {
-      addLinear(x);
+    auto compare = [&](const char *predicate, const Node &with) {
+      return define(
+          fmt::format("arith.cmpf {}, {}, {} : {}", predicate, x.name, with.name, x.type()));
+    };
+    const std::string first = compare("ult", other), second = compare("oge", partnerOf(x));
+    const std::string mask =
+        define(fmt::format("arith.{} {}, {} : {}", pick<std::string>({"andi", "ori", "xori"}),
+                           first, second, x.type("i1")));
+    const std::string ones =
+        define(fmt::format("arith.uitofp {} : {} to {}", first, x.type("i1"), x.type()));
+    add(x, fmt::format("arith.select {}, {}, {} : {}, {}", mask, x.name,
+                       oneIn(2) ? ones : other.name, x.type("i1"), x.type()));
+  }
+
+  void addStructure(const Node &x) {
+    const unsigned kind = engine() % 14;
+    if (kind < 2) {
+      addNorm(x);
+    } else if (kind < 4 && x.width > 1) {
+      addSplit(x);
     } else if (kind < 6) {
-      add(x, fmt::format("{} {} : {}", oneIn(3) ? "arith.negf" : "f8.relu", x.name, x.type()));
-    } else if (kind < 9) {
-      add(x, fmt::format("arith.{} {}, {} : {}",
-                         pick<std::string>({"addf", "addf", "subf", "mulf", "mulf", "divf",
-                                            "maximumf", "minimumf", "maxnumf", "minnumf"}),
-                         x.name, other.name, x.type()));
-    } else if (kind == 9) {
-      const std::string mask =
-          define(fmt::format("arith.cmpf ult, {}, {} : {}", x.name, other.name, x.type()));
-      add(x, fmt::format("arith.select {}, {}, {} : {}, {}", mask, x.name, other.name, x.type("i1"),
-                         x.type()));
-    } else if (kind == 10) {
+      addBroadcast(x);
+    } else if (kind == 6) {
+      addSelect(x);
+    } else if (kind == 7 && x.leading == "?x") {
       addQuantize(x);
-    } else {
-      const Node y{"", x.width, x.element == "f32" ? "bf16" : "f32"};
+    } else if (kind == 8) {
+      const Node y{"", x.width, x.element == "f32" ? "bf16" : "f32", x.leading};
       add(y, fmt::format("arith.{} {} : {} to {}", y.element == "f32" ? "extf" : "truncf", x.name,
                          x.type(), y.type()));
+    } else {
+      addLinear(x);
     }
   }
 
+  unsigned seed;
   std::mt19937 engine;
   std::vector<Node> nodes;
   /// The latest of each type.

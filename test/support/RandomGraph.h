@@ -6,7 +6,7 @@
 namespace f8c::test {
 
 /// A seeded model that mixes every op, type and kind of scaling, at odd widths. Values are used
-/// again at random, and so are weights.
+/// again at random, and so are weights. Any four seeds in a row have every elementwise op.
 std::string randomGraph(unsigned seed);
 
 /// How many seeds the suite runs: `$F8C_TEST_GRAPHS`, or 24. For a GPU, each takes NVRTC some ten

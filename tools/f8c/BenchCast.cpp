@@ -7,8 +7,7 @@
 #include "runtime/SharedState.h"
 #include "tools/f8c/Commands.h"
 #include "tools/f8c/TensorSource.h"
-
-#include <chrono>
+#include "tools/f8c/Timer.h"
 
 namespace f8c::cli {
 namespace {
@@ -77,41 +76,10 @@ private:
   runtime::Memory arena;
 };
 
-/// Collects timings of one piece of work, each over enough calls to dwarf the wait for the device.
-class Timer {
-public:
-  Timer(const Device &device, std::function<void()> work) : device(device), work(std::move(work)) {
-    constexpr double shortestSample = 2e-3;
-    measure();
-    while (measure() * calls < shortestSample)
-      calls *= 2;
-  }
-
-  void sample() { seconds.push_back(measure()); }
-  double quantile(double share) {
-    std::ranges::sort(seconds);
-    return seconds[static_cast<std::size_t>(share * static_cast<double>(seconds.size()))];
-  }
-
-private:
-  double measure() {
-    const auto start = std::chrono::steady_clock::now();
-    for (int i = 0; i < calls; ++i)
-      work();
-    device.synchronize();
-    return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count() / calls;
-  }
-
-  const Device &device;
-  std::function<void()> work;
-  int calls = 1;
-  std::vector<double> seconds;
-};
-
 } // namespace
 
 void BenchCastCommand::run(const Device &device) const {
-  const Tensor input = RandomSource(0).get(device, "x", DType::BF16, {rows, columns});
+  const Tensor input = randomTensor(device, "x", DType::BF16, {rows, columns});
   const Tensor duplicate(device, DType::BF16, input.view().shape);
   auto flat = [&](const Tensor &tensor) {
     return TensorView{tensor.view().data, DType::BF16, {rows * columns}, device.id(), {1}};
@@ -132,10 +100,8 @@ void BenchCastCommand::run(const Device &device) const {
         copies.sample();
       }
       const double time = casts.quantile(0.5), copyTime = copies.quantile(0.5);
-      fmt::print(
-          "{:10}  {:7}  {:9.3f}  {:>19}  {:9.3f}  {:9.2f}\n", recipe, layouts, time * 1e3,
-          fmt::format("{:.3f} to {:.3f}", casts.quantile(0.25) * 1e3, casts.quantile(0.75) * 1e3),
-          copyTime * 1e3, time / copyTime);
+      fmt::print("{:10}  {:7}  {:9.3f}  {:>19}  {:9.3f}  {:9.2f}\n", recipe, layouts, time * 1e3,
+                 casts.quartiles(), copyTime * 1e3, time / copyTime);
       table += fmt::format("{},{},{:.6g},{:.6g}\n", recipe, layouts, time, copyTime);
     }
   if (!csv.empty())

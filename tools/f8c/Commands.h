@@ -29,6 +29,25 @@ struct RunCommand {
   std::int64_t tokens = 128;
 };
 
+struct ExplainCommand {
+  void run(const std::string &target) const;
+
+  std::string model;
+  CompileOptions options;
+  std::int64_t tokens = 1024;
+  bool json = false;
+};
+
+struct BenchModelCommand {
+  void run(const Device &device) const;
+
+  std::string model;
+  CompileOptions options;
+  std::int64_t tokens = 1024;
+  int samples = 15;
+  std::string csv;
+};
+
 struct BenchCastCommand {
   void run(const Device &device) const;
 

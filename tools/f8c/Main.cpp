@@ -52,6 +52,18 @@ void addDeviceFlag(CLI::App &app, std::string &device) {
       ->capture_default_str();
 }
 
+CLI::Option *addTokensFlag(CLI::App &app, std::int64_t &tokens) {
+  return app.add_option("--tokens", tokens, "The last dynamic dimension; the others are 1")
+      ->check(CLI::Range(std::int64_t{0}, maxElements).description(""))
+      ->capture_default_str();
+}
+
+std::string checkTarget(const std::string &name) {
+  return name.starts_with("cpu") || name.starts_with("sm_")
+             ? ""
+             : "expected cpu or sm_XX, but got " + name;
+}
+
 void addCompile(CLI::App &parent, CompileCommand &command) {
   CLI::App &app = *parent.add_subcommand("compile", "Compile a model to a .f8c file");
   addModelFlags(app, command.model, command.options);
@@ -60,11 +72,7 @@ void addCompile(CLI::App &parent, CompileCommand &command) {
   app.add_option("--target", command.targets,
                  "cpu, cpu-avx2, cpu-avx512 or sm_XX; repeatable; by default this machine's best")
       ->allow_extra_args(false)
-      ->check([](const std::string &name) {
-        return name.starts_with("cpu") || name.starts_with("sm_")
-                   ? ""
-                   : "expected cpu or sm_XX, but got " + name;
-      });
+      ->check(checkTarget);
   std::vector<std::string> forms(phaseNames.begin(), phaseNames.end());
   forms.insert(forms.end(), cpuForms.begin(), cpuForms.end());
   forms.insert(forms.end(), cudaForms.begin(), cudaForms.end());
@@ -81,10 +89,7 @@ void addRun(CLI::App &parent, RunCommand &command, std::string &device) {
                                        "Arguments, parameters and result gradients; repeatable")
                             ->type_name("FILE")
                             ->allow_extra_args(false);
-  app.add_option("--tokens", command.tokens, "The last dynamic dimension of random inputs")
-      ->check(CLI::Range(std::int64_t{0}, maxElements).description(""))
-      ->capture_default_str()
-      ->excludes(inputs);
+  addTokensFlag(app, command.tokens)->excludes(inputs);
   app.add_option("--output", command.output, "Write the results and gradients")->type_name("FILE");
   app.add_option("--load-state", command.loadState, "Start from this scaling state")
       ->type_name("FILE");
@@ -97,32 +102,65 @@ void addRun(CLI::App &parent, RunCommand &command, std::string &device) {
   });
 }
 
-void addBench(CLI::App &parent, BenchCastCommand &command, std::string &device) {
-  CLI::App &app = *parent.add_subcommand("bench", "Time f8c on this machine")
-                       ->require_subcommand(1)
-                       ->add_subcommand("cast", "Time casts of a bf16 matrix beside a copy of it");
+void addExplain(CLI::App &parent, ExplainCommand &command, std::string &device,
+                std::string &target) {
+  CLI::App &app =
+      *parent.add_subcommand("explain", "List the kernels and GEMMs of a training step");
+  addModelFlags(app, command.model, command.options);
   addDeviceFlag(app, device);
-  const CLI::Validator positive = CLI::Range(std::int64_t{1}, maxColumns).description("");
-  app.add_option("--M", command.rows, "Rows")->check(positive)->capture_default_str();
-  app.add_option("--K", command.columns, "Columns")->check(positive)->capture_default_str();
-  app.add_option("--samples", command.samples, "Timings of each cast")
-      ->check(positive)
+  app.add_option("--target", target, "cpu, cpu-avx2, cpu-avx512 or sm_XX; by default the device's")
+      ->check(checkTarget);
+  addTokensFlag(app, command.tokens);
+  app.add_flag("--json", command.json, "Print JSON instead of a table");
+  app.callback([&command, &device, &target] {
+    command.run(target.empty() ? openDevice(device).target() : target);
+  });
+}
+
+CLI::Validator positive() { return CLI::Range(std::int64_t{1}, maxColumns).description(""); }
+
+template <typename Command>
+CLI::App &addBench(CLI::App &app, Command &command, std::string &device) {
+  addDeviceFlag(app, device);
+  app.add_option("--samples", command.samples, "Timings of each row")
+      ->check(positive())
       ->capture_default_str();
   app.add_option("--out-filename", command.csv, "Write the medians as CSV")->type_name("FILE");
-  app.callback([&command, &device] { command.run(openDevice(device)); });
+  return *app.callback([&command, &device] { command.run(openDevice(device)); });
+}
+
+void addBenchCast(CLI::App &bench, BenchCastCommand &command, std::string &device) {
+  CLI::App &app =
+      addBench(*bench.add_subcommand("cast", "Time casts of a bf16 matrix beside a copy of it"),
+               command, device);
+  app.add_option("--M", command.rows, "Rows")->check(positive())->capture_default_str();
+  app.add_option("--K", command.columns, "Columns")->check(positive())->capture_default_str();
+}
+
+void addBenchModel(CLI::App &bench, BenchModelCommand &command, std::string &device) {
+  CLI::App &app =
+      addBench(*bench.add_subcommand("model", "Time a training step fused, unfused and in bf16"),
+               command, device);
+  app.remove_option(addModelFlags(app, command.model, command.options).back());
+  addTokensFlag(app, command.tokens)->check(positive());
 }
 
 int parseAndRun(std::span<char *> arguments) {
   CLI::App app("A compiler and runtime for float8 training", "f8c");
   app.set_version_flag("--version", "f8c " F8C_VERSION);
   app.require_subcommand(1);
-  std::string device = "auto";
+  std::string device = "auto", target;
   CompileCommand compile;
   RunCommand run;
+  ExplainCommand explain;
   BenchCastCommand benchCast;
+  BenchModelCommand benchModel;
   addCompile(app, compile);
   addRun(app, run, device);
-  addBench(app, benchCast, device);
+  addExplain(app, explain, device, target);
+  CLI::App &bench = *app.add_subcommand("bench", "Time f8c on this machine")->require_subcommand(1);
+  addBenchCast(bench, benchCast, device);
+  addBenchModel(bench, benchModel, device);
   app.add_subcommand("devices", "List the devices, and what each can do")->callback(listDevices);
   try {
     std::vector<std::string> words = normalize(arguments);

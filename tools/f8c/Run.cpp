@@ -3,84 +3,13 @@
 #include "lib/Fail.h"
 #include "lib/Shape.h"
 #include "tools/f8c/Commands.h"
-#include "tools/f8c/TensorSource.h"
+#include "tools/f8c/Step.h"
 
 #include <cmath>
 #include <deque>
 
 namespace f8c::cli {
 namespace {
-
-using NamedTensors = std::vector<std::pair<std::string, Tensor>>;
-
-std::string gradientName(const TensorInfo &info) { return info.name + ".grad"; }
-
-/// One step of a module on the tensors of a source, which it keeps alive.
-class Step {
-public:
-  Step(Context &context, const Module &module, TensorSource &source)
-      : context(context), module(module), source(source),
-        isTraining(std::ranges::any_of(module.results(), [&](const TensorInfo &result) {
-          return source.has(gradientName(result));
-        })) {}
-
-  /// Makes the layer, and with it the scaling state.
-  Layer prepare() {
-    std::vector<Shape> shapes;
-    for (const TensorInfo &info : module.arguments()) {
-      arguments.push_back(input(info.name, info.dtype, info.shape));
-      shapes.push_back(arguments.back().shape);
-    }
-    const std::vector<Shape> resultShapes = module.resultShapes(shapes);
-    for (const TensorInfo &info : module.results()) {
-      const Shape &shape = resultShapes[results.size()];
-      results.push_back(output(info.name, info.dtype, shape));
-      const bool isGiven = info.gradient && source.has(gradientName(info));
-      resultGradients.push_back(isGiven ? input(gradientName(info), *info.gradient, shape)
-                                        : TensorView());
-    }
-    for (const TensorInfo &info : module.arguments())
-      argumentGradients.push_back(gradient(info, shapes[argumentGradients.size()]));
-    std::vector<Parameter> parameters;
-    for (const TensorInfo &info : module.parameters())
-      parameters.push_back(
-          {info.name, input(info.name, info.dtype, info.shape), gradient(info, info.shape)});
-    return {context, module.name(), module, parameters};
-  }
-
-  const NamedTensors &run(Layer &layer) {
-    if (isTraining) {
-      layer.backward(layer.forward(arguments, results), resultGradients, argumentGradients);
-      context.endStep();
-    } else {
-      layer.infer(arguments, results);
-    }
-    return outputs;
-  }
-
-  std::string_view kind() const { return isTraining ? "one training step" : "inference"; }
-
-private:
-  TensorView input(const std::string &name, DType dtype, const Shape &shape) {
-    return inputs.emplace_back(source.get(context.device(), name, dtype, shape));
-  }
-  TensorView output(const std::string &name, DType dtype, const Shape &shape) {
-    return outputs.emplace_back(name, Tensor(context.device(), dtype, shape)).second;
-  }
-  Gradient gradient(const TensorInfo &info, const Shape &shape) {
-    return isTraining && info.gradient ? output(gradientName(info), *info.gradient, shape)
-                                       : TensorView();
-  }
-
-  Context &context;
-  const Module &module;
-  TensorSource &source;
-  const bool isTraining;
-  std::vector<Tensor> inputs;
-  NamedTensors outputs;
-  std::vector<TensorView> arguments, results, resultGradients;
-  std::vector<Gradient> argumentGradients;
-};
 
 void save(const NamedTensors &tensors, const std::string &path) {
   Safetensors file;
@@ -125,13 +54,13 @@ void RunCommand::run(const Device &device) const {
 
   const Module module = isArtifact(model) ? Module::load(model) : compile(model, device, options);
   FileSource files(inputs);
-  RandomSource random(tokens);
+  RandomSource random(module, tokens);
   Context context(device);
   Step step(context, module, inputs.empty() ? static_cast<TensorSource &>(random) : files);
-  Layer layer = step.prepare();
   if (!loadState.empty())
     context.loadState(loadState);
-  const NamedTensors &outputs = step.run(layer);
+  step.run();
+  const NamedTensors &outputs = step.outputs();
 
   if (inputs.empty() || output.empty()) {
     fmt::print("{}: {} on {}{}\n", module.name(), step.kind(), device.target(),

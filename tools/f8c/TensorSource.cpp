@@ -1,10 +1,12 @@
 #include "tools/f8c/TensorSource.h"
 
 #include "lib/Fail.h"
+#include "lib/Formats.h"
+#include "lib/Plan.h"
+#include "lib/Shape.h"
 
 #include <algorithm>
 #include <random>
-#include <utility>
 
 namespace f8c::cli {
 
@@ -42,21 +44,41 @@ Tensor FileSource::get(const Device &device, const std::string &name, DType dtyp
   }
 }
 
+RandomSource::RandomSource(const Module &module, std::int64_t tokens) {
+  const format::PlanT &plan = *module.artifact().targets.front()->plan;
+  const Dims dims = dimsForTokens(plan, tokens);
+  for (BufferId id : buffersWithRole(plan, format::Role::Argument))
+    argumentShapes[plan.buffers[id]->name] = shapeOf(*plan.buffers[id], dims);
+  for (const TensorInfo &info : module.parameters())
+    if (info.shape.rank() == 2)
+      spreads[info.name] = 1 / std::sqrt(static_cast<float>(info.shape[1]));
+}
+
 Tensor RandomSource::get(const Device &device, const std::string &name, DType dtype,
                          const Shape &shape) {
-  Shape sized = shape;
-  std::int64_t next = tokens;
-  for (std::size_t axis = shape.rank(); axis-- > 0;)
-    if (shape[axis] == Shape::dynamic)
-      sized[axis] = std::exchange(next, 1);
-  Tensor tensor(device, dtype, sized);
+  if (!made.contains(name))
+    made.emplace(name, randomTensor(device, name, dtype,
+                                    argumentShapes.contains(name) ? argumentShapes[name] : shape,
+                                    spreads.contains(name) ? spreads[name] : 1));
+  return made.at(name);
+}
 
+Tensor randomTensor(const Device &device, const std::string &name, DType dtype, const Shape &shape,
+                    float spread) {
+  // A prime, so that no two rows are alike.
+  constexpr std::int64_t period = 1'000'003;
+  Tensor tensor(device, dtype, shape);
   std::seed_seq seed(name.begin(), name.end());
   std::mt19937 engine(seed);
-  std::normal_distribution<float> normal;
-  std::vector<float> values(sized.elements());
+  std::normal_distribution<float> normal(0, spread);
+  std::vector<float> values(std::min(shape.elements(), period));
   std::ranges::generate(values, [&] { return normal(engine); });
-  tensor.write(values);
+
+  std::vector<std::byte> bytes(byteSize(dtype, shape));
+  for (std::int64_t first = 0; first < shape.elements(); first += period)
+    narrow(dtype, values.data(), &bytes[first * sizeOf(dtype)],
+           std::min(period, shape.elements() - first));
+  tensor.writeBytes(bytes);
   return tensor;
 }
 

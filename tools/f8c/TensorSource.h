@@ -1,5 +1,6 @@
 #pragma once
 
+#include "f8c/Module.h"
 #include "f8c/Tensor.h"
 #include "lib/Safetensors.h"
 
@@ -28,17 +29,25 @@ private:
   std::vector<std::pair<std::string, SafetensorsFile>> files;
 };
 
-/// Seeded normal values. The last dynamic dimension is `tokens`, and the others are 1.
+/// Seeded normal values. A weight's are scaled so that its layer keeps the size of its input.
 class RandomSource : public TensorSource {
 public:
-  explicit RandomSource(std::int64_t tokens) : tokens(tokens) {}
+  /// It sizes the module's arguments as `dimsForTokens` does.
+  RandomSource(const Module &module, std::int64_t tokens);
 
   bool has(const std::string &) const override { return true; }
+  /// It gives the same tensor for the same name.
   Tensor get(const Device &device, const std::string &name, DType dtype,
              const Shape &shape) override;
 
 private:
-  std::int64_t tokens;
+  std::map<std::string, Shape> argumentShapes;
+  std::map<std::string, float> spreads;
+  std::map<std::string, Tensor> made;
 };
+
+/// Normal values of a wide type, seeded by `name`. They repeat after about a million.
+Tensor randomTensor(const Device &device, const std::string &name, DType dtype, const Shape &shape,
+                    float spread = 1);
 
 } // namespace f8c::cli

@@ -40,15 +40,48 @@ F8C_OPERATOR(Mask, Wide, <=)
 F8C_OPERATOR(Mask, Wide, ==)
 F8C_OPERATOR(Mask, Mask, &&)
 F8C_OPERATOR(Mask, Mask, ||)
+F8C_OPERATOR(Mask, Mask, !=)
 F8C_LANEWISE(Mask, operator!(const Mask & a), !a.at[i])
 F8C_LANEWISE(Wide, operator-(const Wide & a), -a.at[i])
 F8C_LANEWISE(Wide, splat(float value), value)
 F8C_LANEWISE(Wide, maximum(const Wide &a, const Wide &b), maximum(a.at[i], b.at[i]))
 F8C_LANEWISE(Wide, minimum(const Wide &a, const Wide &b), minimum(a.at[i], b.at[i]))
-F8C_LANEWISE(Wide, choose(const Mask &mask, const Wide &a, const Wide &b),
+F8C_LANEWISE(Mask, splat(bool value), value)
+F8C_LANEWISE(Wide, reciprocal(const Wide &a), reciprocal(a.at[i]))
+template <typename T>
+F8C_LANEWISE(Lanes<T>, choose(const Mask &mask, const Lanes<T> &a, const Lanes<T> &b),
              mask.at[i] ? a.at[i] : b.at[i])
 
-F8C_DEVICE float choose(bool condition, float a, float b) { return condition ? a : b; }
+// CUDA's own functions, on lanes as well.
+using ::__fmaf_rn,
+    ::copysignf;
+F8C_LANEWISE(Wide, __fmaf_rn(const Wide &a, const Wide &b, const Wide &c),
+             __fmaf_rn(a.at[i], b.at[i], c.at[i]))
+F8C_LANEWISE(Wide, copysignf(const Wide &a, const Wide &b), copysignf(a.at[i], b.at[i]))
+#define F8C_FUNCTION(name)                                                                         \
+  using ::name;                                                                                    \
+  F8C_LANEWISE(Wide, name(const Wide &a), name(a.at[i]))
+F8C_FUNCTION(fabsf)
+F8C_FUNCTION(floorf)
+F8C_FUNCTION(ceilf)
+F8C_FUNCTION(truncf)
+F8C_FUNCTION(rintf)
+F8C_FUNCTION(sqrtf)
+F8C_FUNCTION(expf)
+F8C_FUNCTION(exp2f)
+F8C_FUNCTION(logf)
+F8C_FUNCTION(log2f)
+
+// A single value is held as a float, whatever its type.
+template <typename T>
+F8C_DEVICE T choose(bool condition, T a, T b) {
+  return condition ? a : b;
+}
+F8C_DEVICE float widen(float value) { return value; }
+template <typename T>
+F8C_DEVICE float narrow(float value) {
+  return T::unpack(T::pack(value, 0.0f), 0);
+}
 
 template <typename T>
 F8C_DEVICE Wide widen(const Packed<T> &packed) {
@@ -93,6 +126,18 @@ F8C_DEVICE unsigned largestMagnitude(const Packed<T> &packed) {
       largest = T::largerPair(largest, packed.words[i]);
     return larger(magnitudeBits(T::unpack(largest, 0)), magnitudeBits(T::unpack(largest, 1)));
   }
+}
+
+// Of all lanes of all 32 threads, pairwise. Every thread of the warp must call it.
+F8C_DEVICE float warpSum(Wide wide) {
+  F8C_EACH(level, 4)
+    F8C_EACH(i, lanes / 2)
+      if (i < 8 >> level)
+        wide.at[i] += wide.at[i + (8 >> level)];
+  float sum = wide.at[0];
+  F8C_EACH(level, 5)
+    sum += __shfl_xor_sync(~0u, sum, 1 << level);
+  return sum;
 }
 
 F8C_DEVICE float scaleFor(float amax, float limit, float margin, bool powerOfTwo) {

@@ -1,9 +1,8 @@
-// How a block of 256 threads covers a tile of 128 x 128 elements. Eight threads lie across it, and
-// each takes 16 columns of 4 consecutive rows. A null pointer switches a write off; it is null for
-// the whole block, so barriers may follow the test.
+// How a block of 256 threads covers a tile of 16,384 elements. Each thread takes 16 columns of 4
+// consecutive rows. With 8 threads across, a tile is 128 x 128; with 256, it is 4 x 4096.
 namespace f8c {
 
-constexpr int tileSide = 128, threadsAcross = tileSide / lanes, threadRows = 4;
+constexpr int threadRows = 4, bandRows = 32;
 
 // One thread's part of a tile.
 template <typename T>
@@ -20,94 +19,53 @@ struct Patch {
 
 // 16 KiB, through which each transpose and column sum passes in turn.
 F8C_DEVICE uint4 *exchange() {
-  __shared__ uint4 memory[tileSide * tileSide / 16];
+  __shared__ uint4 memory[blockThreads * threadRows];
   return memory;
 }
 
-F8C_DEVICE bool isFirstThread() { return blockIdx.x == 0 && threadIdx.x == 0; }
-
-F8C_DEVICE void writeOnce(F32 *to, float value) {
-  if (to && isFirstThread())
-    to->bits = __float_as_uint(value);
-}
-
-// As signed integers, so that -1 can stand for "nothing yet".
-F8C_DEVICE void record(F32 *to, float amax, Index rows) {
-  if (to && rows > 0 && isFirstThread() && __float_as_int(amax) > static_cast<int>(to->bits))
-    to->bits = __float_as_uint(amax);
-}
-
-F8C_DEVICE void publishAmax(F32 *to, unsigned amax) {
-  if (!to)
-    return;
-  amax = blockMax(amax);
-  if (threadIdx.x == 0)
-    atomicMax(&to->bits, amax);
-}
-
-// Loads `Bytes` bytes into as many words as they take.
-template <int Bytes>
-F8C_DEVICE void loadPiece(unsigned *to, const char *from) {
-  if constexpr (Bytes == 16) {
-    const uint4 piece = *reinterpret_cast<const uint4 *>(from);
-    to[0] = piece.x, to[1] = piece.y, to[2] = piece.z, to[3] = piece.w;
-  } else if constexpr (Bytes == 8) {
-    const uint2 piece = *reinterpret_cast<const uint2 *>(from);
-    to[0] = piece.x, to[1] = piece.y;
-  } else if constexpr (Bytes == 4) {
-    to[0] = *reinterpret_cast<const unsigned *>(from);
-  } else if constexpr (Bytes == 2) {
-    to[0] = *reinterpret_cast<const unsigned short *>(from);
-  } else {
-    to[0] = *reinterpret_cast<const unsigned char *>(from);
-  }
-}
-
-// Stores `Bytes` bytes from byte `offset` of some words.
-template <int Bytes>
-F8C_DEVICE void storePiece(const unsigned *words, int offset, char *to) {
-  const unsigned *from = words + offset / 4;
-  if constexpr (Bytes == 16)
-    storeGlobal(to, from);
-  else if constexpr (Bytes == 8)
-    *reinterpret_cast<uint2 *>(to) = uint2{from[0], from[1]};
-  else if constexpr (Bytes == 4)
-    *reinterpret_cast<unsigned *>(to) = from[0];
-  else if constexpr (Bytes == 2)
-    *reinterpret_cast<unsigned short *>(to) = from[0] >> offset % 4 * 8;
-  else
-    *reinterpret_cast<unsigned char *>(to) = from[0] >> offset % 4 * 8;
-}
-
-template <typename T, int Columns, int Padding>
-struct Layout {
-  static constexpr Index stride = (Columns + Padding - 1) / Padding * Padding;
-  static constexpr Index rowBytes = stride * sizeof(T);
-  // The widest access that every row is aligned to.
-  static constexpr int piece = rowBytes % 16 == 0 ? 16 : rowBytes & -rowBytes;
-  static constexpr int pieces = lanes * sizeof(T) / piece, perPiece = piece / sizeof(T);
+// The sums of a tile's rows, in shared memory. Each warp adds its 512 columns pairwise, chunks that
+// are 8 apart are added in order, and then so are those 8 totals, whatever the tile's shape.
+struct RowSums {
+  static constexpr int chunk = 32 * lanes, period = 8;
+  float totals[bandRows][period];
 };
 
-// The tiles of one block, in turn. With `AllRows` a block takes whole strips, from top to bottom.
-template <int Columns, bool AllRows = false>
+// What a block covers before it moves on: one tile, a strip of all rows, or a band of all columns.
+enum class Span { Tile, Strip, Band };
+
+template <int Columns, Span Covers = Span::Tile, int Across = 8>
 class Tile {
 public:
-  F8C_DEVICE explicit Tile(Index rows) : rows(rows) { moveTo(blockIdx.x); }
+  F8C_DEVICE Tile(Index rows, Worker worker) : rows(rows), workers(worker.count) {
+    moveTo(worker.index);
+  }
 
-  F8C_DEVICE bool isValid() const { return AllRows ? index < strips : top < rows; }
-  F8C_DEVICE void next() { moveTo(index + gridDim.x); }
-  F8C_DEVICE bool moveDown() { return (top += tileSide) < rows; }
+  F8C_DEVICE bool isValid() const { return Covers == Span::Strip ? index < strips : top < rows; }
+  F8C_DEVICE void next() { moveTo(index + workers); }
+
+  // These move within the span, and are false at its edge. A band takes in the rows of padding.
+  F8C_DEVICE bool moveDown() {
+    top += height;
+    return Covers == Span::Strip
+               ? top < rows
+               : height < bandRows && top % bandRows != 0 && top < padded<16>(rows);
+  }
+  F8C_DEVICE bool moveRight() {
+    return strips > 1 && left + width < Columns && (left += width, true);
+  }
+  F8C_DEVICE bool moveLeft() { return strips > 1 && left > 0 && (left -= width, true); }
 
   // Zeros outside the matrix.
-  template <int Padding = 1, typename T>
-  F8C_DEVICE Packed<T> load(const T *from, int r) const {
-    using L = Layout<T, Columns, Padding>;
-    const char *first = reinterpret_cast<const char *>(from + row(r) * L::stride + column());
+  template <int Padding = 1, int Offset = 0, int Width = Columns, typename T,
+            typename Rows = SameRow>
+  F8C_DEVICE Packed<T> load(const T *from, int r, Rows source = {}) const {
+    using L = Layout<T, Columns, Padding, Offset, Width>;
+    const char *first = reinterpret_cast<const char *>(from) + L::byteAt(source(row(r)), column());
     // Pieces smaller than a word join only after all have loaded, so that none waits for another.
     constexpr int pieceWords = (L::piece + 3) / 4;
     unsigned loaded[L::pieces * pieceWords] = {};
     F8C_EACH(i, L::pieces) {
-      if (row(r) < rows && fits(i * L::perPiece, L::stride))
+      if (row(r) < rows && fits(i * L::perPiece, L::reach))
         loadPiece<L::piece>(loaded + i * pieceWords, first + i * L::piece);
     }
     Packed<T> packed = {};
@@ -119,57 +77,96 @@ public:
   }
 
   // All rows at once, so that their loads are in flight together.
-  template <int Padding = 1, typename T>
+  template <int Padding = 1, int Offset = 0, int Width = Columns, typename T>
   F8C_DEVICE Patch<T> loadPatch(const T *from) const {
     Patch<T> patch;
     F8C_EACH(r, threadRows)
-      patch.rows[r] = load<Padding>(from, r);
+      patch.rows[r] = load<Padding, Offset, Width>(from, r);
     return patch;
   }
 
-  template <int Padding = 1, typename T>
-  F8C_DEVICE void store(T *to, int r, Packed<T> packed) const {
-    using L = Layout<T, Columns, Padding>;
-    if constexpr (Padding > 1)
-      packed = clip(packed, r);
-    char *first = reinterpret_cast<char *>(to) + (row(r) * L::stride + column()) * sizeof(T);
-    F8C_EACH(i, L::pieces)
-      if (to && row(r) < padded<Padding>(rows) && fits(i * L::perPiece, L::stride))
-        storePiece<L::piece>(packed.words, i * L::piece, first + i * L::piece);
+  // The same for rows that will be loaded in turn, at no cost in registers.
+  template <int Padding = 1, int Offset = 0, int Width = Columns, typename T>
+  F8C_DEVICE void prefetch(const T *from) const {
+    using L = Layout<T, Columns, Padding, Offset, Width>;
+    F8C_EACH(r, threadRows)
+      if (r > 0 && isInside(r))
+        prefetchGlobal(reinterpret_cast<const char *>(from) + L::byteAt(row(r), column()));
+  }
+
+  // The one value that a row has for all columns.
+  template <int Padding = 1, int Offset = 0, int Width = Columns, typename T,
+            typename Rows = SameRow>
+  F8C_DEVICE float loadOne(const T *from, int r, Rows source = {}) const {
+    using L = Layout<T, 1, Padding, Offset, Width>;
+    return row(r) < rows ? toFloat(from[source(row(r)) * L::stride + Offset]) : 0.0f;
   }
 
   template <typename T>
+  F8C_DEVICE Wide fold(const T *from, int r, Repeats repeats) const {
+    const Index within = row(r) % repeats.run, first = (row(r) - within) * repeats.copies + within;
+    Wide sum = {};
+    for (Index copy = 0; copy < repeats.copies; ++copy)
+      sum = sum + widen(load(from, r, [&](Index) { return first + copy * repeats.run; }));
+    return sum;
+  }
+
+  template <int Padding = 1, int Offset = 0, int Width = Columns, typename T>
+  F8C_DEVICE void store(T *to, int r, Packed<T> packed) const {
+    using L = Layout<T, Columns, Padding, Offset, Width>;
+    if constexpr (Padding > 1)
+      packed = clip(packed, r);
+    char *first = reinterpret_cast<char *>(to) + L::byteAt(row(r), column());
+    F8C_EACH(i, L::pieces)
+      if (to && row(r) < padded<Padding>(rows) && fits(i * L::perPiece, L::reach))
+        storePiece<L::piece>(packed.words, i * L::piece, first + i * L::piece);
+  }
+
+  template <int Padding = 1, int Offset = 0, int Width = Columns, typename T>
   F8C_DEVICE void storeGradient(T *to, int r, Packed<T> packed, bool accumulate) const {
-    store(to, r, to && accumulate ? narrow<T>(widen(load(to, r)) + widen(packed)) : packed);
+    if (to && accumulate)
+      packed = narrow<T>(widen(load<Padding, Offset, Width>(to, r)) + widen(packed));
+    store<Padding, Offset, Width>(to, r, packed);
+  }
+
+  F8C_DEVICE void storeOne(F32 *to, int r, float value) const {
+    if (to && row(r) < rows && column() == 0)
+      to[row(r)].bits = __float_as_uint(value);
   }
 
   // Each thread turns its 4 x 4 squares of bytes in registers, and the words then change hands in
-  // shared memory. The XOR spreads both the writes and the reads over all banks.
-  template <int Padding, typename T>
+  // shared memory.
+  template <int Padding, int Offset = 0, int Width = Columns, typename T>
   F8C_DEVICE void storeTransposed(T *to, Patch<T> patch) const {
     static_assert(sizeof(T) == 1 && Padding % 16 == 0, "only padded float8 is transposed");
+    constexpr int perLine = height / 16, spread = 8 / perLine;
     if (!to)
       return;
     F8C_EACH(r, threadRows)
       patch.rows[r] = clip(patch.rows[r], r);
-    unsigned *words = reinterpret_cast<unsigned *>(exchange());
     __syncthreads();
     F8C_EACH(square, lanes / 4) {
       const unsigned a = patch.rows[0].words[square], b = patch.rows[1].words[square];
       const unsigned c = patch.rows[2].words[square], d = patch.rows[3].words[square];
+      unsigned turned[4];
       F8C_EACH(i, 4) {
         const unsigned half = i < 2 ? 0x5140 : 0x7362;
-        words[(across() * lanes + square * 4 + i) * 32 + (down() ^ across() * 4)] = __byte_perm(
-            __byte_perm(a, b, half), __byte_perm(c, d, half), i % 2 == 0 ? 0x5410 : 0x7632);
+        turned[i] = __byte_perm(__byte_perm(a, b, half), __byte_perm(c, d, half),
+                                i % 2 == 0 ? 0x5410 : 0x7632);
       }
+      exchange()[slotOf(down(), across() * 4 + square) ^ down() / 4 * spread] =
+          uint4{turned[0], turned[1], turned[2], turned[3]};
     }
     __syncthreads();
-    const Index stride = padded<Padding>(rows), along = top + across() * 16;
+    const int piece = threadIdx.x % perLine;
+    const Index stride = padded<Padding>(rows), along = top + piece * 16;
     F8C_EACH(pass, threadRows) {
-      const int line = pass * 32 + down();
+      const int line = (pass * blockThreads + threadIdx.x) / perLine;
+      unsigned words[4];
+      F8C_EACH(i, 4)
+        words[i] = wordAt(slotOf(piece * 4 + i, line / 4) ^ piece * spread, line % 4);
       if (left + line < padded<Padding>(Columns) && along < stride)
-        *reinterpret_cast<uint4 *>(to + (left + line) * stride + along) =
-            exchange()[line * 8 + (across() ^ line / lanes)];
+        storeGlobal(to + (Offset + left + line) * stride + along, words);
     }
   }
 
@@ -184,48 +181,92 @@ public:
       sums.at[i] += row(r) < rows ? wide.at[i] : 0.0f;
   }
 
-  // Adds the threads' sums from top to bottom, into this band's row of `to`.
-  template <typename T>
+  // Adds the threads' sums from top to bottom, into each band's row of `to`. A tile that is lower
+  // than a band carries on from what the one above it left there.
+  template <int Padding = 1, int Offset = 0, int Width = Columns, typename T>
   F8C_DEVICE void storeSums(T *to, const Wide &sums, bool accumulate = false) const {
+    constexpr bool isAll = Covers == Span::Strip;
+    constexpr int addends = (isAll || height < bandRows ? height : bandRows) / threadRows;
+    constexpr int count = blockThreads * lanes / addends;
     if (!to)
       return;
     const Packed<F32> packed = narrow<F32>(sums);
     __syncthreads();
     F8C_EACH(quad, 4) {
       const unsigned *words = packed.words + quad * 4;
-      exchange()[down() * 32 + quad * 8 + across()] = uint4{words[0], words[1], words[2], words[3]};
+      exchange()[slotOf(down(), across() * 4 + quad)] =
+          uint4{words[0], words[1], words[2], words[3]};
     }
     __syncthreads();
-    const int word = threadIdx.x, at = left + word % 32 / 4 * lanes + word / 32 * 4 + word % 4;
-    if (word >= tileSide || at >= Columns)
-      return;
+    F8C_EACH(pass, (count + blockThreads - 1) / blockThreads) {
+      const int which = pass * blockThreads + threadIdx.x, at = which % width, band = which / width;
+      if (which >= count || left + at >= Columns || (!isAll && top + band * bandRows >= rows))
+        continue;
+      T &element = to[(isAll ? 0 : top / bandRows + band) * Width + Offset + left + at];
+      float total = height < bandRows && top % bandRows != 0 ? toFloat(element) : 0.0f;
+      F8C_EACH(i, addends)
+        total += __uint_as_float(wordAt(slotOf(band * addends + i, at / 4), at % 4));
+      T rounded;
+      storeRounded(rounded, total, false);
+      storeRounded(element, toFloat(rounded), accumulate);
+    }
+  }
+
+  // Around a sweep that adds to row sums, which goes from left to right.
+  F8C_DEVICE void startSums() {
+    left = 0;
+    __syncthreads(); // Those of the rows above may still be in use.
+  }
+  F8C_DEVICE void finishSums() const { __syncthreads(); }
+
+  F8C_DEVICE void add(RowSums &sums, int r, Wide wide) const {
+    static_assert(Covers == Span::Band && Across >= 32, "a warp must lie in one row");
+    F8C_EACH(i, lanes)
+      wide.at[i] = fits(i, Columns) ? wide.at[i] : 0.0f;
+    const float part = warpSum(wide);
+    const int chunk = column() / RowSums::chunk;
+    float &total = sums.totals[down() * threadRows + r][chunk % RowSums::period];
+    if (threadIdx.x % 32 == 0)
+      total = chunk < RowSums::period ? part : total + part;
+  }
+
+  F8C_DEVICE float sumOf(const RowSums &sums, int r) const {
     float total = 0.0f;
-    F8C_EACH(i, tileSide / threadRows)
-      total += __uint_as_float(reinterpret_cast<unsigned *>(exchange())[i * tileSide + word]);
-    T rounded;
-    storeRounded(rounded, total, false);
-    storeRounded(to[(AllRows ? 0 : top / tileSide) * Columns + at], toFloat(rounded), accumulate);
+    F8C_EACH(i, RowSums::period)
+      if (i * RowSums::chunk < Columns)
+        total += sums.totals[down() * threadRows + r][i];
+    return total;
   }
 
 private:
-  static constexpr unsigned strips = (Columns + tileSide - 1) / tileSide;
+  static constexpr int width = Across * lanes, height = blockThreads / Across * threadRows;
+  static constexpr unsigned strips = (Columns + width - 1) / width;
 
   template <int Padding>
   static F8C_DEVICE Index padded(Index size) {
     return (size + Padding - 1) / Padding * Padding;
   }
-  static F8C_DEVICE int across() { return threadIdx.x % threadsAcross; }
-  static F8C_DEVICE int down() { return threadIdx.x / threadsAcross; }
+  static F8C_DEVICE int across() { return threadIdx.x % Across; }
+  static F8C_DEVICE int down() { return threadIdx.x / Across; }
+
+  // The place in `exchange` of four columns of one row of threads. The XOR spreads the writes of
+  // neighbouring threads over all banks.
+  static F8C_DEVICE unsigned slotOf(unsigned down, unsigned quad) {
+    return down * Across * 4 + (quad ^ quad / 8 % 4);
+  }
+  static F8C_DEVICE unsigned wordAt(unsigned slot, int word) {
+    return reinterpret_cast<unsigned *>(exchange())[slot * 4 + word];
+  }
 
   F8C_DEVICE void moveTo(unsigned long long to) {
     index = to;
-    top = index / strips * tileSide;
-    left = index % strips * tileSide;
+    top = Covers == Span::Band ? index * bandRows : index / strips * height;
+    left = Covers == Span::Band ? 0 : index % strips * width;
   }
   F8C_DEVICE Index row(int r) const { return top + down() * threadRows + r; }
   F8C_DEVICE int column() const { return left + across() * lanes; }
-  F8C_DEVICE bool fits(int lane, Index width) const {
-    return Columns % tileSide == 0 || column() + lane < width;
+  F8C_DEVICE bool fits(int lane, Index reach) const {
+    return Columns % width == 0 || column() + lane < reach;
   }
   F8C_DEVICE bool isInside(int r) const { return row(r) < rows && fits(0, Columns); }
 
@@ -248,6 +289,7 @@ private:
   }
 
   const Index rows;
+  const unsigned workers;
   unsigned long long index;
   Index top;
   int left;

@@ -50,6 +50,12 @@ F8C_DEVICE float minimum(float a, float b) {
   return a;
 }
 
+// Within one unit in the last place. A subnormal operand or result counts as zero.
+F8C_DEVICE float reciprocal(float value) {
+  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(value));
+  return value;
+}
+
 // The larger magnitude in each half, or NaN. The signs of the result mean nothing.
 F8C_DEVICE unsigned largerPairBF16(unsigned a, unsigned b) {
   asm("max.NaN.xorsign.abs.bf16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
@@ -64,6 +70,10 @@ F8C_DEVICE unsigned largerPairF16(unsigned a, unsigned b) {
 F8C_DEVICE void storeGlobal(void *to, const unsigned *words) {
   asm volatile("st.global.v4.u32 [%0], {%1, %2, %3, %4};" ::"l"(to), "r"(words[0]), "r"(words[1]),
                "r"(words[2]), "r"(words[3]));
+}
+
+F8C_DEVICE void prefetchGlobal(const void *address) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
 }
 
 // All 32 threads of the warp must call it.

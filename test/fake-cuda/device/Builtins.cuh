@@ -14,8 +14,9 @@ using size_t = f8c::fake::Size;
 extern "C" {
 // The driver sets them each time it resumes a thread, so to that thread they are constant.
 extern const f8c::fake::Index3 threadIdx, blockIdx, blockDim, gridDim;
-float expf(float), logf(float), tanhf(float), erff(float), sqrtf(float), fabsf(float);
-float fmaxf(float, float), fminf(float, float);
+float expf(float), exp2f(float), logf(float), log2f(float), tanhf(float), erff(float), sqrtf(float);
+float fabsf(float), floorf(float), ceilf(float), truncf(float), rintf(float);
+float fmaxf(float, float), fminf(float, float), copysignf(float, float);
 }
 #pragma GCC visibility pop
 constexpr int warpSize = 32;

@@ -51,6 +51,14 @@ F8C_INSTRUCTION float minimum(float a, float b) {
   return negated != negated ? negated : -negated;
 }
 
+// The hardware's may differ by one unit in the last place.
+F8C_INSTRUCTION float reciprocal(float value) {
+  auto flush = [](float x) {
+    return __builtin_fabsf(x) < 0x1p-126f ? __builtin_copysignf(0, x) : x;
+  };
+  return flush(1 / flush(value));
+}
+
 F8C_INSTRUCTION unsigned largerPairBF16(unsigned a, unsigned b) {
   return fake::largerPair(fake::Format::BF16, a, b);
 }
@@ -61,6 +69,8 @@ F8C_INSTRUCTION unsigned largerPairF16(unsigned a, unsigned b) {
 F8C_DEVICE void storeGlobal(void *to, const unsigned *words) {
   *static_cast<uint4 *>(to) = uint4{words[0], words[1], words[2], words[3]};
 }
+
+F8C_DEVICE void prefetchGlobal(const void *) {}
 
 F8C_INSTRUCTION unsigned warpMax(unsigned value) {
   return fake::reduce(~0u, value, [](unsigned a, unsigned b) { return a > b ? a : b; });

@@ -1,0 +1,155 @@
+#include "compiler/Explain.h"
+
+#include "compiler/Export.h"
+#include "compiler/Pipeline.h"
+#include "compiler/Source.h"
+#include "dialects/Kernel/Sweeps.h"
+#include "dialects/Plan/Plan.h"
+
+using namespace mlir;
+
+namespace f8c {
+namespace {
+
+std::vector<SourceOp> sourceOpsAt(Location loc) {
+  SetVector<Location> named;
+  loc->walk([&](Location part) {
+    if (!isa<NameLoc>(part))
+      return WalkResult::advance();
+    named.insert(part);
+    return WalkResult::skip();
+  });
+  std::vector<SourceOp> ops;
+  for (Location op : named) {
+    auto place = op->findInstanceOf<FileLineColLoc>();
+    ops.push_back({cast<NameLoc>(op).getName().str(), place ? place.getLine() : 0});
+  }
+  std::ranges::stable_sort(ops, {}, &SourceOp::line);
+  return ops;
+}
+
+/// The share of a ref's columns that the kernel accesses.
+double coverageOf(Value ref, int64_t columns) {
+  SmallVector<std::pair<int64_t, int64_t>> ranges;
+  int64_t width = columns;
+  for (Operation *access : ref.getUsers()) {
+    const kernel::Window window = kernel::windowOf(access);
+    auto load = dyn_cast<kernel::LoadOp>(access);
+    ranges.emplace_back(window.offset, window.offset + (load && load.getOneColumn() ? 1 : columns));
+    width = window.width;
+  }
+  llvm::sort(ranges);
+  int64_t covered = 0, reached = 0;
+  for (const auto &[begin, end] : ranges) {
+    covered += std::max(end, reached) - std::max(begin, reached);
+    reached = std::max(end, reached);
+  }
+  return static_cast<double>(covered) / static_cast<double>(width);
+}
+
+/// Each sweep counts what it computes. A conversion, comparison or choice is no FLOP, and an
+/// exponential or logarithm is one.
+int64_t flopsPerRow(kernel::FuncOp kernel) {
+  const DenseSet<Operation *> uniform = kernel::findRowUniform(kernel);
+  const int64_t columns = kernel.getColumnsAttr().getInt();
+  int64_t flops = 0;
+  for (const kernel::Sweep &sweep : kernel::sweepsOf(kernel)) {
+    flops += std::ssize(sweep.sums) * columns;
+    for (Operation *op : sweep.ops)
+      if (isa<arith::AddFOp, arith::SubFOp, arith::MulFOp, arith::DivFOp, math::FmaOp, math::SqrtOp,
+              math::ExpOp, math::Exp2Op, math::LogOp, math::Log2Op, kernel::CastOp,
+              kernel::ColumnSumOp>(op))
+        flops += (isa<math::FmaOp>(op) ? 2 : 1) * (uniform.contains(op) ? 1 : columns);
+  }
+  return flops;
+}
+
+/// Goes through a program and its exported plan side by side.
+class Reporter {
+public:
+  Reporter(ModuleOp module, Explanation &explanation)
+      : kernels(module), plan(*explanation.target->plan), dims(explanation.dims),
+        steps(explanation.steps) {}
+
+  void add(plan::GemmOp op) {
+    const format::StepT &step = *plan.steps[steps.size()];
+    StepReport &report = start(op, op.getPhase(), "gemm", op.getName().value_or("gemm"));
+    for (const BufferId id : llvm::concat<const BufferId>(step.writes, step.reads))
+      report.bytes += bytesOf(id);
+    const format::BufferT &result = *plan.buffers[step.writes[0]],
+                          &lhs = *plan.buffers[step.reads[0]];
+    report.flops = llvm::SaturatingMultiply<uint64_t>(
+        2 * evaluate(*result.rows, dims) * evaluate(*result.columns, dims),
+        evaluate(op.getTransposedLhs() ? *lhs.rows : *lhs.columns, dims));
+  }
+
+  void add(plan::LaunchOp op) {
+    const format::StepT &step = *plan.steps[steps.size()];
+    StepReport &report = start(op, op.getPhase(), "kernel", op.getKernel());
+    for (const StringRef reason : op.getEndsAttr().getAsValueRange<StringAttr>())
+      report.ends.push_back(reason.str());
+    const auto buffers = llvm::to_vector(llvm::concat<const BufferId>(step.writes, step.reads));
+    for (auto &[kernel, rows, positions] :
+         partsOf(op, evaluate(*step.work.AsLaunch()->rows, dims))) {
+      if (kernel.getElements().getUnless())
+        continue;
+      report.flops += rows * flopsPerRow(kernel);
+      for (const auto [ref, position] : llvm::zip(kernel.getBody()->getArguments(), positions))
+        report.bytes += std::llround(static_cast<double>(bytesOf(buffers[position])) *
+                                     coverageOf(ref, kernel.getColumnsAttr().getInt()));
+    }
+  }
+
+  /// It reads each history, and writes its newest entry.
+  void addUpdate() {
+    int64_t bytes = 0;
+    for (const BufferId id : buffersWithRole(plan, format::Role::History))
+      bytes += (int64_t{plan.buffers[id]->history} + 1) * 4;
+    if (bytes > 0)
+      steps.push_back({"update", "kernel", "append_amaxes", bytes, 0, {}, {"it ends the step"}});
+  }
+
+private:
+  StepReport &start(Operation *op, plan::Phase phase, std::string_view kind, StringRef name) {
+    steps.push_back({stringifyEnum(phase), kind, name.str(), 0, 0, sourceOpsAt(op->getLoc())});
+    return steps.back();
+  }
+
+  int64_t bytesOf(BufferId id) const {
+    return static_cast<int64_t>(byteSize(*plan.buffers[id], dims));
+  }
+
+  SmallVector<kernel::BundleOp::Part> partsOf(plan::LaunchOp launch, int64_t rows) {
+    if (auto bundle = kernels.lookup<kernel::BundleOp>(launch.getKernel()))
+      return bundle.resolve(kernels);
+    return {{kernels.lookup<kernel::FuncOp>(launch.getKernel()), rows,
+             llvm::to_vector(llvm::seq(launch->getNumOperands()))}};
+  }
+
+  const SymbolTable kernels;
+  const format::PlanT &plan;
+  const Dims &dims;
+  std::vector<StepReport> &steps;
+};
+
+} // namespace
+
+Explanation explain(const ModelText &model, const std::string &targetName,
+                    const CompileOptions &options, std::int64_t tokens) {
+  const std::unique_ptr<Target> target = createTarget(targetName);
+  Source source(model.text, model.name);
+  OwningOpRef<ModuleOp> module = source.parse(options.function);
+  source.check(runPipeline(*module, options, target->traits()));
+
+  plan::ProgramOp program = *module->getOps<plan::ProgramOp>().begin();
+  Explanation explanation{program.getName().str(), exportPlan(*module, *target), {}};
+  explanation.dims = dimsForTokens(*explanation.target->plan, tokens);
+  Reporter reporter(*module, explanation);
+  for (Operation &op : *program.getBody())
+    TypeSwitch<Operation *>(&op).Case<plan::LaunchOp, plan::GemmOp>(
+        [&](auto step) { reporter.add(step); });
+  reporter.addUpdate();
+  return explanation;
+}
+
+} // namespace f8c

@@ -1,0 +1,86 @@
+#include "compiler/cpu/Elementary.h"
+
+#include "compiler/Real.h"
+
+#include <bit>
+#include <cmath>
+#include <numbers>
+
+using namespace mlir;
+
+namespace f8c::cpu {
+namespace {
+
+constexpr double ln2High = 0x1.62e43p-1, ln2Low = -0x1.05c61p-29;
+constexpr int mantissaBits = 23, bias = 127;
+/// A small integer plus this is exact, and stands in the sum's low bits.
+constexpr float shifter = 0x1.8p23F;
+
+int64_t bitsOf(float value) { return std::bit_cast<uint32_t>(value); }
+Real floatsOf(Emitter &emit, Value bits) { return {emit, emit.floatsOf(bits, emit.getF32Type())}; }
+
+/// It keeps a NaN, and is one instruction for each bound.
+Real clamp(Real x, double bound) {
+  const Real below = select(x > bound, bound, x);
+  return select(below < -bound, -bound, below);
+}
+
+/// `2^n * e^rest`, given `n + shifter` and `|rest| <= ln(2) / 2`.
+Real scaledExp(Emitter &emit, Real shifted, Real rest) {
+  const Real near =
+      polynomial(rest, {1, 1, 0.49999994F, 0.16666521F, 0.041668266F, 0.008368676F, 0.0013820743F});
+  // Two factors reach the subnormals and infinity, which one exponent field cannot.
+  const Int both = emit.bitsOf(shifted) - (bitsOf(shifter) - (2L * bias)), first = both >> 1;
+  const Real half = near * floatsOf(emit, first << mantissaBits);
+  return half * floatsOf(emit, (both - first) << mantissaBits);
+}
+
+Real exp(Emitter &emit, Real unbounded) {
+  const Real x = clamp(unbounded, 110), shifted = fma(x, std::numbers::log2e, shifter);
+  const Real n = shifted - shifter;
+  return scaledExp(emit, shifted, fma(n, -ln2Low, fma(n, -ln2High, x)));
+}
+
+Real exp2(Emitter &emit, Real unbounded) {
+  const Real x = clamp(unbounded, 160), shifted = x + shifter;
+  return scaledExp(emit, shifted, (x - (shifted - shifter)) * std::numbers::ln2);
+}
+
+// x = 2^n (1 + f), with 1 + f between the square roots of 1/2 and 2.
+Real log(Emitter &emit, Real x, bool isBinary) {
+  const int64_t lowest = bitsOf(std::numbers::sqrt2_v<float> / 2);
+  const Real isSubnormal = x < 0x1p-126;
+  const Int bits = emit.bitsOf(select(isSubnormal, x * 0x1p23, x)) + (bitsOf(1) - lowest);
+  const Real f = floatsOf(emit, (bits & ((1 << mantissaBits) - 1)) + lowest) - 1;
+  const Real shifted = floatsOf(emit, (bits >> mantissaBits) + bitsOf(shifter));
+  const Real n = shifted - select(isSubnormal, shifter + bias + 23, shifter + bias);
+
+  const Real series = polynomial(f, {-0.5F, 0.3333333F, -0.2500082F, 0.20001243F, -0.1662341F,
+                                     0.1420154F, -0.13159554F, 0.12762491F, -0.07636935F});
+  const Real near = fma(f * f, series, f);
+  const Real value =
+      isBinary ? fma(near, std::numbers::log2e, n) : fma(n, ln2High, fma(n, ln2Low, near));
+  const Real atOrBelowZero = select(x == 0, -INFINITY, NAN);
+  return select(x > 0, select(x < INFINITY, value, x), atOrBelowZero);
+}
+
+} // namespace
+
+Value vectorize(Emitter &emit, Operation *op, ValueRange operands) {
+  const Real x(emit, operands.front());
+  return TypeSwitch<Operation *, Value>(op)
+      .Case([&](math::ExpOp) { return exp(emit, x); })
+      .Case([&](math::Exp2Op) { return exp2(emit, x); })
+      .Case([&](math::LogOp) { return log(emit, x, /*isBinary=*/false); })
+      .Case([&](math::Log2Op) { return log(emit, x, /*isBinary=*/true); })
+      // LLVM would approximate a marked division differently on each CPU.
+      .Case([&](arith::DivFOp) { return x / Real(emit, operands[1]); })
+      .Default([&](Operation *) {
+        Operation *copy = emit.clone(*op);
+        copy->setOperands(operands);
+        copy->getResult(0).setType(emit.vectorOf(op->getResultTypes()[0]));
+        return copy->getResult(0);
+      });
+}
+
+} // namespace f8c::cpu

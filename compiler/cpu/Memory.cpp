@@ -1,0 +1,102 @@
+#include "compiler/cpu/Memory.h"
+
+using namespace mlir;
+
+namespace f8c::cpu {
+namespace {
+
+/// A matrix this large would only push other data out of the caches before it is read again.
+constexpr int64_t streamingBytes = 8 << 20;
+/// Loads are prefetched from the first row that lies this far ahead.
+constexpr int64_t prefetchBytes = 4096;
+
+Type elementOf(Value ref) { return cast<kernel::RefType>(ref.getType()).getElementType(); }
+int64_t bytesOf(Value ref) { return elementOf(ref).getIntOrFloatBitWidth() / 8; }
+
+} // namespace
+
+void Memory::whenOn(Value ref, Emitter::Body body) const {
+  emit.when(emit.addressOf(arguments.lookup(ref)).exceeds(0), body);
+}
+
+Value Memory::streams(kernel::StoreOp store) {
+  Value &known = streamed[store];
+  if (known)
+    return known;
+  const auto [offset, width] = kernel::windowOf(store);
+  const int64_t bytes = bytesOf(store.getRef());
+  const Int steps = store.getTransposed() ? rows : emit.constant((offset | width) * bytes);
+  const Int isAligned = ((emit.addressOf(arguments.lookup(store.getRef())) | steps) & 63).equals(0);
+  return known = (rows * (width * bytes)).exceeds(streamingBytes) & isAligned;
+}
+
+Value Memory::addressOf(Operation *op, Value ref, const Int &row, const Int &column) const {
+  const auto [offset, width] = kernel::windowOf(op);
+  return emit.offset(arguments.lookup(ref), (row * width + column + offset) * bytesOf(ref));
+}
+
+Lanes Memory::loadAt(Value address, Value ref, int64_t count) const {
+  return decode(emit, emit.wrap(emit.load(address, emit.getIntegerType(bytesOf(ref) * 8), count)),
+                elementOf(ref));
+}
+
+Lanes Memory::load(kernel::LoadOp load, const Place &place) const {
+  Value ref = load.getRef();
+  const Int zero = emit.constant(0);
+  Int row = load.getOneRow() ? zero : place.row;
+  if (!load.getRepeats().empty()) {
+    const Int run = emit.wrap(arguments.lookup(load.getRepeats()[0]));
+    const Int within = row % run;
+    row = row / run / emit.wrap(arguments.lookup(load.getRepeats()[1])) * run + within;
+  }
+  if (load.getOneColumn()) {
+    Value bits = LLVM::LoadOp::create(emit, emit.getIntegerType(bytesOf(ref) * 8),
+                                      addressOf(load, ref, row, zero));
+    return decode(emit, emit.wrap(emit.splat(bits)), elementOf(ref));
+  }
+
+  Value address = addressOf(load, ref, row, place.column);
+  // The hardware's own prefetch stops at each page, and at the edge of a tile.
+  const int64_t rowBytes = kernel::windowOf(load).width * bytesOf(ref);
+  const int64_t ahead = llvm::divideCeilSigned(prefetchBytes, rowBytes) * rowBytes;
+  for (int64_t at = 0; !load.getOneRow() && at < place.count * bytesOf(ref); at += 64)
+    LLVM::Prefetch::create(emit, emit.offset(address, emit.constant(ahead + at)), /*rw=*/0,
+                           /*hint=*/3, /*cache=*/1);
+  return loadAt(address, ref, place.count);
+}
+
+Lanes Memory::fold(kernel::FoldOp fold, const Place &place, Value scratch) const {
+  Type f32 = emit.getF32Type();
+  const Int run = emit.wrap(arguments.lookup(fold.getRun()));
+  const Int copies = emit.wrap(arguments.lookup(fold.getCopies()));
+  const Int within = place.row % run, first = (place.row - within) * copies + within;
+  emit.store(emit.constant(0, emit.vectorOf(emit.getI32Type())), scratch, emit.lanes);
+  emit.loop(emit.constant(0), copies, 1, [&](const Int &copy) {
+    Value address = addressOf(fold, fold.getRef(), copy * run + first, place.column);
+    Value addend = loadAt(address, fold.getRef(), place.count).wide;
+    emit.store(arith::AddFOp::create(emit, emit.load(scratch, f32, emit.lanes), addend), scratch,
+               emit.lanes);
+  });
+  return round(emit, emit.load(scratch, f32, emit.lanes), f32);
+}
+
+void Memory::store(Operation *op, Lanes lanes, const Place &place, bool isGradient) const {
+  Value ref = op->getOperand(1), address = addressOf(op, ref, place.row, place.column);
+  auto bitsOf = [&](Lanes of) { return unifyNans(emit, emit.wrap(of.stored), elementOf(ref)); };
+  auto overwrite = [&] {
+    Value bits = bitsOf(lanes);
+    auto store = [&] { emit.store(bits, address, place.count); };
+    if (Value streams = streamed.lookup(op); streams && place.count == emit.lanes)
+      emit.when(streams, [&] { emit.stream(bits, address); }, store);
+    else
+      store();
+  };
+  if (!isGradient)
+    return overwrite();
+  emit.when(((accumulate >> kernel::positionOf(ref)) & 1).equals(0), overwrite, [&] {
+    Value sum = arith::AddFOp::create(emit, loadAt(address, ref, place.count).wide, lanes.wide);
+    emit.store(bitsOf(round(emit, sum, elementOf(ref))), address, place.count);
+  });
+}
+
+} // namespace f8c::cpu

@@ -1,0 +1,42 @@
+#pragma once
+
+#include "compiler/cpu/Numerics.h"
+
+namespace f8c::cpu {
+
+/// One vector's place: in the matrix, in its tile, and how many of its lanes hold elements.
+struct Place {
+  Int row, column, rowInTile, columnInTile;
+  int64_t count;
+};
+
+/// A kernel's accesses to its matrices, a vector at a time.
+class Memory {
+public:
+  /// `arguments` has the kernel's refs and sizes. The others are its launch's.
+  Memory(Emitter &emit, const mlir::IRMapping &arguments, Int rows, Int accumulate)
+      : emit(emit), arguments(arguments), rows(rows), accumulate(accumulate) {}
+
+  /// Runs `body` unless the launch has switched off the writes to `ref`.
+  void whenOn(mlir::Value ref, Emitter::Body body) const;
+  /// Whether a store bypasses the caches. Ask first outside any loop.
+  mlir::Value streams(kernel::StoreOp store);
+  bool mayHaveStreamed() const { return !streamed.empty(); }
+
+  Lanes load(kernel::LoadOp load, const Place &place) const;
+  Lanes fold(kernel::FoldOp fold, const Place &place, mlir::Value scratch) const;
+  /// For a store or a column sum.
+  void store(mlir::Operation *op, Lanes lanes, const Place &place, bool isGradient) const;
+
+private:
+  mlir::Value addressOf(mlir::Operation *op, mlir::Value ref, const Int &row,
+                        const Int &column) const;
+  Lanes loadAt(mlir::Value address, mlir::Value ref, int64_t count) const;
+
+  Emitter &emit;
+  const mlir::IRMapping &arguments;
+  Int rows, accumulate;
+  llvm::DenseMap<mlir::Operation *, mlir::Value> streamed;
+};
+
+} // namespace f8c::cpu

@@ -1,0 +1,26 @@
+#pragma once
+
+#include "compiler/cpu/Numerics.h"
+
+namespace f8c::cpu {
+
+/// Adds up the rows of a tile, one at a time, and keeps their sums. Columns that are 64 apart are
+/// added in order and those 64 totals pairwise, whatever the width of a vector.
+class RowSum {
+public:
+  /// Allocates, so construct it outside any loop.
+  RowSum(Emitter &emit, int64_t rows);
+
+  void start() const;
+  /// Adds the first `count` lanes of the vector at `column`.
+  void add(const Lanes &values, const Int &column, int64_t count) const;
+  void finish(const Int &row) const;
+  /// The sum of a finished row, in every lane.
+  mlir::Value get(const Int &row) const;
+
+private:
+  Emitter &emit;
+  mlir::Value totals, sums;
+};
+
+} // namespace f8c::cpu

@@ -1,0 +1,15 @@
+#pragma once
+
+/// Kernels as C++ over the headers in device/.
+
+#include "compiler/Target.h"
+
+namespace f8c::cuda {
+
+/// As a `__global__` function, and as one that a bundle calls.
+void printEntry(kernel::FuncOp kernel, llvm::raw_ostream &stream);
+void printPart(kernel::FuncOp kernel, llvm::raw_ostream &stream);
+/// Each after those of its parts that no earlier one has.
+void printBundles(mlir::ModuleOp module, const Target &target, llvm::raw_ostream &stream);
+
+} // namespace f8c::cuda

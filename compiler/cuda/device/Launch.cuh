@@ -1,0 +1,32 @@
+// What a launch does once. Here and in a tile, a null pointer switches a write off; it is null for
+// the whole block, so barriers may follow the test.
+namespace f8c {
+
+// One of the blocks that share a kernel's tiles.
+struct Worker {
+  unsigned index, count;
+};
+
+F8C_DEVICE Worker thisBlock() { return {blockIdx.x, gridDim.x}; }
+F8C_DEVICE bool isFirstThread(Worker worker) { return worker.index == 0 && threadIdx.x == 0; }
+
+F8C_DEVICE void writeOnce(F32 *to, float value, Worker worker) {
+  if (to && isFirstThread(worker))
+    to->bits = __float_as_uint(value);
+}
+
+// As signed integers, so that -1 can stand for "nothing yet".
+F8C_DEVICE void record(F32 *to, float amax, Index rows, Worker worker) {
+  if (to && rows > 0 && isFirstThread(worker) && __float_as_int(amax) > static_cast<int>(to->bits))
+    to->bits = __float_as_uint(amax);
+}
+
+F8C_DEVICE void publishAmax(F32 *to, unsigned amax) {
+  if (!to)
+    return;
+  amax = blockMax(amax);
+  if (threadIdx.x == 0)
+    atomicMax(&to->bits, amax);
+}
+
+} // namespace f8c

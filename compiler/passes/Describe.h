@@ -1,0 +1,16 @@
+#pragma once
+
+/// What people are told about a kernel.
+
+#include "compiler/passes/Group.h"
+
+namespace f8c {
+
+/// Such as `silu_mulf_amax_cast`.
+std::string nameOf(const Group &group);
+/// Those of all that it computes, fused.
+mlir::Location locationOf(const Group &group);
+/// Why what it writes has to reach memory. None for a GEMM.
+llvm::SmallVector<llvm::StringRef> whyItEnds(const Group &group);
+
+} // namespace f8c

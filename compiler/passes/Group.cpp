@@ -1,0 +1,57 @@
+#include "compiler/passes/Group.h"
+
+using namespace mlir;
+
+namespace f8c {
+
+Value Task::whole() const {
+  return isa<step::MapOp, step::ConcatOp>(op) ? op->getResult(0) : op->getOperand(0);
+}
+
+Value Task::source() const { return piece ? whole().getDefiningOp()->getOperand(*piece) : whole(); }
+
+Cone findCone(ArrayRef<Task> tasks, function_ref<bool(Value)> isLoaded) {
+  Cone cone;
+  DenseSet<Value> seen;
+  // A value, and whether its inputs are done. Models may be too deep for recursion.
+  SmallVector<std::pair<Value, bool>> pending;
+  for (const Task &task : llvm::reverse(tasks))
+    pending.emplace_back(isa<step::RowSumOp>(task.op) ? task.op->getResult(0) : task.source(),
+                         false);
+  while (!pending.empty()) {
+    const auto [value, inputsDone] = pending.pop_back_val();
+    Operation *op = value.getDefiningOp();
+    if (inputsDone) {
+      cone.ops.push_back(op);
+    } else if (!seen.insert(value).second) {
+      continue;
+    } else if (!isa_and_present<step::MapOp, step::RowSumOp>(op) || isLoaded(value)) {
+      cone.loads.push_back(value);
+    } else {
+      pending.emplace_back(value, true);
+      for (Value input : llvm::reverse(op->getOperands()))
+        pending.emplace_back(input, false);
+    }
+  }
+  return cone;
+}
+
+step::GemmOp Group::gemm() const { return dyn_cast<step::GemmOp>(tasks.front().op); }
+
+Cone Group::cone() const {
+  return findCone(tasks, [&](Value value) { return loaded.contains(value); });
+}
+
+int64_t Group::bytesOf(Value value) const {
+  if (!step::haveSameSize(value, domain()) || value.getDefiningOp<step::RepeatOp>())
+    return 0;
+  return getElementTypeOrSelf(value).getIntOrFloatBitWidth() / 8;
+}
+
+bool mustBeStored(Operation *op) {
+  return llvm::any_of(op->getUsers(), [](Operation *user) {
+    return step::isView(user) || isa<step::GemmOp, step::YieldOp, func::ReturnOp>(user);
+  });
+}
+
+} // namespace f8c

@@ -1,0 +1,66 @@
+#pragma once
+
+/// A kernel is defined by what it must put in memory, its *tasks*. It computes the maps and row
+/// sums that they depend on in registers, back to values that it loads.
+
+#include "dialects/Step/Step.h"
+
+namespace f8c {
+
+/// A cast with a guess is two tasks, so that it need not wait for its amax:
+///
+///   kernel 1:  amax = max |x|;  q = cast(x, guess)
+///   kernel 2:  exit if scale(amax) == guess;  q = cast(x, scale(amax))
+enum class Stage : uint8_t { Whole, Guess, Redo };
+
+struct Task {
+  /// A map or concat to store, a cast or a reduction; or a GEMM, which is always alone.
+  mlir::Operation *op;
+  Stage stage = Stage::Whole;
+  /// Set if the task takes only one piece of a concat, so that the concat need never exist.
+  std::optional<unsigned> piece = {};
+  /// For people: why a map is stored although only kernels read it.
+  llvm::StringRef reason = {};
+
+  /// The matrix that `op` takes the elements of.
+  mlir::Value whole() const;
+  /// That, or the task's piece of it.
+  mlir::Value source() const;
+};
+
+constexpr llvm::StringLiteral reusedReason = "later kernels load what is dearer to compute again";
+
+/// What a kernel evaluates for each element.
+struct Cone {
+  /// Maps and row sums, each after its inputs.
+  llvm::SmallVector<mlir::Operation *> ops;
+  llvm::SmallVector<mlir::Value> loads;
+};
+
+/// Goes back from `tasks` to the values that no kernel can compute, or that `isLoaded`.
+Cone findCone(llvm::ArrayRef<Task> tasks, llvm::function_ref<bool(mlir::Value)> isLoaded);
+
+/// The tasks of one kernel. Their sources all have one size.
+struct Group {
+  llvm::SmallVector<Task> tasks;
+  /// What it loads. A map or row sum is among them if an earlier group stores it.
+  llvm::DenseSet<mlir::Value> loaded = {};
+  bool backward = false;
+  /// Whether it had to turn a task away.
+  bool isFull = false;
+
+  /// Null for a kernel.
+  step::GemmOp gemm() const;
+  /// Whether all tasks redo a guess, so that the kernel mostly exits at once.
+  bool isGuarded() const { return tasks.front().stage == Stage::Redo; }
+  /// A matrix of the size that the kernel runs over.
+  mlir::Value domain() const { return tasks.front().source(); }
+  Cone cone() const;
+  /// The bytes that `value` takes for each element of the domain: none if it is spread over it.
+  int64_t bytesOf(mlir::Value value) const;
+};
+
+/// Whether a GEMM, a view or the caller reads the result of `op`, which must then be in memory.
+bool mustBeStored(mlir::Operation *op);
+
+} // namespace f8c

@@ -1,0 +1,70 @@
+#include "dialects/Kernel/Sweeps.h"
+
+using namespace mlir;
+
+namespace f8c::kernel {
+namespace {
+
+/// `roots` and what they need, back to the row sums, in the order of `block`.
+SmallVector<Operation *> sliceOf(Block &block, DenseSet<Operation *> roots) {
+  SmallVector<Operation *> ops;
+  for (Operation &op : llvm::reverse(block)) {
+    if (!roots.contains(&op))
+      continue;
+    ops.push_back(&op);
+    if (!isa<RowSumOp>(op))
+      for (Value operand : op.getOperands())
+        roots.insert(operand.getDefiningOp());
+  }
+  std::ranges::reverse(ops);
+  return ops;
+}
+
+} // namespace
+
+SmallVector<Sweep> sweepsOf(FuncOp kernel) {
+  Block &block = *kernel.getElements().getBody();
+  SmallVector<Sweep> sweeps;
+  DenseSet<Operation *> effects;
+  // The first sweep in which each value is known.
+  DenseMap<Value, size_t> earliest;
+  for (Operation &op : block) {
+    size_t index = 0;
+    for (Value operand : op.getOperands())
+      index = std::max(index, earliest.lookup(operand));
+    if (auto sum = dyn_cast<RowSumOp>(op)) {
+      sweeps.resize(std::max(sweeps.size(), index + 1));
+      sweeps[index++].sums.push_back(sum);
+    }
+    if (op.getNumResults() == 0)
+      effects.insert(&op);
+    else
+      earliest[op.getResult(0)] = index;
+  }
+  for (Sweep &sweep : sweeps) {
+    DenseSet<Operation *> addends;
+    for (RowSumOp sum : sweep.sums)
+      addends.insert(sum.getValue().getDefiningOp());
+    sweep.ops = sliceOf(block, std::move(addends));
+  }
+  sweeps.push_back({sliceOf(block, std::move(effects)), {}});
+  return sweeps;
+}
+
+DenseSet<Operation *> findRowUniform(FuncOp kernel) {
+  Block *block = kernel.getElements().getBody();
+  DenseSet<Operation *> uniform;
+  auto isUniform = [&](Value value) {
+    return value.getParentBlock() != block || uniform.contains(value.getDefiningOp());
+  };
+  for (Operation &op : *block) {
+    auto load = dyn_cast<LoadOp>(op);
+    const bool isArithmetic = op.getDialect() != kernel->getDialect();
+    if (isa<RowSumOp, StoreRowOp>(op) || (load && load.getOneColumn()) ||
+        (isArithmetic && llvm::all_of(op.getOperands(), isUniform)))
+      uniform.insert(&op);
+  }
+  return uniform;
+}
+
+} // namespace f8c::kernel

@@ -1,0 +1,155 @@
+/// The bytes that a step's kernels move, against the least that any could.
+///
+/// A floor counts bytes for each element of a token: 2 to read or write bf16, and 2 to write float8
+/// in both layouts. A delayed cast measures as it casts. A dynamic one must see every element
+/// first, so it either reads the inputs twice, or stores the value and reads that, whichever is
+/// less.
+
+#include "compiler/Explain.h"
+#include "runtime/Footprint.h"
+#include "test/support/Blocks.h"
+
+#include <gmock/gmock.h>
+
+namespace f8c::test {
+namespace {
+
+constexpr std::int64_t d = 4096, h = 14336, tokens = 8192;
+constexpr auto target = F8C_CUDA ? "sm_90" : "cpu";
+
+struct Traffic {
+  double perToken = 0, fixed = 0;
+};
+
+Traffic trafficOf(const std::string &text, const std::string &recipe) {
+  auto bytesAt = [&](std::int64_t count) {
+    double bytes = 0;
+    for (const StepReport &step : explain({text}, target, {.recipe = recipe}, count).steps)
+      bytes += step.kind == "kernel" ? static_cast<double>(step.bytes) : 0;
+    return bytes;
+  };
+  const double once = bytesAt(tokens), twice = bytesAt(2 * tokens);
+  return {(twice - once) / tokens, (2 * once) - twice};
+}
+
+class Floor : public testing::TestWithParam<std::string> {
+protected:
+  /// Of a stage that reads `inputs` matrices and casts `casts` values of them.
+  static std::int64_t casting(std::int64_t inputs, std::int64_t casts = 1) {
+    const std::int64_t again = GetParam() == "delayed" ? 0 : std::min(2 * inputs, 4 * casts);
+    return (2 * inputs) + again + (2 * casts);
+  }
+  /// The same if it must also store its value, which a second pass can then read.
+  static std::int64_t castingAndStoring(std::int64_t inputs) {
+    return (2 * (inputs - 1)) + 2 + casting(1);
+  }
+  /// Of a stage that reads `inputs` matrices and writes one.
+  static std::int64_t storing(std::int64_t inputs) { return (2 * inputs) + 2; }
+
+  /// Partial sums and row statistics come on top of a floor, and must stay small. A count below it
+  /// would be a mistake in the floor or in `explain`.
+  static void expectFloor(const std::string &text, std::int64_t perToken, std::int64_t weights) {
+    const Traffic traffic = trafficOf(text, GetParam());
+    for (const double ratio : {traffic.perToken / static_cast<double>(perToken),
+                               traffic.fixed / static_cast<double>(weights * casting(1))})
+      EXPECT_THAT(ratio, testing::AllOf(testing::Ge(1), testing::Le(1.03)));
+    RecordProperty("floor", fmt::format("{} of {}", traffic.perToken, perToken));
+  }
+
+  /// SwiGLU from the gate and the up projection; and their two gradients, from those and its own.
+  static std::int64_t gated() { return casting(2) + casting(3, 2); }
+};
+
+TEST_P(Floor, Llama) {
+  // The norm's backward pass reads the gradients of both projections, x and dy.
+  const std::int64_t floor =
+      ((casting(1) + storing(2) + casting(1) + storing(4)) * d) + (gated() * h);
+  EXPECT_EQ(floor, GetParam() == "delayed" ? 327'680 : 487'424);
+  expectFloor(blockText(Block::Llama, d, h), floor, 3 * d * h);
+}
+
+TEST_P(Floor, Gpt2) {
+  const std::int64_t narrow = casting(1) + storing(2) + casting(1) + storing(3);
+  expectFloor(blockText(Block::Gpt2, d, h), (narrow * d) + ((casting(1) + casting(2)) * h),
+              2 * d * h);
+}
+
+TEST_P(Floor, PackedGeglu) {
+  // The gradient of the GEMM's result needs only dy. The sums for the gain and the route also read
+  // that result, once.
+  const std::int64_t narrow = casting(1) + storing(1) + casting(1) + 2;
+  expectFloor(blockText(Block::PackedGeglu, d, h), (narrow * d) + (gated() * h), 3 * d * h);
+}
+
+TEST_P(Floor, SquaredRelu) {
+  expectFloor(blockText(Block::SquaredRelu, d, h),
+              (2 * casting(1) * d) + ((casting(1) + casting(2)) * h), 2 * d * h);
+}
+
+TEST_P(Floor, NormAtEachEnd) {
+  // The last norm's backward pass reads dy, x and the GEMM's result. It casts its gradient, and
+  // keeps it for the first norm's, which reads that, x, and the gradients of both projections.
+  const std::int64_t narrow = casting(1) + storing(2) + castingAndStoring(3) + storing(4);
+  expectFloor(blockText(Block::NormAtEachEnd, d, h), (narrow * d) + (gated() * h), 3 * d * h);
+}
+
+TEST_P(Floor, ThirtyTwoBlocks) {
+  // Between two blocks, the residual joins the next norm, and a norm's gradient the next cast of
+  // dy.
+  const std::int64_t ends = casting(1) + storing(2) + casting(1) + storing(4);
+  const std::int64_t between = castingAndStoring(2) + castingAndStoring(4);
+  expectFloor(blockText(Block::Llama, d, h, 32), ((ends + (31 * between)) * d) + (32 * gated() * h),
+              96 * d * h);
+}
+
+TEST_P(Floor, ASplitAfterAnActivationStoresNeitherItNorItsGradient) {
+  expectFloor(R"(
+    !x = tensor<?x1024xbf16>
+    !both = tensor<?x2048xbf16>
+    func.func @f(%x: !x) -> !x {
+      %w = f8.param "w" : tensor<2048x1024xbf16>
+      %both = f8.linear %x, %w : (!x, tensor<2048x1024xbf16>) -> !both
+      %act = f8.silu %both : !both
+      %a, %b = f8.split %act : (!both) -> (!x, !x)
+      %y = arith.mulf %a, %b : !x
+      return %y : !x
+    })",
+              (casting(1) + storing(2) + casting(3, 2)) * 1024, std::int64_t{2048} * 1024);
+}
+
+TEST_P(Floor, DepthAddsNoKernels) {
+  for (const Block block : {Block::Llama, Block::Gpt2, Block::PackedGeglu, Block::NormAtEachEnd}) {
+    auto kernelsAt = [&](int depth) {
+      return explain({blockText(block, d, h, depth)}, target, {.recipe = GetParam()}, 1)
+          .target->kernels.size();
+    };
+    EXPECT_LE(kernelsAt(32), kernelsAt(8)) << static_cast<int>(block);
+    EXPECT_LE(kernelsAt(32), 2 * kernelsAt(1)) << static_cast<int>(block);
+  }
+}
+
+TEST_P(Floor, ABlocksWeightsShareTwoLaunches) {
+  const std::string text = blockText(Block::Llama, d, h, 2);
+  const Explanation explanation = explain({text}, target, {.recipe = GetParam()}, 0);
+  EXPECT_EQ(std::ranges::count_if(explanation.steps,
+                                  [](const StepReport &step) {
+                                    return step.kind == "kernel" && step.name.ends_with("_x3");
+                                  }),
+            2 * 2);
+}
+
+TEST_P(Floor, BackwardKeepsFloat8WhereThatIsAllItReads) {
+  auto savedAt = [&](std::int64_t count) {
+    const Explanation explanation =
+        explain({blockText(Block::Llama, d, h)}, target, {.recipe = GetParam()}, count);
+    return runtime::footprintOf(*explanation.target, explanation.dims).saved;
+  };
+  // x and its row's sum, both projections, and two transposed casts.
+  EXPECT_EQ(savedAt(32) - savedAt(16), 16 * ((2 * d) + 4 + (4 * h) + d + h));
+}
+
+INSTANTIATE_TEST_SUITE_P(Recipes, Floor, testing::Values("delayed", "tensorwise"),
+                         [](const auto &info) { return info.param; });
+
+} // namespace
+} // namespace f8c::test

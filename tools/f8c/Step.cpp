@@ -1,0 +1,60 @@
+#include "tools/f8c/Step.h"
+
+#include <algorithm>
+
+namespace f8c::cli {
+namespace {
+
+std::string gradientName(const TensorInfo &info) { return info.name + ".grad"; }
+
+} // namespace
+
+Step::Step(Context &context, const Module &module, TensorSource &source)
+    : context(context), source(source),
+      isTraining(std::ranges::any_of(module.results(), [&](const TensorInfo &result) {
+        return source.has(gradientName(result));
+      })) {
+  std::vector<Shape> shapes;
+  for (const TensorInfo &info : module.arguments()) {
+    arguments.push_back(input(info.name, info.dtype, info.shape));
+    shapes.push_back(arguments.back().shape);
+  }
+  const std::vector<Shape> resultShapes = module.resultShapes(shapes);
+  for (const TensorInfo &info : module.results()) {
+    const Shape &shape = resultShapes[results.size()];
+    results.push_back(output(info.name, info.dtype, shape));
+    const bool isGiven = info.gradient && source.has(gradientName(info));
+    resultGradients.push_back(isGiven ? input(gradientName(info), *info.gradient, shape)
+                                      : TensorView());
+  }
+  for (const TensorInfo &info : module.arguments())
+    argumentGradients.push_back(gradient(info, shapes[argumentGradients.size()]));
+  std::vector<Parameter> parameters;
+  for (const TensorInfo &info : module.parameters())
+    parameters.push_back(
+        {info.name, input(info.name, info.dtype, info.shape), gradient(info, info.shape)});
+  layer.emplace(context, module.name(), module, parameters);
+}
+
+void Step::run(Stream stream) {
+  if (!isTraining)
+    return layer->infer(arguments, results, {stream});
+  layer->backward(layer->forward(arguments, results, {stream}), resultGradients, argumentGradients,
+                  {stream});
+  context.endStep({stream});
+}
+
+TensorView Step::input(const std::string &name, DType dtype, const Shape &shape) {
+  return inputs.emplace_back(source.get(context.device(), name, dtype, shape));
+}
+
+TensorView Step::output(const std::string &name, DType dtype, const Shape &shape) {
+  return written.emplace_back(name, Tensor(context.device(), dtype, shape)).second;
+}
+
+Gradient Step::gradient(const TensorInfo &info, const Shape &shape) {
+  return isTraining && info.gradient ? output(gradientName(info), *info.gradient, shape)
+                                     : TensorView();
+}
+
+} // namespace f8c::cli

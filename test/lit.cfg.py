@@ -10,7 +10,7 @@ params = lit_config.params
 config.name = "f8c"
 config.test_format = lit.formats.ShTest()
 config.suffixes = [".mlir", ".test"]
-config.excludes = ["data"]
+config.excludes = ["data", "Inputs"]
 config.test_source_root = os.path.dirname(__file__)
 config.test_exec_root = os.path.join(params["build"], "test", "lit")
 config.available_features.update(name for name in ("cpu", "cuda") if params[name] == "1")

@@ -1,5 +1,6 @@
 #include "compiler/cuda/Print.h"
 #include "compiler/cuda/Printer.h"
+#include "compiler/cuda/Tiling.h"
 
 using namespace mlir;
 
@@ -18,7 +19,9 @@ public:
         refs.resize(std::max<size_t>(refs.size(), position + 1));
         refs[position] = ref;
       }
-    function(entryPrefix, symbolOf(bundle), refs, "", [&] {
+    const int blocks = std::ranges::min(
+        llvm::map_to_vector(parts, [](const auto &part) { return blocksAtOnce(part.kernel); }));
+    function(entryPrefix(blocks), symbolOf(bundle), refs, "", [&] {
       // The few blocks of a guarded launch each look at every part's guess.
       if (kernel::FuncOp(parts.front().kernel).getElements().getUnless())
         for (const kernel::BundleOp::Part &part : parts)
@@ -30,18 +33,13 @@ public:
 
 private:
   void printTurns() {
-    const auto counts = llvm::map_to_vector(
-        parts, [&](const auto &part) { return target.countTiles(part.kernel, part.rows); });
-    block(fmt::format("for (unsigned tile = blockIdx.x; tile < {}; tile += gridDim.x)",
-                      llvm::sum_of(counts)),
-          [&] {
-            int64_t first = 0;
-            for (const auto [part, count] : llvm::zip(parts, counts)) {
-              block(fmt::format("if (tile - {}u < {})", first, count),
-                    [&] { printCall(part, fmt::format("{{tile - {}u, {}}}", first, count)); });
-              first += count;
-            }
-          });
+    int64_t first = 0;
+    for (const kernel::BundleOp::Part &part : parts) {
+      const int64_t count = target.countTiles(part.kernel, part.rows);
+      block(fmt::format("if (const unsigned index = blockIdx.x - {}u; index < {})", first, count),
+            [&] { printCall(part, fmt::format("{{index, {}}}", count)); });
+      first += count;
+    }
   }
 
   void printCall(const kernel::BundleOp::Part &part, std::string_view worker) {

@@ -17,10 +17,11 @@ public:
   }
 
   void printEntry() {
-    function(entryPrefix, symbolOf(kernel), kernel.getBody()->getArguments(), "", [&] {
-      line("const Worker worker = thisBlock();");
-      printBody();
-    });
+    function(entryPrefix(blocksAtOnce(kernel)), symbolOf(kernel), kernel.getBody()->getArguments(),
+             "", [&] {
+               line("const Worker worker = thisBlock();");
+               printBody();
+             });
   }
   void printPart() {
     function("F8C_DEVICE", partNameOf(kernel), kernel.getBody()->getArguments(), ", Worker worker",
@@ -77,8 +78,10 @@ private:
     std::string shape = kernel.takesAllRows() ? ", Span::Strip" : "";
     if (sweeps.size() > 1)
       shape = fmt::format(", Span::Band, {}", threadsAcross(kernel));
-    block(fmt::format("for (Tile<{}{}> tile(rows, worker); tile.isValid(); tile.next())",
-                      kernel.getColumns(), shape),
+    const std::string tile =
+        fmt::format("Tile<{}{}> tile(rows, worker); tile.isValid()", kernel.getColumns(), shape);
+    // A loop would cost registers, for the addresses that are computed before it.
+    block(elements.getUnless() ? "for (" + tile + "; tile.next())" : "if (" + tile + ")",
           [&] { sweeps.size() > 1 ? printBand() : printLastSweep(); });
     for (Value ref : amaxes)
       line("publishAmax({}, {});", names[ref], amaxFor(ref));

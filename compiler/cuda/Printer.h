@@ -11,10 +11,11 @@
 
 namespace f8c::cuda {
 
-/// Without the bound of one block, ptxas saves registers by moving each load down to its use, and a
-/// bound of two makes large kernels spill.
-constexpr std::string_view entryPrefix =
-    "extern \"C\" __global__ __launch_bounds__(blockThreads, 1)";
+/// `blocks` share a multiprocessor. Without any bound, ptxas saves registers by moving each load
+/// down to its use.
+inline std::string entryPrefix(int blocks) {
+  return fmt::format("extern \"C\" __global__ __launch_bounds__(blockThreads, {})", blocks);
+}
 
 inline kernel::RefType typeOf(mlir::Value ref) {
   return mlir::cast<kernel::RefType>(ref.getType());

@@ -42,6 +42,9 @@ int64_t threadsAcross(kernel::FuncOp kernel) {
   return across;
 }
 
+// Ragged rows take many more registers, and would mostly have to be compiled twice.
+int blocksAtOnce(kernel::FuncOp kernel) { return kernel.getColumns() % lanes == 0 ? 2 : 1; }
+
 bool isPlain(kernel::LoadOp load) {
   return !load.getOneRow() && !load.getOneColumn() && load.getRepeats().empty();
 }

@@ -14,6 +14,9 @@ constexpr int64_t bandRows = 32;
 Tile spanOf(kernel::FuncOp kernel);
 /// The threads that lie side by side.
 int64_t threadsAcross(kernel::FuncOp kernel);
+/// How many blocks it asks to share a multiprocessor, so that one can compute while another loads.
+/// lib/cuda/Nvrtc.cpp lowers that if the registers do not suffice.
+int blocksAtOnce(kernel::FuncOp kernel);
 /// Whether a thread loads all of its rows at once, and unrolls them. Otherwise one row has enough
 /// loads in flight, and rows stay a loop: unrolled, they may spill.
 bool loadsPatches(const kernel::Sweep &sweep);

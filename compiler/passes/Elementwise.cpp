@@ -96,7 +96,10 @@ Real clampGradient(In x, Real dy, unsigned i) {
   return select(i == 1 ? (x[0] < x[1]) & (x[1] < x[2]) : (x[0] > x[2]) | (x[2] < x[1]), dy, 0);
 }
 
-Real timesSign(Real value, Real x) { return select(x == 0, 0, value * copySign(1, x)); }
+Real timesSign(Real value, Real x) { return select(x > 0, value, select(x < 0, -value, 0)); }
+
+/// A NaN counts as positive, as it is once it has been stored. Fusion would otherwise show.
+Real withSignOf(Real::Side size, Real x) { return copySign(size, select(isNan(x), 1, x)); }
 
 /// The value of a constant tensor, or of one spread without rounding, before or after expansion.
 std::optional<double> constantIn(Value tensor) {
@@ -200,9 +203,9 @@ constexpr Rule rules[] = {
      [](In x, Real dy, unsigned i) { return ifChosen(x[0], dy, i == 1); }},
 
     {"math.absf", apply<abs>, [](In x, Real dy, unsigned) { return timesSign(dy, x[0]); }},
-    {"math.copysign", same<math::CopySignOp>,
+    {"math.copysign", [](In x) { return withSignOf(x[0], x[1]); },
      [](In x, Real dy, unsigned i) {
-       return i == 0 ? timesSign(dy * copySign(1, x[1]), x[0]) : x.map.constant(0.0F);
+       return i == 0 ? timesSign(dy * withSignOf(1, x[1]), x[0]) : x.map.constant(0.0F);
      }},
     {"math.clampf", clamp, clampGradient},
     {"math.fma", same<math::FmaOp>,

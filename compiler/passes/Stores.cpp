@@ -62,6 +62,44 @@ void storeSharedMaps(ArrayRef<Operation *> ops, std::vector<Group> &groups) {
   }
 }
 
+/// `reader`, computing `map` from what its `writer` loads or stores.
+Group recomputing(Group reader, Value map, const Group &writer) {
+  reader.loaded.insert_range(writer.loaded);
+  for (const Task &task : writer.tasks)
+    if (isa<step::MapOp, step::RowSumOp>(task.op))
+      reader.loaded.insert(task.op->getResult(0));
+  reader.loaded.erase(map);
+  return reader;
+}
+
+/// A store that paid when it was chosen may not once a map behind it is stored too.
+void reconsiderStores(std::vector<Group> &groups) {
+  DenseMap<Value, SetVector<Group *>> readers;
+  auto noteLoads = [&](Group &group) {
+    for (Value load : group.cone().loads)
+      readers[load].insert(&group);
+  };
+  for (Group &writer : llvm::reverse(groups)) {
+    if (writer.gemm())
+      continue;
+    for (const Task &task : writer.tasks) {
+      if (task.reason != reusedReason || mustBeStored(task.op))
+        continue;
+      Value map = task.op->getResult(0);
+      const SetVector<Group *> affected = readers.lookup(map);
+      int64_t gain = writer.bytesOf(map);
+      for (Group *reader : affected)
+        if (!reader->isGuarded())
+          gain += loadedBytes(*reader) - loadedBytes(recomputing(*reader, map, writer));
+      if (gain <= 0)
+        continue;
+      for (Group *reader : affected)
+        noteLoads(*reader = recomputing(*reader, map, writer));
+    }
+    noteLoads(writer);
+  }
+}
+
 void dropUnreadStores(std::vector<Group> &groups) {
   DenseSet<Value> loaded;
   for (Group &group : llvm::reverse(groups)) {
@@ -80,6 +118,7 @@ void dropUnreadStores(std::vector<Group> &groups) {
 
 void chooseStores(ArrayRef<Operation *> ops, std::vector<Group> &groups) {
   storeSharedMaps(ops, groups);
+  reconsiderStores(groups);
   dropUnreadStores(groups);
   // However its tasks came about, a repeated block then gives the same kernel.
   for (Group &group : groups)

@@ -7,6 +7,7 @@
 #include <cuda.h>
 #include <nvrtc.h>
 
+#include <regex>
 #include <sstream>
 
 namespace f8c::cuda {
@@ -45,7 +46,11 @@ void check(nvrtcResult result) {
 /// because NVRTC 13.0's split optimizer gives other code on each run there.
 std::vector<std::string> optionsFor(const std::string &architecture) {
   const bool isBefore100 = architecture.size() == std::string_view("sm_90").size();
-  return {"-arch=" + architecture, "--fmad=false", "-std=c++17", "--minimal",
+  return {"-arch=" + architecture,
+          "--fmad=false",
+          "-std=c++17",
+          "--minimal",
+          "--ptxas-options=-v",
           isBefore100 ? "--split-compile=0" : "--ptxas-options=--split-compile=0"};
 }
 
@@ -107,12 +112,28 @@ private:
   Handle<nvrtcProgram> program;
 };
 
-/// The options must tell one `output` from another.
-std::string compileCached(const std::string &source, const std::vector<std::string> &options,
+/// Two blocks on a multiprocessor leave a thread 128 registers, and only the assembler can tell if
+/// that is enough. Returns `source` with one block for each kernel that `report` says has spilled.
+std::string giveMoreRegisters(std::string source, const std::string &report) {
+  const std::regex spills(R"(properties for (\w+)\n.* [1-9]\d* bytes spill stores)");
+  for (std::sregex_iterator match(report.begin(), report.end(), spills), end; match != end; ++match)
+    if (const std::size_t bound = source.find("2) void " + match->str(1) + "(");
+        bound != std::string::npos)
+      source[bound] = '1';
+  return source;
+}
+
+std::string compileCached(const std::string &source, const std::string &architecture,
+                          std::string_view form,
                           const std::function<std::string(const Program &)> &output) {
+  const std::vector<std::string> options = optionsFor(architecture);
   // NVRTC's own version number leaves out its patches.
-  return compileOnce({source, nvrtc().library.identity(), fmt::to_string(fmt::join(options, " "))},
-                     [&] { return output(Program(source, options)); });
+  return compileOnce(
+      {source, nvrtc().library.identity(), fmt::to_string(fmt::join(options, " ")), form}, [&] {
+        const Program program(source, options);
+        const std::string relaxed = giveMoreRegisters(source, program.log());
+        return relaxed == source ? output(program) : output(Program(relaxed, options));
+      });
 }
 
 } // namespace
@@ -130,13 +151,11 @@ std::string nvrtcVersion() {
 }
 
 std::string compileToCubin(const std::string &source, const std::string &architecture) {
-  return compileCached(source, optionsFor(architecture), &Program::cubin);
+  return compileCached(source, architecture, "cubin", &Program::cubin);
 }
 
 std::string compileToPtx(const std::string &source, const std::string &architecture) {
-  std::vector<std::string> options = optionsFor(architecture);
-  options.emplace_back("--ptxas-options=-v");
-  return compileCached(source, options, [](const Program &program) {
+  return compileCached(source, architecture, "ptx", [](const Program &program) {
     std::string text = program.ptx();
     std::istringstream report(program.log());
     for (std::string line; std::getline(report, line);)

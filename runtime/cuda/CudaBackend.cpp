@@ -1,3 +1,4 @@
+#include "lib/Fail.h"
 #include "lib/Shape.h"
 #include "lib/cuda/Nvrtc.h"
 #include "runtime/cuda/Capture.h"
@@ -30,6 +31,8 @@ public:
     // A kernel that mostly exits at once costs what its blocks take to start.
     if (kernel.guarded)
       blocks = std::min(blocks, std::int64_t{2} * gpu.multiprocessors);
+    if (blocks > INT32_MAX)
+      fail("a tensor of {} rows has more tiles than a GPU can launch", rows);
     gpu.launch(functions[index], blocks, arguments.data(), stream);
   }
 

@@ -94,6 +94,11 @@ TEST(Elementwise, AFusedMultiplyAddRoundsOnce) {
                [](float a, float b) { return std::fma(a, a, b); });
 }
 
+TEST(Elementwise, ANanHasNoSignToCopy) {
+  expectValues("%n = arith.negf %a : !t\n %y = math.copysign %b, %n : !t", DType::F32,
+               [](float a, float b) { return std::copysign(b, std::isnan(a) ? 1 : -a); });
+}
+
 TEST(Elementwise, Clamp) {
   expectValues("%low = arith.negf %b : !t\n %y = math.clampf %a to [%low, %b] : !t", DType::F32,
                [](float a, float b) { return -maximum(-maximum(a, -b), -b); });
@@ -221,6 +226,8 @@ TEST(Gradients, KinksFollowPyTorch) {
     return values;
   };
   EXPECT_EQ(firstThree("f8.relu %a", "a.grad"), Values({0, 1, 1}));
+  EXPECT_EQ(firstThree("math.absf %a", "a.grad"), Values({0, 0, 1}));
+  EXPECT_EQ(firstThree("math.clampf %a to [%b, %a]", "a.grad"), Values({1, 0, 0}));
   EXPECT_EQ(firstThree("arith.maximumf %a, %b", "a.grad"), Values({0.5, 1, 1}));
   EXPECT_EQ(firstThree("arith.maxnumf %a, %b", "a.grad"), Values({1, 0, 1}));
   EXPECT_EQ(firstThree("arith.maxnumf %a, %b", "b.grad"), Values({0, 1, 0}));

@@ -85,3 +85,95 @@ func.func @f(%x: tensor<?x4xbf16>) {
       : (tensor<?x4xbf16>) -> (tensor<?x4xf8E4M3FN>, tensor<?x1xf32>)
   return
 }
+
+// -----
+func.func @gelu_form(%x: tensor<4xf32>) {
+  // expected-error @+1 {{expected approximate to be "none" or "tanh", but got "fast"}}
+  %y = f8.gelu %x {approximate = "fast"} : tensor<4xf32>
+  return
+}
+
+// -----
+func.func @norm_without_eps(%x: tensor<4xf32>) {
+  // expected-error @+1 {{requires attribute 'eps'}}
+  %y = f8.rms_norm %x : (tensor<4xf32>) -> tensor<4xf32>
+  return
+}
+
+// -----
+func.func @negative_eps(%x: tensor<4xf32>) {
+  // expected-error @+1 {{expected eps to be a finite f32 and not negative}}
+  %y = f8.rms_norm %x {eps = -1.0} : (tensor<4xf32>) -> tensor<4xf32>
+  return
+}
+
+// -----
+func.func @norm_of_a_scalar(%x: tensor<f32>) {
+  // expected-error @+1 {{expected an input with a static last dimension}}
+  %y = f8.layer_norm %x {eps = 1.0} : (tensor<f32>) -> tensor<f32>
+  return
+}
+
+// -----
+func.func @shift_shape(%x: tensor<4xf32>, %s: tensor<1xf32>) {
+  // expected-error @+1 {{expected the shift to be 'tensor<4xf32>', but got 'tensor<1xf32>'}}
+  %y = f8.layer_norm %x, %x, %s {eps = 1.0} : (tensor<4xf32>, tensor<4xf32>, tensor<1xf32>) -> tensor<4xf32>
+  return
+}
+
+// -----
+!t = tensor<4xf32>
+func.func @norm_operands(%x: !t) {
+  // expected-error @+1 {{expected at most an input, a gain and a shift, but got 4 operands}}
+  %y = f8.layer_norm %x, %x, %x, %x {eps = 1.0} : (!t, !t, !t, !t) -> !t
+  return
+}
+
+// -----
+func.func @norm_result(%x: tensor<?x4xf32>) {
+  // expected-error @+1 {{expected the result to be 'tensor<?x4xbf16>', but got 'tensor<2x4xbf16>'}}
+  %y = f8.rms_norm %x {eps = 1.0} : (tensor<?x4xf32>) -> tensor<2x4xbf16>
+  return
+}
+
+// -----
+func.func @broadcast_rank(%v: tensor<1x4xf32>, %x: tensor<4xf32>) {
+  // expected-error @+1 {{expected a rank of at most that of 'tensor<4xf32>'}}
+  %y = f8.broadcast %v, %x : (tensor<1x4xf32>, tensor<4xf32>) -> tensor<4xf32>
+  return
+}
+
+// -----
+func.func @broadcast_size(%v: tensor<3x4xf32>, %x: tensor<?x4xf32>) {
+  // expected-error @+1 {{expected dimension 0 of 'tensor<3x4xf32>' to be 1 or to match 'tensor<?x4xf32>'}}
+  %y = f8.broadcast %v, %x : (tensor<3x4xf32>, tensor<?x4xf32>) -> tensor<?x4xf32>
+  return
+}
+
+// -----
+func.func @broadcast_result(%v: f32, %x: tensor<4xbf16>) {
+  // expected-error @+1 {{expected the result to be 'tensor<4xbf16>', but got 'tensor<4xf32>'}}
+  %y = f8.broadcast %v, %x : (f32, tensor<4xbf16>) -> tensor<4xf32>
+  return
+}
+
+// -----
+func.func @split_widths(%x: tensor<?x5xf32>) {
+  // expected-error @+1 {{expected the widths of the slices to add up to 5, but got 4}}
+  %a, %b = f8.split %x : (tensor<?x5xf32>) -> (tensor<?x2xf32>, tensor<?x2xf32>)
+  return
+}
+
+// -----
+func.func @split_type(%x: tensor<?x5xf32>) {
+  // expected-error @+1 {{expected a slice to be 'tensor<?x3xf32>', but got 'tensor<?x3xbf16>'}}
+  %a, %b = f8.split %x : (tensor<?x5xf32>) -> (tensor<?x2xf32>, tensor<?x3xbf16>)
+  return
+}
+
+// -----
+func.func @split_dynamic(%x: tensor<5xf32>) {
+  // expected-error @+1 {{expected each slice to have a static width}}
+  %a, %b = f8.split %x : (tensor<5xf32>) -> (tensor<2xf32>, tensor<?xf32>)
+  return
+}

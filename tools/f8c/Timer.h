@@ -23,7 +23,7 @@ public:
       calls *= 2;
   }
 
-  void sample() { seconds.push_back(measure()); }
+  double sample() { return seconds.emplace_back(measure()); }
   double quantile(double share) {
     std::ranges::sort(seconds);
     return seconds[static_cast<std::size_t>(share * static_cast<double>(seconds.size()))];

@@ -117,3 +117,33 @@ func.func @f(%x: tensor<f32>) -> tensor<f32> {
   %y = arith.negf %x {f8.frozen} : tensor<f32>
   return %y : tensor<f32>
 }
+
+// -----
+func.func @unknown_function(%x: tensor<4xf32>) -> tensor<4xf32> {
+  // expected-error @+1 {{that f8c knows, but got 'math.atan'}}
+  %y = math.atan %x : tensor<4xf32>
+  return %y : tensor<4xf32>
+}
+
+// -----
+func.func @shapes_that_only_may_agree(%x: tensor<3x4xbf16>) -> tensor<?x4xf32> {
+  // expected-error @+1 {{expected operands with the shape of 'tensor<?x4xf32>', but got 'tensor<3x4xbf16>'}}
+  %y = arith.extf %x : tensor<3x4xbf16> to tensor<?x4xf32>
+  return %y : tensor<?x4xf32>
+}
+
+// -----
+func.func @arithmetic_in_f64(%x: tensor<4xf32>) -> tensor<4xf32> {
+  // expected-error @+1 {{expected a tensor of bf16, f16 or f32, but got 'f64'}}
+  %two = arith.constant 2.0
+  %root = math.sqrt %two : f64
+  %y = f8.broadcast %root, %x : (f64, tensor<4xf32>) -> tensor<4xf32>
+  return %y : tensor<4xf32>
+}
+
+// -----
+func.func @empty_slice(%x: tensor<4xf32>) -> tensor<4xf32> {
+  // expected-error @+1 {{expected a static last dimension from 1 to 2^30}}
+  %a, %b = f8.split %x : (tensor<4xf32>) -> (tensor<4xf32>, tensor<0xf32>)
+  return %a : tensor<4xf32>
+}

@@ -10,6 +10,7 @@ def Plan_Dialect : Dialect {
     Internal. This is the readable form of an artifact's plan; lib/Artifact.fbs says what each part
     means.
   }];
+  let dependentDialects = ["::f8c::step::StepDialect"];
 }
 
 def Plan_Role : I32EnumAttr<"Role", "who owns a buffer", [

@@ -38,9 +38,9 @@ void convert(const void *from, DType fromType, void *to, DType toType, std::int6
 }
 
 /// The factor is a double because the product of two inverse scales may not fit an f32.
-F8C_VECTORIZED void multiplyBy(float *values, std::int64_t count, double factor) {
+F8C_VECTORIZED void multiply(const float *from, float *to, std::int64_t count, double factor) {
   for (std::int64_t i = 0; i < count; ++i)
-    values[i] = static_cast<float>(values[i] * factor);
+    to[i] = static_cast<float>(from[i] * factor);
 }
 
 F8C_VECTORIZED void add(float *values, std::int64_t count, const void *addends, DType type) {
@@ -50,21 +50,22 @@ F8C_VECTORIZED void add(float *values, std::int64_t count, const void *addends, 
     values[i] += wide[i];
 }
 
-void finish(const GemmShape &shape, const GemmOperands &operands, float *product) {
-  const bool isScaled = operands.lhsInverse != nullptr;
-  const double factor = isScaled ? double{*operands.lhsInverse} * *operands.rhsInverse : 1;
+/// It only reads a product that is not the result, so that the caches need not write that back.
+void finish(const GemmShape &shape, const GemmOperands &operands, const float *product) {
+  const double factor =
+      operands.lhsInverse ? double{*operands.lhsInverse} * *operands.rhsInverse : 1;
+  if (product == operands.result && factor == 1 && !shape.bias)
+    return;
   forEachRun(shape.m, shape.n, runLength,
              [&](std::int64_t row, std::int64_t column, std::int64_t count) {
-               float *values = product + (row * shape.n) + column;
+               Run values;
                std::byte *result = at(operands.result, shape.result, (row * shape.n) + column);
-               if (isScaled)
-                 multiplyBy(values, count, factor);
+               multiply(product + (row * shape.n) + column, values.data(), count, factor);
                if (shape.bias)
-                 add(values, count, at(operands.bias, shape.result, column), shape.result);
+                 add(values.data(), count, at(operands.bias, shape.result, column), shape.result);
                if (shape.accumulate)
-                 add(values, count, result, shape.result);
-               if (product != operands.result)
-                 narrow(shape.result, values, result, count);
+                 add(values.data(), count, result, shape.result);
+               narrow(shape.result, values.data(), result, count);
              });
 }
 

@@ -64,7 +64,7 @@ FAULTS = [
     Fault(
         "padding left unwritten",
         TILE,
-        "i * L::perPiece, L::stride))\n        store",
+        "i * L::perPiece, L::reach))\n        store",
         "i * L::perPiece + 15, Columns))\n        store",
     ),
     Fault(
@@ -77,7 +77,7 @@ FAULTS = [
         "a step's amax not reset", "runtime/cuda/Support.cuh", "history.record = History::nothing;"
     ),
     Fault("a read past the last row", TILE, "if (row(r) < rows &&", "if (row(r) <= rows &&"),
-    Fault("a read past the last column", TILE, "rows && fits(i * L::perPiece, L::stride)", "rows"),
+    Fault("a read past the last column", TILE, "rows && fits(i * L::perPiece, L::reach)", "rows"),
     Fault(
         "an allocation under capture",
         "runtime/Pool.cpp",

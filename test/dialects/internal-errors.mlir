@@ -13,7 +13,7 @@ func.func @f(%x: tensor<4xbf16>) {
 }
 // -----
 func.func @f(%x: tensor<4xf32>) {
-  // expected-error @+1 {{expected inputs as large as 'tensor<5xf32>', but got 'tensor<4xf32>'}}
+  // expected-error @+1 {{expected inputs that spread to 'tensor<5xf32>', but got 'tensor<4xf32>'}}
   %y = step.map "copy" (%x) : (tensor<4xf32>) -> tensor<5xf32> {
   ^bb0(%element: f32):
     step.yield %element : f32
@@ -21,7 +21,7 @@ func.func @f(%x: tensor<4xf32>) {
   return
 }
 // -----
-// expected-error @+1 {{expected every argument to be a ref, but got 'f32'}}
+// expected-error @+1 {{expected every argument to be a ref or a size, but got 'f32'}}
 kernel.func @k columns 4 {
 ^bb0(%value: f32):
 }

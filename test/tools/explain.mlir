@@ -41,13 +41,13 @@ func.func @f(%x: !x {f8.frozen}) -> !half {
 // JSON-SAME: "name":"relu","bytes":4096,"flops":0,"ops":[{"name":"f8.relu","line":19}],"ends":["it writes a result"]}
 // JSON-SAME: "saved_bytes":10244,"peak_bytes":{{[1-9][0-9]+}}}
 
-// DELAYED: rms_norm_recast 0 B 0
+// DELAYED: rms_norm_recast 0 bytes 0
 // DELAYED-NEXT: ends: it exits at once unless a guessed scale was wrong
 // DELAYED: update
 // DELAYED-NEXT: append_amaxes
 
 // UNFUSED: ends: fusion is off
 
-// EMPTY: relu 0 B
+// EMPTY: relu 0 bytes
 
 // COMPILED: is compiled, and no longer has its ops

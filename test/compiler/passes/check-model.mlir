@@ -126,9 +126,9 @@ func.func @unknown_function(%x: tensor<4xf32>) -> tensor<4xf32> {
 }
 
 // -----
-func.func @shapes_that_only_may_agree(%x: tensor<3x4xbf16>) -> tensor<?x4xf32> {
-  // expected-error @+1 {{expected operands with the shape of 'tensor<?x4xf32>', but got 'tensor<3x4xbf16>'}}
-  %y = arith.extf %x : tensor<3x4xbf16> to tensor<?x4xf32>
+func.func @shapes_that_only_may_agree(%any: tensor<?x4xf32>, %x: tensor<3x4xf32>) -> tensor<?x4xf32> {
+  // expected-error @+1 {{expected operands with the shape of 'tensor<?x4xf32>', but got 'tensor<3x4xf32>'}}
+  %y = "arith.addf"(%any, %x) : (tensor<?x4xf32>, tensor<3x4xf32>) -> tensor<?x4xf32>
   return %y : tensor<?x4xf32>
 }
 

@@ -15,17 +15,17 @@
 // CHECK-NEXT: step.backward
 // CHECK: step.scale 5.734400e+04
 // CHECK-NOT: fast_accum
-// CHECK: step.gemm %{{.*}}, %[[WT]] times %{{[^ ]*}}, %{{[^ ]*}} : tensor<8x4xf8E5M2>, tensor<4x4xf8E4M3FN>
-// CHECK: step.gemm %{{.*}}, %[[XT]] times %{{[^ ]*}}, %{{[^ ]*}} : tensor<4x8xf8E5M2>, tensor<4x8xf8E4M3FN>
+// CHECK: step.gemm %{{.*}}, %[[WT]] times %{{[^ ]*}}, %{{[^ ]*}} {name = "gemm_grad_input"} : tensor<8x4xf8E5M2>, tensor<4x4xf8E4M3FN>
+// CHECK: step.gemm %{{.*}}, %[[XT]] times %{{[^ ]*}}, %{{[^ ]*}} {name = "gemm_grad_weight"} : tensor<4x8xf8E5M2>, tensor<4x8xf8E4M3FN>
 func.func @tensorwise(%x: !x, %w: !w) -> !x {
   %y = f8.linear %x, %w : (!x, !w) -> !x
   return %y : !x
 }
 
 // CHECK-LABEL: @each_gemm_has_its_own_switches
-// CHECK: step.gemm {{.*}} times %{{[^ ]*}}, %{{[^ ]*}} :
+// CHECK: step.gemm {{.*}} times %{{[^ ]*}}, %{{[^ ]*}} {name
 // CHECK: step.gemm {{.*}} fast_accum
-// CHECK: step.gemm transposed %{{.*}}, transposed %arg0 : tensor<8x4xbf16>, tensor<8x4xbf16> -> tensor<4x4xbf16>
+// CHECK: step.gemm transposed %{{.*}}, transposed %arg0 {{.*}} : tensor<8x4xbf16>, tensor<8x4xbf16> -> tensor<4x4xbf16>
 func.func @each_gemm_has_its_own_switches(%x: !x, %w: !w) -> !x {
   %y = f8.linear %x, %w {recipe = #f8.recipe<tensorwise, gemm_output = <fast_accum = false>,
       gemm_grad_input = <fast_accum = true>,

@@ -58,9 +58,9 @@ func.func @dynamic(%x: !x, %w: !w, %b: tensor<32xbf16>) -> !x {
 // CHECK: kernel.store
 // CHECK-LABEL: kernel.func @recast
 // CHECK: %[[SCALE:.*]] = kernel.scale
-// CHECK: kernel.record
 // CHECK: %[[GUESS:.*]] = kernel.scale
 // CHECK: %[[SAME:.*]] = arith.cmpf oeq, %[[SCALE]], %[[GUESS]]
+// CHECK: kernel.record
 // CHECK: kernel.elements unless %[[SAME]]
 // CHECK-LABEL: func.func @delayed
 // CHECK: %[[FIRST:.*]]:2 = step.launch @amax_cast
@@ -92,7 +92,7 @@ func.func @cheap_producer(%a: !x {f8.frozen}, %b: !x {f8.frozen}) -> !q {
 
 // CHECK-LABEL: func.func @costly_producer
 // CHECK-NEXT: %[[FIRST:.*]]:2 = step.launch @addf_amax_1 rows <d0> (%arg0, %arg1, %arg2)
-// CHECK-NEXT: step.launch @cast rows <d0> (%[[FIRST]]#1, %[[FIRST]]#0)
+// CHECK-NEXT: step.launch @cast rows <d0> (%[[FIRST]]#0, %[[FIRST]]#1)
 func.func @costly_producer(%a: !x {f8.frozen}, %b: !x {f8.frozen}, %c: !x {f8.frozen}) -> !q {
   %part = arith.addf %a, %b : !x
   %sum = arith.addf %part, %c : !x

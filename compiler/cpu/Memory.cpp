@@ -44,10 +44,10 @@ Lanes Memory::load(kernel::LoadOp load, const Place &place) const {
   Value ref = load.getRef();
   const Int zero = emit.constant(0);
   Int row = load.getOneRow() ? zero : place.row;
-  if (!load.getRepeats().empty()) {
-    const Int run = emit.wrap(arguments.lookup(load.getRepeats()[0]));
+  for (ValueRange sizes = load.getRepeats(); !sizes.empty(); sizes = sizes.drop_front(2)) {
+    const Int run = emit.wrap(arguments.lookup(sizes[0]));
     const Int within = row % run;
-    row = row / run / emit.wrap(arguments.lookup(load.getRepeats()[1])) * run + within;
+    row = row / run / emit.wrap(arguments.lookup(sizes[1])) * run + within;
   }
   if (load.getOneColumn()) {
     Value bits = LLVM::LoadOp::create(emit, emit.getIntegerType(bytesOf(ref) * 8),
@@ -69,9 +69,11 @@ Lanes Memory::fold(kernel::FoldOp fold, const Place &place, Value scratch) const
   Type f32 = emit.getF32Type();
   const Int run = emit.wrap(arguments.lookup(fold.getRun()));
   const Int copies = emit.wrap(arguments.lookup(fold.getCopies()));
-  const Int within = place.row % run, first = (place.row - within) * copies + within;
+  const auto parts = static_cast<int64_t>(fold.getParts());
+  const Int within = place.row % run, part = place.row / run;
+  const Int first = part / parts * copies * run + within;
   emit.store(emit.constant(0, emit.vectorOf(emit.getI32Type())), scratch, emit.lanes);
-  emit.loop(emit.constant(0), copies, 1, [&](const Int &copy) {
+  emit.loop(part % parts, copies, parts, [&](const Int &copy) {
     Value address = addressOf(fold, fold.getRef(), copy * run + first, place.column);
     Value addend = loadAt(address, fold.getRef(), place.count).wide;
     emit.store(arith::AddFOp::create(emit, emit.load(scratch, f32, emit.lanes), addend), scratch,

@@ -186,7 +186,10 @@ private:
   }
 
   std::string repeatsOf(ValueRange sizes) {
-    return fmt::format("Repeats{{{}, {}}}", names.at(sizes[0]), names.at(sizes[1]));
+    std::vector<std::string> repeats;
+    for (; !sizes.empty(); sizes = sizes.drop_front(2))
+      repeats.push_back(fmt::format("Repeats{{{}, {}}}", names.at(sizes[0]), names.at(sizes[1])));
+    return llvm::join(repeats, " >> ");
   }
 
   std::string expressionOf(kernel::LoadOp load, std::string_view row) {
@@ -211,8 +214,8 @@ private:
                              scale.getPowerOfTwo());
         })
         .Case([&](kernel::LoadOp load) { return expressionOf(load, "r"); })
-        .Case([&](kernel::FoldOp) {
-          return fmt::format("tile.fold({}, r, {})", first,
+        .Case([&](kernel::FoldOp fold) {
+          return fmt::format("tile.fold<{}>({}, r, {})", fold.getParts(), first,
                              repeatsOf(op->getOperands().drop_front()));
         })
         .Case([&](kernel::RowSumOp) {

@@ -7,7 +7,7 @@ using namespace mlir;
 namespace f8c::cuda {
 namespace {
 
-constexpr int64_t lanes = 16, warpThreads = 32, blockThreads = 256;
+constexpr int64_t lanes = 16, threadRows = 4, warpThreads = 32, blockThreads = 256;
 /// For one row of a sweep that unrolls: the registers that its inputs take, and its ops.
 constexpr int64_t maxRowRegisters = 16;
 constexpr size_t maxRowOps = 64;
@@ -25,16 +25,19 @@ int64_t registersFor(kernel::LoadOp load) {
 } // namespace
 
 Tile spanOf(kernel::FuncOp kernel) {
-  return kernel.has<kernel::RowSumOp>() ? Tile{bandRows, kernel.getColumnsAttr().getInt()}
-                                        : Tile{128, 128};
+  const int64_t across = threadsAcross(kernel), height = blockThreads / across * threadRows;
+  return {std::max(height, bandRows),
+          kernel.has<kernel::RowSumOp>() ? kernel.getColumnsAttr().getInt() : across * lanes};
 }
 
 // A row is swept more than once, and stays in cache only if few rows are under way. So their tile
 // is as wide as will keep three threads in four busy. But a transpose needs a whole band at once,
 // to write whole sectors.
 int64_t threadsAcross(kernel::FuncOp kernel) {
-  if (!kernel.has<kernel::RowSumOp>())
+  if (!kernel.has<kernel::RowSumOp>() || kernel.getColumns() <= 128)
     return 128 / lanes;
+  if (kernel.getColumns() <= 256)
+    return 256 / lanes;
   int64_t across = kernel.transposes() ? warpThreads : blockThreads;
   while (across > warpThreads &&
          llvm::alignTo(kernel.getColumns(), across * lanes) * 3 > kernel.getColumns() * 4)

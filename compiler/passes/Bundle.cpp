@@ -131,7 +131,10 @@ private:
   StringRef declare(Location loc, ArrayAttr parts, DenseI64ArrayAttr rows) {
     kernel::BundleOp &op = declared[{parts, rows}];
     if (!op) {
-      StringRef stem = cast<FlatSymbolRefAttr>(parts[0]).getValue().rtrim("_0123456789");
+      const auto stems =
+          llvm::map_to_vector(parts.getAsValueRange<FlatSymbolRefAttr>(),
+                              [](StringRef name) { return name.rtrim("_0123456789"); });
+      const StringRef stem = llvm::all_equal(stems) ? stems.front() : "parameters";
       OpBuilder detached(loc.getContext());
       op = kernel::BundleOp::create(
           detached, loc, builder.getStringAttr(stem + "_x" + Twine(parts.size())), parts, rows);

@@ -77,8 +77,10 @@ LogicalResult checkElementwise(Operation *op) {
     if (tensor && !isa<SplatElementsAttr>(constant.getValue()))
       return op->emitOpError("expected one value for all elements; use 'f8.param' for a table");
     // This is the type of a literal that names none.
-    if (result.getType().isF64() && llvm::all_of(op->getUsers(), llvm::IsaPred<f8::BroadcastOp>))
-      return success();
+    if (result.getType().isF64())
+      return llvm::all_of(op->getUsers(), llvm::IsaPred<f8::BroadcastOp>)
+                 ? success()
+                 : op->emitOpError("expected ': f32', since only 'f8.broadcast' takes an f64");
   }
   // MLIR lets a static size stand for a dynamic one.
   for (Type type : op->getOperandTypes())

@@ -77,17 +77,30 @@ private:
     return sum;
   }
 
-  /// The gradients of a split's slices side by side, or null if none has one.
+  /// The gradients of a split's slices side by side, or null if none has one. They are f32 if their
+  /// types differ.
   Value joinGradients(Operation *split) {
-    if (llvm::all_of(split->getResults(), [&](Value slice) { return parts[slice].empty(); }))
+    const SmallVector<Value> gradients =
+        llvm::map_to_vector(split->getResults(), [&](Value slice) { return gradientOf(slice); });
+    Type element;
+    for (Value gradient : gradients)
+      if (gradient)
+        element = !element || element == getElementTypeOrSelf(gradient)
+                      ? getElementTypeOrSelf(gradient)
+                      : builder.getF32Type();
+    if (!element)
       return nullptr;
+
     Location loc = split->getLoc();
-    const SmallVector<Value> pieces = llvm::map_to_vector(split->getResults(), [&](Value slice) {
-      Value gradient = gradientOf(slice);
-      return gradient ? buildConvert(builder, loc, gradient, slice.getType())
-                      : buildZeros(builder, loc, slice.getType());
-    });
-    return step::ConcatOp::create(builder, loc, split->getOperand(0).getType(), pieces);
+    SmallVector<Value> pieces;
+    for (const auto [slice, gradient] : llvm::zip(split->getResults(), gradients)) {
+      Type type = withElement(slice, element);
+      Value piece =
+          gradient ? buildConvert(builder, loc, gradient, type) : buildZeros(builder, loc, type);
+      auto inner = piece.getDefiningOp<step::ConcatOp>();
+      llvm::append_range(pieces, inner ? ValueRange(inner.getPieces()) : ValueRange(piece));
+    }
+    return step::ConcatOp::create(builder, loc, withElement(split->getOperand(0), element), pieces);
   }
 
   void propagate(Operation *op, Value gradient) {
@@ -117,12 +130,29 @@ private:
           return buildSumTo(builder, loc, gradient, sumTypeFor(operand.get()), bandRows);
         })
         .Case([&](step::RepeatOp repeat) {
-          Value sum =
-              step::FoldOp::create(builder, loc, withElement(operand.get(), builder.getF32Type()),
-                                   gradient, repeat.getRun(), repeat.getCopies());
-          return buildConvert(builder, loc, sum, sumTypeFor(operand.get()));
+          return buildConvert(builder, loc, fold(repeat, gradient), sumTypeFor(operand.get()));
         })
         .Default([&](Operation *) { return buildElementwiseGradient(builder, operand, gradient); });
+  }
+
+  /// With a short run, such as one row for each sample, the sums alone would be too few to share
+  /// out.
+  Value fold(step::RepeatOp repeat, Value gradient) {
+    constexpr int64_t parts = 64;
+    auto extent = [&](int64_t factor, ArrayRef<unsigned> dims = {}) {
+      return step::ExtentAttr::get(builder.getContext(), factor, dims, 1);
+    };
+    RankedTensorType type = withElement(repeat.getInput(), builder.getF32Type());
+    step::ExtentAttr run = repeat.getRun(), copies = repeat.getCopies(), rows = step::rowsOf(type);
+    if (run.getDims().empty() && run.getFactor() < parts &&
+        (!copies.getDims().empty() || copies.getFactor() > 4 * parts)) {
+      Type partial = step::getMatrix(extent(rows.getFactor() * parts, rows.getDims()),
+                                     step::columnsOf(type), type.getElementType());
+      gradient =
+          step::FoldOp::create(builder, repeat.getLoc(), partial, gradient, run, copies, parts);
+      copies = extent(parts);
+    }
+    return step::FoldOp::create(builder, repeat.getLoc(), type, gradient, run, copies, 1);
   }
 
   Type sumTypeFor(Value spread) {

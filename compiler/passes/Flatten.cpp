@@ -93,6 +93,16 @@ void flattenBroadcast(f8::BroadcastOp op, const DynamicDims &dims) {
   op.replaceAllUsesWith(step::BroadcastOp::create(builder, op.getType(), value).getResult());
 }
 
+/// A select of tensors may have had a scalar condition, but not one of rank 0.
+void spreadCondition(arith::SelectOp select) {
+  Type type =
+      cast<RankedTensorType>(select.getType()).clone(IntegerType::get(select.getContext(), 1));
+  OpBuilder builder(select);
+  if (select.getCondition().getType() != type)
+    select.getConditionMutable().assign(
+        step::BroadcastOp::create(builder, select.getLoc(), type, select.getCondition()));
+}
+
 void turnScalarsIntoTensors(Block &body) {
   for (Operation &op : body) {
     if (op.getNumResults() != 1 || isa<ShapedType>(op.getResultTypes()[0]))
@@ -171,6 +181,7 @@ struct Flatten : impl::FlattenPassBase<Flatten> {
     const auto broadcasts = llvm::to_vector(body.getOps<f8::BroadcastOp>());
     for (f8::BroadcastOp op : llvm::reverse(broadcasts))
       flattenBroadcast(op, dims);
+    llvm::for_each(body.getOps<arith::SelectOp>(), spreadCondition);
     eraseUnused(body);
     function.setType(
         FunctionType::get(&getContext(), body.getArgumentTypes(), body.back().getOperandTypes()));

@@ -98,12 +98,14 @@ private:
   Value emitLoad(Value value) {
     Value storage = step::storageOf(value), ref = readRef(storage);
     auto slice = value.getDefiningOp<step::SliceOp>();
+    if (auto fold = value.getDefiningOp<step::FoldOp>()) {
+      Value run = addSize(fold.getRun());
+      return kernel::FoldOp::create(each, ref, run, addSize(fold.getCopies()), fold.getParts());
+    }
     SmallVector<Value> repeats;
-    if (storage != value && !slice)
-      for (const StringRef name : {"run", "copies"})
-        repeats.push_back(addSize(value.getDefiningOp()->getAttrOfType<step::ExtentAttr>(name)));
-    if (value.getDefiningOp<step::FoldOp>())
-      return kernel::FoldOp::create(each, ref, repeats[0], repeats[1]);
+    for (auto repeat = value.getDefiningOp<step::RepeatOp>(); repeat;
+         repeat = repeat.getInput().getDefiningOp<step::RepeatOp>())
+      repeats.append({addSize(repeat.getRun()), addSize(repeat.getCopies())});
     return kernel::LoadOp::create(each, getElementTypeOrSelf(value), ref, repeats,
                                   windowIn(storage, slice ? slice.getOffsetAttr().getInt() : 0),
                                   step::hasOneRow(value) && !step::hasOneRow(group.domain()),

@@ -29,6 +29,22 @@ size_t lengthOf(const Cone &cone) {
   }));
 }
 
+bool isSpreadOverRows(step::MapOp map) {
+  return step::hasOneRow(map) && step::widthOf(map) > 1 &&
+         llvm::any_of(map->getUsers(), [](Operation *user) {
+           return isa<step::MapOp>(user) && !step::hasOneRow(user->getResult(0));
+         });
+}
+
+bool hasDearOp(const Cone &cone) {
+  return llvm::any_of(cone.ops, [](Operation *op) {
+    return isa<step::MapOp>(op) &&
+           llvm::any_of(op->getRegion(0).front(),
+                        llvm::IsaPred<arith::DivFOp, math::SqrtOp, math::ExpOp, math::Exp2Op,
+                                      math::LogOp, math::Log2Op, math::RoundEvenOp>);
+  });
+}
+
 /// Forms groups from tasks, which it is given in program order.
 class Grouper {
 public:
@@ -85,24 +101,27 @@ private:
     DenseSet<unsigned> finished;
   };
 
+  void store(step::MapOp map, Reuse reuse, StringRef reason) {
+    addPieces({.op = map, .reason = reason});
+    stored[map] = reuse;
+  }
+
   void addMap(step::MapOp map) {
-    Task task{map};
-    std::optional<Reuse> reuse;
     if (isa<FloatType>(map.getType().getElementType()) && !map.getInputs().empty()) {
-      const Cone cone = coneOf(task);
-      const Group alone{{task}};
+      const Cone cone = coneOf({map});
+      const Group alone{{{map}}};
       auto isMatrix = [&](Value load) { return alone.bytesOf(load) > 0; };
       if (!fuse && !map.getTransient())
-        std::tie(reuse, task.reason) = std::pair(Reuse::FromMemory, "fusion is off");
-      else if (lengthOf(cone) >= maxMapsInChain)
-        std::tie(reuse, task.reason) = std::pair(Reuse::FromMemory, "its chain of ops is too long");
-      else if (!map.getTransient() && llvm::count_if(cone.loads, isMatrix) > maxLoadsRepeated)
-        std::tie(reuse, task.reason) = std::pair(Reuse::InKernel, reusedReason);
+        return store(map, Reuse::FromMemory, "fusion is off");
+      if (isSpreadOverRows(map) && hasDearOp(cone))
+        return store(map, Reuse::FromMemory, "every row would otherwise compute it again");
+      if (lengthOf(cone) >= maxMapsInChain)
+        return store(map, Reuse::FromMemory, "its chain of ops is too long");
+      if (!map.getTransient() && llvm::count_if(cone.loads, isMatrix) > maxLoadsRepeated)
+        return store(map, Reuse::InKernel, reusedReason);
     }
-    if (reuse || mustBeStored(map))
-      addPieces(task);
-    if (reuse)
-      stored[map] = *reuse;
+    if (mustBeStored(map))
+      addPieces({map});
   }
 
   /// Only the last piece of a cast can end in padding.

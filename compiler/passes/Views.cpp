@@ -65,11 +65,16 @@ private:
   IRMapping known;
 };
 
-/// A concat that only `map` reads, and that would otherwise have to be stored for it.
-step::ConcatOp soleConcatOf(step::MapOp map) {
+/// A concat that would otherwise have to be stored for `map`. One that a row sum needs is stored in
+/// any case.
+step::ConcatOp concatBehind(step::MapOp map) {
+  auto needsWholeRows = [](Operation *user) {
+    auto other = dyn_cast<step::MapOp>(user);
+    return other ? other.getTransient() : isa<step::RowSumOp>(user);
+  };
   for (Value input : map.getInputs())
     if (auto concat = input.getDefiningOp<step::ConcatOp>();
-        concat && input.hasOneUse() && step::haveSameSize(input, map) && !map.getTransient())
+        concat && step::haveSameSize(input, map) && llvm::none_of(input.getUsers(), needsWholeRows))
       return concat;
   return nullptr;
 }
@@ -79,7 +84,7 @@ void sink(Operation *op) {
     return slice.replaceAllUsesWith(
         Slicer(op, slice.getOffsetAttr().getInt(), step::widthOf(slice)).slice(slice.getInput()));
   auto map = dyn_cast<step::MapOp>(op);
-  step::ConcatOp concat = map ? soleConcatOf(map) : nullptr;
+  step::ConcatOp concat = map ? concatBehind(map) : nullptr;
   if (!concat)
     return;
   SmallVector<Value> pieces;
@@ -92,7 +97,9 @@ void sink(Operation *op) {
 
 /// One copy serves all that cannot read a view.
 void copyIfNeeded(Operation *view) {
-  auto needsMemory = [](OpOperand &use) {
+  auto needsMemory = [&](OpOperand &use) {
+    if (isa<step::RepeatOp>(view) && isa<step::RepeatOp>(use.getOwner()))
+      return false;
     return step::isView(use.getOwner()) ||
            isa<step::GemmOp, step::YieldOp, func::ReturnOp>(use.getOwner());
   };

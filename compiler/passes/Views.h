@@ -9,7 +9,7 @@ namespace f8c {
 ///   slice(map(a, b))         ->  map(slice(a), slice(b))
 ///   map(concat(a, b), c)     ->  concat(map(a, slice(c)), map(b, slice(c)))
 ///
-/// Afterwards only kernels read views, and no view is of another.
+/// Afterwards only kernels read views, and only a repeat may be of another view, a repeat.
 void arrangeViews(mlir::func::FuncOp function);
 
 } // namespace f8c

@@ -124,7 +124,7 @@ def Kernel_LoadOp : Kernel_ElementOp<"load", [Kernel_ValueFitsRef]> {
   let summary = "this element of a matrix";
   let description = [{
     Every row reads the first if `oneRow`, and every column the window's first if `oneColumn`.
-    `repeats` are the `run` and the `copies` of a `step.repeat`.
+    `repeats` are the `run` and the `copies` of each `step.repeat`, from the last to the first.
   }];
   let arguments = (ins Kernel_RefType:$ref, Variadic<I64>:$repeats, Kernel_Window:$window,
                        UnitAttr:$oneRow, UnitAttr:$oneColumn);
@@ -134,7 +134,8 @@ def Kernel_LoadOp : Kernel_ElementOp<"load", [Kernel_ValueFitsRef]> {
 
 def Kernel_FoldOp : Kernel_ElementOp<"fold"> {
   let summary = "this element of a `step.fold`, whose copies are added from first to last";
-  let arguments = (ins Kernel_RefType:$ref, I64:$run, I64:$copies);
+  let arguments = (ins Kernel_RefType:$ref, I64:$run, I64:$copies,
+                       DefaultValuedAttr<I64Attr, "1">:$parts);
   let results = (outs F32:$value);
   let assemblyFormat = "$ref `repeats` $run `,` $copies attr-dict `:` qualified(type($ref))";
 }

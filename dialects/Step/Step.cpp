@@ -126,7 +126,9 @@ Type computeTypeOf(Type tensor) {
 bool isView(Operation *op) { return isa_and_present<SliceOp, RepeatOp, FoldOp>(op); }
 
 Value storageOf(Value value) {
-  return isView(value.getDefiningOp()) ? value.getDefiningOp()->getOperand(0) : value;
+  while (isView(value.getDefiningOp()))
+    value = value.getDefiningOp()->getOperand(0);
+  return value;
 }
 
 bool isInBackward(Operation *op) { return op->getParentOfType<BackwardOp>() != nullptr; }

@@ -99,6 +99,12 @@ def Step_RepeatOp : Step_RunsOp<"repeat"> {
 
 def Step_FoldOp : Step_RunsOp<"fold"> {
   let summary = "a view that adds `copies` successive runs of rows in f32: the gradient of `repeat`";
+  let description = [{
+    Each sum is split into `parts` runs, of which run p takes every `parts`-th copy from p on, so
+    that they can be added side by side. A second `fold` finishes it.
+  }];
+  let arguments = (ins AnyRankedTensor:$input, Step_ExtentAttr:$run, Step_ExtentAttr:$copies,
+                       DefaultValuedAttr<I64Attr, "1">:$parts);
 }
 
 def Step_ConcatOp : Step_Op<"concat", [Pure]> {

@@ -37,9 +37,10 @@ TEST(Broadcast, FollowsNumPyAndSumsItsGradient) {
                            {"131x", "?x?x131x", {131}, {3, 50, 131}},
                            {"?x1x", "?x600x", {37, 1}, {37, 600}},
                            {"1x1x", "1x9x", {1, 1}, {1, 9}},
-                           {"?x1x20x", "?x?x20x", {3, 1, 20}, {3, 45, 20}},
+                           {"?x1x20x", "?x?x20x", {3, 1, 20}, {3, 145, 20}},
                            {"?x1x20x", "?x?x20x", {3, 1, 20}, {3, 0, 20}},
                            {"?x17x", "?x?x17x", {45, 17}, {3, 45, 17}},
+                           {"?x1x3x4x", "?x?x3x4x", {2, 1, 3, 4}, {2, 70, 3, 4}},
                            {"?x1x1x", "?x5x33x", {4, 1, 1}, {4, 5, 33}},
                            {"2x1x?x1x", "?x2x3x?x5x", {2, 1, 7, 1}, {4, 2, 3, 7, 5}}}) {
     SCOPED_TRACE(spread.fromType + " to " + spread.toType);
@@ -77,6 +78,20 @@ TEST(Broadcast, RoundsScalarsThatMayBeComputed) {
       model.step({{"arg0", filledArray({2, 3}, NAN)}, {"result0.grad", filledArray({2, 3}, 1)}});
   EXPECT_EQ(got["result0"].values, Values(6, 1.4140625F));
   EXPECT_EQ(got["arg0.grad"].values, Values(6, 0));
+}
+
+TEST(Broadcast, AScalarConditionChoosesWholeTensors) {
+  Model model(R"(
+    !t = tensor<?x3xf32>
+    func.func @f(%a: !t, %b: !t) -> !t {
+      %one = arith.constant 1.0 : f32
+      %no = arith.cmpf olt, %one, %one : f32
+      %y = arith.select %no, %a, %b : !t
+      return %y : !t
+    })");
+  const Array a = randomArray({2, 3}, 1), b = randomArray({2, 3}, 2);
+  EXPECT_TRUE(sameBits(model.step({{"arg0", a}, {"arg1", b}, {"result0.grad", a}}),
+                       {{"result0", b}, {"arg0.grad", filledArray({2, 3}, 0)}, {"arg1.grad", a}}));
 }
 
 TEST(Broadcast, TiesDynamicDimensions) {

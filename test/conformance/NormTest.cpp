@@ -112,9 +112,9 @@ TEST_P(Norms, GiveTheSameBitsFusedAndUnfusedBetweenTwoCasts) {
 INSTANTIATE_TEST_SUITE_P(
     Widths, Norms,
     testing::Values(NormCase{"rms_norm", 1, 0}, NormCase{"layer_norm", 7, 1},
-                    NormCase{"rms_norm", 515, 2}, NormCase{"layer_norm", 768, 2},
-                    NormCase{"rms_norm", 4096, 1}, NormCase{"layer_norm", 5001, 2},
-                    NormCase{"rms_norm", 8192, 1}),
+                    NormCase{"rms_norm", 200, 2}, NormCase{"rms_norm", 515, 2},
+                    NormCase{"layer_norm", 768, 2}, NormCase{"rms_norm", 4096, 1},
+                    NormCase{"layer_norm", 5001, 2}, NormCase{"rms_norm", 8192, 1}),
     [](const auto &info) { return fmt::format("{}_{}", info.param.op, info.param.width); });
 
 TEST(Norm, RoundsOnce) {

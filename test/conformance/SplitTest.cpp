@@ -37,6 +37,17 @@ TEST(Split, SlicesOfSlicesAndTheirGradients) {
   EXPECT_EQ(amaxReference(columnsOf(got["arg0.grad"], 132, 9).values), 0);
 }
 
+TEST(Split, KeepsTheTypeThatAGemmGivesAGradient) {
+  const Module module = compileForDevice(R"(
+    !t = tensor<4x4xbf16>
+    func.func @f(%x: !t {f8.frozen}, %packed: tensor<4x8xbf16>) -> !t {
+      %w, %unused = f8.split %packed : (tensor<4x8xbf16>) -> (!t, !t)
+      %y = f8.linear %x, %w {recipe = #f8.recipe<none, gemm_grad_weight = <dtype = f32>>} : (!t, !t) -> !t
+      return %y : !t
+    })");
+  EXPECT_EQ(module.arguments()[1].gradient, DType::F32);
+}
+
 /// The pieces of a gradient are measured, cast and summed one by one; the outcome must be that of a
 /// plain layer that is handed the whole. A GPU does so only if they begin at multiples of 16.
 TEST(Split, APackedLayerGetsTheGradientThatAPlainOneWould) {

@@ -48,11 +48,12 @@ protected:
 
   /// Partial sums and row statistics come on top of a floor, and must stay small. A count below it
   /// would be a mistake in the floor or in `explain`.
-  static void expectFloor(const std::string &text, std::int64_t perToken, std::int64_t weights) {
+  static void expectFloor(const std::string &text, std::int64_t perToken, std::int64_t weights,
+                          double most = 1.01) {
     const Traffic traffic = trafficOf(text, GetParam());
     for (const double ratio : {traffic.perToken / static_cast<double>(perToken),
                                traffic.fixed / static_cast<double>(weights * casting(1))})
-      EXPECT_THAT(ratio, testing::AllOf(testing::Ge(1), testing::Le(1.03)));
+      EXPECT_THAT(ratio, testing::AllOf(testing::Ge(1), testing::Le(most)));
     RecordProperty("floor", fmt::format("{} of {}", traffic.perToken, perToken));
   }
 
@@ -71,7 +72,7 @@ TEST_P(Floor, Llama) {
 TEST_P(Floor, Gpt2) {
   const std::int64_t narrow = casting(1) + storing(2) + casting(1) + storing(3);
   expectFloor(blockText(Block::Gpt2, d, h), (narrow * d) + ((casting(1) + casting(2)) * h),
-              2 * d * h);
+              2 * d * h, 1.03);
 }
 
 TEST_P(Floor, PackedGeglu) {
@@ -115,6 +116,44 @@ TEST_P(Floor, ASplitAfterAnActivationStoresNeitherItNorItsGradient) {
       return %y : !x
     })",
               (casting(1) + storing(2) + casting(3, 2)) * 1024, std::int64_t{2048} * 1024);
+}
+
+TEST_P(Floor, AScaleBeforeNestedSplitsStoresNoGradient) {
+  // Backward reads dy and the GEMM's result, and casts a gradient as wide as that.
+  expectFloor(R"(
+    !x = tensor<?x1024xbf16>
+    !two = tensor<?x2048xbf16>
+    !all = tensor<?x3072xbf16>
+    func.func @f(%x: !x) -> !x {
+      %w = f8.param "w" : tensor<3072x1024xbf16>
+      %s = f8.param "s" : tensor<3072xbf16>
+      %all = f8.linear %x, %w : (!x, tensor<3072x1024xbf16>) -> !all
+      %scales = f8.broadcast %s, %all : (tensor<3072xbf16>, !all) -> !all
+      %scaled = arith.mulf %all, %scales : !all
+      %a, %rest = f8.split %scaled : (!all) -> (!x, !two)
+      %b, %c = f8.split %rest : (!two) -> (!x, !x)
+      %ab = arith.mulf %a, %b : !x
+      %y = arith.mulf %ab, %c : !x
+      return %y : !x
+    })",
+              (casting(1) + storing(3) + casting(4, 3)) * 1024, std::int64_t{3072} * 1024, 1.03);
+}
+
+TEST(Explain, ATableIsSpreadInPlaceAndAGateIsComputedOnce) {
+  const Explanation explanation = explain({R"(
+    !t = tensor<2x16x4x8xf32>
+    func.func @f(%x: !t {f8.frozen}, %table: tensor<16x1x8xf32> {f8.frozen}) -> !t {
+      %p = f8.param "p" {frozen} : tensor<8xf32>
+      %gate = math.tanh %p : tensor<8xf32>
+      %gates = f8.broadcast %gate, %x : (tensor<8xf32>, !t) -> !t
+      %tables = f8.broadcast %table, %x : (tensor<16x1x8xf32>, !t) -> !t
+      %y = math.fma %x, %gates, %tables : !t
+      return %y : !t
+    })"},
+                                          target, {}, 1);
+  ASSERT_EQ(explanation.steps.size(), 2);
+  EXPECT_EQ(explanation.steps[1].bytes, 4 * (1024 + 8 + 128 + 1024));
+  EXPECT_EQ(explanation.steps[1].flops, 2 * 1024);
 }
 
 TEST_P(Floor, DepthAddsNoKernels) {

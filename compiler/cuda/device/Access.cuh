@@ -62,5 +62,9 @@ struct Repeats {
   F8C_DEVICE Index operator()(Index row) const { return row / (run * copies) * run + row % run; }
   Index run, copies;
 };
+template <typename Rows>
+F8C_DEVICE auto operator>>(Rows first, Repeats then) {
+  return [=](Index row) { return then(first(row)); };
+}
 
 } // namespace f8c

@@ -128,15 +128,17 @@ F8C_DEVICE unsigned largestMagnitude(const Packed<T> &packed) {
   }
 }
 
-// Of all lanes of all 32 threads, pairwise. Every thread of the warp must call it.
-F8C_DEVICE float warpSum(Wide wide) {
+// Of all lanes of so many neighbouring threads, pairwise. Every thread of the warp must call it.
+template <int Threads>
+F8C_DEVICE float sumOver(Wide wide) {
   F8C_EACH(level, 4)
     F8C_EACH(i, lanes / 2)
       if (i < 8 >> level)
         wide.at[i] += wide.at[i + (8 >> level)];
   float sum = wide.at[0];
   F8C_EACH(level, 5)
-    sum += __shfl_xor_sync(~0u, sum, 1 << level);
+    if (1 << level < Threads)
+      sum += __shfl_xor_sync(~0u, sum, 1 << level);
   return sum;
 }
 

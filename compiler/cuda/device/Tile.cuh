@@ -27,10 +27,11 @@ F8C_DEVICE uint4 *exchange() {
 // are 8 apart are added in order, and then so are those 8 totals, whatever the tile's shape.
 struct RowSums {
   static constexpr int chunk = 32 * lanes, period = 8;
-  float totals[bandRows][period];
+  float totals[bandRows * period];
 };
 
 // What a block covers before it moves on: one tile, a strip of all rows, or a band of all columns.
+// A tile that is higher than a band takes several.
 enum class Span { Tile, Strip, Band };
 
 template <int Columns, Span Covers = Span::Tile, int Across = 8>
@@ -102,11 +103,12 @@ public:
     return row(r) < rows ? toFloat(from[source(row(r)) * L::stride + Offset]) : 0.0f;
   }
 
-  template <typename T>
+  template <int Parts, typename T>
   F8C_DEVICE Wide fold(const T *from, int r, Repeats repeats) const {
-    const Index within = row(r) % repeats.run, first = (row(r) - within) * repeats.copies + within;
+    const Index part = row(r) / repeats.run;
+    const Index first = part / Parts * repeats.copies * repeats.run + row(r) % repeats.run;
     Wide sum = {};
-    for (Index copy = 0; copy < repeats.copies; ++copy)
+    for (Index copy = part % Parts; copy < repeats.copies; copy += Parts)
       sum = sum + widen(load(from, r, [&](Index) { return first + copy * repeats.run; }));
     return sum;
   }
@@ -220,13 +222,14 @@ public:
   F8C_DEVICE void finishSums() const { __syncthreads(); }
 
   F8C_DEVICE void add(RowSums &sums, int r, Wide wide) const {
-    static_assert(Covers == Span::Band && Across >= 32, "a warp must lie in one row");
+    static_assert(Covers == Span::Band && (Across >= 32 || strips == 1), "chunks must stay whole");
+    constexpr int threads = Across < 32 ? Across : 32;
     F8C_EACH(i, lanes)
       wide.at[i] = fits(i, Columns) ? wide.at[i] : 0.0f;
-    const float part = warpSum(wide);
+    const float part = sumOver<threads>(wide);
     const int chunk = column() / RowSums::chunk;
-    float &total = sums.totals[down() * threadRows + r][chunk % RowSums::period];
-    if (threadIdx.x % 32 == 0)
+    float &total = sums.totals[totalsOf(r) + chunk % RowSums::period];
+    if (threadIdx.x % threads == 0)
       total = chunk < RowSums::period ? part : total + part;
   }
 
@@ -234,7 +237,7 @@ public:
     float total = 0.0f;
     F8C_EACH(i, RowSums::period)
       if (i * RowSums::chunk < Columns)
-        total += sums.totals[down() * threadRows + r][i];
+        total += sums.totals[totalsOf(r) + i];
     return total;
   }
 
@@ -249,6 +252,10 @@ private:
   static F8C_DEVICE int across() { return threadIdx.x % Across; }
   static F8C_DEVICE int down() { return threadIdx.x / Across; }
 
+  static F8C_DEVICE int totalsOf(int r) {
+    return (down() * threadRows + r) * (Across < 32 ? 1 : RowSums::period);
+  }
+
   // The place in `exchange` of four columns of one row of threads. The XOR spreads the writes of
   // neighbouring threads over all banks.
   static F8C_DEVICE unsigned slotOf(unsigned down, unsigned quad) {
@@ -260,7 +267,8 @@ private:
 
   F8C_DEVICE void moveTo(unsigned long long to) {
     index = to;
-    top = Covers == Span::Band ? index * bandRows : index / strips * height;
+    top = Covers == Span::Band ? index * (height > bandRows ? height : bandRows)
+                               : index / strips * height;
     left = Covers == Span::Band ? 0 : index % strips * width;
   }
   F8C_DEVICE Index row(int r) const { return top + down() * threadRows + r; }

@@ -134,7 +134,7 @@ func.func @shapes_that_only_may_agree(%any: tensor<?x4xf32>, %x: tensor<3x4xf32>
 
 // -----
 func.func @arithmetic_in_f64(%x: tensor<4xf32>) -> tensor<4xf32> {
-  // expected-error @+1 {{expected a tensor of bf16, f16 or f32, but got 'f64'}}
+  // expected-error @+1 {{expected ': f32', since only 'f8.broadcast' takes an f64}}
   %two = arith.constant 2.0
   %root = math.sqrt %two : f64
   %y = f8.broadcast %root, %x : (f64, tensor<4xf32>) -> tensor<4xf32>

@@ -5,6 +5,7 @@
 #include "compiler/Source.h"
 #include "dialects/Kernel/Sweeps.h"
 #include "dialects/Plan/Plan.h"
+#include "lib/Fail.h"
 
 using namespace mlir;
 
@@ -24,7 +25,7 @@ std::vector<SourceOp> sourceOpsAt(Location loc) {
     auto place = op->findInstanceOf<FileLineColLoc>();
     ops.push_back({cast<NameLoc>(op).getName().str(), place ? place.getLine() : 0});
   }
-  std::ranges::stable_sort(ops, {}, &SourceOp::line);
+  std::ranges::sort(ops, {}, [](const SourceOp &op) { return std::tie(op.line, op.name); });
   return ops;
 }
 
@@ -78,9 +79,10 @@ public:
       report.bytes += bytesOf(id);
     const format::BufferT &result = *plan.buffers[step.writes[0]],
                           &lhs = *plan.buffers[step.reads[0]];
-    report.flops = llvm::SaturatingMultiply<uint64_t>(
-        2 * evaluate(*result.rows, dims) * evaluate(*result.columns, dims),
-        evaluate(op.getTransposedLhs() ? *lhs.rows : *lhs.columns, dims));
+    if (llvm::MulOverflow(2 * evaluate(*result.rows, dims) * evaluate(*result.columns, dims),
+                          evaluate(op.getTransposedLhs() ? *lhs.rows : *lhs.columns, dims),
+                          report.flops))
+      fail("a GEMM would have more than 2^63 FLOPs; explain it with fewer tokens");
   }
 
   void add(plan::LaunchOp op) {

@@ -122,8 +122,10 @@ void chooseStores(ArrayRef<Operation *> ops, std::vector<Group> &groups) {
   dropUnreadStores(groups);
   // However its tasks came about, a repeated block then gives the same kernel.
   for (Group &group : groups)
-    llvm::stable_sort(group.tasks, [](const Task &a, const Task &b) {
-      return a.op->getBlock() == b.op->getBlock() ? a.op != b.op && a.op->isBeforeInBlock(b.op)
+    llvm::sort(group.tasks, [](const Task &a, const Task &b) {
+      if (a.op == b.op)
+        return a.piece < b.piece;
+      return a.op->getBlock() == b.op->getBlock() ? a.op->isBeforeInBlock(b.op)
                                                   : step::isInBackward(b.op);
     });
 }

@@ -189,10 +189,12 @@ TEST(Gradients, EachOpAgreesWithFiniteDifferences) {
   for (const char *body :
        {"%y = f8.relu %a : !t", "%y = arith.negf %b : !t", "%y = arith.mulf %a, %a : !t",
         "%y = math.absf %a : !t", "%y = math.copysign %a, %b : !t", "%y = math.fma %a, %b, %a : !t",
-        "%high = math.absf %b : !t\n %low = arith.negf %high : !t\n %y = math.clampf %a to [%low, "
-        "%high] : !t",
         "%m = arith.cmpf olt, %a, %b : !t\n %y = arith.select %m, %a, %b : !mask, !t"})
     expectFiniteDifferences(binaryText(body), avoidKinks);
+  expectFiniteDifferences(binaryText(R"(%high = math.absf %b : !t
+                                        %low = arith.negf %high : !t
+                                        %y = math.clampf %a to [%low, %high] : !t)"),
+                          avoidKinks);
 }
 
 TEST(Gradients, ANetworkWithTiedWeightsAgreesWithFiniteDifferences) {

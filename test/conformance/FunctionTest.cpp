@@ -65,9 +65,9 @@ std::vector<Function> functions() {
 }
 
 /// Every bf16, and then f32 values at random: of any size, and of the sizes that models have.
-Array samples() {
+Array samples(unsigned seed = 1) {
   Values values = allValuesOf(DType::BF16);
-  std::mt19937 engine(1);
+  std::mt19937 engine(seed);
   std::normal_distribution<float> normal;
   for (int i = 0; i < 20'000; ++i)
     values.insert(values.end(), {std::bit_cast<float>(static_cast<std::uint32_t>(engine())),

@@ -9,6 +9,7 @@
 #include "runtime/Footprint.h"
 #include "test/support/Blocks.h"
 
+#include <fmt/format.h>
 #include <gmock/gmock.h>
 
 namespace f8c::test {

@@ -13,13 +13,18 @@ namespace {
 
 class SuiteKernels : public testing::TestWithParam<int> {};
 
-// The stand-ins have kept the source of every module that the suites loaded.
+// The stand-ins have kept the source of every module that the suites loaded. Building them all
+// takes minutes, so sm_90 does and the other architectures each take a third.
 TEST_P(SuiteKernels, BuildWithNoSpillsAndNoLocalMemory) {
   const char *folder = std::getenv("FAKE_CUDA_SOURCES");
   ASSERT_NE(folder, nullptr) << "CTest runs this after the suites";
   const std::regex usage(R"((\d+) bytes stack frame, (\d+) bytes spill stores)");
-  int modules = 0, kernels = 0;
-  for (const auto &file : std::filesystem::directory_iterator(folder)) {
+  const std::set<std::filesystem::directory_entry> files(
+      std::filesystem::directory_iterator(folder), {});
+  int modules = 0, kernels = 0, position = 0;
+  for (const auto &file : files) {
+    if (GetParam() != 90 && GetParam() != std::array{89, 100, 120}.at(position++ % 3))
+      continue;
     const std::string ptx =
         cuda::compileToPtx(readFile(file.path(), SIZE_MAX), fmt::format("sm_{}", GetParam()));
     // The assembler's report follows the PTX, and it makes one only along with a cubin.

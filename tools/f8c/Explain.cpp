@@ -36,8 +36,10 @@ void printJson(const Explanation &explanation) {
 /// Such as "1.5 G".
 std::string spellCount(double count) {
   std::string_view prefixes = " kMGTPE";
-  for (; count >= 1000 && prefixes.size() > 1; count /= 1000)
+  while (count >= 1000 && prefixes.size() > 1) {
+    count /= 1000;
     prefixes.remove_prefix(1);
+  }
   return prefixes[0] == ' ' ? fmt::format("{}", count)
                             : fmt::format("{:.1f} {}", count, prefixes[0]);
 }

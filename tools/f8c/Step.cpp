@@ -33,7 +33,7 @@ Step::Step(Context &context, const Module &module, TensorSource &source)
   for (const TensorInfo &info : module.parameters())
     parameters.push_back(
         {info.name, input(info.name, info.dtype, info.shape), gradient(info, info.shape)});
-  layer.emplace(context, module.name(), module, parameters);
+  layer = std::make_unique<Layer>(context, module.name(), module, parameters);
 }
 
 void Step::run(Stream stream) {

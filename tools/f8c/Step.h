@@ -30,7 +30,7 @@ private:
   NamedTensors written;
   std::vector<TensorView> arguments, results, resultGradients;
   std::vector<Gradient> argumentGradients;
-  std::optional<Layer> layer;
+  std::unique_ptr<Layer> layer;
 };
 
 } // namespace f8c::cli

@@ -18,7 +18,7 @@ if(F8C_CPU)
   find_library(F8C_LLD_ELF lldELF HINTS ${LLVM_LIBRARY_DIRS} REQUIRED)
   find_library(F8C_LLD_COMMON lldCommon HINTS ${LLVM_LIBRARY_DIRS} REQUIRED)
   target_sources(f8c_compiler PRIVATE
-    cpu/CpuTarget.cpp cpu/Elementary.cpp cpu/Emitter.cpp cpu/LowerToVector.cpp
+    cpu/CpuTarget.cpp cpu/Elementary.cpp cpu/Emitter.cpp cpu/Entry.cpp cpu/LowerToVector.cpp
     cpu/LowerToVectorPass.cpp cpu/MachineCode.cpp cpu/Memory.cpp cpu/Numerics.cpp cpu/RowSum.cpp
     cpu/Transpose.cpp)
   target_link_libraries(f8c_compiler PRIVATE

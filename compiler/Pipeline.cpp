@@ -23,10 +23,10 @@ LogicalResult runPipeline(ModuleOp module, const CompileOptions &options, Target
     const bool isLast = phase->getArgument() == ("f8-" + last).str();
     const bool isOnModule = phase->getOpName() == ModuleOp::getOperationName();
     (isOnModule ? passes : passes.nest<func::FuncOp>()).addPass(std::move(phase));
-    if (isLast && last != "plan")
-      return passes.run(module);
+    if (isLast)
+      break;
   }
-  if (options.fuse)
+  if (last == "plan" && options.fuse)
     passes.addPass(createBundlePass());
   return passes.run(module);
 }

@@ -48,10 +48,10 @@ int64_t Group::bytesOf(Value value) const {
   return getElementTypeOrSelf(value).getIntOrFloatBitWidth() / 8;
 }
 
-bool mustBeStored(Operation *op) {
-  return llvm::any_of(op->getUsers(), [](Operation *user) {
-    return step::isView(user) || isa<step::GemmOp, step::YieldOp, func::ReturnOp>(user);
-  });
+bool readsMemory(Operation *user) {
+  return step::isView(user) || isa<step::GemmOp, step::YieldOp, func::ReturnOp>(user);
 }
+
+bool mustBeStored(Operation *op) { return llvm::any_of(op->getUsers(), readsMemory); }
 
 } // namespace f8c

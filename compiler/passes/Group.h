@@ -60,7 +60,9 @@ struct Group {
   int64_t bytesOf(mlir::Value value) const;
 };
 
-/// Whether a GEMM, a view or the caller reads the result of `op`, which must then be in memory.
+/// A GEMM, a view and the caller cannot take a value from a kernel's registers.
+bool readsMemory(mlir::Operation *user);
+/// Whether any of those reads the result of `op`.
 bool mustBeStored(mlir::Operation *op);
 
 } // namespace f8c

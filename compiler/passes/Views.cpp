@@ -1,5 +1,6 @@
 #include "compiler/passes/Views.h"
 
+#include "compiler/passes/Group.h"
 #include "compiler/passes/Maps.h"
 #include "compiler/passes/Passes.h"
 
@@ -98,10 +99,8 @@ void sink(Operation *op) {
 /// One copy serves all that cannot read a view.
 void copyIfNeeded(Operation *view) {
   auto needsMemory = [&](OpOperand &use) {
-    if (isa<step::RepeatOp>(view) && isa<step::RepeatOp>(use.getOwner()))
-      return false;
-    return step::isView(use.getOwner()) ||
-           isa<step::GemmOp, step::YieldOp, func::ReturnOp>(use.getOwner());
+    const bool chains = isa<step::RepeatOp>(view) && isa<step::RepeatOp>(use.getOwner());
+    return !chains && readsMemory(use.getOwner());
   };
   if (llvm::none_of(view->getUses(), needsMemory))
     return;

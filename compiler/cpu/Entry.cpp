@@ -1,0 +1,35 @@
+#include "compiler/cpu/Entry.h"
+
+using namespace mlir;
+
+namespace f8c::cpu {
+
+Block *createFunction(Emitter &emit, ModuleOp into, Operation *symbol) {
+  emit.setInsertionPointToEnd(into.getBody());
+  Type i64 = emit.getI64Type();
+  auto function = func::FuncOp::create(
+      emit, symbolOf(symbol), emit.getFunctionType({emit.pointerType(), i64, i64, i64, i64}, {}));
+  emit.setInsertionPointToStart(function.addEntryBlock());
+  return &function.front();
+}
+
+Value slotOf(Emitter &emit, Value arguments, int64_t position) {
+  return emit.offset(arguments, emit.constant(position * 8));
+}
+
+void lowerBundle(kernel::BundleOp bundle, const SymbolTable &kernels, ModuleOp into) {
+  Emitter emit(bundle.getLoc(), 1);
+  const Block::BlockArgListType given = createFunction(emit, into, bundle)->getArguments();
+  for (const kernel::BundleOp::Part &part : bundle.resolve(kernels)) {
+    Value refs = emit.allocate(std::ssize(part.positions) * 8);
+    for (const auto [own, position] : llvm::enumerate(part.positions)) {
+      Value ref = LLVM::LoadOp::create(emit, emit.pointerType(), slotOf(emit, given[0], position));
+      LLVM::StoreOp::create(emit, ref, slotOf(emit, refs, static_cast<int64_t>(own)));
+    }
+    func::CallOp::create(emit, symbolOf(part.kernel), TypeRange(),
+                         {refs, emit.constant(part.rows), given[2], given[3], given[4]});
+  }
+  func::ReturnOp::create(emit);
+}
+
+} // namespace f8c::cpu

@@ -1,7 +1,7 @@
 cmake_minimum_required(VERSION 3.25)
 project(f8c VERSION 0.1.0 LANGUAGES C CXX)
 
-find_package(CUDAToolkit 12.8 QUIET)
+find_package(CUDAToolkit 12.9 QUIET)
 option(F8C_COMPILER "Build the compiler and the tools (needs MLIR 22)" ON)
 option(F8C_CPU "Build the CPU target and device (needs LLVM, lld and oneDNN)" ON)
 option(F8C_CUDA "Build the CUDA target and device (needs the CUDA headers)" ${CUDAToolkit_FOUND})

@@ -85,8 +85,7 @@ void compare(const std::string &model, std::int64_t tokens, int samples) {
   for (const auto &step : plan.steps) {
     if (!step->work.AsGemm())
       continue;
-    const runtime::GemmShape shape =
-        runtime::gemmShapeOf(plan, *step, dimsForTokens(plan, tokens), false);
+    const GemmShape shape = gemmShapeOf(plan, *step, dimsForTokens(plan, tokens));
     const Sizes sizes = {shape.m, shape.n, shape.k};
     if (!fastest.contains(sizes))
       fastest.emplace(sizes, findFastest(device, sizes));
@@ -95,10 +94,11 @@ void compare(const std::string &model, std::int64_t tokens, int samples) {
 
   fmt::print("{} with {} tokens and {} GEMMs on {}: medians of {} samples\n", module.name(), tokens,
              gemms.size(), device.description(), samples);
-  fmt::print("{:10}  {:>9}  {:>10}  {:>5}  {:>12}\n", "recipe", "step (ms)", "GEMMs (ms)", "ratio",
+  fmt::print("{:18}  {:>9}  {:>10}  {:>5}  {:>12}\n", "recipe", "step (ms)", "GEMMs (ms)", "ratio",
              "quartiles");
   RandomSource source(module, tokens);
-  for (const std::string recipe : {"tensorwise", "delayed"}) {
+  for (const std::string recipe :
+       {"tensorwise", "delayed", "rowwise", "rowwise_with_gw_hp", "blockwise", "mxfp8"}) {
     Context context(device);
     Step step(context, compile(model, device, {.recipe = recipe}), source);
     Timer steps(device, [&] { step.run(); });
@@ -106,7 +106,7 @@ void compare(const std::string &model, std::int64_t tokens, int samples) {
     std::vector<double> ratios(samples);
     std::ranges::generate(ratios, [&] { return steps.sample() / bare.sample(); });
     std::ranges::sort(ratios);
-    fmt::print("{:10}  {:9.1f}  {:10.1f}  {:5.2f}  {:.2f} to {:.2f}\n", recipe,
+    fmt::print("{:18}  {:9.1f}  {:10.1f}  {:5.2f}  {:.2f} to {:.2f}\n", recipe,
                steps.quantile(0.5) * 1e3, bare.quantile(0.5) * 1e3, ratios[samples / 2],
                ratios[samples / 4], ratios[samples * 3 / 4]);
   }

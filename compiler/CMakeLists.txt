@@ -1,9 +1,10 @@
 add_library(f8c_compiler STATIC
   Compile.cpp Explain.cpp Export.cpp Pipeline.cpp Real.cpp Source.cpp Target.cpp
-  passes/Bundle.cpp passes/CheckModel.cpp passes/Describe.cpp passes/Differentiate.cpp
-  passes/Elementwise.cpp passes/Expand.cpp passes/Flatten.cpp passes/Functions.cpp passes/Fuse.cpp
-  passes/Group.cpp passes/Maps.cpp passes/Norm.cpp passes/Outline.cpp passes/Partition.cpp
-  passes/Passes.cpp passes/Plan.cpp passes/ReplaceRecipes.cpp passes/Stores.cpp passes/Views.cpp)
+  passes/Bundle.cpp passes/Casts.cpp passes/CheckModel.cpp passes/Describe.cpp
+  passes/Differentiate.cpp passes/Elementwise.cpp passes/Expand.cpp passes/Flatten.cpp
+  passes/Functions.cpp passes/Fuse.cpp passes/Group.cpp passes/Maps.cpp passes/Norm.cpp
+  passes/Outline.cpp passes/Partition.cpp passes/Passes.cpp passes/Plan.cpp
+  passes/ReplaceRecipes.cpp passes/Stores.cpp passes/Views.cpp)
 add_library(f8c::compiler ALIAS f8c_compiler)
 target_link_libraries(f8c_compiler PUBLIC f8c_lib PRIVATE f8c_dialects fmt::fmt)
 target_precompile_headers(f8c_compiler PRIVATE ../dialects/Mlir.h)
@@ -18,16 +19,17 @@ if(F8C_CPU)
   find_library(F8C_LLD_ELF lldELF HINTS ${LLVM_LIBRARY_DIRS} REQUIRED)
   find_library(F8C_LLD_COMMON lldCommon HINTS ${LLVM_LIBRARY_DIRS} REQUIRED)
   target_sources(f8c_compiler PRIVATE
-    cpu/CpuTarget.cpp cpu/Elementary.cpp cpu/Emitter.cpp cpu/Entry.cpp cpu/LowerToVector.cpp
-    cpu/LowerToVectorPass.cpp cpu/MachineCode.cpp cpu/Memory.cpp cpu/Numerics.cpp cpu/RowSum.cpp
-    cpu/Transpose.cpp)
+    cpu/BlockCaster.cpp cpu/CpuTarget.cpp cpu/Elementary.cpp cpu/Emitter.cpp cpu/Entry.cpp
+    cpu/LowerToVector.cpp cpu/LowerToVectorPass.cpp cpu/MachineCode.cpp cpu/Maxima.cpp cpu/Memory.cpp
+    cpu/Numerics.cpp cpu/RowReducer.cpp cpu/Transpose.cpp)
   target_link_libraries(f8c_compiler PRIVATE
     ${F8C_LLD_ELF} ${F8C_LLD_COMMON} LLVM ZLIB::ZLIB zstd::libzstd_shared)
 endif()
 
 if(F8C_CUDA)
   f8c_embed(cuda/Tile.inc
-    cuda/device/Lanes.cuh cuda/device/Access.cuh cuda/device/Launch.cuh cuda/device/Tile.cuh)
+    cuda/device/Lanes.cuh cuda/device/Access.cuh cuda/device/Launch.cuh cuda/device/Tile.cuh
+    cuda/device/Amaxes.cuh cuda/device/Scales.cuh)
   target_sources(f8c_compiler PRIVATE
     cuda/CudaTarget.cpp cuda/PrintBundle.cpp cuda/PrintKernel.cpp cuda/Spelling.cpp cuda/Tiling.cpp)
 endif()

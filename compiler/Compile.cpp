@@ -37,13 +37,19 @@ Module compileFor(const ModelText &model, std::span<const std::unique_ptr<Target
     fail("expected at least one target to compile for");
   Source source(model.text, model.name);
   OwningOpRef<ModuleOp> parsed = source.parse(options.function);
-  auto artifact = std::make_unique<format::ArtifactT>();
-  artifact->name = cast<func::FuncOp>(parsed->getBody()->front()).getSymName();
-  for (const std::unique_ptr<Target> &target : targets) {
-    OwningOpRef<ModuleOp> module = parsed->clone();
-    source.check(runPipeline(*module, options, target->traits()));
-    target->generate(*module, *artifact->targets.emplace_back(exportPlan(*module, *target)));
-  }
+  auto build = [&](bool isForReports) {
+    auto artifact = std::make_unique<format::ArtifactT>();
+    artifact->name = cast<func::FuncOp>(parsed->getBody()->front()).getSymName();
+    for (const std::unique_ptr<Target> &target : targets) {
+      OwningOpRef<ModuleOp> module = parsed->clone();
+      source.check(runPipeline(*module, options, target->traits(), "plan", isForReports));
+      target->generate(*module, *artifact->targets.emplace_back(exportPlan(*module, *target)));
+    }
+    return artifact;
+  };
+  std::unique_ptr<format::ArtifactT> artifact = build(false);
+  if (options.report)
+    artifact->for_reports = build(true);
   return Module(std::move(artifact));
 }
 

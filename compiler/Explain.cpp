@@ -3,6 +3,7 @@
 #include "compiler/Export.h"
 #include "compiler/Pipeline.h"
 #include "compiler/Source.h"
+#include "compiler/passes/Describe.h"
 #include "dialects/Kernel/Sweeps.h"
 #include "dialects/Plan/Plan.h"
 #include "lib/Fail.h"
@@ -11,23 +12,6 @@ using namespace mlir;
 
 namespace f8c {
 namespace {
-
-std::vector<SourceOp> sourceOpsAt(Location loc) {
-  SetVector<Location> named;
-  loc->walk([&](Location part) {
-    if (!isa<NameLoc>(part))
-      return WalkResult::advance();
-    named.insert(part);
-    return WalkResult::skip();
-  });
-  std::vector<SourceOp> ops;
-  for (Location op : named) {
-    auto place = op->findInstanceOf<FileLineColLoc>();
-    ops.push_back({cast<NameLoc>(op).getName().str(), place ? place.getLine() : 0});
-  }
-  std::ranges::sort(ops, {}, [](const SourceOp &op) { return std::tie(op.line, op.name); });
-  return ops;
-}
 
 /// The share of a ref's columns that the kernel accesses.
 double coverageOf(Value ref, int64_t columns) {
@@ -59,7 +43,7 @@ int64_t flopsPerRow(kernel::FuncOp kernel) {
     for (Operation *op : sweep.ops)
       if (isa<arith::AddFOp, arith::SubFOp, arith::MulFOp, arith::DivFOp, math::FmaOp, math::SqrtOp,
               math::ExpOp, math::Exp2Op, math::LogOp, math::Log2Op, kernel::CastOp,
-              kernel::ColumnSumOp>(op))
+              kernel::BlockCastOp, kernel::ColumnSumOp>(op))
         flops += (isa<math::FmaOp>(op) ? 2 : 1) * (uniform.contains(op) ? 1 : columns);
   }
   return flops;
@@ -69,19 +53,17 @@ int64_t flopsPerRow(kernel::FuncOp kernel) {
 class Reporter {
 public:
   Reporter(ModuleOp module, Explanation &explanation)
-      : kernels(module), plan(*explanation.target->plan), dims(explanation.dims),
-        steps(explanation.steps) {}
+      : kernels(module), target(explanation.target->name), plan(*explanation.target->plan),
+        dims(explanation.dims), steps(explanation.steps) {}
 
   void add(plan::GemmOp op) {
     const format::StepT &step = *plan.steps[steps.size()];
     StepReport &report = start(op, op.getPhase(), "gemm", op.getName().value_or("gemm"));
     for (const BufferId id : llvm::concat<const BufferId>(step.writes, step.reads))
       report.bytes += bytesOf(id);
-    const format::BufferT &result = *plan.buffers[step.writes[0]],
-                          &lhs = *plan.buffers[step.reads[0]];
-    if (llvm::MulOverflow(2 * evaluate(*result.rows, dims) * evaluate(*result.columns, dims),
-                          evaluate(op.getTransposedLhs() ? *lhs.rows : *lhs.columns, dims),
-                          report.flops))
+    const GemmShape shape = gemmShapeOf(plan, step, dims);
+    report.scaleMode = chooseScaleMode(shape, target);
+    if (llvm::MulOverflow(2 * shape.m * shape.n, shape.k, report.flops))
       fail("a GEMM would have more than 2^63 FLOPs; explain it with fewer tokens");
   }
 
@@ -114,6 +96,8 @@ public:
 private:
   StepReport &start(Operation *op, plan::Phase phase, std::string_view kind, StringRef name) {
     steps.push_back({stringifyEnum(phase), kind, name.str(), 0, 0, sourceOpsAt(op->getLoc())});
+    std::ranges::sort(steps.back().ops, {},
+                      [](const SourceOp &source) { return std::tie(source.line, source.name); });
     return steps.back();
   }
 
@@ -129,6 +113,7 @@ private:
   }
 
   const SymbolTable kernels;
+  const std::string_view target;
   const format::PlanT &plan;
   const Dims &dims;
   std::vector<StepReport> &steps;

@@ -3,7 +3,7 @@
 /// What a training step does, for `f8c explain`. No code is generated, and no device is needed.
 
 #include "compiler/Compile.h"
-#include "lib/Plan.h"
+#include "lib/Gemm.h"
 
 namespace f8c {
 
@@ -23,6 +23,8 @@ struct StepReport {
   std::vector<SourceOp> ops = {};
   /// Why a kernel ends where it does.
   std::vector<std::string> ends = {};
+  /// How a GEMM applies its scales, with a cuBLASLt that has all modes.
+  ScaleMode scaleMode = ScaleMode::None;
 };
 
 struct Explanation {

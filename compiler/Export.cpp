@@ -26,6 +26,18 @@ std::unique_ptr<format::ExtentT> exportExtent(step::ExtentAttr extent) {
   return exported;
 }
 
+std::unique_ptr<format::ScalesT> exportScales(Attribute attribute) {
+  auto scales = cast<step::ScalesAttr>(attribute);
+  auto exported = std::make_unique<format::ScalesT>();
+  exported->rows = scales.getRows();
+  exported->depth = scales.getDepth();
+  exported->by_depth = scales.getByDepth();
+  exported->padding = scales.getPadding();
+  exported->tiled = scales.getTiled();
+  exported->powers_of_two = scales.getPowersOfTwo();
+  return exported;
+}
+
 class Exporter {
 public:
   explicit Exporter(format::TargetT &target) : target(target) {
@@ -44,6 +56,17 @@ public:
       kernel.strips += device.countTiles(part.kernel, part.rows);
   }
 
+  void addDerivedDims(ArrayRef<int64_t> numbers) {
+    for (; !numbers.empty(); numbers = numbers.drop_front(3)) {
+      format::DerivedDimT &derived =
+          *target.plan->derived.emplace_back(std::make_unique<format::DerivedDimT>());
+      derived.dim = numbers[0];
+      derived.source = numbers[1];
+      derived.divisor = numbers[2];
+      target.plan->dims = std::max(target.plan->dims, derived.dim + 1);
+    }
+  }
+
   void add(plan::BufferOp op) {
     buffers[op] = target.plan->buffers.size();
     format::BufferT &buffer =
@@ -58,6 +81,7 @@ public:
     buffer.zeroed = op.getZeroed();
     buffer.history = op.getHistory();
     buffer.most_recent = op.getMostRecent();
+    buffer.only_guesses = op.getOnlyGuesses();
     for (const int64_t size : buffer.shape)
       target.plan->dims = std::max<int64_t>(target.plan->dims, -size);
   }
@@ -83,7 +107,21 @@ public:
     gemm.transposed_rhs = op.getTransposedRhs();
     gemm.bias = op.getBias();
     gemm.fast_accum = op.getFastAccum();
-    addStep(op.getPhase(), Value(op.getWrite()), op.getReads()).work.Set(format::GemmT(gemm));
+    gemm.name = op.getName().value_or("");
+    if (ArrayAttr scales = op.getScalesAttr()) {
+      gemm.lhs_scales = exportScales(scales[0]);
+      gemm.rhs_scales = exportScales(scales[1]);
+    }
+    addStep(op.getPhase(), Value(op.getWrite()), op.getReads()).work.Set(std::move(gemm));
+  }
+
+  void add(plan::ProbeOp op) {
+    format::ProbeT probe;
+    probe.name = op.getName();
+    probe.block_rows = op.getBlock()[0];
+    probe.block_columns = op.getBlock()[1];
+    probe.transposed = op.getTransposed();
+    addStep(op.getPhase(), {}, op.getReads()).work.Set(std::move(probe));
   }
 
 private:
@@ -123,8 +161,10 @@ std::unique_ptr<format::TargetT> exportPlan(ModuleOp module, const Target &targe
   const SymbolTable kernels(module);
   for (kernel::BundleOp bundle : module.getOps<kernel::BundleOp>())
     exporter.add(bundle, bundle.resolve(kernels), target);
-  for (Operation &op : *(*module.getOps<plan::ProgramOp>().begin()).getBody())
-    TypeSwitch<Operation *>(&op).Case<plan::BufferOp, plan::LaunchOp, plan::GemmOp>(
+  plan::ProgramOp program = *module.getOps<plan::ProgramOp>().begin();
+  exporter.addDerivedDims(program.getDerivedDims().value_or(ArrayRef<int64_t>()));
+  for (Operation &op : *program.getBody())
+    TypeSwitch<Operation *>(&op).Case<plan::BufferOp, plan::LaunchOp, plan::GemmOp, plan::ProbeOp>(
         [&](auto known) { exporter.add(known); });
   return exported;
 }

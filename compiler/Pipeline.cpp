@@ -10,15 +10,18 @@ using namespace mlir;
 namespace f8c {
 
 LogicalResult runPipeline(ModuleOp module, const CompileOptions &options, TargetTraits target,
-                          StringRef last) {
+                          StringRef last, bool isForReports) {
+  const bool fuse = options.fuse && !isForReports;
   PassManager passes(module.getContext());
   if (!options.recipe.empty())
     passes.addNestedPass<func::FuncOp>(createReplaceRecipesPass({options.recipe}));
   passes.addNestedPass<func::FuncOp>(createCheckModelPass());
 
   std::unique_ptr<Pass> phases[] = {
-      createFlattenPass(), createDifferentiatePass({target.bandRows}), createExpandPass(),
-      createFusePass({options.fuse, target.padding}), createPlanPass()};
+      createFlattenPass(), createDifferentiatePass({target.bandRows}),
+      createExpandPass({target.scaleOrder, isForReports}),
+      createFusePass({fuse, target.padding, target.blockPadding, target.bandRows}),
+      createPlanPass({isForReports})};
   for (std::unique_ptr<Pass> &phase : phases) {
     const bool isLast = phase->getArgument() == ("f8-" + last).str();
     const bool isOnModule = phase->getOpName() == ModuleOp::getOperationName();
@@ -26,7 +29,7 @@ LogicalResult runPipeline(ModuleOp module, const CompileOptions &options, Target
     if (isLast)
       break;
   }
-  if (last == "plan" && options.fuse)
+  if (last == "plan" && fuse)
     passes.addPass(createBundlePass());
   return passes.run(module);
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "compiler/Traits.h"
 #include "dialects/Kernel/Kernel.h"
 #include "lib/Artifact_generated.h"
 
@@ -8,14 +9,6 @@ namespace f8c {
 /// The part of a matrix that one worker takes at a time.
 struct Tile {
   int64_t rows, columns;
-};
-
-/// What the passes need to know of a target.
-struct TargetTraits {
-  /// The multiple to which its GEMM needs float8 operands padded.
-  int64_t padding;
-  /// The rows that one partial column sum covers.
-  int64_t bandRows;
 };
 
 /// Turns a module's kernels into code for one kind of device. Methods throw `Error`.

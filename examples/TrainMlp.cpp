@@ -23,6 +23,7 @@ struct Settings {
   int epochs = 5;
   float rate = 5e-3F;
   unsigned seed = 0;
+  bool report = false;
 };
 
 /// A parameter with its gradient and Adam's moments.
@@ -110,7 +111,8 @@ double train(const f8c::Device &device, const char *title, const std::string &re
              const Settings &settings, const FashionMnist &training, const FashionMnist &test) {
   const auto start = std::chrono::steady_clock::now();
   f8c::Context context(device);
-  const f8c::Module module = f8c::compile(settings.model, device, {.recipe = recipe});
+  const f8c::Module module =
+      f8c::compile(settings.model, device, {.recipe = recipe, .report = settings.report});
 
   std::mt19937 random(settings.seed);
   std::vector<Weight> weights;
@@ -135,6 +137,8 @@ double train(const f8c::Device &device, const char *title, const std::string &re
       const auto rest = std::span(order).subspan((done - 1) * settings.batch);
       Batch batch(device, training, rest.first(std::min(settings.batch, std::ssize(rest))));
 
+      if (settings.report && epoch == settings.epochs && done == batches)
+        context.startReport();
       f8c::Tape tape = layer.forward({batch.x}, {batch.logits});
       losses += batch.crossEntropy();
       layer.backward(std::move(tape), {batch.dLogits}, {});
@@ -154,6 +158,9 @@ double train(const f8c::Device &device, const char *title, const std::string &re
     }
   }
 
+  if (settings.report)
+    fmt::print("\n{}\n", context.finishReport().toString());
+
   Batch all(device, test, allIndices(test));
   layer.infer({all.x}, {all.logits});
   all.crossEntropy();
@@ -171,6 +178,7 @@ int main(int argc, char **argv) try {
   app.add_option("--epochs", settings.epochs)->check(CLI::Range(1, 1000));
   app.add_option("--rate", settings.rate, "Adam's learning rate, which falls linearly to 0");
   app.add_option("--seed", settings.seed);
+  app.add_flag("--report", settings.report, "Print the numerics of the last step");
   app.add_option("--data", settings.data, "The folder with the four .gz files");
   app.add_option("--model", settings.model);
   CLI11_PARSE(app, argc, argv);

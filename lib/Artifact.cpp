@@ -61,6 +61,11 @@ std::unique_ptr<format::ArtifactT> decodeArtifact(std::string_view bytes) {
     fail("it is damaged: it has no target");
   for (const auto &target : artifact->targets)
     verifyTarget(*target);
+  if (artifact->for_reports)
+    for (const auto &target : artifact->for_reports->targets) {
+      verifyTarget(*target);
+      verifySameSignature(*target->plan, *artifact->targets.front()->plan);
+    }
   return artifact;
 }
 

@@ -63,6 +63,7 @@ std::vector<Shape> Module::resultShapes(const std::vector<Shape> &argumentShapes
   Dims dims(plan.dims, Shape::dynamic);
   for (std::size_t i = 0; i < ids.size(); ++i)
     matchShape(*plan.buffers[ids[i]], argumentShapes[i], dims);
+  deriveDims(plan, dims);
   std::vector<Shape> shapes;
   for (BufferId id : buffersWithRole(plan, Role::Result))
     shapes.push_back(shapeOf(*plan.buffers[id], dims));

@@ -37,6 +37,12 @@ void verifyBuffer(const format::PlanT &plan, BufferId id) {
     require(findPartner(plan, id, Role::History).has_value(), "record");
 }
 
+void verifyScales(const format::ScalesT *scales) {
+  if (scales)
+    for (const std::int64_t size : {scales->rows, scales->depth, scales->padding - 1})
+      require(size >= 0 && size <= maxColumns, "grid of scales");
+}
+
 void verifyStep(const format::StepT &step, const format::TargetT &target) {
   const format::PlanT &plan = *target.plan;
   for (const auto *ids : {&step.writes, &step.reads})
@@ -52,10 +58,16 @@ void verifyStep(const format::StepT &step, const format::TargetT &target) {
       verifyExtent(*extent, plan);
     return verifyExtent(*launch->rows, plan);
   }
+  if (const format::ProbeT *probe = step.work.AsProbe())
+    return require(step.writes.empty() && step.reads.size() == 3 && probe->block_rows >= 0 &&
+                       probe->block_columns >= 0,
+                   "probe");
   const format::GemmT *gemm = step.work.AsGemm();
   require(gemm && step.writes.size() == 1 && !step.reads.empty(), "step");
   const bool scaled = isFloat8(typeOf(*plan.buffers[step.reads[0]]));
   require(step.reads.size() == (scaled ? 4U : 2U) + (gemm->bias ? 1 : 0), "GEMM");
+  verifyScales(gemm->lhs_scales.get());
+  verifyScales(gemm->rhs_scales.get());
 }
 
 } // namespace
@@ -83,7 +95,19 @@ Dims dimsForTokens(const format::PlanT &plan, std::int64_t tokens) {
         previous = size;
     }
   }
+  for (const auto &derived : plan.derived)
+    dims[derived->dim] = ceilDiv(dims[derived->source], derived->divisor);
   return dims;
+}
+
+void deriveDims(const format::PlanT &plan, Dims &dims) {
+  for (const auto &derived : plan.derived) {
+    const std::int64_t rows = dims[derived->source], blocks = ceilDiv(rows, derived->divisor);
+    if (dims[derived->dim] != Shape::dynamic && dims[derived->dim] != blocks)
+      fail("expected what is combined with the scales of {} rows to have {} rows, but got {}", rows,
+           blocks, dims[derived->dim]);
+    dims[derived->dim] = blocks;
+  }
 }
 
 std::vector<BufferId> buffersWithRole(const format::PlanT &plan, Role role) {
@@ -132,8 +156,11 @@ std::vector<Port> findPorts(const format::PlanT &plan, Role role) {
 }
 
 std::string describe(const format::BufferT &buffer) {
-  constexpr std::array kinds = {"temporary",       "argument",        "parameter", "result",
-                                "the gradient of", "the gradient of", "history",   "history"};
+  if (buffer.role == Role::Temporary)
+    return buffer.name;
+  constexpr std::array kinds = {"",        "argument",        "parameter",
+                                "result",  "the gradient of", "the gradient of",
+                                "history", "history"};
   return fmt::format("{} '{}'", kinds.at(static_cast<std::size_t>(buffer.role)), buffer.name);
 }
 
@@ -159,6 +186,10 @@ void verifyTarget(const format::TargetT &target) {
   require(plan.dims <= plan.buffers.size() * Shape::maxRank, "number of dimensions");
   for (BufferId id = 0; id < plan.buffers.size(); ++id)
     verifyBuffer(plan, id);
+  for (const auto &derived : plan.derived)
+    require(std::max(derived->dim, derived->source) < plan.dims && derived->divisor > 0 &&
+                derived->divisor <= maxElements,
+            "dimension");
   for (const auto &step : plan.steps)
     verifyStep(*step, target);
   for (const auto &kernel : target.kernels)
@@ -166,6 +197,17 @@ void verifyTarget(const format::TargetT &target) {
                 kernel->strips <= (kernel->tile_rows > 0 ? kernel->columns : maxElements) &&
                 kernel->columns > 0 && kernel->columns <= maxColumns,
             "kernel");
+}
+
+void verifySameSignature(const format::PlanT &a, const format::PlanT &b) {
+  auto signatureOf = [](const format::PlanT &plan) {
+    std::vector<std::tuple<BufferId, Role, std::string_view>> signature;
+    for (BufferId id = 0; id < plan.buffers.size(); ++id)
+      if (const format::BufferT &buffer = *plan.buffers[id]; buffer.role != Role::Temporary)
+        signature.emplace_back(id, buffer.role, buffer.name);
+    return signature;
+  };
+  require(a.dims == b.dims && signatureOf(a) == signatureOf(b), "signature");
 }
 
 } // namespace f8c

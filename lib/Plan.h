@@ -23,6 +23,9 @@ std::size_t byteSize(const format::BufferT &buffer, const Dims &dims);
 /// rest.
 Dims dimsForTokens(const format::PlanT &plan, std::int64_t tokens);
 
+/// Fills in the dimensions that follow from those of the arguments.
+void deriveDims(const format::PlanT &plan, Dims &dims);
+
 /// The buffers of one role, in the order of the model.
 std::vector<BufferId> buffersWithRole(const format::PlanT &plan, format::Role role);
 /// The buffer of `role` that has the name of `owner`: its gradient, or a history's record.
@@ -54,5 +57,7 @@ void matchShape(const format::BufferT &buffer, const Shape &shape, Dims &dims);
 
 /// Throws unless every index, count and size in `target` is in range.
 void verifyTarget(const format::TargetT &target);
+/// Throws unless the two give the same numbers to all buffers that are not temporaries.
+void verifySameSignature(const format::PlanT &a, const format::PlanT &b);
 
 } // namespace f8c

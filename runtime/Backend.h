@@ -3,7 +3,7 @@
 /// What the runtime asks of a device. Work is ordered by its stream; failures throw `Error`.
 
 #include "f8c/Device.h"
-#include "lib/Artifact_generated.h"
+#include "lib/Gemm.h"
 #include "lib/Handle.h"
 #include "runtime/History.h"
 
@@ -23,26 +23,19 @@ using Facts = std::vector<std::pair<std::string, std::string>>;
 /// Of every allocation, and of every buffer inside one.
 constexpr std::int64_t alignment = 256;
 
-/// result[m, n] = lhs[m, k] * rhs[n, k]^T. A backend gets no empty one. The result is packed.
-/// Float8 operands are padded as their target asks, with k as their columns; wide ones are packed.
-struct GemmShape {
-  std::int64_t m, n, k;
-  DType lhs, rhs, result;
-  bool transposedLhs, transposedRhs, bias, fastAccum, accumulate;
-
-  bool isEmpty() const { return m == 0 || n == 0 || k == 0; }
-  auto operator<=>(const GemmShape &) const = default;
-};
-
 struct GemmOperands {
   void *result;
   const void *lhs, *rhs;
-  /// In device memory; null for wide operands.
+  /// In device memory, where the shape says; null for wide operands.
   const float *lhsInverse, *rhsInverse;
   /// In the result's type.
   const void *bias;
   void *workspace;
 };
+
+/// From what a GEMM's step reads.
+GemmOperands operandsOf(const GemmShape &shape, void *result, std::span<void *const> reads,
+                        void *workspace);
 
 struct StreamState {
   /// The same for two handles only if their work runs in the order in which it is given.

@@ -1,6 +1,7 @@
 add_library(f8c_runtime STATIC
-  Bindings.cpp Context.cpp Device.cpp Executor.cpp Footprint.cpp Graph.cpp Histories.cpp Layer.cpp
-  Pool.cpp Reservation.cpp SavedValues.cpp ScalingState.cpp Schedule.cpp Tensor.cpp)
+  Bindings.cpp Context.cpp Device.cpp Executor.cpp Footprint.cpp Graph.cpp Histories.cpp
+  Inspector.cpp Layer.cpp Pool.cpp Report.cpp Reservation.cpp SavedValues.cpp ScalingState.cpp
+  Schedule.cpp Tensor.cpp)
 add_library(f8c::runtime ALIAS f8c_runtime)
 target_link_libraries(f8c_runtime PUBLIC f8c_lib PRIVATE f8c_options fmt::fmt)
 
@@ -15,7 +16,7 @@ endif()
 if(F8C_CUDA)
   f8c_embed(cuda/Support.inc History.h cuda/Support.cuh)
   target_sources(f8c_runtime PRIVATE
-    cuda/Capture.cpp cuda/CudaBackend.cpp cuda/Driver.cpp cuda/Gemm.cpp cuda/Gpu.cpp
-    cuda/Support.cpp)
+    cuda/Capture.cpp cuda/CudaBackend.cpp cuda/Driver.cpp cuda/Gemm.cpp cuda/GemmRoute.cpp
+    cuda/Gpu.cpp cuda/Support.cpp)
   target_link_libraries(f8c_runtime PRIVATE CUDA::toolkit)
 endif()

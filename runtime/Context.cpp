@@ -13,19 +13,28 @@ void refuseCapture(const runtime::SharedState &shared, Stream stream, std::strin
 
 } // namespace
 
-std::shared_ptr<runtime::Executor> runtime::SharedState::executorFor(const Module &module) {
+std::shared_ptr<runtime::Executor>
+runtime::SharedState::executorFor(const Module &module, const format::ArtifactT &artifact) {
   std::erase_if(executors, [](const auto &entry) { return entry.second.expired(); });
-  std::weak_ptr<Executor> &known = executors[&module.artifact()];
+  std::weak_ptr<Executor> &known = executors[&artifact];
   std::shared_ptr<Executor> executor = known.lock();
   if (!executor)
-    known = executor = std::make_shared<Executor>(device, module);
+    known = executor = std::make_shared<Executor>(device, module, artifact);
   return executor;
+}
+
+runtime::Pools &runtime::SharedState::pools() {
+  if (graph)
+    return graph->pools;
+  return report ? report->pools : plainPools;
 }
 
 runtime::Use runtime::SharedState::useOf(Stream stream, std::uint64_t layer) const {
   auto [identity, capture] = device.backend().inspect(stream);
   if (graph && graph->isCaptured && !capture)
     fail("a call in a graph's step must go on the stream that the step is given");
+  if (report && capture && layer != 0)
+    fail("a call cannot be captured while a report is being made");
   // A graph captures again only after a failure, so all its tries count as one.
   if (graph && capture)
     capture = 0;
@@ -51,6 +60,21 @@ void Context::loadState(const std::filesystem::path &path, const CallOptions &op
   refuseCapture(*impl, options.stream, "load");
   impl->scaling.load(path, options.stream);
   ++impl->step;
+}
+
+void Context::startReport() {
+  if (impl->report || impl->graph)
+    fail("cannot start a report {}",
+         impl->report ? "before the last is finished" : "in a graph's step");
+  impl->report = std::make_unique<runtime::RunningReport>(impl->device.backend());
+}
+
+Report Context::finishReport(const CallOptions &options) {
+  refuseCapture(*impl, options.stream, "report on");
+  Report report = impl->report ? impl->report->findings.summarize() : Report();
+  report.guesses = impl->scaling.countGuesses(options.stream);
+  impl->report.reset();
+  return report;
 }
 
 } // namespace f8c

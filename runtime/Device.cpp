@@ -1,4 +1,5 @@
 #include "lib/Fail.h"
+#include "lib/Formats.h"
 #include "lib/Shape.h"
 #include "runtime/Backend.h"
 
@@ -7,6 +8,15 @@ namespace f8c {
 std::int64_t runtime::countTiles(const format::KernelT &kernel, std::int64_t rows) {
   const std::int64_t bands = kernel.tile_rows == 0 ? 1 : ceilDiv(rows, kernel.tile_rows);
   return std::max<std::int64_t>(bands * kernel.strips, 1);
+}
+
+runtime::GemmOperands runtime::operandsOf(const GemmShape &shape, void *result,
+                                          std::span<void *const> reads, void *workspace) {
+  auto inverse = [&](std::size_t index) {
+    return isFloat8(shape.lhs) ? static_cast<const float *>(reads[index]) : nullptr;
+  };
+  return {result,   reads[0], reads[1], inverse(2), inverse(3), shape.bias ? reads.back() : nullptr,
+          workspace};
 }
 
 #if !F8C_CPU

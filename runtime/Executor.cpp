@@ -1,8 +1,8 @@
 #include "runtime/Executor.h"
 
 #include "lib/Fail.h"
-#include "lib/Formats.h"
 #include "lib/Shape.h"
+#include "runtime/Inspector.h"
 
 #include <bit>
 
@@ -14,24 +14,6 @@ constexpr std::size_t keptSchedules = 16;
 
 } // namespace
 
-GemmShape gemmShapeOf(const format::PlanT &plan, const format::StepT &step, const Dims &dims,
-                      bool accumulate) {
-  const format::GemmT &work = *step.work.AsGemm();
-  const format::BufferT &result = *plan.buffers[step.writes[0]];
-  const format::BufferT &lhs = *plan.buffers[step.reads[0]];
-  return {.m = evaluate(*result.rows, dims),
-          .n = evaluate(*result.columns, dims),
-          .k = evaluate(work.transposed_lhs ? *lhs.rows : *lhs.columns, dims),
-          .lhs = typeOf(lhs),
-          .rhs = typeOf(*plan.buffers[step.reads[1]]),
-          .result = typeOf(result),
-          .transposedLhs = work.transposed_lhs,
-          .transposedRhs = work.transposed_rhs,
-          .bias = work.bias,
-          .fastAccum = work.fast_accum,
-          .accumulate = accumulate};
-}
-
 Call::Call(const format::PlanT &plan) : addresses(plan.buffers.size()) {
   request.dims.resize(plan.dims);
   reset(format::Phase::Forward);
@@ -40,6 +22,7 @@ Call::Call(const format::PlanT &plan) : addresses(plan.buffers.size()) {
 void Call::reset(format::Phase phase, const std::optional<Dims> &capacity) {
   request.phase = phase;
   request.capacity = capacity;
+  inspector = nullptr;
   std::ranges::fill(request.dims, Shape::dynamic);
   request.supplied.assign(addresses.size(), false);
   request.accumulated.assign(addresses.size(), false);
@@ -52,12 +35,12 @@ void Call::supply(BufferId id, void *address, bool accumulate) {
   request.accumulated[id] = accumulate;
 }
 
-Executor::Executor(const Device &device, const Module &module)
-    : device(device), module(module), program(device.backend().load(module.artifact())) {
+Executor::Executor(const Device &device, const Module &module, const format::ArtifactT &artifact)
+    : device(device), module(module), program(device.backend().load(artifact)) {
   if (program)
     return;
   std::vector<std::string> names;
-  for (const auto &target : module.artifact().targets)
+  for (const auto &target : artifact.targets)
     names.push_back(target->name);
   fail("'{}' was compiled for {}, which this device cannot run; compile it for {}", module.name(),
        fmt::join(names, " and "), device.target());
@@ -82,10 +65,19 @@ std::size_t Executor::prepare(const format::StepT &step, const Request &request)
     const GemmShape shape = gemmShapeOf(plan(), step, dims, accumulate);
     return shape.isEmpty() ? 0 : device.backend().prepare(shape);
   };
+  std::size_t bytes = bytesFor(request.dims, request.accumulated[step.writes[0]]);
+  if (!request.capacity)
+    return bytes;
   // Adding to a result takes at least the room of overwriting it.
-  return std::max(
-      bytesFor(request.dims, request.accumulated[step.writes[0]]),
-      request.capacity ? bytesFor(*request.capacity, step.phase == format::Phase::Backward) : 0);
+  const bool mayAdd = step.phase == format::Phase::Backward;
+  bytes = std::max(bytes, bytesFor(*request.capacity, mayAdd));
+  // Under block scales, a size that has to be padded may take more than a larger one that does not.
+  if (!gemmShapeOf(plan(), step, request.dims).lhsScales.hasBlocks())
+    return bytes;
+  Dims ragged = *request.capacity;
+  for (std::int64_t &size : ragged)
+    size -= size > 1 ? 1 : 0;
+  return std::max(bytes, bytesFor(ragged, mayAdd));
 }
 
 void Executor::run(const Call &call, const Schedule &schedule, std::byte *arena, Stream stream) {
@@ -102,15 +94,20 @@ void Executor::run(const Call &call, const Schedule &schedule, std::byte *arena,
     for (BufferId id : step->writes) {
       refs.push_back(schedule.needed[id] ? addressOf(id) : nullptr);
       if (plan().buffers[id]->zeroed && call.request.supplied[id])
-        device.backend().zero(refs.back(), sizeof(float), stream);
+        device.backend().zero(refs.back(), byteSize(*plan().buffers[id], call.request.dims),
+                              stream);
     }
     for (BufferId id : step->reads)
       refs.push_back(addressOf(id));
+    if (call.inspector)
+      call.inspector->look(*step, std::span(refs).last(step->reads.size()), schedule.needed);
     if (step->work.AsLaunch())
       launch(*step, call.request, stream);
-    else
+    else if (step->work.AsGemm())
       multiply(*step, call.request, inArena(workspace), stream);
   }
+  if (call.inspector)
+    call.inspector->lookAtOutputs(call.addresses);
 }
 
 void Executor::launch(const format::StepT &step, const Request &request, Stream stream) {
@@ -134,12 +131,7 @@ void Executor::multiply(const format::StepT &step, const Request &request, void 
       device.backend().zero(refs[0], byteSize(shape.result, {shape.m, shape.n}), stream);
     return;
   }
-  auto inverse = [&](std::size_t index) {
-    return isFloat8(shape.lhs) ? static_cast<const float *>(refs[index]) : nullptr;
-  };
-  device.backend().gemm(shape,
-                        {refs[0], refs[1], refs[2], inverse(3), inverse(4),
-                         shape.bias ? refs.back() : nullptr, workspace},
+  device.backend().gemm(shape, operandsOf(shape, refs[0], std::span(refs).subspan(1), workspace),
                         stream);
 }
 

@@ -8,8 +8,7 @@
 
 namespace f8c::runtime {
 
-GemmShape gemmShapeOf(const format::PlanT &plan, const format::StepT &step, const Dims &dims,
-                      bool accumulate);
+class Inspector;
 
 /// One run of one phase: the sizes, and the memory of each buffer that is not the executor's.
 struct Call {
@@ -21,14 +20,17 @@ struct Call {
 
   Request request;
   std::vector<void *> addresses;
+  /// Set if the call goes into a numerics report.
+  Inspector *inspector = nullptr;
 };
 
 /// A module loaded on a device. It runs just the steps that a call's buffers need, so training,
 /// inference and any choice of gradients use the same kernels.
 class Executor {
 public:
-  /// Throws if the module was not compiled for the device.
-  Executor(const Device &device, const Module &module);
+  /// Of the module's artifact, or of the one in it that is for reports. Throws if that was not
+  /// compiled for the device.
+  Executor(const Device &device, const Module &module, const format::ArtifactT &artifact);
 
   const format::PlanT &plan() const { return *program->target.plan; }
 

@@ -1,6 +1,7 @@
 #include "runtime/Footprint.h"
 
-#include "runtime/Executor.h"
+#include "runtime/Backend.h"
+#include "runtime/Schedule.h"
 
 namespace f8c::runtime {
 
@@ -28,7 +29,7 @@ Footprint footprintOf(const format::TargetT &target, const Dims &dims) {
   auto workspaceBytes = [&](const format::StepT &step) -> std::size_t {
     if (!step.work.AsGemm())
       return 0;
-    const GemmShape shape = gemmShapeOf(plan, step, dims, /*accumulate=*/false);
+    const GemmShape shape = gemmShapeOf(plan, step, dims);
     if (shape.isEmpty())
       return 0;
     return cpu ? cpu->prepare(shape) : cudaWorkspaceBytes(target.name, shape);

@@ -15,8 +15,9 @@ public:
   void run(Stream stream) {
     if (shared->graph)
       fail("a graph's step cannot run a graph");
-    // A caller who captures this stream takes the calls into a graph of their own.
-    if (backend().inspect(stream).capture)
+    // A caller who captures this stream takes the calls into a graph of their own. A report has to
+    // see each call.
+    if (shared->report || backend().inspect(stream).capture)
       return step(stream);
     if (!pools || revision != shared->revision)
       startOver();

@@ -5,7 +5,7 @@
 
 namespace f8c::runtime {
 
-/// The histories of one plan's delayed casts, which stay in a `ScalingState` while this lives.
+/// The histories of one plan's casts, which stay in a `ScalingState` while this lives.
 class Histories {
 public:
   Histories() = default;
@@ -16,13 +16,13 @@ public:
   void supply(Call &call, bool records) const;
 
 private:
-  struct DelayedCast {
+  struct Cast {
     BufferId past;
     std::optional<BufferId> record;
     ScalingState::Entry history;
   };
 
-  std::vector<DelayedCast> casts;
+  std::vector<Cast> casts;
 };
 
 } // namespace f8c::runtime

@@ -4,7 +4,7 @@
 
 namespace f8c::runtime {
 
-/// The state of one delayed cast, in device memory. A ring of `length` amaxes follows it. All are
+/// What one cast remembers, in device memory. A ring of `length` amaxes follows it. All are
 /// the bits of floats that are not negative, which order as the integers do.
 struct alignas(16) History {
   /// What `record` holds until the cast has run in this step.
@@ -16,6 +16,8 @@ struct alignas(16) History {
   unsigned length, newest, mostRecent;
   /// The largest amax of this step. Only a finite one is appended.
   alignas(16) unsigned record;
+  /// Of a dynamic cast: how often it has guessed its scale, and been right. Kernels find them here.
+  unsigned guesses = 0, hits = 0;
 };
 
 /// The histories of a context, in device memory. `count` pointers follow it, and some may be null.

@@ -45,13 +45,14 @@ ScalingState::ScalingState(Backend &backend)
 }
 
 ScalingState::Entry ScalingState::add(const std::string &name, std::uint32_t length,
-                                      bool mostRecent) {
+                                      bool mostRecent, bool onlyGuesses) {
   if (slots.contains(name))
     fail("two layers both call their scaling state '{}'; rename one of them", name);
   if (slots.size() == maxDelayedCasts)
-    fail("a context can hold at most {} delayed casts", maxDelayedCasts);
+    fail("a context can hold at most {} casts that are delayed or guess their scale",
+         maxDelayedCasts);
   Slot slot{backend.allocate(sizeof(History) + (length * sizeof(float))), length, mostRecent,
-            freePositions.empty() ? header.count : freePositions.back()};
+            onlyGuesses, freePositions.empty() ? header.count : freePositions.back()};
   auto *history = static_cast<History *>(slot.memory.get());
   upload(slot, {std::vector<std::uint32_t>(length)}, nullptr);
   publish(slot.position, history);
@@ -114,6 +115,8 @@ void ScalingState::save(const std::filesystem::path &path, Stream stream) const 
   Safetensors file{.tensors = {}, .metadata = {{versionKey, std::to_string(fileVersion)}}};
   std::deque<Contents> borrowed;
   for (const auto &[name, slot] : slots) {
+    if (slot.onlyGuesses)
+      continue;
     const Contents &contents = borrowed.emplace_back(download(slot, stream));
     file.tensors[name] =
         StoredTensor::of(DType::F32, {slot.length}, bytesOf(std::span(contents.newestFirst)));
@@ -134,6 +137,8 @@ void ScalingState::load(const std::filesystem::path &path, Stream stream) {
       fail("it has format version {}, but this f8c reads up to version {}", version->second,
            fileVersion);
     for (const auto &[name, slot] : slots) {
+      if (slot.onlyGuesses)
+        continue;
       loaded[name] = {takeAmaxes(file, name, {slot.length}, History::infinity - 1)};
       if (file.tensors.contains(name + pendingSuffix))
         loaded[name].record = takeAmaxes(file, name + pendingSuffix, {}, INT32_MAX).front();
@@ -144,8 +149,19 @@ void ScalingState::load(const std::filesystem::path &path, Stream stream) {
   } catch (const Error &error) {
     fail("cannot load scaling state from '{}': {}", path.string(), error.what());
   }
+  for (const auto &[name, contents] : loaded)
+    upload(slots.at(name), contents, stream);
+}
+
+std::vector<GuessReport> ScalingState::countGuesses(Stream stream) const {
+  std::vector<GuessReport> counts;
   for (const auto &[name, slot] : slots)
-    upload(slot, loaded[name], stream);
+    if (slot.onlyGuesses) {
+      History header{};
+      backend.download(&header, slot.memory.get(), sizeof header, stream);
+      counts.push_back({name, header.guesses, header.hits});
+    }
+  return counts;
 }
 
 } // namespace f8c::runtime

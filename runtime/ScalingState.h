@@ -1,5 +1,6 @@
 #pragma once
 
+#include "f8c/Report.h"
 #include "runtime/Backend.h"
 
 #include <filesystem>
@@ -7,11 +8,11 @@
 
 namespace f8c::runtime {
 
-/// The histories of all delayed casts in a context. They live on the device, and the host reads
-/// them only to save them.
+/// The histories of all casts in a context. They live on the device, and the host reads them only
+/// to save them or to report.
 ///
-/// A state file is safetensors. It has an f32 vector for each history, newest entry first, and, if
-/// it was saved inside a step, `<name>.pending` with that step's amax so far.
+/// A state file is safetensors. It has an f32 vector for each delayed cast, newest entry first,
+/// and, if it was saved inside a step, `<name>.pending` with that step's amax so far.
 class ScalingState {
 public:
   static constexpr int fileVersion = 1;
@@ -22,17 +23,18 @@ public:
   explicit ScalingState(Backend &backend);
 
   /// Adds an empty history. The entry points into device memory.
-  Entry add(const std::string &name, std::uint32_t length, bool mostRecent);
+  Entry add(const std::string &name, std::uint32_t length, bool mostRecent, bool onlyGuesses);
 
   void endStep(Stream stream, bool isCaptured = false);
   void save(const std::filesystem::path &path, Stream stream) const;
   void load(const std::filesystem::path &path, Stream stream);
+  std::vector<GuessReport> countGuesses(Stream stream) const;
 
 private:
   struct Slot {
     Memory memory;
     std::uint32_t length;
-    bool mostRecent;
+    bool mostRecent, onlyGuesses;
     std::size_t position;
   };
   /// A history on the host.

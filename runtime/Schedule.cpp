@@ -40,8 +40,12 @@ void findNeeded(const format::PlanT &plan, const Request &request, Schedule &sch
     needed.push_back(request.supplied[needed.size()] && buffer->role != Role::History &&
                      buffer->role != Role::Record);
   for (const auto &step : std::views::reverse(plan.steps)) {
-    if (step->phase != request.phase ||
-        std::ranges::none_of(step->writes, [&](BufferId id) { return needed[id]; }))
+    // A probe looks at its cast, if that is made.
+    const bool isWanted =
+        step->work.AsProbe()
+            ? needed[step->reads[1]]
+            : std::ranges::any_of(step->writes, [&](BufferId id) { return needed[id]; });
+    if (step->phase != request.phase || !isWanted)
       continue;
     schedule.entries.push_back({step.get()});
     const format::LaunchT *launch = step->work.AsLaunch();

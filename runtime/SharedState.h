@@ -1,6 +1,7 @@
 #pragma once
 
 #include "runtime/Executor.h"
+#include "runtime/Inspector.h"
 #include "runtime/Pool.h"
 #include "runtime/ScalingState.h"
 
@@ -15,16 +16,26 @@ struct RunningGraph {
   Pools &pools;
 };
 
+/// A numerics report that is being made, with the memory that goes when it is finished.
+struct RunningReport {
+  explicit RunningReport(Backend &backend) : pools(backend) {}
+
+  Findings findings;
+  Pools pools;
+  /// What each layer has loaded for it.
+  std::vector<std::shared_ptr<void>> loaded;
+};
+
 /// What a `Context` holds. Its layers, tapes and graphs keep it alive.
 class SharedState {
 public:
   explicit SharedState(const Device &device) : device(device) {}
 
   /// Loads each module once, however many layers use it.
-  std::shared_ptr<Executor> executorFor(const Module &module);
+  std::shared_ptr<Executor> executorFor(const Module &module, const format::ArtifactT &artifact);
   /// Of a call on `stream`. Throws if the call would escape the graph that is being captured.
   Use useOf(Stream stream, std::uint64_t layer = 0) const;
-  Pools &pools() { return graph ? graph->pools : plainPools; }
+  Pools &pools();
 
   const Device device;
   ScalingState scaling{device.backend()};
@@ -34,6 +45,7 @@ public:
   /// Counts the layers made, destroyed, rebound and reserved, each of which outdates a `Graph`.
   std::uint64_t revision = 0;
   RunningGraph *graph = nullptr;
+  std::unique_ptr<RunningReport> report;
 
 private:
   Pools plainPools{device.backend()};

@@ -7,9 +7,8 @@ LLVM_BIN=/usr/lib/llvm-22/bin
 LINKER_FLAGS="-B$LLVM_BIN -fuse-ld=lld"
 BUILD=build
 
-# The reference cases that f8c passes, in the folder beside the repository.
-GOLDEN_CASES=(../shared/golden/{quantize_tensor,block_{llama,gpt2}}
-  ../shared/golden/linear_{tensorwise,delayed,delayed_window,gemm_config})
+# The reference cases, in the folder beside the repository.
+GOLDEN_CASES=(../shared/golden/*_*)
 
 # Prints the script's opening comment, and exits.
 usage() {

@@ -12,7 +12,9 @@ public:
       : targetName(name), level(level), lanes(lanes) {}
 
   std::string name() const override { return targetName; }
-  TargetTraits traits() const override { return {.padding = 1, .bandRows = bandRows}; }
+  TargetTraits traits() const override {
+    return {.padding = 1, .blockPadding = 1, .bandRows = bandRows};
+  }
   Tile tileOf(kernel::FuncOp kernel) const override;
   void generate(mlir::ModuleOp module, format::TargetT &target) const override;
   std::optional<std::string> print(mlir::ModuleOp module, llvm::StringRef form) const override;

@@ -1,9 +1,10 @@
 #include "compiler/cpu/LowerToVector.h"
 
+#include "compiler/cpu/BlockCaster.h"
 #include "compiler/cpu/Elementary.h"
 #include "compiler/cpu/Entry.h"
 #include "compiler/cpu/Memory.h"
-#include "compiler/cpu/RowSum.h"
+#include "compiler/cpu/RowReducer.h"
 #include "compiler/cpu/Transpose.h"
 #include "dialects/Kernel/Sweeps.h"
 
@@ -29,13 +30,24 @@ bool isExactIn(Type type, Value wide, int depth = 3) {
          });
 }
 
-/// The columns whose transposes and sums collect on the stack at once.
+/// The columns whose transposes, blocks and sums collect on the stack at once.
 int64_t stripOf(kernel::FuncOp kernel) {
-  const auto turned = llvm::count_if(kernel.getElements().getOps<kernel::StoreOp>(),
-                                     [](kernel::StoreOp store) { return store.getTransposed(); });
+  int64_t bytesPerColumn = 0;
+  for (kernel::StoreOp store : kernel.getElements().getOps<kernel::StoreOp>())
+    bytesPerColumn += store.getTransposed() ? bandRows : 0;
+  for (kernel::BlockCastOp cast : kernel.getElements().getOps<kernel::BlockCastOp>())
+    bytesPerColumn += cast.blockRows() > 1
+                          ? cast.blockRows() * cast.getValue().getType().getIntOrFloatBitWidth() / 8
+                          : 0;
   // Long rows read fastest, but what a tile collects should fit the L2 cache, at about 512 KiB.
-  return static_cast<int64_t>(std::min(4096 / llvm::PowerOf2Ceil(std::max<int64_t>(turned, 1)),
-                                       llvm::alignTo(kernel.getColumns(), 64)));
+  return static_cast<int64_t>(
+      std::min((512 << 10) / llvm::PowerOf2Ceil(std::max(bytesPerColumn, bandRows)),
+               llvm::alignTo(kernel.getColumns(), kernel.has<kernel::BlockCastOp>() ? 128 : 64)));
+}
+
+bool measuresColumns(Operation *op) {
+  auto amaxes = dyn_cast<kernel::AmaxesOp>(op);
+  return amaxes && amaxes.getOfColumns();
 }
 
 class KernelLowering {
@@ -45,7 +57,7 @@ public:
         tile(tileOf(kernel)), strip(stripOf(kernel)), sweeps(kernel::sweepsOf(kernel)),
         rowUniform(kernel::findRowUniform(kernel)), emit(kernel.getLoc(), lanes),
         entry(createFunction(emit, into, kernel)), rows(argument(1)), worker(argument(3)),
-        workers(argument(4)), memory(emit, scalars, rows, argument(2)) {}
+        workers(argument(4)), memory(emit, scalars, columns, rows, argument(2)) {}
 
   void run() {
     for (BlockArgument given : kernel.getBody()->getArguments())
@@ -66,17 +78,16 @@ public:
 
 private:
   Int argument(unsigned index) { return emit.wrap(entry->getArgument(index)); }
-  Type storedType(Type type) { return emit.getIntegerType(type.getIntOrFloatBitWidth()); }
 
   void allocateFor(Operation *op) {
-    if (auto amax = dyn_cast<kernel::AmaxOp>(op)) {
-      Type type = amax.getValue().getType();
-      scratch[op] = emit.allocate(emit.lanes * type.getIntOrFloatBitWidth() / 8);
-      emit.store(emit.constant(0, emit.vectorOf(storedType(type))), scratch[op], emit.lanes);
+    if (isa<kernel::AmaxOp, kernel::AmaxesOp>(op)) {
+      maxima.try_emplace(op, emit, op->getOperand(0).getType(), measuresColumns(op) ? strip : 1);
+    } else if (auto cast = dyn_cast<kernel::BlockCastOp>(op)) {
+      casters.try_emplace(op, emit, memory, cast, strip);
     } else if (isa<kernel::ColumnSumOp, kernel::FoldOp>(op)) {
       scratch[op] = emit.allocate((isa<kernel::FoldOp>(op) ? emit.lanes : strip) * 4);
-    } else if (isa<kernel::RowSumOp>(op)) {
-      rowSums.try_emplace(op, emit, tile.rows);
+    } else if (auto reduction = dyn_cast<kernel::RowReduceOp>(op)) {
+      rowReducers.try_emplace(op, emit, tile.rows, reduction.getAmax());
     } else if (auto store = dyn_cast<kernel::StoreOp>(op)) {
       memory.streams(store);
       if (store.getTransposed())
@@ -105,16 +116,26 @@ private:
         .Case([&](kernel::RecordOp record) {
           once(record.getRef(), [&] {
             emit.when(rows.exceeds(0), [&] {
-              raise(record.getRef(), emit.bitsOf(scalars.lookup(record.getValue())));
+              memory.raise(record.getRef(), emit.constant(0),
+                           emit.bitsOf(scalars.lookup(record.getValue())));
             });
           });
+        })
+        .Case([&](kernel::CountOp count) {
+          once(count.getRef(), [&] { emit.when(rows.exceeds(0), [&] { emitCount(count); }); });
         })
         .Default([&](Operation *) { emit.clone(*op, scalars); });
   }
 
-  void raise(Value ref, Value bits) {
-    LLVM::AtomicRMWOp::create(emit, LLVM::AtomicBinOp::max, scalars.lookup(ref), bits,
-                              LLVM::AtomicOrdering::monotonic);
+  void emitCount(kernel::CountOp count) {
+    Type i32 = emit.getI32Type();
+    auto add = [&](int64_t position, const Int &amount) {
+      Value address = emit.offset(memory.baseOf(count.getRef()), emit.constant(position * 4));
+      LLVM::StoreOp::create(emit, emit.wrap(LLVM::LoadOp::create(emit, i32, address)) + amount,
+                            address);
+    };
+    add(1, emit.constant(1, i32));
+    add(2, emit.wrap(scalars.lookup(count.getHit())).resize(32));
   }
 
   /// Each worker takes a run of consecutive tiles.
@@ -135,45 +156,53 @@ private:
 
     for (kernel::AmaxOp amax : elements.getOps<kernel::AmaxOp>())
       memory.whenOn(amax.getRef(), [&] {
-        Type type = amax.getValue().getType();
-        const Int largest = emit.wrap(emit.load(scratch[amax], storedType(type), emit.lanes));
-        raise(amax.getRef(),
-              vector::ReductionOp::create(emit, vector::CombiningKind::MAXSI,
-                                          emit.bitsOf(decode(emit, largest, type).wide)));
+        const Int zero = emit.constant(0);
+        memory.raise(amax.getRef(), zero, maxima.at(amax).largest(zero, emit.lanes));
       });
     // Streamed stores are not ordered like others.
     if (memory.mayHaveStreamed())
       LLVM::FenceOp::create(emit, LLVM::AtomicOrdering::seq_cst);
   }
 
-  /// Calls `body` for each vector of `width` columns, from `first` on.
-  void acrossRow(const Place &first, const Int &width, function_ref<void(Place)> body) {
-    auto at = [&](const Int &column, int64_t count) {
-      body({first.row, first.column + column, first.rowInTile, column, count});
-    };
-    const Int whole = width & -emit.lanes;
-    if (columns >= emit.lanes)
-      emit.loop(emit.constant(0), whole, emit.lanes,
-                [&](const Int &column) { at(column, emit.lanes); });
-    if (const int64_t rest = columns % emit.lanes)
-      emit.when(width.exceeds(whole), [&] { at(whole, rest); });
-  }
-
   void emitSweep(const kernel::Sweep &sweep, const Place &first, const Int &width) {
     for (Operation *op : sweep.ops)
       if (rowUniform.contains(op))
         emitElements(op, first);
-    for (kernel::RowSumOp sum : sweep.sums)
-      rowSums.at(sum).start();
-    acrossRow(first, width, [&](const Place &place) {
+    for (kernel::RowReduceOp sum : sweep.sums)
+      rowReducers.at(sum).start();
+    memory.acrossRow(first, width, [&](const Place &place) {
       for (Operation *op : sweep.ops)
         if (!rowUniform.contains(op))
           emitElements(op, place);
-      for (kernel::RowSumOp sum : sweep.sums)
-        rowSums.at(sum).add(lanesOf(sum.getValue()), place.column, place.count);
+      for (kernel::RowReduceOp sum : sweep.sums)
+        rowReducers.at(sum).add(lanesOf(sum.getValue()), place.column, place.count);
     });
-    for (kernel::RowSumOp sum : sweep.sums)
-      rowSums.at(sum).finish(first.rowInTile);
+    for (kernel::RowReduceOp sum : sweep.sums)
+      rowReducers.at(sum).finish(first.rowInTile);
+  }
+
+  /// Raises `count` of the op's amaxes from `first` on, each to the largest of `each` maxima.
+  void publish(kernel::AmaxesOp amaxes, const Int &first, const Int &count, int64_t each) {
+    memory.whenOn(amaxes.getRef(), [&] {
+      emit.loop(emit.constant(0), count, 1, [&](const Int &i) {
+        memory.raise(amaxes.getRef(), first + i, maxima.at(amaxes).largest(i, each));
+      });
+    });
+    maxima.at(amaxes).clear();
+  }
+
+  void finishRow(const Place &first, const Int &width, const Int &height) {
+    for (kernel::AmaxesOp amaxes : elements.getOps<kernel::AmaxesOp>())
+      if (!amaxes.getOfColumns())
+        publish(amaxes, first.row, emit.constant(1), emit.lanes);
+    for (kernel::BlockCastOp cast : elements.getOps<kernel::BlockCastOp>()) {
+      Value amax = cast.getRowAmax();
+      // In a matrix of one column, it is loaded like any element.
+      if (amax && !rowUniform.contains(amax.getDefiningOp()))
+        emitElements(amax.getDefiningOp(), first);
+      casters.at(cast).finishRow(first, width, height, amax ? lanesOf(amax).wide : nullptr,
+                                 [&](auto... arguments) { emitStore(arguments...); });
+    }
   }
 
   void emitStrip(const Int &band, const Int &left) {
@@ -193,11 +222,15 @@ private:
             emitSweep(sweep, first, emit.constant(columns));
         });
       emitSweep(sweeps.back(), first, width);
+      finishRow(first, width, height);
     });
 
+    for (kernel::AmaxesOp amaxes : elements.getOps<kernel::AmaxesOp>())
+      if (amaxes.getOfColumns())
+        publish(amaxes, left + kernel::windowOf(amaxes).offset, width, 1);
     for (kernel::ColumnSumOp sum : elements.getOps<kernel::ColumnSumOp>())
       memory.whenOn(sum.getRef(), [&] {
-        acrossRow({band, left, zero, zero, 1}, width, [&](const Place &place) {
+        memory.acrossRow({band, left, zero, zero, 1}, width, [&](const Place &place) {
           Value total = emit.load(sumsAt(sum, place), emit.getF32Type(), emit.lanes);
           memory.store(sum, round(emit, total, sum.getRef().getType().getElementType()), place,
                        sum.getGradient());
@@ -228,23 +261,22 @@ private:
     return vectors.at(value);
   }
 
-  /// Magnitudes order as their bits do, with NaN on top.
-  void emitAmax(kernel::AmaxOp amax, const Place &place) {
-    auto type = cast<IntegerType>(storedType(amax.getValue().getType()));
-    const Int magnitudes = emit.keep(emit.wrap(lanesOf(amax.getValue()).stored), place.count,
-                                     llvm::maxIntN(type.getWidth()));
-    emit.store(magnitudes.max(emit.wrap(emit.load(scratch[amax], type, emit.lanes))), scratch[amax],
-               emit.lanes);
+  void emitStore(kernel::StoreOp store, const Lanes &lanes, const Place &place) {
+    if (store.getTransposed())
+      return transposers.at(store).put(lanes.stored, place.rowInTile, place.columnInTile);
+    memory.whenOn(store.getRef(), [&] { memory.store(store, lanes, place, store.getGradient()); });
   }
 
   void emitElements(Operation *op, const Place &place) {
+    if (kernel::blockCastBehind(op))
+      return;
     auto wide = [&](Value value) { return lanesOf(value).wide; };
     auto define = [&](Lanes lanes) { vectors[op->getResult(0)] = lanes; };
     TypeSwitch<Operation *>(op)
         .Case([&](kernel::LoadOp load) { define(memory.load(load, place)); })
         .Case([&](kernel::FoldOp fold) { define(memory.fold(fold, place, scratch[op])); })
-        .Case([&](kernel::RowSumOp sum) {
-          define(round(emit, rowSums.at(op).get(place.rowInTile), sum.getType()));
+        .Case([&](kernel::RowReduceOp sum) {
+          define(round(emit, rowReducers.at(op).get(place.rowInTile), sum.getType()));
         })
         .Case([&](kernel::StoreRowOp store) {
           memory.whenOn(store.getRef(), [&] {
@@ -252,20 +284,19 @@ private:
                        emit.offset(scalars.lookup(store.getRef()), place.row * 4), 1);
           });
         })
-        .Case([&](kernel::StoreOp store) {
-          const Lanes lanes = lanesOf(store.getValue());
-          if (store.getTransposed())
-            return transposers.at(op).put(lanes.stored, place.rowInTile, place.columnInTile);
-          memory.whenOn(store.getRef(),
-                        [&] { memory.store(op, lanes, place, store.getGradient()); });
-        })
+        .Case([&](kernel::StoreOp store) { emitStore(store, lanesOf(store.getValue()), place); })
+        .Case(
+            [&](kernel::BlockCastOp cast) { casters.at(op).put(lanesOf(cast.getValue()), place); })
         .Case([&](kernel::CastOp cast) {
           define(decode(emit,
-                        castToFloat8(emit, wide(cast.getValue()), scalars.lookup(cast.getScale()),
+                        castToFloat8(emit, wide(cast.getValue()), wide(cast.getScale()),
                                      llvm::cast<FloatType>(cast.getType())),
                         cast.getType()));
         })
-        .Case([&](kernel::AmaxOp amax) { emitAmax(amax, place); })
+        .Case<kernel::AmaxOp, kernel::AmaxesOp>([&](auto amax) {
+          maxima.at(op).raise(measuresColumns(op) ? place.columnInTile : emit.constant(0),
+                              lanesOf(amax.getValue()), place.count);
+        })
         .Case([&](kernel::ColumnSumOp sum) {
           Value address = sumsAt(sum, place);
           Value before = emit.load(address, emit.getF32Type(), emit.lanes);
@@ -299,19 +330,23 @@ private:
   IRMapping scalars;
   DenseMap<Value, Lanes> vectors;
   Memory memory;
-  /// The running values of each amax, column sum and fold.
+  /// The running values of each column sum and fold.
   DenseMap<Operation *, Value> scratch;
-  std::map<Operation *, RowSum> rowSums;
+  std::map<Operation *, RowReducer> rowReducers;
+  std::map<Operation *, Maxima> maxima;
+  std::map<Operation *, BlockCaster> casters;
   std::map<Operation *, Transposer> transposers;
 };
 
 } // namespace
 
 Tile tileOf(kernel::FuncOp kernel) {
-  // Low tiles share out more evenly; only transposes and column sums need a whole band.
-  const bool needsBand = kernel.has<kernel::ColumnSumOp>() || kernel.transposes();
+  // Low tiles share out more evenly; only what goes down the columns needs a whole band.
+  const bool needsBand =
+      kernel.has<kernel::ColumnSumOp>() || kernel.transposes() || kernel.blockRows() > 1 ||
+      llvm::any_of(llvm::make_pointer_range(*kernel.getElements().getBody()), measuresColumns);
   return {needsBand ? bandRows : 16,
-          kernel.has<kernel::RowSumOp>() ? kernel.getColumnsAttr().getInt() : stripOf(kernel)};
+          kernel.has<kernel::RowReduceOp>() ? kernel.getColumnsAttr().getInt() : stripOf(kernel)};
 }
 
 OwningOpRef<ModuleOp> lowerToVector(ModuleOp module, int64_t lanes) {

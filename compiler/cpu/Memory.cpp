@@ -15,9 +15,21 @@ int64_t bytesOf(Value ref) { return elementOf(ref).getIntOrFloatBitWidth() / 8; 
 
 } // namespace
 
-void Memory::whenOn(Value ref, Emitter::Body body) const {
-  emit.when(emit.addressOf(arguments.lookup(ref)).exceeds(0), body);
+void Memory::acrossRow(const Place &first, const Int &width, function_ref<void(Place)> body) const {
+  auto at = [&](const Int &column, int64_t count) {
+    body({first.row, first.column + column, first.rowInTile, column, count});
+  };
+  const Int whole = width & -emit.lanes;
+  if (columns >= emit.lanes)
+    emit.loop(emit.constant(0), whole, emit.lanes,
+              [&](const Int &column) { at(column, emit.lanes); });
+  if (const int64_t rest = columns % emit.lanes)
+    emit.when(width.exceeds(whole), [&] { at(whole, rest); });
 }
+
+Int Memory::isOn(Value ref) const { return emit.addressOf(baseOf(ref)).exceeds(0); }
+
+void Memory::whenOn(Value ref, Emitter::Body body) const { emit.when(isOn(ref), body); }
 
 Value Memory::streams(kernel::StoreOp store) {
   Value &known = streamed[store];
@@ -65,6 +77,10 @@ Lanes Memory::load(kernel::LoadOp load, const Place &place) const {
   return loadAt(address, ref, place.count);
 }
 
+Lanes Memory::loadFirstRow(Operation *op, Value ref, const Place &place) const {
+  return loadAt(addressOf(op, ref, emit.constant(0), place.column), ref, place.count);
+}
+
 Lanes Memory::fold(kernel::FoldOp fold, const Place &place, Value scratch) const {
   Type f32 = emit.getF32Type();
   const Int run = emit.wrap(arguments.lookup(fold.getRun()));
@@ -98,6 +114,17 @@ void Memory::store(Operation *op, Lanes lanes, const Place &place, bool isGradie
   emit.when(((accumulate >> kernel::positionOf(ref)) & 1).equals(0), overwrite, [&] {
     Value sum = arith::AddFOp::create(emit, loadAt(address, ref, place.count).wide, lanes.wide);
     emit.store(bitsOf(round(emit, sum, elementOf(ref))), address, place.count);
+  });
+}
+
+// Looking first is cheaper than an atomic, and mostly enough.
+void Memory::raise(Value ref, const Int &index, const Int &bits) const {
+  Value address = emit.offset(baseOf(ref), index * 4);
+  auto known = LLVM::LoadOp::create(emit, emit.getI32Type(), address, /*alignment=*/4);
+  known.setOrdering(LLVM::AtomicOrdering::monotonic);
+  emit.when(bits.exceeds(emit.wrap(known)), [&] {
+    LLVM::AtomicRMWOp::create(emit, LLVM::AtomicBinOp::max, address, bits,
+                              LLVM::AtomicOrdering::monotonic);
   });
 }
 

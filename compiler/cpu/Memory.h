@@ -14,19 +14,30 @@ struct Place {
 class Memory {
 public:
   /// `arguments` has the kernel's refs and sizes. The others are its launch's.
-  Memory(Emitter &emit, const mlir::IRMapping &arguments, Int rows, Int accumulate)
-      : emit(emit), arguments(arguments), rows(rows), accumulate(accumulate) {}
+  Memory(Emitter &emit, const mlir::IRMapping &arguments, int64_t columns, Int rows, Int accumulate)
+      : columns(columns), emit(emit), arguments(arguments), rows(rows), accumulate(accumulate) {}
 
-  /// Runs `body` unless the launch has switched off the writes to `ref`.
+  /// Calls `body` for each vector of `width` columns, from `first` on.
+  void acrossRow(const Place &first, const Int &width, llvm::function_ref<void(Place)> body) const;
+
+  mlir::Value baseOf(mlir::Value ref) const { return arguments.lookup(ref); }
+  /// False if the launch has switched off the writes to `ref`.
+  Int isOn(mlir::Value ref) const;
   void whenOn(mlir::Value ref, Emitter::Body body) const;
   /// Whether a store bypasses the caches. Ask first outside any loop.
   mlir::Value streams(kernel::StoreOp store);
   bool mayHaveStreamed() const { return !streamed.empty(); }
 
   Lanes load(kernel::LoadOp load, const Place &place) const;
+  /// From a vector with a value for each column of the window of `op`.
+  Lanes loadFirstRow(mlir::Operation *op, mlir::Value ref, const Place &place) const;
   Lanes fold(kernel::FoldOp fold, const Place &place, mlir::Value scratch) const;
   /// For a store or a column sum.
   void store(mlir::Operation *op, Lanes lanes, const Place &place, bool isGradient) const;
+  /// Raises one f32 of `ref` to the magnitude with those bits, whatever other workers do.
+  void raise(mlir::Value ref, const Int &index, const Int &bits) const;
+
+  const int64_t columns;
 
 private:
   mlir::Value addressOf(mlir::Operation *op, mlir::Value ref, const Int &row,

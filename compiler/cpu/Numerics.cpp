@@ -55,6 +55,28 @@ Value widenE4M3(Emitter &emit, const Int &code) {
   return arith::MulFOp::create(emit, scaled, emit.splat(emit.constantF32(256)));
 }
 
+Value constantLike(Emitter &emit, Value like, float value) {
+  return isa<VectorType>(like.getType()) ? emit.splat(emit.constantF32(value))
+                                         : emit.constantF32(value);
+}
+
+template <typename Op>
+Int divideLimit(Emitter &emit, Op op, Value amax) {
+  auto constant = [&](float value) { return constantLike(emit, amax, value); };
+  Value floored = arith::MaximumFOp::create(emit, amax, constant(kernel::smallestAmax));
+  Value quotient = arith::DivFOp::create(emit, constant(op.getLimit().convertToFloat()), floored);
+  const Int bits = emit.bitsOf(arith::MulFOp::create(
+      emit, quotient, constant(std::ldexp(1.0F, -static_cast<int>(op.getMargin())))));
+  return op.getPowerOfTwo() ? bits & exponentMask : bits;
+}
+
+/// The scale with those bits, or NaN.
+Value unlessNotFinite(Emitter &emit, Value amax, const Int &bits) {
+  const Int nan = emit.constant(exponentMask | quietBit, Value(bits).getType());
+  return emit.floatsOf(emit.bitsOf(amax).exceeds(exponentMask - 1).select(nan, bits),
+                       emit.getF32Type());
+}
+
 } // namespace
 
 Lanes decode(Emitter &emit, const Int &stored, Type type) {
@@ -99,13 +121,13 @@ Int unifyNans(Emitter &emit, const Int &stored, Type type) {
 // even. The sum's low bits then count steps, and its exponent tells the binade:
 //
 //   code = (binade << mantissaBits) + steps      (subnormals share the lowest binade)
-Int castToFloat8(Emitter &emit, Value wide, Value scale, FloatType type) {
+Int castToFloat8(Emitter &emit, Value wide, Value scales, FloatType type) {
   Type f32 = emit.getF32Type();
   const int64_t mantissaBits = type.getFPMantissaWidth() - 1, droppedBits = 23 - mantissaBits;
   const int64_t smallestNormal =
       bitsOf(APFloat::getSmallestNormalized(type.getFloatSemantics()).convertToFloat());
 
-  const Int scaled = emit.bitsOf(arith::MulFOp::create(emit, wide, emit.splat(scale)));
+  const Int scaled = emit.bitsOf(arith::MulFOp::create(emit, wide, scales));
   const Int magnitude = (scaled & magnitudeMask).min(bitsOf(f8::largestFinite(type)));
   const Int binade = (magnitude & exponentMask).max(smallestNormal);
   // The low byte cancels the exponent's offset, modulo 256. It is even, so it moves no tie.
@@ -117,24 +139,34 @@ Int castToFloat8(Emitter &emit, Value wide, Value scale, FloatType type) {
 
   // x * 0 has the sign of x. Its top byte also has the seven bits of a float8 NaN set exactly when
   // x or the scale is not finite.
-  Value zero = arith::MulFOp::create(emit, scale, emit.constantF32(0));
-  const Int flags = emit.bitsOf(arith::MulFOp::create(emit, wide, emit.splat(zero)));
+  Value zero = arith::MulFOp::create(emit, scales, constantLike(emit, scales, 0));
+  const Int flags = emit.bitsOf(arith::MulFOp::create(emit, wide, zero));
   const Int bytes = packLow(emit, (code | flags) >> 24).resize(8);
   // GPUs give a NaN no sign.
   return bytes.equals(0xff).select(emit.constant(0x7f, Value(bytes).getType()), bytes);
 }
 
 Value computeScale(Emitter &emit, kernel::ScaleOp op, Value amax) {
-  Value floored = arith::MaximumFOp::create(emit, amax, emit.constantF32(kernel::smallestAmax));
-  Value quotient =
-      arith::DivFOp::create(emit, emit.constantF32(op.getLimit().convertToFloat()), floored);
-  Int bits = emit.bitsOf(arith::MulFOp::create(
-      emit, quotient, emit.constantF32(std::ldexp(1.0F, -static_cast<int>(op.getMargin())))));
-  if (op.getPowerOfTwo())
-    bits = bits & exponentMask;
-  const Int nan = emit.constant(exponentMask | quietBit, emit.getI32Type());
-  return emit.floatsOf(emit.bitsOf(amax).exceeds(exponentMask - 1).select(nan, bits),
-                       emit.getF32Type());
+  return unlessNotFinite(emit, amax, divideLimit(emit, op, amax));
+}
+
+// Adding a full mantissa rounds the exponent up.
+Value computeScale(Emitter &emit, kernel::BlockCastOp op, Value amax) {
+  if (!op.getMx())
+    return unlessNotFinite(emit, amax, divideLimit(emit, op, amax));
+  const Int ratio = emit.bitsOf(arith::MulFOp::create(
+      emit, amax, constantLike(emit, amax, 1 / op.getLimit().convertToFloat())));
+  const Int above = ratio.exceeds(bitsOf(0x1p-127F)).select((ratio + 0x7fffff) & exponentMask, 0);
+  return unlessNotFinite(emit, amax, emit.bitsOf(constantLike(emit, amax, 0x1p127F)) - above);
+}
+
+// The inverse of a block of zeros is subnormal under MX, and dividing would then be slow. That of a
+// NaN does not matter, since all of its block is NaN.
+Value invertScale(Emitter &emit, kernel::BlockCastOp op, Value scale) {
+  if (!op.getMx())
+    return arith::DivFOp::create(emit, constantLike(emit, scale, 1), scale);
+  const Int bits = emit.bitsOf(constantLike(emit, scale, 0x1p127F)) - emit.bitsOf(scale);
+  return emit.floatsOf(bits.max(bitsOf(0x1p-127F)), emit.getF32Type());
 }
 
 } // namespace f8c::cpu

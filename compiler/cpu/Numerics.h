@@ -27,10 +27,12 @@ Lanes round(Emitter &emit, mlir::Value wide, mlir::Type type, bool isExact = fal
 /// would otherwise show in the bytes.
 Int unifyNans(Emitter &emit, const Int &stored, mlir::Type type);
 
-/// The stored bits of `kernel.cast`. `scale` is a scalar.
-Int castToFloat8(Emitter &emit, mlir::Value wide, mlir::Value scale, mlir::FloatType type);
+/// The stored bits of `kernel.cast`, with a scale for each lane.
+Int castToFloat8(Emitter &emit, mlir::Value wide, mlir::Value scales, mlir::FloatType type);
 
-/// The value of `op` for a scalar amax.
+/// The scale that an op's attributes give for an amax, or for each in a vector.
 mlir::Value computeScale(Emitter &emit, kernel::ScaleOp op, mlir::Value amax);
+mlir::Value computeScale(Emitter &emit, kernel::BlockCastOp op, mlir::Value amax);
+mlir::Value invertScale(Emitter &emit, kernel::BlockCastOp op, mlir::Value scale);
 
 } // namespace f8c::cpu

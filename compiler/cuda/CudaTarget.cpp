@@ -2,6 +2,7 @@
 #include "compiler/cuda/Print.h"
 #include "compiler/cuda/Tiling.h"
 #include "lib/Fail.h"
+#include "lib/Gemm.h"
 #include "lib/cuda/Nvrtc.h"
 
 using namespace mlir;
@@ -26,11 +27,14 @@ std::string sourceOf(ModuleOp module, const Target &target) {
 
 class CudaTarget : public Target {
 public:
-  explicit CudaTarget(StringRef architecture) : architecture(architecture) {}
+  CudaTarget(StringRef architecture, int capability)
+      : architecture(architecture), capability(capability) {}
 
   std::string name() const override { return architecture; }
-  /// The padding is cuBLASLt's rule for float8.
-  TargetTraits traits() const override { return {.padding = 16, .bandRows = bandRows}; }
+  TargetTraits traits() const override {
+    return {gpuPadding, gpuBlockPadding, bandRows,
+            capability >= 100 ? ScaleOrder::Mx : ScaleOrder::Hopper};
+  }
   Tile tileOf(kernel::FuncOp kernel) const override { return spanOf(kernel); }
 
   void generate(ModuleOp module, format::TargetT &target) const override {
@@ -49,6 +53,7 @@ public:
 
 private:
   std::string architecture;
+  int capability;
 };
 
 } // namespace
@@ -62,5 +67,5 @@ std::unique_ptr<f8c::Target> f8c::createCudaTarget(StringRef name) {
   if (number < cuda::oldestArchitecture)
     fail("cannot compile for {}: float8 needs sm_{} or later", name.str(),
          cuda::oldestArchitecture);
-  return std::make_unique<cuda::CudaTarget>(name);
+  return std::make_unique<cuda::CudaTarget>(name, number);
 }

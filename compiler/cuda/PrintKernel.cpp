@@ -72,8 +72,9 @@ private:
     for (kernel::AmaxOp amax : elements.getOps<kernel::AmaxOp>())
       if (amaxes.insert(amax.getRef()))
         line("unsigned {} = 0;", amaxFor(amax.getRef()));
-    for (kernel::RowSumOp sum : elements.getOps<kernel::RowSumOp>())
-      line("__shared__ RowSums {};", helperFor("rowSums", sum));
+    for (kernel::RowReduceOp sum : elements.getOps<kernel::RowReduceOp>())
+      line("__shared__ RowTotals<{}> {};", sum.getAmax() ? "Amax" : "Sum",
+           helperFor("totals", sum));
 
     std::string shape = kernel.takesAllRows() ? ", Span::Strip" : "";
     if (sweeps.size() > 1)
@@ -129,22 +130,82 @@ private:
       return hasPatches && load && load.getOneRow();
     };
     for (Operation *op : llvm::make_filter_range(sweep.ops, isShared))
-      define(op, expressionOf(cast<kernel::LoadOp>(op), "0"));
+      define(op->getResult(0), expressionOf(cast<kernel::LoadOp>(op), "0"));
 
     SmallVector<kernel::StoreOp> turned = sweep.all<kernel::StoreOp>();
-    llvm::erase_if(turned, [](kernel::StoreOp store) { return !store.getTransposed(); });
+    llvm::erase_if(turned,
+                   [](kernel::StoreOp store) { return !store.getTransposed() || isPutOff(store); });
+    SmallVector<kernel::BlockCastOp> held = sweep.all<kernel::BlockCastOp>();
+    llvm::erase_if(held, [](kernel::BlockCastOp cast) { return cast.blockRows() == 1; });
+    SmallVector<kernel::AmaxesOp> measured = sweep.all<kernel::AmaxesOp>();
+    llvm::erase_if(measured, [](kernel::AmaxesOp amaxes) { return !amaxes.getOfColumns(); });
+
     for (kernel::StoreOp store : turned)
       line("Patch<{}> {} = {{}};", spell(store.getValue().getType()), helperFor("patch", store));
+    for (kernel::BlockCastOp cast : held)
+      line("Patch<{}> {} = {{}};", spell(cast.getValue().getType()), helperFor("held", cast));
+    for (kernel::AmaxesOp amaxes : measured)
+      line("Packed<{}> {} = {{}};", spell(amaxes.getValue().getType()),
+           helperFor("largest", amaxes));
     block(hasPatches ? "F8C_EACH(r, threadRows)" : "F8C_IN_TURN(r, threadRows)", [&] {
       for (Operation *op : sweep.ops)
-        if (!isShared(op))
+        if (!isShared(op) && !isPutOff(op))
           printOp(op);
-      for (kernel::RowSumOp sum : sweep.sums)
-        line("tile.add({}, r, {});", helperFor("rowSums", sum), lanes(sum.getValue()));
+      for (kernel::RowReduceOp sum : sweep.sums)
+        line("tile.add({}, r, {});", helperFor("totals", sum), lanes(sum.getValue()));
     });
     for (kernel::StoreOp store : turned)
       line("tile.storeTransposed{}({}, {});", layoutOf(store, store.getRef()),
            names[store.getRef()], helperFor("patch", store));
+    for (kernel::BlockCastOp cast : held)
+      printHeldCast(cast);
+    for (kernel::AmaxesOp amaxes : measured)
+      line("publishColumnAmaxes<{}>(tile, {}, {});", kernel::windowOf(amaxes).offset,
+           names[amaxes.getRef()], helperFor("largest", amaxes));
+  }
+
+  /// A cast whose blocks span rows holds its wide values, and its stores wait for the whole tile.
+  static bool isPutOff(Operation *op) {
+    kernel::BlockCastOp cast = kernel::blockCastBehind(op);
+    return cast && cast.blockRows() != 1;
+  }
+
+  void printBlockCast(kernel::BlockCastOp cast) {
+    const std::string value = packed(cast.getValue());
+    if (cast.blockRows() != 1)
+      return line("{}.append({});", helperFor("held", cast), value);
+    std::string amax = fmt::format("amaxAlong<{}>(tile, r, {})", cast.blockColumns(), value);
+    if (Value given = cast.getRowAmax())
+      amax = names[given] + (isSingle(given) ? "" : ".at[0]");
+    define(cast.getScale(), spellScale(cast, amax));
+    define(cast.getResult(),
+           fmt::format("cast<{}>(widen({}), {})", spell(cast.getResult().getType()), value,
+                       names[cast.getScale()]));
+  }
+
+  void printHeldCast(kernel::BlockCastOp cast) {
+    const SmallVector<Operation *> stores = kernel::storesOf(cast);
+    const auto refs =
+        llvm::map_to_vector(stores, [&](Operation *store) { return names[store->getOperand(1)]; });
+    const std::string held = helperFor("held", cast);
+    block(fmt::format("if ({})", fmt::join(refs, " || ")), [&] {
+      line("using Scales = ColumnScales<{}>;", cast.blockRows());
+      line("const auto rule = [](float amax) {{ return {}; }};", spellScale(cast, "amax"));
+      if (Value amaxes = cast.getColumnAmaxes())
+        line("Scales::take<{}>(tile, {}, rule);", kernel::windowOf(cast).offset, names[amaxes]);
+      else
+        line("Scales::measure<{}>(tile, {}, rule);", cast.blockColumns(), held);
+      line("const auto patch = Scales::cast<{}>(tile, {});", spell(cast.getResult().getType()),
+           held);
+      for (const auto [store, to] : llvm::zip(stores, refs))
+        if (auto scales = dyn_cast<kernel::StoreScalesOp>(store))
+          line("Scales::store<{}>(tile, {});", spellGrid(scales), to);
+        else if (llvm::cast<kernel::StoreOp>(store).getTransposed())
+          line("tile.storeTransposed{}({}, patch);", layoutOf(store, store->getOperand(1)), to);
+        else
+          line("F8C_EACH(r, threadRows)\n  tile.store{}({}, r, patch.rows[r]);",
+               layoutOf(store, store->getOperand(1)), to);
+    });
   }
 
   void printOp(Operation *op) {
@@ -152,13 +213,14 @@ private:
       printEffect(op);
     else if (auto constant = dyn_cast<arith::ConstantOp>(op))
       names[constant] = spell(constant);
+    else if (auto cast = dyn_cast<kernel::BlockCastOp>(op))
+      printBlockCast(cast);
     else
-      define(op, expressionOf(op));
+      define(op->getResult(0), expressionOf(op));
   }
 
-  void define(Operation *op, const std::string &expression) {
-    line("const auto {} = {};", names[op->getResult(0)] = fmt::format("v{}", valueCount++),
-         expression);
+  void define(Value value, const std::string &expression) {
+    line("const auto {} = {};", names[value] = fmt::format("v{}", valueCount++), expression);
   }
 
   void printEffect(Operation *op) {
@@ -170,6 +232,17 @@ private:
         .Case([&](kernel::RecordOp) { line("record({}, {}, rows, worker);", to, names[value]); })
         .Case(
             [&](kernel::AmaxOp) { line("tile.measure({}, r, {});", amaxFor(ref), packed(value)); })
+        .Case([&](kernel::CountOp) { line("countGuess({}, {}, rows, worker);", to, names[value]); })
+        .Case([&](kernel::AmaxesOp amaxes) {
+          if (amaxes.getOfColumns())
+            line("measureColumns(tile, {}, r, {});", helperFor("largest", op), packed(value));
+          else
+            line("publishRowAmax(tile, {}, r, {});", to, packed(value));
+        })
+        .Case([&](kernel::StoreScalesOp store) {
+          line("{}::offer(tile, {}, tile.row(r), tile.column(), {});", spellGrid(store), to,
+               names[value]);
+        })
         .Case([&](kernel::ColumnSumOp) {
           line("tile.add({}, r, {});", helperFor("sums", op), lanes(value));
         })
@@ -208,18 +281,14 @@ private:
     const std::string first = names.lookup(op->getOperand(0));
     return TypeSwitch<Operation *, std::string>(op)
         .Case([&](kernel::ReadOp) { return fmt::format("toFloat(*{})", first); })
-        .Case([&](kernel::ScaleOp scale) {
-          return fmt::format("scaleFor({}, {}, 0x1p-{}f, {})", first,
-                             spell(scale.getLimit().convertToFloat()), scale.getMargin(),
-                             scale.getPowerOfTwo());
-        })
+        .Case([&](kernel::ScaleOp scale) { return spellScale(scale, first); })
         .Case([&](kernel::LoadOp load) { return expressionOf(load, "r"); })
         .Case([&](kernel::FoldOp fold) {
           return fmt::format("tile.fold<{}>({}, r, {})", fold.getParts(), first,
                              repeatsOf(op->getOperands().drop_front()));
         })
-        .Case([&](kernel::RowSumOp) {
-          return fmt::format("tile.sumOf({}, r)", helperFor("rowSums", op));
+        .Case([&](kernel::RowReduceOp) {
+          return fmt::format("tile.totalOf({}, r)", helperFor("totals", op));
         })
         .Case([&](kernel::CastOp cast) {
           return fmt::format("cast<{}>({}, {})", spell(cast.getType()), lanes(cast.getValue()),

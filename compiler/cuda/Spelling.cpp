@@ -66,7 +66,31 @@ std::string_view patternOf(Operation *op) {
       .Case([](arith::CmpFOp compare) { return patternOf(compare.getPredicate()); });
 }
 
+template <typename Op>
+std::string spellQuotient(Op op, std::string_view amax) {
+  return fmt::format("scaleFor({}, {}, 0x1p-{}f, {})", amax, spell(op.getLimit().convertToFloat()),
+                     op.getMargin(), op.getPowerOfTwo());
+}
+
 } // namespace
+
+std::string spellScale(kernel::ScaleOp op, std::string_view amax) {
+  return spellQuotient(op, amax);
+}
+
+std::string spellScale(kernel::BlockCastOp op, std::string_view amax) {
+  return op.getMx() ? fmt::format("mxScaleFor({}, {})", amax, spell(op.getLimit().convertToFloat()))
+                    : spellQuotient(op, amax);
+}
+
+std::string spellGrid(kernel::StoreScalesOp store) {
+  const auto [offset, width] = kernel::windowOf(store);
+  if (store.getTiled())
+    return fmt::format("MxGrid<{}, {}, {}>", store.getTransposed(), offset, width);
+  kernel::BlockCastOp cast = kernel::blockCastBehind(store);
+  return fmt::format("Grid<{}, {}, {}, {}, {}, {}, {}>", cast.blockRows(), cast.blockColumns(),
+                     store.getInverse(), store.getTransposed(), store.getPadding(), offset, width);
+}
 
 std::string_view spell(Type type) {
   return TypeSwitch<Type, std::string_view>(type)

@@ -2,13 +2,18 @@
 
 /// Types, constants and arithmetic as the headers in device/ write them.
 
-#include "dialects/Mlir.h"
+#include "dialects/Kernel/Kernel.h"
 
 namespace f8c::cuda {
 
 std::string_view spell(mlir::Type type);
 std::string spell(float value);
 std::string spell(mlir::arith::ConstantOp constant);
+/// The scale that an op's attributes give for `amax`.
+std::string spellScale(kernel::ScaleOp op, std::string_view amax);
+std::string spellScale(kernel::BlockCastOp op, std::string_view amax);
+/// The type of the grid that it stores to.
+std::string spellGrid(kernel::StoreScalesOp store);
 /// An `arith` or `math` op. The same text serves single values and lanes, through overloads.
 std::string spell(mlir::Operation *op, llvm::ArrayRef<std::string> operands);
 

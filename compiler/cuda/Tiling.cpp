@@ -27,14 +27,14 @@ int64_t registersFor(kernel::LoadOp load) {
 Tile spanOf(kernel::FuncOp kernel) {
   const int64_t across = threadsAcross(kernel), height = blockThreads / across * threadRows;
   return {std::max(height, bandRows),
-          kernel.has<kernel::RowSumOp>() ? kernel.getColumnsAttr().getInt() : across * lanes};
+          kernel.has<kernel::RowReduceOp>() ? kernel.getColumnsAttr().getInt() : across * lanes};
 }
 
 // A row is swept more than once, and stays in cache only if few rows are under way. So their tile
 // is as wide as will keep three threads in four busy. But a transpose needs a whole band at once,
 // to write whole sectors.
 int64_t threadsAcross(kernel::FuncOp kernel) {
-  if (!kernel.has<kernel::RowSumOp>() || kernel.getColumns() <= 128)
+  if (!kernel.has<kernel::RowReduceOp>() || kernel.getColumns() <= 128)
     return 128 / lanes;
   if (kernel.getColumns() <= 256)
     return 256 / lanes;

@@ -1,6 +1,5 @@
 #include "compiler/passes/Elementwise.h"
 #include "compiler/passes/Passes.h"
-#include "dialects/F8/Recipe.h"
 #include "lib/Limits.h"
 #include "lib/Shape.h"
 
@@ -36,25 +35,6 @@ LogicalResult checkWide(Value value) {
     return success();
   return emitError(value.getLoc())
          << "expected a tensor of bf16, f16 or f32, but got " << value.getType();
-}
-
-LogicalResult checkCast(Operation *op, const f8::Cast &cast) {
-  if (cast.granularity == f8::Granularity::Tensor)
-    return success();
-  return op->emitOpError() << "expected tensor granularity, which is all that this f8c compiles, "
-                           << "but got " << stringifyEnum(cast.granularity);
-}
-
-LogicalResult checkLinear(f8::LinearOp linear) {
-  f8::RecipeAttr recipe = linear.getRecipeOrDefault();
-  for (unsigned i = 0; i < f8::numGemms; ++i) {
-    const auto kind = static_cast<f8::GemmKind>(i);
-    for (const f8::Use use : operandsOf(kind))
-      if (!resolveGemm(recipe, kind).highPrecision &&
-          failed(checkCast(linear, resolveCast(recipe, use))))
-        return failure();
-  }
-  return success();
 }
 
 LogicalResult checkMask(Operation *op) {
@@ -119,12 +99,7 @@ LogicalResult checkOp(Operation *op) {
       return failure();
   if (failed(checkAttributes(op->getAttrs(), op->getLoc())))
     return failure();
-  return TypeSwitch<Operation *, LogicalResult>(op)
-      .Case(checkLinear)
-      .Case([](f8::QuantizeOp quantize) {
-        return checkCast(quantize, resolveCast(quantize.getContext(), quantize.getCastAttr()));
-      })
-      .Default([&](Operation *) { return isElementwise(op) ? checkElementwise(op) : success(); });
+  return isElementwise(op) ? checkElementwise(op) : success();
 }
 
 /// Tensors and their gradients share one namespace in files, so all of their names must differ.

@@ -10,7 +10,9 @@ constexpr size_t maxWordsInName = 6;
 /// Whether only casts that had a guess wait for an amax.
 bool onlyChecksGuesses(Operation *amax) {
   return llvm::all_of(amax->getUsers(), [](Operation *user) {
-    return !isa<step::ScaleOp>(user) || user->getNumOperands() > 1;
+    return !isa<step::ScaleOp>(user) || llvm::all_of(user->getUsers(), [](Operation *cast) {
+      return llvm::cast<step::CastOp>(cast).getGuess() != nullptr;
+    });
   });
 }
 
@@ -20,6 +22,9 @@ StringRef reasonFor(const Task &task) {
   if (isa<step::AmaxOp>(task.op))
     return onlyChecksGuesses(task.op) ? "the history takes its amax"
                                       : "a scale needs the amax of the whole tensor";
+  if (auto amaxes = dyn_cast<step::AmaxesOp>(task.op))
+    return amaxes.getOfColumns() ? "a column's scale needs all rows"
+                                 : "a row's scale needs all of its tiles";
   for (Operation *user : task.op->getResult(0).getUsers()) {
     if (isa<step::GemmOp>(user))
       return "a GEMM reads what it writes";
@@ -30,9 +35,9 @@ StringRef reasonFor(const Task &task) {
   }
   return TypeSwitch<Operation *, StringRef>(task.op)
       .Case([](step::ColumnSumOp) { return "a column sum needs all rows"; })
-      .Case([](step::RowSumOp) { return "later kernels reuse its row sums"; })
+      .Case([](step::RowReduceOp) { return "later kernels reuse what it found for each row"; })
       .Case([](step::ConcatOp) { return "a later kernel needs the gradient of a split whole"; })
-      .Case([](step::CastOp) { return "float8 is read only from memory"; })
+      .Case<step::CastOp, step::BlockCastOp>([](auto) { return "float8 is read only from memory"; })
       .Default([&](Operation *) { return task.reason; });
 }
 
@@ -41,7 +46,7 @@ StringRef reasonFor(const Task &task) {
 std::string nameOf(const Group &group) {
   SetVector<StringRef> actions, words, minor;
   for (const Task &task : group.tasks)
-    if (!isa<step::MapOp, step::RowSumOp>(task.op))
+    if (!isa<step::MapOp, step::RowReduceOp>(task.op))
       actions.insert(task.stage == Stage::Redo ? "recast" : task.op->getName().stripDialect());
   for (Operation *op : group.cone().ops)
     if (auto map = dyn_cast<step::MapOp>(op); map && !map.getTransient()) {
@@ -62,8 +67,24 @@ Location locationOf(const Group &group) {
   return FusedLoc::get(locations.front().getContext(), locations);
 }
 
+std::vector<SourceOp> sourceOpsAt(Location loc) {
+  SetVector<Location> named;
+  loc->walk([&](Location part) {
+    if (!isa<NameLoc>(part))
+      return WalkResult::advance();
+    named.insert(part);
+    return WalkResult::skip();
+  });
+  std::vector<SourceOp> ops;
+  for (Location op : named) {
+    auto place = op->findInstanceOf<FileLineColLoc>();
+    ops.push_back({cast<NameLoc>(op).getName().str(), place ? place.getLine() : 0});
+  }
+  return ops;
+}
+
 SmallVector<StringRef> whyItEnds(const Group &group) {
-  if (group.gemm())
+  if (group.call())
     return {};
   SetVector<StringRef> reasons;
   for (const Task &task : group.tasks)

@@ -2,6 +2,7 @@
 
 /// What people are told about a kernel.
 
+#include "compiler/Explain.h"
 #include "compiler/passes/Group.h"
 
 namespace f8c {
@@ -10,6 +11,8 @@ namespace f8c {
 std::string nameOf(const Group &group);
 /// Those of all that it computes, fused.
 mlir::Location locationOf(const Group &group);
+/// The model's ops that a location stands for, each after those that it uses.
+std::vector<SourceOp> sourceOpsAt(mlir::Location loc);
 /// Why what it writes has to reach memory. None for a GEMM.
 llvm::SmallVector<llvm::StringRef> whyItEnds(const Group &group);
 

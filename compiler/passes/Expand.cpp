@@ -1,8 +1,8 @@
+#include "compiler/passes/Casts.h"
 #include "compiler/passes/Elementwise.h"
 #include "compiler/passes/Maps.h"
 #include "compiler/passes/Passes.h"
 #include "compiler/passes/Views.h"
-#include "dialects/F8/Recipe.h"
 
 using namespace mlir;
 
@@ -11,80 +11,6 @@ namespace f8c {
 #include "compiler/passes/Passes.h.inc"
 
 namespace {
-
-/// Builds casts, each once for a value, a configuration and a layout.
-class CastTable {
-public:
-  explicit CastTable(func::FuncOp function) : backward(step::getBackward(function)) {}
-
-  /// `name` goes to the cast's state if this is its first use.
-  step::CastOp get(Operation *user, Value value, const f8::Cast &cast, bool transposed,
-                   const Twine &name) {
-    // A forward value is cast in the forward pass, so that backward keeps float8 and not the value.
-    // Beside its other casts, it is still in cache and may die sooner.
-    ImplicitLocOpBuilder builder(user->getLoc(), user);
-    if (step::isInBackward(user) && value.getParentRegion() != &backward.getRegion()) {
-      Operation *latest = latestCasts.lookup(value);
-      builder.setInsertionPoint(latest ? latest->getNextNode() : backward);
-    }
-
-    SmallVector<Entry, 1> &known = entries[value];
-    auto *entry = llvm::find_if(known, [&](const Entry &other) { return other.cast == cast; });
-    if (entry == known.end())
-      entry = &known.emplace_back(buildScale(builder, value, cast, name));
-    step::CastOp &op = entry->layouts[transposed ? 1 : 0];
-    if (!op) {
-      auto type = llvm::cast<RankedTensorType>(value.getType());
-      Type result = transposed
-                        ? step::getMatrix(step::columnsOf(type), step::rowsOf(type), cast.dtype)
-                        : type.clone(cast.dtype);
-      Type scalar = entry->scale.getType();
-      op = step::CastOp::create(builder, result, scalar, scalar, value, entry->scale, entry->guess,
-                                entry->record ? amaxes[value] : Value(), entry->record, transposed);
-      latestCasts[value] = op;
-    }
-    return op;
-  }
-
-private:
-  struct Entry {
-    f8::Cast cast;
-    Value scale = {}, guess = {}, record = {};
-    std::array<step::CastOp, 2> layouts = {};
-  };
-
-  Entry buildScale(ImplicitLocOpBuilder &builder, Value value, const f8::Cast &cast,
-                   const Twine &name) {
-    auto scaleFor = [&](float constant, ValueRange from) -> Value {
-      return step::ScaleOp::create(builder, from, APFloat(constant), cast.margin, cast.powerOfTwo);
-    };
-    if (cast.scaling == f8::Scaling::Static)
-      return {cast, scaleFor(cast.scale, {})};
-
-    Value &amax = amaxes[value];
-    if (!amax)
-      amax = step::AmaxOp::create(builder, value);
-    const float limit = f8::largestFinite(cast.dtype);
-    if (cast.scaling == f8::Scaling::Dynamic)
-      return {cast, scaleFor(limit, amax)};
-
-    // The history's scale is the right one unless the history is empty.
-    auto state = step::StateOp::create(builder, uniqueName(name.str()), cast.history, cast.amax);
-    return {cast, scaleFor(limit, {state.getPast(), amax}), scaleFor(limit, state.getPast()),
-            state.getRecord()};
-  }
-
-  std::string uniqueName(const std::string &name) {
-    const unsigned repeats = nameCounts[name]++;
-    return repeats == 0 && name != "quantize" ? name : name + "." + std::to_string(repeats);
-  }
-
-  step::BackwardOp backward;
-  DenseMap<Value, SmallVector<Entry, 1>> entries;
-  DenseMap<Value, Value> amaxes;
-  DenseMap<Value, Operation *> latestCasts;
-  llvm::StringMap<unsigned> nameCounts;
-};
 
 /// One GEMM of a linear layer, whichever op asked for it.
 struct Product {
@@ -95,7 +21,8 @@ struct Product {
 
 class Expander {
 public:
-  explicit Expander(func::FuncOp function) : function(function), casts(function) {}
+  Expander(func::FuncOp function, ScaleOrder order, bool probes)
+      : function(function), probes(probes), casts(function, order, probes) {}
 
   void expand(Block &block) {
     for (Operation &op : llvm::make_early_inc_range(block.without_terminator())) {
@@ -113,8 +40,8 @@ public:
     if (isa<func::ReturnOp>(block.back()) && step::getBackward(function))
       builder.setInsertionPoint(step::getBackward(function));
     for (OpOperand &output : block.getTerminator()->getOpOperands())
-      if (Value value = output.get();
-          isa<BlockArgument>(value) || !value.hasOneUse() || value.getDefiningOp<step::RowSumOp>())
+      if (Value value = output.get(); isa<BlockArgument>(value) || !value.hasOneUse() ||
+                                      value.getDefiningOp<step::RowReduceOp>())
         output.set(buildCopy(builder, value.getLoc(), value));
   }
 
@@ -128,10 +55,12 @@ private:
       return {buildGemm(op, {grad.getRecipe(), grad.getKind(), grad.getInput(), grad.getWeight(),
                              grad.getGradOutput(), Value()})};
     if (auto quantize = dyn_cast<f8::QuantizeOp>(op)) {
-      step::CastOp cast =
-          casts.get(op, quantize.getInput(), resolveCast(op->getContext(), quantize.getCastAttr()),
-                    /*transposed=*/false, "quantize");
-      return {cast.getResult(), cast.getUsedScale()};
+      const CastTable::Results cast =
+          casts.get(op, {quantize.getInput(), resolveCast(op->getContext(), quantize.getCastAttr()),
+                         /*transposed=*/false, "quantize", "quantize"});
+      // The grid's rows may be a dimension of their own, which callers see.
+      Value(cast.scale).setType(quantize.getScale().getType());
+      return {cast.matrix, cast.scale};
     }
     OpBuilder builder(op);
     if (isa<f8::SplitOp>(op)) {
@@ -149,6 +78,7 @@ private:
     const std::array tensors = {product.input, product.weight, product.gradOutput};
     SmallVector<Value, 2> operands, inverses;
     SmallVector<bool, 2> storedTransposed;
+    SmallVector<Attribute, 2> layouts;
     for (const f8::Use use : operandsOf(product.kind)) {
       Value value = tensors[static_cast<unsigned>(firstUseOf(use))];
       // A second use contracts the tensor's rows. Float8 GEMMs take one layout only, so it needs a
@@ -159,18 +89,24 @@ private:
         operands.push_back(convert(op, value, getElementTypeOrSelf(product.input)));
         continue;
       }
-      step::CastOp cast = casts.get(op, value, resolveCast(product.recipe, use), contractsRows,
-                                    stateName(product, use));
-      operands.push_back(cast.getResult());
-      inverses.push_back(cast.getInverse());
+      const CastTable::Results cast =
+          casts.get(op, {value, resolveCast(product.recipe, use), contractsRows,
+                         stateName(product, use), nameOf(product, stringifyEnum(use))});
+      operands.push_back(cast.matrix);
+      inverses.push_back(cast.inverse);
+      layouts.push_back(cast.layout);
     }
     Type type = op->getResultTypes()[0];
     Value bias = product.bias ? convert(op, product.bias, getElementTypeOrSelf(type)) : Value();
+    const bool hasGrids = llvm::any_of(
+        inverses, [](Value inverse) { return cast<ShapedType>(inverse.getType()).getRank() > 0; });
+    const StringRef kind = stringifyEnum(product.kind);
     OpBuilder builder(op);
-    return step::GemmOp::create(builder, op->getLoc(), type, operands[0], operands[1], inverses,
-                                bias, storedTransposed[0], storedTransposed[1],
-                                gemm.fastAccum && !gemm.highPrecision,
-                                builder.getStringAttr(stringifyEnum(product.kind)));
+    return step::GemmOp::create(
+        builder, op->getLoc(), type, operands[0], operands[1], inverses, bias, storedTransposed[0],
+        storedTransposed[1], gemm.fastAccum && !gemm.highPrecision,
+        builder.getStringAttr(probes ? gemmNames.unique(nameOf(product, kind)) : kind.str()),
+        hasGrids ? builder.getArrayAttr(layouts) : nullptr);
   }
 
   Value convert(Operation *user, Value value, Type element) {
@@ -186,23 +122,32 @@ private:
   std::string stateName(const Product &product, f8::Use use) {
     if (resolveCast(product.recipe, use) == resolveCast(product.recipe, firstUseOf(use)))
       use = firstUseOf(use);
+    return nameOf(product, stringifyEnum(use));
+  }
+
+  std::string nameOf(const Product &product, StringRef role) {
     auto argument = dyn_cast<BlockArgument>(product.weight);
     const StringRef weight =
         argument ? argumentName(function, argument.getArgNumber()).getValue() : "linear";
-    return (weight + "." + stringifyEnum(use)).str();
+    return (weight + "." + role).str();
   }
 
   func::FuncOp function;
+  bool probes;
   CastTable casts;
+  NameCounter gemmNames;
   DenseMap<std::pair<Value, Type>, Value> conversions;
 };
 
 struct Expand : impl::ExpandPassBase<Expand> {
+  using Base::Base;
+
   void runOnOperation() override {
     func::FuncOp function = getOperation();
-    Expander expander(function);
+    Expander expander(function, order, probes);
     expander.expand(function.front());
     arrangeViews(function);
+    measureRowsInPlace(function);
     if (step::BackwardOp backward = step::getBackward(function))
       expander.copySharedOutputs(*backward.getBody());
     expander.copySharedOutputs(function.front());

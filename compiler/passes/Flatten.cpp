@@ -1,4 +1,5 @@
 #include "compiler/passes/Passes.h"
+#include "dialects/F8/Recipe.h"
 
 #include "llvm/ADT/IntEqClasses.h"
 
@@ -11,7 +12,8 @@ namespace f8c {
 namespace {
 
 /// Numbers the dynamic dimensions. Each of a result's is that of some operand, counted from the
-/// last, and an op with two such operands ties them together.
+/// last, and an op with two such operands ties them together. Only the rows of a grid of scales can
+/// be new.
 class DynamicDims {
 public:
   explicit DynamicDims(func::FuncOp function) {
@@ -19,9 +21,24 @@ public:
     for (Operation &op : function.front().without_terminator())
       for (Value result : op.getResults()) {
         declare(result);
-        llvm::for_each(op.getOperands(), [&](Value operand) { tie(operand, result); });
+        if (const int64_t rows = blockRowsOf(result); rows > 1 && shapes[result][0] < 0)
+          derived.push_back({-1 - shapes[result][0], -1 - shapes[op.getOperand(0)][0], rows});
+        else
+          llvm::for_each(op.getOperands(), [&](Value operand) { tie(operand, result); });
       }
+    // Two such casts may become one, with one grid.
+    DenseMap<std::pair<unsigned, int64_t>, int64_t> grids;
+    for (const auto &[dim, source, rows] : derived)
+      tied.join(dim, grids.try_emplace({tied.findLeader(source), rows}, dim).first->second);
     tied.compress();
+  }
+
+  /// As `step::derivedDimsAttr` has them.
+  SmallVector<int64_t> listDerived() const {
+    SmallVector<int64_t> numbers;
+    for (const auto &[dim, source, rows] : derived)
+      numbers.append({tied[dim], tied[source], rows});
+    return numbers;
   }
 
   /// With -1 - i for dynamic dimension i.
@@ -32,6 +49,14 @@ public:
   }
 
 private:
+  /// The rows that one row of a grid of scales stands for; 1 for any other value.
+  static int64_t blockRowsOf(Value value) {
+    auto quantize = value.getDefiningOp<f8::QuantizeOp>();
+    if (!quantize || value != quantize.getScale())
+      return 1;
+    return f8::blockOf(resolveCast(value.getContext(), quantize.getCastAttr()).granularity)[0];
+  }
+
   void declare(Value value) {
     SmallVector<int64_t> &shape = shapes[value];
     for (const int64_t size : cast<RankedTensorType>(value.getType()).getShape())
@@ -47,6 +72,8 @@ private:
   }
 
   DenseMap<Value, SmallVector<int64_t>> shapes;
+  /// A dimension, the one that it counts blocks of, and their size.
+  SmallVector<std::array<int64_t, 3>> derived;
   llvm::IntEqClasses tied;
   unsigned count = 0;
 };
@@ -153,6 +180,8 @@ void describeSignature(func::FuncOp function, const DynamicDims &dims) {
     if (result.getDefiningOp<f8::QuantizeOp>())
       function.setResultAttr(i, step::noGradAttr, builder.getUnitAttr());
   }
+  if (const SmallVector<int64_t> derived = dims.listDerived(); !derived.empty())
+    function->setAttr(step::derivedDimsAttr, builder.getDenseI64ArrayAttr(derived));
 }
 
 struct Flatten : impl::FlattenPassBase<Flatten> {

@@ -46,14 +46,14 @@ private:
 };
 
 /// Writes the groups into the function, in their order, in place of the ops that they cover.
-void replaceOps(func::FuncOp function, ArrayRef<Group> groups, int64_t padding,
+void replaceOps(func::FuncOp function, ArrayRef<Group> groups, const TargetTraits &target,
                 KernelTable &kernels) {
   // Outlining asks who uses each value, so all of it comes before any change.
   std::vector<OutlinedKernel> outlined;
   std::vector<SmallVector<StringRef>> ends;
   DenseSet<Value> written;
   for (const Group &group : groups) {
-    outlined.push_back(group.gemm() ? OutlinedKernel() : outline(group, padding, written));
+    outlined.push_back(group.call() ? OutlinedKernel() : outline(group, target, written));
     ends.push_back(whyItEnds(group));
   }
 
@@ -68,8 +68,10 @@ void replaceOps(func::FuncOp function, ArrayRef<Group> groups, int64_t padding,
     if (backward)
       end = group.backward ? backward.getBody()->getTerminator() : backward;
     builder.setInsertionPoint(end);
-    if (step::GemmOp gemm = group.gemm()) {
-      builder.clone(*gemm, stored);
+    if (Operation *call = group.call()) {
+      builder.clone(*call, stored);
+      if (isa<step::ProbeOp>(call))
+        call->erase();
       continue;
     }
     Location loc = kernel.function->getLoc();
@@ -95,9 +97,10 @@ struct Fuse : impl::FusePassBase<Fuse> {
   using Base::Base;
 
   void runOnOperation() override {
+    const TargetTraits target{padding, blockPadding, bandRows};
     KernelTable kernels(getOperation());
     for (func::FuncOp function : getOperation().getOps<func::FuncOp>())
-      replaceOps(function, partition(function, enable, padding), padding, kernels);
+      replaceOps(function, partition(function, enable, target), target, kernels);
   }
 };
 

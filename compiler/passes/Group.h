@@ -1,8 +1,9 @@
 #pragma once
 
 /// A kernel is defined by what it must put in memory, its *tasks*. It computes the maps and row
-/// sums that they depend on in registers, back to values that it loads.
+/// reductions that they depend on in registers, back to values that it loads.
 
+#include "compiler/Traits.h"
 #include "dialects/Step/Step.h"
 
 namespace f8c {
@@ -14,7 +15,7 @@ namespace f8c {
 enum class Stage : uint8_t { Whole, Guess, Redo };
 
 struct Task {
-  /// A map or concat to store, a cast or a reduction; or a GEMM, which is always alone.
+  /// A map or concat to store, a cast or a reduction; or a GEMM or probe, which is always alone.
   mlir::Operation *op;
   Stage stage = Stage::Whole;
   /// Set if the task takes only one piece of a concat, so that the concat need never exist.
@@ -26,13 +27,15 @@ struct Task {
   mlir::Value whole() const;
   /// That, or the task's piece of it.
   mlir::Value source() const;
+  /// The amaxes that a cast of whole rows is given; null for any other task.
+  mlir::Value rowAmaxes() const;
 };
 
 constexpr llvm::StringLiteral reusedReason = "later kernels load what is dearer to compute again";
 
 /// What a kernel evaluates for each element.
 struct Cone {
-  /// Maps and row sums, each after its inputs.
+  /// Maps and row reductions, each after its inputs.
   llvm::SmallVector<mlir::Operation *> ops;
   llvm::SmallVector<mlir::Value> loads;
 };
@@ -43,14 +46,14 @@ Cone findCone(llvm::ArrayRef<Task> tasks, llvm::function_ref<bool(mlir::Value)> 
 /// The tasks of one kernel. Their sources all have one size.
 struct Group {
   llvm::SmallVector<Task> tasks;
-  /// What it loads. A map or row sum is among them if an earlier group stores it.
+  /// What it loads. A map or row reduction is among them if an earlier group stores it.
   llvm::DenseSet<mlir::Value> loaded = {};
   bool backward = false;
   /// Whether it had to turn a task away.
   bool isFull = false;
 
-  /// Null for a kernel.
-  step::GemmOp gemm() const;
+  /// The GEMM or probe that the runtime does itself; null for a kernel.
+  mlir::Operation *call() const;
   /// Whether all tasks redo a guess, so that the kernel mostly exits at once.
   bool isGuarded() const { return tasks.front().stage == Stage::Redo; }
   /// A matrix of the size that the kernel runs over.
@@ -60,7 +63,10 @@ struct Group {
   int64_t bytesOf(mlir::Value value) const;
 };
 
-/// A GEMM, a view and the caller cannot take a value from a kernel's registers.
+/// The multiple to which a matrix is padded in memory: 1 unless it is float8 that f8c owns.
+int64_t paddingOf(mlir::Value matrix, const TargetTraits &target);
+
+/// A GEMM, a probe, a view and the caller cannot take a value from a kernel's registers.
 bool readsMemory(mlir::Operation *user);
 /// Whether any of those reads the result of `op`.
 bool mustBeStored(mlir::Operation *op);

@@ -66,8 +66,8 @@ Value buildAdd(OpBuilder &builder, Location loc, Value a, Value b) {
 }
 
 Value buildRowSum(OpBuilder &builder, Location loc, Value matrix) {
-  return step::RowSumOp::create(builder, loc,
-                                step::withWidth(matrix, 1).clone(builder.getF32Type()), matrix);
+  return step::RowReduceOp::create(
+      builder, loc, step::withWidth(matrix, 1).clone(builder.getF32Type()), matrix, /*amax=*/false);
 }
 
 Value buildSumTo(OpBuilder &builder, Location loc, Value matrix, Type type, int64_t bandRows) {
@@ -76,9 +76,8 @@ Value buildSumTo(OpBuilder &builder, Location loc, Value matrix, Type type, int6
   step::ExtentAttr rows = step::rowsOf(matrix.getType());
   if (rows == step::rowsOf(type))
     return buildConvert(builder, loc, matrix, type);
-  Type bands = step::getMatrix(
-      step::ExtentAttr::get(loc.getContext(), rows.getFactor(), rows.getDims(), bandRows),
-      step::columnsOf(type), builder.getF32Type());
+  Type bands = step::getMatrix(step::countBlocks(rows, bandRows), step::columnsOf(type),
+                               builder.getF32Type());
   Value partial =
       step::ColumnSumOp::create(builder, loc, bands, matrix, builder.getI64IntegerAttr(bandRows));
   return step::ColumnSumOp::create(builder, loc, type, partial, IntegerAttr());

@@ -1,11 +1,19 @@
 #include "compiler/passes/Outline.h"
 
 #include "compiler/passes/Describe.h"
+#include "dialects/F8/Recipe.h"
 
 using namespace mlir;
 
 namespace f8c {
 namespace {
+
+/// Of the two layouts that share a dynamic cast's guess, the first counts it.
+bool countsGuess(step::CastOp cast) {
+  return cast.getRecord().getDefiningOp<step::StateOp>().getOnlyGuesses() &&
+         llvm::none_of(cast.getRecord().getUsers(),
+                       [&](Operation *other) { return other->isBeforeInBlock(cast); });
+}
 
 bool isGradient(Value value) {
   return llvm::any_of(value.getUsers(), llvm::IsaPred<step::YieldOp>);
@@ -13,8 +21,8 @@ bool isGradient(Value value) {
 
 class Outliner {
 public:
-  Outliner(const Group &group, int64_t padding, DenseSet<Value> &written)
-      : group(group), cone(group.cone()), padding(padding), written(written),
+  Outliner(const Group &group, const TargetTraits &target, DenseSet<Value> &written)
+      : group(group), cone(group.cone()), target(target), written(written),
         uniform(locationOf(group), context()), each(uniform) {}
 
   OutlinedKernel run() && {
@@ -36,7 +44,8 @@ public:
       if (auto map = dyn_cast<step::MapOp>(op))
         inlineMap(map);
       else
-        values[op->getResult(0)] = kernel::RowSumOp::create(each, widened(op->getOperand(0)));
+        values[op->getResult(0)] = kernel::RowReduceOp::create(
+            each, widened(op->getOperand(0)), cast<step::RowReduceOp>(op).getAmax());
     for (const Task &task : group.tasks)
       emit(task);
     if (guessesHold)
@@ -53,8 +62,10 @@ private:
   }
 
   void listWrites(const Task &task) {
-    if (Value result = task.op->getResult(0); !result.use_empty())
-      (written.contains(result) ? outlined.updates : outlined.results).insert(result);
+    for (Value result : task.op->getResults().take_front(
+             isa<step::CastOp>(task.op) ? 1 : task.op->getNumResults()))
+      if (!result.use_empty())
+        (written.contains(result) ? outlined.updates : outlined.results).insert(result);
     auto cast = dyn_cast<step::CastOp>(task.op);
     if (!cast || !writesScalars(task))
       return;
@@ -67,11 +78,9 @@ private:
 
   Value addRef(Value value) {
     Type element = getElementTypeOrSelf(value);
-    const bool isPadded =
-        f8::isFloat8(element) && llvm::none_of(value.getUsers(), llvm::IsaPred<func::ReturnOp>);
     const unsigned position = refs.size();
     return refs[value] = outlined.function->getBody()->insertArgument(
-               position, kernel::RefType::get(context(), element, isPadded ? padding : 1),
+               position, kernel::RefType::get(context(), element, paddingOf(value, target)),
                value.getLoc());
   }
 
@@ -143,12 +152,17 @@ private:
     Value result = task.op->getResult(0), source = task.source();
     if (auto cast = dyn_cast<step::CastOp>(task.op))
       emitCast(cast, task);
+    else if (auto blocks = dyn_cast<step::BlockCastOp>(task.op))
+      emitBlockCast(blocks, task);
+    else if (auto amaxes = dyn_cast<step::AmaxesOp>(task.op))
+      kernel::AmaxesOp::create(each, values.at(source), refs.at(result), amaxes.getOfColumns(),
+                               amaxes.getOfColumns() ? windowOf(task) : nullptr);
     else if (isa<step::AmaxOp>(task.op))
       kernel::AmaxOp::create(each, values.at(source), refs.at(result));
     else if (auto sum = dyn_cast<step::ColumnSumOp>(task.op))
       kernel::ColumnSumOp::create(each, widened(source), refs.at(result), /*all=*/!sum.getBand(),
                                   isGradient(result), windowOf(task));
-    else if (isa<step::RowSumOp>(task.op))
+    else if (isa<step::RowReduceOp>(task.op))
       kernel::StoreRowOp::create(each, values.at(result), refs.at(result));
     else
       kernel::StoreOp::create(each, values.at(source), refs.at(result), /*transposed=*/false,
@@ -173,8 +187,34 @@ private:
       kernel::WriteOp::create(uniform, scale, ref);
     if (Value ref = refs.lookup(cast.getInverse()))
       kernel::WriteOp::create(uniform, arith::DivFOp::create(uniform, constant(1), scale), ref);
-    if (cast.getRecord() && recorded.insert(cast.getRecord()).second)
-      kernel::RecordOp::create(uniform, read(cast.getAmax()), refs.at(cast.getRecord()));
+    if (!cast.getRecord() || !recorded.insert(cast.getRecord()).second)
+      return;
+    Value record = refs.at(cast.getRecord());
+    kernel::RecordOp::create(uniform, read(cast.getAmax()), record);
+    if (task.stage == Stage::Redo && countsGuess(cast))
+      kernel::CountOp::create(uniform, isEqual(scale, scaleOf(cast.getGuess())), record);
+  }
+
+  void emitBlockCast(step::BlockCastOp cast, const Task &task) {
+    Type element = getElementTypeOrSelf(cast.getResult());
+    Value rowAmax = task.rowAmaxes() ? values.at(task.rowAmaxes()) : nullptr;
+    Value columnAmaxes = cast.getAmaxes() && !rowAmax ? readRef(cast.getAmaxes()) : nullptr;
+    const DenseI64ArrayAttr window = windowOf(task);
+    auto op = kernel::BlockCastOp::create(
+        each, element, each.getF32Type(), values.at(task.source()), rowAmax, columnAmaxes,
+        cast.getBlock(), APFloat(f8::largestFinite(element)), cast.getMargin(),
+        cast.getPowerOfTwo(), cast.getMx(), columnAmaxes ? window : nullptr);
+    if (Value ref = refs.lookup(cast.getResult()))
+      kernel::StoreOp::create(each, op.getResult(), ref, cast.getTransposed(), /*gradient=*/false,
+                              window);
+    if (Value ref = refs.lookup(cast.getUsedScale()))
+      kernel::StoreScalesOp::create(each, op.getScale(), ref, /*inverse=*/false,
+                                    /*transposed=*/false, /*tiled=*/false, 1, window);
+    const step::ScalesAttr layout = cast.getScales();
+    if (Value ref = refs.lookup(cast.getInverse()))
+      kernel::StoreScalesOp::create(each, op.getScale(), ref, /*inverse=*/true,
+                                    layout.getByDepth() != cast.getTransposed(), layout.getTiled(),
+                                    layout.getPadding(), window);
   }
 
   Value scaleOf(Value scale) {
@@ -207,7 +247,7 @@ private:
 
   const Group &group;
   const Cone cone;
-  const int64_t padding;
+  const TargetTraits &target;
   DenseSet<Value> &written;
   OutlinedKernel outlined;
   /// They build what runs once, and what runs for each element.
@@ -221,8 +261,8 @@ private:
 
 } // namespace
 
-OutlinedKernel outline(const Group &group, int64_t padding, DenseSet<Value> &written) {
-  return Outliner(group, padding, written).run();
+OutlinedKernel outline(const Group &group, const TargetTraits &target, DenseSet<Value> &written) {
+  return Outliner(group, target, written).run();
 }
 
 } // namespace f8c

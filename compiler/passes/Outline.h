@@ -13,8 +13,8 @@ struct OutlinedKernel {
   llvm::SmallVector<mlir::Attribute> extents;
 };
 
-/// Float8 matrices that f8c owns are padded to a multiple of `padding`. `written` collects what
-/// kernels write; a later one that writes the same value updates it.
-OutlinedKernel outline(const Group &group, int64_t padding, llvm::DenseSet<mlir::Value> &written);
+/// `written` collects what kernels write; a later one that writes the same value updates it.
+OutlinedKernel outline(const Group &group, const TargetTraits &target,
+                       llvm::DenseSet<mlir::Value> &written);
 
 } // namespace f8c

@@ -29,6 +29,16 @@ size_t lengthOf(const Cone &cone) {
   }));
 }
 
+/// In tasks. A cast whose blocks span rows holds on to its wide values.
+size_t weightOf(const Group &group) {
+  return llvm::sum_of(llvm::map_range(group.tasks, [](const Task &task) -> size_t {
+    auto cast = dyn_cast<step::BlockCastOp>(task.op);
+    return 1 + (cast && cast.getBlock()[0] != 1
+                    ? cast.getInput().getType().getElementTypeBitWidth() / 8
+                    : 0);
+  }));
+}
+
 bool isSpreadOverRows(step::MapOp map) {
   return step::hasOneRow(map) && step::widthOf(map) > 1 &&
          llvm::any_of(map->getUsers(), [](Operation *user) {
@@ -48,19 +58,22 @@ bool hasDearOp(const Cone &cone) {
 /// Forms groups from tasks, which it is given in program order.
 class Grouper {
 public:
-  Grouper(bool fuse, int64_t padding) : fuse(fuse), padding(padding) {}
+  Grouper(bool fuse, const TargetTraits &target) : fuse(fuse), target(target) {}
 
   void add(Operation *op) {
     auto cast = dyn_cast<step::CastOp>(op);
-    if (cast && cast.getGuess() && fuse) {
+    // A report counts the guesses that the fused plan would make.
+    if (cast && cast.getGuess() &&
+        (fuse || llvm::any_of(op->getUsers(), llvm::IsaPred<step::ProbeOp>))) {
       addPieces({op, Stage::Guess});
       addPieces({op, Stage::Redo});
     } else if (auto map = dyn_cast<step::MapOp>(op)) {
       addMap(map);
-    } else if (isa<step::RowSumOp>(op)) {
+    } else if (isa<step::RowReduceOp>(op)) {
       addPieces({op});
       stored[op->getResult(0)] = Reuse::InKernel;
-    } else if (isa<step::CastOp, step::AmaxOp, step::ColumnSumOp, step::GemmOp>(op) ||
+    } else if (isa<step::CastOp, step::BlockCastOp, step::AmaxOp, step::AmaxesOp, step::ColumnSumOp,
+                   step::GemmOp, step::ProbeOp>(op) ||
                (isa<step::ConcatOp>(op) && !llvm::all_of(op->getUsers(), [&](Operation *user) {
                   return takesPieces(user, llvm::cast<step::ConcatOp>(op));
                 }))) {
@@ -124,12 +137,15 @@ private:
       addPieces({map});
   }
 
-  /// Only the last piece of a cast can end in padding.
+  /// Only the last piece of a cast can end in padding, or inside a block.
   bool takesPieces(Operation *user, step::ConcatOp concat) const {
-    if (isa<step::CastOp>(user))
-      return llvm::all_of(concat.getPieces().drop_back(),
-                          [&](Value piece) { return step::widthOf(piece) % padding == 0; });
-    return isa<step::AmaxOp, step::ColumnSumOp>(user);
+    if (!isa<step::CastOp, step::BlockCastOp>(user))
+      return isa<step::AmaxOp, step::AmaxesOp, step::ColumnSumOp>(user);
+    int64_t multiple = paddingOf(user->getResult(0), target);
+    if (auto cast = dyn_cast<step::BlockCastOp>(user))
+      multiple = std::max(multiple, cast.getBlock()[1]);
+    return llvm::all_of(concat.getPieces().drop_back(),
+                        [&](Value piece) { return step::widthOf(piece) % multiple == 0; });
   }
 
   /// Adds `task` once for each piece of its concat, if it can take them one by one.
@@ -149,10 +165,10 @@ private:
 
   unsigned place(Task task) {
     Group alone{.tasks = {task}, .backward = step::isInBackward(task.op)};
-    const Cone cone = alone.gemm() ? Cone{{}, task.op->getOperands()} : coneOf(task);
+    const Cone cone = alone.call() ? Cone{{}, task.op->getOperands()} : coneOf(task);
     const Needs needs = needsOf(task, cone);
     const SmallVector<Value> touched =
-        fuse && !alone.gemm() ? sharedBy(alone, cone) : SmallVector<Value>();
+        fuse && !alone.call() ? sharedBy(alone, cone) : SmallVector<Value>();
 
     const unsigned index = findHost(alone, touched, needs).value_or(groups.size());
     if (index == groups.size()) {
@@ -180,7 +196,7 @@ private:
   static SmallVector<Value> sharedBy(const Group &alone, const Cone &cone) {
     SmallVector<Value> values;
     for (Value load : cone.loads)
-      if (alone.bytesOf(load) > 0 || load.getDefiningOp<step::RowSumOp>())
+      if (alone.bytesOf(load) > 0 || load.getDefiningOp<step::RowReduceOp>())
         values.push_back(step::storageOf(load));
     for (Operation *op : cone.ops)
       if (auto map = dyn_cast<step::MapOp>(op);
@@ -195,6 +211,8 @@ private:
       llvm::append_range(reads, cast.getScale().getDefiningOp()->getOperands());
       reads.push_back(cast.getResult()); // What a redo overwrites.
     }
+    if (auto cast = dyn_cast<step::BlockCastOp>(task.op); cast && cast.getAmaxes())
+      reads.push_back(cast.getAmaxes());
     Needs needs;
     for (Value read : reads)
       for (const unsigned writer : writers.lookup(step::storageOf(read))) {
@@ -203,6 +221,18 @@ private:
           needs.finished.insert(writer);
       }
     return needs;
+  }
+
+  /// A kernel that reduces whole rows has only a band of them at hand. If a block is higher, few
+  /// such kernels could run side by side, and their rows would not stay in cache.
+  bool hasTileFor(const Group &group, const Task &added) const {
+    bool reducesRows = false, isHigh = false;
+    for (const Task &task : llvm::concat<const Task>(group.tasks, ArrayRef(added))) {
+      auto cast = dyn_cast<step::BlockCastOp>(task.op);
+      isHigh |= cast && cast.getBlock()[0] > target.bandRows;
+      reducesRows |= isa<step::RowReduceOp>(task.op);
+    }
+    return !(reducesRows && isHigh);
   }
 
   /// The group that shares most with `alone` and that it can join.
@@ -214,7 +244,7 @@ private:
         if (const Group &group = groups[index];
             group.backward == alone.backward && group.isGuarded() == alone.isGuarded() &&
             step::haveSameSize(group.domain(), alone.domain()) && !needs.finished.contains(index) &&
-            !group.isFull)
+            !group.isFull && hasTileFor(group, alone.tasks.front()))
           shared[index] += alone.bytesOf(value);
     // Newest first, so that each search can end at a group that the last one ruled out.
     SetVector<unsigned> earlier = needs.all;
@@ -222,7 +252,7 @@ private:
     for (const auto &[index, bytes] : llvm::reverse(shared))
       if (leadsTo(index, earlier))
         earlier.insert(index);
-      else if (groups[index].tasks.size() == maxTasks)
+      else if (weightOf(groups[index]) + weightOf(alone) > maxTasks)
         groups[index].isFull = true;
       else if (!best || bytes >= shared.at(*best))
         best = index;
@@ -242,8 +272,8 @@ private:
   }
 
   bool fuse;
-  int64_t padding;
-  /// The maps and row sums that no later group computes again.
+  TargetTraits target;
+  /// The maps and row reductions that no later group computes again.
   DenseMap<Value, Reuse> stored;
   std::vector<Group> groups;
   /// For each group, those that read what it writes.
@@ -254,9 +284,9 @@ private:
 
 } // namespace
 
-std::vector<Group> partition(func::FuncOp function, bool fuse, int64_t padding) {
+std::vector<Group> partition(func::FuncOp function, bool fuse, const TargetTraits &target) {
   const SmallVector<Operation *> ops = step::opsOf(function);
-  Grouper grouper(fuse, padding);
+  Grouper grouper(fuse, target);
   for (Operation *op : ops)
     grouper.add(op);
   std::vector<Group> groups = grouper.takeOrdered();

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "compiler/Traits.h"
 #include "dialects/Kernel/Kernel.h"
 #include "dialects/Plan/Plan.h"
 

@@ -36,6 +36,13 @@ def ExpandPass : Pass<"f8-expand", "mlir::func::FuncOp"> {
     Elementwise ops become `step.map`, and splits `step.slice`. Each result and gradient gets a value that nothing else
     reads, because the caller may overwrite it or ask f8c to add to it.
   }];
+  let options = [
+    Option<"order", "order", "ScaleOrder", "ScaleOrder::Plain",
+           "How the target's GEMM takes a grid of scales",
+           [{llvm::cl::values(clEnumValN(ScaleOrder::Plain, "plain", "as the blocks lie"),
+                              clEnumValN(ScaleOrder::Hopper, "hopper", "as cuBLASLt on sm_90"),
+                              clEnumValN(ScaleOrder::Mx, "mx", "as cuBLASLt from sm_100 on"))}]>,
+    Option<"probes", "probes", "bool", "false", "Show each cast to the numerics report">];
   let dependentDialects = ["mlir::arith::ArithDialect", "mlir::math::MathDialect",
                            "step::StepDialect"];
 }
@@ -46,12 +53,16 @@ def FusePass : Pass<"f8-fuse", "mlir::ModuleOp"> {
   let options = [
     Option<"enable", "enable", "bool", "true", "Off, each op gets a kernel of its own">,
     Option<"padding", "padding", "int64_t", "1",
-           "The multiple to which the target's GEMM needs float8 operands padded">];
+           "The multiple to which the target's GEMM needs float8 operands padded">,
+    Option<"blockPadding", "block-padding", "int64_t", "1", "The same for those with block scales">,
+    Option<"bandRows", "band-rows", "int64_t", "128",
+           "The most rows that a kernel which reduces whole rows can hold at once">];
   let dependentDialects = ["mlir::arith::ArithDialect", "kernel::KernelDialect"];
 }
 
 def PlanPass : Pass<"f8-plan", "mlir::ModuleOp"> {
   let summary = "Give every stored value a buffer, and list the steps over them";
+  let options = [Option<"names", "names", "bool", "false", "Name each value, for the numerics report">];
   let dependentDialects = ["plan::PlanDialect"];
 }
 

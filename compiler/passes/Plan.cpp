@@ -1,3 +1,4 @@
+#include "compiler/passes/Describe.h"
 #include "compiler/passes/Passes.h"
 
 using namespace mlir;
@@ -12,12 +13,16 @@ using plan::Role;
 
 class Planner {
 public:
-  Planner(func::FuncOp function, const SymbolTable &kernels)
-      : function(function), kernels(kernels), builder(function.getLoc(), function) {}
+  Planner(func::FuncOp function, const SymbolTable &kernels, bool names)
+      : function(function), kernels(kernels), names(names), builder(function.getLoc(), function) {}
 
   void run() {
-    builder.createBlock(&plan::ProgramOp::create(builder, function.getSymName()).getRegion());
+    auto derived = function->getAttrOfType<DenseI64ArrayAttr>(step::derivedDimsAttr);
+    builder.createBlock(
+        &plan::ProgramOp::create(builder, function.getSymName(), derived).getRegion());
     declareSignature();
+    // Before any temporary, so that their numbers do not depend on fusion.
+    function.walk<WalkOrder::PreOrder>([&](step::StateOp state) { addState(state); });
     addSteps(function.front(), plan::Phase::Forward);
     if (step::BackwardOp backward = step::getBackward(function))
       addSteps(*backward.getBody(), plan::Phase::Backward);
@@ -67,16 +72,35 @@ private:
   void addSteps(Block &block, plan::Phase phase) {
     for (Operation &op : block) {
       builder.setLoc(op.getLoc());
-      if (auto state = dyn_cast<step::StateOp>(op))
-        addState(state);
+      if (auto probe = dyn_cast<step::ProbeOp>(op))
+        plan::ProbeOp::create(builder, phase, probe.getName(), buffersOf(op.getOperands()),
+                              probe.getBlock(), probe.getTransposed());
       else if (auto launch = dyn_cast<step::LaunchOp>(op))
         addLaunch(launch, phase);
       else if (auto gemm = dyn_cast<step::GemmOp>(op))
-        plan::GemmOp::create(builder, phase, buffersOf(op.getResults()).front(),
-                             buffersOf(op.getOperands()), gemm.getTransposedLhs(),
-                             gemm.getTransposedRhs(), gemm.getBias() != nullptr,
-                             gemm.getFastAccum(), gemm.getNameAttr());
+        addGemm(gemm, phase);
     }
+  }
+
+  void addGemm(step::GemmOp gemm, plan::Phase phase) {
+    Value result = buffersOf(gemm->getResults()).front();
+    nameValue(result.getDefiningOp<plan::BufferOp>(), phase);
+    plan::GemmOp::create(builder, phase, result, buffersOf(gemm->getOperands()),
+                         gemm.getTransposedLhs(), gemm.getTransposedRhs(),
+                         gemm.getBias() != nullptr, gemm.getFastAccum(), gemm.getNameAttr(),
+                         gemm.getScalesAttr());
+  }
+
+  /// After the op that the current step computes.
+  void nameValue(plan::BufferOp buffer, plan::Phase phase) {
+    if (!names || buffer.getRole() != Role::Temporary)
+      return;
+    const std::vector<SourceOp> ops = sourceOpsAt(builder.getLoc());
+    const StringRef kind = phase == plan::Phase::Forward ? "a value" : "a gradient";
+    buffer.setName(ops.empty() ? kind.str()
+                               : (kind + " computed by " + ops.back().name + " on line " +
+                                  Twine(ops.back().line))
+                                     .str());
   }
 
   void addState(step::StateOp state) {
@@ -84,6 +108,7 @@ private:
     history.setName(state.getName());
     history.setHistory(state.getHistory());
     history.setMostRecent(state.getRule() == f8::AmaxRule::MostRecent);
+    history.setOnlyGuesses(state.getOnlyGuesses());
     declare(state.getRecord(), Role::Record).setName(state.getName());
   }
 
@@ -95,7 +120,12 @@ private:
     for (const auto [write, ref] : llvm::zip(writes, kernel.getBody()->getArguments())) {
       auto buffer = write.getDefiningOp<plan::BufferOp>();
       buffer.setPadding(cast<kernel::RefType>(ref.getType()).getPadding());
-      buffer.setZeroed(llvm::any_of(ref.getUsers(), llvm::IsaPred<kernel::AmaxOp>));
+      buffer.setZeroed(
+          llvm::any_of(ref.getUsers(), llvm::IsaPred<kernel::AmaxOp, kernel::AmaxesOp>));
+      if (!f8::isFloat8(getElementTypeOrSelf(write)) &&
+          llvm::any_of(ref.getUsers(),
+                       llvm::IsaPred<kernel::StoreOp, kernel::StoreRowOp, kernel::ColumnSumOp>))
+        nameValue(buffer, phase);
       sources.push_back(builder.getI64ArrayAttr(
           llvm::map_to_vector(kernel::sourcesOf(ref),
                               [&](int64_t position) { return position - std::ssize(writes); })));
@@ -107,16 +137,19 @@ private:
 
   func::FuncOp function;
   const SymbolTable &kernels;
+  bool names;
   ImplicitLocOpBuilder builder;
   DenseMap<Value, plan::BufferOp> buffers;
 };
 
 struct Plan : impl::PlanPassBase<Plan> {
+  using Base::Base;
+
   void runOnOperation() override {
     const SymbolTable kernels(getOperation());
     for (func::FuncOp function :
          llvm::make_early_inc_range(getOperation().getOps<func::FuncOp>())) {
-      Planner(function, kernels).run();
+      Planner(function, kernels, names).run();
       function.erase();
     }
   }

@@ -47,7 +47,7 @@ void storeSharedMaps(ArrayRef<Operation *> ops, std::vector<Group> &groups) {
   // A cone only shrinks from here on, so these are all the groups that may compute each map.
   DenseMap<Operation *, SmallVector<Group *>> computers;
   for (Group &group : groups)
-    if (!group.gemm())
+    if (!group.call())
       for (Operation *op : group.cone().ops)
         computers[op].push_back(&group);
 
@@ -66,7 +66,7 @@ void storeSharedMaps(ArrayRef<Operation *> ops, std::vector<Group> &groups) {
 Group recomputing(Group reader, Value map, const Group &writer) {
   reader.loaded.insert_range(writer.loaded);
   for (const Task &task : writer.tasks)
-    if (isa<step::MapOp, step::RowSumOp>(task.op))
+    if (isa<step::MapOp, step::RowReduceOp>(task.op))
       reader.loaded.insert(task.op->getResult(0));
   reader.loaded.erase(map);
   return reader;
@@ -80,7 +80,7 @@ void reconsiderStores(std::vector<Group> &groups) {
       readers[load].insert(&group);
   };
   for (Group &writer : llvm::reverse(groups)) {
-    if (writer.gemm())
+    if (writer.call())
       continue;
     for (const Task &task : writer.tasks) {
       if (task.reason != reusedReason || mustBeStored(task.op))
@@ -103,10 +103,10 @@ void reconsiderStores(std::vector<Group> &groups) {
 void dropUnreadStores(std::vector<Group> &groups) {
   DenseSet<Value> loaded;
   for (Group &group : llvm::reverse(groups)) {
-    if (group.gemm())
+    if (group.call())
       continue;
     llvm::erase_if(group.tasks, [&](const Task &task) {
-      return isa<step::MapOp, step::RowSumOp>(task.op) && !mustBeStored(task.op) &&
+      return isa<step::MapOp, step::RowReduceOp>(task.op) && !mustBeStored(task.op) &&
              !loaded.contains(task.op->getResult(0));
     });
     loaded.insert_range(group.cone().loads);

@@ -71,7 +71,7 @@ private:
 step::ConcatOp concatBehind(step::MapOp map) {
   auto needsWholeRows = [](Operation *user) {
     auto other = dyn_cast<step::MapOp>(user);
-    return other ? other.getTransient() : isa<step::RowSumOp>(user);
+    return other ? other.getTransient() : isa<step::RowReduceOp>(user);
   };
   for (Value input : map.getInputs())
     if (auto concat = input.getDefiningOp<step::ConcatOp>();

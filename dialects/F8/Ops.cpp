@@ -25,23 +25,15 @@ LogicalResult verifyName(Operation *op, NamedAttribute attribute) {
 
 /// The grid of scales for a matrix.
 SmallVector<int64_t> scaleShape(RankedTensorType matrix, Granularity granularity) {
-  auto blocks = [&](unsigned axis, int64_t size) {
-    return matrix.isDynamicDim(axis) ? ShapedType::kDynamic
-                                     : llvm::divideCeilSigned(matrix.getDimSize(axis), size);
-  };
-  switch (granularity) {
-  case Granularity::Tensor:
+  if (granularity == Granularity::Tensor)
     return {};
-  case Granularity::Row:
-    return {blocks(0, 1), 1};
-  case Granularity::Block1x128:
-    return {blocks(0, 1), blocks(1, 128)};
-  case Granularity::Block128x128:
-    return {blocks(0, 128), blocks(1, 128)};
-  case Granularity::Mx32:
-    return {blocks(0, 1), blocks(1, 32)};
-  }
-  llvm_unreachable("unknown granularity");
+  SmallVector<int64_t> shape;
+  for (const auto [size, block] : llvm::zip(matrix.getShape(), blockOf(granularity)))
+    if (block == 0)
+      shape.push_back(1);
+    else
+      shape.push_back(ShapedType::isDynamic(size) ? size : llvm::divideCeilSigned(size, block));
+  return shape;
 }
 
 LogicalResult expectLastDimension(Operation *op, RankedTensorType input) {
@@ -147,8 +139,8 @@ LogicalResult QuantizeOp::verify() {
   if (input.getRank() != 2)
     return emitOpError() << "expected an input of rank 2, but got " << input;
   const Cast cast = resolveCast(getContext(), getCastAttr());
-  Type scale =
-      RankedTensorType::get(scaleShape(input, cast.granularity), Float32Type::get(getContext()));
+  Type scale = getScale().getType().clone(scaleShape(input, cast.granularity),
+                                          Float32Type::get(getContext()));
   return success(
       succeeded(verifyCast([&] { return emitOpError(); }, cast, "the cast")) &&
       succeeded(expectType(*this, "the result", input.clone(cast.dtype), getResult().getType())) &&

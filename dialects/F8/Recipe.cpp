@@ -125,6 +125,12 @@ std::array<Use, 2> operandsOf(GemmKind kind) {
 
 Use firstUseOf(Use use) { return static_cast<Use>(static_cast<unsigned>(use) % 3); }
 
+std::array<int64_t, 2> blockOf(Granularity granularity) {
+  constexpr std::array<std::array<int64_t, 2>, 5> blocks = {
+      {{0, 0}, {1, 0}, {1, 128}, {128, 128}, {1, 32}}};
+  return blocks.at(static_cast<size_t>(granularity));
+}
+
 float largestFinite(Type type) {
   return APFloat::getLargest(cast<FloatType>(type).getFloatSemantics()).convertToFloat();
 }

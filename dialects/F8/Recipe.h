@@ -42,6 +42,9 @@ std::array<Use, 2> operandsOf(GemmKind kind);
 /// `input`, `weight` or `grad_output`: the use whose override `use` inherits.
 Use firstUseOf(Use use);
 
+/// The rows and columns that share a scale; 0 for all.
+std::array<int64_t, 2> blockOf(Granularity granularity);
+
 /// The largest finite value of a float8 type.
 float largestFinite(mlir::Type type);
 

@@ -41,8 +41,26 @@ bool FuncOp::transposes() {
                       [](StoreOp store) { return store.getTransposed(); });
 }
 
+int64_t FuncOp::blockRows() {
+  int64_t rows = 1;
+  for (BlockCastOp cast : getElements().getOps<BlockCastOp>())
+    rows = std::max(rows, cast.blockRows());
+  return rows;
+}
+
 unsigned FuncOp::countWrites() {
   return llvm::count_if(getBody()->getArguments(), [](Value ref) { return !isReadOnly(ref); });
+}
+
+LogicalResult BlockCastOp::verify() {
+  if ((blockColumns() == 0) != (getRowAmax() != nullptr) ||
+      (blockRows() == 0) != (getColumnAmaxes() != nullptr))
+    return emitOpError(
+        "expected an amax to be given for whole rows or columns, and only for those");
+  if (!llvm::all_of(getResult().getUsers(), llvm::IsaPred<StoreOp>) ||
+      !llvm::all_of(getScale().getUsers(), llvm::IsaPred<StoreScalesOp>))
+    return emitOpError("expected only stores to take its results");
+  return success();
 }
 
 SmallVector<BundleOp::Part, 1> BundleOp::resolve(const SymbolTable &kernels) {
@@ -66,8 +84,18 @@ Window windowOf(Operation *access) {
 
 unsigned positionOf(Value ref) { return cast<BlockArgument>(ref).getArgNumber(); }
 
+BlockCastOp blockCastBehind(Operation *op) {
+  return isa<StoreOp, StoreScalesOp>(op) ? op->getOperand(0).getDefiningOp<BlockCastOp>() : nullptr;
+}
+
+SmallVector<Operation *> storesOf(BlockCastOp cast) {
+  auto stores = llvm::to_vector(cast->getUsers());
+  llvm::sort(stores, [](Operation *a, Operation *b) { return a->isBeforeInBlock(b); });
+  return stores;
+}
+
 bool isReadOnly(Value ref) {
-  return llvm::all_of(ref.getUsers(), llvm::IsaPred<ReadOp, LoadOp, FoldOp>);
+  return llvm::all_of(ref.getUsers(), llvm::IsaPred<ReadOp, LoadOp, FoldOp, BlockCastOp>);
 }
 
 SmallVector<int64_t> sourcesOf(Value ref) {

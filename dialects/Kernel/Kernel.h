@@ -30,6 +30,10 @@ Window windowOf(mlir::Operation *access);
 
 /// The position of a ref among its kernel's operands.
 unsigned positionOf(mlir::Value ref);
+/// Null unless `op` stores one of the results of a block cast.
+BlockCastOp blockCastBehind(mlir::Operation *op);
+/// Those stores, in order.
+llvm::SmallVector<mlir::Operation *> storesOf(BlockCastOp cast);
 /// Whether the kernel only reads through `ref`.
 bool isReadOnly(mlir::Value ref);
 /// The positions of the refs that the values written to `ref` are computed from, in order.

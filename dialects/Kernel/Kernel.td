@@ -62,6 +62,8 @@ def Kernel_FuncOp : Kernel_Op<"func", [IsolatedFromAbove, Symbol, SingleBlock, N
     /// Whether a column sum needs one worker to see all rows of a column.
     bool takesAllRows();
     bool transposes();
+    /// The most rows in a block that it measures.
+    int64_t blockRows();
     /// The number of refs that it writes.
     unsigned countWrites();
     /// Whether its elements have an op of this kind.
@@ -102,6 +104,13 @@ def Kernel_RecordOp : Kernel_UniformOp<"record"> {
   }];
   let arguments = (ins F32:$value, Kernel_F32Ref:$ref);
   let assemblyFormat = "$value `in` $ref attr-dict";
+}
+
+def Kernel_CountOp : Kernel_UniformOp<"count"> {
+  let summary = "counts a guess, once for the whole launch, unless there are no rows";
+  let description = [{ The two u32 that follow a step's amax count all guesses, and those that `hit`. }];
+  let arguments = (ins I1:$hit, Kernel_F32Ref:$ref);
+  let assemblyFormat = "$hit `in` $ref attr-dict";
 }
 
 def Kernel_ScaleOp : Kernel_Op<"scale", [Pure]> {
@@ -167,11 +176,58 @@ def Kernel_AmaxOp : Kernel_ElementOp<"amax"> {
   let assemblyFormat = "$value `in` $ref attr-dict `:` type($value)";
 }
 
-def Kernel_RowSumOp : Kernel_ElementOp<"row_sum", [Pure]> {
-  let summary = "the sum of a value over this element's row";
-  let arguments = (ins F32:$value);
+def Kernel_AmaxesOp : Kernel_ElementOp<"amaxes"> {
+  let summary = "the same for the value of this row, or of this column, in a vector";
+  let arguments = (ins AnyTypeOf<[BF16, F16, F32]>:$value, Kernel_F32Ref:$ref, UnitAttr:$ofColumns,
+                       Kernel_Window:$window);
+  let assemblyFormat = "(`columns` $ofColumns^)? $value `in` $ref attr-dict `:` type($value)";
+}
+
+def Kernel_BlockCastOp : Kernel_ElementOp<"block_cast", [Pure, AttrSizedOperandSegments]> {
+  let summary = "a `kernel.cast` by the scale for the amax of this element's block, and that scale";
+  let description = [{
+    `block` has a block's rows and columns. With 0 for all columns, `rowAmax` gives the amax, and with
+    0 for all rows, the vector `columnAmaxes`. The scale is that of `kernel.scale`, or with `mx`,
+    `2^-ceil(log2(amax * (1 / limit)))` for an exponent of at least -127.
+
+    Only stores take the result, and only `kernel.store_scales` the scale. So a target may put all of
+    them off until it has seen the whole block.
+  }];
+  let arguments = (ins
+    AnyTypeOf<[BF16, F16, F32]>:$value, Optional<F32>:$rowAmax, Optional<Kernel_F32Ref>:$columnAmaxes,
+    ConfinedAttr<DenseI64ArrayAttr, [DenseArrayCount<2>]>:$block, F32Attr:$limit,
+    DefaultValuedAttr<I64Attr, "0">:$margin, UnitAttr:$powerOfTwo, UnitAttr:$mx,
+    Kernel_Window:$window);
+  let results = (outs AnyTypeOf<[F8E4M3FN, F8E5M2]>:$result, F32:$scale);
+  let assemblyFormat = [{
+    $value `in` $block (`row` $rowAmax^)? (`columns` $columnAmaxes^)? attr-dict
+    `:` type($value) `to` type($result)
+  }];
+  let hasVerifier = 1;
+  let extraClassDeclaration = [{
+    int64_t blockRows() { return getBlock()[0]; }
+    int64_t blockColumns() { return getBlock()[1]; }
+  }];
+}
+
+def Kernel_StoreScalesOp : Kernel_ElementOp<"store_scales"> {
+  let summary = "sets this block's element of a grid, to its scale or to the `inverse`";
+  let description = [{
+    The grid, or its transpose, is row-major, with rows that begin at multiples of `padding`. A
+    `tiled` grid has instead the exponent's byte for each 32 elements along a row of the matrix, or of
+    its transpose, in the order of cuBLASLt's MX mode. Its tiles are filled up with zeros.
+  }];
+  let arguments = (ins F32:$value, Kernel_F32Ref:$ref, UnitAttr:$inverse, UnitAttr:$transposed,
+                       UnitAttr:$tiled, DefaultValuedAttr<I64Attr, "1">:$padding,
+                       Kernel_Window:$window);
+  let assemblyFormat = "(`inverse` $inverse^)? $value `to` $ref attr-dict";
+}
+
+def Kernel_RowReduceOp : Kernel_ElementOp<"row_reduce", [Pure]> {
+  let summary = "the sum of a value over this element's row, or its `amax`";
+  let arguments = (ins F32:$value, UnitAttr:$amax);
   let results = (outs F32:$result);
-  let assemblyFormat = "$value attr-dict";
+  let assemblyFormat = "(`amax` $amax^)? $value attr-dict";
 }
 
 def Kernel_StoreRowOp : Kernel_ElementOp<"store_row"> {

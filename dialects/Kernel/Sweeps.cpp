@@ -12,7 +12,7 @@ SmallVector<Operation *> sliceOf(Block &block, DenseSet<Operation *> roots) {
     if (!roots.contains(&op))
       continue;
     ops.push_back(&op);
-    if (!isa<RowSumOp>(op))
+    if (!isa<RowReduceOp>(op))
       for (Value operand : op.getOperands())
         roots.insert(operand.getDefiningOp());
   }
@@ -32,7 +32,7 @@ SmallVector<Sweep> sweepsOf(FuncOp kernel) {
     size_t index = 0;
     for (Value operand : op.getOperands())
       index = std::max(index, earliest.lookup(operand));
-    if (auto sum = dyn_cast<RowSumOp>(op)) {
+    if (auto sum = dyn_cast<RowReduceOp>(op)) {
       sweeps.resize(std::max(sweeps.size(), index + 1));
       sweeps[index++].sums.push_back(sum);
     }
@@ -43,7 +43,7 @@ SmallVector<Sweep> sweepsOf(FuncOp kernel) {
   }
   for (Sweep &sweep : sweeps) {
     DenseSet<Operation *> addends;
-    for (RowSumOp sum : sweep.sums)
+    for (RowReduceOp sum : sweep.sums)
       addends.insert(sum.getValue().getDefiningOp());
     sweep.ops = sliceOf(block, std::move(addends));
   }
@@ -60,7 +60,7 @@ DenseSet<Operation *> findRowUniform(FuncOp kernel) {
   for (Operation &op : *block) {
     auto load = dyn_cast<LoadOp>(op);
     const bool isArithmetic = op.getDialect() != kernel->getDialect();
-    if (isa<RowSumOp, StoreRowOp>(op) || (load && load.getOneColumn()) ||
+    if (isa<RowReduceOp, StoreRowOp>(op) || (load && load.getOneColumn()) ||
         (isArithmetic && llvm::all_of(op.getOperands(), isUniform)))
       uniform.insert(&op);
   }

@@ -1,7 +1,7 @@
 #pragma once
 
-/// No element can use its row's sum until all have added to it. So a target goes over each row
-/// several times, and computes again whatever a sweep needs.
+/// No element can use its row's sum or amax until all have added to it. So a target goes over each
+/// row several times, and computes again whatever a sweep needs.
 
 #include "dialects/Kernel/Kernel.h"
 
@@ -11,7 +11,7 @@ struct Sweep {
   /// What it evaluates, in order. The sums of earlier sweeps are among them.
   llvm::SmallVector<mlir::Operation *> ops;
   /// The sums that it adds up, whose operands are among `ops`.
-  llvm::SmallVector<RowSumOp> sums;
+  llvm::SmallVector<RowReduceOp> sums;
 
   template <typename Op>
   llvm::SmallVector<Op> all() const {

@@ -38,7 +38,7 @@ class Plan_Op<string mnemonic, list<Trait> traits = [HasParent<"ProgramOp">]>
 
 def Plan_ProgramOp : Plan_Op<"program", [IsolatedFromAbove, SingleBlock, NoTerminator]> {
   let summary = "one model's training step";
-  let arguments = (ins StrAttr:$name);
+  let arguments = (ins StrAttr:$name, OptionalAttr<DenseI64ArrayAttr>:$derivedDims);
   let regions = (region SizedRegion<1>:$region);
   let assemblyFormat = "$name attr-dict-with-keyword $region";
 }
@@ -48,7 +48,7 @@ def Plan_BufferOp : Plan_Op<"buffer"> {
   let arguments = (ins
     Plan_Role:$role, OptionalAttr<StrAttr>:$name, OptionalAttr<DenseI64ArrayAttr>:$shape,
     DefaultValuedAttr<I64Attr, "1">:$padding, UnitAttr:$zeroed,
-    DefaultValuedAttr<I64Attr, "0">:$history, UnitAttr:$mostRecent);
+    DefaultValuedAttr<I64Attr, "0">:$history, UnitAttr:$mostRecent, UnitAttr:$onlyGuesses);
   let results = (outs AnyRankedTensor:$result);
   let builders = [OpBuilder<(ins "mlir::Type":$type, "Role":$role), [{
     build($_builder, $_state, type, role, {}, {});
@@ -78,9 +78,16 @@ def Plan_GemmOp : Plan_Op<"gemm"> {
   let arguments = (ins
     Plan_Phase:$phase, AnyRankedTensor:$write, Variadic<AnyRankedTensor>:$reads,
     UnitAttr:$transposedLhs, UnitAttr:$transposedRhs, UnitAttr:$bias, UnitAttr:$fastAccum,
-    OptionalAttr<StrAttr>:$name);
+    OptionalAttr<StrAttr>:$name, OptionalAttr<ArrayAttr>:$scales);
   let assemblyFormat = [{
     $phase `writes` `(` $write `)` `reads` `(` $reads `)` attr-dict
     `:` functional-type($reads, $write)
   }];
+}
+
+def Plan_ProbeOp : Plan_Op<"probe"> {
+  let summary = "a `step.probe`";
+  let arguments = (ins Plan_Phase:$phase, StrAttr:$name, Variadic<AnyRankedTensor>:$reads,
+                       DenseI64ArrayAttr:$block, UnitAttr:$transposed);
+  let assemblyFormat = "$phase $name `reads` `(` $reads `)` attr-dict `:` type($reads)";
 }

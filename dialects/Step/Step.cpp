@@ -25,7 +25,7 @@ ExtentAttr extentOf(Type type, int64_t fromEnd) {
 } // namespace
 
 void StepDialect::initialize() {
-  addAttributes<ExtentAttr>();
+  addAttributes<ExtentAttr, ScalesAttr>();
   addOperations<
 #define GET_OP_LIST
 #include "dialects/Step/StepOps.cpp.inc"
@@ -104,6 +104,13 @@ RankedTensorType withWidth(Value matrix, int64_t width) {
   SmallVector<int64_t> shape(type.getShape());
   shape.back() = width;
   return type.clone(shape);
+}
+
+ExtentAttr countBlocks(ExtentAttr extent, int64_t size) {
+  if (size == 0)
+    return ExtentAttr::get(extent.getContext(), 1, {}, 1);
+  return ExtentAttr::get(extent.getContext(), extent.getFactor(), extent.getDims(),
+                         extent.getDivisor() * size);
 }
 
 RankedTensorType getMatrix(ExtentAttr rows, ExtentAttr columns, Type element) {

@@ -17,6 +17,8 @@ namespace f8c::step {
 /// takes no gradient.
 constexpr llvm::StringLiteral shapeAttr = "step.shape", parameterAttr = "step.parameter",
                               noGradAttr = "step.no_grad";
+/// An attribute of a flattened function: the `derived` dimensions of its plan, three numbers each.
+constexpr llvm::StringLiteral derivedDimsAttr = "step.derived_dims";
 
 ExtentAttr rowsOf(mlir::Type type);
 ExtentAttr columnsOf(mlir::Type type);
@@ -27,6 +29,8 @@ bool hasOneRow(mlir::Value matrix);
 bool haveSameSize(mlir::Value a, mlir::Value b);
 /// `matrix`'s type with other columns.
 mlir::RankedTensorType withWidth(mlir::Value matrix, int64_t width);
+/// How many blocks of `size` cover `extent`; one if `size` is 0.
+ExtentAttr countBlocks(ExtentAttr extent, int64_t size);
 /// At most one of the extents may be dynamic.
 mlir::RankedTensorType getMatrix(ExtentAttr rows, ExtentAttr columns, mlir::Type element);
 

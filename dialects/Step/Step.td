@@ -23,6 +23,18 @@ def Step_ExtentAttr : AttrDef<Step_Dialect, "Extent"> {
   let hasCustomAssemblyFormat = 1;
 }
 
+def Step_ScalesAttr : AttrDef<Step_Dialect, "Scales"> {
+  let mnemonic = "scales";
+  let summary = "where a GEMM finds the inverse scales of an operand";
+  let description = [{ lib/Artifact.fbs says what each part means. }];
+  let parameters = (ins
+    DefaultValuedParameter<"int64_t", "0">:$rows, DefaultValuedParameter<"int64_t", "0">:$depth,
+    DefaultValuedParameter<"int64_t", "1">:$padding, DefaultValuedParameter<"bool", "false">:$byDepth,
+    DefaultValuedParameter<"bool", "false">:$tiled,
+    DefaultValuedParameter<"bool", "false">:$powersOfTwo);
+  let assemblyFormat = "`<` struct(params) `>`";
+}
+
 def Step_Scalar : 0DTensorOf<[F32]>,
     BuildableType<"::mlir::RankedTensorType::get({}, $_builder.getF32Type())">;
 
@@ -118,8 +130,11 @@ def Step_ConcatOp : Step_Op<"concat", [Pure]> {
   }];
 }
 
-def Step_RowSumOp : Step_UnaryOp<"row_sum"> {
-  let summary = "the sum of each row, as one column of f32";
+def Step_RowReduceOp : Step_UnaryOp<"row_reduce"> {
+  let summary = "the sum of each row, or its `amax`, as one column of f32";
+  let description = [{ A kernel finishes it, and can go on to use it. }];
+  let arguments = (ins AnyRankedTensor:$input, UnitAttr:$amax);
+  let assemblyFormat = "(`amax` $amax^)? $input attr-dict `:` functional-type(operands, results)";
 }
 
 def Step_ColumnSumOp : Step_UnaryOp<"column_sum"> {
@@ -140,12 +155,20 @@ def Step_AmaxOp : Step_Op<"amax", [Pure]> {
   let assemblyFormat = "$input attr-dict `:` type($input)";
 }
 
+def Step_AmaxesOp : Step_UnaryOp<"amaxes"> {
+  let summary = "the amax of each row, as one column, or of each column, as one row";
+  let description = [{ Tiles raise it side by side, so only a later kernel can use it. }];
+  let arguments = (ins AnyRankedTensor:$input, UnitAttr:$ofColumns);
+  let assemblyFormat = "(`columns` $ofColumns^)? $input attr-dict `:` functional-type(operands, results)";
+}
+
 def Step_StateOp : Step_Op<"state", [Pure]> {
-  let summary = "the state of one delayed cast";
+  let summary = "what one cast remembers from step to step";
   let description = [{
-    `past` is the amax that its history gives, and `record` is where this step's amax collects.
+    `past` is the amax that its history gives, and `record` is where this step's amax collects. A
+    state that `onlyGuesses` changes no result.
   }];
-  let arguments = (ins StrAttr:$name, I64Attr:$history, F8_AmaxRule:$rule);
+  let arguments = (ins StrAttr:$name, I64Attr:$history, F8_AmaxRule:$rule, UnitAttr:$onlyGuesses);
   let results = (outs Step_Scalar:$past, Step_Scalar:$record);
   let assemblyFormat = "$name $rule `of` $history attr-dict";
 }
@@ -180,18 +203,48 @@ def Step_CastOp : Step_Op<"cast", [Pure, AttrSizedOperandSegments]> {
   }];
 }
 
+def Step_BlockCastOp : Step_Op<"block_cast", [Pure]> {
+  let summary = "a saturating cast with a scale for each block, in one layout";
+  let description = [{
+    `block` has the rows and columns of a block of the input, with 0 for all. The cast measures its
+    blocks itself, unless they are whole rows or columns, which come with `amaxes`. `mx` asks for the
+    scales of `mx32`. `usedScale` is the plain grid of scales, in the input's layout, and `inverse` is
+    laid out for a GEMM as `scales` says.
+  }];
+  let arguments = (ins
+    AnyRankedTensor:$input, Optional<AnyRankedTensor>:$amaxes, DenseI64ArrayAttr:$block,
+    DefaultValuedAttr<I64Attr, "0">:$margin, UnitAttr:$powerOfTwo, UnitAttr:$mx,
+    UnitAttr:$transposed, Step_ScalesAttr:$scales);
+  let results = (outs AnyRankedTensor:$result, AnyRankedTensor:$usedScale, AnyRankedTensor:$inverse);
+  let assemblyFormat = [{
+    (`transposed` $transposed^)? $input `in` $block (`over` $amaxes^)? attr-dict
+    `:` functional-type(operands, results)
+  }];
+}
+
+def Step_ProbeOp : Step_Op<"probe"> {
+  let summary = "shows the numerics report a cast: its input, its result and its `usedScale`";
+  let arguments = (ins
+    StrAttr:$name, AnyRankedTensor:$input, AnyRankedTensor:$cast, AnyRankedTensor:$scale,
+    DenseI64ArrayAttr:$block, UnitAttr:$transposed);
+  let assemblyFormat = "$name `(` operands `)` attr-dict `:` type(operands)";
+}
+
 def Step_GemmOp : Step_Op<"gemm", [Pure, AttrSizedOperandSegments]> {
   let summary = "`lhs[m, k] * rhs[n, k]^T`, times the inverse scales, plus the bias";
-  let description = [{ A `transposed` operand is stored with `k` as its rows. `name` is for people. }];
+  let description = [{
+    A `transposed` operand is stored with `k` as its rows. `scales` has a `#step.scales` for each
+    operand, unless both inverses are scalars. `name` is for people.
+  }];
   let arguments = (ins
-    AnyRankedTensor:$lhs, AnyRankedTensor:$rhs, Variadic<Step_Scalar>:$inverses,
+    AnyRankedTensor:$lhs, AnyRankedTensor:$rhs, Variadic<AnyRankedTensor>:$inverses,
     Optional<AnyRankedTensor>:$bias, UnitAttr:$transposedLhs, UnitAttr:$transposedRhs,
-    UnitAttr:$fastAccum, OptionalAttr<StrAttr>:$name);
+    UnitAttr:$fastAccum, OptionalAttr<StrAttr>:$name, OptionalAttr<ArrayAttr>:$scales);
   let results = (outs AnyRankedTensor:$result);
   let assemblyFormat = [{
     (`transposed` $transposedLhs^)? $lhs `,` (`transposed` $transposedRhs^)? $rhs
-    (`times` $inverses^)? (`plus` $bias^ `:` type($bias))? (`fast_accum` $fastAccum^)? attr-dict
-    `:` type($lhs) `,` type($rhs) `->` type($result)
+    (`times` $inverses^ `:` type($inverses))? (`plus` $bias^ `:` type($bias))?
+    (`fast_accum` $fastAccum^)? attr-dict `:` type($lhs) `,` type($rhs) `->` type($result)
   }];
 }
 

@@ -13,6 +13,8 @@ struct CompileOptions {
   std::string recipe = {};
   /// Off, each op gets a kernel of its own. The bits are the same.
   bool fuse = true;
+  /// Adds the code that `Context::startReport` needs. No other call runs or loads it.
+  bool report = false;
 };
 
 /// Compiles the model in a file for each of `targets`: "cpu" (this machine), "cpu-avx2",

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "f8c/Device.h"
+#include "f8c/Report.h"
 
 #include <filesystem>
 
@@ -37,6 +38,14 @@ public:
   /// Replaces the scaling state of every layer. The file must hold the state of exactly these
   /// layers; if it does not, nothing changes.
   void loadState(const std::filesystem::path &path, const CallOptions &options = {});
+
+  /// From now on each forward call, with its backward call, gives the same results slowly, and is
+  /// measured on the host. Its module must have been compiled with `CompileOptions::report`. It
+  /// cannot be captured, and a `Graph` runs its step without replaying it.
+  void startReport();
+  /// Goes back to full speed, and frees what the report took. With no `startReport` before it, the
+  /// report has only its `guesses`.
+  [[nodiscard]] Report finishReport(const CallOptions &options = {});
 
 private:
   friend class Graph;

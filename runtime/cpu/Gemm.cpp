@@ -37,10 +37,51 @@ void convert(const void *from, DType fromType, void *to, DType toType, std::int6
   });
 }
 
-/// The factor is a double because the product of two inverse scales may not fit an f32.
-F8C_VECTORIZED void multiply(const float *from, float *to, std::int64_t count, double factor) {
-  for (std::int64_t i = 0; i < count; ++i)
-    to[i] = static_cast<float>(from[i] * factor);
+/// Multiplies each `depth` values, a multiple of 32, by the next of `inverses`. It may go past
+/// `count`, to the end of a block.
+F8C_VECTORIZED void scaleBlocks(Run &values, std::int64_t count, std::int64_t depth,
+                                const float *inverses, std::int64_t stride) {
+  for (std::int64_t first = 0; first < count; first += depth, inverses += stride) {
+    const float inverse = *inverses;
+    for (float *part = &values[first]; part < &values[first] + depth; part += 32)
+      for (int i = 0; i < 32; ++i)
+        part[i] *= inverse;
+  }
+}
+
+/// Rows go a few at a time, because their scales may share cache lines.
+void convertBlocks(const void *from, DType fromType, void *to, DType toType, std::int64_t rows,
+                   std::int64_t k, const ScaleGrid &grid, const float *inverses) {
+  constexpr std::int64_t height = 16;
+  const ScaleGrid::Strides strides = grid.stridesFor(rows, k);
+  const std::int64_t bands = ceilDiv(rows, height);
+  inParallel(bands, rows * k, [&](std::int64_t worker, std::int64_t workers) {
+    alignas(64) Run values{};
+    for (std::int64_t band = bands * worker / workers; band < bands * (worker + 1) / workers;
+         ++band)
+      for (std::int64_t column = 0; column < k; column += runLength)
+        for (std::int64_t row = band * height; row < std::min(rows, (band + 1) * height); ++row) {
+          const std::int64_t first = (row * k) + column, count = std::min(runLength, k - column);
+          widen(fromType, at(from, fromType, first), values.data(), count);
+          scaleBlocks(values, count, grid.depth,
+                      inverses + (row / grid.rows * strides.row) +
+                          (column / grid.depth * strides.depth),
+                      strides.depth);
+          narrow(toType, values.data(), at(to, toType, first), count);
+        }
+  });
+}
+
+/// The factor is a double because the product of two inverse scales may not fit an f32. `more` may
+/// have one for each value.
+F8C_VECTORIZED void multiply(const float *from, float *to, std::int64_t count, double factor,
+                             const float *more) {
+  if (more)
+    for (std::int64_t i = 0; i < count; ++i)
+      to[i] = static_cast<float>(from[i] * (factor * more[i]));
+  else
+    for (std::int64_t i = 0; i < count; ++i)
+      to[i] = static_cast<float>(from[i] * factor);
 }
 
 F8C_VECTORIZED void add(float *values, std::int64_t count, const void *addends, DType type) {
@@ -52,15 +93,24 @@ F8C_VECTORIZED void add(float *values, std::int64_t count, const void *addends, 
 
 /// It only reads a product that is not the result, so that the caches need not write that back.
 void finish(const GemmShape &shape, const GemmOperands &operands, const float *product) {
-  const double factor =
-      operands.lhsInverse ? double{*operands.lhsInverse} * *operands.rhsInverse : 1;
-  if (product == operands.result && factor == 1 && !shape.bias)
+  const bool isScaled = operands.lhsInverse && !shape.lhsScales.hasBlocks();
+  if (product == operands.result && !isScaled && !shape.bias)
     return;
+  const bool scalesColumns = shape.rhsScales.rows != 0;
   forEachRun(shape.m, shape.n, runLength,
              [&](std::int64_t row, std::int64_t column, std::int64_t count) {
-               Run values;
+               const float *sums = product + (row * shape.n) + column;
                std::byte *result = at(operands.result, shape.result, (row * shape.n) + column);
-               multiply(product + (row * shape.n) + column, values.data(), count, factor);
+               if (!isScaled && !shape.bias && !shape.accumulate)
+                 return narrow(shape.result, sums, result, count);
+               Run values;
+               if (isScaled)
+                 multiply(sums, values.data(), count,
+                          double{operands.lhsInverse[row * shape.lhsScales.rows]} *
+                              (scalesColumns ? 1 : *operands.rhsInverse),
+                          scalesColumns ? operands.rhsInverse + column : nullptr);
+               else
+                 std::copy_n(sums, count, values.data());
                if (shape.bias)
                  add(values.data(), count, at(operands.bias, shape.result, column), shape.result);
                if (shape.accumulate)
@@ -80,7 +130,10 @@ std::string Gemm::description() {
 Gemm::Plan Gemm::makePlan(const GemmShape &shape) const {
   using Tag = dnnl::memory::format_tag;
   using Type = dnnl::memory::data_type;
-  const bool inBF16 = multipliesBF16() && (isFloat8(shape.lhs) || shape.lhs == DType::BF16);
+  const bool scalesFitBF16 =
+      !shape.lhsScales.hasBlocks() || (shape.lhsScales.powersOfTwo && shape.rhsScales.powersOfTwo);
+  const bool inBF16 =
+      multipliesBF16() && scalesFitBF16 && (isFloat8(shape.lhs) || shape.lhs == DType::BF16);
   const DType computeType = inBF16 ? DType::BF16 : DType::F32;
   const Type type = inBF16 ? Type::bf16 : Type::f32;
 
@@ -131,14 +184,20 @@ void Gemm::run(const GemmShape &shape, const GemmOperands &operands) {
   const std::shared_ptr<const Plan> plan = planFor(shape);
   auto *workspace = static_cast<std::byte *>(operands.workspace);
   auto prepare = [&](const void *operand, DType type, std::optional<std::size_t> offset,
-                     std::int64_t rows) -> void * {
+                     std::int64_t rows, const ScaleGrid &grid, const float *inverses) -> void * {
     if (!offset)
       return const_cast<void *>(operand);
-    convert(operand, type, workspace + *offset, plan->computeType, rows * shape.k);
+    if (grid.hasBlocks())
+      convertBlocks(operand, type, workspace + *offset, plan->computeType, rows, shape.k, grid,
+                    inverses);
+    else
+      convert(operand, type, workspace + *offset, plan->computeType, rows * shape.k);
     return workspace + *offset;
   };
-  void *lhs = prepare(operands.lhs, shape.lhs, plan->lhs, shape.m);
-  void *rhs = prepare(operands.rhs, shape.rhs, plan->rhs, shape.n);
+  void *lhs =
+      prepare(operands.lhs, shape.lhs, plan->lhs, shape.m, shape.lhsScales, operands.lhsInverse);
+  void *rhs =
+      prepare(operands.rhs, shape.rhs, plan->rhs, shape.n, shape.rhsScales, operands.rhsInverse);
   const std::optional<std::size_t> productOffset = plan->product;
   void *product = productOffset ? workspace + *productOffset : operands.result;
 

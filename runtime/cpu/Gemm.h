@@ -12,7 +12,8 @@
 namespace f8c::runtime::cpu {
 
 /// GEMMs on oneDNN. Operands widen exactly to bf16 where the CPU multiplies that natively, and
-/// otherwise to f32. The product is f32 either way, and rounds once after its scales and bias.
+/// otherwise to f32; block scales are applied on the way. The product is f32 either way, and rounds
+/// once after its scales and bias.
 class Gemm {
 public:
   /// How this CPU multiplies float8.

@@ -12,22 +12,20 @@ namespace {
 /// Token counts may change at every step, so old plans must go at some point.
 constexpr std::size_t maxPlans = 4096;
 
-/// A size of a float8 GEMM, as the kernels that cast its operands have padded it.
-std::int64_t padded(const GemmShape &shape, std::int64_t size) {
-  return isFloat8(shape.lhs) ? roundUp(size, 16) : size;
+/// For a mode in which the library applies a grid of scales.
+std::optional<std::int32_t> libraryModeOf(ScaleMode mode, const ScaleGrid &grid) {
+  switch (mode) {
+  case ScaleMode::OuterVector:
+    return CUBLASLT_MATMUL_MATRIX_SCALE_OUTER_VEC_32F;
+  case ScaleMode::Blocks128:
+    return grid.rows == 1 ? CUBLASLT_MATMUL_MATRIX_SCALE_VEC128_32F
+                          : CUBLASLT_MATMUL_MATRIX_SCALE_BLK128x128_32F;
+  case ScaleMode::Mx:
+    return CUBLASLT_MATMUL_MATRIX_SCALE_VEC32_UE8M0;
+  default:
+    return std::nullopt;
+  }
 }
-
-bool writesDirectly(const GemmShape &shape) {
-  const bool widens = shape.result == DType::F32 && shape.lhs != DType::F32;
-  // Beside an f32 result the library wants a 16-bit bias.
-  if (widens && shape.bias)
-    return false;
-  return isFloat8(shape.lhs) ? shape.n == padded(shape, shape.n)
-                             : widens || shape.result == shape.lhs;
-}
-
-/// As NVIDIA advises.
-std::size_t libraryBytesOn(std::string_view target) { return (target == "sm_89" ? 4 : 32) << 20; }
 
 cudaDataType toCuda(DType type) {
   constexpr std::array types = {CUDA_R_32F, CUDA_R_16F, CUDA_R_16BF, CUDA_R_8F_E4M3,
@@ -44,7 +42,7 @@ std::uint32_t rowAlignment(DType type, std::int64_t columns) {
 } // namespace
 
 Gemm::Gemm(const Gpu &gpu, const SupportKernels &support)
-    : gpu(gpu), support(support), libraryBytes(libraryBytesOn(gpu.architecture())),
+    : gpu(gpu), support(support), architecture(gpu.architecture()),
       placeholder(gpu.allocate(alignment)) {
   const Gpu::Scope scope = gpu.enter();
   cublasLtHandle_t created = nullptr;
@@ -59,8 +57,9 @@ Gemm::Gemm(const Gpu &gpu, const SupportKernels &support)
 std::size_t Gemm::prepare(const GemmShape &shape) {
   const Gpu::Scope scope = gpu.enter(), relaxed = gpu.stepOutsideCapture();
   const std::scoped_lock lock(mutex);
-  planFor(shape);
-  return cudaWorkspaceBytes(gpu.architecture(), shape);
+  const GemmRoute route = routeOf(shape);
+  planFor(route);
+  return route.bytes;
 }
 
 template <typename T>
@@ -80,34 +79,36 @@ Handle<cublasLtMatrixLayout_t> Gemm::describe(DType type, std::int64_t rows,
   return {layout, lt.cublasLtMatrixLayoutDestroy};
 }
 
-void Gemm::setPointers(const Plan &plan, const GemmShape &shape,
+void Gemm::setPointers(const Plan &plan, const GemmRoute &route,
                        const GemmOperands &operands) const {
-  if (isFloat8(shape.lhs)) {
+  if (isFloat8(route.call.lhs) && route.mode != ScaleMode::ScaleProduct) {
     set(plan, CUBLASLT_MATMUL_DESC_A_SCALE_POINTER, operands.rhsInverse);
     set(plan, CUBLASLT_MATMUL_DESC_B_SCALE_POINTER, operands.lhsInverse);
   }
-  if (shape.bias && writesDirectly(shape))
+  if (route.call.bias)
     set(plan, CUBLASLT_MATMUL_DESC_BIAS_POINTER, operands.bias);
 }
 
-const Gemm::Plan &Gemm::planFor(GemmShape shape) {
-  shape.accumulate = false; // It only sets beta.
-  if (const auto known = plans.find(shape); known != plans.end())
+const Gemm::Plan &Gemm::planFor(const GemmRoute &route) {
+  std::pair key(route.call, route.mode);
+  key.first.accumulate = false; // It only sets beta.
+  if (const auto known = plans.find(key); known != plans.end())
     return known->second;
   if (plans.size() == maxPlans)
     plans.clear();
-  return plans.emplace(shape, makePlan(shape)).first->second;
+  return plans.emplace(key, makePlan(route)).first->second;
 }
 
-Gemm::Plan Gemm::makePlan(const GemmShape &shape) const {
-  const std::int64_t m = shape.m, n = padded(shape, shape.n), k = padded(shape, shape.k);
+Gemm::Plan Gemm::makePlan(const GemmRoute &route) const {
+  const GemmShape &shape = route.call;
+  const std::int64_t m = shape.m, n = shape.n, k = shape.k;
   cublasLtMatmulDesc_t operation = nullptr;
   lt.check(lt.cublasLtMatmulDescCreate(&operation, CUBLAS_COMPUTE_32F, CUDA_R_32F),
            "describe a GEMM");
   Plan plan{{operation, lt.cublasLtMatmulDescDestroy},
             shape.transposedRhs ? describe(shape.rhs, k, n) : describe(shape.rhs, n, k),
             shape.transposedLhs ? describe(shape.lhs, k, m) : describe(shape.lhs, m, k),
-            describe(writesDirectly(shape) ? shape.result : DType::F32, m, n),
+            describe(shape.result, m, n),
             {}};
   set<std::int32_t>(plan, CUBLASLT_MATMUL_DESC_TRANSA,
                     shape.transposedRhs ? CUBLAS_OP_N : CUBLAS_OP_T);
@@ -115,13 +116,17 @@ Gemm::Plan Gemm::makePlan(const GemmShape &shape) const {
                     shape.transposedLhs ? CUBLAS_OP_T : CUBLAS_OP_N);
   if (shape.fastAccum)
     set<std::int8_t>(plan, CUBLASLT_MATMUL_DESC_FAST_ACCUM, 1);
-  if (shape.bias && writesDirectly(shape))
+  if (const std::optional<std::int32_t> mode = libraryModeOf(route.mode, shape.rhsScales))
+    set(plan, CUBLASLT_MATMUL_DESC_A_SCALE_MODE, *mode);
+  if (const std::optional<std::int32_t> mode = libraryModeOf(route.mode, shape.lhsScales))
+    set(plan, CUBLASLT_MATMUL_DESC_B_SCALE_MODE, *mode);
+  if (shape.bias)
     set<std::uint32_t>(plan, CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_BIAS);
   // The library takes the bias's alignment from its pointer, and a caller's may have only 16 bytes.
   const float *leastAligned = static_cast<const float *>(placeholder.get()) + 4;
-  setPointers(plan, shape,
+  setPointers(plan, route,
               {nullptr, nullptr, nullptr, leastAligned, leastAligned, leastAligned, nullptr});
-  plan.algorithm = chooseAlgorithm(plan, shape);
+  plan.algorithm = chooseAlgorithm(plan, route);
   return plan;
 }
 
@@ -140,11 +145,12 @@ bool Gemm::isKnownWrong(const cublasLtMatmulAlgo_t &algorithm, const GemmShape &
       std::max(byteSize(shape.lhs, {shape.transposedLhs ? shape.m : shape.k}),
                byteSize(shape.rhs, {shape.transposedRhs ? shape.n : shape.k}));
   return get(CUBLASLT_ALGO_CONFIG_ID) == 66 &&
-         (padded(shape, shape.k) % std::max(get(CUBLASLT_ALGO_CONFIG_SPLITK_NUM), 1) != 0 ||
+         (shape.k % std::max(get(CUBLASLT_ALGO_CONFIG_SPLITK_NUM), 1) != 0 ||
           std::max(rowBytes, byteSize(shape.result, {shape.n})) > INT32_MAX);
 }
 
-cublasLtMatmulAlgo_t Gemm::chooseAlgorithm(const Plan &plan, const GemmShape &shape) const {
+cublasLtMatmulAlgo_t Gemm::chooseAlgorithm(const Plan &plan, const GemmRoute &route) const {
+  const GemmShape &shape = route.call;
   cublasLtMatmulPreference_t created = nullptr;
   lt.check(lt.cublasLtMatmulPreferenceCreate(&created), "describe a GEMM");
   const Handle<cublasLtMatmulPreference_t> preference(created, lt.cublasLtMatmulPreferenceDestroy);
@@ -152,15 +158,15 @@ cublasLtMatmulAlgo_t Gemm::chooseAlgorithm(const Plan &plan, const GemmShape &sh
     lt.check(lt.cublasLtMatmulPreferenceSetAttribute(created, attribute, &value, sizeof value),
              "describe a GEMM");
   };
-  const std::int64_t n = padded(shape, shape.n), k = padded(shape, shape.k);
-  prefer(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, std::uint64_t{libraryBytes});
+  const std::int64_t n = shape.n, k = shape.k;
+  prefer(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, std::uint64_t{route.libraryBytes});
   prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES,
          rowAlignment(shape.rhs, shape.transposedRhs ? n : k));
   prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES,
          rowAlignment(shape.lhs, shape.transposedLhs ? shape.m : k));
   for (const auto result :
        {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES})
-    prefer(result, rowAlignment(writesDirectly(shape) ? shape.result : DType::F32, n));
+    prefer(result, rowAlignment(shape.result, n));
 
   // The other schemes add partial sums in the result's type, which rounds more than once. With a
   // long k every candidate may be a wrong split, and then one that does not split must do.
@@ -183,31 +189,55 @@ cublasLtMatmulAlgo_t Gemm::chooseAlgorithm(const Plan &plan, const GemmShape &sh
        nameOf(shape.lhs), nameOf(shape.rhs), nameOf(shape.result), gpu.architecture());
 }
 
+GemmOperands Gemm::stage(const GemmShape &shape, const GemmRoute &route, GemmOperands operands,
+                         Stream stream) const {
+  auto *workspace = static_cast<std::byte *>(operands.workspace);
+  if (route.mode == ScaleMode::WidenOperands) {
+    support.widenBlocks(
+        workspace + route.wideLhs,
+        {operands.lhs, shape.lhs, shape.m, route.call.k, shape.lhsScales, operands.lhsInverse},
+        stream);
+    support.widenBlocks(
+        workspace + route.wideRhs,
+        {operands.rhs, shape.rhs, shape.n, route.call.k, shape.rhsScales, operands.rhsInverse},
+        stream);
+    operands.lhs = workspace + route.wideLhs;
+    operands.rhs = workspace + route.wideRhs;
+  }
+  if (route.repeated) {
+    const bool isLhs = shape.lhsScales.rows == 0;
+    const float *&inverse = isLhs ? operands.lhsInverse : operands.rhsInverse;
+    const Shape size = {isLhs ? route.call.m : route.call.n};
+    void *vector = workspace + *route.repeated;
+    support.copy({vector, DType::F32, size, {}, {1}},
+                 {const_cast<float *>(inverse), DType::F32, size, {}, {0}}, stream);
+    inverse = static_cast<const float *>(vector);
+  }
+  if (route.product)
+    operands.result = workspace + *route.product;
+  return operands;
+}
+
 void Gemm::run(const GemmShape &shape, const GemmOperands &operands, Stream stream) {
   const Gpu::Scope scope = gpu.enter(), relaxed = gpu.stepOutsideCapture();
   const std::scoped_lock lock(mutex);
-  const Plan &plan = planFor(shape);
-  setPointers(plan, shape, operands);
+  const GemmRoute route = routeOf(shape);
+  const Plan &plan = planFor(route);
+  const GemmOperands staged = stage(shape, route, operands, stream);
+  setPointers(plan, route, staged);
 
-  const bool isDirect = writesDirectly(shape);
-  void *product =
-      isDirect ? operands.result : static_cast<char *>(operands.workspace) + libraryBytes;
-  const float alpha = 1, beta = isDirect && shape.accumulate ? 1 : 0;
+  const float alpha = 1, beta = route.call.accumulate ? 1 : 0;
   const cublasStatus_t status = lt.cublasLtMatmul(
-      handle.get(), plan.operation.get(), &alpha, operands.rhs, plan.a.get(), operands.lhs,
-      plan.b.get(), &beta, product, plan.result.get(), product, plan.result.get(), &plan.algorithm,
-      operands.workspace, libraryBytes, static_cast<cudaStream_t>(stream));
+      handle.get(), plan.operation.get(), &alpha, staged.rhs, plan.a.get(), staged.lhs,
+      plan.b.get(), &beta, staged.result, plan.result.get(), staged.result, plan.result.get(),
+      &plan.algorithm, operands.workspace, route.libraryBytes, static_cast<cudaStream_t>(stream));
   // If earlier work has ruined the context, only the driver says so.
   if (status != CUBLAS_STATUS_SUCCESS && !inspect(gpu, stream).capture)
     gpu.call("finish its work", gpu.driver.synchronizeStream, static_cast<CUstream>(stream));
   lt.check(status, "run a GEMM");
-  if (!isDirect)
-    support.finishGemm(shape, operands, product, padded(shape, shape.n), stream);
+  if (route.product)
+    support.finishGemm(shape, operands, staged.result, route.call.n,
+                       route.mode == ScaleMode::ScaleProduct, stream);
 }
 
 } // namespace f8c::runtime::cuda
-
-std::size_t f8c::runtime::cudaWorkspaceBytes(std::string_view target, const GemmShape &shape) {
-  const std::size_t product = byteSize(DType::F32, {shape.m, cuda::padded(shape, shape.n)});
-  return cuda::libraryBytesOn(target) + (cuda::writesDirectly(shape) ? 0 : product);
-}

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "runtime/cuda/CublasLt.h"
+#include "runtime/cuda/GemmRoute.h"
 #include "runtime/cuda/Support.h"
 
 #include <map>
@@ -8,8 +9,7 @@
 
 namespace f8c::runtime::cuda {
 
-/// GEMMs on cuBLASLt. A result that it cannot write, for its width or its type, goes through an f32
-/// product in the workspace.
+/// GEMMs on cuBLASLt, each by its `GemmRoute`.
 class Gemm {
 public:
   Gemm(const Gpu &gpu, const SupportKernels &support);
@@ -26,10 +26,14 @@ private:
     cublasLtMatmulAlgo_t algorithm;
   };
 
-  const Plan &planFor(GemmShape shape);
-  Plan makePlan(const GemmShape &shape) const;
-  void setPointers(const Plan &plan, const GemmShape &shape, const GemmOperands &operands) const;
-  cublasLtMatmulAlgo_t chooseAlgorithm(const Plan &plan, const GemmShape &shape) const;
+  GemmRoute routeOf(const GemmShape &shape) const { return {shape, architecture, lt.version}; }
+  const Plan &planFor(const GemmRoute &route);
+  Plan makePlan(const GemmRoute &route) const;
+  void setPointers(const Plan &plan, const GemmRoute &route, const GemmOperands &operands) const;
+  /// Does what has to come before the library's call, and returns that call's operands.
+  GemmOperands stage(const GemmShape &shape, const GemmRoute &route, GemmOperands operands,
+                     Stream stream) const;
+  cublasLtMatmulAlgo_t chooseAlgorithm(const Plan &plan, const GemmRoute &route) const;
   bool isKnownWrong(const cublasLtMatmulAlgo_t &algorithm, const GemmShape &shape) const;
   Handle<cublasLtMatrixLayout_t> describe(DType type, std::int64_t rows,
                                           std::int64_t columns) const;
@@ -39,14 +43,14 @@ private:
   const Gpu &gpu;
   const SupportKernels &support;
   const CublasLt &lt = CublasLt::get();
-  /// The part of the workspace that is cuBLASLt's: what NVIDIA advises for the architecture.
-  const std::size_t libraryBytes;
+  const std::string architecture;
   Handle<cublasLtHandle_t> handle;
   /// Device memory for the pointers that choosing an algorithm looks at but does not follow.
   const Memory placeholder;
   /// Each call sets pointers in its plan.
   std::mutex mutex;
-  std::map<GemmShape, Plan> plans;
+  /// By the library's call, and its mode.
+  std::map<std::pair<GemmShape, ScaleMode>, Plan> plans;
 };
 
 } // namespace f8c::runtime::cuda

@@ -21,6 +21,7 @@ SupportKernels::SupportKernels(const Gpu &gpu)
     : gpu(gpu), module(gpu.compile(source())),
       appendKernel(gpu.find(module.get(), "f8c_append_amaxes")),
       finishKernel(gpu.find(module.get(), "f8c_finish_gemm")),
+      widenKernel(gpu.find(module.get(), "f8c_widen_blocks")),
       copyKernel(gpu.find(module.get(), "f8c_copy")) {}
 
 template <typename... Arguments>
@@ -36,10 +37,31 @@ void SupportKernels::appendAmaxes(const HistoryTable *table, std::size_t count,
 }
 
 void SupportKernels::finishGemm(const GemmShape &shape, const GemmOperands &operands,
-                                const void *product, std::int64_t stride, Stream stream) const {
-  launch(finishKernel, ceilDiv(shape.m * shape.n, elementsPerBlock), stream, operands.result,
-         product, operands.bias, shape.m, shape.n, stride, static_cast<int>(shape.accumulate),
-         static_cast<int>(shape.result));
+                                const void *product, std::int64_t stride, bool scales,
+                                Stream stream) const {
+  struct Inverses {
+    const float *first;
+    std::int64_t stride;
+  };
+  launch(finishKernel, shape.m * ceilDiv(shape.n, elementsPerBlock), stream, operands.result,
+         product, operands.bias,
+         Inverses{scales ? operands.lhsInverse : nullptr, shape.lhsScales.rows},
+         Inverses{operands.rhsInverse, shape.rhsScales.rows}, shape.m, shape.n, stride,
+         static_cast<int>(shape.accumulate), static_cast<int>(shape.result));
+}
+
+void SupportKernels::widenBlocks(void *to, const Blocks &from, Stream stream) const {
+  struct Grid {
+    const float *first;
+    std::int64_t rows, depth;
+    ScaleGrid::Strides strides;
+    std::int64_t tiled;
+  };
+  const ScaleGrid &grid = from.grid;
+  launch(widenKernel, ceilDiv(from.rows * from.k / 16, elementsPerBlock), stream, to, from.data,
+         Grid{from.inverses, grid.rows, grid.depth, grid.stridesFor(from.rows, from.k),
+              grid.tiled ? 1 : 0},
+         from.rows, from.k, static_cast<int>(from.type));
 }
 
 void SupportKernels::copy(const TensorView &to, const TensorView &from, Stream stream) const {

@@ -14,9 +14,21 @@ public:
   explicit SupportKernels(const Gpu &gpu);
 
   void appendAmaxes(const HistoryTable *table, std::size_t count, Stream stream) const;
-  /// Adds the bias to an f32 `product` whose rows are `stride` apart, and rounds it to the result.
+  /// Takes an f32 `product` whose rows are `stride` apart to the result: it applies the scales if
+  /// `scales`, adds the bias, and rounds.
   void finishGemm(const GemmShape &shape, const GemmOperands &operands, const void *product,
-                  std::int64_t stride, Stream stream) const;
+                  std::int64_t stride, bool scales, Stream stream) const;
+
+  /// Float8 with block scales. `k` includes the padding.
+  struct Blocks {
+    const void *data;
+    DType type;
+    std::int64_t rows, k;
+    ScaleGrid grid;
+    const float *inverses;
+  };
+  /// Applies their scales, and rounds to bf16.
+  void widenBlocks(void *to, const Blocks &from, Stream stream) const;
   void copy(const TensorView &to, const TensorView &from, Stream stream) const;
 
 private:
@@ -26,7 +38,7 @@ private:
 
   const Gpu &gpu;
   Handle<CUmodule> module;
-  CUfunction appendKernel, finishKernel, copyKernel;
+  CUfunction appendKernel, finishKernel, widenKernel, copyKernel;
 };
 
 } // namespace f8c::runtime::cuda

@@ -1,4 +1,4 @@
-#include "test/support/Model.h"
+#include "test/support/LinearReference.h"
 
 #include <cmath>
 
@@ -6,59 +6,10 @@ namespace f8c::test {
 namespace {
 
 constexpr DType e4m3 = DType::F8E4M3FN, e5m2 = DType::F8E5M2;
-using Doubles = std::vector<double>;
-
-/// A matrix whose element (i, l) is at `i * outer + l * inner`, with l along the contraction.
-struct Operand {
-  Doubles values;
-  std::int64_t outer, inner;
-};
-
-/// Holds `got` to the exact product. A sum of k terms in f32 is off by at most k * 2^-24 of the sum
-/// of their magnitudes; the scales and the bias add four more such roundings, and the result's own
-/// type one. Float8 tensor cores keep about 13 bits between promotions.
-void expectProduct(const Array &got, DType type, const Operand &a, const Operand &b, std::int64_t k,
-                   const Values &bias = {}) {
-  const double sumError = (static_cast<double>(k + 4) * 0x1p-24) + (testsAGpu() ? 0x1p-11 : 0);
-  const std::int64_t n = got.shape[1];
-  for (std::int64_t i = 0; i < got.shape.elements(); ++i) {
-    double sum = bias.empty() ? 0 : bias[i % n], size = std::abs(sum);
-    for (std::int64_t l = 0; l < k; ++l) {
-      const double term =
-          a.values[(i / n * a.outer) + (l * a.inner)] * b.values[(i % n * b.outer) + (l * b.inner)];
-      sum += term;
-      size += std::abs(term);
-    }
-    ASSERT_GE(got.values[i], roundReference(type, sum - (sumError * size))) << "element " << i;
-    ASSERT_LE(got.values[i], roundReference(type, sum + (sumError * size))) << "element " << i;
-  }
-}
-
-Doubles exactly(const Array &array) { return {array.values.begin(), array.values.end()}; }
-
-/// What each GEMM should see, in the order of the six uses.
-struct Seen {
-  Doubles x, w, dy, xForGradWeight = x, wForGradInput = w, dyForGradWeight = dy;
-};
 
 Seen seenTensorwise(Arrays &in) {
   return {throughFloat8(e4m3, in["x"].values), throughFloat8(e4m3, in["w"].values),
           throughFloat8(e5m2, in["y.grad"].values)};
-}
-
-void expectStep(Model &model, Arrays in, const Seen &seen) {
-  const std::int64_t m = in["x"].shape[0], k = in["x"].shape[1], n = in["w"].shape[0];
-  SCOPED_TRACE(fmt::format("M = {}, K = {}, N = {}", m, k, n));
-  Arrays out = model.step(in);
-  const Module &module = model.module;
-  const DType type = module.results()[0].dtype;
-  expectProduct(out["y"], type, {seen.x, k, 1}, {seen.w, k, 1}, k, in["b"].values);
-  expectProduct(out["x.grad"], module.arguments()[0].gradient.value_or(type), {seen.dy, n, 1},
-                {seen.wForGradInput, 1, k}, n);
-  expectProduct(out["w.grad"], module.parameters()[0].gradient.value_or(type),
-                {seen.dyForGradWeight, 1, n}, {seen.xForGradWeight, 1, k}, m);
-  expectProduct({{1, n}, out["b.grad"].values}, type, {{1}, 0, 0}, {exactly(in["y.grad"]), 1, n},
-                m);
 }
 
 TEST(Linear, NoSizeNeedBeAMultipleOf16) {

@@ -15,6 +15,9 @@ from typing import NamedTuple
 ROOT = Path(__file__).resolve().parents[2]
 COPY = ROOT / "build/planted"
 TILE = "compiler/cuda/device/Tile.cuh"
+AMAXES = "compiler/cuda/device/Amaxes.cuh"
+SCALES = "compiler/cuda/device/Scales.cuh"
+CASTS = "compiler/passes/Casts.cpp"
 NUMERICS = "lib/cuda/device/Numerics.cuh"
 GEMM = "runtime/cuda/Gemm.cpp"
 
@@ -37,14 +40,14 @@ class Fault(NamedTuple):
 FAULTS = [
     *(
         Fault(f"dropped barrier {i + 1} of {Path(file).name}", file, "__syncthreads();", "", i)
-        for file in (TILE, NUMERICS)
+        for file in (TILE, AMAXES, SCALES, NUMERICS)
         for i in range((ROOT / file).read_text().count("__syncthreads();"))
     ),
     Fault(
-        "swapped GEMM operands",
-        "runtime/Executor.cpp",
-        "refs[1], refs[2]",
-        "refs[2], refs[1]",
+        "the wrong GEMM operand",
+        "runtime/Device.cpp",
+        "reads[0],",
+        "reads[1],",
     ),
     Fault(
         "a scale in place of its inverse",
@@ -94,6 +97,10 @@ FAULTS = [
     Fault(
         "memory shared by streams", "runtime/Pool.cpp", "block.lastUse.stream == use.stream", "true"
     ),
+    Fault("MX tiles left dirty", SCALES, "first[i] = 0;", "{}"),
+    Fault("vectors of scales with k contiguous", CASTS, "!isSquare, false", "false, false"),
+    Fault("squares of scales not in fours", CASTS, "isSquare ? 4 :", "isSquare ? 1 :"),
+    Fault("a fallback that forgets the scales", GEMM, "route.mode == ScaleMode::ScaleProduct", "false"),
     Fault("a defective algorithm taken", GEMM, " && !isKnownWrong(candidate.algo, shape)"),
 ]
 

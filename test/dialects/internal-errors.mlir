@@ -31,3 +31,22 @@ kernel.func @k columns 4 {
 ^bb0(%ref: !kernel.ref<f32>):
   %value = kernel.read %ref
 }
+// -----
+kernel.func @k columns 4 {
+^bb0(%ref: !kernel.ref<f32>):
+  kernel.elements {
+    %x = kernel.load %ref : !kernel.ref<f32>
+    // expected-error @+1 {{expected an amax to be given for whole rows or columns, and only for those}}
+    %q, %scale = kernel.block_cast %x in [1, 0] {limit = 448.0 : f32} : f32 to f8E4M3FN
+  }
+}
+// -----
+kernel.func @k columns 4 {
+^bb0(%ref: !kernel.ref<f32>):
+  kernel.elements {
+    %x = kernel.load %ref : !kernel.ref<f32>
+    // expected-error @+1 {{expected only stores to take its results}}
+    %q, %scale = kernel.block_cast %x in [1, 32] {limit = 448.0 : f32} : f32 to f8E4M3FN
+    %twice = arith.addf %scale, %scale : f32
+  }
+}

@@ -144,6 +144,8 @@ private:
                             "weight_for_grad_input", "grad_output_for_grad_weight"})
       if (oneIn(4))
         recipe += fmt::format(", {} = <{}>", use, pickCast());
+    if (oneIn(2))
+      recipe = pick<std::string>({"rowwise", "rowwise_with_gw_hp", "blockwise", "mxfp8"});
     for (const char *gemm : {"gemm_grad_input", "gemm_grad_weight"})
       if (oneIn(3))
         recipe +=

@@ -28,6 +28,16 @@ const std::vector<double> &ladderOf(DType type) {
   return ladder;
 }
 
+float mxScaleReference(DType type, float amax) {
+  if (!std::isfinite(amax))
+    return NAN;
+  const float ratio = amax * (1.0F / (type == DType::F8E4M3FN ? 448.0F : 57344.0F));
+  int exponent = -127;
+  while (std::ldexp(1.0, exponent) < ratio)
+    ++exponent;
+  return std::ldexp(1.0F, -exponent);
+}
+
 } // namespace
 
 float decodeReference(DType type, unsigned code) {
@@ -111,12 +121,46 @@ std::vector<double> throughFloat8(DType type, const Values &values, float scale)
   return seen;
 }
 
+BlockCastResult castReference(const Array &matrix, const BlockCast &blocks) {
+  const std::int64_t rows = matrix.shape[0], columns = matrix.shape[1];
+  const std::int64_t high = blocks.rows == 0 ? std::max<std::int64_t>(rows, 1) : blocks.rows;
+  const std::int64_t wide = blocks.columns == 0 ? columns : blocks.columns;
+  const std::int64_t across = (columns + wide - 1) / wide;
+  auto blockOf = [&](std::int64_t i) {
+    return (i / columns / high * across) + (i % columns / wide);
+  };
+
+  BlockCastResult result{matrix, filledArray({(rows + high - 1) / high, across}, 0), {}};
+  Values &scales = result.scales.values;
+  for (std::int64_t i = 0; i < rows * columns; ++i)
+    scales[blockOf(i)] = amaxReference({scales[blockOf(i)], matrix.values[i]});
+  for (float &scale : scales)
+    scale = blocks.isMx() ? mxScaleReference(blocks.type, scale)
+                          : scaleReference(blocks.type, scale, blocks.margin, blocks.powerOfTwo);
+  for (std::int64_t i = 0; i < rows * columns; ++i) {
+    result.cast.values[i] = castReference(blocks.type, {matrix.values[i]}, scales[blockOf(i)])[0];
+    result.seen.push_back(double{result.cast.values[i]} / scales[blockOf(i)]);
+  }
+  return result;
+}
+
 Array randomArray(const Shape &shape, unsigned seed, float spread, DType type) {
   std::mt19937 engine(seed);
   std::normal_distribution<double> normal;
   Array array = filledArray(shape, 0);
   for (float &value : array.values)
     value = roundReference(type, normal(engine) * spread);
+  return array;
+}
+
+Array unevenArray(const Shape &shape, unsigned seed, DType type) {
+  Array array = randomArray(shape, seed, 1, type);
+  for (std::int64_t i = 0; i < shape.elements(); ++i) {
+    const std::int64_t row = i / shape[1], column = i % shape[1];
+    const auto exponent =
+        static_cast<int>((row % 3) + (row / 32 % 5) + (column % 2) + (column / 32 % 7));
+    array.values[i] = roundReference(type, std::ldexp(array.values[i], -exponent));
+  }
   return array;
 }
 

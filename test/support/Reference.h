@@ -37,8 +37,30 @@ Values castReference(DType type, const Values &values, float scale);
 /// dynamic scale.
 std::vector<double> throughFloat8(DType type, const Values &values, float scale = 0);
 
+/// A dynamic cast of a matrix in blocks.
+struct BlockCast {
+  /// 0 for all.
+  std::int64_t rows, columns;
+  bool powerOfTwo = true;
+  DType type = DType::F8E4M3FN;
+  int margin = 0;
+
+  /// Blocks of 32 take the scales of `mx32`.
+  bool isMx() const { return rows * columns == 32; }
+  BlockCast transposed() const { return {columns, rows, powerOfTwo, type, margin}; }
+};
+struct BlockCastResult {
+  Array cast, scales;
+  /// As `throughFloat8` gives it.
+  std::vector<double> seen;
+};
+BlockCastResult castReference(const Array &matrix, const BlockCast &blocks);
+
 /// Seeded normal values times `spread`, rounded to `type`.
 Array randomArray(const Shape &shape, unsigned seed, float spread = 1, DType type = DType::BF16);
+/// A matrix of such values, whose sizes differ by powers of two from row to row and from column to
+/// column, so that a block with its neighbour's scale shows.
+Array unevenArray(const Shape &shape, unsigned seed, DType type = DType::BF16);
 Array filledArray(const Shape &shape, float value);
 /// `values` as rows of `columns`, with zeros to fill the last row.
 Array asMatrix(Values values, std::int64_t columns);

@@ -23,10 +23,11 @@ func.func @f(%x: !x {f8.frozen}) -> !half {
 // CHECK: f: one training step on {{.*}}, with 64 tokens
 // CHECK: forward bytes FLOPs source ops, by line
 // CHECK-NEXT: rms_norm_amax 4.3 KiB {{.*}} rms_norm:16 linear:17
-// CHECK-NEXT: ends: later kernels reuse its row sums; a scale needs the amax of the whole tensor
+// CHECK-NEXT: ends: later kernels reuse what it found for each row; a scale needs the amax of the whole tensor
 // CHECK-NEXT: rms_norm_cast 8.3 KiB
 // CHECK-NEXT: ends: a GEMM reads what it writes
 // CHECK: gemm_output 12.0 KiB 262.1 k linear:17
+// CHECK-NEXT: scales:
 // CHECK-NEXT: relu 4.0 KiB 0 relu:19
 // CHECK-NEXT: ends: it writes a result
 // CHECK: backward

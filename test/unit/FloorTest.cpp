@@ -3,7 +3,7 @@
 /// A floor counts bytes for each element of a token: 2 to read or write bf16, and 2 to write float8
 /// in both layouts. A delayed cast measures as it casts. A dynamic one must see every element
 /// first, so it either reads the inputs twice, or stores the value and reads that, whichever is
-/// less.
+/// less. Block scales and guessed ones need one pass too, and row scales two.
 
 #include "compiler/Explain.h"
 #include "runtime/Footprint.h"
@@ -16,7 +16,17 @@ namespace f8c::test {
 namespace {
 
 constexpr std::int64_t d = 4096, h = 14336, tokens = 8192;
-constexpr auto target = F8C_CUDA ? "sm_90" : "cpu";
+
+/// One on which the recipe's scale mode is native.
+std::string targetFor(const std::string &recipe = "") {
+  if (!F8C_CUDA)
+    return "cpu";
+  return recipe == "mxfp8" ? "sm_100" : "sm_90";
+}
+
+constexpr auto onePass =
+    "tensorwise, input = <power_of_two = true>, weight = <power_of_two = true>, "
+    "grad_output = <power_of_two = true>";
 
 struct Traffic {
   double perToken = 0, fixed = 0;
@@ -25,7 +35,8 @@ struct Traffic {
 Traffic trafficOf(const std::string &text, const std::string &recipe) {
   auto bytesAt = [&](std::int64_t count) {
     double bytes = 0;
-    for (const StepReport &step : explain({text}, target, {.recipe = recipe}, count).steps)
+    for (const StepReport &step :
+         explain({text}, targetFor(recipe), {.recipe = recipe}, count).steps)
       bytes += step.kind == "kernel" ? static_cast<double>(step.bytes) : 0;
     return bytes;
   };
@@ -151,7 +162,7 @@ TEST(Explain, ATableIsSpreadInPlaceAndAGateIsComputedOnce) {
       %y = math.fma %x, %gates, %tables : !t
       return %y : !t
     })"},
-                                          target, {}, 1);
+                                          targetFor(), {}, 1);
   ASSERT_EQ(explanation.steps.size(), 2);
   EXPECT_EQ(explanation.steps[1].bytes, 4 * (1024 + 8 + 128 + 1024));
   EXPECT_EQ(explanation.steps[1].flops, 2 * 1024);
@@ -160,7 +171,8 @@ TEST(Explain, ATableIsSpreadInPlaceAndAGateIsComputedOnce) {
 TEST_P(Floor, DepthAddsNoKernels) {
   for (const Block block : {Block::Llama, Block::Gpt2, Block::PackedGeglu, Block::NormAtEachEnd}) {
     auto kernelsAt = [&](int depth) {
-      return explain({blockText(block, d, h, depth)}, target, {.recipe = GetParam()}, 1)
+      return explain({blockText(block, d, h, depth)}, targetFor(GetParam()), {.recipe = GetParam()},
+                     1)
           .target->kernels.size();
     };
     EXPECT_LE(kernelsAt(32), kernelsAt(8)) << static_cast<int>(block);
@@ -170,7 +182,7 @@ TEST_P(Floor, DepthAddsNoKernels) {
 
 TEST_P(Floor, ABlocksWeightsShareTwoLaunches) {
   const std::string text = blockText(Block::Llama, d, h, 2);
-  const Explanation explanation = explain({text}, target, {.recipe = GetParam()}, 0);
+  const Explanation explanation = explain({text}, targetFor(GetParam()), {.recipe = GetParam()}, 0);
   EXPECT_EQ(std::ranges::count_if(explanation.steps,
                                   [](const StepReport &step) {
                                     return step.kind == "kernel" && step.name.ends_with("_x3");
@@ -180,12 +192,60 @@ TEST_P(Floor, ABlocksWeightsShareTwoLaunches) {
 
 TEST_P(Floor, BackwardKeepsFloat8WhereThatIsAllItReads) {
   auto savedAt = [&](std::int64_t count) {
-    const Explanation explanation =
-        explain({blockText(Block::Llama, d, h)}, target, {.recipe = GetParam()}, count);
+    const Explanation explanation = explain({blockText(Block::Llama, d, h)}, targetFor(GetParam()),
+                                            {.recipe = GetParam()}, count);
     return runtime::footprintOf(*explanation.target, explanation.dims).saved;
   };
   // x and its row's sum, both projections, and two transposed casts.
   EXPECT_EQ(savedAt(32) - savedAt(16), 16 * ((2 * d) + 4 + (4 * h) + d + h));
+}
+
+class OtherRecipes : public testing::TestWithParam<std::tuple<std::string, std::string, double>> {};
+
+// Of the excess, only the grids of scales are a must: at most 1/16 of a byte on a GPU for each
+// element that is cast both ways. Under `blockwise`, a norm on a GPU may read its input once more.
+TEST_P(OtherRecipes, MoveLittleMoreThanTheTensorScalesWithAsManyPasses) {
+  const auto &[recipe, like, most] = GetParam();
+  for (const auto &[block, depth] :
+       {std::pair{Block::Llama, 1}, {Block::Llama, 8}, {Block::Gpt2, 1}, {Block::PackedGeglu, 1}}) {
+    const std::string text = blockText(block, d, h, depth);
+    const Traffic got = trafficOf(text, recipe), plain = trafficOf(text, like);
+    for (const double ratio : {got.perToken / plain.perToken, got.fixed / plain.fixed})
+      EXPECT_THAT(ratio, testing::AllOf(testing::Ge(0.999), testing::Le(F8C_CUDA ? most : 1.07)))
+          << static_cast<int>(block);
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(Floor, OtherRecipes,
+                         testing::Values(std::tuple{onePass, "delayed", 1.0001},
+                                         std::tuple{"mxfp8", "delayed", 1.02},
+                                         std::tuple{"blockwise", "delayed", 1.07},
+                                         std::tuple{"rowwise", "tensorwise", 1.01}));
+
+TEST(Explain, ALoneTensorIsCastBothWaysInOneReadOrTwo) {
+  const std::string text = R"(
+    func.func @f(%x: tensor<?x4096xbf16> {f8.frozen}) -> tensor<?x128xbf16> {
+      %w = f8.param "w" : tensor<128x4096xbf16>
+      %y = f8.linear %x, %w : (tensor<?x4096xbf16>, tensor<128x4096xbf16>) -> tensor<?x128xbf16>
+      return %y : tensor<?x128xbf16>
+    })";
+  // A row's amax is written and read, and its inverse scale written. Without a transpose, it is
+  // measured in place.
+  for (const auto &[recipe, bytes] :
+       std::map<std::string, std::int64_t>{{"blockwise", (4 * d) + (d / 128 * 4 * 2)},
+                                           {"mxfp8", (4 * d) + (d / 32 * (F8C_CUDA ? 1 : 4) * 2)},
+                                           {"rowwise", (6 * d) + 12},
+                                           {"rowwise_with_gw_hp", (3 * d) + 4},
+                                           {onePass, 4 * d}}) {
+    auto forwardAt = [&](std::int64_t count) {
+      std::int64_t total = 0;
+      for (const StepReport &step :
+           explain({text}, targetFor(recipe), {.recipe = recipe}, count).steps)
+        total += step.kind == "kernel" && step.phase == "forward" ? step.bytes : 0;
+      return total;
+    };
+    EXPECT_EQ(forwardAt(2 * tokens) - forwardAt(tokens), tokens * bytes) << recipe;
+  }
 }
 
 INSTANTIATE_TEST_SUITE_P(Recipes, Floor, testing::Values("delayed", "tensorwise"),

@@ -14,13 +14,25 @@ namespace {
 
 using format::Role;
 
+/// What each row is called, and its recipe.
+constexpr std::array<std::pair<std::string_view, std::string_view>, 7> recipes = {
+    {{"tensorwise", "tensorwise"},
+     {"delayed", "delayed"},
+     {"one_pass", "tensorwise, input = <power_of_two = true>"},
+     {"rowwise", "rowwise"},
+     {"blockwise", "blockwise"},
+     {"128x128",
+      "blockwise, input = <granularity = block128x128>, weight = <granularity = block1x128>"},
+     {"mxfp8", "mxfp8"}}};
+
 /// The executor runs only what the buffers that it is given need, so asking it for the casts of a
 /// layer's input runs no GEMM.
 class InputCast {
 public:
   InputCast(const Device &device, const std::string &recipe, const TensorView &input, int layouts)
-      : shared(device), executor(device, compileLinear(device, recipe, input.shape[1])),
-        call(executor.plan()), histories(shared.scaling, executor.plan(), "cast") {
+      : shared(device), module(compileLinear(device, recipe, input.shape[1])),
+        executor(device, module, module.artifact()), call(executor.plan()),
+        histories(shared.scaling, executor.plan(), "cast") {
     const format::PlanT &plan = executor.plan();
     call.request.dims = {input.shape[0]};
     call.supply(buffersWithRole(plan, Role::Argument).front(), input.data);
@@ -36,7 +48,7 @@ public:
 
     arena = device.backend().allocate(executor.scheduleFor(call.request).bytes);
 
-    // Delayed scaling is steady from its second step.
+    // A cast with a guess is steady from its second step.
     run();
     shared.scaling.endStep(nullptr);
   }
@@ -69,6 +81,7 @@ private:
   }
 
   runtime::SharedState shared;
+  Module module;
   runtime::Executor executor;
   runtime::Call call;
   runtime::Histories histories;
@@ -90,9 +103,9 @@ void BenchCastCommand::run(const Device &device) const {
   fmt::print("{:10}  {:>7}  {:>9}  {:>19}  {:>9}  {:>9}\n", "recipe", "layouts", "cast (ms)",
              "quartiles", "copy (ms)", "cast/copy");
   std::string table = "recipe,layouts,time_s,copy_time_s\n";
-  for (const std::string recipe : {"tensorwise", "delayed"})
+  for (const auto &[recipe, text] : recipes)
     for (const int layouts : {1, 2}) {
-      InputCast cast(device, recipe, input, layouts);
+      InputCast cast(device, std::string(text), input, layouts);
       Timer casts(device, [&] { cast.run(); });
       Timer copies(device, [&] { device.backend().copy(flat(duplicate), flat(input), nullptr); });
       for (int i = 0; i < samples; ++i) {

@@ -14,6 +14,22 @@ namespace {
 
 using Json = nlohmann::ordered_json;
 
+struct ModeWords {
+  std::string_view key, meaning;
+};
+
+ModeWords wordsFor(ScaleMode mode) {
+  constexpr std::array<ModeWords, 7> words = {
+      {{"none", "none; the operands are wide"},
+       {"scalar", "native, SCALAR_32F"},
+       {"outer_vec", "native, OUTER_VEC_32F"},
+       {"block128", "native, VEC128_32F or BLK128x128_32F"},
+       {"mx", "native, VEC32_UE8M0"},
+       {"scale_product", "not native; a pass over an f32 product applies them"},
+       {"widen_operands", "not native; the operands are scaled and widened for a wide GEMM"}}};
+  return words.at(static_cast<std::size_t>(mode));
+}
+
 void printJson(const Explanation &explanation) {
   Json steps = Json::array();
   for (const StepReport &step : explanation.steps) {
@@ -27,6 +43,8 @@ void printJson(const Explanation &explanation) {
                      {"flops", step.flops},
                      {"ops", ops},
                      {"ends", step.ends}});
+    if (step.kind == "gemm")
+      steps.back()["scale_mode"] = wordsFor(step.scaleMode).key;
   }
   const runtime::Footprint memory = runtime::footprintOf(*explanation.target, explanation.dims);
   const Json all = {{"steps", steps}, {"saved_bytes", memory.saved}, {"peak_bytes", memory.peak}};
@@ -60,6 +78,8 @@ void printSteps(const std::vector<StepReport> &steps) {
                spellCount(static_cast<double>(step.flops)), fmt::join(ops, ""));
     if (!step.ends.empty())
       fmt::print("      ends: {}\n", fmt::join(step.ends, "; "));
+    if (step.scaleMode != ScaleMode::None)
+      fmt::print("      scales: {}\n", wordsFor(step.scaleMode).meaning);
   }
 }
 

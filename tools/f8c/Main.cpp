@@ -78,6 +78,7 @@ void addCompile(CLI::App &parent, CompileCommand &command) {
   forms.insert(forms.end(), cudaForms.begin(), cudaForms.end());
   app.add_option("--emit", command.emit, "Print a phase or a form of the code instead")
       ->check(CLI::IsMember(forms));
+  app.add_flag("--report", command.options.report, "Add the code for numerics reports");
   app.callback([&command] { command.run(); });
 }
 
@@ -94,6 +95,7 @@ void addRun(CLI::App &parent, RunCommand &command, std::string &device) {
   app.add_option("--load-state", command.loadState, "Start from this scaling state")
       ->type_name("FILE");
   app.add_option("--save-state", command.saveState, "Write the scaling state")->type_name("FILE");
+  app.add_flag("--report", command.options.report, "Print what float8 did to each cast and GEMM");
   app.callback([&command, &device, sourceFlags] {
     for (const CLI::Option *flag : sourceFlags)
       if (flag->count() > 0 && isArtifact(command.model))

@@ -59,6 +59,10 @@ void RunCommand::run(const Device &device) const {
   Step step(context, module, inputs.empty() ? static_cast<TensorSource &>(random) : files);
   if (!loadState.empty())
     context.loadState(loadState);
+  if (options.report && !module.artifact().for_reports)
+    fail("'{}' has no code for a report; compile it with --report", model);
+  if (options.report)
+    context.startReport();
   step.run();
   const NamedTensors &outputs = step.outputs();
 
@@ -67,6 +71,9 @@ void RunCommand::run(const Device &device) const {
                inputs.empty() ? ", with random inputs" : "");
     summarize(outputs);
   }
+  if (options.report)
+    fmt::print("{}{}", inputs.empty() || output.empty() ? "\n" : "",
+               context.finishReport().toString());
   // The state goes last, so that a step whose output was lost can be run again.
   if (!output.empty())
     save(outputs, output);

@@ -108,10 +108,14 @@ F8C_DEVICE Packed<T> narrow(const Wide &wide) {
 
 // The conversion would saturate an infinity; adding x * 0 turns it into NaN first.
 template <typename T>
-F8C_DEVICE Packed<T> cast(Wide wide, float scale) {
+F8C_DEVICE Packed<T> cast(Wide wide, const Wide &scales) {
   F8C_EACH(i, lanes)
-    wide.at[i] = __fmaf_rn(wide.at[i], 0.0f, wide.at[i] * scale);
+    wide.at[i] = __fmaf_rn(wide.at[i], 0.0f, wide.at[i] * scales.at[i]);
   return narrow<T>(wide);
+}
+template <typename T>
+F8C_DEVICE Packed<T> cast(const Wide &wide, float scale) {
+  return cast<T>(wide, splat(scale));
 }
 
 template <typename T>
@@ -128,25 +132,31 @@ F8C_DEVICE unsigned largestMagnitude(const Packed<T> &packed) {
   }
 }
 
-// Of all lanes of so many neighbouring threads, pairwise. Every thread of the warp must call it.
-template <int Threads>
-F8C_DEVICE float sumOver(Wide wide) {
+// What a row can be reduced to. Both start from zero.
+struct Sum {
+  static F8C_DEVICE float of(float a, float b) { return a + b; }
+};
+struct Amax {
+  static F8C_DEVICE float of(float a, float b) { return maximum(fabsf(a), fabsf(b)); }
+};
+
+// Over so many neighbouring threads, pairwise. Every thread of the warp must call it.
+template <typename Total, int Threads>
+F8C_DEVICE float reduce(float value) {
+  F8C_EACH(level, 5)
+    if (1 << level < Threads)
+      value = Total::of(value, __shfl_xor_sync(~0u, value, 1 << level));
+  return value;
+}
+
+// The same over all of their lanes.
+template <typename Total, int Threads>
+F8C_DEVICE float reduce(Wide wide) {
   F8C_EACH(level, 4)
     F8C_EACH(i, lanes / 2)
       if (i < 8 >> level)
-        wide.at[i] += wide.at[i + (8 >> level)];
-  float sum = wide.at[0];
-  F8C_EACH(level, 5)
-    if (1 << level < Threads)
-      sum += __shfl_xor_sync(~0u, sum, 1 << level);
-  return sum;
-}
-
-F8C_DEVICE float scaleFor(float amax, float limit, float margin, bool powerOfTwo) {
-  if (magnitudeBits(amax) >= 0x7f800000)
-    return __uint_as_float(0x7fc00000);
-  const float scale = limit / maximum(amax, 1e-12f) * margin;
-  return powerOfTwo ? __uint_as_float(__float_as_uint(scale) & 0x7f800000) : scale;
+        wide.at[i] = Total::of(wide.at[i], wide.at[i + (8 >> level)]);
+  return reduce<Total, Threads>(wide.at[0]);
 }
 
 } // namespace f8c

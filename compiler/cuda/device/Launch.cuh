@@ -21,6 +21,11 @@ F8C_DEVICE void record(F32 *to, float amax, Index rows, Worker worker) {
     to->bits = __float_as_uint(amax);
 }
 
+F8C_DEVICE void countGuess(F32 *record, bool hit, Index rows, Worker worker) {
+  if (record && rows > 0 && isFirstThread(worker))
+    record[1].bits += 1, record[2].bits += hit;
+}
+
 F8C_DEVICE void publishAmax(F32 *to, unsigned amax) {
   if (!to)
     return;

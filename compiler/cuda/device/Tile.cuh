@@ -4,6 +4,11 @@ namespace f8c {
 
 constexpr int threadRows = 4, bandRows = 32;
 
+template <int Padding>
+F8C_DEVICE Index padded(Index size) {
+  return (size + Padding - 1) / Padding * Padding;
+}
+
 // One thread's part of a tile.
 template <typename T>
 struct Patch {
@@ -23,11 +28,13 @@ F8C_DEVICE uint4 *exchange() {
   return memory;
 }
 
-// The sums of a tile's rows, in shared memory. Each warp adds its 512 columns pairwise, chunks that
-// are 8 apart are added in order, and then so are those 8 totals, whatever the tile's shape.
-struct RowSums {
-  static constexpr int chunk = 32 * lanes, period = 8;
-  float totals[bandRows * period];
+constexpr int chunkColumns = 32 * lanes, chunkPeriod = 8;
+
+// The totals of a tile's rows, in shared memory. Each warp adds its 512 columns pairwise, chunks
+// that are 8 apart are added in order, and then so are those 8 totals, whatever the tile's shape.
+template <typename Total>
+struct RowTotals {
+  float totals[bandRows * chunkPeriod];
 };
 
 // What a block covers before it moves on: one tile, a strip of all rows, or a band of all columns.
@@ -47,9 +54,7 @@ public:
   // These move within the span, and are false at its edge. A band takes in the rows of padding.
   F8C_DEVICE bool moveDown() {
     top += height;
-    return Covers == Span::Strip
-               ? top < rows
-               : height < bandRows && top % bandRows != 0 && top < padded<16>(rows);
+    return Covers == Span::Strip ? top < rows : height < bandRows && top % bandRows != 0;
   }
   F8C_DEVICE bool moveRight() {
     return strips > 1 && left + width < Columns && (left += width, true);
@@ -221,40 +226,35 @@ public:
   }
   F8C_DEVICE void finishSums() const { __syncthreads(); }
 
-  F8C_DEVICE void add(RowSums &sums, int r, Wide wide) const {
+  template <typename Total>
+  F8C_DEVICE void add(RowTotals<Total> &sums, int r, Wide wide) const {
     static_assert(Covers == Span::Band && (Across >= 32 || strips == 1), "chunks must stay whole");
     constexpr int threads = Across < 32 ? Across : 32;
     F8C_EACH(i, lanes)
       wide.at[i] = fits(i, Columns) ? wide.at[i] : 0.0f;
-    const float part = sumOver<threads>(wide);
-    const int chunk = column() / RowSums::chunk;
-    float &total = sums.totals[totalsOf(r) + chunk % RowSums::period];
+    const float part = reduce<Total, threads>(wide);
+    const int chunk = column() / chunkColumns;
+    float &total = sums.totals[totalsOf(r) + chunk % chunkPeriod];
     if (threadIdx.x % threads == 0)
-      total = chunk < RowSums::period ? part : total + part;
+      total = chunk < chunkPeriod ? part : Total::of(total, part);
   }
 
-  F8C_DEVICE float sumOf(const RowSums &sums, int r) const {
+  template <typename Total>
+  F8C_DEVICE float totalOf(const RowTotals<Total> &sums, int r) const {
     float total = 0.0f;
-    F8C_EACH(i, RowSums::period)
-      if (i * RowSums::chunk < Columns)
-        total += sums.totals[totalsOf(r) + i];
+    F8C_EACH(i, chunkPeriod)
+      if (i * chunkColumns < Columns)
+        total = Total::of(total, sums.totals[totalsOf(r) + i]);
     return total;
   }
 
-private:
-  static constexpr int width = Across * lanes, height = blockThreads / Across * threadRows;
+  // Where the tile and this thread are, for the other headers.
+  static constexpr int columns = Columns, width = Across * lanes,
+                       height = blockThreads / Across * threadRows;
   static constexpr unsigned strips = (Columns + width - 1) / width;
 
-  template <int Padding>
-  static F8C_DEVICE Index padded(Index size) {
-    return (size + Padding - 1) / Padding * Padding;
-  }
   static F8C_DEVICE int across() { return threadIdx.x % Across; }
   static F8C_DEVICE int down() { return threadIdx.x / Across; }
-
-  static F8C_DEVICE int totalsOf(int r) {
-    return (down() * threadRows + r) * (Across < 32 ? 1 : RowSums::period);
-  }
 
   // The place in `exchange` of four columns of one row of threads. The XOR spreads the writes of
   // neighbouring threads over all banks.
@@ -265,12 +265,6 @@ private:
     return reinterpret_cast<unsigned *>(exchange())[slot * 4 + word];
   }
 
-  F8C_DEVICE void moveTo(unsigned long long to) {
-    index = to;
-    top = Covers == Span::Band ? index * (height > bandRows ? height : bandRows)
-                               : index / strips * height;
-    left = Covers == Span::Band ? 0 : index % strips * width;
-  }
   F8C_DEVICE Index row(int r) const { return top + down() * threadRows + r; }
   F8C_DEVICE int column() const { return left + across() * lanes; }
   F8C_DEVICE bool fits(int lane, Index reach) const {
@@ -297,10 +291,23 @@ private:
   }
 
   const Index rows;
-  const unsigned workers;
-  unsigned long long index;
   Index top;
   int left;
+
+private:
+  static F8C_DEVICE int totalsOf(int r) {
+    return (down() * threadRows + r) * (Across < 32 ? 1 : chunkPeriod);
+  }
+
+  F8C_DEVICE void moveTo(unsigned long long to) {
+    index = to;
+    top = Covers == Span::Band ? index * (height > bandRows ? height : bandRows)
+                               : index / strips * height;
+    left = Covers == Span::Band ? 0 : index % strips * width;
+  }
+
+  const unsigned workers;
+  unsigned long long index;
 };
 
 } // namespace f8c

@@ -10,7 +10,7 @@
 // CHECK: scf.for
 // CHECK: arith.maxsi {{.*}} : vector<64xi16>
 // CHECK: vector.reduction <maxsi>
-// CHECK-NEXT: llvm.atomicrmw max
+// CHECK: llvm.atomicrmw max
 // CHECK-LABEL: func.func @f8c_cast(
 // CHECK: arith.mulf {{.*}} : vector<64xf32>
 // CHECK: llvm.store {{.*}}nontemporal} : vector<64xi8>

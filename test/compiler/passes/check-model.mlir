@@ -90,18 +90,6 @@ func.func @f(%x: tensor<2x4xf32>) -> tensor<2x4xi1> {
   return %y : tensor<2x4xi1>
 }
 // -----
-func.func @f(%x: tensor<2x4xf32>) -> tensor<2x2xf32> {
-  // expected-error @+1 {{expected tensor granularity, which is all that this f8c compiles, but got row}}
-  %y = f8.linear %x, %x {recipe = #f8.recipe<rowwise>} : (tensor<2x4xf32>, tensor<2x4xf32>) -> tensor<2x2xf32>
-  return %y : tensor<2x2xf32>
-}
-// -----
-func.func @f(%x: tensor<2x4xf32>) -> tensor<2x1xf32> {
-  // expected-error @+1 {{expected tensor granularity, which is all that this f8c compiles, but got mx32}}
-  %q, %y = f8.quantize %x {cast = #f8.cast<granularity = mx32>} : (tensor<2x4xf32>) -> (tensor<2x4xf8E4M3FN>, tensor<2x1xf32>)
-  return %y : tensor<2x1xf32>
-}
-// -----
 // expected-error @+1 {{the attribute 'f8.recipe' has no meaning here}}
 func.func @f(%x: tensor<f32>) -> tensor<f32> attributes {f8.recipe = #f8.recipe<none>} {
   return %x : tensor<f32>

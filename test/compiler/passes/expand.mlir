@@ -11,19 +11,19 @@
 // CHECK-NEXT: %[[X:[^,]*]], %{{.*}}, %[[XI:.*]] = step.cast %arg0 by %[[SX]] : tensor<8x4xbf16> to tensor<8x4xf8E4M3FN>
 // CHECK-NEXT: %[[XT:[^,]*]], {{.*}} = step.cast transposed %arg0 by %[[SX]] : tensor<8x4xbf16> to tensor<4x8xf8E4M3FN>
 // CHECK: %[[WT:[^,]*]], {{.*}} = step.cast transposed %arg1
-// CHECK-NEXT: step.gemm %[[X]], %{{.*}} times %[[XI]], %{{.*}} fast_accum
+// CHECK-NEXT: step.gemm %[[X]], %{{.*}} times %[[XI]], %{{.*}} : tensor<f32>, tensor<f32> fast_accum
 // CHECK-NEXT: step.backward
 // CHECK: step.scale 5.734400e+04
 // CHECK-NOT: fast_accum
-// CHECK: step.gemm %{{.*}}, %[[WT]] times %{{[^ ]*}}, %{{[^ ]*}} {name = "gemm_grad_input"} : tensor<8x4xf8E5M2>, tensor<4x4xf8E4M3FN>
-// CHECK: step.gemm %{{.*}}, %[[XT]] times %{{[^ ]*}}, %{{[^ ]*}} {name = "gemm_grad_weight"} : tensor<4x8xf8E5M2>, tensor<4x8xf8E4M3FN>
+// CHECK: step.gemm %{{.*}}, %[[WT]] times %{{[^ ]*}}, %{{[^ ]*}} : tensor<f32>, tensor<f32> {name = "gemm_grad_input"} : tensor<8x4xf8E5M2>, tensor<4x4xf8E4M3FN>
+// CHECK: step.gemm %{{.*}}, %[[XT]] times %{{[^ ]*}}, %{{[^ ]*}} : tensor<f32>, tensor<f32> {name = "gemm_grad_weight"} : tensor<4x8xf8E5M2>, tensor<4x8xf8E4M3FN>
 func.func @tensorwise(%x: !x, %w: !w) -> !x {
   %y = f8.linear %x, %w : (!x, !w) -> !x
   return %y : !x
 }
 
 // CHECK-LABEL: @each_gemm_has_its_own_switches
-// CHECK: step.gemm {{.*}} times %{{[^ ]*}}, %{{[^ ]*}} {name
+// CHECK: step.gemm {{.*}} times %{{[^ ]*}}, %{{[^ ]*}} : tensor<f32>, tensor<f32> {name
 // CHECK: step.gemm {{.*}} fast_accum
 // CHECK: step.gemm transposed %{{.*}}, transposed %arg0 {{.*}} : tensor<8x4xbf16>, tensor<8x4xbf16> -> tensor<4x4xbf16>
 func.func @each_gemm_has_its_own_switches(%x: !x, %w: !w) -> !x {

@@ -1,5 +1,6 @@
 #include "test/fake-cuda/cublaslt/Multiply.h"
 
+#include "lib/Shape.h"
 #include "test/fake-cuda/device/Abi.h"
 #include "test/fake-cuda/driver/AddressSpace.h"
 
@@ -51,6 +52,19 @@ std::int64_t scaleDepth(const Operand &operand) {
   if (operand.mode == CUBLASLT_MATMUL_MATRIX_SCALE_VEC32_UE8M0)
     return 32;
   return operand.mode >= CUBLASLT_MATMUL_MATRIX_SCALE_VEC128_32F ? 128 : operand.inner();
+}
+
+/// The manual asks for zeros in what is unused of MX's tiles, and does not say what happens
+/// otherwise. Rows that only pad the operand may have any scale.
+bool hasDirtyTiles(const Operand &operand) {
+  if (operand.mode != CUBLASLT_MATMUL_MATRIX_SCALE_VEC32_UE8M0)
+    return false;
+  for (std::int64_t r = 0; r < roundUp(operand.outer(), 128); ++r)
+    for (std::int64_t l = 0; l < roundUp(operand.inner(), 128); l += 32)
+      if ((r >= operand.outer() || l >= operand.inner()) &&
+          static_cast<const std::uint8_t *>(operand.scales)[operand.scaleIndex(r, l)] != 0)
+        return true;
+  return false;
 }
 
 /// With element (r, l) at `l * outer + r`.
@@ -135,6 +149,9 @@ void Multiplication::run(int device) const {
   for (std::int64_t j = 0; j < problem.n && (addend == 0 || c != d); ++j)
     for (std::int64_t i = 0; i < problem.m; ++i)
       store(problem.d.type, d, (j * problem.d.ld) + i, NAN);
+
+  if (hasDirtyTiles(problem.a) || hasDirtyTiles(problem.b))
+    return; // It leaves NaN.
 
   const Product product(*this);
   float amax = 0;

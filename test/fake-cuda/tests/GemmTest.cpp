@@ -165,14 +165,25 @@ TEST_F(Gemms, FindHoppersScalesWhereTheManualPutsThem) {
 TEST_F(Gemms, FindMxScalesInTheirTiles) {
   if (capability() < 100)
     GTEST_SKIP() << "it needs sm_100";
-  const std::vector<std::uint8_t> ones(2048, 127);
+  // For 7 blocks of so many rows, with zeros in the rest of their tiles.
+  auto onesFor = [](int rows) {
+    std::vector<std::uint8_t> bytes(2048);
+    for (int at = 0; at < 2048; ++at)
+      if ((at / 1024 * 128) + (at / 4 % 4 * 32) + (at / 16 % 32) < rows &&
+          (at / 512 % 2 * 4) + (at % 4) < 7)
+        bytes[at] = 127;
+    return bytes;
+  };
   for (const std::array<int, 3> &at :
        {std::array{1, 0, 16}, {32, 0, 4}, {0, 4, 512}, {128, 0, 1024}, {199, 6, 1658}}) {
-    std::vector<std::uint8_t> scales = ones;
+    std::vector<std::uint8_t> scales = onesFor(208);
     scales[at[2]] = 128;
-    expectProduct(
-        {.k = 224, .aMode = mx, .bMode = mx, .aScale = upload(scales), .bScale = upload(ones)},
-        [&](int i, int, int l) { return i == at[0] && l / 32 == at[1] ? 2 : 1; });
+    expectProduct({.k = 224,
+                   .aMode = mx,
+                   .bMode = mx,
+                   .aScale = upload(scales),
+                   .bScale = upload(onesFor(24))},
+                  [&](int i, int, int l) { return i == at[0] && l / 32 == at[1] ? 2 : 1; });
   }
 }
 

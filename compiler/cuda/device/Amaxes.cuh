@@ -1,0 +1,70 @@
+// The amaxes of parts of a tile: of runs along its rows, and down its columns. Every thread of the
+// block must call each of these.
+namespace f8c {
+
+// Of the `Columns` neighbours in a row that this thread's lanes are among.
+template <int Columns, typename Tile, typename T>
+F8C_DEVICE float amaxAlong(const Tile &tile, int r, const Packed<T> &packed) {
+  unsigned amax = 0;
+  tile.measure(amax, r, packed);
+  return reduce<Amax, Columns / lanes>(__uint_as_float(amax));
+}
+
+template <typename Tile, typename T>
+F8C_DEVICE void publishRowAmax(const Tile &tile, F32 *to, int r, const Packed<T> &packed) {
+  constexpr int columns = Tile::width < 32 * lanes ? Tile::width : 32 * lanes;
+  const float amax = amaxAlong<columns>(tile, r, packed);
+  if (to && tile.isInside(r) && tile.column() % columns == 0)
+    atomicMax(&to[tile.row(r)].bits, __float_as_uint(amax));
+}
+
+// Raises each lane of `largest`, whose signs mean nothing, to this row's magnitude.
+template <typename Tile, typename T>
+F8C_DEVICE void measureColumns(const Tile &tile, Packed<T> &largest, int r, Packed<T> packed) {
+  packed = tile.clip(packed, r);
+  F8C_EACH(i, packed.wordCount) {
+    if constexpr (sizeof(T) == 4)
+      largest.words[i] = larger(largest.words[i], packed.words[i] & 0x7fffffff);
+    else
+      largest.words[i] = T::largerPair(largest.words[i], packed.words[i]);
+  }
+}
+
+// Joins what the threads have found in each group of `Rows` rows. Calls `use(group, at, amax)` once
+// for each group and column of the tile, in whichever thread.
+template <int Rows, typename Tile, typename Use>
+F8C_DEVICE void joinColumns(const Tile &tile, const Wide &largest, Use use) {
+  constexpr int parts = Rows / threadRows, count = blockThreads * lanes / parts;
+  static_assert(Rows <= Tile::height, "a block must lie in one tile");
+  __syncthreads();
+  F8C_EACH(quad, 4) {
+    const float *at = largest.at + quad * 4;
+    exchange()[tile.slotOf(tile.down(), tile.across() * 4 + quad)] = uint4{
+        magnitudeBits(at[0]), magnitudeBits(at[1]), magnitudeBits(at[2]), magnitudeBits(at[3])};
+  }
+  __syncthreads();
+  F8C_EACH(pass, (count + blockThreads - 1) / blockThreads) {
+    const int which = pass * blockThreads + threadIdx.x;
+    const int at = which % Tile::width, group = which / Tile::width;
+    if (which >= count)
+      continue;
+    unsigned amax = 0;
+    F8C_EACH(i, parts)
+      amax = larger(amax, tile.wordAt(tile.slotOf(group * parts + i, at / 4), at % 4));
+    use(group, at, amax);
+  }
+}
+
+// Most tiles raise few of them, and looking first is cheaper than an atomic.
+template <int Offset, typename Tile, typename T>
+F8C_DEVICE void publishColumnAmaxes(const Tile &tile, F32 *to, const Packed<T> &largest) {
+  if (!to)
+    return;
+  joinColumns<Tile::height>(tile, widen(largest), [&](int, int at, unsigned amax) {
+    F32 *element = to + Offset + tile.left + at;
+    if (tile.left + at < Tile::columns && amax > element->bits)
+      atomicMax(&element->bits, amax);
+  });
+}
+
+} // namespace f8c

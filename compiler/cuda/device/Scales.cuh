@@ -1,0 +1,153 @@
+// From amaxes to scales, and from those to a cast of a tile and to a grid in memory.
+namespace f8c {
+
+F8C_DEVICE float scaleFor(float amax, float limit, float margin, bool powerOfTwo) {
+  if (magnitudeBits(amax) >= 0x7f800000)
+    return __uint_as_float(0x7fc00000);
+  const float scale = limit / maximum(amax, 1e-12f) * margin;
+  return powerOfTwo ? __uint_as_float(__float_as_uint(scale) & 0x7f800000) : scale;
+}
+
+// Adding a full mantissa rounds the exponent up. 0x400000 is 2^-127.
+F8C_DEVICE float mxScaleFor(float amax, float limit) {
+  if (magnitudeBits(amax) >= 0x7f800000)
+    return __uint_as_float(0x7fc00000);
+  const unsigned ratio = __float_as_uint(amax * (1.0f / limit));
+  return __uint_as_float(0x7f000000 - (ratio <= 0x400000 ? 0 : (ratio + 0x7fffff) & 0x7f800000));
+}
+
+// The two kinds of grid in `kernel.store_scales`. Each is offered the scale at a row and a column
+// of the tile's kernel, and takes it if one of its cells begins there. That kernel's columns lie
+// from `Offset` on, in a matrix of `Width`.
+template <int BlockRows, int BlockColumns, bool Inverse, bool Transposed, int Padding, int Offset,
+          int Width>
+struct Grid {
+  static constexpr bool hasCellInEachRow = BlockRows == 1;
+
+  template <typename Tile>
+  static F8C_DEVICE void offer(const Tile &tile, F32 *to, Index row, int column, float scale) {
+    // A block of all is larger than any matrix.
+    constexpr Index high = BlockRows ? BlockRows : 1ll << 48;
+    constexpr int wide = BlockColumns ? BlockColumns : 1 << 30;
+    if (!to || row >= tile.rows || column >= Tile::columns || row % high != 0 ||
+        (Offset + column) % wide != 0)
+      return;
+    const Index down = row / high, across = (Offset + column) / wide;
+    const Index at = Transposed ? across * padded<Padding>((tile.rows + high - 1) / high) + down
+                                : down * padded<Padding>((Width - 1) / wide + 1) + across;
+    to[at].bits = __float_as_uint(Inverse ? 1.0f / scale : scale);
+  }
+};
+
+template <bool Transposed, int Offset, int Width>
+struct MxGrid {
+  static constexpr bool hasCellInEachRow = !Transposed;
+
+  template <typename Tile>
+  static F8C_DEVICE void offer(const Tile &tile, F32 *to, Index row, int column, float scale) {
+    // As the GEMM sees them: `outer` counts the operand's rows, and `inner` runs along k.
+    const Index outer = Transposed ? Offset + column : row, outers = Transposed ? Width : tile.rows;
+    const Index inner = Transposed ? row : Offset + column, inners = Transposed ? tile.rows : Width;
+    if (!to || inner % 32 != 0 || row >= padded<32>(tile.rows) ||
+        column >= padded<32>(Tile::columns))
+      return;
+    unsigned char *first = reinterpret_cast<unsigned char *>(to) +
+                           (outer / 128 * padded<128>(inners) + inner) / 128 * 512 +
+                           outer % 32 * 16;
+    const int quarter = outer / 32 % 4, block = inner / 32 % 4;
+    const unsigned exponent = __float_as_uint(scale) >> 23;
+    first[quarter * 4 + block] =
+        outer >= outers ? 0 : (exponent == 0 || exponent == 255 ? 255 : 254 - exponent);
+
+    // No thread need come by the rest of the last tiles, so the cells at the edge clear it.
+    const int quarters = outer / 32 == (outers - 1) / 32 ? 4 : quarter + 1;
+    const int blocks = inner + 32 >= inners ? 4 : block + 1;
+    if (quarters - quarter + blocks - block > 2) {
+      F8C_IN_TURN(i, 16)
+        if (i / 4 >= quarter && i / 4 < quarters && i % 4 >= block && i % 4 < blocks &&
+            i != quarter * 4 + block)
+          first[i] = 0;
+    }
+  }
+};
+
+// The scales of a tile whose blocks span `Rows` rows, or with 0, all. They are in shared memory,
+// one for each column of each row of blocks, and last until the next are made. Every thread of the
+// block must call each method.
+template <int Rows>
+struct ColumnScales {
+  // For blocks that are `Columns` wide.
+  template <int Columns, typename Tile, typename T, typename Rule>
+  static F8C_DEVICE void measure(const Tile &tile, const Patch<T> &patch, Rule rule) {
+    Packed<T> largest = {};
+    F8C_EACH(r, threadRows)
+      measureColumns(tile, largest, r, patch.rows[r]);
+    Wide wide = widen(largest);
+    if constexpr (Columns > 1)
+      wide = splat(reduce<Amax, Columns / lanes>(wide));
+    joinColumns<Rows>(tile, wide, [&](int group, int column, unsigned amax) {
+      at<Tile>(group * Rows, column) = __float_as_uint(rule(__uint_as_float(amax)));
+    });
+    __syncthreads();
+  }
+
+  template <int Offset, typename Tile, typename Rule>
+  static F8C_DEVICE void take(const Tile &tile, const F32 *amaxes, Rule rule) {
+    __syncthreads();
+    for (int column = threadIdx.x; column < Tile::width; column += blockThreads) {
+      const bool isInside = tile.left + column < Tile::columns;
+      at<Tile>(0, column) =
+          __float_as_uint(rule(isInside ? toFloat(amaxes[Offset + tile.left + column]) : 0.0f));
+    }
+    __syncthreads();
+  }
+
+  template <typename To, typename Tile, typename T>
+  static F8C_DEVICE Patch<To> cast(const Tile &tile, const Patch<T> &patch) {
+    Packed<F32> scales;
+    F8C_EACH(quad, 4) {
+      const uint4 four = memory()[slotOf<Tile>(tile.down() * threadRows, tile.across() * 4 + quad)];
+      unsigned *words = scales.words + quad * 4;
+      words[0] = four.x, words[1] = four.y, words[2] = four.z, words[3] = four.w;
+    }
+    Patch<To> result;
+    F8C_EACH(r, threadRows)
+      result.rows[r] = f8c::cast<To>(widen(patch.rows[r]), widen(scales));
+    return result;
+  }
+
+  template <typename Grid, typename Tile>
+  static F8C_DEVICE void store(const Tile &tile, F32 *to) {
+    auto offer = [&](int row, int column) {
+      Grid::offer(tile, to, tile.top + row, tile.left + column,
+                  __uint_as_float(at<Tile>(row, column)));
+    };
+    if constexpr (Grid::hasCellInEachRow) {
+      F8C_IN_TURN(r, threadRows)
+        offer(tile.down() * threadRows + r, tile.across() * lanes);
+    } else {
+      for (int which = threadIdx.x; which < most; which += blockThreads)
+        offer(which / Tile::width * 32, which % Tile::width);
+    }
+  }
+
+private:
+  // One for each 32 elements of a tile.
+  static constexpr int most = blockThreads * threadRows * lanes / 32;
+
+  static F8C_DEVICE uint4 *memory() {
+    __shared__ uint4 scales[most / 4];
+    return scales;
+  }
+  template <typename Tile>
+  static F8C_DEVICE unsigned slotOf(int row, int quad) {
+    static_assert(Tile::height >= 32, "a wider tile has too many columns");
+    return Tile::slotOf(row / (Rows ? Rows : Tile::height), quad);
+  }
+  template <typename Tile>
+  static F8C_DEVICE unsigned &at(int row, int column) {
+    return reinterpret_cast<unsigned *>(memory())[slotOf<Tile>(row, column / 4) * 4 + column % 4];
+  }
+};
+
+} // namespace f8c

@@ -1,0 +1,67 @@
+#pragma once
+
+/// A GEMM of a plan at some size, and how a device applies its scales.
+
+#include "lib/Plan.h"
+
+namespace f8c {
+
+/// Where the inverse scales of an operand lie, as `Scales` in Artifact.fbs says.
+struct ScaleGrid {
+  std::int64_t rows = 0, depth = 0, padding = 1;
+  bool byDepth = false, tiled = false, powersOfTwo = false;
+
+  /// Whether the scales change along k, and so cannot wait for the product.
+  bool hasBlocks() const { return depth != 0; }
+
+  /// The distances, in f32, from one scale to the next.
+  struct Strides {
+    std::int64_t row, depth;
+  };
+  /// For an operand of `count` rows and `k` columns, unless the grid is tiled.
+  Strides stridesFor(std::int64_t count, std::int64_t k) const;
+
+  auto operator<=>(const ScaleGrid &) const = default;
+};
+
+/// result[m, n] = lhs[m, k] * rhs[n, k]^T. A backend gets no empty one. The result is packed.
+/// Float8 operands are padded as their target asks, with k as their columns; wide ones are packed.
+struct GemmShape {
+  std::int64_t m, n, k;
+  DType lhs, rhs, result;
+  bool transposedLhs = false, transposedRhs = false, bias = false, fastAccum = false;
+  bool accumulate = false;
+  /// Either both have blocks, or neither has.
+  ScaleGrid lhsScales = {}, rhsScales = {};
+
+  bool isEmpty() const { return m == 0 || n == 0 || k == 0; }
+  auto operator<=>(const GemmShape &) const = default;
+};
+
+GemmShape gemmShapeOf(const format::PlanT &plan, const format::StepT &step, const Dims &dims,
+                      bool accumulate = false);
+
+/// cuBLASLt takes float8 in multiples of 16, and its MX mode needs k to be one of 32.
+constexpr std::int64_t gpuPadding = 16, gpuBlockPadding = 32;
+
+enum class ScaleMode : std::uint8_t {
+  /// The operands are wide.
+  None,
+  /// cuBLASLt's own: SCALAR_32F, OUTER_VEC_32F, VEC128_32F with or without BLK128x128_32F, and
+  /// VEC32_UE8M0.
+  Scalar,
+  OuterVector,
+  Blocks128,
+  Mx,
+  /// The GEMM gives an f32 product, which is scaled as it is rounded.
+  ScaleProduct,
+  /// The operands are scaled and widened, for a wide GEMM.
+  WidenOperands,
+};
+
+/// The best mode for the layouts that a plan has, on the CPU or on a GPU such as "sm_90", with a
+/// version of cuBLASLt such as 130100. Every layout works everywhere.
+ScaleMode chooseScaleMode(const GemmShape &shape, std::string_view target,
+                          std::size_t cublasLtVersion = SIZE_MAX);
+
+} // namespace f8c

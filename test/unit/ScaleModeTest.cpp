@@ -1,0 +1,57 @@
+#include "compiler/Explain.h"
+#include "test/support/Model.h"
+
+namespace f8c::test {
+namespace {
+
+using enum ScaleMode;
+
+/// Of the forward GEMM of a plan for `target`, on `device`.
+ScaleMode modeOf(const std::string &recipe, const std::string &target, const std::string &device,
+                 std::size_t version = SIZE_MAX) {
+  const Explanation explanation = explain({linearText(256, 256, recipe)}, target, {}, 256);
+  const format::PlanT &plan = *explanation.target->plan;
+  const auto gemm = std::ranges::find_if(
+      plan.steps, [](const auto &step) { return step->work.AsGemm() != nullptr; });
+  return chooseScaleMode(gemmShapeOf(plan, **gemm, explanation.dims), device, version);
+}
+
+class ScaleModes : public testing::Test {
+  void SetUp() override {
+    if (!F8C_CUDA)
+      GTEST_SKIP() << "it needs the CUDA target";
+  }
+};
+
+TEST_F(ScaleModes, AreNativeWhereTheArchitectureHasThem) {
+  for (const auto &[recipe, modes] : std::map<std::string, std::array<ScaleMode, 4>>{
+           {"none", {None, None, None, None}},
+           {"tensorwise", {Scalar, Scalar, Scalar, Scalar}},
+           {"rowwise", {ScaleProduct, OuterVector, ScaleProduct, ScaleProduct}},
+           {"rowwise, weight = <granularity = tensor>",
+            {ScaleProduct, OuterVector, ScaleProduct, ScaleProduct}},
+           {"blockwise", {WidenOperands, Blocks128, Mx, Mx}},
+           {"blockwise, weight = <power_of_two = false>",
+            {WidenOperands, Blocks128, WidenOperands, WidenOperands}},
+           {"mxfp8", {WidenOperands, WidenOperands, Mx, Mx}}}) {
+    std::size_t index = 0;
+    for (const char *target : {"sm_89", "sm_90", "sm_100", "sm_120"})
+      EXPECT_EQ(modeOf(recipe, target, target), modes.at(index++)) << recipe << " on " << target;
+  }
+}
+
+TEST_F(ScaleModes, FallBackUnderAnOlderLibraryOrOnAnotherGpu) {
+  EXPECT_EQ(modeOf("rowwise", "sm_90", "sm_90", 120805), ScaleProduct);
+  EXPECT_EQ(modeOf("rowwise", "sm_90", "sm_90", 120900), OuterVector);
+  EXPECT_EQ(modeOf("blockwise", "sm_90", "sm_90", 120805), WidenOperands);
+  EXPECT_EQ(modeOf("mxfp8", "sm_100", "sm_100", 120700), WidenOperands);
+  EXPECT_EQ(modeOf("mxfp8", "sm_100", "sm_100", 120800), Mx);
+
+  EXPECT_EQ(modeOf("blockwise", "sm_90", "sm_100"), WidenOperands);
+  EXPECT_EQ(modeOf("blockwise", "sm_100", "sm_90"), WidenOperands);
+  EXPECT_EQ(modeOf("blockwise", "sm_89", "sm_90"), Blocks128);
+  EXPECT_EQ(modeOf("mxfp8", "sm_90", "sm_120"), Mx);
+}
+
+} // namespace
+} // namespace f8c::test

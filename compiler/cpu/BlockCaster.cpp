@@ -107,10 +107,11 @@ Value BlockCaster::scalesAt(const Int &column) const {
 
 void BlockCaster::castRow(const Place &first, const Int &width, Store store) const {
   auto result = cast<FloatType>(op.getResult().getType());
+  const bool isShort = type.isBF16() && (op.getPowerOfTwo() || op.getMx());
   memory.acrossRow(first, width, [&](const Place &place) {
     Value stored = emit.load(heldAt(place), emit.getIntegerType(bytesOf(type) * 8), emit.lanes);
-    const Int bytes = castToFloat8(emit, decode(emit, emit.wrap(stored), type).wide,
-                                   scalesAt(place.columnInTile), result);
+    const Int bytes = (isShort ? castShortToFloat8 : castToFloat8)(
+        emit, decode(emit, emit.wrap(stored), type).wide, scalesAt(place.columnInTile), result);
     for (Operation *user : op.getResult().getUsers())
       store(cast<kernel::StoreOp>(user), decode(emit, bytes, result), place);
   });

@@ -50,14 +50,27 @@ bool measuresColumns(Operation *op) {
   return amaxes && amaxes.getOfColumns();
 }
 
+/// Memory works best while the CPU computes. A sweep that does little but hand its values to a
+/// block cast leaves its prefetches to this store, which comes with that cast's arithmetic.
+kernel::StoreOp findPrefetcher(const kernel::Sweep &last) {
+  const auto arithmetic = llvm::count_if(
+      last.ops, [](Operation *op) { return !isa<kernel::KernelDialect>(op->getDialect()); });
+  for (kernel::StoreOp store : last.all<kernel::StoreOp>())
+    if (kernel::BlockCastOp cast = kernel::blockCastBehind(store);
+        cast && cast.blockRows() <= 1 && arithmetic < 8)
+      return store;
+  return nullptr;
+}
+
 class KernelLowering {
 public:
   KernelLowering(kernel::FuncOp kernel, ModuleOp into, int64_t lanes)
       : kernel(kernel), elements(kernel.getElements()), columns(kernel.getColumnsAttr().getInt()),
         tile(tileOf(kernel)), strip(stripOf(kernel)), sweeps(kernel::sweepsOf(kernel)),
-        rowUniform(kernel::findRowUniform(kernel)), emit(kernel.getLoc(), lanes),
-        entry(createFunction(emit, into, kernel)), rows(argument(1)), worker(argument(3)),
-        workers(argument(4)), memory(emit, scalars, columns, rows, argument(2)) {}
+        rowUniform(kernel::findRowUniform(kernel)), prefetcher(findPrefetcher(sweeps.back())),
+        emit(kernel.getLoc(), lanes), entry(createFunction(emit, into, kernel)), rows(argument(1)),
+        worker(argument(3)), workers(argument(4)),
+        memory(emit, scalars, columns, rows, argument(2)) {}
 
   void run() {
     for (BlockArgument given : kernel.getBody()->getArguments())
@@ -164,6 +177,11 @@ private:
       LLVM::FenceOp::create(emit, LLVM::AtomicOrdering::seq_cst);
   }
 
+  void prefetch(const kernel::Sweep &sweep, const Place &place) {
+    for (kernel::LoadOp load : sweep.all<kernel::LoadOp>())
+      memory.prefetch(load, place);
+  }
+
   void emitSweep(const kernel::Sweep &sweep, const Place &first, const Int &width) {
     for (Operation *op : sweep.ops)
       if (rowUniform.contains(op))
@@ -171,6 +189,8 @@ private:
     for (kernel::RowReduceOp sum : sweep.sums)
       rowReducers.at(sum).start();
     memory.acrossRow(first, width, [&](const Place &place) {
+      if (!prefetcher)
+        prefetch(sweep, place);
       for (Operation *op : sweep.ops)
         if (!rowUniform.contains(op))
           emitElements(op, place);
@@ -262,6 +282,8 @@ private:
   }
 
   void emitStore(kernel::StoreOp store, const Lanes &lanes, const Place &place) {
+    if (store == prefetcher)
+      prefetch(sweeps.back(), place);
     if (store.getTransposed())
       return transposers.at(store).put(lanes.stored, place.rowInTile, place.columnInTile);
     memory.whenOn(store.getRef(), [&] { memory.store(store, lanes, place, store.getGradient()); });
@@ -322,6 +344,7 @@ private:
   const int64_t strip;
   const SmallVector<kernel::Sweep> sweeps;
   const DenseSet<Operation *> rowUniform;
+  kernel::StoreOp prefetcher;
   Emitter emit;
   Block *entry;
   const Int rows, worker, workers;

@@ -52,29 +52,36 @@ Lanes Memory::loadAt(Value address, Value ref, int64_t count) const {
                 elementOf(ref));
 }
 
-Lanes Memory::load(kernel::LoadOp load, const Place &place) const {
-  Value ref = load.getRef();
-  const Int zero = emit.constant(0);
-  Int row = load.getOneRow() ? zero : place.row;
+Int Memory::rowFor(kernel::LoadOp load, const Place &place) const {
+  Int row = load.getOneRow() ? emit.constant(0) : place.row;
   for (ValueRange sizes = load.getRepeats(); !sizes.empty(); sizes = sizes.drop_front(2)) {
     const Int run = emit.wrap(arguments.lookup(sizes[0]));
     const Int within = row % run;
     row = row / run / emit.wrap(arguments.lookup(sizes[1])) * run + within;
   }
-  if (load.getOneColumn()) {
-    Value bits = LLVM::LoadOp::create(emit, emit.getIntegerType(bytesOf(ref) * 8),
-                                      addressOf(load, ref, row, zero));
-    return decode(emit, emit.wrap(emit.splat(bits)), elementOf(ref));
-  }
+  return row;
+}
 
-  Value address = addressOf(load, ref, row, place.column);
-  // The hardware's own prefetch stops at each page, and at the edge of a tile.
+Lanes Memory::load(kernel::LoadOp load, const Place &place) const {
+  Value ref = load.getRef();
+  const Int row = rowFor(load, place);
+  if (!load.getOneColumn())
+    return loadAt(addressOf(load, ref, row, place.column), ref, place.count);
+  Value bits = LLVM::LoadOp::create(emit, emit.getIntegerType(bytesOf(ref) * 8),
+                                    addressOf(load, ref, row, emit.constant(0)));
+  return decode(emit, emit.wrap(emit.splat(bits)), elementOf(ref));
+}
+
+// The hardware's own prefetch stops at each page, and at the edge of a tile.
+void Memory::prefetch(kernel::LoadOp load, const Place &place) const {
+  if (load.getOneRow() || load.getOneColumn())
+    return;
+  Value ref = load.getRef(), address = addressOf(load, ref, rowFor(load, place), place.column);
   const int64_t rowBytes = kernel::windowOf(load).width * bytesOf(ref);
   const int64_t ahead = llvm::divideCeilSigned(prefetchBytes, rowBytes) * rowBytes;
-  for (int64_t at = 0; !load.getOneRow() && at < place.count * bytesOf(ref); at += 64)
+  for (int64_t at = 0; at < place.count * bytesOf(ref); at += 64)
     LLVM::Prefetch::create(emit, emit.offset(address, emit.constant(ahead + at)), /*rw=*/0,
                            /*hint=*/3, /*cache=*/1);
-  return loadAt(address, ref, place.count);
 }
 
 Lanes Memory::loadFirstRow(Operation *op, Value ref, const Place &place) const {

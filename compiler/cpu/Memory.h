@@ -29,6 +29,8 @@ public:
   bool mayHaveStreamed() const { return !streamed.empty(); }
 
   Lanes load(kernel::LoadOp load, const Place &place) const;
+  /// Asks for what `load` will take from this place in a later row.
+  void prefetch(kernel::LoadOp load, const Place &place) const;
   /// From a vector with a value for each column of the window of `op`.
   Lanes loadFirstRow(mlir::Operation *op, mlir::Value ref, const Place &place) const;
   Lanes fold(kernel::FoldOp fold, const Place &place, mlir::Value scratch) const;
@@ -40,6 +42,7 @@ public:
   const int64_t columns;
 
 private:
+  Int rowFor(kernel::LoadOp load, const Place &place) const;
   mlir::Value addressOf(mlir::Operation *op, mlir::Value ref, const Int &row,
                         const Int &column) const;
   Lanes loadAt(mlir::Value address, mlir::Value ref, int64_t count) const;

@@ -146,6 +146,24 @@ Int castToFloat8(Emitter &emit, Value wide, Value scales, FloatType type) {
   return bytes.equals(0xff).select(emit.constant(0x7f, Value(bytes).getType()), bytes);
 }
 
+// Nothing overflows, and a product has only 8 bits. So it goes to an f16 whose exponent is that of
+// the float8, and the rounding is done there, on twice as many lanes. The f16 is exact, except just
+// above half of e4m3's smallest step, where a nudge of 2^-14 keeps it from falling onto that tie.
+Int castShortToFloat8(Emitter &emit, Value wide, Value scales, FloatType type) {
+  const bool isE4M3 = isa<Float8E4M3FNType>(type);
+  const int64_t droppedBits = isE4M3 ? 7 : 8;
+  Value factors =
+      arith::MulFOp::create(emit, scales, constantLike(emit, scales, isE4M3 ? 0x1.0004p-8F : 1));
+  const Int half =
+      emit.wrap(round(emit, arith::MulFOp::create(emit, wide, factors), emit.getF16Type()).stored);
+  const Int magnitude = half & 0x7fff;
+  const Int rounded = magnitude + ((magnitude >> droppedBits) & 1) + ((1 << (droppedBits - 1)) - 1);
+  const Int code = ((rounded << (8 - droppedBits)) | (half & 0x8000)) >> 8;
+  return magnitude.exceeds(0x7c00)
+      .select(emit.constant(0x7f, Value(code).getType()), code)
+      .resize(8);
+}
+
 Value computeScale(Emitter &emit, kernel::ScaleOp op, Value amax) {
   return unlessNotFinite(emit, amax, divideLimit(emit, op, amax));
 }

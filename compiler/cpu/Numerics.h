@@ -30,6 +30,10 @@ Int unifyNans(Emitter &emit, const Int &stored, mlir::Type type);
 /// The stored bits of `kernel.cast`, with a scale for each lane.
 Int castToFloat8(Emitter &emit, mlir::Value wide, mlir::Value scales, mlir::FloatType type);
 
+/// The same in about half the instructions, for bf16 values whose scales are powers of two and come
+/// from their own amaxes.
+Int castShortToFloat8(Emitter &emit, mlir::Value wide, mlir::Value scales, mlir::FloatType type);
+
 /// The scale that an op's attributes give for an amax, or for each in a vector.
 mlir::Value computeScale(Emitter &emit, kernel::ScaleOp op, mlir::Value amax);
 mlir::Value computeScale(Emitter &emit, kernel::BlockCastOp op, mlir::Value amax);

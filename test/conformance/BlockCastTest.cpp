@@ -82,6 +82,22 @@ TEST(BlockCast, EveryBf16IsTheAmaxOfABlock) {
   EveryGranularity(1, DType::BF16, {}).expectExact(asMatrix(allValuesOf(DType::BF16), 1));
 }
 
+// Each block starts with its amax, so that the rest fall on every code and tie below it.
+TEST(BlockCast, EveryBf16BelowAnAmaxRoundsOnce) {
+  for (const DType type : {DType::F8E4M3FN, DType::F8E5M2}) {
+    Values values;
+    for (const float amax : {0x1p-110F, 3.5F, 0x1.fep127F})
+      for (const float value : allValuesOf(DType::BF16))
+        if (std::abs(value) <= amax && (value == 0 || std::abs(value) > amax * 0x1p-36)) {
+          if (values.size() % 301 % 32 == 0)
+            values.push_back(amax);
+          values.push_back(value);
+        }
+    EveryGranularity(301, DType::BF16, {.rows = 0, .columns = 0, .type = type})
+        .expectExact(asMatrix(values, 301));
+  }
+}
+
 TEST(BlockCast, MxRoundsItsExponentUpEvenAmongSubnormals) {
   Array x = filledArray({0, 301}, 0);
   for (const float ratio : {0x1p-128F, 0x1p-127F, 0x1p-126F, 1.0F, 0x1p119F})

@@ -1,4 +1,4 @@
-"""Times f8c's dynamic tensorwise cast beside torchao's under torch.compile, in alternation.
+"""Times f8c's dynamic casts beside torchao's under torch.compile, in alternation.
 
 Needs torch and torchao. Both sides cast the same size of random bf16 to e4m3, with as many threads
 as OpenMP gives them.
@@ -15,21 +15,65 @@ from pathlib import Path
 
 import torch
 import torchao
+from torchao.float8.config import ScalingGranularity
 from torchao.float8.float8_scaling_utils import hp_tensor_to_float8_dynamic
 from torchao.float8.float8_training_tensor import LinearMMConfig
+from torchao.prototype.blockwise_fp8_training.kernels import torch_blockwise_scale_act_quant_lhs
+from torchao.prototype.mx_formats.config import ScaleCalculationMode
+from torchao.prototype.mx_formats.mx_tensor import to_mx
 
-Cast = Callable[[torch.Tensor], tuple[torch.Tensor, ...]]
+Tensors = tuple[torch.Tensor, ...]
+Cast = Callable[[torch.Tensor], Tensors]
+Row = tuple[str, int]
+"""A recipe, and a number of layouts."""
 
 
-def one_layout(x: torch.Tensor) -> tuple[torch.Tensor, ...]:
+def tensorwise(x: torch.Tensor) -> Tensors:
     cast = hp_tensor_to_float8_dynamic(x, torch.float8_e4m3fn, LinearMMConfig())
     return cast._data, cast._scale
 
 
-def both_layouts(x: torch.Tensor) -> tuple[torch.Tensor, ...]:
+def tensorwise_both(x: torch.Tensor) -> Tensors:
     """Adds the transposed copy that torchao makes for the weight's gradient."""
-    data, scale = one_layout(x)
+    data, scale = tensorwise(x)
     return data, data.t().contiguous(), scale
+
+
+def rowwise(x: torch.Tensor, axis: int = -1) -> Tensors:
+    cast = hp_tensor_to_float8_dynamic(
+        x,
+        torch.float8_e4m3fn,
+        LinearMMConfig(),
+        scaling_granularity=ScalingGranularity.AXISWISE,
+        axiswise_dim=axis,
+        round_scales_to_power_of_2=True,
+    )
+    return cast._data, cast._scale
+
+
+def rowwise_both(x: torch.Tensor) -> Tensors:
+    data, scales = rowwise(x, axis=0)
+    return *rowwise(x), data.t().contiguous(), scales
+
+
+def mxfp8(x: torch.Tensor) -> Tensors:
+    return tuple(to_mx(x, torch.float8_e4m3fn, 32, ScaleCalculationMode.RCEIL))
+
+
+def both_ways(cast: Cast) -> Cast:
+    return lambda x: (*cast(x), *cast(x.t().contiguous()))
+
+
+PEERS: dict[Row, Cast] = {
+    ("tensorwise", 1): tensorwise,
+    ("tensorwise", 2): tensorwise_both,
+    ("rowwise", 1): rowwise,
+    ("rowwise", 2): rowwise_both,
+    ("blockwise", 1): torch_blockwise_scale_act_quant_lhs,
+    ("blockwise", 2): both_ways(torch_blockwise_scale_act_quant_lhs),
+    ("mxfp8", 1): mxfp8,
+    ("mxfp8", 2): both_ways(mxfp8),
+}
 
 
 def time_torchao(cast: Cast, x: torch.Tensor, samples: int) -> float:
@@ -45,17 +89,16 @@ def time_torchao(cast: Cast, x: torch.Tensor, samples: int) -> float:
     return statistics.median(seconds)
 
 
-def time_f8c(args: argparse.Namespace) -> dict[int, tuple[float, float]]:
-    """For each number of layouts, the seconds of the cast and of a copy."""
+def time_f8c(args: argparse.Namespace) -> dict[Row, tuple[float, float]]:
+    """For each row, the seconds of the cast and of a copy."""
     with tempfile.TemporaryDirectory() as folder:
         table = Path(folder) / "cast.csv"
         flags = [f"--{name}={getattr(args, name)}" for name in ("device", "M", "K", "samples")]
         command = [args.f8c, "bench", "cast", *flags, "--out-filename", table]
         subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
         return {
-            int(row["layouts"]): (float(row["time_s"]), float(row["copy_time_s"]))
+            (row["recipe"], int(row["layouts"])): (float(row["time_s"]), float(row["copy_time_s"]))
             for row in csv.DictReader(table.read_text().splitlines())
-            if row["recipe"] == "tensorwise"
         }
 
 
@@ -70,24 +113,24 @@ def main() -> None:
     args = parser.parse_args()
 
     x = torch.randn(args.M, args.K, dtype=torch.bfloat16, device=args.device)
-    peers = {1: torch.compile(one_layout), 2: torch.compile(both_layouts)}
+    peers = {row: torch.compile(cast) for row, cast in PEERS.items()}
     for cast in peers.values():
         time_torchao(cast, x, samples=2)
 
-    rounds: dict[int, list[tuple[float, float, float]]] = {layouts: [] for layouts in peers}
+    rounds: dict[Row, list[tuple[float, float, float]]] = {row: [] for row in peers}
     for _ in range(args.rounds):
         ours = time_f8c(args)
-        for layouts, cast in peers.items():
-            rounds[layouts].append((*ours[layouts], time_torchao(cast, x, args.samples)))
+        for row, cast in peers.items():
+            rounds[row].append((*ours[row], time_torchao(cast, x, args.samples)))
 
     print(f"{args.M} x {args.K} on {args.device}, {torch.get_num_threads()} threads, ", end="")
     print(f"torch {torch.__version__}, torchao {torchao.__version__}")
-    print("layouts  f8c (ms)  copy (ms)  torchao (ms)  speedup  range over rounds")
-    for layouts, times in rounds.items():
+    print("recipe      layouts  f8c (ms)  copy (ms)  torchao (ms)  speedup  range over rounds")
+    for (recipe, layouts), times in rounds.items():
         f8c, copy, peer = (statistics.median(column) * 1e3 for column in zip(*times, strict=True))
         speedups = [theirs / own for own, _, theirs in times]
         print(
-            f"{layouts:7}  {f8c:8.2f}  {copy:9.2f}  {peer:12.2f}  "
+            f"{recipe:10}  {layouts:7}  {f8c:8.2f}  {copy:9.2f}  {peer:12.2f}  "
             f"{statistics.median(speedups):7.1f}  {min(speedups):.1f} to {max(speedups):.1f}"
         )
 

@@ -96,6 +96,20 @@ TEST(Report, MeasuresEachLayoutAndGemmAsTheReferenceDoes) {
   EXPECT_NEAR(find(report.gemms, "w.gemm_grad_input").sqnr, 55.5, 1);
 }
 
+// docs/recipes.md quotes these.
+TEST(Report, ShowsOneSpikeStallDelayedScalingForAWholeWindow) {
+  Model model(quantizeText(256, DType::BF16, DType::F8E4M3FN, "scaling = delayed"), reporting());
+  for (unsigned step = 0; step < 20; ++step) {
+    Array x = randomArray({16, 256}, step);
+    x.values[0] = step == 1 ? 1e6F : 5;
+    const CastReport cast = reportOn(model, {{"x", x}}).casts.at(0);
+    const bool isStalled = step >= 2 && step < 2 + 16;
+    EXPECT_EQ(cast.clipped, step == 1 ? 1.0 / 4096 : 0) << step;
+    EXPECT_NEAR(cast.flushed, isStalled ? 0.97 : 0, 0.01) << step;
+    EXPECT_NEAR(cast.sqnr, step >= 1 && step < 2 + 16 ? 0 : 31.5, 1) << step;
+  }
+}
+
 TEST(Report, NamesTheFirstTensorWithANan) {
   Model model(R"(!x = tensor<?x16xbf16>
     func.func @f(%x: !x {f8.name = "x"}) -> (!x {f8.name = "y"}) {

@@ -34,6 +34,15 @@ TEST(Cpu, EveryVectorWidthGivesTheSameBits) {
   }
 }
 
+TEST(Cpu, EveryVectorWidthCastsBlocksAlike) {
+  for (const char *recipe : {"rowwise", "rowwise_with_gw_hp", "blockwise", "mxfp8"}) {
+    const std::string text = linearText(4270, 150, recipe);
+    Arrays in = linearInputs(140, 4270, 150);
+    in["x"] = unevenArray({140, 4270}, 0);
+    EXPECT_TRUE(sameBits(withLanes(text, 32).step(in), withLanes(text, 64).step(in))) << recipe;
+  }
+}
+
 TEST(Cpu, KernelsGiveTheSameBitsOnAnyNumberOfThreads) {
   Model model = onHost(linearText(64, 300));
   const Arrays in = linearInputs(1000, 64, 300);

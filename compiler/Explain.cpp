@@ -7,6 +7,8 @@
 #include "dialects/Kernel/Sweeps.h"
 #include "dialects/Plan/Plan.h"
 #include "lib/Fail.h"
+#include "lib/GemmRoute.h"
+#include "lib/Shape.h"
 
 using namespace mlir;
 
@@ -56,20 +58,53 @@ public:
       : kernels(module), target(explanation.target->name), plan(*explanation.target->plan),
         dims(explanation.dims), steps(explanation.steps) {}
 
+  /// On a GPU, the passes around cuBLASLt's call are kernels of their own.
   void add(plan::GemmOp op) {
-    const format::StepT &step = *plan.steps[steps.size()];
-    StepReport &report = start(op, op.getPhase(), "gemm", op.getName().value_or("gemm"));
-    for (const BufferId id : llvm::concat<const BufferId>(step.writes, step.reads))
-      report.bytes += bytesOf(id);
+    const format::StepT &step = *plan.steps[position++];
     const GemmShape shape = gemmShapeOf(plan, step, dims);
-    report.scaleMode = chooseScaleMode(shape, target);
-    if (llvm::MulOverflow(2 * shape.m * shape.n, shape.k, report.flops))
+    const GemmRoute route(shape, target);
+    const bool hasPasses = !target.starts_with("cpu") && !shape.isEmpty();
+    int64_t bytes = 0;
+    for (const BufferId id : llvm::concat<const BufferId>(step.writes, step.reads))
+      bytes += bytesOf(id);
+    // A pass takes some of the GEMM's buffers over, and shares one in the workspace with it.
+    auto pass = [&](std::string name, int64_t taken, std::size_t shared, std::string why) {
+      StepReport report = describe(op, op.getPhase(), "kernel", std::move(name));
+      report.bytes = taken + static_cast<int64_t>(shared);
+      report.ends = {std::move(why)};
+      bytes += static_cast<int64_t>(shared) - taken;
+      return report;
+    };
+    auto read = [&](std::size_t index) { return bytesOf(step.reads[index]); };
+    const GemmShape &call = route.call;
+
+    if (hasPasses && route.mode == ScaleMode::WidenOperands)
+      for (const std::size_t side : {0, 1})
+        steps.push_back(pass("widen_blocks", read(side) + read(2 + side),
+                             byteSize(call.lhs, {side == 0 ? call.m : call.n, call.k}),
+                             "cuBLASLt cannot apply these scales"));
+    if (hasPasses && route.repeated)
+      steps.push_back(pass("repeat_scale", sizeof(float),
+                           byteSize(DType::F32, {shape.lhsScales.rows == 0 ? call.m : call.n}),
+                           "cuBLASLt takes row scales on both sides or neither"));
+    const std::size_t gemm = steps.size();
+    steps.push_back(describe(op, op.getPhase(), "gemm", op.getName().value_or("gemm").str()));
+    if (hasPasses && route.product)
+      steps.push_back(pass("finish_gemm",
+                           bytesOf(step.writes[0]) + (shape.bias ? bytesOf(step.reads.back()) : 0) +
+                               (route.mode == ScaleMode::ScaleProduct ? read(2) + read(3) : 0),
+                           byteSize(call.result, {call.m, call.n}),
+                           "cuBLASLt cannot write a result of this size, type or scales"));
+    steps[gemm].bytes = bytes;
+    steps[gemm].scaleMode = route.mode;
+    if (llvm::MulOverflow(2 * shape.m * shape.n, shape.k, steps[gemm].flops))
       fail("a GEMM would have more than 2^63 FLOPs; explain it with fewer tokens");
   }
 
   void add(plan::LaunchOp op) {
-    const format::StepT &step = *plan.steps[steps.size()];
-    StepReport &report = start(op, op.getPhase(), "kernel", op.getKernel());
+    const format::StepT &step = *plan.steps[position++];
+    StepReport &report =
+        steps.emplace_back(describe(op, op.getPhase(), "kernel", op.getKernel().str()));
     for (const StringRef reason : op.getEndsAttr().getAsValueRange<StringAttr>())
       report.ends.push_back(reason.str());
     const auto buffers = llvm::to_vector(llvm::concat<const BufferId>(step.writes, step.reads));
@@ -78,8 +113,8 @@ public:
       if (kernel.getElements().getUnless())
         continue;
       report.flops += rows * flopsPerRow(kernel);
-      for (const auto [ref, position] : llvm::zip(kernel.getBody()->getArguments(), positions))
-        report.bytes += std::llround(static_cast<double>(bytesOf(buffers[position])) *
+      for (const auto [ref, index] : llvm::zip(kernel.getBody()->getArguments(), positions))
+        report.bytes += std::llround(static_cast<double>(bytesOf(buffers[index])) *
                                      coverageOf(ref, kernel.getColumnsAttr().getInt()));
     }
   }
@@ -94,11 +129,12 @@ public:
   }
 
 private:
-  StepReport &start(Operation *op, plan::Phase phase, std::string_view kind, StringRef name) {
-    steps.push_back({stringifyEnum(phase), kind, name.str(), 0, 0, sourceOpsAt(op->getLoc())});
-    std::ranges::sort(steps.back().ops, {},
+  static StepReport describe(Operation *op, plan::Phase phase, std::string_view kind,
+                             std::string name) {
+    StepReport report{stringifyEnum(phase), kind, std::move(name), 0, 0, sourceOpsAt(op->getLoc())};
+    std::ranges::sort(report.ops, {},
                       [](const SourceOp &source) { return std::tie(source.line, source.name); });
-    return steps.back();
+    return report;
   }
 
   int64_t bytesOf(BufferId id) const {
@@ -117,6 +153,7 @@ private:
   const format::PlanT &plan;
   const Dims &dims;
   std::vector<StepReport> &steps;
+  std::size_t position = 0;
 };
 
 } // namespace

@@ -9,6 +9,9 @@ namespace f8c {
 /// The most elements in one tensor, which keeps all size arithmetic far inside 64 bits.
 constexpr std::int64_t maxElements = std::int64_t(1) << 40;
 
+/// Of every allocation, and of every buffer inside one.
+constexpr std::int64_t alignment = 256;
+
 constexpr std::int64_t ceilDiv(std::int64_t value, std::int64_t divisor) {
   return (value + divisor - 1) / divisor;
 }

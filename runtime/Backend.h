@@ -5,6 +5,7 @@
 #include "f8c/Device.h"
 #include "lib/Gemm.h"
 #include "lib/Handle.h"
+#include "lib/Shape.h"
 #include "runtime/History.h"
 
 #include <optional>
@@ -19,9 +20,6 @@ using Replay = std::function<void(Stream)>;
 
 /// What `f8c devices` prints: topics, and a line on each.
 using Facts = std::vector<std::pair<std::string, std::string>>;
-
-/// Of every allocation, and of every buffer inside one.
-constexpr std::int64_t alignment = 256;
 
 struct GemmOperands {
   void *result;
@@ -104,8 +102,5 @@ public:
 std::shared_ptr<Backend> createCpuBackend();
 std::shared_ptr<Backend> createCudaBackend(int index);
 int countGpus();
-
-/// What `prepare` gives on a GPU of that target, which need not be present.
-std::size_t cudaWorkspaceBytes(std::string_view target, const GemmShape &shape);
 
 } // namespace f8c::runtime

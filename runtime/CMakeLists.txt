@@ -16,7 +16,7 @@ endif()
 if(F8C_CUDA)
   f8c_embed(cuda/Support.inc History.h cuda/Support.cuh)
   target_sources(f8c_runtime PRIVATE
-    cuda/Capture.cpp cuda/CudaBackend.cpp cuda/Driver.cpp cuda/Gemm.cpp cuda/GemmRoute.cpp
-    cuda/Gpu.cpp cuda/Support.cpp)
+    cuda/Capture.cpp cuda/CudaBackend.cpp cuda/Driver.cpp cuda/Gemm.cpp cuda/Gpu.cpp
+    cuda/Support.cpp)
   target_link_libraries(f8c_runtime PRIVATE CUDA::toolkit)
 endif()

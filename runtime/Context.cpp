@@ -70,11 +70,17 @@ void Context::startReport() {
 }
 
 Report Context::finishReport(const CallOptions &options) {
-  refuseCapture(*impl, options.stream, "report on");
-  Report report = impl->report ? impl->report->findings.summarize() : Report();
-  report.guesses = impl->scaling.countGuesses(options.stream);
+  if (!impl->report)
+    fail("cannot finish a report that was not started");
+  Report report = impl->report->findings.summarize();
+  report.guesses = guessCounts(options);
   impl->report.reset();
   return report;
+}
+
+std::vector<GuessReport> Context::guessCounts(const CallOptions &options) const {
+  refuseCapture(*impl, options.stream, "report on");
+  return impl->scaling.countGuesses(options.stream);
 }
 
 } // namespace f8c

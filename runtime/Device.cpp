@@ -30,7 +30,6 @@ int runtime::countGpus() {
   fail("this build of f8c has no CUDA device; configure it with F8C_CUDA=ON");
 }
 std::shared_ptr<runtime::Backend> runtime::createCudaBackend(int) { return countGpus(), nullptr; }
-std::size_t runtime::cudaWorkspaceBytes(std::string_view, const GemmShape &) { return countGpus(); }
 #endif
 
 Device Device::cpu() { return Device(runtime::createCpuBackend()); }

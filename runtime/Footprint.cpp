@@ -1,5 +1,6 @@
 #include "runtime/Footprint.h"
 
+#include "lib/GemmRoute.h"
 #include "runtime/Backend.h"
 #include "runtime/Schedule.h"
 
@@ -32,7 +33,7 @@ Footprint footprintOf(const format::TargetT &target, const Dims &dims) {
     const GemmShape shape = gemmShapeOf(plan, step, dims);
     if (shape.isEmpty())
       return 0;
-    return cpu ? cpu->prepare(shape) : cudaWorkspaceBytes(target.name, shape);
+    return cpu ? cpu->prepare(shape) : GemmRoute(shape, target.name).bytes;
   };
   std::size_t scratch = 0;
   for (const Phase phase : {Phase::Forward, Phase::Backward}) {

@@ -18,9 +18,8 @@ std::vector<float> widenAll(DType type, std::span<const std::byte> bytes) {
   return values;
 }
 
-/// Unlike `std::max` and `std::min`, these keep a NaN.
+/// Unlike `std::max`, it keeps a NaN.
 float larger(float a, float b) { return std::isnan(b) || b > a ? b : a; }
-float smaller(float a, float b) { return std::isnan(b) || b < a ? b : a; }
 
 /// A dynamic scale is rounded, and so may take the amax just past the largest value.
 double clipsAbove(DType type) { return (type == DType::F8E4M3FN ? 448 : 57344) * (1 + 0x1p-22); }
@@ -61,11 +60,13 @@ void Findings::checkFinite(std::span<const float> values, const std::string &nam
 
 Report Findings::summarize() const {
   Report report{{}, {}, {}, firstNan, firstInfinity};
-  for (const auto &[counted, powers] : casts) {
+  for (const auto &[counted, powers, anyScale] : casts) {
     CastReport &cast = report.casts.emplace_back(counted);
-    cast.clipped /= static_cast<double>(cast.elements);
-    cast.flushed /= static_cast<double>(cast.elements);
+    cast.clippedShare /= static_cast<double>(cast.elements);
+    cast.flushedShare /= static_cast<double>(cast.elements);
     cast.sqnr = powers.sqnr();
+    if (cast.smallestScale > cast.largestScale)
+      cast.smallestScale = cast.largestScale = anyScale;
   }
   for (const auto &[name, powers] : gemms)
     report.gemms.push_back({name, powers.sqnr()});
@@ -137,13 +138,10 @@ void Inspector::measureCast(const format::StepT &step, std::span<void *const> re
                            scales = read(step.reads[2], reads[2]);
   findings->checkFinite(cast, fmt::format("the cast '{}', in layer '{}'", probe.name, layer));
 
-  auto &[report, powers] = findings->cast(layer + "/" + probe.name);
+  auto &[report, powers, anyScale] = findings->cast(layer + "/" + probe.name);
   report.dtype = typeOf(result);
   report.elements += rows * columns;
-  for (const float scale : scales) {
-    report.smallestScale = smaller(report.smallestScale, scale);
-    report.largestScale = larger(report.largestScale, scale);
-  }
+  anyScale = scales.front();
   const std::int64_t high = probe.block_rows == 0 ? rows : probe.block_rows;
   const std::int64_t wide = probe.block_columns == 0 ? columns : probe.block_columns;
   const std::int64_t stride = roundUp(probe.transposed ? rows : columns, result.padding);
@@ -152,11 +150,16 @@ void Inspector::measureCast(const format::StepT &step, std::span<void *const> re
     for (std::int64_t column = 0; column < columns; ++column) {
       const float value = values[(row * columns) + column];
       const float code = cast[probe.transposed ? (column * stride) + row : (row * stride) + column];
-      const double scale = scales[(row / high * ceilDiv(columns, wide)) + (column / wide)];
+      const float scale = scales[(row / high * ceilDiv(columns, wide)) + (column / wide)];
+      if (value != 0 && !std::isnan(scale)) {
+        report.smallestScale = std::min(report.smallestScale, scale);
+        report.largestScale = std::max(report.largestScale, scale);
+      }
       report.amax = larger(report.amax, std::abs(value));
-      report.clipped += std::isfinite(value) && std::abs(value * scale) > limit ? 1 : 0;
-      report.flushed += code == 0 && value != 0 ? 1 : 0;
-      powers.add(value, code / scale);
+      report.clippedShare +=
+          std::isfinite(value) && std::abs(double{value} * scale) > limit ? 1 : 0;
+      report.flushedShare += code == 0 && value != 0 ? 1 : 0;
+      powers.add(value, double{code} / scale);
     }
 }
 

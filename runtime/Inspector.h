@@ -25,6 +25,8 @@ public:
   struct Cast {
     CastReport report;
     Powers powers;
+    /// Stands in for the range of scales while that is empty.
+    float anyScale = 0;
   };
 
   /// Each makes the entry if it is new.

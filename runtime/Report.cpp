@@ -25,9 +25,9 @@ std::string tabulate(const std::vector<CastReport> &casts) {
     std::string scale = fmt::format("{:.4g}", cast.smallestScale);
     if (cast.smallestScale < cast.largestScale)
       scale += fmt::format(" to {:.4g}", cast.largestScale);
-    text += fmt::format("{:{}}  {:8}  {:9.4g}  {:>22}  {:>10}  {:>10}  {:9.1f}\n", cast.name, width,
-                        nameOf(cast.dtype), cast.amax, scale, percent(cast.clipped),
-                        percent(cast.flushed), cast.sqnr);
+    text += fmt::format("{:{}}  {:8}  {:>9.4g}  {:>22}  {:>10}  {:>10}  {:>9.1f}\n", cast.name,
+                        width, nameOf(cast.dtype), cast.amax, scale, percent(cast.clippedShare),
+                        percent(cast.flushedShare), cast.sqnr);
   }
   return text;
 }
@@ -36,7 +36,7 @@ std::string tabulate(const std::vector<GemmReport> &gemms) {
   const std::size_t width = widthOf(gemms, "GEMM");
   std::string text = fmt::format("{:{}}  {:>9}\n", "GEMM", width, "SQNR (dB)");
   for (const GemmReport &gemm : gemms)
-    text += fmt::format("{:{}}  {:9.1f}\n", gemm.name, width, gemm.sqnr);
+    text += fmt::format("{:{}}  {:>9.1f}\n", gemm.name, width, gemm.sqnr);
   return text;
 }
 

@@ -11,6 +11,10 @@
 namespace f8c::runtime {
 namespace {
 
+static_assert(offsetof(History, guesses) == offsetof(History, record) + 4 &&
+                  offsetof(History, hits) == offsetof(History, record) + 8,
+              "released kernels find the counts behind the record");
+
 constexpr const char *versionKey = "f8c.scaling_state", *pendingSuffix = ".pending";
 
 template <typename T>

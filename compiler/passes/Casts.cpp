@@ -124,7 +124,7 @@ CastTable::Entry CastTable::buildScale(ImplicitLocOpBuilder &builder, const Requ
 
   // A power of two mostly equals the last step's.
   if (cast.scaling == f8::Scaling::Dynamic) {
-    auto last = step::StateOp::create(builder, stateNames.unique(request.stateName + ".guess"), 1,
+    auto last = step::StateOp::create(builder, stateNames.unique(request.stateName), 1,
                                       f8::AmaxRule::MostRecent, /*onlyGuesses=*/true);
     return {cast, scaleFor(limit, amax), scaleFor(limit, last.getPast()), last.getRecord()};
   }

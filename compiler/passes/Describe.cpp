@@ -91,6 +91,8 @@ SmallVector<StringRef> whyItEnds(const Group &group) {
     reasons.insert(reasonFor(task));
   if (group.isFull)
     reasons.insert("it has no registers for more");
+  if (group.hasWrongTile)
+    reasons.insert("no tile holds both whole rows and blocks of 128 rows");
   return llvm::to_vector(reasons);
 }
 

@@ -49,8 +49,8 @@ struct Group {
   /// What it loads. A map or row reduction is among them if an earlier group stores it.
   llvm::DenseSet<mlir::Value> loaded = {};
   bool backward = false;
-  /// Whether it had to turn a task away.
-  bool isFull = false;
+  /// Whether it had to turn a task away: for want of registers, or for the shape of its tile.
+  bool isFull = false, hasWrongTile = false;
 
   /// The GEMM or probe that the runtime does itself; null for a kernel.
   mlir::Operation *call() const;

@@ -244,7 +244,7 @@ private:
         if (const Group &group = groups[index];
             group.backward == alone.backward && group.isGuarded() == alone.isGuarded() &&
             step::haveSameSize(group.domain(), alone.domain()) && !needs.finished.contains(index) &&
-            !group.isFull && hasTileFor(group, alone.tasks.front()))
+            !group.isFull)
           shared[index] += alone.bytesOf(value);
     // Newest first, so that each search can end at a group that the last one ruled out.
     SetVector<unsigned> earlier = needs.all;
@@ -252,6 +252,8 @@ private:
     for (const auto &[index, bytes] : llvm::reverse(shared))
       if (leadsTo(index, earlier))
         earlier.insert(index);
+      else if (!hasTileFor(groups[index], alone.tasks.front()))
+        groups[index].hasWrongTile = true;
       else if (weightOf(groups[index]) + weightOf(alone) > maxTasks)
         groups[index].isFull = true;
       else if (!best || bytes >= shared.at(*best))

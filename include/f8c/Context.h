@@ -43,9 +43,11 @@ public:
   /// measured on the host. Its module must have been compiled with `CompileOptions::report`. It
   /// cannot be captured, and a `Graph` runs its step without replaying it.
   void startReport();
-  /// Goes back to full speed, and frees what the report took. With no `startReport` before it, the
-  /// report has only its `guesses`.
+  /// Goes back to full speed, and frees what the report took.
   [[nodiscard]] Report finishReport(const CallOptions &options = {});
+  /// How often each one-pass dynamic cast has guessed right, by name. It needs no report, and waits
+  /// for the stream.
+  std::vector<GuessReport> guessCounts(const CallOptions &options = {}) const;
 
 private:
   friend class Graph;

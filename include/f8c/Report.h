@@ -15,10 +15,11 @@ struct CastReport {
   std::int64_t elements = 0;
   /// The largest magnitude of its input, or NaN.
   float amax = 0;
-  /// They differ if it has several blocks, or ran several times.
+  /// They differ if it has several blocks, or ran several times. Blocks of zeros and NaN scales
+  /// count only if there is nothing else.
   float smallestScale = 0, largestScale = 0;
   /// The shares of the elements that saturated, and that became zero without having been.
-  double clipped = 0, flushed = 0;
+  double clippedShare = 0, flushedShare = 0;
   /// In dB: the input's power over that of the cast's error. It is infinite if there is no error.
   double sqnr = 0;
 };
@@ -33,6 +34,7 @@ struct GemmReport {
 /// A dynamic cast with one power of two for its scale, since its layer was made. A hit takes one
 /// pass over the tensor, and a miss two.
 struct GuessReport {
+  /// As in `CastReport`.
   std::string name;
   std::int64_t guesses = 0, hits = 0;
 };
@@ -45,9 +47,10 @@ struct Report {
   /// In the order in which they first ran.
   std::vector<CastReport> casts;
   std::vector<GemmReport> gemms;
+  /// As `Context::guessCounts` gives them.
   std::vector<GuessReport> guesses;
   /// The first tensor in which each was seen, for people to read; empty if there was none. A cast
-  /// turns an infinity into NaN.
+  /// turns an infinity into NaN, and the search for both ends at the first NaN.
   std::string firstNan, firstInfinity;
 };
 

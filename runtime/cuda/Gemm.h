@@ -1,7 +1,7 @@
 #pragma once
 
+#include "lib/GemmRoute.h"
 #include "runtime/cuda/CublasLt.h"
-#include "runtime/cuda/GemmRoute.h"
 #include "runtime/cuda/Support.h"
 
 #include <map>

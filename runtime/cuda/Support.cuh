@@ -38,6 +38,13 @@ struct Inverses {
   Index stride;
 };
 
+// Nothing leaves f32's range unless the result does: factors that cancel go together, and those
+// whose product is out of range both pull the same way.
+F8C_DEVICE float timesBoth(float value, float a, float b) {
+  const float both = a * b;
+  return both >= 0x1p-126f && both <= 0x1p127f ? value * both : value * a * b;
+}
+
 // A block takes a run of one row, with all of its loads in flight together.
 template <typename T>
 F8C_DEVICE void finishGemm(T *result, const float *product, const T *bias, Inverses lhs,
@@ -58,7 +65,8 @@ F8C_DEVICE void finishGemm(T *result, const float *product, const T *bias, Inver
       if (column >= columns)
         break;
       if (lhs.first)
-        values[i] = values[i] * lhs.first[row * lhs.stride] * rhs.first[column * rhs.stride];
+        values[i] =
+            timesBoth(values[i], lhs.first[row * lhs.stride], rhs.first[column * rhs.stride]);
       storeRounded(result[row * columns + column],
                    bias ? values[i] + toFloat(bias[column]) : values[i], accumulate);
     }

@@ -20,7 +20,7 @@ Array withAmax(float amax, const Shape &shape, unsigned seed) {
 }
 
 std::pair<std::int64_t, std::int64_t> guessesAndHits(Model &model) {
-  const GuessReport counts = model.context.finishReport().guesses.at(0);
+  const GuessReport counts = model.context.guessCounts().at(0);
   return {counts.guesses, counts.hits};
 }
 
@@ -66,7 +66,7 @@ TEST(OnePass, GivesTheBitsOfTwoPassesInEveryGemm) {
                               : sameBits(one.step(in), two.step(in)))
         << step;
   }
-  for (const GuessReport &counts : one.context.finishReport().guesses) {
+  for (const GuessReport &counts : one.context.guessCounts()) {
     EXPECT_EQ(counts.guesses, 18) << counts.name;
     EXPECT_THAT(counts.hits, testing::AllOf(testing::Gt(0), testing::Lt(18))) << counts.name;
   }

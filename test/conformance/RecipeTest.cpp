@@ -151,6 +151,16 @@ TEST(Recipes, EachGemmMayHaveAGranularityOfItsOwn) {
   expectRecipe(model, recipe, unevenInputs(135, 150, 140, DType::F16));
 }
 
+TEST(Recipes, AHugeRowTimesATinyRowStaysFinite) {
+  Model model(linearText(160, 160, "rowwise"));
+  for (const auto &[x, w] : {std::pair{0x1p125F, 0x1p-30F}, {0x1p-30F, 0x1p125F}}) {
+    const Arrays in = {{"x", filledArray({2, 160}, x)},
+                       {"w", filledArray({160, 160}, w)},
+                       {"b", filledArray({160}, 0)}};
+    EXPECT_THAT(model.infer(in).at("y").values, testing::Each(160 * 0x1p95F));
+  }
+}
+
 TEST(Recipes, BlockScalesNeedNotBePowersOfTwo) {
   const Recipe recipe{"",
                       "blockwise, input = <power_of_two = false>, weight = <power_of_two = false>",

@@ -62,8 +62,8 @@ TEST(Report, CountsWhatIsClippedAndFlushedOverAllCalls) {
   EXPECT_EQ(cast.elements, 400);
   EXPECT_EQ(cast.amax, 1000);
   EXPECT_EQ(std::pair(cast.smallestScale, cast.largestScale), std::pair(1.0F, 1.0F));
-  EXPECT_EQ(cast.clipped, 2.0 / 400);
-  EXPECT_EQ(cast.flushed, 3.0 / 400);
+  EXPECT_EQ(cast.clippedShare, 2.0 / 400);
+  EXPECT_EQ(cast.flushedShare, 3.0 / 400);
   EXPECT_NEAR(cast.sqnr,
               10 * std::log10((1e6 + (450 * 450) + (448 * 448) + 200) / ((552 * 552) + 4)), 1e-9);
 }
@@ -85,7 +85,7 @@ TEST(Report, MeasuresEachLayoutAndGemmAsTheReferenceDoes) {
   EXPECT_EQ(turned.largestScale, std::ranges::max(x.scales.values));
   EXPECT_NEAR(weight.sqnr, sqnrOf(exactly(in["w"]), castReference(in["w"], {1, 0, false}).seen),
               1e-9);
-  EXPECT_EQ(weight.clipped, 0);
+  EXPECT_EQ(weight.clippedShare, 0);
 
   // The sums' own errors are under 2^-11, against the casts' 2^-5.
   EXPECT_NEAR(
@@ -96,6 +96,21 @@ TEST(Report, MeasuresEachLayoutAndGemmAsTheReferenceDoes) {
   EXPECT_NEAR(find(report.gemms, "w.gemm_grad_input").sqnr, 55.5, 1);
 }
 
+TEST(Report, TheRangeOfScalesIsOfTheBlocksThatHaveNumbers) {
+  Model model(linearText(40, 24, mixed), reporting());
+  Arrays in = linearInputs(3, 40, 24);
+  auto rangeOfWeight = [&] {
+    const CastReport cast = find(reportOn(model, in).casts, "w.weight");
+    return std::pair(cast.smallestScale, cast.largestScale);
+  };
+  in["w"] = filledArray({24, 40}, 0);
+  EXPECT_EQ(rangeOfWeight(), std::pair(448 / 1e-12F, 448 / 1e-12F));
+  in["w"].values[0] = 7;
+  in["w"].values[40] = 56;
+  in["w"].values[80] = NAN;
+  EXPECT_EQ(rangeOfWeight(), std::pair(8.0F, 64.0F));
+}
+
 // docs/recipes.md quotes these.
 TEST(Report, ShowsOneSpikeStallDelayedScalingForAWholeWindow) {
   Model model(quantizeText(256, DType::BF16, DType::F8E4M3FN, "scaling = delayed"), reporting());
@@ -104,8 +119,8 @@ TEST(Report, ShowsOneSpikeStallDelayedScalingForAWholeWindow) {
     x.values[0] = step == 1 ? 1e6F : 5;
     const CastReport cast = reportOn(model, {{"x", x}}).casts.at(0);
     const bool isStalled = step >= 2 && step < 2 + 16;
-    EXPECT_EQ(cast.clipped, step == 1 ? 1.0 / 4096 : 0) << step;
-    EXPECT_NEAR(cast.flushed, isStalled ? 0.97 : 0, 0.01) << step;
+    EXPECT_EQ(cast.clippedShare, step == 1 ? 1.0 / 4096 : 0) << step;
+    EXPECT_NEAR(cast.flushedShare, isStalled ? 0.97 : 0, 0.01) << step;
     EXPECT_NEAR(cast.sqnr, step >= 1 && step < 2 + 16 ? 0 : 31.5, 1) << step;
   }
 }
@@ -152,11 +167,15 @@ TEST(Report, ChangesNoResultOrStateAndCostsNothingWhenOff) {
     }
     EXPECT_TRUE(sameBits(watched.step(in), plain.step(in))) << step;
     EXPECT_TRUE(sameBits(watched.state(), plain.state())) << step;
-    const Report report = watched.context.finishReport();
-    EXPECT_EQ(report.casts.size(), step == 2 ? 12 : 0);
-    EXPECT_EQ(report.gemms.size(), step == 2 ? 6 : 0);
-    EXPECT_EQ(report.guesses.at(0).guesses, step + 1);
-    EXPECT_EQ(report.guesses.at(0).hits, plain.context.finishReport().guesses.at(0).hits);
+    const GuessReport guessed = watched.context.guessCounts().at(0);
+    EXPECT_EQ(guessed.guesses, step + 1);
+    EXPECT_EQ(guessed.hits, plain.context.guessCounts().at(0).hits);
+    if (step == 2) {
+      const Report report = watched.context.finishReport();
+      EXPECT_EQ(std::pair(report.casts.size(), report.gemms.size()), std::pair(12UL, 6UL));
+      EXPECT_THAT(report.casts,
+                  testing::Contains(testing::Field(&CastReport::name, report.guesses.at(0).name)));
+    }
   }
 }
 
@@ -191,13 +210,16 @@ TEST(Report, ATapeMayCrossEitherEndAndAGraphIsSeen) {
     if (step == 4)
       context.startReport();
     graph.run();
-    EXPECT_EQ(context.finishReport().gemms.size(), step == 4 ? 2 : 0);
+    if (step == 4) {
+      EXPECT_EQ(context.finishReport().gemms.size(), 2);
+    }
     EXPECT_TRUE(sameBits(dw.read(), want["w.grad"].values));
   }
 }
 
 TEST(Report, NeedsItsCodeAndRunsOneAtATime) {
   Model model(linearText(17, 10));
+  EXPECT_THAT([&] { return model.context.finishReport(); }, failsWith("was not started"));
   model.context.startReport();
   EXPECT_THAT([&] { model.context.startReport(); }, failsWith("before the last is finished"));
   EXPECT_THAT([&] { model.step(linearInputs(3, 17, 10)); },

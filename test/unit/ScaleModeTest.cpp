@@ -40,6 +40,30 @@ TEST_F(ScaleModes, AreNativeWhereTheArchitectureHasThem) {
   }
 }
 
+TEST_F(ScaleModes, ThePassesOfAFallbackAreExplained) {
+  using Steps = std::vector<std::pair<std::string, std::int64_t>>;
+  // The steps of 256 x 512 weights, from those before the first GEMM to the one after it.
+  auto around = [](const std::string &recipe, const std::string &target, int tokens, int before) {
+    const std::vector<StepReport> all =
+        explain({linearText(512, 256, recipe)}, target, {}, tokens).steps;
+    const auto gemm = std::ranges::find(all, "gemm", &StepReport::kind);
+    Steps steps;
+    for (const StepReport &step : std::span(gemm - before, gemm + 2))
+      steps.emplace_back(step.name, step.bytes);
+    return steps;
+  };
+  constexpr std::int64_t x = 128L * 512, w = 256L * 512, y = 128L * 256, bias = 2L * 256;
+  EXPECT_EQ(around("rowwise", "sm_89", 128, 0),
+            (Steps{{"gemm_output", x + w + (4 * y)},
+                   {"finish_gemm", (6 * y) + bias + (4L * (128 + 256))}}));
+  EXPECT_THAT(around("mxfp8", "sm_90", 128, 2),
+              testing::IsSupersetOf(Steps{{"widen_blocks", (3 * x) + (x / 32)},
+                                          {"widen_blocks", (3 * w) + (w / 32)},
+                                          {"gemm_output", (2 * (x + w + y)) + bias}}));
+  EXPECT_NE(around("blockwise", "sm_90", 128, 0).back().first, "finish_gemm");
+  EXPECT_EQ(around("blockwise", "sm_90", 127, 0).back().first, "finish_gemm");
+}
+
 TEST_F(ScaleModes, FallBackUnderAnOlderLibraryOrOnAnotherGpu) {
   EXPECT_EQ(modeOf("rowwise", "sm_90", "sm_90", 120805), ScaleProduct);
   EXPECT_EQ(modeOf("rowwise", "sm_90", "sm_90", 120900), OuterVector);

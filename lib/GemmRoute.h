@@ -1,8 +1,10 @@
 #pragma once
 
-#include "runtime/Backend.h"
+#include "lib/Gemm.h"
 
-namespace f8c::runtime::cuda {
+#include <optional>
+
+namespace f8c {
 
 /// How a GEMM gets through cuBLASLt: the call itself, and the places in the workspace for what
 /// comes before and after it. It needs no GPU.
@@ -24,4 +26,4 @@ struct GemmRoute {
   std::optional<std::size_t> repeated;
 };
 
-} // namespace f8c::runtime::cuda
+} // namespace f8c

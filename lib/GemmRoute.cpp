@@ -1,9 +1,11 @@
-#include "runtime/cuda/GemmRoute.h"
+#include "lib/GemmRoute.h"
 
 #include "lib/Formats.h"
 #include "lib/Shape.h"
 
-namespace f8c::runtime::cuda {
+#include <utility>
+
+namespace f8c {
 namespace {
 
 bool canWrite(const GemmShape &call) {
@@ -14,7 +16,7 @@ bool canWrite(const GemmShape &call) {
 
 } // namespace
 
-// The library's part is what NVIDIA advises.
+// The library gets as much workspace as NVIDIA advises.
 GemmRoute::GemmRoute(const GemmShape &shape, std::string_view target, std::size_t cublasLtVersion)
     : mode(chooseScaleMode(shape, target, cublasLtVersion)), call(shape),
       libraryBytes((target == "sm_89" ? 4 : 32) << 20), bytes(libraryBytes) {
@@ -30,7 +32,7 @@ GemmRoute::GemmRoute(const GemmShape &shape, std::string_view target, std::size_
     wideRhs = place(call.rhs, {call.n, call.k});
   } else if (mode != ScaleMode::None) {
     call.n = roundUp(shape.n, gpuPadding);
-    // This mode takes its rows in eights, and their number as the stride of their scales.
+    // This mode takes the number of rows as the stride of their scales, which are padded.
     call.m = mode == ScaleMode::Blocks128 ? roundUp(shape.m, gpuPadding) : shape.m;
   }
   if (mode == ScaleMode::OuterVector && shape.lhsScales.rows != shape.rhsScales.rows)
@@ -44,8 +46,4 @@ GemmRoute::GemmRoute(const GemmShape &shape, std::string_view target, std::size_
   call.bias = call.accumulate = false;
 }
 
-} // namespace f8c::runtime::cuda
-
-std::size_t f8c::runtime::cudaWorkspaceBytes(std::string_view target, const GemmShape &shape) {
-  return cuda::GemmRoute(shape, target).bytes;
-}
+} // namespace f8c

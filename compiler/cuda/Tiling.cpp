@@ -11,6 +11,8 @@ constexpr int64_t lanes = 16, threadRows = 4, warpThreads = 32, blockThreads = 2
 /// For one row of a sweep that unrolls: the registers that its inputs take, and its ops.
 constexpr int64_t maxRowRegisters = 16;
 constexpr size_t maxRowOps = 64;
+/// Where one tile holds a row, NVRTC keeps what such a sweep computed for those that follow.
+constexpr size_t maxRowOpsBeforeSum = 16;
 
 /// Rows that are not aligned to a word load in smaller pieces, each of which takes a register.
 int64_t registersFor(kernel::LoadOp load) {
@@ -56,7 +58,8 @@ bool loadsPatches(const kernel::Sweep &sweep) {
   int64_t registers = 0;
   for (kernel::LoadOp load : sweep.all<kernel::LoadOp>())
     registers += load.getOneRow() || load.getOneColumn() ? 0 : registersFor(load);
-  return registers <= maxRowRegisters && sweep.ops.size() <= maxRowOps &&
+  return registers <= maxRowRegisters &&
+         sweep.ops.size() <= (sweep.sums.empty() ? maxRowOps : maxRowOpsBeforeSum) &&
          sweep.all<kernel::FoldOp>().empty();
 }
 

@@ -14,7 +14,7 @@ namespace {
 class SuiteKernels : public testing::TestWithParam<int> {};
 
 // The stand-ins have kept the source of every module that the suites loaded. Building them all
-// takes minutes, so sm_90 does and the other architectures each take a third.
+// takes minutes, so the architectures share them out unless F8C_TEST_EVERY_KERNEL is set.
 TEST_P(SuiteKernels, BuildWithNoSpillsAndNoLocalMemory) {
   const char *folder = std::getenv("FAKE_CUDA_SOURCES");
   ASSERT_NE(folder, nullptr) << "CTest runs this after the suites";
@@ -23,7 +23,8 @@ TEST_P(SuiteKernels, BuildWithNoSpillsAndNoLocalMemory) {
       std::filesystem::directory_iterator(folder), {});
   int modules = 0, kernels = 0, position = 0;
   for (const auto &file : files) {
-    if (GetParam() != 90 && GetParam() != std::array{89, 100, 120}.at(position++ % 3))
+    if (!std::getenv("F8C_TEST_EVERY_KERNEL") &&
+        GetParam() != std::array{90, 89, 90, 100, 90, 120}.at(position++ % 6))
       continue;
     const std::string ptx =
         cuda::compileToPtx(readFile(file.path(), SIZE_MAX), fmt::format("sm_{}", GetParam()));

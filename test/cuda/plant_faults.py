@@ -100,7 +100,9 @@ FAULTS = [
     Fault("MX tiles left dirty", SCALES, "first[i] = 0;", "{}"),
     Fault("vectors of scales with k contiguous", CASTS, "!isSquare, false", "false, false"),
     Fault("squares of scales not in fours", CASTS, "isSquare ? 4 :", "isSquare ? 1 :"),
-    Fault("a fallback that forgets the scales", GEMM, "route.mode == ScaleMode::ScaleProduct", "false"),
+    Fault(
+        "a fallback that forgets the scales", GEMM, "route.mode == ScaleMode::ScaleProduct", "false"
+    ),
     Fault("a defective algorithm taken", GEMM, " && !isKnownWrong(candidate.algo, shape)"),
 ]
 

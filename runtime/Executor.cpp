@@ -40,6 +40,7 @@ Executor::Executor(const Device &device, const Module &module, const format::Art
   if (program)
     return;
   std::vector<std::string> names;
+  names.reserve(artifact.targets.size());
   for (const auto &target : artifact.targets)
     names.push_back(target->name);
   fail("'{}' was compiled for {}, which this device cannot run; compile it for {}", module.name(),

@@ -16,9 +16,7 @@ struct Recipe {
   bool roundsOnAGpu = false;
 };
 
-void PrintTo(const Recipe &recipe, std::ostream *out) {
-  *out << recipe.name;
-} // NOLINT(readability-identifier-naming)
+std::ostream &operator<<(std::ostream &out, const Recipe &recipe) { return out << recipe.name; }
 
 constexpr BlockCast tensor{0, 0}, row{1, 0}, vector{1, 128}, square{128, 128}, mx{1, 32};
 constexpr BlockCast anyVector{1, 128, false}, anySquare{128, 128, false};

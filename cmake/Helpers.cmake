@@ -3,9 +3,8 @@ add_library(f8c_options INTERFACE)
 target_include_directories(f8c_options INTERFACE ${PROJECT_SOURCE_DIR})
 target_include_directories(f8c_options SYSTEM INTERFACE ${PROJECT_BINARY_DIR})
 # Contraction would turn a * b + c into an FMA, which rounds differently.
-target_compile_options(f8c_options INTERFACE -Wall -Wextra -ffp-contract=off)
-target_compile_definitions(f8c_options INTERFACE
-  F8C_CPU=$<BOOL:${F8C_CPU}> F8C_CUDA=$<BOOL:${F8C_CUDA}> F8C_VERSION="${PROJECT_VERSION}")
+target_compile_options(f8c_options INTERFACE -Wall -Wextra -Wundef -ffp-contract=off)
+configure_file(lib/Config.h.in lib/Config.h)
 
 # Builds every generated header, for tools that read the sources without compiling them.
 add_custom_target(f8c_generated)

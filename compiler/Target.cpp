@@ -1,5 +1,6 @@
 #include "compiler/Target.h"
 
+#include "lib/Config.h"
 #include "lib/Fail.h"
 
 namespace f8c {

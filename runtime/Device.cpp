@@ -1,3 +1,4 @@
+#include "lib/Config.h"
 #include "lib/Fail.h"
 #include "lib/Formats.h"
 #include "lib/Shape.h"

@@ -45,6 +45,8 @@ install_test_packages() {
 configure() {
   # These let ccache work with precompiled headers.
   export CCACHE_SLOPPINESS=pch_defines,time_macros,include_file_mtime,include_file_ctime
+  # Paths inside the build tree then count as relative, so one tree finds another's objects.
+  export CCACHE_BASEDIR=$PWD/$BUILD
   cmake -S . -B "$BUILD" -G Ninja --log-level=WARNING -DCMAKE_CXX_COMPILER_LAUNCHER=ccache \
     -DCMAKE_EXE_LINKER_FLAGS="$LINKER_FLAGS" "$@"
 }

@@ -2,6 +2,7 @@
 
 #include "compiler/cpu/MachineCode.h"
 #include "lib/Cache.h"
+#include "lib/Config.h"
 #include "lib/HostCpu.h"
 
 #include "llvm/Config/llvm-config.h"

@@ -1,6 +1,7 @@
 /// What a GPU and the CPU must agree on to the byte.
 
 #include "compiler/Compile.h"
+#include "lib/Config.h"
 #include "test/support/Model.h"
 
 #include <cmath>

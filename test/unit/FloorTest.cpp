@@ -6,6 +6,7 @@
 /// less. Block scales and guessed ones need one pass too, and row scales two.
 
 #include "compiler/Explain.h"
+#include "lib/Config.h"
 #include "runtime/Footprint.h"
 #include "test/support/Blocks.h"
 

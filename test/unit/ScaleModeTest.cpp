@@ -1,4 +1,5 @@
 #include "compiler/Explain.h"
+#include "lib/Config.h"
 #include "test/support/Model.h"
 
 namespace f8c::test {

@@ -2,6 +2,7 @@
 
 #include "compiler/Compile.h"
 #include "lib/Artifact.h"
+#include "lib/Config.h"
 #include "lib/Fail.h"
 #include "lib/Limits.h"
 #include "lib/Shape.h"

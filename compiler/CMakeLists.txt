@@ -29,7 +29,8 @@ endif()
 if(F8C_CUDA)
   f8c_embed(cuda/Tile.inc
     cuda/device/Lanes.cuh cuda/device/Access.cuh cuda/device/Launch.cuh cuda/device/Tile.cuh
-    cuda/device/Amaxes.cuh cuda/device/Scales.cuh)
+    cuda/device/Exchange.cuh cuda/device/RowTotals.cuh cuda/device/Amaxes.cuh
+    cuda/device/Scales.cuh)
   target_sources(f8c_compiler PRIVATE
     cuda/CudaTarget.cpp cuda/PrintBundle.cpp cuda/PrintKernel.cpp cuda/Spelling.cpp cuda/Tiling.cpp)
 endif()

@@ -92,9 +92,9 @@ private:
   void printBand() {
     auto printSweeps = [&] {
       for (const kernel::Sweep &sweep : llvm::drop_end(sweeps)) {
-        line("tile.startSums();");
+        line("startTotals(tile);");
         block("do", [&] { printRows(sweep); }, " while (tile.moveRight());");
-        line("tile.finishSums();");
+        line("finishTotals();");
       }
       block("do", [&] { printLastSweep(); }, " while (tile.moveLeft());");
     };
@@ -109,7 +109,7 @@ private:
     else
       printRows(sweeps.back());
     for (kernel::ColumnSumOp sum : elements.getOps<kernel::ColumnSumOp>())
-      line("tile.storeSums{}({}, {}{});", layoutOf(sum, sum.getRef()), names[sum.getRef()],
+      line("storeSums{}(tile, {}, {}{});", layoutOf(sum, sum.getRef()), names[sum.getRef()],
            helperFor("sums", sum), sum.getGradient() ? ", " + accumulates(sum.getRef()) : "");
   }
 
@@ -152,10 +152,10 @@ private:
         if (!isShared(op) && !isPutOff(op))
           printOp(op);
       for (kernel::RowReduceOp sum : sweep.sums)
-        line("tile.add({}, r, {});", helperFor("totals", sum), lanes(sum.getValue()));
+        line("{}.add(tile, r, {});", helperFor("totals", sum), lanes(sum.getValue()));
     });
     for (kernel::StoreOp store : turned)
-      line("tile.storeTransposed{}({}, {});", layoutOf(store, store.getRef()),
+      line("storeTransposed{}(tile, {}, {});", layoutOf(store, store.getRef()),
            names[store.getRef()], helperFor("patch", store));
     for (kernel::BlockCastOp cast : held)
       printHeldCast(cast);
@@ -201,7 +201,7 @@ private:
         if (auto scales = dyn_cast<kernel::StoreScalesOp>(store))
           line("Scales::store<{}>(tile, {});", spellGrid(scales), to);
         else if (llvm::cast<kernel::StoreOp>(store).getTransposed())
-          line("tile.storeTransposed{}({}, patch);", layoutOf(store, store->getOperand(1)), to);
+          line("storeTransposed{}(tile, {}, patch);", layoutOf(store, store->getOperand(1)), to);
         else
           line("F8C_EACH(r, threadRows)\n  tile.store{}({}, r, patch.rows[r]);",
                layoutOf(store, store->getOperand(1)), to);
@@ -288,7 +288,7 @@ private:
                              repeatsOf(op->getOperands().drop_front()));
         })
         .Case([&](kernel::RowReduceOp) {
-          return fmt::format("tile.totalOf({}, r)", helperFor("totals", op));
+          return fmt::format("{}.of(tile, r)", helperFor("totals", op));
         })
         .Case([&](kernel::CastOp cast) {
           return fmt::format("cast<{}>({}, {})", spell(cast.getType()), lanes(cast.getValue()),

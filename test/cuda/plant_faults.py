@@ -15,7 +15,8 @@ from typing import NamedTuple
 ROOT = Path(__file__).resolve().parents[2]
 COPY = ROOT / "build/planted"
 TILE = "compiler/cuda/device/Tile.cuh"
-AMAXES = "compiler/cuda/device/Amaxes.cuh"
+EXCHANGE = "compiler/cuda/device/Exchange.cuh"
+ROW_TOTALS = "compiler/cuda/device/RowTotals.cuh"
 SCALES = "compiler/cuda/device/Scales.cuh"
 CASTS = "compiler/passes/Casts.cpp"
 NUMERICS = "lib/cuda/device/Numerics.cuh"
@@ -40,7 +41,7 @@ class Fault(NamedTuple):
 FAULTS = [
     *(
         Fault(f"dropped barrier {i + 1} of {Path(file).name}", file, "__syncthreads();", "", i)
-        for file in (TILE, AMAXES, SCALES, NUMERICS)
+        for file in (EXCHANGE, ROW_TOTALS, SCALES, NUMERICS)
         for i in range((ROOT / file).read_text().count("__syncthreads();"))
     ),
     Fault(
@@ -63,7 +64,7 @@ FAULTS = [
         " + (byteSize(*plan.buffers[id], request.dims) == 4 ? 4 : 0)",
     ),
     Fault("dirty padding of rows", TILE, "packed = clip(packed, r);", "{}"),
-    Fault("dirty padding of a transpose", TILE, "clip(patch.rows[r], r)", "patch.rows[r]"),
+    Fault("dirty padding of a transpose", EXCHANGE, "tile.clip(patch.rows[r], r)", "patch.rows[r]"),
     Fault(
         "padding left unwritten",
         TILE,

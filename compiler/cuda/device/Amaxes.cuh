@@ -34,25 +34,17 @@ F8C_DEVICE void measureColumns(const Tile &tile, Packed<T> &largest, int r, Pack
 // for each group and column of the tile, in whichever thread.
 template <int Rows, typename Tile, typename Use>
 F8C_DEVICE void joinColumns(const Tile &tile, const Wide &largest, Use use) {
-  constexpr int parts = Rows / threadRows, count = blockThreads * lanes / parts;
+  constexpr int parts = Rows / threadRows;
   static_assert(Rows <= Tile::height, "a block must lie in one tile");
-  __syncthreads();
-  F8C_EACH(quad, 4) {
-    const float *at = largest.at + quad * 4;
-    exchange()[tile.slotOf(tile.down(), tile.across() * 4 + quad)] = uint4{
-        magnitudeBits(at[0]), magnitudeBits(at[1]), magnitudeBits(at[2]), magnitudeBits(at[3])};
-  }
-  __syncthreads();
-  F8C_EACH(pass, (count + blockThreads - 1) / blockThreads) {
-    const int which = pass * blockThreads + threadIdx.x;
-    const int at = which % Tile::width, group = which / Tile::width;
-    if (which >= count)
-      continue;
+  Packed<F32> magnitudes;
+  F8C_EACH(i, lanes)
+    magnitudes.words[i] = magnitudeBits(largest.at[i]);
+  gatherColumns<parts>(tile, magnitudes, [&](int group, int at) {
     unsigned amax = 0;
     F8C_EACH(i, parts)
-      amax = larger(amax, tile.wordAt(tile.slotOf(group * parts + i, at / 4), at % 4));
+      amax = larger(amax, gathered<Tile>(group * parts + i, at));
     use(group, at, amax);
-  }
+  });
 }
 
 // Most tiles raise few of them, and looking first is cheaper than an atomic.

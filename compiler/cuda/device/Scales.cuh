@@ -142,7 +142,7 @@ private:
   template <typename Tile>
   static F8C_DEVICE unsigned slotOf(int row, int quad) {
     static_assert(Tile::height >= 32, "a wider tile has too many columns");
-    return Tile::slotOf(row / (Rows ? Rows : Tile::height), quad);
+    return f8c::slotOf<Tile>(row / (Rows ? Rows : Tile::height), quad);
   }
   template <typename Tile>
   static F8C_DEVICE unsigned &at(int row, int column) {

@@ -22,21 +22,6 @@ struct Patch {
   Packed<T> rows[threadRows];
 };
 
-// 16 KiB, through which each transpose and column sum passes in turn.
-F8C_DEVICE uint4 *exchange() {
-  __shared__ uint4 memory[blockThreads * threadRows];
-  return memory;
-}
-
-constexpr int chunkColumns = 32 * lanes, chunkPeriod = 8;
-
-// The totals of a tile's rows, in shared memory. Each warp adds its 512 columns pairwise, chunks
-// that are 8 apart are added in order, and then so are those 8 totals, whatever the tile's shape.
-template <typename Total>
-struct RowTotals {
-  float totals[bandRows * chunkPeriod];
-};
-
 // What a block covers before it moves on: one tile, a strip of all rows, or a band of all columns.
 // A tile that is higher than a band takes several.
 enum class Span { Tile, Strip, Band };
@@ -141,42 +126,6 @@ public:
       to[row(r)].bits = __float_as_uint(value);
   }
 
-  // Each thread turns its 4 x 4 squares of bytes in registers, and the words then change hands in
-  // shared memory.
-  template <int Padding, int Offset = 0, int Width = Columns, typename T>
-  F8C_DEVICE void storeTransposed(T *to, Patch<T> patch) const {
-    static_assert(sizeof(T) == 1 && Padding % 16 == 0, "only padded float8 is transposed");
-    constexpr int perLine = height / 16, spread = 8 / perLine;
-    if (!to)
-      return;
-    F8C_EACH(r, threadRows)
-      patch.rows[r] = clip(patch.rows[r], r);
-    __syncthreads();
-    F8C_EACH(square, lanes / 4) {
-      const unsigned a = patch.rows[0].words[square], b = patch.rows[1].words[square];
-      const unsigned c = patch.rows[2].words[square], d = patch.rows[3].words[square];
-      unsigned turned[4];
-      F8C_EACH(i, 4) {
-        const unsigned half = i < 2 ? 0x5140 : 0x7362;
-        turned[i] = __byte_perm(__byte_perm(a, b, half), __byte_perm(c, d, half),
-                                i % 2 == 0 ? 0x5410 : 0x7632);
-      }
-      exchange()[slotOf(down(), across() * 4 + square) ^ down() / 4 * spread] =
-          uint4{turned[0], turned[1], turned[2], turned[3]};
-    }
-    __syncthreads();
-    const int piece = threadIdx.x % perLine;
-    const Index stride = padded<Padding>(rows), along = top + piece * 16;
-    F8C_EACH(pass, threadRows) {
-      const int line = (pass * blockThreads + threadIdx.x) / perLine;
-      unsigned words[4];
-      F8C_EACH(i, 4)
-        words[i] = wordAt(slotOf(piece * 4 + i, line / 4) ^ piece * spread, line % 4);
-      if (left + line < padded<Padding>(Columns) && along < stride)
-        storeGlobal(to + (Offset + left + line) * stride + along, words);
-    }
-  }
-
   template <typename T>
   F8C_DEVICE void measure(unsigned &amax, int r, const Packed<T> &packed) const {
     const unsigned largest = largestMagnitude(trim(packed));
@@ -188,82 +137,14 @@ public:
       sums.at[i] += row(r) < rows ? wide.at[i] : 0.0f;
   }
 
-  // Adds the threads' sums from top to bottom, into each band's row of `to`. A tile that is lower
-  // than a band carries on from what the one above it left there.
-  template <int Padding = 1, int Offset = 0, int Width = Columns, typename T>
-  F8C_DEVICE void storeSums(T *to, const Wide &sums, bool accumulate = false) const {
-    constexpr bool isAll = Covers == Span::Strip;
-    constexpr int addends = (isAll || height < bandRows ? height : bandRows) / threadRows;
-    constexpr int count = blockThreads * lanes / addends;
-    if (!to)
-      return;
-    const Packed<F32> packed = narrow<F32>(sums);
-    __syncthreads();
-    F8C_EACH(quad, 4) {
-      const unsigned *words = packed.words + quad * 4;
-      exchange()[slotOf(down(), across() * 4 + quad)] =
-          uint4{words[0], words[1], words[2], words[3]};
-    }
-    __syncthreads();
-    F8C_EACH(pass, (count + blockThreads - 1) / blockThreads) {
-      const int which = pass * blockThreads + threadIdx.x, at = which % width, band = which / width;
-      if (which >= count || left + at >= Columns || (!isAll && top + band * bandRows >= rows))
-        continue;
-      T &element = to[(isAll ? 0 : top / bandRows + band) * Width + Offset + left + at];
-      float total = height < bandRows && top % bandRows != 0 ? toFloat(element) : 0.0f;
-      F8C_EACH(i, addends)
-        total += __uint_as_float(wordAt(slotOf(band * addends + i, at / 4), at % 4));
-      T rounded;
-      storeRounded(rounded, total, false);
-      storeRounded(element, toFloat(rounded), accumulate);
-    }
-  }
-
-  // Around a sweep that adds to row sums, which goes from left to right.
-  F8C_DEVICE void startSums() {
-    left = 0;
-    __syncthreads(); // Those of the rows above may still be in use.
-  }
-  F8C_DEVICE void finishSums() const { __syncthreads(); }
-
-  template <typename Total>
-  F8C_DEVICE void add(RowTotals<Total> &sums, int r, Wide wide) const {
-    static_assert(Covers == Span::Band && (Across >= 32 || strips == 1), "chunks must stay whole");
-    constexpr int threads = Across < 32 ? Across : 32;
-    F8C_EACH(i, lanes)
-      wide.at[i] = fits(i, Columns) ? wide.at[i] : 0.0f;
-    const float part = reduce<Total, threads>(wide);
-    const int chunk = column() / chunkColumns;
-    float &total = sums.totals[totalsOf(r) + chunk % chunkPeriod];
-    if (threadIdx.x % threads == 0)
-      total = chunk < chunkPeriod ? part : Total::of(total, part);
-  }
-
-  template <typename Total>
-  F8C_DEVICE float totalOf(const RowTotals<Total> &sums, int r) const {
-    float total = 0.0f;
-    F8C_EACH(i, chunkPeriod)
-      if (i * chunkColumns < Columns)
-        total = Total::of(total, sums.totals[totalsOf(r) + i]);
-    return total;
-  }
-
   // Where the tile and this thread are, for the other headers.
   static constexpr int columns = Columns, width = Across * lanes,
                        height = blockThreads / Across * threadRows;
+  static constexpr Span covers = Covers;
   static constexpr unsigned strips = (Columns + width - 1) / width;
 
   static F8C_DEVICE int across() { return threadIdx.x % Across; }
   static F8C_DEVICE int down() { return threadIdx.x / Across; }
-
-  // The place in `exchange` of four columns of one row of threads. The XOR spreads the writes of
-  // neighbouring threads over all banks.
-  static F8C_DEVICE unsigned slotOf(unsigned down, unsigned quad) {
-    return down * Across * 4 + (quad ^ quad / 8 % 4);
-  }
-  static F8C_DEVICE unsigned wordAt(unsigned slot, int word) {
-    return reinterpret_cast<unsigned *>(exchange())[slot * 4 + word];
-  }
 
   F8C_DEVICE Index row(int r) const { return top + down() * threadRows + r; }
   F8C_DEVICE int column() const { return left + across() * lanes; }
@@ -295,10 +176,6 @@ public:
   int left;
 
 private:
-  static F8C_DEVICE int totalsOf(int r) {
-    return (down() * threadRows + r) * (Across < 32 ? 1 : chunkPeriod);
-  }
-
   F8C_DEVICE void moveTo(unsigned long long to) {
     index = to;
     top = Covers == Span::Band ? index * (height > bandRows ? height : bandRows)

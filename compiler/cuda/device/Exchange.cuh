@@ -1,0 +1,104 @@
+// What passes between the rows of threads in a tile, through shared memory: transposes, and totals
+// down the columns. Every thread of the block must call each function that takes a tile.
+namespace f8c {
+
+// 16 KiB, which each use has to itself in turn.
+F8C_DEVICE uint4 *exchange() {
+  __shared__ uint4 memory[blockThreads * threadRows];
+  return memory;
+}
+
+// The place in `exchange` of four columns of one row of threads. The XOR spreads the writes of
+// neighbouring threads over all banks.
+template <typename Tile>
+F8C_DEVICE unsigned slotOf(unsigned down, unsigned quad) {
+  return down * (Tile::width / 4) + (quad ^ quad / 8 % 4);
+}
+F8C_DEVICE unsigned wordAt(unsigned slot, int word) {
+  return reinterpret_cast<unsigned *>(exchange())[slot * 4 + word];
+}
+
+// Each thread turns its 4 x 4 squares of bytes in registers, and the words then change hands in
+// shared memory.
+template <int Padding, int Offset = 0, int Width = 0, typename Tile, typename T>
+F8C_DEVICE void storeTransposed(const Tile &tile, T *to, Patch<T> patch) {
+  static_assert(sizeof(T) == 1 && Padding % 16 == 0, "only padded float8 is transposed");
+  constexpr int perLine = Tile::height / 16, spread = 8 / perLine;
+  if (!to)
+    return;
+  F8C_EACH(r, threadRows)
+    patch.rows[r] = tile.clip(patch.rows[r], r);
+  __syncthreads();
+  F8C_EACH(square, lanes / 4) {
+    const unsigned a = patch.rows[0].words[square], b = patch.rows[1].words[square];
+    const unsigned c = patch.rows[2].words[square], d = patch.rows[3].words[square];
+    unsigned turned[4];
+    F8C_EACH(i, 4) {
+      const unsigned half = i < 2 ? 0x5140 : 0x7362;
+      turned[i] = __byte_perm(__byte_perm(a, b, half), __byte_perm(c, d, half),
+                              i % 2 == 0 ? 0x5410 : 0x7632);
+    }
+    exchange()[slotOf<Tile>(tile.down(), tile.across() * 4 + square) ^ tile.down() / 4 * spread] =
+        uint4{turned[0], turned[1], turned[2], turned[3]};
+  }
+  __syncthreads();
+  const int piece = threadIdx.x % perLine;
+  const Index stride = padded<Padding>(tile.rows), along = tile.top + piece * 16;
+  F8C_EACH(pass, threadRows) {
+    const int line = (pass * blockThreads + threadIdx.x) / perLine;
+    unsigned words[4];
+    F8C_EACH(i, 4)
+      words[i] = wordAt(slotOf<Tile>(piece * 4 + i, line / 4) ^ piece * spread, line % 4);
+    if (tile.left + line < padded<Padding>(Tile::columns) && along < stride)
+      storeGlobal(to + (Offset + tile.left + line) * stride + along, words);
+  }
+}
+
+// Shares each thread's lanes within its group of `Parts` rows of threads. For each group and column
+// of the tile, some thread calls `use(group, at)`, which may read that column with `gathered`.
+template <int Parts, typename Tile, typename Use>
+F8C_DEVICE void gatherColumns(const Tile &tile, const Packed<F32> &packed, Use use) {
+  constexpr int count = blockThreads * lanes / Parts;
+  __syncthreads();
+  F8C_EACH(quad, 4) {
+    const unsigned *words = packed.words + quad * 4;
+    exchange()[slotOf<Tile>(tile.down(), tile.across() * 4 + quad)] =
+        uint4{words[0], words[1], words[2], words[3]};
+  }
+  __syncthreads();
+  F8C_EACH(pass, (count + blockThreads - 1) / blockThreads) {
+    const int which = pass * blockThreads + threadIdx.x;
+    const int at = which % Tile::width, group = which / Tile::width;
+    if (which < count)
+      use(group, at);
+  }
+}
+
+template <typename Tile>
+F8C_DEVICE unsigned gathered(int down, int at) {
+  return wordAt(slotOf<Tile>(down, at / 4), at % 4);
+}
+
+// Adds the threads' sums from top to bottom, into each band's row of `to`. A tile that is lower
+// than a band carries on from what the one above it left there. A `Width` of 0 is the tile's own.
+template <int Padding = 1, int Offset = 0, int Width = 0, typename Tile, typename T>
+F8C_DEVICE void storeSums(const Tile &tile, T *to, const Wide &sums, bool accumulate = false) {
+  constexpr bool isAll = Tile::covers == Span::Strip, isLow = Tile::height < bandRows;
+  constexpr int addends = (isAll || isLow ? Tile::height : bandRows) / threadRows;
+  constexpr int stride = Width ? Width : Tile::columns;
+  if (!to)
+    return;
+  gatherColumns<addends>(tile, narrow<F32>(sums), [&](int band, int at) {
+    if (tile.left + at >= Tile::columns || (!isAll && tile.top + band * bandRows >= tile.rows))
+      return;
+    T &element = to[(isAll ? 0 : tile.top / bandRows + band) * stride + Offset + tile.left + at];
+    float total = isLow && tile.top % bandRows != 0 ? toFloat(element) : 0.0f;
+    F8C_EACH(i, addends)
+      total += __uint_as_float(gathered<Tile>(band * addends + i, at));
+    T rounded;
+    storeRounded(rounded, total, false);
+    storeRounded(element, toFloat(rounded), accumulate);
+  });
+}
+
+} // namespace f8c

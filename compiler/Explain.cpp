@@ -4,8 +4,8 @@
 #include "compiler/Pipeline.h"
 #include "compiler/Source.h"
 #include "compiler/passes/Describe.h"
-#include "dialects/Kernel/Sweeps.h"
 #include "dialects/Plan/Plan.h"
+#include "lib/Effort.h"
 #include "lib/Fail.h"
 #include "lib/GemmRoute.h"
 #include "lib/Shape.h"
@@ -15,47 +15,11 @@ using namespace mlir;
 namespace f8c {
 namespace {
 
-/// The share of a ref's columns that the kernel accesses.
-double coverageOf(Value ref, int64_t columns) {
-  SmallVector<std::pair<int64_t, int64_t>> ranges;
-  int64_t width = columns;
-  for (Operation *access : ref.getUsers()) {
-    const kernel::Window window = kernel::windowOf(access);
-    auto load = dyn_cast<kernel::LoadOp>(access);
-    ranges.emplace_back(window.offset, window.offset + (load && load.getOneColumn() ? 1 : columns));
-    width = window.width;
-  }
-  llvm::sort(ranges);
-  int64_t covered = 0, reached = 0;
-  for (const auto &[begin, end] : ranges) {
-    covered += std::max(end, reached) - std::max(begin, reached);
-    reached = std::max(end, reached);
-  }
-  return static_cast<double>(covered) / static_cast<double>(width);
-}
-
-/// Each sweep counts what it computes. A conversion, comparison or choice is no FLOP, and an
-/// exponential or logarithm is one.
-int64_t flopsPerRow(kernel::FuncOp kernel) {
-  const DenseSet<Operation *> uniform = kernel::findRowUniform(kernel);
-  const int64_t columns = kernel.getColumnsAttr().getInt();
-  int64_t flops = 0;
-  for (const kernel::Sweep &sweep : kernel::sweepsOf(kernel)) {
-    flops += std::ssize(sweep.sums) * columns;
-    for (Operation *op : sweep.ops)
-      if (isa<arith::AddFOp, arith::SubFOp, arith::MulFOp, arith::DivFOp, math::FmaOp, math::SqrtOp,
-              math::ExpOp, math::Exp2Op, math::LogOp, math::Log2Op, kernel::CastOp,
-              kernel::BlockCastOp, kernel::ColumnSumOp>(op))
-        flops += (isa<math::FmaOp>(op) ? 2 : 1) * (uniform.contains(op) ? 1 : columns);
-  }
-  return flops;
-}
-
 /// Goes through a program and its exported plan side by side.
 class Reporter {
 public:
-  Reporter(ModuleOp module, Explanation &explanation)
-      : kernels(module), target(explanation.target->name), plan(*explanation.target->plan),
+  explicit Reporter(Explanation &explanation)
+      : exported(*explanation.target), target(exported.name), plan(*exported.plan),
         dims(explanation.dims), steps(explanation.steps) {}
 
   /// On a GPU, the passes around cuBLASLt's call are kernels of their own.
@@ -107,16 +71,9 @@ public:
         steps.emplace_back(describe(op, op.getPhase(), "kernel", op.getKernel().str()));
     for (const StringRef reason : op.getEndsAttr().getAsValueRange<StringAttr>())
       report.ends.push_back(reason.str());
-    const auto buffers = llvm::to_vector(llvm::concat<const BufferId>(step.writes, step.reads));
-    for (auto &[kernel, rows, positions] :
-         partsOf(op, evaluate(*step.work.AsLaunch()->rows, dims))) {
-      if (kernel.getElements().getUnless())
-        continue;
-      report.flops += rows * flopsPerRow(kernel);
-      for (const auto [ref, index] : llvm::zip(kernel.getBody()->getArguments(), positions))
-        report.bytes += std::llround(static_cast<double>(bytesOf(buffers[index])) *
-                                     coverageOf(ref, kernel.getColumnsAttr().getInt()));
-    }
+    const Effort effort = effortOf(exported, step, dims);
+    report.bytes = std::llround(effort.bytes);
+    report.flops = std::llround(effort.flops);
   }
 
   /// It reads each history, and writes its newest entry.
@@ -129,9 +86,10 @@ public:
   }
 
 private:
-  static StepReport describe(Operation *op, plan::Phase phase, std::string_view kind,
-                             std::string name) {
+  StepReport describe(Operation *op, plan::Phase phase, std::string_view kind,
+                      std::string name) const {
     StepReport report{stringifyEnum(phase), kind, std::move(name), 0, 0, sourceOpsAt(op->getLoc())};
+    report.step = position - 1;
     std::ranges::sort(report.ops, {},
                       [](const SourceOp &source) { return std::tie(source.line, source.name); });
     return report;
@@ -141,14 +99,7 @@ private:
     return static_cast<int64_t>(byteSize(*plan.buffers[id], dims));
   }
 
-  SmallVector<kernel::BundleOp::Part> partsOf(plan::LaunchOp launch, int64_t rows) {
-    if (auto bundle = kernels.lookup<kernel::BundleOp>(launch.getKernel()))
-      return bundle.resolve(kernels);
-    return {{kernels.lookup<kernel::FuncOp>(launch.getKernel()), rows,
-             llvm::to_vector(llvm::seq(launch->getNumOperands()))}};
-  }
-
-  const SymbolTable kernels;
+  const format::TargetT &exported;
   const std::string_view target;
   const format::PlanT &plan;
   const Dims &dims;
@@ -168,7 +119,7 @@ Explanation explain(const ModelText &model, const std::string &targetName,
   plan::ProgramOp program = *module->getOps<plan::ProgramOp>().begin();
   Explanation explanation{program.getName().str(), exportPlan(*module, *target), {}};
   explanation.dims = dimsForTokens(*explanation.target->plan, tokens);
-  Reporter reporter(*module, explanation);
+  Reporter reporter(explanation);
   for (Operation &op : *program.getBody())
     TypeSwitch<Operation *>(&op).Case<plan::LaunchOp, plan::GemmOp>(
         [&](auto step) { reporter.add(step); });

@@ -13,7 +13,7 @@ struct SourceOp {
 };
 
 struct StepReport {
-  /// "forward", "backward" or "update"; "kernel" or "gemm".
+  /// "forward", "recompute", "backward" or "update"; "kernel" or "gemm".
   std::string_view phase, kind;
   std::string name;
   /// Each buffer that it reads or writes counts once; of one that is split, only the slices that it
@@ -25,6 +25,8 @@ struct StepReport {
   std::vector<std::string> ends = {};
   /// How a GEMM applies its scales, with a cuBLASLt that has all modes.
   ScaleMode scaleMode = ScaleMode::None;
+  /// The step of the plan that it is, or is a pass of. The update has none.
+  std::optional<std::size_t> step = {};
 };
 
 struct Explanation {
@@ -32,7 +34,7 @@ struct Explanation {
   /// Without its code.
   std::unique_ptr<format::TargetT> target;
   Dims dims;
-  /// Those of a steady step with every gradient, in order.
+  /// Those of a steady step with every gradient and no recomputation, in order.
   std::vector<StepReport> steps = {};
 };
 

@@ -1,5 +1,6 @@
 #include "compiler/Export.h"
 
+#include "dialects/Kernel/Cost.h"
 #include "dialects/Plan/Plan.h"
 
 using namespace mlir;
@@ -40,7 +41,7 @@ std::unique_ptr<format::ScalesT> exportScales(Attribute attribute) {
 
 class Exporter {
 public:
-  explicit Exporter(format::TargetT &target) : target(target) {
+  Exporter(format::TargetT &target, const SymbolTable &symbols) : target(target), symbols(symbols) {
     target.plan = std::make_unique<format::PlanT>();
   }
 
@@ -98,6 +99,7 @@ public:
       for (IntegerAttr position : positions.getAsRange<IntegerAttr>())
         sources.reads.push_back(position.getInt());
     }
+    addCosts(op, launch);
     addStep(op.getPhase(), op.getWrites(), op.getReads()).work.Set(std::move(launch));
   }
 
@@ -125,6 +127,26 @@ public:
   }
 
 private:
+  void addCosts(plan::LaunchOp op, format::LaunchT &launch) const {
+    SmallVector<kernel::BundleOp::Part, 1> parts;
+    if (auto bundle = symbols.lookup<kernel::BundleOp>(op.getKernel()))
+      parts = bundle.resolve(symbols);
+    else
+      parts.push_back({symbols.lookup<kernel::FuncOp>(op.getKernel()), -1,
+                       llvm::to_vector(llvm::seq(op->getNumOperands()))});
+    launch.coverage.resize(op->getNumOperands());
+    for (auto &[kernel, rows, positions] : parts) {
+      format::PartT &part = *launch.parts.emplace_back(std::make_unique<format::PartT>());
+      part.writes =
+          llvm::count_if(positions, [&](unsigned at) { return at < op.getWrites().size(); });
+      part.reads = positions.size() - part.writes;
+      part.rows = rows;
+      part.row_flops = kernel::flopsPerRow(kernel);
+      for (const auto [ref, position] : llvm::zip(kernel.getBody()->getArguments(), positions))
+        launch.coverage[position] = kernel::coverageOf(ref, kernel.getColumnsAttr().getInt());
+    }
+  }
+
   format::KernelT &addKernel(Operation *entry, kernel::FuncOp like) {
     kernels[SymbolTable::getSymbolName(entry)] = target.kernels.size();
     format::KernelT &kernel = *target.kernels.emplace_back(std::make_unique<format::KernelT>());
@@ -145,6 +167,7 @@ private:
   }
 
   format::TargetT &target;
+  const SymbolTable &symbols;
   llvm::StringMap<uint32_t> kernels;
   DenseMap<Value, uint32_t> buffers;
 };
@@ -154,11 +177,11 @@ private:
 std::unique_ptr<format::TargetT> exportPlan(ModuleOp module, const Target &target) {
   auto exported = std::make_unique<format::TargetT>();
   exported->name = target.name();
-  Exporter exporter(*exported);
+  const SymbolTable kernels(module);
+  Exporter exporter(*exported, kernels);
   for (kernel::FuncOp kernel : module.getOps<kernel::FuncOp>())
     if (kernel.isPublic())
       exporter.add(kernel, target);
-  const SymbolTable kernels(module);
   for (kernel::BundleOp bundle : module.getOps<kernel::BundleOp>())
     exporter.add(bundle, bundle.resolve(kernels), target);
   plan::ProgramOp program = *module.getOps<plan::ProgramOp>().begin();

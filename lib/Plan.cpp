@@ -43,6 +43,22 @@ void verifyScales(const format::ScalesT *scales) {
       require(size >= 0 && size <= maxColumns, "grid of scales");
 }
 
+void verifyParts(const format::LaunchT &launch, const format::StepT &step) {
+  std::size_t writes = 0, reads = 0;
+  for (const auto &part : launch.parts) {
+    writes += part->writes;
+    reads += part->reads;
+    require(part->row_flops >= 0, "cost");
+  }
+  require(launch.parts.empty() || (writes == step.writes.size() && reads == step.reads.size()),
+          "launch");
+  require(launch.coverage.empty() ||
+              launch.coverage.size() == step.writes.size() + step.reads.size(),
+          "cost");
+  for (const double share : launch.coverage)
+    require(share >= 0 && share <= 1, "cost");
+}
+
 void verifyStep(const format::StepT &step, const format::TargetT &target) {
   const format::PlanT &plan = *target.plan;
   for (const auto *ids : {&step.writes, &step.reads})
@@ -54,6 +70,7 @@ void verifyStep(const format::StepT &step, const format::TargetT &target) {
     for (const auto &sources : launch->sources)
       for (std::uint32_t position : sources->reads)
         require(position < step.reads.size(), "launch");
+    verifyParts(*launch, step);
     for (const auto &extent : launch->extents)
       verifyExtent(*extent, plan);
     return verifyExtent(*launch->rows, plan);
@@ -132,18 +149,6 @@ std::vector<bool> buffersReadIn(const format::PlanT &plan, format::Phase phase) 
       for (BufferId id : step->reads)
         read[id] = true;
   return read;
-}
-
-std::vector<BufferId> buffersKeptForBackward(const format::PlanT &plan) {
-  std::vector<bool> isRead = buffersReadIn(plan, format::Phase::Backward);
-  std::vector<BufferId> kept;
-  for (const auto &step : plan.steps)
-    for (BufferId id : step->writes)
-      if (step->phase == format::Phase::Forward && isRead[id]) {
-        kept.push_back(id);
-        isRead[id] = false;
-      }
-  return kept;
 }
 
 std::vector<Port> findPorts(const format::PlanT &plan, Role role) {

@@ -33,9 +33,6 @@ std::optional<BufferId> findPartner(const format::PlanT &plan, BufferId owner, f
 /// For each buffer, whether a step of `phase` reads it.
 std::vector<bool> buffersReadIn(const format::PlanT &plan, format::Phase phase);
 
-/// Those that forward writes and backward reads.
-std::vector<BufferId> buffersKeptForBackward(const format::PlanT &plan);
-
 /// An argument, parameter or result.
 struct Port {
   BufferId value;

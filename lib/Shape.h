@@ -20,6 +20,10 @@ constexpr std::int64_t roundUp(std::int64_t value, std::int64_t multiple) {
   return ceilDiv(value, multiple) * multiple;
 }
 
+constexpr std::size_t aligned(std::size_t bytes) {
+  return (bytes + alignment - 1) / alignment * alignment;
+}
+
 /// The bytes of a packed tensor.
 std::size_t byteSize(DType type, const Shape &shape);
 

@@ -44,51 +44,69 @@ void checkView(const format::BufferT &buffer, const TensorView &view, DeviceId d
          nameOf(view.dtype), view.data);
 }
 
-void *Bindings::stage(std::size_t bytes) {
-  if (!leases.emplace_back(shared.pools().staging.take(bytes, use)))
-    fail("a captured call cannot allocate, and this one has a view that needs a copy, or an absent "
-         "result gradient; run it once on the same stream first");
-  return leases.back().get();
+void Bindings::bind(BufferId id, const TensorView &view, bool goesIn, bool goesOut) {
+  if (isUsableInPlace(view))
+    call.supply(id, view.data);
+  else
+    copies.push_back({id, withStrides(view), goesIn, goesOut, byteSize(view.dtype, view.shape)});
 }
 
-std::optional<TensorView> Bindings::supply(BufferId id, const TensorView &view, bool accumulate) {
-  if (isUsableInPlace(view)) {
-    call.supply(id, view.data, accumulate);
-    return std::nullopt;
-  }
-  void *address = stage(byteSize(view.dtype, view.shape));
-  call.supply(id, address, accumulate);
-  return withStrides({address, view.dtype, view.shape, view.device});
-}
-
-void Bindings::read(BufferId id, const TensorView &view) {
-  if (const std::optional<TensorView> packed = supply(id, view, false))
-    backend.copy(*packed, withStrides(view), stream);
-}
+void Bindings::read(BufferId id, const TensorView &view) { bind(id, view, true, false); }
 
 void Bindings::write(BufferId id, const TensorView &view, bool accumulate) {
-  const std::optional<TensorView> packed = supply(id, view, accumulate);
-  if (!packed)
-    return;
-  outputs.emplace_back(withStrides(view), *packed);
-  if (accumulate)
-    backend.copy(*packed, outputs.back().first, stream);
+  bind(id, view, accumulate, true);
+  call.needed[id] = true;
+  call.accumulated[id] = accumulate;
 }
 
-void Bindings::readZeros(BufferId id, std::size_t bytes) {
-  call.supply(id, stage(bytes));
-  backend.zero(call.addresses[id], bytes, stream);
+void Bindings::standIn(BufferId id) {
+  copies.push_back(
+      {id, {}, true, false, byteSize(*executor.plan().buffers[id], call.extents.dims)});
 }
 
-void Bindings::run(Executor &executor) {
-  const Schedule &schedule = executor.scheduleFor(call.request);
-  const Pool::Lease arena = shared.pools().scratch.take(schedule.bytes, use);
-  if (!arena)
+void Bindings::allocate(const Use &use) {
+  std::size_t bytes = 0;
+  for (const Copy &copy : copies)
+    bytes += aligned(copy.bytes);
+  const std::size_t planned = shared.memory.copyBytes;
+  try {
+    if (!copies.empty())
+      staging = shared.pools().staging.take(
+          bytes, use, shared.memory.budget ? std::max(planned, bytes) - bytes : SIZE_MAX);
+    scratch = shared.pools().scratch.take(schedule.bytes.scratch, use);
+  } catch (const OverBudget &) {
+    if (bytes <= planned)
+      throw;
+    fail("the memory budget has no room for this call's copies of strided or misaligned views, and "
+         "zeros for absent tensors; set MemoryOptions::copyBytes to {} before the forward pass",
+         bytes);
+  }
+  if (!copies.empty() && !staging)
+    fail("a captured call cannot allocate, and this one has a view that needs a copy, or an absent "
+         "result gradient; run it once on the same stream first");
+  if (!scratch)
     fail("a captured call cannot allocate, and its stream has too little scratch memory; reserve "
          "the layer's largest token count on that stream first");
-  executor.run(call, schedule, arena.get(), stream);
-  for (const auto &[view, packed] : outputs)
-    backend.copy(view, packed, stream);
+}
+
+void Bindings::run(ByRegion<std::byte *> regions, Stream stream) {
+  Backend &backend = shared.device.backend();
+  auto packedOf = [&](const Copy &copy) {
+    return withStrides(
+        {call.addresses[copy.id], copy.view.dtype, copy.view.shape, copy.view.device});
+  };
+  for (std::byte *next = staging.get(); const Copy &copy : copies) {
+    call.supply(copy.id, std::exchange(next, next + aligned(copy.bytes)));
+    if (copy.view.isAbsent())
+      backend.zero(call.addresses[copy.id], copy.bytes, stream);
+    else if (copy.goesIn)
+      backend.copy(packedOf(copy), copy.view, stream);
+  }
+  regions.scratch = scratch.get();
+  executor.run(call, schedule, regions, stream);
+  for (const Copy &copy : copies)
+    if (copy.goesOut)
+      backend.copy(copy.view, packedOf(copy), stream);
 }
 
 } // namespace f8c::runtime

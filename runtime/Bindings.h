@@ -12,28 +12,37 @@ void checkView(const format::BufferT &buffer, const TensorView &view, DeviceId d
 /// aligned buffers, so any other view passes through a copy.
 class Bindings {
 public:
-  Bindings(SharedState &shared, Call &call, const Use &use, Stream stream)
-      : shared(shared), call(call), use(use), stream(stream) {}
+  Bindings(SharedState &shared, Executor &executor, Call &call, const Schedule &schedule)
+      : shared(shared), executor(executor), call(call), schedule(schedule) {}
 
   void read(BufferId id, const TensorView &view);
+  /// The call wants it.
   void write(BufferId id, const TensorView &view, bool accumulate = false);
-  void readZeros(BufferId id, std::size_t bytes);
+  /// Gives a buffer of the caller's memory that starts out as zeros.
+  void standIn(BufferId id);
 
-  void run(Executor &executor);
+  /// Takes all the memory that the call needs. Until `run`, nothing has changed.
+  void allocate(const Use &use);
+  /// `regions` has those of the tape, if there is one.
+  void run(ByRegion<std::byte *> regions, Stream stream);
 
 private:
-  /// Supplies a packed stand-in for `view` and returns it, or supplies `view` and returns nothing.
-  std::optional<TensorView> supply(BufferId id, const TensorView &view, bool accumulate);
-  void *stage(std::size_t bytes);
+  struct Copy {
+    BufferId id;
+    /// Absent for zeros.
+    TensorView view;
+    bool goesIn, goesOut;
+    std::size_t bytes;
+  };
+
+  void bind(BufferId id, const TensorView &view, bool goesIn, bool goesOut);
 
   SharedState &shared;
-  Backend &backend = shared.device.backend();
+  Executor &executor;
   Call &call;
-  const Use use;
-  Stream stream;
-  std::vector<Pool::Lease> leases;
-  /// Each view, and its stand-in.
-  std::vector<std::pair<TensorView, TensorView>> outputs;
+  const Schedule &schedule;
+  std::vector<Copy> copies;
+  Pool::Lease staging, scratch;
 };
 
 } // namespace f8c::runtime

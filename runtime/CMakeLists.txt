@@ -1,7 +1,11 @@
 add_library(f8c_runtime STATIC
-  Bindings.cpp Context.cpp Device.cpp Executor.cpp Footprint.cpp Graph.cpp Histories.cpp
-  Inspector.cpp Layer.cpp Pool.cpp Report.cpp Reservation.cpp SavedValues.cpp ScalingState.cpp
-  Schedule.cpp Tensor.cpp)
+  Bindings.cpp Context.cpp Device.cpp Executor.cpp Graph.cpp Histories.cpp Inspector.cpp Layer.cpp
+  Report.cpp ScalingState.cpp Tape.cpp Tensor.cpp
+  memory/Budget.cpp memory/LayerMemory.cpp memory/Ledger.cpp memory/Pool.cpp memory/Reservation.cpp
+  memory/Settle.cpp memory/SharedValues.cpp
+  schedule/Arena.cpp schedule/Costs.cpp schedule/Curve.cpp schedule/Flow.cpp schedule/Forecast.cpp
+  schedule/Order.cpp schedule/Schedule.cpp schedule/Scheduler.cpp schedule/Search.cpp
+  schedule/Shedding.cpp schedule/Sizes.cpp)
 add_library(f8c::runtime ALIAS f8c_runtime)
 target_link_libraries(f8c_runtime PUBLIC f8c_lib PRIVATE f8c_options fmt::fmt)
 

@@ -1,7 +1,8 @@
 #include "f8c/Context.h"
 
 #include "lib/Fail.h"
-#include "runtime/SharedState.h"
+#include "lib/Limits.h"
+#include "runtime/memory/Settle.h"
 
 namespace f8c {
 namespace {
@@ -46,6 +47,20 @@ Context::Context(const Device &device) : impl(std::make_shared<runtime::SharedSt
 
 const Device &Context::device() const { return impl->device; }
 
+void Context::setMemoryOptions(const MemoryOptions &options) {
+  runtime::checkPolicy(options.checkpoint);
+  if (options.tapes < 1 || options.tapes > maxReservedTapes)
+    fail("expected MemoryOptions::tapes to be from 1 to {}, but got {}", maxReservedTapes,
+         options.tapes);
+  if (options.copyBytes > maxCopyBytes)
+    fail("expected MemoryOptions::copyBytes to be at most {}, but got {}", maxCopyBytes,
+         options.copyBytes);
+  runtime::changeAndSettle(*impl, impl->memory, options, nullptr);
+  impl->ledger->use.peakBytes = impl->ledger->use.bytes;
+}
+
+MemoryUse Context::memoryUse() const { return impl->ledger->use; }
+
 void Context::endStep(const CallOptions &options) {
   impl->scaling.endStep(options.stream, impl->useOf(options.stream).capture.has_value());
   ++impl->step;
@@ -66,7 +81,7 @@ void Context::startReport() {
   if (impl->report || impl->graph)
     fail("cannot start a report {}",
          impl->report ? "before the last is finished" : "in a graph's step");
-  impl->report = std::make_unique<runtime::RunningReport>(impl->device.backend());
+  impl->report = std::make_unique<runtime::RunningReport>(impl->device);
 }
 
 Report Context::finishReport(const CallOptions &options) {

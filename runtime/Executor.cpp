@@ -9,123 +9,98 @@
 namespace f8c::runtime {
 namespace {
 
-/// Enough for both phases at several sizes, with and without accumulation.
-constexpr std::size_t keptSchedules = 16;
-
-} // namespace
-
-Call::Call(const format::PlanT &plan) : addresses(plan.buffers.size()) {
-  request.dims.resize(plan.dims);
-  reset(format::Phase::Forward);
-}
-
-void Call::reset(format::Phase phase, const std::optional<Dims> &capacity) {
-  request.phase = phase;
-  request.capacity = capacity;
-  inspector = nullptr;
-  std::ranges::fill(request.dims, Shape::dynamic);
-  request.supplied.assign(addresses.size(), false);
-  request.accumulated.assign(addresses.size(), false);
-  std::ranges::fill(addresses, nullptr);
-}
-
-void Call::supply(BufferId id, void *address, bool accumulate) {
-  addresses[id] = address;
-  request.supplied[id] = true;
-  request.accumulated[id] = accumulate;
-}
-
-Executor::Executor(const Device &device, const Module &module, const format::ArtifactT &artifact)
-    : device(device), module(module), program(device.backend().load(artifact)) {
-  if (program)
-    return;
+std::unique_ptr<Program> load(const Device &device, const format::ArtifactT &artifact) {
+  if (std::unique_ptr<Program> program = device.backend().load(artifact))
+    return program;
   std::vector<std::string> names;
   names.reserve(artifact.targets.size());
   for (const auto &target : artifact.targets)
     names.push_back(target->name);
-  fail("'{}' was compiled for {}, which this device cannot run; compile it for {}", module.name(),
+  fail("'{}' was compiled for {}, which this device cannot run; compile it for {}", artifact.name,
        fmt::join(names, " and "), device.target());
 }
 
-const Schedule &Executor::scheduleFor(const Request &request) {
-  for (const auto &[known, schedule] : schedules)
-    if (known == request)
-      return schedule;
-  Schedule schedule = makeSchedule(
-      plan(), request, [&](const format::StepT &step) { return prepare(step, request); });
-  if (schedules.size() == keptSchedules)
-    schedules.pop_back();
-  return schedules.emplace_front(request, std::move(schedule)).second;
+} // namespace
+
+Executor::Executor(const Device &device, const Module &module, const format::ArtifactT &artifact)
+    : device(device), module(module), program(load(device, artifact)),
+      scheduler(program->target, [&backend = device.backend()](const GemmShape &shape) {
+        return backend.prepare(shape);
+      }) {}
+
+void Executor::select(Call &call, const Schedule &schedule) const {
+  findNeeded(scheduler.flow, call.passOf(schedule), call.needed,
+             call.kind == Call::Kind::Rebuild ? &schedule.kept : nullptr);
+  // Only its cast depends on a history, so this does not change with how casts share kernels.
+  for (const auto &[record, history] : scheduler.flow.records)
+    call.needed[record] = call.supplied[record] && (call.needed[record] || call.needed[history]);
 }
 
-/// Returns the size of the step's workspace.
-std::size_t Executor::prepare(const format::StepT &step, const Request &request) {
-  if (!step.work.AsGemm())
-    return 0;
-  auto bytesFor = [&](const Dims &dims, bool accumulate) -> std::size_t {
-    const GemmShape shape = gemmShapeOf(plan(), step, dims, accumulate);
-    return shape.isEmpty() ? 0 : device.backend().prepare(shape);
-  };
-  std::size_t bytes = bytesFor(request.dims, request.accumulated[step.writes[0]]);
-  if (!request.capacity)
-    return bytes;
-  // Adding to a result takes at least the room of overwriting it.
-  const bool mayAdd = step.phase == format::Phase::Backward;
-  bytes = std::max(bytes, bytesFor(*request.capacity, mayAdd));
-  // Under block scales, a size that has to be padded may take more than a larger one that does not.
-  if (!gemmShapeOf(plan(), step, request.dims).lhsScales.hasBlocks())
-    return bytes;
-  Dims ragged = *request.capacity;
-  for (std::int64_t &size : ragged)
-    size -= size > 1 ? 1 : 0;
-  return std::max(bytes, bytesFor(ragged, mayAdd));
+bool Executor::runs(const Call &call, const Pass &pass, const Task &task) const {
+  return std::ranges::any_of(pass.writesOf(task), [&](std::uint32_t write) -> bool {
+    return call.needed[scheduler.flow.writes[write].buffer];
+  });
 }
 
-void Executor::run(const Call &call, const Schedule &schedule, std::byte *arena, Stream stream) {
-  auto inArena = [&](std::size_t offset) -> void * {
-    return offset == Schedule::unplaced ? nullptr : arena + offset;
-  };
+bool Executor::reads(const Call &call, const Schedule &schedule, BufferId id) const {
+  const Pass &pass = call.passOf(schedule);
+  return std::ranges::any_of(pass.tasks, [&](const Task &task) {
+    return std::ranges::count(plan().steps[task.step]->reads, id) > 0 && runs(call, pass, task);
+  });
+}
+
+void Executor::run(const Call &call, const Schedule &schedule, const ByRegion<std::byte *> &regions,
+                   Stream stream) {
+  const Pass &pass = call.passOf(schedule);
+  const Layout &layout =
+      call.kind == Call::Kind::Backward ? schedule.backwardLayout : schedule.forwardLayout;
+  auto at = [&](const Place &place) -> void * { return regions[place.region] + place.offset; };
   auto addressOf = [&](BufferId id) {
-    return call.request.supplied[id] ? call.addresses[id] : inArena(schedule.offsets[id]);
+    return call.supplied[id] ? call.addresses[id] : at(layout.ofBuffers[id]);
   };
 
-  device.backend().zero(arena, schedule.zeroedBytes, stream);
-  for (const auto &[step, workspace] : schedule.entries) {
-    refs.clear();
-    for (BufferId id : step->writes) {
-      refs.push_back(schedule.needed[id] ? addressOf(id) : nullptr);
-      if (plan().buffers[id]->zeroed && call.request.supplied[id])
-        device.backend().zero(refs.back(), byteSize(*plan().buffers[id], call.request.dims),
-                              stream);
-    }
-    for (BufferId id : step->reads)
+  for (const Region region : {Region::Scratch, Region::Tape, Region::Shared})
+    if (layout.zeroed[region] > 0 &&
+        (region == Region::Scratch || call.kind == Call::Kind::Forward))
+      device.backend().zero(regions[region], layout.zeroed[region], stream);
+  for (std::size_t time = 0; time < pass.tasks.size(); ++time) {
+    const Task &task = pass.tasks[time];
+    if (!runs(call, pass, task))
+      continue;
+    const format::StepT &step = *plan().steps[task.step];
+    refs.assign(step.writes.size(), nullptr);
+    for (const std::uint32_t index : pass.writesOf(task))
+      if (const Flow::Write &write = scheduler.flow.writes[index];
+          call.needed[write.buffer] && write.position < refs.size())
+        refs[write.position] = addressOf(write.buffer);
+    for (const BufferId id : step.reads)
       refs.push_back(addressOf(id));
     if (call.inspector)
-      call.inspector->look(*step, std::span(refs).last(step->reads.size()), schedule.needed);
-    if (step->work.AsLaunch())
-      launch(*step, call.request, stream);
-    else if (step->work.AsGemm())
-      multiply(*step, call.request, inArena(workspace), stream);
+      call.inspector->look(step, std::span(refs).last(step.reads.size()));
+    if (step.work.AsLaunch())
+      launch(step, call, stream);
+    else if (step.work.AsGemm())
+      multiply(step, call, at(layout.ofWorkspaces[time]), stream);
   }
   if (call.inspector)
-    call.inspector->lookAtOutputs(call.addresses);
+    call.inspector->lookAtOutputs();
 }
 
-void Executor::launch(const format::StepT &step, const Request &request, Stream stream) {
+void Executor::launch(const format::StepT &step, const Call &call, Stream stream) {
   std::uint64_t accumulate = 0;
   for (std::size_t i = 0; i < step.writes.size(); ++i)
-    if (request.accumulated[step.writes[i]])
+    if (call.accumulated[step.writes[i]])
       accumulate |= std::uint64_t(1) << i;
   const format::LaunchT &work = *step.work.AsLaunch();
   for (const auto &extent : work.extents)
-    refs.push_back(std::bit_cast<void *>(evaluate(*extent, request.dims)));
-  program->launch(work.kernel, refs, evaluate(*work.rows, request.dims), accumulate, stream);
+    refs.push_back(std::bit_cast<void *>(evaluate(*extent, call.extents.dims)));
+  program->launch(work.kernel, refs, evaluate(*work.rows, call.extents.dims), accumulate, stream);
 }
 
-void Executor::multiply(const format::StepT &step, const Request &request, void *workspace,
+void Executor::multiply(const format::StepT &step, const Call &call, void *workspace,
                         Stream stream) {
   const GemmShape shape =
-      gemmShapeOf(plan(), step, request.dims, request.accumulated[step.writes[0]]);
+      gemmShapeOf(plan(), step, call.extents.dims, call.accumulated[step.writes[0]]);
   if (shape.isEmpty()) {
     // Only the tokens can be none, so there is no bias: this is a weight's gradient, or nothing.
     if (!shape.accumulate)

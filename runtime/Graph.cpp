@@ -24,7 +24,7 @@ public:
 
     if (replay) {
       shared->step += stepsEnded;
-    } else if (isSteady) {
+    } else if (steadyAt == pools->changes()) {
       const std::uint64_t before = shared->step;
       replay = backend().capture([&](Stream captured) { callStep(captured, true); });
       stepsEnded = shared->step - before;
@@ -32,9 +32,11 @@ public:
     if (replay)
       return replay(stream);
     // A run that allocates nothing leaves the pools as it found them, so the next needs nothing.
-    const std::uint64_t before = pools->allocations();
+    const std::uint64_t before = pools->changes();
+    steadyAt.reset();
+    pools->retained.clear();
     callStep(stream, false);
-    isSteady = pools->allocations() == before;
+    steadyAt = before;
   }
 
 private:
@@ -42,8 +44,8 @@ private:
 
   void startOver() {
     replay = nullptr;
-    isSteady = false;
-    pools = std::make_unique<Pools>(backend());
+    steadyAt.reset();
+    pools = std::make_unique<Pools>(shared->ledger);
   }
 
   void callStep(Stream stream, bool isCaptured) {
@@ -64,7 +66,8 @@ private:
   /// A replay may come at any time and on any stream, so no other call shares its memory.
   std::unique_ptr<Pools> pools;
   std::uint64_t revision = 0, stepsEnded = 0;
-  bool isSteady = false;
+  /// The pools' changes before the last run. A budget may free their memory between runs too.
+  std::optional<std::uint64_t> steadyAt;
   Replay replay;
 };
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "runtime/Executor.h"
+#include "runtime/Call.h"
 #include "runtime/ScalingState.h"
 
 namespace f8c::runtime {

@@ -20,9 +20,10 @@ struct alignas(16) History {
   unsigned guesses = 0, hits = 0;
 };
 
-/// The histories of a context, in device memory. `count` pointers follow it, and some may be null.
+/// The histories of a context, in device memory. Some of the pointers may be null.
 struct HistoryTable {
   unsigned long long count;
+  History **histories;
 };
 
 } // namespace f8c::runtime

@@ -73,15 +73,15 @@ Report Findings::summarize() const {
   return report;
 }
 
-void Inspector::startCall(Findings &into, const Request &of, Stream on) {
+void Inspector::startCall(Findings &into, const Call &of, Stream on) {
   findings = &into;
-  request = &of;
+  call = &of;
   stream = on;
   checked.assign(plan.buffers.size(), false);
 }
 
 Inspector::Bytes Inspector::download(BufferId id, const void *address) const {
-  Bytes bytes(byteSize(*plan.buffers[id], request->dims));
+  Bytes bytes(byteSize(*plan.buffers[id], call->extents.dims));
   backend.download(bytes.data(), address, bytes.size(), stream);
   return bytes;
 }
@@ -99,10 +99,9 @@ void Inspector::checkFinite(BufferId id, const void *address) {
 }
 
 // A tensor is whole when it is first read, and that comes before all that is made of it.
-void Inspector::look(const format::StepT &step, std::span<void *const> reads,
-                     const std::vector<bool> &needed) {
+void Inspector::look(const format::StepT &step, std::span<void *const> reads) {
   for (std::size_t i = 0; i < reads.size(); ++i)
-    if (needed[step.reads[i]])
+    if (call->needed[step.reads[i]])
       checkFinite(step.reads[i], reads[i]);
   if (step.work.AsProbe())
     measureCast(step, reads);
@@ -110,11 +109,11 @@ void Inspector::look(const format::StepT &step, std::span<void *const> reads,
     measureGemm(step, reads);
 }
 
-void Inspector::lookAtOutputs(std::span<void *const> addresses) {
-  const bool isForward = request->phase == format::Phase::Forward;
+void Inspector::lookAtOutputs() {
+  const bool isForward = call->kind == Call::Kind::Forward;
   for (const BufferId id : buffersWithRole(plan, isForward ? Role::Result : Role::Gradient))
-    if (request->supplied[id])
-      checkFinite(id, addresses[id]);
+    if (call->supplied[id])
+      checkFinite(id, call->addresses[id]);
   inputs.clear();
   const std::vector<bool> isKept = buffersReadIn(plan, format::Phase::Backward);
   std::erase_if(origins, [&](const auto &entry) { return !isKept[entry.first]; });
@@ -124,8 +123,8 @@ void Inspector::measureCast(const format::StepT &step, std::span<void *const> re
   const format::ProbeT &probe = *step.work.AsProbe();
   const format::BufferT &input = *plan.buffers[step.reads[0]],
                         &result = *plan.buffers[step.reads[1]];
-  const std::int64_t rows = evaluate(*input.rows, request->dims),
-                     columns = evaluate(*input.columns, request->dims);
+  const std::int64_t rows = evaluate(*input.rows, call->extents.dims),
+                     columns = evaluate(*input.columns, call->extents.dims);
   if (rows == 0)
     return;
   std::shared_ptr<const Bytes> &bytes = inputs[step.reads[0]];
@@ -174,7 +173,7 @@ std::vector<float> Inspector::multiply(const GemmShape &shape, std::span<void *c
 
 // The step's own result may have a bias or earlier gradients in it, so its GEMM runs again.
 void Inspector::measureGemm(const format::StepT &step, std::span<void *const> reads) {
-  GemmShape shape = gemmShapeOf(plan, step, request->dims);
+  GemmShape shape = gemmShapeOf(plan, step, call->extents.dims);
   if (shape.isEmpty())
     return;
   shape.bias = false;

@@ -5,7 +5,7 @@
 
 #include "f8c/Report.h"
 #include "runtime/Backend.h"
-#include "runtime/Schedule.h"
+#include "runtime/Call.h"
 
 #include <map>
 
@@ -53,12 +53,11 @@ public:
       : backend(backend), plan(plan), layer(std::move(layer)) {}
 
   /// Both must outlive the call.
-  void startCall(Findings &into, const Request &of, Stream on);
-  /// Before a step runs. `needed` is as in its schedule.
-  void look(const format::StepT &step, std::span<void *const> reads,
-            const std::vector<bool> &needed);
-  /// After the last, with the addresses that the call supplied.
-  void lookAtOutputs(std::span<void *const> addresses);
+  void startCall(Findings &into, const Call &of, Stream on);
+  /// Before a step runs.
+  void look(const format::StepT &step, std::span<void *const> reads);
+  /// After the last.
+  void lookAtOutputs();
 
 private:
   using Bytes = std::vector<std::byte>;
@@ -82,7 +81,7 @@ private:
   std::map<BufferId, Origin> origins;
 
   Findings *findings = nullptr;
-  const Request *request = nullptr;
+  const Call *call = nullptr;
   Stream stream = nullptr;
   std::vector<bool> checked;
   /// The inputs of this call's casts, which two layouts share.

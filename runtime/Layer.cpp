@@ -1,17 +1,17 @@
 #include "f8c/Layer.h"
 
 #include "lib/Fail.h"
-#include "lib/Shape.h"
+#include "lib/Limits.h"
 #include "runtime/Bindings.h"
 #include "runtime/Histories.h"
-#include "runtime/Reservation.h"
+#include "runtime/Tape.h"
+#include "runtime/memory/Settle.h"
 
 #include <atomic>
 
 namespace f8c {
 namespace {
 
-using format::Phase;
 using format::Role;
 using namespace runtime;
 
@@ -20,35 +20,7 @@ std::uint64_t nextSerial() {
   return ++count;
 }
 
-/// One of a module's two plans, as a layer runs it. Both give the layer's ports the same numbers.
-struct Variant {
-  Variant(SharedState &shared, const Module &module, const format::ArtifactT &artifact)
-      : executor(shared.executorFor(module, artifact)), saved(shared, executor->plan()),
-        call(executor->plan()) {}
-
-  const std::shared_ptr<Executor> executor;
-  SavedValues saved;
-  Call call;
-};
-
 } // namespace
-
-struct Tape::Impl {
-  std::shared_ptr<SharedState> shared;
-  std::uint64_t layer = 0, step = 0;
-  Dims dims;
-  std::optional<Dims> capacity;
-  std::vector<TensorView> arguments;
-  std::shared_ptr<Variant> variant;
-  TapeMemory memory;
-  /// Set if its forward call was reported.
-  std::unique_ptr<Inspector> inspector;
-};
-
-Tape::Tape() = default;
-Tape::Tape(Tape &&) noexcept = default;
-Tape &Tape::operator=(Tape &&) noexcept = default;
-Tape::~Tape() = default;
 
 class Layer::Impl {
 public:
@@ -65,10 +37,12 @@ public:
     });
     histories = Histories(shared->scaling, plan, name);
     shared->layerNames.insert(name);
+    shared->budget.add(fast->memory);
     ++shared->revision;
   }
   ~Impl() {
     shared->layerNames.erase(name);
+    shared->budget.remove(fast->memory);
     ++shared->revision;
   }
 
@@ -95,37 +69,63 @@ public:
     current = parameter;
   }
 
-  void reserve(const ReserveOptions &options) { reservation.grow(options, serial); }
+  void setCheckpoint(std::optional<Checkpoint> policy) {
+    checkPolicy(policy.value_or(Checkpoint::None));
+    changeAndSettle(*shared, fast->memory.ownPolicy, policy, nullptr);
+  }
+
+  void reserve(const ReserveOptions &options) {
+    if (options.tokens < 0 || options.tapes < 0 || options.tapes > maxReservedTapes)
+      fail("cannot reserve {} tokens and {} tapes: neither may be negative, and the most tapes is "
+           "{}",
+           options.tokens, options.tapes, maxReservedTapes);
+    const Use use = shared->useOf(options.stream, serial);
+    if (use.capture || shared->graph)
+      fail("cannot reserve during a capture or a graph's step");
+    Request request = fast->memory.request.value_or(Request());
+    request.tokens = std::max(request.tokens, options.tokens);
+    request.tapes = std::max(request.tapes, options.tapes);
+    request.streams.insert(use.stream);
+    changeAndSettle(*shared, fast->memory.request, {request}, &fast->memory);
+  }
 
   /// Returns a tape only in training.
   std::unique_ptr<Tape::Impl> forward(List<TensorView> inputs, List<TensorView> outputs,
                                       bool isTraining, Stream stream) {
     const Use use = shared->useOf(stream, serial);
     const std::shared_ptr<Variant> variant = shared->report ? loadForReport() : fast;
+    Executor &executor = *variant->executor;
     Call &call = variant->call;
-    call.reset(Phase::Forward, variant == fast ? reservation.capacity() : noCapacity);
+    call.reset(Call::Kind::Forward);
+    variant->memory.addCapacity(call.extents);
     checkCount(inputs.size(), arguments, "arguments");
     checkCount(outputs.size(), results, "results");
     for (std::size_t i = 0; i < arguments.size(); ++i)
       check(*variant, arguments[i].value, inputs[i]);
-    deriveDims(plan, call.request.dims);
+    deriveDims(plan, call.extents.dims);
     for (std::size_t i = 0; i < results.size(); ++i)
       check(*variant, results[i].value, outputs[i]);
 
     std::unique_ptr<Tape::Impl> tape = isTraining ? makeTape(variant, inputs, use) : nullptr;
-    std::unique_ptr<Inspector> inspector;
-    if (shared->report)
-      inspector =
-          std::make_unique<Inspector>(shared->device.backend(), variant->executor->plan(), name);
-    supplyState(*variant, tape.get(), inspector.get(), stream);
-    Bindings bindings(*shared, call, use, stream);
+    const std::shared_ptr<const Schedule> schedule =
+        tape ? tape->memory.schedule : executor.scheduler.scheduleFor(nullptr, call.extents);
+    call.needed = schedule->lasting;
+    histories.supply(call, /*records=*/isTraining);
+    Bindings bindings(*shared, executor, call, *schedule);
     for (std::size_t i = 0; i < arguments.size(); ++i)
       bindings.read(arguments[i].value, inputs[i]);
     for (std::size_t i = 0; i < parameters.size(); ++i)
       bindings.read(parameters[i].value, bound[i].value);
     for (std::size_t i = 0; i < results.size(); ++i)
       bindings.write(results[i].value, outputs[i]);
-    bindings.run(*variant->executor);
+    executor.select(call, *schedule);
+    bindings.allocate(use);
+
+    std::unique_ptr<Inspector> inspector;
+    if (shared->report)
+      inspector = std::make_unique<Inspector>(shared->device.backend(), executor.plan(), name);
+    report(call, inspector.get(), stream);
+    bindings.run(tape ? tape->memory.regions() : ByRegion<std::byte *>(), stream);
     if (tape) {
       tape->memory.pool->touch(tape->memory.block, use);
       tape->inspector = std::move(inspector);
@@ -133,13 +133,42 @@ public:
     return tape;
   }
 
-  void backward(std::unique_ptr<Tape::Impl> &tape, List<TensorView> incoming,
-                List<Gradient> outgoing, const BackwardOptions &options) {
-    checkTape(tape.get());
-    Variant &variant = *tape->variant;
+  void rebuild(const Tape::Impl *tape, List<TensorView> outputs, Stream stream) {
+    Variant &variant = resume(tape, Call::Kind::Rebuild);
+    Executor &executor = *variant.executor;
     Call &call = variant.call;
-    call.reset(Phase::Backward, tape->capacity);
-    call.request.dims = tape->dims;
+    const Schedule &schedule = *tape->memory.schedule;
+    checkCount(outputs.size(), results, "results");
+    histories.supply(call, /*records=*/false);
+    Bindings bindings(*shared, executor, call, schedule);
+    for (std::size_t i = 0; i < results.size(); ++i)
+      if (!outputs[i].isAbsent()) {
+        check(variant, results[i].value, outputs[i]);
+        bindings.write(results[i].value, outputs[i]);
+      }
+    executor.select(call, schedule);
+    auto isRead = [&](const Port &port) { return executor.reads(call, schedule, port.value); };
+    for (std::size_t i = 0; i < arguments.size(); ++i)
+      if (isRead(arguments[i]))
+        bindings.read(arguments[i].value, argumentOf(*tape, i));
+    for (std::size_t i = 0; i < parameters.size(); ++i)
+      if (isRead(parameters[i]))
+        bindings.read(parameters[i].value, bound[i].value);
+    for (std::size_t i = 0; i < results.size(); ++i)
+      if (outputs[i].isAbsent() && isRead(results[i]))
+        bindings.standIn(results[i].value);
+
+    const Use use = shared->useOf(stream, serial);
+    variant.memory.revisit(tape->memory, use);
+    bindings.allocate(use);
+    bindings.run(tape->memory.regions(), stream);
+  }
+
+  void backward(std::unique_ptr<Tape::Impl> &given, List<TensorView> incoming,
+                List<Gradient> outgoing, const BackwardOptions &options) {
+    Variant &variant = resume(given.get(), Call::Kind::Backward);
+    Call &call = variant.call;
+    const Schedule &schedule = *given->memory.schedule;
     checkCount(incoming.size(), results, "result gradients");
     if (outgoing.size() != 0)
       checkCount(outgoing.size(), arguments, "argument gradients");
@@ -148,32 +177,39 @@ public:
     for (std::size_t i = 0; i < outgoing.size(); ++i)
       checkGradient(variant, arguments[i], outgoing[i].view);
 
-    const Use use = shared->useOf(options.stream, serial);
-    variant.saved.revisit(tape->memory, use);
-    supplyState(variant, tape.get(), tape->inspector.get(), options.stream);
-    Bindings bindings(*shared, call, use, options.stream);
-    auto bindInput = [&](const Port &port, const TensorView &value, const Gradient &gradient) {
-      if (port.isReadInBackward)
-        bindings.read(port.value, value);
-      if (port.gradient && !gradient.view.isAbsent())
-        bindings.write(*port.gradient, gradient.view, gradient.accumulate);
+    histories.supply(call, /*records=*/true);
+    Bindings bindings(*shared, *variant.executor, call, schedule);
+    auto bindGradient = [&](const Port &port, const TensorView &view, bool accumulate) {
+      if (port.gradient && !view.isAbsent())
+        bindings.write(*port.gradient, view, accumulate);
     };
-    for (std::size_t i = 0; i < arguments.size(); ++i)
-      bindInput(arguments[i], tape->arguments[i], outgoing.size() != 0 ? outgoing[i] : Gradient());
-    for (std::size_t i = 0; i < parameters.size(); ++i)
-      bindInput(parameters[i], bound[i].value,
-                {bound[i].gradient.view, bound[i].gradient.accumulate || options.accumulate});
+    for (std::size_t i = 0; i < arguments.size(); ++i) {
+      if (schedule.borrowed[arguments[i].value])
+        bindings.read(arguments[i].value, argumentOf(*given, i));
+      if (outgoing.size() != 0)
+        bindGradient(arguments[i], outgoing[i].view, outgoing[i].accumulate);
+    }
+    for (std::size_t i = 0; i < parameters.size(); ++i) {
+      if (schedule.borrowed[parameters[i].value])
+        bindings.read(parameters[i].value, bound[i].value);
+      const Gradient &gradient = bound[i].gradient;
+      bindGradient(parameters[i], gradient.view, gradient.accumulate || options.accumulate);
+    }
     for (std::size_t i = 0; i < results.size(); ++i)
       if (const std::optional<BufferId> id = results[i].gradient; id && incoming[i].isAbsent())
-        bindings.readZeros(*id, byteSize(*plan.buffers[*id], tape->dims));
+        bindings.standIn(*id);
       else if (id)
         bindings.read(*id, incoming[i]);
-    bindings.run(*variant.executor);
+    variant.executor->select(call, schedule);
 
-    tape->memory.block.reset();
-    tape->memory.pool.reset();
-    tape->inspector.reset();
-    tape->variant.reset();
+    const Use use = shared->useOf(options.stream, serial);
+    variant.memory.revisit(given->memory, use);
+    bindings.allocate(use);
+    // From here on it overwrites the tape, which is therefore used up even if the device fails.
+    std::unique_ptr<Tape::Impl> tape = std::move(given);
+    report(call, tape->inspector.get(), options.stream);
+    bindings.run(tape->memory.regions(), options.stream);
+    tape->clear();
     usedTapes.push_back(std::move(tape));
   }
 
@@ -184,15 +220,15 @@ private:
            module.name());
     std::shared_ptr<Variant> variant = forReport.lock();
     if (!variant) {
-      forReport = variant =
-          std::make_shared<Variant>(*shared, module, *module.artifact().for_reports);
+      forReport = variant = std::make_shared<Variant>(
+          *shared, module, *module.artifact().for_reports, shared->report->ledger, serial);
       shared->report->loaded.push_back(variant);
     }
     return variant;
   }
 
   void check(Variant &variant, BufferId id, const TensorView &view) const {
-    checkView(*plan.buffers[id], view, shared->device.id(), variant.call.request.dims);
+    checkView(*plan.buffers[id], view, shared->device.id(), variant.call.extents.dims);
   }
 
   void checkGradient(Variant &variant, const Port &port, const TensorView &view) const {
@@ -208,13 +244,25 @@ private:
       fail("expected {} {}, but got {}", ports.size(), what, count);
   }
 
-  void checkTape(const Tape::Impl *tape) const {
+  /// Starts a later call on a tape.
+  Variant &resume(const Tape::Impl *tape, Call::Kind kind) const {
     if (!tape)
       fail("the tape is empty or has already been used");
-    if (tape->layer != serial)
+    Variant &variant = *tape->variant;
+    if (variant.memory.layer != serial)
       fail("the tape comes from another layer");
     if (tape->step != shared->step)
       fail("the tape is from before endStep or loadState");
+    variant.call.reset(kind);
+    variant.call.extents = tape->extents;
+    return variant;
+  }
+
+  const TensorView &argumentOf(const Tape::Impl &tape, std::size_t index) const {
+    if (tape.arguments[index].isAbsent())
+      fail("this call reads {}, which was dropped from the tape; supply it again first",
+           describe(*plan.buffers[arguments[index].value]));
+    return tape.arguments[index];
   }
 
   std::unique_ptr<Tape::Impl> makeTape(const std::shared_ptr<Variant> &variant,
@@ -224,37 +272,27 @@ private:
     std::unique_ptr<Tape::Impl> tape = std::move(usedTapes.back());
     usedTapes.pop_back();
     tape->shared = shared;
-    tape->layer = serial;
     tape->step = shared->step;
-    const Request &request = variant->call.request;
-    tape->dims = request.dims;
-    tape->capacity = request.capacity;
+    tape->extents = variant->call.extents;
     tape->variant = variant;
     tape->arguments.assign(inputs.begin(), inputs.end());
-    tape->memory = variant->saved.take(request, use);
+    tape->memory = variant->memory.take(tape->extents, use);
     return tape;
   }
 
-  /// Without a tape nothing is kept or recorded, so the work for it does not run.
-  void supplyState(Variant &variant, const Tape::Impl *tape, Inspector *inspector,
-                   Stream stream) const {
-    histories.supply(variant.call, /*records=*/tape != nullptr);
-    if (tape)
-      variant.saved.supply(variant.call, tape->memory.block.get());
-    if (inspector && shared->report) {
-      inspector->startCall(shared->report->findings, variant.call.request, stream);
-      variant.call.inspector = inspector;
-    }
+  void report(Call &call, Inspector *inspector, Stream stream) const {
+    if (!inspector || !shared->report)
+      return;
+    inspector->startCall(shared->report->findings, call, stream);
+    call.inspector = inspector;
   }
-
-  static inline const std::optional<Dims> noCapacity;
 
   const std::shared_ptr<SharedState> shared;
   const std::string name;
   const std::uint64_t serial = nextSerial();
   const Module module;
   const std::shared_ptr<Variant> fast =
-      std::make_shared<Variant>(*shared, module, module.artifact());
+      std::make_shared<Variant>(*shared, module, module.artifact(), shared->ledger, serial);
   /// The report owns it, and so do its tapes.
   std::weak_ptr<Variant> forReport;
   const format::PlanT &plan = fast->executor->plan();
@@ -264,7 +302,6 @@ private:
 
   std::vector<Parameter> bound{parameters.size()};
   Histories histories;
-  Reservation reservation{*shared, *fast->executor, fast->saved};
   /// Kept for their host memory.
   std::vector<std::unique_ptr<Tape::Impl>> usedTapes;
 };
@@ -277,6 +314,10 @@ Layer &Layer::operator=(Layer &&) noexcept = default;
 Layer::~Layer() = default;
 
 void Layer::bind(const Parameter &parameter) { impl->bind(parameter); }
+
+void Layer::setCheckpoint(std::optional<Checkpoint> policy) {
+  impl->naming([&] { impl->setCheckpoint(policy); });
+}
 
 void Layer::reserve(const ReserveOptions &options) {
   impl->naming([&] { impl->reserve(options); });
@@ -293,6 +334,10 @@ Tape Layer::forward(List<TensorView> arguments, List<TensorView> results,
 void Layer::infer(List<TensorView> arguments, List<TensorView> results,
                   const CallOptions &options) {
   impl->naming([&] { impl->forward(arguments, results, /*isTraining=*/false, options.stream); });
+}
+
+void Layer::rebuild(const Tape &tape, List<TensorView> results, const CallOptions &options) {
+  impl->naming([&] { impl->rebuild(tape.impl.get(), results, options.stream); });
 }
 
 void Layer::backward(Tape &&tape, List<TensorView> resultGradients,

@@ -5,6 +5,7 @@
 #include "lib/Safetensors.h"
 #include "lib/Shape.h"
 
+#include <bit>
 #include <cstring>
 #include <deque>
 
@@ -20,6 +21,14 @@ constexpr const char *versionKey = "f8c.scaling_state", *pendingSuffix = ".pendi
 template <typename T>
 std::string_view bytesOf(std::span<const T> values) {
   return {reinterpret_cast<const char *>(values.data()), values.size_bytes()};
+}
+
+std::size_t bytesOfHistory(std::uint32_t length) {
+  return aligned(sizeof(History) + (length * sizeof(float)));
+}
+
+std::size_t bytesOfPointers(std::size_t count) {
+  return count == 0 ? 0 : aligned(std::bit_ceil(count) * sizeof(History *));
 }
 
 /// Takes a tensor of amaxes out of `file`.
@@ -42,10 +51,18 @@ std::vector<std::uint32_t> takeAmaxes(Safetensors &file, const std::string &name
 
 } // namespace
 
-ScalingState::ScalingState(Backend &backend)
-    : backend(backend),
-      table(backend.allocate(sizeof(HistoryTable) + (maxDelayedCasts * sizeof(void *)))) {
-  backend.upload(table.get(), &header, sizeof header, nullptr);
+ScalingState::ScalingState(Backend &backend, Ledger &ledger)
+    : backend(backend), ledger(ledger), table(ledger.allocate(sizeof(HistoryTable))) {
+  const HistoryTable empty{};
+  backend.upload(table.get(), &empty, sizeof empty, nullptr);
+}
+
+std::size_t ScalingState::bytesFor(const format::PlanT &plan) {
+  const std::vector<BufferId> histories = buffersWithRole(plan, format::Role::History);
+  std::size_t bytes = aligned(sizeof(HistoryTable)) + bytesOfPointers(histories.size());
+  for (const BufferId id : histories)
+    bytes += bytesOfHistory(plan.buffers[id]->history);
+  return bytes;
 }
 
 ScalingState::Entry ScalingState::add(const std::string &name, std::uint32_t length,
@@ -55,8 +72,8 @@ ScalingState::Entry ScalingState::add(const std::string &name, std::uint32_t len
   if (slots.size() == maxDelayedCasts)
     fail("a context can hold at most {} casts that are delayed or guess their scale",
          maxDelayedCasts);
-  Slot slot{backend.allocate(sizeof(History) + (length * sizeof(float))), length, mostRecent,
-            onlyGuesses, freePositions.empty() ? header.count : freePositions.back()};
+  Slot slot{ledger.allocate(bytesOfHistory(length)), length, mostRecent, onlyGuesses,
+            freePositions.empty() ? pointers.size() : freePositions.back()};
   auto *history = static_cast<History *>(slot.memory.get());
   upload(slot, {std::vector<std::uint32_t>(length)}, nullptr);
   publish(slot.position, history);
@@ -76,20 +93,31 @@ void ScalingState::remove(const std::string &name) {
   }
 }
 
-void ScalingState::publish(std::size_t position, const History *history) {
+void ScalingState::publish(std::size_t position, History *history) {
   backend.synchronizeAllStreams(); // An endStep may be reading the table.
-  auto *onDevice = static_cast<HistoryTable *>(table.get());
-  backend.upload(static_cast<void *>(reinterpret_cast<History **>(onDevice + 1) + position),
-                 static_cast<const void *>(&history), sizeof(void *), nullptr);
-  header.count = std::max<std::size_t>(header.count, position + 1);
-  backend.upload(onDevice, &header, sizeof header, nullptr);
+  const std::size_t count = std::max(pointers.size(), position + 1);
+  Memory larger;
+  if (bytesOfPointers(count) > bytesOfPointers(pointers.size())) {
+    larger = ledger.allocate(bytesOfPointers(count));
+    backend.upload(larger.get(), static_cast<const void *>(pointers.data()),
+                   pointers.size() * sizeof(History *), nullptr);
+  }
+  const HistoryTable header{count,
+                            static_cast<History **>((larger ? larger : pointersOnDevice).get())};
+  backend.upload(static_cast<void *>(header.histories + position),
+                 static_cast<const void *>(&history), sizeof(History *), nullptr);
+  backend.upload(table.get(), &header, sizeof header, nullptr);
+  if (larger)
+    pointersOnDevice = std::move(larger);
+  pointers.resize(count);
+  pointers[position] = history;
 }
 
 void ScalingState::endStep(Stream stream, bool isCaptured) {
   // A replay may find histories that are not there yet.
-  if (header.count > 0 || isCaptured)
+  if (!pointers.empty() || isCaptured)
     backend.appendAmaxes(static_cast<const HistoryTable *>(table.get()),
-                         std::max<std::size_t>(header.count, 1), stream);
+                         std::max<std::size_t>(pointers.size(), 1), stream);
 }
 
 // The ring runs towards lower addresses, so that it reads newest first from `newest` on.

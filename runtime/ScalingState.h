@@ -1,7 +1,7 @@
 #pragma once
 
 #include "f8c/Report.h"
-#include "runtime/Backend.h"
+#include "runtime/memory/Ledger.h"
 
 #include <filesystem>
 #include <map>
@@ -20,7 +20,10 @@ public:
   /// Removes its history when it goes. It must not outlive the state.
   using Entry = Handle<History *>;
 
-  explicit ScalingState(Backend &backend);
+  ScalingState(Backend &backend, Ledger &ledger);
+
+  /// What it allocates if its only layer has this plan.
+  static std::size_t bytesFor(const format::PlanT &plan);
 
   /// Adds an empty history. The entry points into device memory.
   Entry add(const std::string &name, std::uint32_t length, bool mostRecent, bool onlyGuesses);
@@ -46,16 +49,19 @@ private:
   Contents download(const Slot &slot, Stream stream) const;
   void upload(const Slot &slot, const Contents &contents, Stream stream);
 
-  /// Sets one pointer of the table, and its count.
-  void publish(std::size_t position, const History *history);
+  /// Sets one pointer of the table, which grows if need be.
+  void publish(std::size_t position, History *history);
   void remove(const std::string &name);
 
   Backend &backend;
+  Ledger &ledger;
   std::map<std::string, Slot> slots;
   /// A `HistoryTable` that never moves, so that a captured `endStep` stays right as layers come and
   /// go.
   const Memory table;
-  HistoryTable header = {};
+  /// What it points at, there and here.
+  Memory pointersOnDevice;
+  std::vector<History *> pointers;
   std::vector<std::size_t> freePositions;
   std::vector<Memory> abandoned;
 };

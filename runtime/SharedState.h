@@ -2,8 +2,8 @@
 
 #include "runtime/Executor.h"
 #include "runtime/Inspector.h"
-#include "runtime/Pool.h"
 #include "runtime/ScalingState.h"
+#include "runtime/memory/Budget.h"
 
 #include <set>
 
@@ -18,10 +18,13 @@ struct RunningGraph {
 
 /// A numerics report that is being made, with the memory that goes when it is finished.
 struct RunningReport {
-  explicit RunningReport(Backend &backend) : pools(backend) {}
+  explicit RunningReport(const Device &device)
+      : ledger(std::make_shared<Ledger>(device, noLimit)) {}
 
   Findings findings;
-  Pools pools;
+  static constexpr std::optional<std::size_t> noLimit = {};
+  const std::shared_ptr<Ledger> ledger;
+  Pools pools{ledger};
   /// What each layer has loaded for it.
   std::vector<std::shared_ptr<void>> loaded;
 };
@@ -38,17 +41,21 @@ public:
   Pools &pools();
 
   const Device device;
-  ScalingState scaling{device.backend()};
+  MemoryOptions memory;
+  const std::shared_ptr<Ledger> ledger = std::make_shared<Ledger>(device, memory.budget);
+  Budget budget{*this};
+  Pools plainPools{ledger};
+  ScalingState scaling{device.backend(), *ledger};
   std::set<std::string> layerNames;
   /// Counts the changes of the histories, each of which ends the tapes made before it.
   std::uint64_t step = 0;
-  /// Counts the layers made, destroyed, rebound and reserved, each of which outdates a `Graph`.
+  /// Counts the layers made, destroyed, rebound and reserved, and the changes of memory options,
+  /// each of which outdates a `Graph`.
   std::uint64_t revision = 0;
   RunningGraph *graph = nullptr;
   std::unique_ptr<RunningReport> report;
 
 private:
-  Pools plainPools{device.backend()};
   std::map<const format::ArtifactT *, std::weak_ptr<Executor>> executors;
 };
 

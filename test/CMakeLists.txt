@@ -3,8 +3,8 @@ find_program(F8C_LIT lit HINTS ${LLVM_TOOLS_BINARY_DIR} REQUIRED)
 include(GoogleTest)
 
 add_library(f8c_test_support STATIC
-  support/Blocks.cpp support/LinearReference.cpp support/Model.cpp support/RandomGraph.cpp
-  support/Reference.cpp support/Trainer.cpp support/WatchedDevice.cpp)
+  support/Blocks.cpp support/Checkpointing.cpp support/LinearReference.cpp support/Model.cpp
+  support/RandomGraph.cpp support/Reference.cpp support/Trainer.cpp support/WatchedDevice.cpp)
 target_link_libraries(f8c_test_support PUBLIC
   f8c::compiler f8c::runtime f8c_options fmt::fmt GTest::gmock_main)
 target_compile_options(f8c_test_support PUBLIC $<$<CONFIG:Release>:-O1>)
@@ -24,7 +24,8 @@ endfunction()
 # The same on every device.
 f8c_test_program(f8c-conformance
   conformance/ArtifactTest.cpp conformance/BlockCastTest.cpp conformance/BroadcastTest.cpp
-  conformance/CastTest.cpp conformance/DelayedTest.cpp conformance/ElementwiseTest.cpp
+  conformance/BudgetTest.cpp conformance/CastTest.cpp conformance/CheckpointTest.cpp
+  conformance/DelayedTest.cpp conformance/ElementwiseTest.cpp
   conformance/FunctionTest.cpp conformance/FusionTest.cpp conformance/GraphTest.cpp
   conformance/LayerTest.cpp conformance/LinearTest.cpp conformance/NormTest.cpp
   conformance/OnePassTest.cpp conformance/RecipeTest.cpp conformance/ReportTest.cpp
@@ -33,7 +34,7 @@ f8c_test_program(f8c-conformance
 
 f8c_test_program(f8c-tests
   unit/CacheTest.cpp unit/FilesTest.cpp unit/FloorTest.cpp unit/FormatsTest.cpp
-  unit/SafetensorsTest.cpp unit/ScaleModeTest.cpp)
+  unit/SafetensorsTest.cpp unit/ScaleModeTest.cpp unit/ScheduleTest.cpp)
 gtest_discover_tests(f8c-tests DISCOVERY_MODE PRE_TEST TEST_FILTER -*SuiteKernels*)
 
 if(F8C_CPU)

@@ -20,14 +20,20 @@ Value slotOf(Emitter &emit, Value arguments, int64_t position) {
 void lowerBundle(kernel::BundleOp bundle, const SymbolTable &kernels, ModuleOp into) {
   Emitter emit(bundle.getLoc(), 1);
   const Block::BlockArgListType given = createFunction(emit, into, bundle)->getArguments();
-  for (const kernel::BundleOp::Part &part : bundle.resolve(kernels)) {
+  for (kernel::BundleOp::Part &part : bundle.resolve(kernels)) {
     Value refs = emit.allocate(std::ssize(part.positions) * 8);
+    const unsigned writes = part.kernel.countWrites();
+    Int anyWrite = emit.constant(0);
     for (const auto [own, position] : llvm::enumerate(part.positions)) {
       Value ref = LLVM::LoadOp::create(emit, emit.pointerType(), slotOf(emit, given[0], position));
       LLVM::StoreOp::create(emit, ref, slotOf(emit, refs, static_cast<int64_t>(own)));
+      if (own < writes)
+        anyWrite = anyWrite | emit.addressOf(ref);
     }
-    func::CallOp::create(emit, symbolOf(part.kernel), TypeRange(),
-                         {refs, emit.constant(part.rows), given[2], given[3], given[4]});
+    emit.when(anyWrite.exceeds(0), [&] {
+      func::CallOp::create(emit, symbolOf(part.kernel), TypeRange(),
+                           {refs, emit.constant(part.rows), given[2], given[3], given[4]});
+    });
   }
   func::ReturnOp::create(emit);
 }

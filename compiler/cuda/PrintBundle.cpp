@@ -45,7 +45,9 @@ private:
   void printCall(const kernel::BundleOp::Part &part, std::string_view worker) {
     const auto names = llvm::map_to_vector(
         part.positions, [&](unsigned position) { return nameOf(refs[position], position); });
-    line("{}({}, {}, 0, {});", partNameOf(part.kernel), fmt::join(names, ", "), part.rows, worker);
+    line("if ({})\n  {}({}, {}, 0, {});",
+         fmt::join(ArrayRef(names).take_front(kernel::FuncOp(part.kernel).countWrites()), " || "),
+         partNameOf(part.kernel), fmt::join(names, ", "), part.rows, worker);
   }
 
   ArrayRef<kernel::BundleOp::Part> parts;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "f8c/Device.h"
+#include "f8c/Memory.h"
 #include "f8c/Report.h"
 
 #include <filesystem>
@@ -28,6 +29,13 @@ public:
 
   const Device &device() const;
 
+  /// For all later forward calls; tapes that are alive stay good. It compiles nothing, frees what
+  /// is idle, and reserves anew for layers whose schedule changes, or throws if those do not fit.
+  /// With a budget or any policy but `None`, a tape may read every argument and parameter in
+  /// backward.
+  void setMemoryOptions(const MemoryOptions &options);
+  MemoryUse memoryUse() const;
+
   /// Ends a training step: appends each delayed cast's amax to its history. Call it once after the
   /// last micro-batch. Tapes that are still alive can no longer be used.
   void endStep(const CallOptions &options = {});
@@ -41,7 +49,8 @@ public:
 
   /// From now on each forward call, with its backward call, gives the same results slowly, and is
   /// measured on the host. Its module must have been compiled with `CompileOptions::report`. It
-  /// cannot be captured, and a `Graph` runs its step without replaying it.
+  /// keeps everything, outside any budget. It cannot be captured, and a `Graph` runs its step
+  /// without replaying it.
   void startReport();
   /// Goes back to full speed, and frees what the report took.
   [[nodiscard]] Report finishReport(const CallOptions &options = {});

@@ -59,13 +59,21 @@ struct ReserveOptions {
 };
 
 /// What one forward call keeps for its backward call. Several may be alive at once. A tape borrows
-/// the arguments that the module lists as saved, and never a result.
+/// the arguments that it needs, which stay unchanged until backward, and never a result.
 class Tape {
 public:
   Tape();
   Tape(Tape &&) noexcept;
   Tape &operator=(Tape &&) noexcept;
   ~Tape();
+
+  /// Whether backward reads the argument at `index`. Without checkpointing or a budget, those are
+  /// the ones that the module lists as saved.
+  bool needsArgument(std::size_t index) const;
+  /// Lets the trainer free or reuse an argument's memory. A call that reads it is refused until it
+  /// is supplied again, with the same values, in any memory.
+  void dropArgument(std::size_t index);
+  void supplyArgument(std::size_t index, const TensorView &view);
 
 private:
   friend class Layer;
@@ -90,12 +98,20 @@ public:
   /// Rebinds one parameter and its gradient, for all later calls.
   void bind(const Parameter &parameter);
 
+  /// Gives the layer a policy of its own, or with none the context's again. It takes effect as
+  /// `Context::setMemoryOptions` does.
+  void setCheckpoint(std::optional<Checkpoint> policy);
+
   /// Allocates now what calls up to this size need, at addresses that then stay the same. After
   /// it, the caller may capture `forward`, `infer` and `backward` in CUDA graphs, which the layer
   /// must outlive. A graph keeps the tapes that it takes for as long as the layer lives; to capture
   /// more, reserve again. Reserve on each stream. All of them get the most tokens and the most
   /// tapes ever asked for. Graphs that were captured from one stream share its scratch memory, so
   /// they must not overlap in time, with each other or with plain calls on that stream.
+  ///
+  /// Under a budget, all layers are planned for what they have reserved, and this one can take no
+  /// more tokens than that. Layers whose schedule changes reserve anew, unless a graph has captured
+  /// them.
   void reserve(const ReserveOptions &options);
 
   /// The forward pass of a training step.
@@ -103,6 +119,11 @@ public:
                              const CallOptions &options = {});
   /// The same results with no tape, and no change to the scaling state.
   void infer(List<TensorView> arguments, List<TensorView> results, const CallOptions &options = {});
+
+  /// Writes again those results of a tape's forward call whose views are not absent, to the same
+  /// bits. It starts from what the tape keeps, and changes neither that nor the scaling state.
+  /// Under any policy it may read any argument and parameter, which must be as they were.
+  void rebuild(const Tape &tape, List<TensorView> results, const CallOptions &options = {});
 
   /// Writes the gradients of the parameters and arguments, and uses up `tape`. An absent result
   /// gradient is zero. `argumentGradients` is empty, or has an item for each argument.

@@ -22,7 +22,7 @@ struct TensorInfo {
   /// The type of its gradient; none if it is frozen or comes from `f8.quantize`.
   std::optional<DType> gradient;
   /// Whether backward reads this argument or parameter, which must then stay unchanged from
-  /// forward to backward.
+  /// forward to backward. With checkpointing or a memory budget, it may read any.
   bool saved = false;
 };
 

@@ -136,8 +136,7 @@ public:
   }
 
   void appendAmaxes(const HistoryTable *table, std::size_t, Stream) override {
-    for (History *history :
-         std::span(reinterpret_cast<History *const *>(table + 1), table->count)) {
+    for (History *history : std::span(table->histories, table->count)) {
       if (!history)
         continue;
       const unsigned amax = std::exchange(history->record, History::nothing);

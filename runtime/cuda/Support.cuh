@@ -24,7 +24,7 @@ F8C_DEVICE void appendAmax(History &history) {
 // A block takes one history at a time.
 extern "C" __global__ void f8c_append_amaxes(const runtime::HistoryTable *table) {
   for (unsigned i = blockIdx.x; i < table->count; i += gridDim.x)
-    if (History *history = reinterpret_cast<History *const *>(table + 1)[i])
+    if (History *history = table->histories[i])
       appendAmax(*history);
 }
 

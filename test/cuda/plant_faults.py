@@ -58,10 +58,9 @@ FAULTS = [
     ),
     Fault(
         "a misaligned scale pointer",
-        "runtime/Schedule.cpp",
-        "arena.place(request.roomFor(*plan.buffers[id]))",
-        "arena.place(request.roomFor(*plan.buffers[id]))"
-        " + (byteSize(*plan.buffers[id], request.dims) == 4 ? 4 : 0)",
+        "runtime/schedule/Schedule.cpp",
+        "std::exchange(fixed, fixed + bytes)",
+        "std::exchange(fixed, fixed + bytes) + (bytes == alignment ? 4 : 0)",
     ),
     Fault("dirty padding of rows", TILE, "packed = clip(packed, r);", "{}"),
     Fault("dirty padding of a transpose", EXCHANGE, "tile.clip(patch.rows[r], r)", "patch.rows[r]"),
@@ -74,8 +73,8 @@ FAULTS = [
     Fault(
         "an amax not reset",
         "runtime/Executor.cpp",
-        "zero(arena, schedule.zeroedBytes,",
-        "zero(arena, schedule.zeroedBytes * 0,",
+        "zero(regions[region], layout.zeroed[region],",
+        "zero(regions[region], layout.zeroed[region] * 0,",
     ),
     Fault(
         "a step's amax not reset", "runtime/cuda/Support.cuh", "history.record = History::nothing;"
@@ -84,7 +83,7 @@ FAULTS = [
     Fault("a read past the last column", TILE, "rows && fits(i * L::perPiece, L::reach)", "rows"),
     Fault(
         "an allocation under capture",
-        "runtime/Pool.cpp",
+        "runtime/memory/Pool.cpp",
         "if (use.capture)\n      return nullptr;",
     ),
     Fault("planning under capture", GEMM, ", relaxed = gpu.stepOutsideCapture()"),
@@ -96,7 +95,7 @@ FAULTS = [
     ),
     Fault("a GEMM on the default stream", GEMM, "static_cast<cudaStream_t>(stream)", "nullptr"),
     Fault(
-        "memory shared by streams", "runtime/Pool.cpp", "block.lastUse.stream == use.stream", "true"
+        "memory shared by streams", "runtime/memory/Pool.cpp", "block.lastUse.stream == use.stream", "true"
     ),
     Fault("MX tiles left dirty", SCALES, "first[i] = 0;", "{}"),
     Fault("vectors of scales with k contiguous", CASTS, "!isSquare, false", "false, false"),

@@ -83,16 +83,21 @@ Arrays Model::run(const Arrays &inputs, bool isTraining) {
     shapes.push_back(arguments.emplace_back(input(info.name, info.dtype)).shape);
     outgoing.emplace_back(gradient(info));
   }
+  const std::vector<Tensor> given(alive.end() - std::ssize(arguments), alive.end());
   for (const TensorInfo &info : module.results()) {
     results.push_back(output(info.name, info.dtype, module.resultShapes(shapes)[results.size()]));
     const std::string name = info.name + ".grad";
     incoming.push_back(info.gradient && inputs.contains(name) ? input(name, *info.gradient)
                                                               : TensorView());
   }
-  if (isTraining)
-    layer->backward(layer->forward(arguments, results), incoming, outgoing);
-  else
+  if (isTraining) {
+    Tape tape = layer->forward(arguments, results);
+    if (betweenCalls)
+      betweenCalls(*layer, tape, given);
+    layer->backward(std::move(tape), incoming, outgoing);
+  } else {
     layer->infer(arguments, results);
+  }
 
   Arrays arrays;
   for (const auto &[name, tensor] : outputs)

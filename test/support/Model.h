@@ -44,6 +44,8 @@ public:
 
   /// Tensors whose gradients are not asked for.
   std::set<std::string> unwanted;
+  /// If set, it is called between forward and backward, with the tensors of the arguments.
+  std::function<void(Layer &, Tape &, const std::vector<Tensor> &)> betweenCalls;
   const Module module;
   Context context;
   /// Where the inputs and outputs are allocated.

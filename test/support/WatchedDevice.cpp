@@ -13,10 +13,14 @@ public:
   explicit WatchedBackend(std::shared_ptr<Counts> counts) : counts(std::move(counts)) {}
 
   Memory allocate(std::size_t bytes) override {
-    Memory memory = real.allocate(bytes);
+    std::shared_ptr<void> memory = real.allocate(bytes);
     ++counts->allocations;
+    counts->peakBytes = std::max(counts->peakBytes, counts->bytes += bytes);
     real.upload(memory.get(), std::vector<unsigned char>(bytes, 0xff).data(), bytes, nullptr);
-    return memory;
+    return {memory.get(), [counts = counts, memory, bytes](void *) mutable {
+              memory.reset();
+              counts->bytes -= bytes;
+            }};
   }
   std::unique_ptr<Program> load(const format::ArtifactT &artifact) override {
     ++counts->loads;

@@ -6,6 +6,8 @@ namespace f8c::test {
 
 struct Counts {
   int allocations = 0, loads = 0, gemms = 0;
+  /// Allocated now, and the most at one time.
+  std::size_t bytes = 0, peakBytes = 0;
 };
 
 /// The device that `$F8C_TEST_DEVICE` names: `cpu`, `cuda`, or by default the best one.

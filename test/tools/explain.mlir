@@ -40,7 +40,7 @@ func.func @f(%x: !x {f8.frozen}) -> !half {
 // JSON: {"steps":[{"phase":"forward","kind":"kernel","name":"rms_norm_amax","bytes":4356,
 // JSON-SAME: {"phase":"forward","kind":"gemm","name":"gemm_output","bytes":12296,"flops":262144,
 // JSON-SAME: "name":"relu","bytes":4096,"flops":0,"ops":[{"name":"f8.relu","line":19}],"ends":["it writes a result"]}
-// JSON-SAME: "saved_bytes":10244,"peak_bytes":{{[1-9][0-9]+}}}
+// JSON-SAME: "saved_bytes":10244,"peak_bytes":{{[1-9][0-9]+}},
 
 // DELAYED: rms_norm_recast 0 bytes 0
 // DELAYED-NEXT: ends: it exits at once unless a guessed scale was wrong

@@ -7,7 +7,7 @@
 
 #include "compiler/Explain.h"
 #include "lib/Config.h"
-#include "runtime/Footprint.h"
+#include "runtime/schedule/Forecast.h"
 #include "test/support/Blocks.h"
 
 #include <fmt/format.h>
@@ -195,7 +195,8 @@ TEST_P(Floor, BackwardKeepsFloat8WhereThatIsAllItReads) {
   auto savedAt = [&](std::int64_t count) {
     const Explanation explanation = explain({blockText(Block::Llama, d, h)}, targetFor(GetParam()),
                                             {.recipe = GetParam()}, count);
-    return runtime::footprintOf(*explanation.target, explanation.dims).saved;
+    runtime::Forecast forecast(*explanation.target, explanation.dims);
+    return forecast.savedBytesAt(forecast.choose());
   };
   // x and its row's sum, both projections, and two transposed casts.
   EXPECT_EQ(savedAt(32) - savedAt(16), 16 * ((2 * d) + 4 + (4 * h) + d + h));

@@ -25,7 +25,7 @@ constexpr std::array<std::pair<std::string_view, std::string_view>, 7> recipes =
       "blockwise, input = <granularity = block128x128>, weight = <granularity = block1x128>"},
      {"mxfp8", "mxfp8"}}};
 
-/// The executor runs only what the buffers that it is given need, so asking it for the casts of a
+/// The executor runs only what the buffers that a call wants need, so asking it for the casts of a
 /// layer's input runs no GEMM.
 class InputCast {
 public:
@@ -34,7 +34,7 @@ public:
         executor(device, module, module.artifact()), call(executor.plan()),
         histories(shared.scaling, executor.plan(), "cast") {
     const format::PlanT &plan = executor.plan();
-    call.request.dims = {input.shape[0]};
+    call.extents.dims = {input.shape[0]};
     call.supply(buffersWithRole(plan, Role::Argument).front(), input.data);
     histories.supply(call, /*records=*/true);
     // The input is the left operand of the first GEMM, and transposed the right one of the last.
@@ -46,17 +46,20 @@ public:
     if (layouts == 2)
       want(*gemms.back(), 1);
 
-    arena = device.backend().allocate(executor.scheduleFor(call.request).bytes);
+    schedule =
+        executor.scheduler.scheduleFor(executor.scheduler.keepOf(Checkpoint::None), call.extents);
+    executor.select(call, *schedule);
+    for (const auto region :
+         {runtime::Region::Scratch, runtime::Region::Tape, runtime::Region::Shared})
+      regions[region] = static_cast<std::byte *>(
+          memory.emplace_back(device.backend().allocate(schedule->bytes[region])).get());
 
     // A cast with a guess is steady from its second step.
     run();
     shared.scaling.endStep(nullptr);
   }
 
-  void run() {
-    executor.run(call, executor.scheduleFor(call.request), static_cast<std::byte *>(arena.get()),
-                 nullptr);
-  }
+  void run() { executor.run(call, *schedule, regions, nullptr); }
 
 private:
   static Module compileLinear(const Device &device, const std::string &recipe,
@@ -73,11 +76,7 @@ private:
 
   /// Asks for a GEMM's operand and its inverse scale.
   void want(const format::StepT &gemm, std::size_t side) {
-    for (BufferId id : {gemm.reads[side], gemm.reads[side + 2]}) {
-      outputs.push_back(shared.device.backend().allocate(
-          byteSize(*executor.plan().buffers[id], call.request.dims)));
-      call.supply(id, outputs.back().get());
-    }
+    call.needed[gemm.reads[side]] = call.needed[gemm.reads[side + 2]] = true;
   }
 
   runtime::SharedState shared;
@@ -85,8 +84,9 @@ private:
   runtime::Executor executor;
   runtime::Call call;
   runtime::Histories histories;
-  std::vector<runtime::Memory> outputs;
-  runtime::Memory arena;
+  std::shared_ptr<const runtime::Schedule> schedule;
+  std::vector<runtime::Memory> memory;
+  runtime::ByRegion<std::byte *> regions;
 };
 
 } // namespace

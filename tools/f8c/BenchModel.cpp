@@ -12,9 +12,16 @@
 namespace f8c::cli {
 namespace {
 
+Context contextWith(const Device &device, const MemoryOptions &memory) {
+  Context context(device);
+  context.setMemoryOptions(memory);
+  return context;
+}
+
 struct Variant {
-  Variant(std::string_view name, const Device &device, const Module &module, TensorSource &source)
-      : name(name), context(device), step(context, module, source),
+  Variant(std::string_view name, const Device &device, const Module &module, TensorSource &source,
+          const MemoryOptions &memory)
+      : name(name), context(contextWith(device, memory)), step(context, module, source),
         timer(device, [this] { graph.run(); }) {}
 
   std::string_view name;
@@ -34,9 +41,9 @@ void BenchModelCommand::run(const Device &device) const {
   const Module fused = compileAs(options.recipe, true);
   RandomSource source(fused, tokens);
   std::deque<Variant> variants;
-  variants.emplace_back("fused", device, fused, source);
-  variants.emplace_back("unfused", device, compileAs(options.recipe, false), source);
-  variants.emplace_back("bf16", device, compileAs("none", true), source);
+  variants.emplace_back("fused", device, fused, source, memory);
+  variants.emplace_back("unfused", device, compileAs(options.recipe, false), source, memory);
+  variants.emplace_back("bf16", device, compileAs("none", true), source, memory);
   for (int i = 0; i < samples; ++i)
     for (Variant &variant : variants)
       variant.timer.sample();

@@ -3,6 +3,7 @@
 /// What each command does, apart from how its flags are spelled. All throw `Error`.
 
 #include "f8c/Compiler.h"
+#include "f8c/Memory.h"
 
 namespace f8c::cli {
 
@@ -24,6 +25,7 @@ struct RunCommand {
 
   std::string model;
   CompileOptions options;
+  MemoryOptions memory;
   std::vector<std::string> inputs;
   std::string output, loadState, saveState;
   std::int64_t tokens = 128;
@@ -34,6 +36,7 @@ struct ExplainCommand {
 
   std::string model;
   CompileOptions options;
+  MemoryOptions memory;
   std::int64_t tokens = 1024;
   bool json = false;
 };
@@ -43,6 +46,7 @@ struct BenchModelCommand {
 
   std::string model;
   CompileOptions options;
+  MemoryOptions memory;
   std::int64_t tokens = 1024;
   int samples = 15;
   std::string csv;

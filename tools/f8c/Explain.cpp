@@ -1,8 +1,7 @@
-#include "compiler/Explain.h"
 #include "lib/Artifact.h"
 #include "lib/Fail.h"
 #include "lib/Shape.h"
-#include "runtime/Footprint.h"
+#include "tools/f8c/Account.h"
 #include "tools/f8c/Commands.h"
 
 #include <nlohmann/json.hpp>
@@ -30,9 +29,16 @@ ModeWords wordsFor(ScaleMode mode) {
   return words.at(static_cast<std::size_t>(mode));
 }
 
-void printJson(const Explanation &explanation) {
-  Json steps = Json::array();
-  for (const StepReport &step : explanation.steps) {
+Json toJson(const std::vector<ValueReport> &values) {
+  Json list = Json::array();
+  for (const ValueReport &value : values)
+    list.push_back({{"name", value.name}, {"bytes", value.bytes}});
+  return list;
+}
+
+void printJson(const Account &account) {
+  Json steps = Json::array(), curve = Json::array();
+  for (const StepReport &step : account.steps) {
     Json ops = Json::array();
     for (const SourceOp &op : step.ops)
       ops.push_back({{"name", op.name}, {"line", op.line}});
@@ -46,9 +52,20 @@ void printJson(const Explanation &explanation) {
     if (step.kind == "gemm")
       steps.back()["scale_mode"] = wordsFor(step.scaleMode).key;
   }
-  const runtime::Footprint memory = runtime::footprintOf(*explanation.target, explanation.dims);
-  const Json all = {{"steps", steps}, {"saved_bytes", memory.saved}, {"peak_bytes", memory.peak}};
-  fmt::print("{}\n", all.dump(2));
+  for (const PointReport &point : account.curve)
+    curve.push_back({{"peak_bytes", point.peakBytes},
+                     {"saved_bytes", point.savedBytes},
+                     {"repeated_gemms", point.repeatedGemms},
+                     {"added_flops", point.addedFlops},
+                     {"added_work", point.addedWork}});
+  const PointReport &chosen = account.curve[account.chosen];
+  const Json all = {{"steps", steps},
+                    {"saved_bytes", chosen.savedBytes},
+                    {"peak_bytes", chosen.peakBytes},
+                    {"kept", toJson(account.kept)},
+                    {"redone", toJson(account.redone)},
+                    {"curve", curve}};
+  fmt::print("{}\n", all.dump(2, ' ', false, Json::error_handler_t::replace));
 }
 
 /// Such as "1.5 G".
@@ -62,7 +79,13 @@ std::string spellCount(double count) {
                             : fmt::format("{:.1f} {}", count, prefixes[0]);
 }
 
-void printSteps(const std::vector<StepReport> &steps) {
+void printSteps(std::vector<StepReport> steps) {
+  for (StepReport &step : steps)
+    if (step.phase == "recompute") {
+      step.phase = "backward";
+      step.name = "redo " + step.name;
+      step.ends.clear();
+    }
   std::size_t width = std::string_view("backward").size();
   for (const StepReport &step : steps)
     width = std::max(width, step.name.size());
@@ -83,6 +106,41 @@ void printSteps(const std::vector<StepReport> &steps) {
   }
 }
 
+void printValues(std::string_view title, const std::vector<ValueReport> &values) {
+  if (values.empty())
+    return;
+  fmt::print("\n{}\n", title);
+  std::size_t count = 0, bytes = 0;
+  for (const ValueReport &value : values)
+    if (value.isSummary) {
+      ++count;
+      bytes += value.bytes;
+    } else {
+      fmt::print("  {:>10}  {}\n", spellBytes(value.bytes), value.name);
+    }
+  if (count > 0)
+    fmt::print("  {:>10}  amaxes, scales and sums: {}\n", spellBytes(bytes), count);
+}
+
+/// The ends, the schedule above, and enough points between them to show the shape.
+void printCurve(const Account &account) {
+  constexpr std::size_t intervals = 12;
+  const std::vector<PointReport> &curve = account.curve;
+  const std::size_t interval = (curve.front().peakBytes - curve.back().peakBytes) / intervals;
+  fmt::print("\nmemory against added work\n  {:>10}  {:>10}  {:>14}  {:>11}  {:>21}\n", "peak",
+             "saved", "repeated GEMMs", "added FLOPs", "added time (modelled)");
+  std::size_t next = SIZE_MAX;
+  for (std::size_t i = 0; i < curve.size(); ++i) {
+    const PointReport &point = curve[i];
+    if (point.peakBytes > next && i != account.chosen && i + 1 != curve.size())
+      continue;
+    next = point.peakBytes - std::min(interval, point.peakBytes);
+    fmt::print("  {:>10}  {:>10}  {:14}  {:9.2f} %  {:19.2f} %{}\n", spellBytes(point.peakBytes),
+               spellBytes(point.savedBytes), point.repeatedGemms, point.addedFlops * 100,
+               point.addedWork * 100, i == account.chosen ? "  as above" : "");
+  }
+}
+
 struct Total {
   std::string label;
   double value;
@@ -93,30 +151,31 @@ struct Total {
   }
 };
 
-std::vector<Total> totalsOf(const Explanation &explanation) {
+std::vector<Total> totalsOf(const Account &account) {
   auto sum = [&](std::string_view kind, std::string_view phase, std::int64_t StepReport::*field) {
     double total = 0;
-    for (const StepReport &step : explanation.steps)
+    for (const StepReport &step : account.steps)
       if (step.kind == kind && (phase.empty() || step.phase == phase))
         total += field ? static_cast<double>(step.*field) : 1;
     return total;
   };
-  const runtime::Footprint memory = runtime::footprintOf(*explanation.target, explanation.dims);
+  const PointReport &memory = account.curve[account.chosen];
   return {{"kernel launches", sum("kernel", "", nullptr), false},
           {"kernel bytes, forward", sum("kernel", "forward", &StepReport::bytes), true},
+          {"kernel bytes, recompute", sum("kernel", "recompute", &StepReport::bytes), true},
           {"kernel bytes, backward", sum("kernel", "backward", &StepReport::bytes), true},
           {"kernel FLOPs", sum("kernel", "", &StepReport::flops), false},
           {"GEMMs", sum("gemm", "", nullptr), false},
           {"GEMM bytes", sum("gemm", "", &StepReport::bytes), true},
           {"GEMM FLOPs", sum("gemm", "", &StepReport::flops), false},
-          {"saved for backward", static_cast<double>(memory.saved), true},
-          {"peak memory", static_cast<double>(memory.peak), true}};
+          {"saved for backward", static_cast<double>(memory.savedBytes), true},
+          {"peak memory", static_cast<double>(memory.peakBytes), true}};
 }
 
 void printTotals(const std::vector<Total> &fused, const std::vector<Total> &unfused) {
-  fmt::print("\n{:24}  {:>10}  {:>10}  {:>6}\n", "in all", "fused", "unfused", "ratio");
+  fmt::print("\n{:25}  {:>10}  {:>10}  {:>6}\n", "in all", "fused", "unfused", "ratio");
   for (std::size_t i = 0; i < fused.size(); ++i)
-    fmt::print("  {:22}  {:>10}  {:>10}  {:6.2f}\n", fused[i].label, fused[i].spell(),
+    fmt::print("  {:23}  {:>10}  {:>10}  {:6.2f}\n", fused[i].label, fused[i].spell(),
                unfused[i].spell(), unfused[i].value > 0 ? fused[i].value / unfused[i].value : 1);
 }
 
@@ -127,16 +186,20 @@ void ExplainCommand::run(const std::string &target) const {
     fail("'{}' is compiled, and no longer has its ops; explain the model that it came from", model);
   const ModelText text = ModelText::read(model);
   const Explanation asked = explain(text, target, options, tokens);
+  const Account account(asked, memory);
   if (json)
-    return printJson(asked);
+    return printJson(account);
 
   CompileOptions opposite = options;
   opposite.fuse = !options.fuse;
-  const Explanation other = explain(text, target, opposite, tokens);
+  const Account other(explain(text, target, opposite, tokens), memory, /*asCloseAsPossible=*/true);
   fmt::print("{}: one training step on {}{}\n", asked.function, asked.target->name,
              asked.dims.empty() ? "" : fmt::format(", with {} tokens", tokens));
-  printSteps(asked.steps);
-  printTotals(totalsOf(options.fuse ? asked : other), totalsOf(options.fuse ? other : asked));
+  printSteps(account.steps);
+  printValues("kept for backward", account.kept);
+  printValues("redone in backward", account.redone);
+  printCurve(account);
+  printTotals(totalsOf(options.fuse ? account : other), totalsOf(options.fuse ? other : account));
 }
 
 } // namespace f8c::cli

@@ -59,6 +59,33 @@ CLI::Option *addTokensFlag(CLI::App &app, std::int64_t &tokens) {
       ->capture_default_str();
 }
 
+void addMemoryFlags(CLI::App &app, MemoryOptions &memory) {
+  static const std::map<std::string, Checkpoint> policies = {{"none", Checkpoint::None},
+                                                             {"selective", Checkpoint::Selective},
+                                                             {"amax", Checkpoint::Amax},
+                                                             {"full", Checkpoint::Full}};
+  app.add_option_function<std::string>(
+         "--checkpoint",
+         [&memory](const std::string &name) { memory.checkpoint = policies.at(name); },
+         "What backward keeps; it computes the rest again")
+      ->check(CLI::IsMember(policies))
+      ->type_name("POLICY");
+  const std::map<std::string, long double> units = {
+      {"B", 1},        {"KB", 1e3},     {"MB", 1e6},     {"GB", 1e9},    {"TB", 1e12},
+      {"KiB", 0x1p10}, {"MiB", 0x1p20}, {"GiB", 0x1p30}, {"TiB", 0x1p40}};
+  app.add_option_function<long double>(
+         "--memory-budget",
+         [&memory](long double bytes) {
+           if (!(bytes >= 0 && bytes <= SIZE_MAX))
+             throw CLI::ValidationError("--memory-budget",
+                                        "expected a size from 0 to 2^64 - 1 bytes");
+           memory.budget = static_cast<std::size_t>(bytes);
+         },
+         "The most memory that f8c may hold, such as 6GiB, 512MB or a number of bytes")
+      ->transform(CLI::AsNumberWithUnit(units).description(""))
+      ->type_name("SIZE");
+}
+
 std::string checkTarget(const std::string &name) {
   return name.starts_with("cpu") || name.starts_with("sm_")
              ? ""
@@ -87,6 +114,7 @@ void addRun(CLI::App &parent, RunCommand &command, std::string &device) {
   CLI::App &app = *parent.add_subcommand("run", "Run one step of a model or a .f8c file");
   const auto sourceFlags = addModelFlags(app, command.model, command.options);
   addDeviceFlag(app, device);
+  addMemoryFlags(app, command.memory);
   CLI::Option *inputs = app.add_option("--inputs", command.inputs,
                                        "Arguments, parameters and result gradients; repeatable")
                             ->type_name("FILE")
@@ -114,6 +142,7 @@ void addExplain(CLI::App &parent, ExplainCommand &command, std::string &device,
   app.add_option("--target", target, "cpu, cpu-avx2, cpu-avx512 or sm_XX; by default the device's")
       ->check(checkTarget);
   addTokensFlag(app, command.tokens);
+  addMemoryFlags(app, command.memory);
   app.add_flag("--json", command.json, "Print JSON instead of a table");
   app.callback([&command, &device, &target] {
     command.run(target.empty() ? openDevice(device).target() : target);
@@ -146,6 +175,7 @@ void addBenchModel(CLI::App &bench, BenchModelCommand &command, std::string &dev
                command, device);
   app.remove_option(addModelFlags(app, command.model, command.options).back());
   addTokensFlag(app, command.tokens)->check(positive());
+  addMemoryFlags(app, command.memory);
 }
 
 int parseAndRun(std::span<char *> arguments) {

@@ -57,6 +57,7 @@ void RunCommand::run(const Device &device) const {
   RandomSource random(module, tokens);
   Context context(device);
   Step step(context, module, inputs.empty() ? static_cast<TensorSource &>(random) : files);
+  context.setMemoryOptions(memory);
   if (!loadState.empty())
     context.loadState(loadState);
   if (options.report && !module.artifact().for_reports)
@@ -70,6 +71,9 @@ void RunCommand::run(const Device &device) const {
     fmt::print("{}: {} on {}{}\n", module.name(), step.kind(), device.target(),
                inputs.empty() ? ", with random inputs" : "");
     summarize(outputs);
+    if (!options.report)
+      fmt::print("peak memory: {} bytes ({})\n", context.memoryUse().peakBytes,
+                 spellBytes(context.memoryUse().peakBytes));
   }
   if (options.report)
     fmt::print("{}{}", inputs.empty() || output.empty() ? "\n" : "",

@@ -23,9 +23,7 @@ Step::Step(Context &context, const Module &module, TensorSource &source)
   for (const TensorInfo &info : module.results()) {
     const Shape &shape = resultShapes[results.size()];
     results.push_back(output(info.name, info.dtype, shape));
-    const bool isGiven = info.gradient && source.has(gradientName(info));
-    resultGradients.push_back(isGiven ? input(gradientName(info), *info.gradient, shape)
-                                      : TensorView());
+    resultGradients.push_back(resultGradient(info, shape));
   }
   for (const TensorInfo &info : module.arguments())
     argumentGradients.push_back(gradient(info, shapes[argumentGradients.size()]));
@@ -46,6 +44,17 @@ void Step::run(Stream stream) {
 
 TensorView Step::input(const std::string &name, DType dtype, const Shape &shape) {
   return inputs.emplace_back(source.get(context.device(), name, dtype, shape));
+}
+
+// Zeros of its own leave all of a memory budget to the schedule.
+TensorView Step::resultGradient(const TensorInfo &info, const Shape &shape) {
+  if (!isTraining || !info.gradient)
+    return {};
+  if (source.has(gradientName(info)))
+    return input(gradientName(info), *info.gradient, shape);
+  const Tensor &zeros = inputs.emplace_back(context.device(), *info.gradient, shape);
+  zeros.write(std::vector<float>(shape.elements()));
+  return zeros;
 }
 
 TensorView Step::output(const std::string &name, DType dtype, const Shape &shape) {

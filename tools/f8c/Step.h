@@ -20,6 +20,7 @@ public:
 
 private:
   TensorView input(const std::string &name, DType dtype, const Shape &shape);
+  TensorView resultGradient(const TensorInfo &info, const Shape &shape);
   TensorView output(const std::string &name, DType dtype, const Shape &shape);
   Gradient gradient(const TensorInfo &info, const Shape &shape);
 

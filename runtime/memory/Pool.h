@@ -1,6 +1,8 @@
 #pragma once
 
-#include "runtime/Backend.h"
+#include "runtime/memory/Ledger.h"
+
+#include <set>
 
 namespace f8c::runtime {
 
@@ -17,7 +19,7 @@ struct Use {
 /// Device memory that is handed out again instead of freed, so that a steady step allocates
 /// nothing. A block comes back while the device may still be working on it, so it goes only to work
 /// that is sure to run later. A block that a graph has captured stays where it is.
-class Pool {
+class Pool : public Ledger::Holder {
 public:
   enum class Contents : std::uint8_t {
     /// They last for one call. A block serves one stream.
@@ -31,18 +33,29 @@ public:
   /// Gives its block back when it goes. It must not outlive the pool.
   using Lease = Handle<std::byte *>;
 
-  Pool(Backend &backend, Contents contents) : backend(backend), contents(contents) {}
+  Pool(std::shared_ptr<Ledger> ledger, Contents contents)
+      : Holder(std::move(ledger)), contents(contents) {}
 
-  /// Null if the use is captured and no free block fits: a capture cannot allocate.
-  Lease take(std::size_t bytes, const Use &use);
+  /// Null if the use is captured and no free block fits: a capture cannot allocate. Any other use
+  /// gets a block of at most `spareBytes` more than it asks for.
+  Lease take(std::size_t bytes, const Use &use, std::size_t spareBytes = SIZE_MAX);
   /// Notes that a call has put work on a leased block. A tape is not captured until then, so a call
   /// that is refused uses none up.
   void touch(const Lease &lease, const Use &use);
 
   bool isIdle() const;
   bool wasCaptured() const;
-  /// How often it has allocated.
-  std::uint64_t allocations() const { return allocationCount; }
+  /// Whether a graph has captured a block that would serve a call on `stream`.
+  bool hasPinned(std::size_t bytes, const void *stream) const;
+  std::size_t freePinnedBytes() const { return freeBytes(/*isPinned=*/true); }
+  /// How often it has allocated or freed.
+  std::uint64_t changes() const { return changeCount; }
+
+  std::size_t idleBytes() const override { return isLocked ? 0 : freeBytes(/*isPinned=*/false); }
+  void freeIdle() override;
+
+  /// Its free blocks are reserved, and so not idle.
+  bool isLocked = false;
 
 private:
   struct Block {
@@ -57,26 +70,31 @@ private:
 
   bool mayServe(const Block &block, std::size_t bytes, const Use &use) const;
   void grow(Block &block, std::size_t bytes);
+  std::size_t freeBytes(bool isPinned) const;
 
-  Backend &backend;
   const Contents contents;
   std::vector<Block> blocks;
-  std::uint64_t allocationCount = 0;
+  std::uint64_t changeCount = 0;
 };
+
+/// Memory of others that a graph uses, and that must therefore stay.
+using Retained = std::set<std::shared_ptr<void>>;
 
 /// A call's temporaries, copies of its awkward views, and tapes. They are apart so that nothing
 /// small holds a large block.
 struct Pools {
-  explicit Pools(Backend &backend)
-      : scratch(backend, Pool::Contents::Scratch), staging(backend, Pool::Contents::Scratch),
-        tapes(std::make_shared<Pool>(backend, Pool::Contents::Tapes)) {}
+  explicit Pools(const std::shared_ptr<Ledger> &ledger)
+      : scratch(ledger, Pool::Contents::Scratch), staging(ledger, Pool::Contents::Scratch),
+        tapes(std::make_shared<Pool>(ledger, Pool::Contents::Tapes)) {}
 
-  std::uint64_t allocations() const {
-    return scratch.allocations() + staging.allocations() + tapes->allocations();
+  std::uint64_t changes() const { return scratch.changes() + staging.changes() + tapes->changes(); }
+  std::size_t freePinnedBytes() const {
+    return scratch.freePinnedBytes() + staging.freePinnedBytes() + tapes->freePinnedBytes();
   }
 
   Pool scratch, staging;
   const std::shared_ptr<Pool> tapes;
+  Retained retained;
 };
 
 } // namespace f8c::runtime

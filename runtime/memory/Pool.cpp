@@ -1,6 +1,4 @@
-#include "runtime/Pool.h"
-
-#include "f8c/Error.h"
+#include "runtime/memory/Pool.h"
 
 #include <algorithm>
 #include <utility>
@@ -9,8 +7,8 @@ namespace f8c::runtime {
 
 bool Pool::mayServe(const Block &block, std::size_t bytes, const Use &use) const {
   const bool holdsTapes = contents == Contents::Tapes;
-  const bool isOrdered =
-      block.lastUse.stream == use.stream || (holdsTapes && block.lastUse.layer == use.layer);
+  const bool isOrdered = !block.memory || block.lastUse.stream == use.stream ||
+                         (holdsTapes && block.lastUse.layer == use.layer);
   const bool fits = block.memory && block.bytes >= bytes;
   if (!block.isFree || !isOrdered)
     return false;
@@ -23,27 +21,31 @@ bool Pool::mayServe(const Block &block, std::size_t bytes, const Use &use) const
 void Pool::grow(Block &block, std::size_t bytes) {
   const std::size_t before = std::exchange(block.bytes, 0);
   block.memory = nullptr;
+  ++changeCount;
   try {
-    block.memory = backend.allocate(bytes);
+    block.memory = ledger->allocate(bytes);
   } catch (const Error &) {
     // A reservation may count on it.
-    block.memory = before > 0 ? backend.allocate(before) : nullptr;
+    block.memory = before > 0 ? ledger->allocate(before) : nullptr;
     block.bytes = before;
     throw;
   }
   block.bytes = bytes;
-  ++allocationCount;
 }
 
-Pool::Lease Pool::take(std::size_t bytes, const Use &use) {
+Pool::Lease Pool::take(std::size_t bytes, const Use &use, std::size_t spareBytes) {
+  auto isEligible = [&](const Block &block) {
+    return mayServe(block, bytes, use) && (use.capture || block.isPinned || block.bytes <= bytes ||
+                                           block.bytes - bytes <= spareBytes);
+  };
   // Best is the smallest block that fits, and next the largest, which then grows. Among equals, one
   // that is pinned already leaves the others for other captures.
   auto best = std::ranges::min_element(blocks, {}, [&](const Block &block) {
-    const bool fits = block.bytes >= bytes;
-    return std::tuple(!mayServe(block, bytes, use), !fits, fits ? block.bytes : bytes - block.bytes,
+    const bool fits = block.memory && block.bytes >= bytes;
+    return std::tuple(!isEligible(block), !fits, fits ? block.bytes : bytes - block.bytes,
                       !block.isPinned);
   });
-  if (best == blocks.end() || !mayServe(*best, bytes, use)) {
+  if (best == blocks.end() || !isEligible(*best)) {
     if (use.capture)
       return nullptr;
     best = blocks.emplace(blocks.end());
@@ -66,6 +68,27 @@ void Pool::touch(const Lease &lease, const Use &use) {
 }
 
 bool Pool::wasCaptured() const { return std::ranges::any_of(blocks, &Block::isPinned); }
+
+bool Pool::hasPinned(std::size_t bytes, const void *stream) const {
+  return std::ranges::any_of(blocks, [&](const Block &block) {
+    return block.isPinned && block.bytes >= bytes && block.lastUse.stream == stream;
+  });
+}
+
+std::size_t Pool::freeBytes(bool isPinned) const {
+  std::size_t bytes = 0;
+  for (const Block &block : blocks)
+    bytes += block.isFree && block.isPinned == isPinned ? block.bytes : 0;
+  return bytes;
+}
+
+void Pool::freeIdle() {
+  for (Block &block : blocks)
+    if (!isLocked && block.isFree && !block.isPinned && block.memory) {
+      block = {};
+      ++changeCount;
+    }
+}
 
 bool Pool::isIdle() const { return std::ranges::all_of(blocks, &Block::isFree); }
 

@@ -1,0 +1,42 @@
+#include "dialects/Kernel/Cost.h"
+
+#include "dialects/Kernel/Sweeps.h"
+
+using namespace mlir;
+
+namespace f8c::kernel {
+
+double coverageOf(Value ref, int64_t columns) {
+  SmallVector<std::pair<int64_t, int64_t>> ranges;
+  int64_t width = columns;
+  for (Operation *access : ref.getUsers()) {
+    const Window window = windowOf(access);
+    auto load = dyn_cast<LoadOp>(access);
+    ranges.emplace_back(window.offset, window.offset + (load && load.getOneColumn() ? 1 : columns));
+    width = window.width;
+  }
+  llvm::sort(ranges);
+  int64_t covered = 0, reached = 0;
+  for (const auto &[begin, end] : ranges) {
+    covered += std::max(end, reached) - std::max(begin, reached);
+    reached = std::max(end, reached);
+  }
+  return static_cast<double>(covered) / static_cast<double>(width);
+}
+
+int64_t flopsPerRow(FuncOp kernel) {
+  const DenseSet<Operation *> uniform = findRowUniform(kernel);
+  const int64_t columns = kernel.getColumnsAttr().getInt();
+  int64_t flops = 0;
+  for (const Sweep &sweep : sweepsOf(kernel)) {
+    flops += std::ssize(sweep.sums) * columns;
+    for (Operation *op : sweep.ops)
+      if (isa<arith::AddFOp, arith::SubFOp, arith::MulFOp, arith::DivFOp, math::FmaOp, math::SqrtOp,
+              math::ExpOp, math::Exp2Op, math::LogOp, math::Log2Op, CastOp, BlockCastOp,
+              ColumnSumOp>(op))
+        flops += (isa<math::FmaOp>(op) ? 2 : 1) * (uniform.contains(op) ? 1 : columns);
+  }
+  return flops;
+}
+
+} // namespace f8c::kernel

@@ -1,0 +1,53 @@
+#include "runtime/Tape.h"
+
+#include "lib/Fail.h"
+#include "runtime/Bindings.h"
+
+namespace f8c {
+namespace {
+
+template <typename Impl>
+Impl &require(const std::unique_ptr<Impl> &impl) {
+  if (!impl)
+    fail("the tape is empty or has already been used");
+  return *impl;
+}
+
+} // namespace
+
+BufferId Tape::Impl::argumentAt(std::size_t index) const {
+  if (index >= arguments.size())
+    fail("the tape has {} arguments, so there is none at position {}", arguments.size(), index);
+  return variant->executor->scheduler.flow.arguments[index];
+}
+
+void Tape::Impl::clear() {
+  memory.block.reset(); // Before its pool.
+  memory = {};
+  inspector.reset();
+  variant.reset();
+}
+
+Tape::Tape() = default;
+Tape::Tape(Tape &&) noexcept = default;
+Tape &Tape::operator=(Tape &&) noexcept = default;
+Tape::~Tape() = default;
+
+bool Tape::needsArgument(std::size_t index) const {
+  const Impl &tape = require(impl);
+  return tape.memory.schedule->borrowed[tape.argumentAt(index)];
+}
+
+void Tape::dropArgument(std::size_t index) {
+  require(impl).argumentAt(index);
+  impl->arguments[index] = {};
+}
+
+void Tape::supplyArgument(std::size_t index, const TensorView &view) {
+  Impl &tape = require(impl);
+  runtime::checkView(*tape.variant->executor->plan().buffers[tape.argumentAt(index)], view,
+                     tape.shared->device.id(), tape.extents.dims);
+  tape.arguments[index] = view;
+}
+
+} // namespace f8c

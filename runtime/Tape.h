@@ -1,0 +1,40 @@
+#pragma once
+
+#include "f8c/Layer.h"
+#include "runtime/SharedState.h"
+
+namespace f8c {
+namespace runtime {
+
+/// One of a module's two plans, as a layer runs it. Both give the layer's ports the same numbers.
+struct Variant {
+  Variant(SharedState &shared, const Module &module, const format::ArtifactT &artifact,
+          std::shared_ptr<Ledger> ledger, std::uint64_t layer)
+      : executor(shared.executorFor(module, artifact)),
+        memory(shared, std::move(ledger), executor->scheduler, layer), call(executor->plan()) {}
+
+  const std::shared_ptr<Executor> executor;
+  LayerMemory memory;
+  Call call;
+};
+
+} // namespace runtime
+
+struct Tape::Impl {
+  /// Throws unless there is an argument at `index`.
+  BufferId argumentAt(std::size_t index) const;
+  /// Lets go of all that is on the device.
+  void clear();
+
+  std::shared_ptr<runtime::SharedState> shared;
+  std::uint64_t step = 0;
+  runtime::Extents extents;
+  /// Absent once dropped.
+  std::vector<TensorView> arguments;
+  std::shared_ptr<runtime::Variant> variant;
+  runtime::TapeMemory memory;
+  /// Set if its forward call was reported.
+  std::unique_ptr<runtime::Inspector> inspector;
+};
+
+} // namespace f8c

@@ -1,0 +1,112 @@
+#include "runtime/memory/Settle.h"
+
+#include "lib/Fail.h"
+
+#include <algorithm>
+
+namespace f8c::runtime {
+namespace {
+
+/// A layer that has made a request.
+struct Item {
+  LayerMemory *layer;
+  /// Its position among all layers.
+  std::size_t index;
+  /// A reservation that a graph has captured stays, unless it is asked for again or breaks its
+  /// policy.
+  bool isMovable;
+  Keep keep = nullptr;
+  bool moves = false;
+  std::unique_ptr<Reservation> next = nullptr;
+};
+
+/// Without a budget a layer keeps just what its policy says, and with one, no more.
+bool breaksPolicy(const SharedState &shared, LayerMemory &layer, const Reservation &reservation) {
+  if (!reservation.schedule)
+    return false;
+  const BufferSet &kept = reservation.schedule->kept;
+  const Keep &allowed = layer.scheduler.keepOf(layer.policy());
+  if (!shared.memory.budget)
+    return kept != layer.scheduler.scheduleFor(allowed, reservation.extents)->kept;
+  return !std::ranges::equal(kept, *allowed, std::less_equal());
+}
+
+bool serves(const Reservation *reservation, const Request &request, const Item &item) {
+  Scheduler &scheduler = item.layer->scheduler;
+  if (!reservation || reservation->pool->wasCaptured() || reservation->tapes != request.tapes ||
+      reservation->extents != Reservation::extentsOf(scheduler.flow, request))
+    return false;
+  return !reservation->schedule || reservation->schedule->kept ==
+                                       scheduler.scheduleFor(item.keep, reservation->extents)->kept;
+}
+
+void plan(SharedState &shared, std::vector<Item> &items, const LayerMemory *renewed) {
+  auto forEachMovable = [&](void (Reservation::*action)()) {
+    for (const Item &item : items)
+      if (item.isMovable && item.layer->reservation)
+        (*item.layer->reservation.*action)();
+  };
+  forEachMovable(&Reservation::unlock);
+  const Handle<SharedState *> relock(&shared,
+                                     [&](SharedState *) { forEachMovable(&Reservation::lock); });
+  const std::vector<Keep> keeps = shared.budget.planReservations(renewed);
+  for (Item &item : items) {
+    item.keep = keeps[item.index];
+    const std::optional<Request> &request = item.layer->request;
+    item.moves =
+        item.isMovable && request && !serves(item.layer->reservation.get(), *request, item);
+  }
+}
+
+/// The layout of every call follows the capacity, on whichever stream.
+void allocateScratch(SharedState &shared, const Item &item) {
+  const Reservation &reservation = item.moves ? *item.next : *item.layer->reservation;
+  const std::size_t bytes =
+      std::max(item.layer->scheduler.scheduleFor(nullptr, reservation.extents)->bytes.scratch,
+               reservation.schedule ? reservation.schedule->bytes.scratch : 0);
+  for (const void *stream : item.layer->request.value_or(Request()).streams)
+    shared.plainPools.scratch.take(bytes, {stream, item.layer->layer, {}});
+}
+
+} // namespace
+
+void settleReservations(SharedState &shared, LayerMemory *renewed) {
+  if (shared.graph)
+    fail("cannot reserve, or change how memory is used, in a graph's step");
+  std::vector<Item> items;
+  for (std::size_t index = 0; LayerMemory *layer : shared.budget.layers()) {
+    const Reservation *old = layer->reservation.get();
+    if (layer->request)
+      items.push_back({layer, index,
+                       !old || !old->pool->wasCaptured() || layer == renewed ||
+                           breaksPolicy(shared, *layer, *old)});
+    ++index;
+  }
+  shared.budget.forget();
+  if (!items.empty())
+    plan(shared, items, renewed);
+  ++shared.revision;
+
+  for (const Item &item : items)
+    if (item.moves && shared.memory.budget)
+      item.layer->adopt(nullptr);
+  // What was sized for other options is stale. Once it has gone, no allocation below has to free
+  // what another has made.
+  if (shared.memory.budget || !renewed)
+    shared.ledger->freeIdle();
+  for (Item &item : items)
+    if (item.moves)
+      item.next = item.layer->allocate(item.keep);
+  for (const Item &item : items)
+    allocateScratch(shared, item);
+  for (Item &item : items)
+    if (item.moves)
+      item.layer->adopt(std::move(item.next));
+}
+
+void checkPolicy(Checkpoint policy) {
+  if (policy > Checkpoint::Full)
+    fail("there is no checkpoint policy {}", static_cast<int>(policy));
+}
+
+} // namespace f8c::runtime

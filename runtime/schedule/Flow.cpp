@@ -1,0 +1,100 @@
+#include "runtime/schedule/Flow.h"
+
+#include <algorithm>
+
+namespace f8c::runtime {
+namespace {
+
+using format::Phase;
+using format::Role;
+
+/// An amax, a scale or a norm's sum: one number for a tensor, a row or a column.
+bool isSummary(const format::BufferT &buffer) {
+  auto isOne = [](const format::ExtentT &extent) {
+    return extent.dims.empty() && extent.factor <= extent.divisor;
+  };
+  return buffer.type == format::Type::F32 && (isOne(*buffer.rows) || isOne(*buffer.columns));
+}
+
+} // namespace
+
+Flow::Flow(const format::TargetT &target)
+    : target(target), plan(*target.plan), forwardWritesOf(bufferCount()) {
+  for (std::uint32_t index = 0; index < plan.steps.size(); ++index)
+    addStep(index);
+  for (const BufferId id : buffersWithRole(plan, Role::Record))
+    if (const std::optional<BufferId> history = findPartner(plan, id, Role::History))
+      records.emplace_back(id, *history);
+  findShared();
+  findAllowed();
+}
+
+std::int64_t Flow::tokensOf(const Dims &dims) const {
+  std::int64_t most = 0;
+  for (const BufferId id : arguments) {
+    Shape sizes;
+    for (const std::int64_t size : plan.buffers[id]->shape)
+      if (size < 0)
+        sizes.append(dims[-1 - size]);
+    most = std::max(most, sizes.rank() > 0 ? sizes.elements() : 0);
+  }
+  return most;
+}
+
+void Flow::addStep(std::uint32_t index) {
+  const format::StepT &step = *plan.steps[index];
+  const format::LaunchT *launch = step.work.AsLaunch();
+  for (const StepPart &own : partsOf(step)) {
+    const auto part = static_cast<std::uint32_t>(parts.size()),
+               begin = static_cast<std::uint32_t>(writes.size());
+    if (step.work.AsProbe())
+      writes.push_back({step.reads[1], part, 0, step.reads});
+    for (std::uint32_t position = own.firstWrite; position < own.endWrite; ++position) {
+      if (step.phase == Phase::Forward)
+        forwardWritesOf[step.writes[position]].push_back(writes.size());
+      writes.push_back({step.writes[position], part, position,
+                        launch ? launch->sources[position]->reads : step.reads});
+      if (launch)
+        for (BufferId &source : writes.back().sources)
+          source = step.reads[source];
+    }
+    parts.push_back({own, index, begin, static_cast<std::uint32_t>(writes.size())});
+  }
+}
+
+void Flow::findShared() {
+  for (const auto &buffer : plan.buffers)
+    shared.push_back(buffer->role != Role::Argument && buffer->rows->dims.empty() &&
+                     buffer->columns->dims.empty());
+  for (const auto &step : plan.steps)
+    if (!std::ranges::all_of(step->reads, [&](BufferId id) -> bool { return shared[id]; }))
+      for (const BufferId id : step->writes)
+        shared[id] = false;
+}
+
+void Flow::findAllowed() {
+  allowed.fill(BufferSet(bufferCount()));
+  auto &[none, selective, amax, full] = allowed;
+  // A result is the caller's, and so is never kept. If only a GEMM can make it again, what is
+  // computed from it is kept in its place.
+  BufferSet takesGemm(bufferCount());
+  for (const Write &write : writes) {
+    const BufferId id = write.buffer;
+    const format::StepT &step = stepOf(parts[write.part]);
+    if (step.phase != Phase::Forward)
+      continue;
+    const bool isDear =
+        step.work.AsGemm() || std::ranges::any_of(write.sources, [&](BufferId source) -> bool {
+          return takesGemm[source];
+        });
+    if (roleOf(id) != Role::Temporary) {
+      takesGemm[id] = takesGemm[id] || isDear;
+      continue;
+    }
+    none[id] = true;
+    amax[id] = isSummary(*plan.buffers[id]);
+    selective[id] = selective[id] || amax[id] || isDear;
+  }
+}
+
+} // namespace f8c::runtime

@@ -1,0 +1,54 @@
+#include "runtime/schedule/Forecast.h"
+
+#include "lib/GemmRoute.h"
+#include "runtime/ScalingState.h"
+
+namespace f8c::runtime {
+namespace {
+
+WorkspaceRule workspaceRuleOf(const std::string &target) {
+  if (target.starts_with("cpu"))
+    return [cpu = createCpuBackend()](const GemmShape &shape) { return cpu->prepare(shape); };
+  return [target](const GemmShape &shape) { return GemmRoute(shape, target).bytes; };
+}
+
+} // namespace
+
+Forecast::Forecast(const format::TargetT &target, const Dims &dims, Checkpoint policy)
+    : scheduler(target, workspaceRuleOf(target.name)), costs(scheduler.flow, dims), extents{dims},
+      candidates(scheduler.candidatesFor(policy, extents, /*search=*/true)),
+      points(findCurve(std::array{Demand{*candidates}})) {
+  const std::size_t state = ScalingState::bytesFor(*target.plan);
+  for (Point &point : points)
+    point.bytes += state;
+}
+
+const Point &Forecast::choose(std::optional<std::size_t> budget) const {
+  for (const Point &point : points)
+    if (point.bytes <= budget.value_or(SIZE_MAX))
+      return point;
+  throw OverBudget(budget.value_or(0), points.back().bytes);
+}
+
+std::shared_ptr<const Schedule> Forecast::scheduleAt(const Point &point) {
+  return scheduler.scheduleFor((*candidates)[point.choices.front()].kept, extents);
+}
+
+std::vector<BufferId> Forecast::savedAt(const Point &point) {
+  const std::shared_ptr<const Schedule> schedule = scheduleAt(point);
+  std::vector<BufferId> ids;
+  for (BufferId id = 0; id < schedule->kept.size(); ++id)
+    if (schedule->kept[id] ||
+        (schedule->borrowed[id] && scheduler.flow.roleOf(id) == format::Role::Argument))
+      ids.push_back(id);
+  return ids;
+}
+
+std::size_t Forecast::savedBytesAt(const Point &point) {
+  std::size_t bytes = 0;
+  for (const BufferId id : savedAt(point))
+    bytes += byteSize(*scheduler.flow.plan.buffers[id], extents.dims);
+  return bytes;
+}
+
+} // namespace f8c::runtime

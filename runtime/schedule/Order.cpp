@@ -1,0 +1,138 @@
+#include "runtime/schedule/Order.h"
+
+#include <algorithm>
+#include <ranges>
+
+namespace f8c::runtime {
+namespace {
+
+using format::Phase;
+using format::Role;
+
+constexpr std::uint32_t never = UINT32_MAX;
+
+/// A kernel that runs again also makes those of its other values that are due within this many
+/// GEMMs, which is about one block of a transformer. For later ones it runs once more, so that they
+/// do not wait in memory.
+constexpr std::uint32_t joinedGemms = 8;
+
+/// A write, and the step of the plan before which it is made.
+using TimedWrite = std::pair<std::uint32_t, std::uint32_t>;
+
+Pass makePass(const Flow &flow, const std::vector<TimedWrite> &timed) {
+  Pass pass;
+  pass.writes.reserve(timed.size());
+  std::uint32_t last = never;
+  for (const auto &[time, write] : timed) {
+    const std::uint32_t step = flow.parts[flow.writes[write].part].step;
+    const auto position = static_cast<std::uint32_t>(pass.writes.size());
+    if (std::exchange(last, time) != time || pass.tasks.back().step != step)
+      pass.tasks.push_back({step, position, position});
+    pass.writes.push_back(write);
+    ++pass.tasks.back().end;
+  }
+  return pass;
+}
+
+/// The forward writes behind the results and `needed`.
+Pass orderForward(const Flow &flow, BufferSet needed) {
+  std::vector<TimedWrite> timed;
+  for (const Flow::Part &part : std::views::reverse(flow.parts)) {
+    if (flow.stepOf(part).phase != Phase::Forward)
+      continue;
+    for (std::uint32_t index = part.end; index-- > part.begin;) {
+      const Flow::Write &write = flow.writes[index];
+      if (!needed[write.buffer] && flow.roleOf(write.buffer) != Role::Result)
+        continue;
+      timed.emplace_back(part.step, index);
+      for (const BufferId source : write.sources)
+        needed[source] = true;
+    }
+  }
+  std::ranges::reverse(timed);
+  return makePass(flow, timed);
+}
+
+/// Goes through the plan backwards, so that each value's readers have their times before it does.
+class BackwardOrderer {
+public:
+  BackwardOrderer(const Flow &flow, const BufferSet &allowed)
+      : flow(flow), allowed(allowed), due(flow.bufferCount(), never), kept(flow.bufferCount()) {
+    std::uint32_t gemms = 0;
+    gemmsBefore.reserve(flow.plan.steps.size());
+    for (const auto &step : flow.plan.steps)
+      gemmsBefore.push_back(step->work.AsGemm() ? gemms++ : gemms);
+  }
+
+  Order run() && {
+    for (const Flow::Part &part : std::views::reverse(flow.parts)) {
+      if (flow.stepOf(part).phase == Phase::Forward)
+        keepOrRedo(part);
+      else
+        for (std::uint32_t write = part.begin; write < part.end; ++write)
+          add(part.step, write);
+    }
+    std::ranges::sort(timed);
+    return {{}, makePass(flow, timed), std::move(kept), {}};
+  }
+
+private:
+  void add(std::uint32_t time, std::uint32_t write) {
+    timed.emplace_back(time, write);
+    for (const BufferId source : flow.writes[write].sources)
+      due[source] = std::min(due[source], time);
+  }
+
+  void keepOrRedo(const Flow::Part &part) {
+    redone.clear();
+    for (std::uint32_t write = part.begin; write < part.end; ++write) {
+      const BufferId id = flow.writes[write].buffer;
+      if (due[id] != never && allowed[id])
+        kept[id] = true;
+      else if (due[id] != never)
+        redone.emplace_back(due[id], write);
+    }
+    std::ranges::sort(redone);
+    std::uint32_t start = never;
+    for (const auto &[time, write] : redone) {
+      if (start == never || gemmsBefore[time] - gemmsBefore[start] > joinedGemms)
+        start = time;
+      // The buffer's earlier writes must then come no later.
+      due[flow.writes[write].buffer] = start;
+      add(start, write);
+    }
+  }
+
+  const Flow &flow;
+  const BufferSet &allowed;
+  std::vector<std::uint32_t> gemmsBefore;
+  /// For each buffer, the first backward step that cannot run without it.
+  std::vector<std::uint32_t> due;
+  BufferSet kept;
+  std::vector<TimedWrite> timed, redone;
+};
+
+} // namespace
+
+Order orderTraining(const Flow &flow, const BufferSet &allowed) {
+  Order order = BackwardOrderer(flow, allowed).run();
+  order.lasting = order.kept;
+  for (const auto &[record, history] : flow.records)
+    order.lasting[record] = true;
+  order.forward = orderForward(flow, order.lasting);
+  return order;
+}
+
+Order orderInference(const Flow &flow) {
+  const BufferSet nothing(flow.bufferCount());
+  return {orderForward(flow, nothing), {}, nothing, nothing};
+}
+
+void findNeeded(const Flow &flow, const Pass &pass, BufferSet &needed, const BufferSet *given) {
+  for (const std::uint32_t index : std::views::reverse(pass.writes))
+    if (const Flow::Write &write = flow.writes[index]; needed[write.buffer])
+      for (const BufferId source : write.sources)
+        needed[source] = !given || !(*given)[source];
+}
+
+} // namespace f8c::runtime

@@ -1,0 +1,31 @@
+#pragma once
+
+/// The schedules that are worth choosing from. No budget enters the search, so one result serves
+/// all budgets, and a larger one can only be given a cheaper schedule.
+
+#include "runtime/schedule/Costs.h"
+#include "runtime/schedule/Schedule.h"
+
+#include <memory>
+
+namespace f8c::runtime {
+
+/// A schedule in brief: `orderTraining` gives it back from what it keeps.
+struct Candidate {
+  Candidate() = default;
+  Candidate(const Schedule &schedule, const Costs &costs)
+      : kept(std::make_shared<BufferSet>(schedule.kept)), sharedValues(schedule.sharedValues),
+        bytes(schedule.bytes), total(costs.totalOf(schedule)) {}
+
+  std::shared_ptr<const BufferSet> kept;
+  std::vector<BufferId> sharedValues;
+  Footprint bytes;
+  Costs::Total total;
+};
+
+/// Those that keep nothing but what `policy` allows, and that no other one beats in both memory and
+/// work. The first is the policy's own. The same sizes always give the same ones.
+std::vector<Candidate> findCandidates(const Flow &flow, const Sizes &sizes, const Costs &costs,
+                                      Checkpoint policy);
+
+} // namespace f8c::runtime

@@ -1,0 +1,201 @@
+/// What the schedules keep and cost, from plans alone.
+
+#include "compiler/Explain.h"
+#include "lib/Config.h"
+#include "test/support/Blocks.h"
+#include "test/support/Checkpointing.h"
+#include "test/support/RandomGraph.h"
+
+#include <cmath>
+#include <ranges>
+
+namespace f8c::test {
+namespace {
+
+using namespace runtime;
+
+constexpr std::int64_t d = 4096, h = 14336;
+
+Explanation planOf(const std::string &text, std::int64_t tokens, const std::string &recipe = "") {
+  return explain({text}, F8C_CUDA ? "sm_90" : "cpu", {.recipe = recipe}, tokens);
+}
+
+/// The forward steps that a schedule runs again.
+std::vector<Task> redoneIn(const Schedule &schedule, const Flow &flow, bool gemmsOnly) {
+  std::vector<Task> tasks = schedule.backward.tasks;
+  std::erase_if(tasks, [&](const Task &task) {
+    const format::StepT &step = *flow.plan.steps[task.step];
+    return step.phase != format::Phase::Forward || (gemmsOnly && !step.work.AsGemm());
+  });
+  return tasks;
+}
+
+std::size_t repeatedGemms(Forecast &forecast, const Point &point) {
+  return redoneIn(*forecast.scheduleAt(point), forecast.scheduler.flow, true).size();
+}
+
+TEST(Schedule, EachPolicyKeepsWhatItSaysOfALlamaBlock) {
+  const Explanation plan = planOf(blockText(Block::Llama, d, h), 0);
+  // x and its row's sum; both projections; and two transposed casts.
+  for (const auto &[policy, perToken, gemms] :
+       {std::tuple{Checkpoint::None, (2 * d) + 4 + (4 * h) + d + h, 0},
+        {Checkpoint::Selective, (2 * d) + 4 + (4 * h), 0},
+        {Checkpoint::Amax, (2 * d) + 4, 2},
+        {Checkpoint::Full, 2 * d, 2}}) {
+    Forecast few(*plan.target, {16}, policy), more(*plan.target, {32}, policy);
+    EXPECT_EQ(more.savedBytesAt(more.choose()) - few.savedBytesAt(few.choose()), 16 * perToken);
+    EXPECT_EQ(repeatedGemms(few, few.choose()), gemms);
+  }
+}
+
+TEST(Schedule, RecomputationMeasuresNoKeptAmaxRecordsNoneAndWritesOnlyWhatIsRead) {
+  for (const char *recipe : {"tensorwise", "delayed", "rowwise"}) {
+    const Explanation plan = planOf(blockText(Block::Llama, d, h, 3), 64, recipe);
+    const Flow flow(*plan.target);
+    for (const Checkpoint policy : policies) {
+      const Order order = orderTraining(flow, flow.allowedBy(policy));
+      BufferSet isRead(flow.bufferCount());
+      int amaxes = 0;
+      for (const std::uint32_t index : std::views::reverse(order.backward.writes)) {
+        const Flow::Write &write = flow.writes[index];
+        if (flow.canRedo(write.buffer)) {
+          EXPECT_TRUE(isRead[write.buffer]);
+          EXPECT_NE(flow.roleOf(write.buffer), format::Role::Record);
+          amaxes += flow.plan.buffers[write.buffer]->zeroed ? 1 : 0;
+        }
+        for (const BufferId source : write.sources)
+          isRead[source] = true;
+      }
+      EXPECT_EQ(amaxes > 0, policy == Checkpoint::Full) << recipe;
+    }
+  }
+}
+
+TEST(Schedule, ThirtyTwoBlocksTradeMemoryForFewFlops) {
+  const Explanation plan = planOf(blockText(Block::Llama, d, h, 32), 8192);
+  Forecast forecast(*plan.target, plan.dims);
+  const Point &none = forecast.choose();
+  EXPECT_EQ(repeatedGemms(forecast, forecast.choose(none.bytes * 7 / 10)), 0);
+  EXPECT_LE(forecast.choose(none.bytes / 2).total.flops, 1.08 * none.total.flops);
+  EXPECT_LE(forecast.choose(none.bytes / 4).total.flops, 1.20 * none.total.flops);
+
+  const Extents extents{plan.dims};
+  EXPECT_EQ(forecast.scheduler.candidatesFor(Checkpoint::None, extents, true),
+            forecast.scheduler.candidatesFor(Checkpoint::None, extents, true));
+}
+
+TEST(Schedule, SoDoThirtyTwoLayers) {
+  const Explanation plan = planOf(blockText(Block::Llama, d, h), 8192);
+  Forecast forecast(*plan.target, plan.dims);
+  const Scheduler::Candidates candidates =
+      forecast.scheduler.candidatesFor(Checkpoint::None, {plan.dims}, true);
+  const std::vector<Point> curve = findCurve(std::vector(32, Demand{*candidates}));
+  auto addedFlops = [&](double share) {
+    const auto point = std::ranges::find_if(curve, [&](const Point &each) {
+      return static_cast<double>(each.bytes) <= share * static_cast<double>(curve.front().bytes);
+    });
+    return point == curve.end() ? INFINITY : (point->total.flops / curve.front().total.flops) - 1;
+  };
+  EXPECT_LT(addedFlops(0.7), 1.0 / (9 * 32)) << "less than a GEMM";
+  EXPECT_LE(addedFlops(0.5), 0.08);
+  EXPECT_LE(addedFlops(0.25), 0.20);
+}
+
+// With nothing but its first input kept, all of a chain would be in memory at once.
+TEST(Schedule, TheMemoryOfAChainFallsToAboutItsSquareRoot) {
+  auto leastOf = [](int depth) {
+    const Explanation plan = planOf(blockText(Block::SquaredRelu, 256, 256, depth), 1 << 20);
+    return Forecast(*plan.target, plan.dims).curve().back().bytes;
+  };
+  EXPECT_LT(leastOf(64), 3 * leastOf(16));
+}
+
+/// Every choice among the matrices that can be kept; none if there are too many.
+std::vector<Candidate> tryEverything(const Forecast &forecast, const Sizes &sizes,
+                                     std::size_t most) {
+  const Flow &flow = forecast.scheduler.flow;
+  std::vector<BufferId> matrices;
+  for (BufferId id = 0; id < flow.bufferCount(); ++id)
+    if (flow.allowedBy(Checkpoint::None)[id] && !flow.allowedBy(Checkpoint::Amax)[id])
+      matrices.push_back(id);
+  std::vector<Candidate> all;
+  for (unsigned bits = 0; matrices.size() <= most && bits < 1U << matrices.size(); ++bits) {
+    BufferSet allowed = flow.allowedBy(Checkpoint::Amax);
+    for (std::size_t i = 0; i < matrices.size(); ++i)
+      allowed[matrices[i]] = (bits >> i & 1) != 0;
+    all.emplace_back(Schedule(flow, sizes, orderTraining(flow, allowed)), forecast.costs);
+  }
+  return all;
+}
+
+/// The most by which the curve's work exceeds that of any schedule that takes as much memory.
+std::optional<double> gapToBest(const Explanation &plan) {
+  Forecast forecast(*plan.target, plan.dims);
+  Scheduler &scheduler = forecast.scheduler;
+  const std::vector<Candidate> all = tryEverything(forecast, scheduler.sizesFor({plan.dims}), 14);
+  if (all.empty())
+    return std::nullopt;
+  const std::vector<Point> curve =
+      findCurve(std::array{Demand{*scheduler.candidatesFor(Checkpoint::None, {plan.dims}, true)}});
+  for (std::size_t i = 1; i < curve.size(); ++i) {
+    EXPECT_LT(curve[i].bytes, curve[i - 1].bytes);
+    EXPECT_GE(curve[i].total.work, curve[i - 1].total.work);
+    EXPECT_GE(curve[i].total.flops, curve[i - 1].total.flops);
+  }
+  double gap = 0;
+  for (const Candidate &best : all) {
+    const auto point = std::ranges::find_if(curve, [&](const Point &each) {
+      return each.bytes <= best.bytes.scratch + best.bytes.tape + best.bytes.shared;
+    });
+    gap =
+        std::max(gap, point == curve.end() ? INFINITY : (point->total.work / best.total.work) - 1);
+  }
+  return gap;
+}
+
+TEST(Schedule, IsWithinTwoPercentOfAnExhaustiveSearch) {
+  std::vector<std::pair<std::string, std::string>> models;
+  for (const Block block : {Block::Llama, Block::Gpt2, Block::PackedGeglu, Block::SquaredRelu})
+    for (const char *recipe : {"tensorwise", "delayed", "none"})
+      models.emplace_back(blockText(block, 512, 1536), recipe);
+  models.emplace_back(blockText(Block::SquaredRelu, 512, 768, 3), "none");
+  for (unsigned seed = 0; seed < 2 * randomGraphCount(); ++seed)
+    models.emplace_back(randomGraph(seed), "");
+
+  int searched = 0;
+  double widest = 0;
+  for (const char *target : {F8C_CPU ? "cpu" : "sm_89", F8C_CUDA ? "sm_90" : "cpu-avx2"})
+    for (const auto &[text, recipe] : models)
+      if (const std::optional<double> gap =
+              gapToBest(explain({text}, target, {.recipe = recipe}, 4096))) {
+        EXPECT_LE(*gap, 0.02) << target << " " << recipe << text;
+        widest = std::max(widest, *gap);
+        ++searched;
+      }
+  EXPECT_GE(searched, 26);
+  fmt::print("The widest gap in {} plans is {:.2f} %\n", searched, widest * 100);
+}
+
+TEST(Schedule, LayersTogetherGetTheBestOfAllTheirChoices) {
+  const Explanation big = planOf(blockText(Block::Llama, d, h), 8192),
+                    small = planOf(blockText(Block::Gpt2, 1024, 4096), 16384, "delayed");
+  Forecast first(*big.target, big.dims), second(*small.target, small.dims);
+  const Scheduler::Candidates a = first.scheduler.candidatesFor(Checkpoint::None, {big.dims}, true),
+                              b = second.scheduler.candidatesFor(Checkpoint::None, {small.dims},
+                                                                 true);
+  const std::vector<Point> curve = findCurve(std::array{Demand{*a}, Demand{*b, 3}, Demand{*a}});
+  for (const Candidate &x : *a)
+    for (const Candidate &y : *b)
+      for (const Candidate &z : *a) {
+        const std::size_t bytes = x.bytes.tape + (3 * y.bytes.tape) + z.bytes.tape +
+                                  x.bytes.shared + y.bytes.shared + z.bytes.shared +
+                                  std::max({x.bytes.scratch, y.bytes.scratch, z.bytes.scratch});
+        const auto point =
+            std::ranges::find_if(curve, [&](const Point &each) { return each.bytes <= bytes; });
+        ASSERT_NE(point, curve.end());
+        ASSERT_LE(point->total.work, 1.02 * (x.total.work + y.total.work + z.total.work));
+      }
+}
+
+} // namespace
+} // namespace f8c::test

@@ -1,0 +1,106 @@
+#include "tools/f8c/Account.h"
+
+#include "lib/Shape.h"
+#include "runtime/schedule/Forecast.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+
+namespace f8c::cli {
+namespace {
+
+using namespace runtime;
+
+/// Those of one step of the plan, or with none, of the update.
+std::span<const StepReport> reportsOf(const Explanation &explanation,
+                                      std::optional<std::size_t> step) {
+  return std::ranges::equal_range(
+      explanation.steps, step.value_or(SIZE_MAX), {},
+      [](const StepReport &report) { return report.step.value_or(SIZE_MAX); });
+}
+
+std::vector<StepReport> listSteps(const Explanation &explanation, const Schedule &schedule,
+                                  const Costs &costs) {
+  std::vector<StepReport> steps;
+  for (const Pass *pass : {&schedule.forward, &schedule.backward})
+    for (const Task &task : pass->tasks)
+      for (StepReport report : reportsOf(explanation, task.step)) {
+        if (pass == &schedule.backward && report.phase == "forward")
+          report.phase = "recompute";
+        if (explanation.target->plan->steps[task.step]->work.AsLaunch()) {
+          const Effort effort = costs.effortOf(*pass, task);
+          report.bytes = std::llround(effort.bytes);
+          report.flops = std::llround(effort.flops);
+        }
+        steps.push_back(std::move(report));
+      }
+  std::ranges::copy(reportsOf(explanation, std::nullopt), std::back_inserter(steps));
+  return steps;
+}
+
+/// Such as "bf16 [8192, 4096] of gemm_output, line 15".
+ValueReport describeValue(const Explanation &explanation, const Flow &flow, BufferId id) {
+  const format::BufferT &buffer = *flow.plan.buffers[id];
+  ValueReport value{describe(buffer), byteSize(buffer, explanation.dims),
+                    flow.allowedBy(Checkpoint::Amax)[id]};
+  if (buffer.role != format::Role::Temporary)
+    return value;
+  const std::uint32_t step = flow.parts[flow.writes[flow.forwardWritesOf[id].front()].part].step;
+  const std::span<const StepReport> reports = reportsOf(explanation, step);
+  const auto gemm = std::ranges::find(reports, "gemm", &StepReport::kind);
+  const StepReport &maker = gemm != reports.end() ? *gemm : reports.front();
+  value.name = fmt::format("{} {} of {}", nameOf(typeOf(buffer)),
+                           toString({evaluate(*buffer.rows, explanation.dims),
+                                     evaluate(*buffer.columns, explanation.dims)}),
+                           maker.name);
+  if (!maker.ops.empty())
+    value.name +=
+        maker.ops.front().line == maker.ops.back().line
+            ? fmt::format(", line {}", maker.ops.front().line)
+            : fmt::format(", lines {} to {}", maker.ops.front().line, maker.ops.back().line);
+  return value;
+}
+
+double shareAdded(double value, double base) { return base > 0 ? (value - base) / base : 0; }
+
+PointReport describePoint(Forecast &forecast, const Point &point, const Costs::Total &base) {
+  const std::shared_ptr<const Schedule> schedule = forecast.scheduleAt(point);
+  const auto gemms = std::ranges::count_if(schedule->backward.tasks, [&](const Task &task) {
+    const format::StepT &step = *forecast.scheduler.flow.plan.steps[task.step];
+    return step.phase == format::Phase::Forward && step.work.AsGemm();
+  });
+  return {point.bytes, forecast.savedBytesAt(point), gemms,
+          shareAdded(point.total.flops, base.flops), shareAdded(point.total.work, base.work)};
+}
+
+} // namespace
+
+Account::Account(const Explanation &explanation, const MemoryOptions &options,
+                 bool asCloseAsPossible) {
+  Forecast forecast(*explanation.target, explanation.dims, options.checkpoint);
+  const Flow &flow = forecast.scheduler.flow;
+  std::optional<std::size_t> budget = options.budget;
+  if (budget && asCloseAsPossible)
+    budget = std::max(*budget, forecast.curve().back().bytes);
+  const Point &point = forecast.choose(budget);
+  chosen = &point - forecast.curve().data();
+
+  const std::shared_ptr<const Schedule> schedule = forecast.scheduleAt(point);
+  steps = listSteps(explanation, *schedule, forecast.costs);
+  for (const BufferId id : forecast.savedAt(point))
+    kept.push_back(describeValue(explanation, flow, id));
+  BufferSet isListed(flow.bufferCount());
+  for (const std::uint32_t write : schedule->backward.writes)
+    if (const BufferId id = flow.writes[write].buffer; flow.canRedo(id) && !isListed[id]) {
+      isListed[id] = true;
+      redone.push_back(describeValue(explanation, flow, id));
+    }
+  const Costs::Total base =
+      forecast.costs.totalOf(orderTraining(flow, flow.allowedBy(Checkpoint::None)));
+  for (const Point &each : forecast.curve())
+    curve.push_back(describePoint(forecast, each, base));
+}
+
+} // namespace f8c::cli

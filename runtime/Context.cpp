@@ -43,7 +43,10 @@ runtime::Use runtime::SharedState::useOf(Stream stream, std::uint64_t layer) con
   return {graph && stream == graph->stream ? &graph->pools : identity, layer, capture};
 }
 
-Context::Context(const Device &device) : impl(std::make_shared<runtime::SharedState>(device)) {}
+Context::Context(const Device &device, const MemoryOptions &options)
+    : impl(std::make_shared<runtime::SharedState>(device)) {
+  setMemoryOptions(options);
+}
 
 const Device &Context::device() const { return impl->device; }
 

@@ -23,7 +23,7 @@ struct CallOptions {
 /// one layer, and orders the context's own calls with those of every layer.
 class Context {
 public:
-  explicit Context(const Device &device);
+  explicit Context(const Device &device, const MemoryOptions &options = {});
   Context(Context &&) = default;
   Context &operator=(Context &&) = default;
 

@@ -1,9 +1,43 @@
 #include "runtime/schedule/Arena.h"
 
 #include <algorithm>
+#include <array>
 #include <vector>
 
 namespace f8c::runtime {
+namespace {
+
+using Range = std::pair<std::size_t, std::size_t>;
+
+/// The tenures that have their places. Most are short, so they are filed by period.
+class Placed {
+public:
+  explicit Placed(std::span<const Tenure> all) {
+    for (const Tenure &tenure : all)
+      period = std::max<std::uint32_t>(period, (tenure.last / files.size()) + 1);
+  }
+
+  void add(const Tenure &tenure) {
+    for (std::uint32_t file = tenure.first / period; file <= tenure.last / period; ++file)
+      files.at(file).push_back(&tenure);
+  }
+
+  /// Adds the bytes of each that shares some time with `tenure`.
+  void findRivals(const Tenure &tenure, std::vector<Range> &ranges) const {
+    std::uint32_t unseen = 0;
+    for (std::uint32_t file = tenure.first / period; file <= tenure.last / period;
+         unseen = ++file * period)
+      for (const Tenure *other : files.at(file))
+        if (other->first >= unseen && other->first <= tenure.last && tenure.first <= other->last)
+          ranges.emplace_back(other->offset, other->offset + other->bytes);
+  }
+
+private:
+  std::array<std::vector<const Tenure *>, 32> files;
+  std::uint32_t period = 1;
+};
+
+} // namespace
 
 // The largest go first, each to the lowest gap that holds it, and the small ones fill what is left.
 std::size_t pack(std::span<Tenure> tenures, std::size_t fenceBegin, std::size_t fenceEnd) {
@@ -13,20 +47,18 @@ std::size_t pack(std::span<Tenure> tenures, std::size_t fenceBegin, std::size_t 
     waiting.push_back(&tenure);
   std::ranges::stable_sort(waiting, std::greater(), &Tenure::bytes);
 
-  std::vector<Tenure> placed = {{fenceEnd - fenceBegin, 0, UINT32_MAX, fenceBegin}};
-  placed.reserve(tenures.size() + 1);
+  Placed placed(tenures);
+  std::vector<Range> taken;
   std::size_t end = fenceEnd;
   for (Tenure *tenure : waiting) {
-    std::size_t offset = tenure->offset;
-    for (const Tenure &other : placed) {
-      if (other.offset >= offset + tenure->bytes)
-        break;
-      if (other.first <= tenure->last && tenure->first <= other.last)
-        offset = std::max(offset, other.offset + other.bytes);
-    }
-    tenure->offset = offset;
-    placed.insert(std::ranges::upper_bound(placed, offset, {}, &Tenure::offset), *tenure);
-    end = std::max(end, offset + tenure->bytes);
+    taken.assign(1, {fenceBegin, fenceEnd});
+    placed.findRivals(*tenure, taken);
+    std::ranges::sort(taken);
+    for (const auto &[begin, past] : taken)
+      if (begin < tenure->offset + tenure->bytes)
+        tenure->offset = std::max(tenure->offset, past);
+    placed.add(*tenure);
+    end = std::max(end, tenure->offset + tenure->bytes);
   }
   return end;
 }

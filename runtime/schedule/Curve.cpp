@@ -13,6 +13,9 @@ constexpr std::size_t workLevels = 1024;
 /// Bounds the limits on scratch memory that are tried, times the layers.
 constexpr std::int64_t layerRounds = 512;
 
+/// As a share of the least work.
+constexpr double clearSaving = 0.015;
+
 /// A knapsack over the layers. Their tapes add up but their scratch memory does not, so it is
 /// solved once for each limit on that.
 class Knapsack {
@@ -23,6 +26,7 @@ public:
           demand.candidates |
           std::views::transform([](const Candidate &candidate) { return candidate.total.work; }));
       leastWork.push_back(least);
+      baseWork += least;
       unit += (most - least) / workLevels;
     }
   }
@@ -99,6 +103,12 @@ private:
     return point;
   }
 
+  /// Work is a model and FLOPs are a fact, so it takes a clear saving in one to accept more of the
+  /// other.
+  bool isBetter(const Node &a, const Node &b) const {
+    return b.addedWork - a.addedWork > (a.flops > b.flops ? clearSaving * baseWork : 0);
+  }
+
   std::vector<Point> takeCurve() {
     std::uint32_t start = 0;
     for (std::size_t layer = 0; layer < demands.size(); ++layer) {
@@ -114,8 +124,7 @@ private:
     for (const std::uint32_t end : ends) {
       const Node &node = nodes[end];
       if (node.bytes() < first.bytes() && node.addedWork >= first.addedWork &&
-          node.flops >= first.flops &&
-          (!last || (node.addedWork < last->addedWork && node.flops <= last->flops))) {
+          (!last || isBetter(node, *last))) {
         curve.push_back(pointAt(end));
         last = &node;
       }
@@ -127,7 +136,7 @@ private:
 
   const std::span<const Demand> demands;
   std::vector<double> leastWork;
-  double unit = 0;
+  double baseWork = 0, unit = 0;
   std::vector<Node> nodes = {Node()}, levels;
   /// The nodes with a choice for every layer.
   std::vector<std::uint32_t> ends;

@@ -23,7 +23,7 @@ struct Point {
 };
 
 /// Memory against work, from the point with the first candidate of each layer on. Each point takes
-/// less memory than the last, and no less work and no fewer FLOPs.
+/// less memory than the last, and no less work.
 std::vector<Point> findCurve(std::span<const Demand> demands);
 
 } // namespace f8c::runtime

@@ -1,100 +1,140 @@
 #include "runtime/schedule/Search.h"
 
-#include "lib/Shape.h"
 #include "runtime/schedule/Shedding.h"
 
 #include <algorithm>
+#include <queue>
+#include <ranges>
 #include <unordered_set>
 
 namespace f8c::runtime {
 namespace {
 
-/// The search goes by counts instead of a clock, so that it repeats. It lays out about this many
-/// steps along the greedy way, at no fewer points than given here, and then as many to improve on
-/// it.
-constexpr std::int64_t greedySteps = 50'000, fewestPoints = 24, improvingSteps = 20'000;
+// The search goes by counts instead of a clock, so that it repeats. These count the plan's steps
+// over all tries. Single changes matter only in a plan of few steps, so those tries fall with their
+// square.
+constexpr std::int64_t greedySteps = 40'000, fewestPoints = 24;
+constexpr std::int64_t improvingSteps = 120'000, stepsOfSmallPlan = 40;
+
+/// With no more matrices than this, as in one block of a transformer, every choice is tried.
+constexpr std::size_t fewMatrices = 14;
+
+std::size_t peakOf(const Candidate &candidate) {
+  return candidate.bytes.tape + candidate.bytes.shared + candidate.bytes.scratch;
+}
 
 /// Whether `a` is as good as `b` alone, with several tapes, and beside any other layers.
 bool covers(const Candidate &a, const Candidate &b) {
   const Footprint &x = a.bytes, &y = b.bytes;
   return a.total.work <= b.total.work && a.total.flops <= b.total.flops && x.tape <= y.tape &&
-         x.tape + x.shared <= y.tape + y.shared &&
-         x.tape + x.shared + x.scratch <= y.tape + y.shared + y.scratch;
+         x.tape + x.shared <= y.tape + y.shared && peakOf(a) <= peakOf(b);
 }
 
 class Search {
 public:
   Search(const Flow &flow, const Sizes &sizes, const Costs &costs, Checkpoint policy)
       : flow(flow), sizes(sizes), costs(costs), policy(policy), allowed(flow.allowedBy(policy)),
-        steps(std::max<std::int64_t>(std::ssize(flow.plan.steps), 1)) {}
+        steps(std::max<std::int64_t>(std::ssize(flow.plan.steps), 1)) {
+    const BufferSet &summaries = flow.allowedBy(Checkpoint::Amax);
+    BufferSet isListed(allowed.size());
+    for (const Flow::Write &write : std::views::reverse(flow.writes))
+      if (const BufferId id = write.buffer; allowed[id] && !summaries[id] && !isListed[id]) {
+        isListed[id] = true;
+        matrices.push_back(id);
+      }
+  }
 
   std::vector<Candidate> run() && {
     for (const Checkpoint each :
          {Checkpoint::None, Checkpoint::Selective, Checkpoint::Amax, Checkpoint::Full})
       if (each >= policy)
-        consider(flow.allowedBy(each));
-    followGreedyWay();
-    improve();
-
-    std::vector<Candidate> best;
-    for (Entry &entry : entries)
-      if (best.empty() || !entry.isCovered)
-        best.push_back(std::move(entry.candidate));
-    return best;
+        consider(orderTraining(flow, flow.allowedBy(each)));
+    if (matrices.size() <= fewMatrices) {
+      BufferSet keepable = allowed;
+      tryEverything(keepable, 0);
+    } else {
+      followGreedyWay();
+      improve();
+    }
+    return std::move(best);
   }
 
 private:
-  struct Entry {
-    Candidate candidate;
-    bool isCovered = false;
+  struct Lead {
+    /// The nearest comes first.
+    bool operator<(const Lead &other) const { return excess > other.excess; }
+
+    /// Its peak, over the lowest of those that are no dearer.
+    double excess;
+    std::shared_ptr<const BufferSet> kept;
   };
 
-  void consider(const BufferSet &keepable) {
-    Order order = orderTraining(flow, keepable);
+  void consider(Order order) {
     if (!tried.insert(order.kept).second)
       return;
     Candidate candidate(Schedule(flow, sizes, std::move(order)), costs);
-    if (std::ranges::any_of(entries, [&](const Entry &entry) {
-          return !entry.isCovered && covers(entry.candidate, candidate);
-        }))
+    std::size_t lowest = peakOf(candidate);
+    bool isCovered = false;
+    for (const Candidate &other : best)
+      if (other.total.work <= candidate.total.work) {
+        lowest = std::min(lowest, peakOf(other));
+        isCovered = isCovered || covers(other, candidate);
+      }
+    leads.push(
+        {static_cast<double>(peakOf(candidate)) / static_cast<double>(lowest + 1), candidate.kept});
+    if (isCovered)
       return;
-    for (Entry &entry : entries)
-      entry.isCovered = entry.isCovered || covers(candidate, entry.candidate);
-    entries.push_back({std::move(candidate)});
+    // The policy's own stays.
+    std::erase_if(best, [&](const Candidate &other) {
+      return &other != best.data() && covers(candidate, other);
+    });
+    best.push_back(std::move(candidate));
+  }
+
+  /// Dropping a value changes what is needed of earlier ones alone, so each choice comes up once.
+  void tryEverything(BufferSet &keepable, std::size_t first) {
+    Order order = orderTraining(flow, keepable);
+    const BufferSet kept = order.kept;
+    consider(std::move(order));
+    for (std::size_t next = first; next < matrices.size(); ++next)
+      if (const BufferId id = matrices[next]; kept[id]) {
+        keepable[id] = false;
+        tryEverything(keepable, next + 1);
+        keepable[id] = true;
+      }
   }
 
   void followGreedyWay() {
     const Order start = orderTraining(flow, allowed);
     const std::vector<Shed> sheds = shedGreedily(flow, sizes, costs, allowed, start);
-    const std::int64_t stride =
-        ceilDiv(std::ssize(sheds), std::max(greedySteps / steps, fewestPoints));
+    std::size_t total = 0;
+    for (const Shed &shed : sheds)
+      total += sizes.ofBuffers[shed.dropped];
+    const std::size_t stride =
+        std::max<std::size_t>(total / std::max(greedySteps / steps, fewestPoints), 1);
     BufferSet kept = start.kept;
-    for (std::int64_t done = 0; const Shed &shed : sheds) {
+    for (std::size_t dropped = 0; const Shed &shed : sheds) {
       kept[shed.dropped] = false;
       for (const BufferId id : shed.kept)
         kept[id] = true;
-      if (++done % stride == 0)
-        consider(kept);
+      const std::size_t before = std::exchange(dropped, dropped + sizes.ofBuffers[shed.dropped]);
+      if (dropped / stride > before / stride)
+        consider(orderTraining(flow, kept));
     }
   }
 
-  /// Tries each of the best with one matrix more or less, and then those that come of it.
+  /// Tries the choices so far with one matrix more or less, those nearest to the best first.
   void improve() {
-    const BufferSet &summaries = flow.allowedBy(Checkpoint::Amax);
-    std::int64_t tries = improvingSteps / steps;
-    for (std::size_t next = 0; next < entries.size(); ++next) {
-      if (entries[next].isCovered)
-        continue;
-      BufferSet keepable = *entries[next].candidate.kept;
-      for (BufferId id = 0; id < keepable.size(); ++id)
-        keepable[id] = keepable[id] || (allowed[id] && summaries[id]);
-      for (BufferId id = 0; id < keepable.size(); ++id) {
-        if (!allowed[id] || summaries[id])
-          continue;
-        if (tries-- == 0)
-          return;
+    std::int64_t tries =
+        improvingSteps * stepsOfSmallPlan / steps / std::max(steps, stepsOfSmallPlan);
+    for (; !leads.empty() && tries >= std::ssize(matrices); tries -= std::ssize(matrices)) {
+      BufferSet keepable = allowed;
+      for (const BufferId id : matrices)
+        keepable[id] = (*leads.top().kept)[id];
+      leads.pop();
+      for (const BufferId id : matrices) {
         keepable[id].flip();
-        consider(keepable);
+        consider(orderTraining(flow, keepable));
         keepable[id].flip();
       }
     }
@@ -106,7 +146,10 @@ private:
   const Checkpoint policy;
   const BufferSet &allowed;
   const std::int64_t steps;
-  std::vector<Entry> entries;
+  /// What there is to choose about, last first. Amaxes and scales are too small to be worth it.
+  std::vector<BufferId> matrices;
+  std::vector<Candidate> best;
+  std::priority_queue<Lead> leads;
   std::unordered_set<BufferSet> tried;
 };
 

@@ -1,4 +1,4 @@
-#include "test/support/Model.h"
+#include "test/support/Checkpointing.h"
 
 #include <cmath>
 
@@ -129,6 +129,15 @@ TEST(Delayed, EachCastOfALinearRecordsItsOwnTensor) {
                           testing::Pair("layer/w.input", amaxReference(in["x"].values)),
                           testing::Pair("layer/w.weight", w),
                           testing::Pair("layer/w.weight_for_grad_input", w)));
+}
+
+// The table of histories grows as layers come.
+TEST(Delayed, EachOfManyLayersEndsItsStep) {
+  Stack stack(compileForDevice(linearText(24, 24, "delayed")), 12, 3);
+  const Arrays outcome = stack.step(1);
+  for (int layer = 0; layer < 12; ++layer)
+    EXPECT_EQ(outcome.at(fmt::format("layer{}/w.weight", layer)).values[0],
+              amaxReference(outcome.at(fmt::format("w {}", layer)).values));
 }
 
 } // namespace

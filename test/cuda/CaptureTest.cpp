@@ -1,5 +1,6 @@
 /// f8c's calls in graphs that the caller captures.
 
+#include "test/support/Checkpointing.h"
 #include "test/support/CudaCaller.h"
 #include "test/support/Trainer.h"
 
@@ -55,6 +56,26 @@ TEST_F(Capture, AWholeStepWithNoRunBeforeIt) {
   reserve();
   add([&] { trainer.step(stream); });
   expectSameSteps();
+}
+
+TEST_F(Capture, RecomputationInTheSmallestBudget) {
+  reserve();
+  const std::size_t budget =
+      smallestBudgetOf([&] { trainer.context.setMemoryOptions({.budget = 1}); });
+  trainer.context.setMemoryOptions({.budget = budget});
+  add([&] { trainer.step(stream); });
+  expectSameSteps();
+  EXPECT_LE(trainer.context.memoryUse().peakBytes, budget);
+}
+
+TEST_F(Capture, AGraphKeepsItsScheduleWhenThePolicyChanges) {
+  reserve();
+  add([&] { trainer.step(stream); });
+  trainer.context.setMemoryOptions({Checkpoint::Full});
+  add([&] { trainer.step(stream); });
+  trainer.context.setMemoryOptions({Checkpoint::Selective});
+  expectSameSteps({0});
+  expectSameSteps({1});
 }
 
 TEST_F(Capture, FewerTokensThanWereReserved) {

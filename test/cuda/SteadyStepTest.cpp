@@ -39,12 +39,17 @@ std::map<std::string, int> countCalls(const std::vector<const char *> &names) {
 TEST_F(SteadyStep, AllocatesNothingOnTheHost) {
   Trainer trainer;
   trainer.load(0);
-  const int atStart = hostAllocations;
-  trainer.step();
-  const int warm = hostAllocations;
-  trainer.step();
-  EXPECT_EQ(hostAllocations, warm);
-  EXPECT_GT(warm, atStart);
+  auto expectSteady = [&] {
+    const int atStart = hostAllocations;
+    trainer.step();
+    const int warm = hostAllocations;
+    trainer.step();
+    EXPECT_EQ(hostAllocations, warm);
+    EXPECT_GT(warm, atStart);
+  };
+  expectSteady();
+  trainer.context.setMemoryOptions({.budget = trainer.context.memoryUse().bytes - 1});
+  expectSteady();
 }
 
 TEST_F(SteadyStep, NeitherAllocatesNorPlansNorWaitsNorCopies) {

@@ -28,12 +28,11 @@ std::size_t smallestBudgetOf(const std::function<void()> &work) {
 }
 
 Stack::Stack(const Module &module, int depth, std::int64_t rows, const MemoryOptions &options)
-    : tokens(rows) {
+    : tokens(rows), context(watchedDevice(counts), options) {
   auto add = [&, device = watchedDevice()](const std::string &name, DType type,
                                            const Shape &shape) -> TensorView {
     return tensors.emplace(name, Tensor(device, type, shape)).first->second;
   };
-  context.setMemoryOptions(options);
   const TensorInfo &x = module.arguments().front();
   for (int layer = 0; layer <= depth; ++layer)
     for (const int batch : {0, 1})

@@ -39,7 +39,7 @@ public:
   const std::shared_ptr<Counts> counts = std::make_shared<Counts>();
   /// How many of the rows a call uses.
   std::int64_t tokens;
-  Context context{watchedDevice(counts)};
+  Context context;
   std::vector<Layer> layers;
 
 private:

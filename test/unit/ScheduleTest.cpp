@@ -2,11 +2,13 @@
 
 #include "compiler/Explain.h"
 #include "lib/Config.h"
+#include "runtime/schedule/Arena.h"
 #include "test/support/Blocks.h"
 #include "test/support/Checkpointing.h"
 #include "test/support/RandomGraph.h"
 
 #include <cmath>
+#include <random>
 #include <ranges>
 
 namespace f8c::test {
@@ -78,6 +80,8 @@ TEST(Schedule, ThirtyTwoBlocksTradeMemoryForFewFlops) {
   EXPECT_EQ(repeatedGemms(forecast, forecast.choose(none.bytes * 7 / 10)), 0);
   EXPECT_LE(forecast.choose(none.bytes / 2).total.flops, 1.08 * none.total.flops);
   EXPECT_LE(forecast.choose(none.bytes / 4).total.flops, 1.20 * none.total.flops);
+  EXPECT_TRUE(std::ranges::is_sorted(forecast.curve(), {},
+                                     [](const Point &point) { return point.total.flops; }));
 
   const Extents extents{plan.dims};
   EXPECT_EQ(forecast.scheduler.candidatesFor(Checkpoint::None, extents, true),
@@ -110,6 +114,30 @@ TEST(Schedule, TheMemoryOfAChainFallsToAboutItsSquareRoot) {
   EXPECT_LT(leastOf(64), 3 * leastOf(16));
 }
 
+TEST(Schedule, NothingInAnArenaOverlaps) {
+  std::mt19937 random(1);
+  for (const unsigned time : {1, 20, 33, 500}) {
+    std::vector<Tenure> tenures(200);
+    for (Tenure &tenure : tenures) {
+      const std::uint32_t first = random() % time;
+      tenure = {1 + (random() % 100), first, std::min<std::uint32_t>(first + (random() % 50), time),
+                random() % 300};
+    }
+    const std::vector<Tenure> asked = tenures;
+    const std::size_t fence = 400, fenceEnd = fence + (time % 2),
+                      end = pack(tenures, fence, fenceEnd);
+    for (std::size_t i = 0; i < tenures.size(); ++i) {
+      const Tenure &a = tenures[i];
+      ASSERT_GE(a.offset, asked[i].offset);
+      ASSERT_LE(a.offset + a.bytes, end);
+      ASSERT_TRUE(a.offset + a.bytes <= fence || a.offset >= fenceEnd);
+      for (const Tenure &b : std::span(tenures).first(i))
+        ASSERT_TRUE(a.last < b.first || b.last < a.first || a.offset + a.bytes <= b.offset ||
+                    b.offset + b.bytes <= a.offset);
+    }
+  }
+}
+
 /// Every choice among the matrices that can be kept; none if there are too many.
 std::vector<Candidate> tryEverything(const Forecast &forecast, const Sizes &sizes,
                                      std::size_t most) {
@@ -140,7 +168,6 @@ std::optional<double> gapToBest(const Explanation &plan) {
   for (std::size_t i = 1; i < curve.size(); ++i) {
     EXPECT_LT(curve[i].bytes, curve[i - 1].bytes);
     EXPECT_GE(curve[i].total.work, curve[i - 1].total.work);
-    EXPECT_GE(curve[i].total.flops, curve[i - 1].total.flops);
   }
   double gap = 0;
   for (const Candidate &best : all) {

@@ -12,16 +12,10 @@
 namespace f8c::cli {
 namespace {
 
-Context contextWith(const Device &device, const MemoryOptions &memory) {
-  Context context(device);
-  context.setMemoryOptions(memory);
-  return context;
-}
-
 struct Variant {
   Variant(std::string_view name, const Device &device, const Module &module, TensorSource &source,
           const MemoryOptions &memory)
-      : name(name), context(contextWith(device, memory)), step(context, module, source),
+      : name(name), context(device, memory), step(context, module, source),
         timer(device, [this] { graph.run(); }) {}
 
   std::string_view name;

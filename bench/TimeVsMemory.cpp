@@ -1,0 +1,122 @@
+/// Times the training step of a model under each policy and at budgets along its curve, in turns,
+/// and the search for those schedules.
+
+#include "compiler/Explain.h"
+#include "f8c/f8c.h"
+#include "lib/Files.h"
+#include "lib/Shape.h"
+#include "runtime/schedule/Forecast.h"
+#include "tools/f8c/Step.h"
+#include "tools/f8c/Timer.h"
+
+#include <CLI/CLI.hpp>
+
+#include <deque>
+
+namespace f8c::cli {
+namespace {
+
+struct Options {
+  std::string model, target, csv;
+  std::int64_t tokens = 2048;
+  int samples = 15, budgets = 8;
+};
+
+struct Trial {
+  Trial(std::string name, const Device &device, const Module &module, TensorSource &source,
+        const MemoryOptions &memory)
+      : name(std::move(name)), context(device, memory), step(context, module, source),
+        timer(device, [this] { step.run(); }) {}
+
+  std::string name;
+  Context context;
+  Step step;
+  Timer timer;
+  /// To the step that recomputes nothing, in the same round.
+  std::vector<double> ratios;
+};
+
+void timeSearch(const format::TargetT &target, const Options &options) {
+  const Dims dims = dimsForTokens(*target.plan, options.tokens);
+  std::vector<double> seconds;
+  std::size_t points = 0;
+  for (int i = 0; i < options.samples; ++i) {
+    const auto start = std::chrono::steady_clock::now();
+    points = runtime::Forecast(target, dims).curve().size();
+    seconds.push_back(
+        std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
+  }
+  std::ranges::sort(seconds);
+  fmt::print(
+      "Finding {} schedules for {} steps on {}: {:.1f} ms, and at worst {:.1f} ms, in {} samples\n",
+      points, target.plan->steps.size(), target.name, seconds[seconds.size() / 2] * 1e3,
+      seconds.back() * 1e3, options.samples);
+}
+
+void timeSteps(const Options &options) {
+  const Device device = Device::best();
+  const Module module = compile(options.model, device);
+  const format::TargetT &target = *module.artifact().targets.front();
+  timeSearch(target, options);
+  const runtime::Forecast forecast(target, dimsForTokens(*target.plan, options.tokens));
+  const std::size_t most = forecast.curve().front().bytes, least = forecast.curve().back().bytes;
+
+  RandomSource source(module, options.tokens);
+  std::deque<Trial> trials;
+  for (const auto &[name, policy] : {std::pair{"none", Checkpoint::None},
+                                     {"selective", Checkpoint::Selective},
+                                     {"amax", Checkpoint::Amax},
+                                     {"full", Checkpoint::Full}})
+    trials.emplace_back(name, device, module, source, MemoryOptions{policy});
+  for (int i = 1; i <= options.budgets; ++i)
+    trials.emplace_back("budget", device, module, source,
+                        MemoryOptions{.budget = most - ((most - least) * i / options.budgets)});
+  for (int i = 0; i < options.samples; ++i)
+    for (Trial &trial : trials) {
+      const double base = trials.front().timer.sample();
+      trial.ratios.push_back(trial.timer.sample() / base);
+    }
+
+  fmt::print("{} with {} tokens on {}: {:.1f} ms with no recomputation\n", module.name(),
+             options.tokens, device.description(), trials.front().timer.quantile(0.5) * 1e3);
+  fmt::print("{:9}  {:>10}  {:>10}  {:>12}\n", "schedule", "peak", "time ratio", "quartiles");
+  std::string table = "schedule,peak_bytes,ratio,lower_quartile,upper_quartile\n";
+  for (Trial &trial : trials) {
+    std::ranges::sort(trial.ratios);
+    auto quartile = [&](std::size_t index) {
+      return trial.ratios[trial.ratios.size() * index / 4];
+    };
+    const std::size_t peak = trial.context.memoryUse().peakBytes;
+    fmt::print("{:9}  {:>10}  {:10.3f}  {:.2f} to {:.2f}\n", trial.name, spellBytes(peak),
+               quartile(2), quartile(1), quartile(3));
+    table += fmt::format("{},{},{:.4f},{:.4f},{:.4f}\n", trial.name, peak, quartile(2), quartile(1),
+                         quartile(3));
+  }
+  if (!options.csv.empty())
+    writeFile(options.csv, {table});
+}
+
+} // namespace
+} // namespace f8c::cli
+
+int main(int argc, char **argv) try {
+  using namespace f8c;
+  cli::Options options;
+  CLI::App app("Time a training step against its memory");
+  app.add_option("model", options.model)->required();
+  app.add_option("--tokens", options.tokens)->check(CLI::PositiveNumber);
+  app.add_option("--samples", options.samples)->check(CLI::PositiveNumber);
+  app.add_option("--budgets", options.budgets, "How many to time")->check(CLI::PositiveNumber);
+  app.add_option("--search-only", options.target, "Time only the search, for this target");
+  app.add_option("--out-filename", options.csv, "Write the ratios as CSV");
+  CLI11_PARSE(app, argc, argv);
+  if (options.target.empty())
+    cli::timeSteps(options);
+  else
+    cli::timeSearch(
+        *explain(ModelText::read(options.model), options.target, {}, options.tokens).target,
+        options);
+} catch (const std::exception &error) {
+  std::fprintf(stderr, "time-vs-memory: %s\n", error.what());
+  return 1;
+}

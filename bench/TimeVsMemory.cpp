@@ -25,7 +25,7 @@ struct Options {
 struct Trial {
   Trial(std::string name, const Device &device, const Module &module, TensorSource &source,
         const MemoryOptions &memory)
-      : name(std::move(name)), context(device, memory), step(context, module, source),
+      : name(std::move(name)), context(device), step(context, module, source, memory),
         timer(device, [this] { step.run(); }) {}
 
   std::string name;

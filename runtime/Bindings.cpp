@@ -68,18 +68,31 @@ void Bindings::allocate(const Use &use) {
   std::size_t bytes = 0;
   for (const Copy &copy : copies)
     bytes += aligned(copy.bytes);
-  const std::size_t planned = shared.memory.copyBytes;
-  try {
-    if (!copies.empty())
-      staging = shared.pools().staging.take(
-          bytes, use, shared.memory.budget ? std::max(planned, bytes) - bytes : SIZE_MAX);
-    scratch = shared.pools().scratch.take(schedule.bytes.scratch, use);
-  } catch (const OverBudget &) {
-    if (bytes <= planned)
-      throw;
-    fail("the memory budget has no room for this call's copies of strided or misaligned views, and "
-         "zeros for absent tensors; set MemoryOptions::copyBytes to {} before the forward pass",
-         bytes);
+  auto take = [&] {
+    try {
+      if (!copies.empty())
+        staging = shared.pools().staging.take(bytes, use);
+      scratch = shared.pools().scratch.take(schedule.bytes.scratch, use);
+      return true;
+    } catch (const NoRoom &) {
+      staging = nullptr;
+      return false;
+    }
+  };
+  bool fits = take();
+  // The block for the copies may have been larger than they need.
+  if (!fits && !copies.empty()) {
+    shared.ledger->freeIdle();
+    fits = take();
+  }
+  if (!fits) {
+    if (bytes > shared.memory.copyBytes)
+      fail("the memory budget has no room for this call's copies of strided or misaligned views, "
+           "and "
+           "zeros for absent tensors; set MemoryOptions::copyBytes to {} before the forward pass",
+           bytes);
+    failOverBudget(shared.memory.budget.value_or(0),
+                   shared.ledger->busyBytes() + bytes + schedule.bytes.scratch);
   }
   if (!copies.empty() && !staging)
     fail("a captured call cannot allocate, and this one has a view that needs a copy, or an absent "

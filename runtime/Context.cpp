@@ -26,7 +26,7 @@ runtime::SharedState::executorFor(const Module &module, const format::ArtifactT 
 
 runtime::Pools &runtime::SharedState::pools() {
   if (graph)
-    return graph->pools;
+    return graph->memory.pools;
   return report ? report->pools : plainPools;
 }
 
@@ -40,7 +40,7 @@ runtime::Use runtime::SharedState::useOf(Stream stream, std::uint64_t layer) con
   if (graph && capture)
     capture = 0;
   // The runs of one graph are ordered, whichever streams they go on.
-  return {graph && stream == graph->stream ? &graph->pools : identity, layer, capture};
+  return {graph && stream == graph->stream ? &graph->memory : identity, layer, capture};
 }
 
 Context::Context(const Device &device, const MemoryOptions &options)
@@ -52,15 +52,20 @@ const Device &Context::device() const { return impl->device; }
 
 void Context::setMemoryOptions(const MemoryOptions &options) {
   runtime::checkPolicy(options.checkpoint);
-  if (options.tapes < 1 || options.tapes > maxReservedTapes)
-    fail("expected MemoryOptions::tapes to be from 1 to {}, but got {}", maxReservedTapes,
-         options.tapes);
+  if (options.tapesPerLayer < 1 || options.tapesPerLayer > maxReservedTapes)
+    fail("expected MemoryOptions::tapesPerLayer to be from 1 to {}, but got {}", maxReservedTapes,
+         options.tapesPerLayer);
+  if (options.tokens < 0 || options.tokens > maxElements)
+    fail("expected MemoryOptions::tokens to be from 0 to {}, but got {}", maxElements,
+         options.tokens);
   if (options.copyBytes > maxCopyBytes)
     fail("expected MemoryOptions::copyBytes to be at most {}, but got {}", maxCopyBytes,
          options.copyBytes);
   runtime::changeAndSettle(*impl, impl->memory, options, nullptr);
   impl->ledger->use.peakBytes = impl->ledger->use.bytes;
 }
+
+const MemoryOptions &Context::memoryOptions() const { return impl->memory; }
 
 MemoryUse Context::memoryUse() const { return impl->ledger->use; }
 

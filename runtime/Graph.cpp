@@ -7,10 +7,10 @@ namespace f8c {
 
 using namespace runtime;
 
-class Graph::Impl {
+class Graph::Impl : Ledger::Holder {
 public:
   Impl(std::shared_ptr<SharedState> shared, std::function<void(Stream)> step)
-      : shared(std::move(shared)), step(std::move(step)) {}
+      : Holder(shared->ledger), shared(std::move(shared)), step(std::move(step)) {}
 
   void run(Stream stream) {
     if (shared->graph)
@@ -19,12 +19,12 @@ public:
     // see each call.
     if (shared->report || backend().inspect(stream).capture)
       return step(stream);
-    if (!pools || revision != shared->revision)
+    if (!memory || revision != shared->revision)
       startOver();
 
     if (replay) {
       shared->step += stepsEnded;
-    } else if (steadyAt == pools->changes()) {
+    } else if (steadyAt == memory->pools.changes()) {
       const std::uint64_t before = shared->step;
       replay = backend().capture([&](Stream captured) { callStep(captured, true); });
       stepsEnded = shared->step - before;
@@ -32,9 +32,10 @@ public:
     if (replay)
       return replay(stream);
     // A run that allocates nothing leaves the pools as it found them, so the next needs nothing.
-    const std::uint64_t before = pools->changes();
+    const std::uint64_t before = memory->pools.changes();
     steadyAt.reset();
-    pools->retained.clear();
+    memory->retained.clear();
+    memory->keeps.clear();
     callStep(stream, false);
     steadyAt = before;
   }
@@ -42,19 +43,32 @@ public:
 private:
   Backend &backend() const { return shared->device.backend(); }
 
+  /// Its next runs then call the step, and capture it again.
+  bool evict() override {
+    if (!memory || (shared->graph && &shared->graph->memory == memory.get()) ||
+        (!replay && memory->retained.empty()))
+      return false;
+    replay = nullptr;
+    steadyAt.reset();
+    memory->retained.clear();
+    for (Pool *pool : {&memory->pools.scratch, &memory->pools.staging, memory->pools.tapes.get()})
+      pool->unpin();
+    return true;
+  }
+
   void startOver() {
     replay = nullptr;
     steadyAt.reset();
-    pools = std::make_unique<Pools>(shared->ledger);
+    memory = std::make_unique<GraphMemory>(shared->ledger);
   }
 
   void callStep(Stream stream, bool isCaptured) {
-    RunningGraph running{stream, isCaptured, *pools};
+    RunningGraph running{stream, isCaptured, *memory};
     const Handle<RunningGraph *> scope(shared->graph = &running,
                                        [this](RunningGraph *) { shared->graph = nullptr; });
     step(stream);
-    if (!pools->tapes->isIdle()) {
-      pools.reset();
+    if (!memory->pools.tapes->isIdle()) {
+      memory.reset();
       fail("a tape that a graph's step makes must be used or destroyed within that step");
     }
     revision = shared->revision;
@@ -63,8 +77,7 @@ private:
   const std::shared_ptr<SharedState> shared;
   const std::function<void(Stream)> step;
 
-  /// A replay may come at any time and on any stream, so no other call shares its memory.
-  std::unique_ptr<Pools> pools;
+  std::unique_ptr<GraphMemory> memory;
   std::uint64_t revision = 0, stepsEnded = 0;
   /// The pools' changes before the last run. A budget may free their memory between runs too.
   std::optional<std::uint64_t> steadyAt;

@@ -50,6 +50,8 @@ public:
   template <typename Body>
   void naming(Body body) try {
     body();
+  } catch (const BudgetError &error) {
+    throw BudgetError(fmt::format("layer '{}': {}", name, error.what()), error.smallestBudget());
   } catch (const Error &error) {
     fail("layer '{}': {}", name, error.what());
   }
@@ -97,7 +99,6 @@ public:
     Executor &executor = *variant->executor;
     Call &call = variant->call;
     call.reset(Call::Kind::Forward);
-    variant->memory.addCapacity(call.extents);
     checkCount(inputs.size(), arguments, "arguments");
     checkCount(outputs.size(), results, "results");
     for (std::size_t i = 0; i < arguments.size(); ++i)
@@ -106,6 +107,7 @@ public:
     for (std::size_t i = 0; i < results.size(); ++i)
       check(*variant, results[i].value, outputs[i]);
 
+    variant->memory.addCapacity(call.extents, isTraining);
     std::unique_ptr<Tape::Impl> tape = isTraining ? makeTape(variant, inputs, use) : nullptr;
     const std::shared_ptr<const Schedule> schedule =
         tape ? tape->memory.schedule : executor.scheduler.scheduleFor(nullptr, call.extents);

@@ -9,11 +9,23 @@
 
 namespace f8c::runtime {
 
+/// The memory of a `Graph`. A replay may come at any time and on any stream, so no other call
+/// shares it.
+struct GraphMemory {
+  explicit GraphMemory(const std::shared_ptr<Ledger> &ledger) : pools(ledger) {}
+
+  Pools pools;
+  Retained retained;
+  /// What each forward call of the last run kept, with its layer. The capture keeps the same.
+  std::vector<std::pair<std::uint64_t, Keep>> keeps;
+};
+
 /// A `Graph` whose step is being called.
 struct RunningGraph {
   Stream stream;
   bool isCaptured;
-  Pools &pools;
+  GraphMemory &memory;
+  std::size_t forwardCalls = 0;
 };
 
 /// A numerics report that is being made, with the memory that goes when it is finished.

@@ -29,11 +29,12 @@ public:
 
   const Device &device() const;
 
-  /// For all later forward calls; tapes that are alive stay good. It compiles nothing, frees what
-  /// is idle, and reserves anew for layers whose schedule changes, or throws if those do not fit.
-  /// With a budget or any policy but `None`, a tape may read every argument and parameter in
-  /// backward.
+  /// Replaces all of them, for later forward calls. It compiles nothing, frees what is idle, and
+  /// reserves anew for layers whose schedule changes. Tapes that are alive stay good: it throws if
+  /// they or the reservations do not fit. With a budget or any policy but `None`, a tape may read
+  /// every argument and parameter in backward.
   void setMemoryOptions(const MemoryOptions &options);
+  const MemoryOptions &memoryOptions() const;
   MemoryUse memoryUse() const;
 
   /// Ends a training step: appends each delayed cast's amax to its history. Call it once after the

@@ -98,8 +98,8 @@ public:
   /// Rebinds one parameter and its gradient, for all later calls.
   void bind(const Parameter &parameter);
 
-  /// Gives the layer a policy of its own, or with none the context's again. It takes effect as
-  /// `Context::setMemoryOptions` does.
+  /// Gives the layer a policy of its own; `std::nullopt` gives it the context's again. It takes
+  /// effect as `Context::setMemoryOptions` does.
   void setCheckpoint(std::optional<Checkpoint> policy);
 
   /// Allocates now what calls up to this size need, at addresses that then stay the same. After
@@ -109,9 +109,9 @@ public:
   /// tapes ever asked for. Graphs that were captured from one stream share its scratch memory, so
   /// they must not overlap in time, with each other or with plain calls on that stream.
   ///
-  /// Under a budget, all layers are planned for what they have reserved, and this one can take no
-  /// more tokens than that. Layers whose schedule changes reserve anew, unless a graph has captured
-  /// them.
+  /// Under a budget, all layers are planned for what they have reserved, and this one can train on
+  /// no more tokens than that. Layers whose schedule changes reserve anew, unless a graph has
+  /// captured them.
   void reserve(const ReserveOptions &options);
 
   /// The forward pass of a training step.
@@ -125,8 +125,9 @@ public:
   /// Under any policy it may read any argument and parameter, which must be as they were.
   void rebuild(const Tape &tape, List<TensorView> results, const CallOptions &options = {});
 
-  /// Writes the gradients of the parameters and arguments, and uses up `tape`. An absent result
-  /// gradient is zero. `argumentGradients` is empty, or has an item for each argument.
+  /// Writes the gradients of the parameters and arguments, and uses up `tape`, which it overwrites:
+  /// a captured backward call can be replayed once for each replay of its forward call. An absent
+  /// result gradient is zero. `argumentGradients` is empty, or has an item for each argument.
   void backward(Tape &&tape, List<TensorView> resultGradients, List<Gradient> argumentGradients,
                 const BackwardOptions &options = {});
 

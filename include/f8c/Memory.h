@@ -1,8 +1,11 @@
 #pragma once
 
+#include "f8c/Error.h"
+
 #include <cstddef>
 #include <cstdint>
 #include <optional>
+#include <string>
 
 namespace f8c {
 
@@ -12,7 +15,8 @@ enum class Checkpoint : std::uint8_t {
   None,
   /// Arguments, GEMM results, amaxes and scales. No GEMM is repeated.
   Selective,
-  /// Arguments, amaxes and scales.
+  /// Arguments, amaxes and scales. A block's scale is found again inside its cast, at no extra
+  /// pass.
   Amax,
   /// Arguments alone.
   Full,
@@ -24,8 +28,12 @@ struct MemoryOptions {
   /// The most bytes of device memory that the context may hold. Its layers then take the cheapest
   /// schedules that fit, and never keep what their policy does not.
   std::optional<std::size_t> budget = {};
-  /// How many tapes of a layer the budget is to leave room for, unless the layer has a reservation.
-  std::int64_t tapes = 1;
+  /// How many tapes of each layer the budget is to leave room for, unless the layer has a
+  /// reservation.
+  std::int64_t tapesPerLayer = 1;
+  /// If token counts vary, the most in a call. The budget then plans once, and smaller calls take
+  /// the same schedules and memory. Without it, each new count is planned for as it comes.
+  std::int64_t tokens = 0;
   /// The room that it is to leave for the copies in one call: of strided or misaligned views, and
   /// of the zeros that stand for absent result gradients.
   std::size_t copyBytes = 0;
@@ -36,6 +44,19 @@ struct MemoryUse {
   std::size_t bytes = 0;
   /// The most at one time since the memory options were set.
   std::size_t peakBytes = 0;
+};
+
+/// Nothing fits the memory budget. The call that throws it has changed nothing.
+class BudgetError : public Error {
+public:
+  BudgetError(const std::string &message, std::size_t smallest)
+      : Error(message), smallest(smallest) {}
+
+  /// The smallest budget that would fit, by what the context knows of its layers.
+  std::size_t smallestBudget() const { return smallest; }
+
+private:
+  std::size_t smallest;
 };
 
 } // namespace f8c

@@ -6,6 +6,11 @@
 #include <algorithm>
 
 namespace f8c::runtime {
+namespace {
+
+constexpr std::size_t rememberedCurves = 16;
+
+} // namespace
 
 void Budget::add(LayerMemory &layer) {
   tenants.push_back({&layer});
@@ -14,6 +19,9 @@ void Budget::add(LayerMemory &layer) {
 
 void Budget::remove(const LayerMemory &layer) {
   std::erase_if(tenants, [&](const Tenant &tenant) { return tenant.memory == &layer; });
+  if (std::ranges::none_of(tenants,
+                           [](const Tenant &each) { return each.memory->request.has_value(); }))
+    shared.plainPools.scratch.endReservations();
   forget();
 }
 
@@ -25,122 +33,168 @@ std::vector<LayerMemory *> Budget::layers() const {
   return all;
 }
 
+// A layer that has sat out the first step is taken to be for inference, until it trains.
 std::size_t Budget::tapesOf(const Tenant &tenant) const {
-  const std::optional<Request> &request = tenant.memory->request;
-  return request ? request->tapes : shared.memory.tapes;
+  if (const std::optional<Request> &request = tenant.memory->request)
+    return request->tapes;
+  return !tenant.tokens && tenant.firstStep.value_or(step) < step ? 0 : shared.memory.tapesPerLayer;
 }
 
-// Layers that had the caller's token count, or have had no call, are expected to follow it.
-void Budget::expect(Tenant &caller, const Dims &dims) {
+// Layers that had the caller's token count are expected to follow it, and those that have had no
+// call to get the most that any has.
+void Budget::expect(Tenant &caller, const Extents &extents) {
   const Scheduler &scheduler = caller.memory->scheduler;
+  const Dims &dims = extents.capacity ? *extents.capacity : extents.dims;
   const std::int64_t tokens = scheduler.flow.tokensOf(dims);
   const std::optional<std::int64_t> before = std::exchange(caller.tokens, tokens);
-  if (caller.expected == dims && curves.front())
+  if (before == tokens && current.front() && caller.expected && caller.expected->dims == dims &&
+      caller.expected->capacity == extents.capacity)
     return;
-  for (Tenant &tenant : tenants)
-    if (&tenant == &caller || !tenant.tokens || (tenant.tokens == before && before != tokens)) {
-      const Scheduler &own = tenant.memory->scheduler;
-      tenant.expected = &own == &scheduler ? dims : dimsForTokens(own.flow.plan, tokens);
-    }
-  forget();
+  const bool isMost =
+      std::ranges::none_of(tenants, [&](const Tenant &each) { return each.tokens > tokens; });
+  for (Tenant &tenant : tenants) {
+    const bool follows =
+        tenant.tokens ? tenant.tokens == before && before != tokens : isMost || !tenant.expected;
+    if (&tenant != &caller && !follows)
+      continue;
+    const Scheduler &own = tenant.memory->scheduler;
+    Extents next{&own == &scheduler ? dims : dimsForTokens(own.flow.plan, tokens)};
+    if (extents.capacity)
+      next.capacity = next.dims;
+    if (std::exchange(tenant.expected, next) != next || (&tenant == &caller && !before))
+      forget();
+  }
+}
+
+// In the same way, those that were on the caller's stream, or on none yet.
+void Budget::expectStream(Tenant &caller, const void *stream) {
+  const bool wasCalled = caller.tokens.has_value();
+  if (const void *before = caller.stream; before != stream)
+    for (Tenant &tenant : tenants)
+      if (!tenant.tokens || (wasCalled && tenant.stream == before))
+        tenant.stream = stream;
 }
 
 const Budget::Curve &Budget::curveFor(bool search) {
-  std::optional<Curve> &known = curves.at(search ? 1 : 0);
+  std::shared_ptr<const Curve> &known = current.at(search ? 1 : 0);
   if (known)
     return *known;
-  Curve curve;
+  auto curve = std::make_shared<Curve>();
   std::vector<Demand> demands;
-  streams.clear();
   inferenceScratch = 0;
   for (const Tenant &tenant : tenants) {
     LayerMemory &layer = *tenant.memory;
-    std::optional<Extents> extents;
+    std::optional<Extents> extents = tenant.expected;
     if (layer.request) {
       extents = Reservation::extentsOf(layer.scheduler.flow, *layer.request);
-      streams.insert(layer.request->streams.begin(), layer.request->streams.end());
       inferenceScratch =
           std::max(inferenceScratch, layer.scheduler.scheduleFor(nullptr, *extents)->bytes.scratch);
-    } else if (tenant.expected) {
-      extents = {*tenant.expected};
     }
-    Scheduler::Candidates &candidates = curve.candidates.emplace_back();
-    if (extents && tapesOf(tenant) > 0)
+    auto &[candidates, tapes] = curve->demands.emplace_back(nullptr, tapesOf(tenant));
+    if (extents && tapes > 0)
       candidates = layer.scheduler.candidatesFor(layer.policy(), *extents, search);
-    demands.push_back(candidates ? Demand{*candidates, tapesOf(tenant)} : Demand::nothing());
+    demands.push_back(candidates ? Demand{*candidates, tapes} : Demand::nothing());
   }
-  curve.points = findCurve(demands);
-  return known.emplace(std::move(curve));
+  for (const std::shared_ptr<const Curve> &earlier : remembered)
+    if (earlier->demands == curve->demands)
+      return *(known = earlier);
+  curve->points = findCurve(demands);
+  if (remembered.size() == rememberedCurves)
+    remembered.pop_back();
+  return *(known = remembered.emplace_front(std::move(curve)));
 }
 
 const Candidate *Budget::Choice::candidateOf(std::size_t tenant) const {
-  const Scheduler::Candidates &candidates = curve.candidates[tenant];
-  return candidates ? &(*candidates)[point.choices[tenant]] : nullptr;
+  const Scheduler::Candidates &candidates = curve->demands[tenant].first;
+  return candidates ? &(*candidates)[point->choices[tenant]] : nullptr;
 }
 
-std::size_t Budget::bytesToAdd(const Choice &choice, const LayerMemory *caller,
-                               const Use *use) const {
+std::size_t Budget::bytesToAdd(const Choice &choice, const Tenant *caller, bool onEveryStream) {
   std::size_t bytes = shared.memory.copyBytes, scratch = inferenceScratch;
+  streams.clear();
+  auto addStream = [&](const void *stream) {
+    if (std::ranges::count(streams, stream) == 0)
+      streams.push_back(stream);
+  };
   for (std::size_t index = 0; index < tenants.size(); ++index) {
-    const LayerMemory &layer = *tenants[index].memory;
-    const Candidate *candidate = choice.candidateOf(index);
+    const Tenant &tenant = tenants[index];
+    const LayerMemory &layer = *tenant.memory;
+    if (layer.request && !caller)
+      std::ranges::for_each(layer.request->streams, addStream);
+    if (&tenant == caller || (onEveryStream && tenant.tokens && !layer.request))
+      addStream(tenant.stream);
     scratch = std::max(scratch, layer.liveScratch());
-    if (!candidate)
-      continue;
+    const Candidate *candidate = choice.candidateOf(index);
     const Reservation *reservation = layer.reservation.get();
-    if (reservation && reservation->pool->isLocked && !shared.graph && &layer != caller) {
-      scratch = std::max(scratch, reservation->schedule ? reservation->schedule->bytes.scratch : 0);
+    if (!candidate ||
+        (reservation && reservation->pool->isLocked && !shared.graph && &tenant != caller))
       continue;
-    }
     // A new reservation has all of its tapes beside those that are alive.
-    const std::size_t planned = tapesOf(tenants[index]),
+    const std::size_t planned = tapesOf(tenant),
                       live = layer.request && !caller ? 0 : layer.liveTapes();
-    const std::size_t tapes = planned > live ? planned - live : &layer == caller ? 1 : 0;
+    const std::size_t tapes = planned > live ? planned - live : &tenant == caller ? 1 : 0;
     if (tapes == 0)
       continue;
     bytes += (tapes * candidate->bytes.tape) +
              (layer.values.isBusy(candidate->sharedValues) ? 0 : candidate->bytes.shared);
     scratch = std::max(scratch, candidate->bytes.scratch);
   }
-  auto addScratch = [&](const void *stream) {
-    bytes += !shared.graph && shared.pools().scratch.hasPinned(scratch, stream) ? 0 : scratch;
-  };
-  std::ranges::for_each(streams, addScratch);
-  if (use && !streams.contains(use->stream))
-    addScratch(use->stream);
+  for (const void *stream : streams)
+    bytes += shared.pools().scratch.holdsFor(scratch, stream) ? 0 : scratch;
   return bytes;
 }
 
-Budget::Choice Budget::choose(const LayerMemory *caller, const Use *use) {
-  const std::size_t limit = shared.ledger->limit.value_or(SIZE_MAX);
-  // A capture has to choose as the run before it did, when nothing was pinned.
-  const std::size_t busy =
-      shared.ledger->busyBytes() - (shared.graph ? shared.graph->pools.freePinnedBytes() : 0);
-  std::size_t smallest = SIZE_MAX;
+std::optional<Budget::Choice> Budget::findChoice(const Tenant *caller, bool onEveryStream,
+                                                 std::size_t &smallest) {
+  const std::size_t limit = shared.memory.budget.value_or(SIZE_MAX),
+                    busy = shared.ledger->busyBytes();
   for (const bool search : {false, true}) {
     const Curve &curve = curveFor(search);
     for (const Point &point : curve.points) {
-      const std::size_t needed = busy + bytesToAdd({curve, point, 0}, caller, use);
+      // Of those that are too large by themselves, the last comes nearest.
+      if (point.bytes > limit && &point != &curve.points.back())
+        continue;
+      const std::size_t needed =
+          std::max(point.bytes, busy + bytesToAdd({&curve, &point}, caller, onEveryStream));
       if (needed <= limit)
-        return {curve, point, limit - needed};
+        return Choice{&curve, &point, limit - needed};
       smallest = std::min(smallest, needed);
     }
   }
-  const bool hasTapes =
-      std::ranges::any_of(tenants, [](const Tenant &each) { return each.memory->liveTapes() > 0; });
-  throw OverBudget(limit, smallest,
-                   hasTapes ? ", beside the tapes that are alive. To plan for more tapes or other "
-                              "sizes, set MemoryOptions::tapes or reserve each layer"
-                            : "");
+  return std::nullopt;
 }
 
-Budget::Allowance Budget::admit(LayerMemory &caller, const Dims &dims, const Use &use) {
+// Streams that take turns in one scratch memory are slow, and so is a graph that starts over, but
+// both are better than an error.
+Budget::Choice Budget::choose(const Tenant *caller) {
+  std::size_t smallest = SIZE_MAX;
+  do
+    for (const bool onEveryStream : {true, false})
+      if (const std::optional<Choice> choice = findChoice(caller, onEveryStream, smallest))
+        return *choice;
+  while (shared.ledger->evict());
+  const bool hasTapes =
+      std::ranges::any_of(tenants, [](const Tenant &each) { return each.memory->liveTapes() > 0; });
+  failOverBudget(shared.memory.budget.value_or(0), smallest,
+                 hasTapes ? ", beside the tapes that are alive. To plan ahead, set "
+                            "MemoryOptions::tapesPerLayer and tokens, or reserve each layer"
+                          : "");
+}
+
+Budget::Allowance Budget::admit(LayerMemory &caller, const Extents &extents, const Use &use) {
   const auto tenant = std::ranges::find(tenants, &caller, &Tenant::memory);
-  if (tapesOf(*tenant) == 0)
+  if (caller.request && caller.request->tapes == 0)
     fail("it has reserved no tape, which under a memory budget is a limit");
-  expect(*tenant, caller.reservation ? caller.reservation->extents.dims : dims);
-  const Choice choice = choose(&caller, &use);
-  return {choice.candidateOf(tenant - tenants.begin())->kept, choice.spareBytes};
+  step = shared.step;
+  for (Tenant &each : tenants) {
+    each.firstStep = each.firstStep.value_or(step);
+    if (current.front() && current.front()->demands[&each - tenants.data()].second != tapesOf(each))
+      forget();
+  }
+  expectStream(*tenant, use.stream);
+  expect(*tenant, extents);
+  const Choice choice = choose(&*tenant);
+  return {choice.candidateOf(tenant - tenants.begin())->keep, choice.spareBytes};
 }
 
 std::vector<Keep> Budget::planReservations(const LayerMemory *caller) {
@@ -150,15 +204,15 @@ std::vector<Keep> Budget::planReservations(const LayerMemory *caller) {
   for (Tenant &tenant : tenants) {
     LayerMemory &layer = *tenant.memory;
     keeps.push_back(layer.scheduler.keepOf(layer.policy()));
-    if (&layer == caller && layer.request)
-      expect(tenant, Reservation::extentsOf(layer.scheduler.flow, *layer.request).dims);
+    if (&layer == caller && layer.request && layer.request->tapes > 0)
+      expect(tenant, Reservation::extentsOf(layer.scheduler.flow, *layer.request));
   }
-  if (!shared.ledger->limit)
+  if (!shared.memory.budget)
     return keeps;
-  const Choice choice = choose(nullptr, nullptr);
+  const Choice choice = choose(nullptr);
   for (std::size_t index = 0; index < tenants.size(); ++index)
     if (const Candidate *candidate = choice.candidateOf(index))
-      keeps[index] = candidate->kept;
+      keeps[index] = candidate->keep;
   return keeps;
 }
 

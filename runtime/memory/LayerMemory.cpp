@@ -13,14 +13,27 @@ Checkpoint LayerMemory::policy() const {
   return ledger == shared.ledger ? ownPolicy.value_or(shared.memory.checkpoint) : Checkpoint::None;
 }
 
-void LayerMemory::addCapacity(Extents &extents) const {
-  if (reservation)
+void LayerMemory::addCapacity(Extents &extents, bool isTraining) {
+  if (reservation) {
     extents.capacity = reservation->extents.capacity;
-  else
-    extents.capacity.reset();
+    return;
+  }
+  const std::int64_t tokens = scheduler.flow.tokensOf(extents.dims);
+  mostTokens = std::max(mostTokens, isTraining ? tokens : 0);
+  // Tapes that are alive together may differ in size, and a small one must leave room for a large
+  // one.
+  const std::int64_t most =
+      std::max(shared.memory.tokens, shared.memory.tapesPerLayer > 1 ? mostTokens : 0);
+  if (!ledger->limit || !isTraining || most == 0 || tokens > most)
+    return extents.capacity.reset();
+  if (plannedTokens != most)
+    plannedDims = dimsForTokens(scheduler.flow.plan, most);
+  plannedTokens = most;
+  extents.capacity = plannedDims;
 }
 
-std::shared_ptr<const Schedule> LayerMemory::scheduleIfReserved(const Extents &extents) const {
+std::shared_ptr<const Schedule> LayerMemory::scheduleIfReserved(const Extents &extents,
+                                                                const Use &use) const {
   if (!reservation)
     return nullptr;
   const std::int64_t tokens = scheduler.flow.tokensOf(extents.dims),
@@ -31,24 +44,38 @@ std::shared_ptr<const Schedule> LayerMemory::scheduleIfReserved(const Extents &e
   if (shared.graph || !reservation->schedule)
     return nullptr;
   std::shared_ptr<const Schedule> schedule = scheduler.scheduleFor(reservation->keep, extents);
-  return schedule->bytes.tape <= reservation->schedule->bytes.tape ? schedule : nullptr;
+  return reservation->pool->hasFree(schedule->bytes.tape, use) ? schedule : nullptr;
+}
+
+std::pair<Keep, std::size_t> LayerMemory::chooseKeep(const Extents &extents, const Use &use) {
+  if (!ledger->limit)
+    return {scheduler.keepOf(policy()), SIZE_MAX};
+  RunningGraph *graph = shared.graph;
+  if (graph && graph->isCaptured) {
+    const std::size_t call = graph->forwardCalls++;
+    if (call >= graph->memory.keeps.size() || graph->memory.keeps[call].first != layer)
+      fail("a graph's step must make the same calls each time");
+    return {graph->memory.keeps[call].second, SIZE_MAX};
+  }
+  const auto [keep, spareBytes] = shared.budget.admit(*this, extents, use);
+  if (graph)
+    graph->memory.keeps.emplace_back(layer, keep);
+  return {keep, spareBytes};
 }
 
 TapeMemory LayerMemory::take(const Extents &extents, const Use &use) {
   TapeMemory tape;
   tape.isCaptured = use.capture.has_value();
-  tape.schedule = scheduleIfReserved(extents);
+  tape.schedule = scheduleIfReserved(extents, use);
   std::size_t spare = SIZE_MAX;
   if (tape.schedule) {
     tape.pool = reservation->pool;
   } else if (!use.capture || shared.graph) {
     // The caller may replay graphs in any order, so a tape in one is never another layer's too.
-    const Budget::Allowance allowance =
-        ledger->limit ? shared.budget.admit(*this, extents.dims, use)
-                      : Budget::Allowance{scheduler.keepOf(policy()), SIZE_MAX};
-    tape.schedule = scheduler.scheduleFor(allowance.keep, extents);
+    Keep keep;
+    std::tie(keep, spare) = chooseKeep(extents, use);
+    tape.schedule = scheduler.scheduleFor(keep, extents);
     tape.pool = shared.pools().tapes;
-    spare = allowance.spareBytes;
   }
   if (tape.pool) {
     tape.shared = values.take(*tape.schedule, /*mayAllocate=*/!use.capture);
@@ -59,7 +86,7 @@ TapeMemory LayerMemory::take(const Extents &extents, const Use &use) {
          "layer's largest token count first, with tapes for each graph that has a forward call");
 
   if (shared.graph)
-    shared.graph->pools.retained.insert(tape.shared);
+    shared.graph->memory.retained.insert(tape.shared);
   else if (use.capture)
     captured.insert(tape.shared);
   mostScratch = std::max(liveScratch(), tape.schedule->bytes.scratch);
@@ -68,7 +95,7 @@ TapeMemory LayerMemory::take(const Extents &extents, const Use &use) {
 }
 
 void LayerMemory::revisit(const TapeMemory &tape, const Use &use) const {
-  if (shared.graph && tape.pool != shared.graph->pools.tapes)
+  if (shared.graph && tape.pool != shared.graph->memory.pools.tapes)
     fail("the tape was made outside the graph's step");
   if (use.capture && !tape.isCaptured)
     fail("a captured call on a tape needs the tape of a captured forward call");

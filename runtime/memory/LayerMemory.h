@@ -30,8 +30,8 @@ public:
               std::uint64_t layer);
 
   Checkpoint policy() const;
-  /// Gives a call's extents the capacity that was reserved, if any.
-  void addCapacity(Extents &extents) const;
+  /// Gives a call's extents the capacity that was reserved, or that a budget plans for, if any.
+  void addCapacity(Extents &extents, bool isTraining);
 
   /// For a forward call, which touches the tape once it has run.
   TapeMemory take(const Extents &extents, const Use &use);
@@ -57,12 +57,18 @@ public:
 
 private:
   /// Null if the call has to take a tape of the context's.
-  std::shared_ptr<const Schedule> scheduleIfReserved(const Extents &extents) const;
+  std::shared_ptr<const Schedule> scheduleIfReserved(const Extents &extents, const Use &use) const;
+  /// For such a call: what it may keep, and by how much its tape may be too large.
+  std::pair<Keep, std::size_t> chooseKeep(const Extents &extents, const Use &use);
 
   SharedState &shared;
   const std::shared_ptr<Ledger> ledger;
   const std::shared_ptr<void> token = std::make_shared<char>();
   std::size_t mostScratch = 0;
+  std::int64_t mostTokens = 0;
+  /// The token count that a budget last planned for, and its sizes.
+  std::int64_t plannedTokens = -1;
+  Dims plannedDims;
   /// What the caller's graphs may still use.
   Retained captured;
 };

@@ -4,10 +4,13 @@
 
 namespace f8c::runtime {
 
-OverBudget::OverBudget(std::size_t budget, std::size_t smallest, std::string_view advice)
-    : Error(fmt::format("nothing fits a memory budget of {}; the smallest budget that would is {} "
-                        "bytes ({}){}",
-                        spellBytes(budget), smallest, spellBytes(smallest), advice)) {}
+void failOverBudget(std::size_t budget, std::size_t smallest, std::string_view advice) {
+  throw BudgetError(
+      fmt::format("nothing fits a memory budget of {}; the smallest budget that would is {} "
+                  "bytes ({}){}",
+                  spellBytes(budget), smallest, spellBytes(smallest), advice),
+      smallest);
+}
 
 Ledger::Holder::Holder(std::shared_ptr<Ledger> owner)
     : ledger(std::move(owner)), position(ledger->holders.insert(ledger->holders.end(), this)) {}
@@ -17,8 +20,11 @@ Ledger::Holder::~Holder() { ledger->holders.erase(position); }
 Memory Ledger::allocate(std::size_t bytes) {
   bytes = aligned(bytes);
   if (limit && use.bytes + bytes > *limit) {
-    if (const std::size_t needed = busyBytes() + bytes; needed > *limit)
-      throw OverBudget(*limit, needed);
+    while (busyBytes() + bytes > *limit)
+      if (!evict())
+        throw NoRoom(
+            fmt::format("a memory budget of {} has no room for {} more, beside the {} in use",
+                        spellBytes(*limit), spellBytes(bytes), spellBytes(busyBytes())));
     // What is still wanted comes back within a step, and what is stale does not.
     freeIdle();
   }
@@ -41,6 +47,13 @@ std::size_t Ledger::busyBytes() const {
 void Ledger::freeIdle() {
   for (Holder *holder : holders)
     holder->freeIdle();
+}
+
+bool Ledger::evict() {
+  bool any = false;
+  for (Holder *holder : holders)
+    any |= holder->evict();
+  return any;
 }
 
 } // namespace f8c::runtime

@@ -8,10 +8,13 @@
 
 namespace f8c::runtime {
 
-class OverBudget : public Error {
-public:
-  /// `advice` follows the smallest budget that would fit.
-  OverBudget(std::size_t budget, std::size_t smallest, std::string_view advice = "");
+/// Throws a `BudgetError`. `advice` follows the smallest budget that would fit.
+[[noreturn]] void failOverBudget(std::size_t budget, std::size_t smallest,
+                                 std::string_view advice = "");
+
+/// One allocation does not fit the budget, which says nothing of those that would follow it.
+class NoRoom : public Error {
+  using Error::Error;
 };
 
 /// All of a context's device memory is allocated here, so no mistake in planning can take it past
@@ -25,8 +28,10 @@ public:
     Holder(const Holder &) = delete;
     virtual ~Holder();
 
-    virtual std::size_t idleBytes() const = 0;
-    virtual void freeIdle() = 0;
+    virtual std::size_t idleBytes() const { return 0; }
+    virtual void freeIdle() {}
+    /// Makes idle what it could do without only at a cost. Returns whether there was any.
+    virtual bool evict() { return false; }
 
   protected:
     const std::shared_ptr<Ledger> ledger;
@@ -39,13 +44,14 @@ public:
   Ledger(Device device, const std::optional<std::size_t> &limit)
       : limit(limit), device(std::move(device)) {}
 
-  /// If it would pass the limit, all idle memory is freed first. Throws `OverBudget` if that is not
-  /// enough.
+  /// If it would pass the limit, all idle memory is freed first, and if need be all that can be
+  /// evicted. Throws `NoRoom` if that is not enough.
   Memory allocate(std::size_t bytes);
 
   /// What would still be held if all idle memory were freed.
   std::size_t busyBytes() const;
   void freeIdle();
+  bool evict();
 
   MemoryUse use;
   const std::optional<std::size_t> &limit;

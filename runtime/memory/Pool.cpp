@@ -13,7 +13,7 @@ bool Pool::mayServe(const Block &block, std::size_t bytes, const Use &use) const
   if (!block.isFree || !isOrdered)
     return false;
   if (!block.isPinned)
-    return fits || !use.capture;
+    return fits || (!use.capture && !stays(block));
   return fits && (!holdsTapes || (use.capture && use.capture == block.owner));
 }
 
@@ -35,7 +35,7 @@ void Pool::grow(Block &block, std::size_t bytes) {
 
 Pool::Lease Pool::take(std::size_t bytes, const Use &use, std::size_t spareBytes) {
   auto isEligible = [&](const Block &block) {
-    return mayServe(block, bytes, use) && (use.capture || block.isPinned || block.bytes <= bytes ||
+    return mayServe(block, bytes, use) && (use.capture || stays(block) || block.bytes <= bytes ||
                                            block.bytes - bytes <= spareBytes);
   };
   // Best is the smallest block that fits, and next the largest, which then grows. Among equals, one
@@ -59,9 +59,13 @@ Pool::Lease Pool::take(std::size_t bytes, const Use &use, std::size_t spareBytes
           [this, index = best - blocks.begin()](std::byte *) { blocks[index].isFree = true; }};
 }
 
+Pool::Block &Pool::blockOf(const Lease &lease) {
+  return *std::ranges::find(blocks, lease.get(),
+                            [](const Block &each) { return each.memory.get(); });
+}
+
 void Pool::touch(const Lease &lease, const Use &use) {
-  Block &block =
-      *std::ranges::find(blocks, lease.get(), [](const Block &each) { return each.memory.get(); });
+  Block &block = blockOf(lease);
   block.lastUse = use;
   block.owner = !block.isPinned || block.owner == use.capture ? use.capture : std::nullopt;
   block.isPinned |= use.capture.has_value();
@@ -69,22 +73,38 @@ void Pool::touch(const Lease &lease, const Use &use) {
 
 bool Pool::wasCaptured() const { return std::ranges::any_of(blocks, &Block::isPinned); }
 
-bool Pool::hasPinned(std::size_t bytes, const void *stream) const {
+bool Pool::hasFree(std::size_t bytes, const Use &use) const {
   return std::ranges::any_of(blocks, [&](const Block &block) {
-    return block.isPinned && block.bytes >= bytes && block.lastUse.stream == stream;
+    return block.memory && block.bytes >= bytes && mayServe(block, bytes, use);
   });
 }
 
-std::size_t Pool::freeBytes(bool isPinned) const {
+bool Pool::holdsFor(std::size_t bytes, const void *stream) const {
+  return std::ranges::any_of(blocks, [&](const Block &block) {
+    return stays(block) && block.bytes >= bytes && block.lastUse.stream == stream;
+  });
+}
+
+void Pool::endReservations() {
+  for (Block &block : blocks)
+    block.isReserved = false;
+}
+
+void Pool::unpin() {
+  for (Block &block : blocks)
+    block.isPinned = false;
+}
+
+std::size_t Pool::idleBytes() const {
   std::size_t bytes = 0;
   for (const Block &block : blocks)
-    bytes += block.isFree && block.isPinned == isPinned ? block.bytes : 0;
+    bytes += block.isFree && !stays(block) ? block.bytes : 0;
   return bytes;
 }
 
 void Pool::freeIdle() {
   for (Block &block : blocks)
-    if (!isLocked && block.isFree && !block.isPinned && block.memory) {
+    if (block.isFree && !stays(block) && block.memory) {
       block = {};
       ++changeCount;
     }

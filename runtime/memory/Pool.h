@@ -45,17 +45,22 @@ public:
 
   bool isIdle() const;
   bool wasCaptured() const;
-  /// Whether a graph has captured a block that would serve a call on `stream`.
-  bool hasPinned(std::size_t bytes, const void *stream) const;
-  std::size_t freePinnedBytes() const { return freeBytes(/*isPinned=*/true); }
+  bool hasFree(std::size_t bytes, const Use &use) const;
+  /// Whether a block that is never idle would serve a call on `stream`.
+  bool holdsFor(std::size_t bytes, const void *stream) const;
   /// How often it has allocated or freed.
   std::uint64_t changes() const { return changeCount; }
 
-  std::size_t idleBytes() const override { return isLocked ? 0 : freeBytes(/*isPinned=*/false); }
+  std::size_t idleBytes() const override;
   void freeIdle() override;
 
-  /// Its free blocks are reserved, and so not idle.
-  bool isLocked = false;
+  /// While the pool is locked, the block neither moves nor is idle.
+  void reserve(const Lease &lease) { blockOf(lease).isReserved = true; }
+  void endReservations();
+  /// Once no graph that captured its blocks will run again.
+  void unpin();
+
+  bool isLocked = true;
 
 private:
   struct Block {
@@ -63,14 +68,15 @@ private:
     std::size_t bytes = 0;
     bool isFree = true;
     Use lastUse = {};
-    bool isPinned = false;
+    bool isPinned = false, isReserved = false;
     /// The capture that pinned it, while no other work has touched it since.
     std::optional<std::uint64_t> owner = {};
   };
 
   bool mayServe(const Block &block, std::size_t bytes, const Use &use) const;
   void grow(Block &block, std::size_t bytes);
-  std::size_t freeBytes(bool isPinned) const;
+  Block &blockOf(const Lease &lease);
+  bool stays(const Block &block) const { return block.isPinned || (block.isReserved && isLocked); }
 
   const Contents contents;
   std::vector<Block> blocks;
@@ -88,13 +94,9 @@ struct Pools {
         tapes(std::make_shared<Pool>(ledger, Pool::Contents::Tapes)) {}
 
   std::uint64_t changes() const { return scratch.changes() + staging.changes() + tapes->changes(); }
-  std::size_t freePinnedBytes() const {
-    return scratch.freePinnedBytes() + staging.freePinnedBytes() + tapes->freePinnedBytes();
-  }
 
   Pool scratch, staging;
   const std::shared_ptr<Pool> tapes;
-  Retained retained;
 };
 
 } // namespace f8c::runtime

@@ -10,7 +10,7 @@ Reservation::Reservation(const std::shared_ptr<Ledger> &ledger, SharedValues &va
       pool(std::make_shared<Pool>(ledger, Pool::Contents::Tapes)), values(values) {
   lock();
   for (std::vector<Pool::Lease> held; std::ssize(held) < tapes;)
-    held.push_back(pool->take(schedule->bytes.tape, {nullptr, layer, {}}));
+    pool->reserve(held.emplace_back(pool->take(schedule->bytes.tape, {nullptr, layer, {}})));
 }
 
 // Tapes that are alive keep the pool.

@@ -3,6 +3,7 @@
 #include "lib/Fail.h"
 
 #include <algorithm>
+#include <map>
 
 namespace f8c::runtime {
 namespace {
@@ -28,7 +29,7 @@ bool breaksPolicy(const SharedState &shared, LayerMemory &layer, const Reservati
   const Keep &allowed = layer.scheduler.keepOf(layer.policy());
   if (!shared.memory.budget)
     return kept != layer.scheduler.scheduleFor(allowed, reservation.extents)->kept;
-  return !std::ranges::equal(kept, *allowed, std::less_equal());
+  return !std::ranges::equal(kept, allowed->values, std::less_equal());
 }
 
 bool serves(const Reservation *reservation, const Request &request, const Item &item) {
@@ -36,8 +37,8 @@ bool serves(const Reservation *reservation, const Request &request, const Item &
   if (!reservation || reservation->pool->wasCaptured() || reservation->tapes != request.tapes ||
       reservation->extents != Reservation::extentsOf(scheduler.flow, request))
     return false;
-  return !reservation->schedule || reservation->schedule->kept ==
-                                       scheduler.scheduleFor(item.keep, reservation->extents)->kept;
+  return !reservation->schedule ||
+         *reservation->schedule == *scheduler.scheduleFor(item.keep, reservation->extents);
 }
 
 void plan(SharedState &shared, std::vector<Item> &items, const LayerMemory *renewed) {
@@ -47,8 +48,11 @@ void plan(SharedState &shared, std::vector<Item> &items, const LayerMemory *rene
         (*item.layer->reservation.*action)();
   };
   forEachMovable(&Reservation::unlock);
-  const Handle<SharedState *> relock(&shared,
-                                     [&](SharedState *) { forEachMovable(&Reservation::lock); });
+  shared.plainPools.scratch.isLocked = false;
+  const Handle<SharedState *> relock(&shared, [&](SharedState *) {
+    forEachMovable(&Reservation::lock);
+    shared.plainPools.scratch.isLocked = true;
+  });
   const std::vector<Keep> keeps = shared.budget.planReservations(renewed);
   for (Item &item : items) {
     item.keep = keeps[item.index];
@@ -59,13 +63,29 @@ void plan(SharedState &shared, std::vector<Item> &items, const LayerMemory *rene
 }
 
 /// The layout of every call follows the capacity, on whichever stream.
-void allocateScratch(SharedState &shared, const Item &item) {
-  const Reservation &reservation = item.moves ? *item.next : *item.layer->reservation;
-  const std::size_t bytes =
-      std::max(item.layer->scheduler.scheduleFor(nullptr, reservation.extents)->bytes.scratch,
-               reservation.schedule ? reservation.schedule->bytes.scratch : 0);
-  for (const void *stream : item.layer->request.value_or(Request()).streams)
-    shared.plainPools.scratch.take(bytes, {stream, item.layer->layer, {}});
+void reserveScratch(Pool &pool, const std::vector<Item> &items) {
+  std::map<const void *, std::size_t> ofStreams;
+  for (const Item &item : items) {
+    const Reservation &reservation = item.moves ? *item.next : *item.layer->reservation;
+    const std::size_t bytes =
+        std::max(item.layer->scheduler.scheduleFor(nullptr, reservation.extents)->bytes.scratch,
+                 reservation.schedule ? reservation.schedule->bytes.scratch : 0);
+    for (const void *stream : item.layer->request.value_or(Request()).streams)
+      ofStreams[stream] = std::max(ofStreams[stream], bytes);
+  }
+  for (const auto &[stream, bytes] : ofStreams)
+    pool.reserve(pool.take(bytes, {stream, 0, {}}));
+}
+
+void checkLiveTapes(SharedState &shared) {
+  std::optional<std::size_t> scratch;
+  for (const LayerMemory *layer : shared.budget.layers())
+    if (layer->liveTapes() > 0)
+      scratch = std::max(scratch.value_or(0), layer->liveScratch());
+  const std::size_t needed = shared.ledger->busyBytes() + scratch.value_or(0);
+  if (const std::optional<std::size_t> &budget = shared.memory.budget;
+      budget && scratch && needed > *budget)
+    failOverBudget(*budget, needed, ", while its tapes are alive");
 }
 
 } // namespace
@@ -83,9 +103,14 @@ void settleReservations(SharedState &shared, LayerMemory *renewed) {
     ++index;
   }
   shared.budget.forget();
-  if (!items.empty())
+  // Every graph is about to start over.
+  shared.ledger->evict();
+  if (items.empty())
+    checkLiveTapes(shared);
+  else
     plan(shared, items, renewed);
   ++shared.revision;
+  shared.plainPools.scratch.endReservations();
 
   for (const Item &item : items)
     if (item.moves && shared.memory.budget)
@@ -97,8 +122,7 @@ void settleReservations(SharedState &shared, LayerMemory *renewed) {
   for (Item &item : items)
     if (item.moves)
       item.next = item.layer->allocate(item.keep);
-  for (const Item &item : items)
-    allocateScratch(shared, item);
+  reserveScratch(shared.plainPools.scratch, items);
   for (Item &item : items)
     if (item.moves)
       item.layer->adopt(std::move(item.next));

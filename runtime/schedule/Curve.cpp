@@ -56,7 +56,7 @@ private:
 
   Node extend(std::uint32_t parent, std::size_t layer, std::uint32_t choice) const {
     const Node &node = nodes[parent];
-    const auto &[kept, sharedValues, bytes, total] = demands[layer].candidates[choice];
+    const auto &[keep, sharedValues, bytes, total] = demands[layer].candidates[choice];
     return {node.held + (demands[layer].tapes * bytes.tape) + bytes.shared,
             std::max(node.scratch, bytes.scratch),
             node.addedWork + (total.work - leastWork[layer]),
@@ -65,14 +65,29 @@ private:
             choice};
   }
 
+  /// Those within the limit that hold less than every cheaper one.
+  std::vector<std::uint32_t> choicesOf(std::size_t layer, std::size_t scratchLimit) const {
+    std::vector<Node> alone;
+    for (std::uint32_t choice = 0; choice < demands[layer].candidates.size(); ++choice)
+      if (const Node node = extend(0, layer, choice); node.scratch <= scratchLimit)
+        alone.push_back(node);
+    std::ranges::stable_sort(alone, {},
+                             [](const Node &node) { return std::pair(node.addedWork, node.held); });
+    std::vector<std::uint32_t> choices;
+    for (std::size_t least = SIZE_MAX; const Node &node : alone)
+      if (node.held < least) {
+        least = node.held;
+        choices.push_back(node.choice);
+      }
+    return choices;
+  }
+
   /// After each layer, only the choice that holds least stays at each level of work.
   void solve(std::size_t scratchLimit) {
     std::vector<std::uint32_t> front = {0};
     for (std::size_t layer = 0; layer < demands.size(); ++layer) {
       levels.assign(workLevels + 2, {.held = SIZE_MAX});
-      for (std::uint32_t choice = 0; choice < demands[layer].candidates.size(); ++choice) {
-        if (demands[layer].candidates[choice].bytes.scratch > scratchLimit)
-          continue;
+      for (const std::uint32_t choice : choicesOf(layer, scratchLimit)) {
         for (const std::uint32_t parent : front) {
           const Node node = extend(parent, layer, choice);
           Node &best =

@@ -27,11 +27,11 @@ const Point &Forecast::choose(std::optional<std::size_t> budget) const {
   for (const Point &point : points)
     if (point.bytes <= budget.value_or(SIZE_MAX))
       return point;
-  throw OverBudget(budget.value_or(0), points.back().bytes);
+  failOverBudget(budget.value_or(0), points.back().bytes);
 }
 
 std::shared_ptr<const Schedule> Forecast::scheduleAt(const Point &point) {
-  return scheduler.scheduleFor((*candidates)[point.choices.front()].kept, extents);
+  return scheduler.scheduleFor((*candidates)[point.choices.front()].keep, extents);
 }
 
 std::vector<BufferId> Forecast::savedAt(const Point &point) {

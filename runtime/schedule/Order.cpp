@@ -11,9 +11,8 @@ using format::Role;
 
 constexpr std::uint32_t never = UINT32_MAX;
 
-/// A kernel that runs again also makes those of its other values that are due within this many
-/// GEMMs, which is about one block of a transformer. For later ones it runs once more, so that they
-/// do not wait in memory.
+/// Values that are due within this many GEMMs may be joined. It is about one block of a
+/// transformer.
 constexpr std::uint32_t joinedGemms = 8;
 
 /// A write, and the step of the plan before which it is made.
@@ -56,8 +55,9 @@ Pass orderForward(const Flow &flow, BufferSet needed) {
 /// Goes through the plan backwards, so that each value's readers have their times before it does.
 class BackwardOrderer {
 public:
-  BackwardOrderer(const Flow &flow, const BufferSet &allowed)
-      : flow(flow), allowed(allowed), due(flow.bufferCount(), never), kept(flow.bufferCount()) {
+  BackwardOrderer(const Flow &flow, const BufferSet &allowed, bool joins)
+      : flow(flow), allowed(allowed), window(joins ? joinedGemms : 0),
+        due(flow.bufferCount(), never), kept(flow.bufferCount()) {
     std::uint32_t gemms = 0;
     gemmsBefore.reserve(flow.plan.steps.size());
     for (const auto &step : flow.plan.steps)
@@ -95,7 +95,7 @@ private:
     std::ranges::sort(redone);
     std::uint32_t start = never;
     for (const auto &[time, write] : redone) {
-      if (start == never || gemmsBefore[time] - gemmsBefore[start] > joinedGemms)
+      if (start == never || gemmsBefore[time] - gemmsBefore[start] > window)
         start = time;
       // The buffer's earlier writes must then come no later.
       due[flow.writes[write].buffer] = start;
@@ -105,6 +105,7 @@ private:
 
   const Flow &flow;
   const BufferSet &allowed;
+  const std::uint32_t window;
   std::vector<std::uint32_t> gemmsBefore;
   /// For each buffer, the first backward step that cannot run without it.
   std::vector<std::uint32_t> due;
@@ -114,8 +115,8 @@ private:
 
 } // namespace
 
-Order orderTraining(const Flow &flow, const BufferSet &allowed) {
-  Order order = BackwardOrderer(flow, allowed).run();
+Order orderTraining(const Flow &flow, const BufferSet &allowed, bool joins) {
+  Order order = BackwardOrderer(flow, allowed, joins).run();
   order.lasting = order.kept;
   for (const auto &[record, history] : flow.records)
     order.lasting[record] = true;

@@ -11,6 +11,8 @@ namespace f8c::runtime {
 
 /// One run of a step.
 struct Task {
+  bool operator==(const Task &) const = default;
+
   std::uint32_t step;
   /// Its range of the pass's writes.
   std::uint32_t begin, end;
@@ -19,6 +21,7 @@ struct Task {
 /// The tasks of a forward or a backward call that wants everything. A forward step in a backward
 /// pass is recomputation.
 struct Pass {
+  bool operator==(const Pass &) const = default;
   /// Those that are switched on, as positions in the flow's.
   std::span<const std::uint32_t> writesOf(const Task &task) const {
     return std::span(writes).subspan(task.begin, task.end - task.begin);
@@ -29,6 +32,8 @@ struct Pass {
 };
 
 struct Order {
+  bool operator==(const Order &) const = default;
+
   Pass forward, backward;
   /// What forward hands to backward.
   BufferSet kept;
@@ -38,7 +43,10 @@ struct Order {
 
 /// Backward keeps what it needs of `allowed`, and computes each other value once more, as late as
 /// it can. Forward leaves out what only that value needed, but records every amax.
-Order orderTraining(const Flow &flow, const BufferSet &allowed);
+///
+/// If it `joins`, a kernel that runs again also makes those of its other values that are soon due,
+/// which saves a pass and holds them a little longer.
+Order orderTraining(const Flow &flow, const BufferSet &allowed, bool joins = true);
 Order orderInference(const Flow &flow);
 
 /// Adds to `needed` all that it depends on in `pass`, back to the buffers that are `given`.

@@ -11,16 +11,17 @@ constexpr std::size_t remembered = 64;
 Scheduler::Scheduler(const format::TargetT &target, WorkspaceRule rule)
     : flow(target), rule(std::move(rule)) {
   for (std::size_t policy = 0; policy < keeps.size(); ++policy)
-    keeps.at(policy) = std::make_shared<BufferSet>(flow.allowedBy(static_cast<Checkpoint>(policy)));
+    keeps.at(policy) =
+        std::make_shared<Keeping>(Keeping{flow.allowedBy(static_cast<Checkpoint>(policy))});
 }
 
 std::shared_ptr<const Schedule> Scheduler::scheduleFor(const Keep &keep, const Extents &extents) {
   for (const auto &[knownKeep, knownExtents, schedule] : schedules)
     if (knownKeep == keep && knownExtents == extents)
       return schedule;
-  auto schedule =
-      std::make_shared<const Schedule>(flow, Sizes(flow, extents, rule, keep != nullptr),
-                                       keep ? orderTraining(flow, *keep) : orderInference(flow));
+  auto schedule = std::make_shared<const Schedule>(
+      flow, Sizes(flow, extents, rule, keep != nullptr),
+      keep ? orderTraining(flow, keep->values, keep->joins) : orderInference(flow));
   if (schedules.size() == remembered)
     schedules.pop_back();
   schedules.emplace_front(keep, extents, schedule);

@@ -6,9 +6,6 @@
 
 namespace f8c::runtime {
 
-/// What a forward call may keep; null for inference.
-using Keep = std::shared_ptr<const BufferSet>;
-
 /// Makes the schedules of one plan, and remembers the latest.
 class Scheduler {
 public:

@@ -56,6 +56,11 @@ public:
       followGreedyWay();
       improve();
     }
+    // Where least is kept, what is joined may make the peak.
+    for (const BufferSet &keepable : {flow.allowedBy(std::max(policy, Checkpoint::Amax)),
+                                      std::ranges::min(best, {}, peakOf).keep->values})
+      add({Schedule(flow, sizes, orderTraining(flow, keepable, /*joins=*/false)), costs,
+           /*joins=*/false});
     return std::move(best);
   }
 
@@ -66,13 +71,15 @@ private:
 
     /// Its peak, over the lowest of those that are no dearer.
     double excess;
-    std::shared_ptr<const BufferSet> kept;
+    Keep keep;
   };
 
   void consider(Order order) {
-    if (!tried.insert(order.kept).second)
-      return;
-    Candidate candidate(Schedule(flow, sizes, std::move(order)), costs);
+    if (tried.insert(order.kept).second)
+      add({Schedule(flow, sizes, std::move(order)), costs});
+  }
+
+  void add(Candidate candidate) {
     std::size_t lowest = peakOf(candidate);
     bool isCovered = false;
     for (const Candidate &other : best)
@@ -81,7 +88,7 @@ private:
         isCovered = isCovered || covers(other, candidate);
       }
     leads.push(
-        {static_cast<double>(peakOf(candidate)) / static_cast<double>(lowest + 1), candidate.kept});
+        {static_cast<double>(peakOf(candidate)) / static_cast<double>(lowest + 1), candidate.keep});
     if (isCovered)
       return;
     // The policy's own stays.
@@ -130,7 +137,7 @@ private:
     for (; !leads.empty() && tries >= std::ssize(matrices); tries -= std::ssize(matrices)) {
       BufferSet keepable = allowed;
       for (const BufferId id : matrices)
-        keepable[id] = (*leads.top().kept)[id];
+        keepable[id] = leads.top().keep->values[id];
       leads.pop();
       for (const BufferId id : matrices) {
         keepable[id].flip();

@@ -10,14 +10,23 @@
 
 namespace f8c::runtime {
 
-/// A schedule in brief: `orderTraining` gives it back from what it keeps.
+/// What `orderTraining` takes.
+struct Keeping {
+  BufferSet values;
+  bool joins = true;
+};
+/// Null for inference.
+using Keep = std::shared_ptr<const Keeping>;
+
+/// A schedule in brief.
 struct Candidate {
   Candidate() = default;
-  Candidate(const Schedule &schedule, const Costs &costs)
-      : kept(std::make_shared<BufferSet>(schedule.kept)), sharedValues(schedule.sharedValues),
-        bytes(schedule.bytes), total(costs.totalOf(schedule)) {}
+  Candidate(const Schedule &schedule, const Costs &costs, bool joins = true)
+      : keep(std::make_shared<Keeping>(Keeping{schedule.kept, joins})),
+        sharedValues(schedule.sharedValues), bytes(schedule.bytes), total(costs.totalOf(schedule)) {
+  }
 
-  std::shared_ptr<const BufferSet> kept;
+  Keep keep;
   std::vector<BufferId> sharedValues;
   Footprint bytes;
   Costs::Total total;

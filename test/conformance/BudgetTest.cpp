@@ -18,7 +18,7 @@ protected:
 
   std::size_t least(std::int64_t tapes = 1) const {
     return smallestBudgetOf(
-        [&] { Stack(module, depth, rows, {.budget = tiny, .tapes = tapes}).run(); });
+        [&] { Stack(module, depth, rows, {.budget = tiny, .tapesPerLayer = tapes}).run(); });
   }
   std::size_t most() const {
     Stack stack(module, depth, rows);
@@ -98,14 +98,14 @@ TEST_F(Budget, TapesThatWereNotPlannedForAreRefusedWithAdvice) {
   EXPECT_THAT([&] { stack.run(2); }, failsWith("set MemoryOptions::tapes"));
   EXPECT_LE(stack.counts->peakBytes, budget);
 
-  Stack planned(module, depth, rows, {.budget = least(2), .tapes = 2});
+  Stack planned(module, depth, rows, {.budget = least(2), .tapesPerLayer = 2});
   EXPECT_TRUE(sameBits(planned.step(1, 2), plain.step(1, 2)));
 }
 
 // As in a pipeline, where some tape is always alive.
 TEST_F(Budget, HoldsForCallsInAnyOrder) {
   const std::size_t budget = least(2) + ((most() - least()) / 2);
-  Stack stack(module, depth, rows, {.budget = budget, .tapes = 2});
+  Stack stack(module, depth, rows, {.budget = budget, .tapesPerLayer = 2});
   std::array<std::array<std::optional<Tape>, 2>, depth> tapes;
   std::mt19937 random(depth);
   for (int call = 0; call < 60; ++call) {
@@ -190,12 +190,131 @@ TEST_F(Budget, HoldsInAGraph) {
   EXPECT_LE(stack.counts->peakBytes, budget);
 }
 
+TEST_F(Budget, ATapeBeyondAReservationIsRefusedAndHarmsNothing) {
+  Stack stack(module, depth, rows);
+  for (Layer &layer : stack.layers)
+    layer.reserve({.tokens = rows});
+  const std::size_t reserved = stack.counts->bytes;
+  EXPECT_TRUE(sameBits(stack.step(1, 2), plain.step(1, 2)));
+  stack.context.setMemoryOptions({.budget = reserved});
+  const int allocations = stack.counts->allocations;
+  {
+    Tape tape = stack.forward(0);
+    EXPECT_THROW(stack.forward(0, 1), BudgetError);
+    EXPECT_THAT([&] { stack.layers[0].backward(std::move(tape), {TensorView()}, {}); },
+                failsWith("copyBytes"));
+  }
+  stack.run();
+  EXPECT_EQ(stack.counts->allocations, allocations);
+  EXPECT_EQ(stack.counts->bytes, reserved);
+}
+
+TEST_F(Budget, CannotBeLoweredBelowWhatLiveTapesNeed) {
+  Stack stack(module, depth, rows);
+  stack.load(1);
+  std::array<Tape, depth> tapes;
+  for (int layer = 0; layer < depth; ++layer)
+    tapes.at(layer) = stack.forward(layer);
+  const std::size_t needed = smallestBudgetOf(
+      [&, budget = least()] { stack.context.setMemoryOptions({.budget = budget}); });
+  EXPECT_FALSE(stack.context.memoryOptions().budget);
+  stack.context.setMemoryOptions({.budget = needed});
+  for (int layer = depth; layer-- > 0;)
+    stack.backward(layer, tapes.at(layer));
+  stack.context.endStep();
+  EXPECT_TRUE(sameBits(stack.outcome(), plain.step(1)));
+  EXPECT_LE(stack.context.memoryUse().peakBytes, needed);
+}
+
+TEST_F(Budget, ToldTheMostTokensItPlansAndAllocatesOnce) {
+  const std::size_t budget = least(2) + ((most() - least()) / 2);
+  Stack stack(module, depth, rows, {.budget = budget, .tapesPerLayer = 2, .tokens = rows});
+  stack.tokens = 3;
+  stack.run(2);
+  const int allocations = stack.counts->allocations;
+  for (const std::int64_t tokens : {48, 17, 47}) {
+    stack.tokens = tokens;
+    stack.run(2);
+  }
+  EXPECT_EQ(stack.counts->allocations, allocations);
+}
+
+TEST_F(Budget, ASmallTapeLeavesRoomForTheLargestSoFar) {
+  Stack stack(module, depth, rows, {.budget = most(), .tapesPerLayer = 2});
+  stack.run(2);
+  const int allocations = stack.counts->allocations;
+  std::vector<Tape> tapes;
+  for (const std::int64_t tokens : {rows / 8, rows})
+    for (int layer = 0; layer < depth; ++layer) {
+      stack.tokens = tokens;
+      tapes.push_back(stack.forward(layer));
+    }
+  EXPECT_EQ(stack.counts->allocations, allocations);
+}
+
+TEST_F(Budget, LayersThatSitOutTheFirstStepGetNoShare) {
+  Stack alone(module, 1, rows);
+  alone.run();
+  Stack stack(module, depth, rows, {.budget = alone.counts->peakBytes + tiny});
+  for (int step = 0; step < 2; ++step) {
+    stack.counts->gemms = 0;
+    Tape tape = stack.forward(0);
+    EXPECT_EQ(stack.context.memoryUse().bytes >= alone.counts->peakBytes, step > 0);
+    stack.backward(0, tape);
+    stack.context.endStep();
+  }
+  EXPECT_EQ(stack.counts->gemms, 9);
+}
+
+TEST_F(Budget, CopiesOfChangingSizesDoNotPileUp) {
+  Stack stack(module, 1, rows, {.budget = SIZE_MAX});
+  std::optional<std::size_t> bytes;
+  for (stack.tokens = rows; stack.tokens > 8; stack.tokens -= 8) {
+    stack.layers[0].backward(stack.forward(0), {TensorView()}, {});
+    EXPECT_EQ(stack.counts->bytes, *(bytes = bytes.value_or(stack.counts->bytes)));
+  }
+}
+
+TEST_F(Budget, AGraphMakesWayForOtherCallsAndCapturesWhatItLastRan) {
+  const std::size_t budget = most();
+  Stack stack(module, depth, rows, {.budget = budget});
+  Graph graph(stack.context, [&](Stream stream) { stack.run(1, stream); });
+  auto expectRuns = [&](int count) {
+    for (int i = 0; i < count; ++i) {
+      stack.load(i);
+      graph.run();
+      EXPECT_TRUE(sameBits(stack.outcome(), plain.step(i)));
+    }
+  };
+  {
+    stack.load(0);
+    plain.load(0);
+    const Tape held = stack.forward(0), other = plain.forward(0);
+    expectRuns(2);
+  }
+  expectRuns(2);
+  stack.layers[0].infer({stack.value(0)}, {stack.value(1)});
+  expectRuns(3);
+  EXPECT_TRUE(sameBits(stack.step(5), plain.step(5)));
+  expectRuns(3);
+  EXPECT_LE(stack.counts->peakBytes, budget);
+  const std::size_t smallest = least();
+  stack.context.setMemoryOptions({.budget = smallest});
+  stack.run();
+  EXPECT_LE(stack.context.memoryUse().peakBytes, smallest);
+}
+
+TEST_F(Budget, ALayerThatDoesNotFitSaysSo) {
+  EXPECT_THAT([&] { Stack(module, depth, rows, {.budget = 1024}); },
+              failsWith("a memory budget of 1.0 KiB has no room for 256 bytes more"));
+}
+
 TEST_F(Budget, WrongOptionsAreRefused) {
   auto setting = [&](MemoryOptions options) {
     return [this, options] { plain.context.setMemoryOptions(options); };
   };
-  EXPECT_THAT(setting({.tapes = 0}),
-              failsWith("MemoryOptions::tapes to be from 1 to 4096, but got 0"));
+  EXPECT_THAT(setting({.tapesPerLayer = 0}),
+              failsWith("MemoryOptions::tapesPerLayer to be from 1 to 4096, but got 0"));
   EXPECT_THAT(setting({.copyBytes = SIZE_MAX}),
               failsWith("MemoryOptions::copyBytes to be at most"));
   EXPECT_THAT(setting({static_cast<Checkpoint>(4)}), failsWith("there is no checkpoint policy 4"));

@@ -116,13 +116,14 @@ TEST_P(AnyPreset, GivesTheSameBitsAcrossLayersWithTwoTapesAlive) {
   ASSERT_TRUE(std::isnormal(amaxReference(expected[1].at("gate1.grad 0").values)));
 
   const std::size_t most = plain.counts->peakBytes,
-                    least = smallestBudgetOf(
-                        [&] { Stack(module, 2, 35, {.budget = 1 << 15, .tapes = 2}).run(2); });
+                    least = smallestBudgetOf([&] {
+                      Stack(module, 2, 35, {.budget = 1 << 15, .tapesPerLayer = 2}).run(2);
+                    });
   EXPECT_LT(least, most);
   for (const MemoryOptions &options : {MemoryOptions{Checkpoint::Selective},
                                        {Checkpoint::Amax},
                                        {Checkpoint::Full},
-                                       {.budget = (least + most) / 2, .tapes = 2}}) {
+                                       {.budget = (least + most) / 2, .tapesPerLayer = 2}}) {
     Stack stack(module, 2, 35, options);
     for (const unsigned seed : {1, 2})
       EXPECT_TRUE(sameBits(stack.step(seed, 2), expected[seed - 1]))

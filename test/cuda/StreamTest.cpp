@@ -130,5 +130,25 @@ TEST_F(Streams, AGraphsStepSeesTheThreadsOwnContextWhenCapturedToo) {
   EXPECT_THAT(seen, testing::ElementsAre(nullptr, nullptr, nullptr));
 }
 
+TEST_F(Streams, ABudgetLeavesRoomForTheScratchOfEach) {
+  Trainer trainer;
+  const std::array streams = {newStream(), newStream()};
+  auto step = [&] {
+    std::array tapes = {trainer.forward(0, 0, streams[0].get()),
+                        trainer.forward(1, 1, streams[1].get())};
+    for (const int layer : {0, 1})
+      trainer.backward(layer, layer, std::move(tapes.at(layer)), streams.at(layer).get());
+  };
+  step();
+  const std::size_t budget = trainer.context.memoryUse().bytes - 1;
+  trainer.context.setMemoryOptions({.budget = budget});
+  step();
+  step();
+  const int allocations = trainer.counts->allocations;
+  step();
+  EXPECT_EQ(trainer.counts->allocations, allocations);
+  EXPECT_LE(trainer.context.memoryUse().peakBytes, budget);
+}
+
 } // namespace
 } // namespace f8c::test

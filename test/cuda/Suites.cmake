@@ -31,10 +31,17 @@ endfunction()
 set(huge *OffsetsPastTwoToThe31)
 f8c_test_on_stand_ins(huge sm_90 $<TARGET_FILE:f8c-conformance> --gtest_filter=${huge})
 
+# A schedule depends on the architecture only through its scale modes, and a budget on the device only
+# through graphs. The CPU runs all of these.
+set(memory Checkpoint*:Budget.*)
+f8c_test_on_stand_ins(memory sm_90 $<TARGET_FILE:f8c-conformance>
+  --gtest_filter=Checkpoint*:Budget.*Graph*:Budget.TheError*-*/mxfp8)
+f8c_test_on_stand_ins(memory sm_100 $<TARGET_FILE:f8c-conformance> --gtest_filter=Checkpoint*/mxfp8)
+
 foreach(architecture sm_90 sm_89 sm_100 sm_120)
   string(SUBSTRING ${architecture} 3 -1 seed)
   f8c_test_on_stand_ins(conformance ${architecture}
-    FAKE_CUDA_SEED=${seed} $<TARGET_FILE:f8c-conformance> --gtest_filter=-${huge})
+    FAKE_CUDA_SEED=${seed} $<TARGET_FILE:f8c-conformance> --gtest_filter=-${huge}:${memory})
   f8c_test_on_stand_ins(runtime ${architecture} FAKE_CUDA_SEED=${seed} $<TARGET_FILE:f8c-cuda-tests>)
   f8c_test_on_stand_ins(contract ${architecture}
     FAKE_CUDA_SOURCES= FAKE_CUDA_SEED=${seed} $<TARGET_FILE:cuda-contract-tests>)

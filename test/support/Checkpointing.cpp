@@ -14,16 +14,14 @@ runtime::Forecast forecastOf(const Module &module, std::int64_t rows, Checkpoint
 }
 
 std::size_t smallestBudgetOf(const std::function<void()> &work) {
-  constexpr std::string_view words = "the smallest budget that would is ";
-  std::string message = "no error";
   try {
     work();
-  } catch (const Error &error) {
-    message = error.what();
+  } catch (const BudgetError &error) {
+    EXPECT_THAT(error.what(),
+                testing::HasSubstr(fmt::format("that would is {} bytes", error.smallestBudget())));
+    return error.smallestBudget();
   }
-  if (const std::size_t at = message.find(words); at != std::string::npos)
-    return std::stoull(message.substr(at + words.size()));
-  ADD_FAILURE() << "expected the smallest budget, but got " << message;
+  ADD_FAILURE() << "expected nothing to fit";
   return 0;
 }
 

@@ -73,6 +73,14 @@ TEST(Schedule, RecomputationMeasuresNoKeptAmaxRecordsNoneAndWritesOnlyWhatIsRead
   }
 }
 
+TEST(Schedule, AStricterPolicyCanFitWhatALooserOneDoes) {
+  const Explanation plan = planOf(blockText(Block::Llama, d, h), 4096);
+  const std::size_t selective =
+      Forecast(*plan.target, plan.dims, Checkpoint::Selective).choose().bytes;
+  EXPECT_LE(Forecast(*plan.target, plan.dims, Checkpoint::Full).curve().back().bytes,
+            selective + (selective / 100));
+}
+
 TEST(Schedule, ThirtyTwoBlocksTradeMemoryForFewFlops) {
   const Explanation plan = planOf(blockText(Block::Llama, d, h, 32), 8192);
   Forecast forecast(*plan.target, plan.dims);

@@ -47,7 +47,8 @@ ValueReport describeValue(const Explanation &explanation, const Flow &flow, Buff
                     flow.allowedBy(Checkpoint::Amax)[id]};
   if (buffer.role != format::Role::Temporary)
     return value;
-  const std::uint32_t step = flow.parts[flow.writes[flow.forwardWritesOf[id].front()].part].step;
+  const Flow::Write &write = flow.writes[flow.forwardWritesOf[id].front()];
+  const std::uint32_t step = flow.parts[write.part].step;
   const std::span<const StepReport> reports = reportsOf(explanation, step);
   const auto gemm = std::ranges::find(reports, "gemm", &StepReport::kind);
   const StepReport &maker = gemm != reports.end() ? *gemm : reports.front();
@@ -55,7 +56,11 @@ ValueReport describeValue(const Explanation &explanation, const Flow &flow, Buff
                            toString({evaluate(*buffer.rows, explanation.dims),
                                      evaluate(*buffer.columns, explanation.dims)}),
                            maker.name);
-  if (!maker.ops.empty())
+  const auto parameter = std::ranges::find(write.sources, format::Role::Parameter,
+                                           [&](BufferId source) { return flow.roleOf(source); });
+  if (flow.shared[id] && parameter != write.sources.end())
+    value.name += ", from " + describe(*flow.plan.buffers[*parameter]);
+  else if (!maker.ops.empty())
     value.name +=
         maker.ops.front().line == maker.ops.back().line
             ? fmt::format(", line {}", maker.ops.front().line)

@@ -15,7 +15,7 @@ namespace {
 struct Variant {
   Variant(std::string_view name, const Device &device, const Module &module, TensorSource &source,
           const MemoryOptions &memory)
-      : name(name), context(device, memory), step(context, module, source),
+      : name(name), context(device), step(context, module, source, memory),
         timer(device, [this] { graph.run(); }) {}
 
   std::string_view name;

@@ -56,8 +56,7 @@ void RunCommand::run(const Device &device) const {
   FileSource files(inputs);
   RandomSource random(module, tokens);
   Context context(device);
-  Step step(context, module, inputs.empty() ? static_cast<TensorSource &>(random) : files);
-  context.setMemoryOptions(memory);
+  Step step(context, module, inputs.empty() ? static_cast<TensorSource &>(random) : files, memory);
   if (!loadState.empty())
     context.loadState(loadState);
   if (options.report && !module.artifact().for_reports)

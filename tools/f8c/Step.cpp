@@ -9,7 +9,8 @@ std::string gradientName(const TensorInfo &info) { return info.name + ".grad"; }
 
 } // namespace
 
-Step::Step(Context &context, const Module &module, TensorSource &source)
+Step::Step(Context &context, const Module &module, TensorSource &source,
+           const MemoryOptions &memory)
     : context(context), source(source),
       isTraining(std::ranges::any_of(module.results(), [&](const TensorInfo &result) {
         return source.has(gradientName(result));
@@ -32,6 +33,7 @@ Step::Step(Context &context, const Module &module, TensorSource &source)
     parameters.push_back(
         {info.name, input(info.name, info.dtype, info.shape), gradient(info, info.shape)});
   layer = std::make_unique<Layer>(context, module.name(), module, parameters);
+  context.setMemoryOptions(memory);
 }
 
 void Step::run(Stream stream) {

@@ -11,8 +11,9 @@ using NamedTensors = std::vector<std::pair<std::string, Tensor>>;
 /// has the gradient of any result.
 class Step {
 public:
-  /// Makes the layer, and with it the scaling state.
-  Step(Context &context, const Module &module, TensorSource &source);
+  /// Makes the layer, and with it the scaling state, and then gives the context its options.
+  Step(Context &context, const Module &module, TensorSource &source,
+       const MemoryOptions &memory = {});
 
   void run(Stream stream = nullptr);
   const NamedTensors &outputs() const { return written; }

@@ -1,0 +1,95 @@
+"""Plots the time of a training step against its memory, for a stack of Llama feed-forward blocks.
+
+Needs matplotlib. It writes the model, and has `time-vs-memory` time it.
+"""
+
+import argparse
+import csv
+import subprocess
+import tempfile
+from pathlib import Path
+
+from matplotlib import pyplot
+
+BLOCK = """
+  %gain{i} = f8.param "gain{i}" : !gain
+  %gate_w{i} = f8.param "gate{i}" : !widen
+  %up_w{i} = f8.param "up{i}" : !widen
+  %down_w{i} = f8.param "down{i}" : !narrow
+  %n{i} = f8.rms_norm %x{i}, %gain{i} {{eps = 1.0e-5}} : (!x, !gain) -> !x
+  %gate{i} = f8.linear %n{i}, %gate_w{i} : (!x, !widen) -> !h
+  %up{i} = f8.linear %n{i}, %up_w{i} : (!x, !widen) -> !h
+  %open{i} = f8.silu %gate{i} : !h
+  %h{i} = arith.mulf %open{i}, %up{i} : !h
+  %down{i} = f8.linear %h{i}, %down_w{i} : (!h, !narrow) -> !x
+  %x{next} = arith.addf %x{i}, %down{i} : !x"""
+
+
+def model_text(blocks: int, width: int) -> str:
+    hidden = width * 7 // 2
+    body = "".join(BLOCK.format(i=i, next=i + 1) for i in range(blocks))
+    return f"""!x = tensor<?x{width}xbf16>
+!h = tensor<?x{hidden}xbf16>
+!gain = tensor<{width}xbf16>
+!widen = tensor<{hidden}x{width}xbf16>
+!narrow = tensor<{width}x{hidden}xbf16>
+func.func @blocks(%x0: !x) -> !x {{{body}
+  return %x{blocks} : !x
+}}
+"""
+
+
+def plot(rows: list[dict[str, str]], title: str, path: Path) -> None:
+    pyplot.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "f8c"})
+    figure, axes = pyplot.subplots(figsize=(7, 4), layout="constrained")
+    for names, style, label in [
+        (["none", "budget"], "o-", "budgets"),
+        (["selective"], "s", "selective"),
+        (["amax"], "^", "amax"),
+        (["full"], "v", "full"),
+    ]:
+        chosen = [row for row in rows if row["schedule"] in names]
+        ratios = [float(row["ratio"]) for row in chosen]
+        axes.errorbar(
+            [int(row["peak_bytes"]) / 2**20 for row in chosen],
+            ratios,
+            yerr=[
+                [abs(float(row[key]) - float(row["ratio"])) for row in chosen]
+                for key in ("lower_quartile", "upper_quartile")
+            ],
+            fmt=style,
+            capsize=3,
+            label=label,
+        )
+    axes.set(title=title, xlabel="Peak memory (MiB)", ylabel="Time, relative to no recomputation")
+    axes.set_xlim(left=0)
+    axes.grid(alpha=0.3)
+    axes.legend()
+    figure.savefig(path, metadata={"Date": None, "Creator": None})
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--program", default="build/bin/time-vs-memory")
+    parser.add_argument("--blocks", type=int, default=32)
+    parser.add_argument("--width", type=int, default=256)
+    parser.add_argument("--tokens", type=int, default=512)
+    parser.add_argument("--search-only", metavar="TARGET", help="time only the search")
+    parser.add_argument("--plot", type=Path, default=Path("time-vs-memory.svg"))
+    options = parser.parse_args()
+
+    with tempfile.TemporaryDirectory() as folder:
+        model, table = Path(folder, "blocks.mlir"), Path(folder, "table.csv")
+        model.write_text(model_text(options.blocks, options.width))
+        command = [options.program, str(model), f"--tokens={options.tokens}"]
+        if options.search_only:
+            subprocess.run([*command, f"--search-only={options.search_only}"], check=True)
+            return
+        subprocess.run([*command, f"--out-filename={table}"], check=True)
+        rows = list(csv.DictReader(table.read_text().splitlines()))
+    title = f"{options.blocks} blocks of width {options.width}, {options.tokens} tokens"
+    plot(rows, title, options.plot)
+
+
+if __name__ == "__main__":
+    main()

@@ -216,6 +216,18 @@ TEST(Checkpoint, SelectiveRepeatsNoGemmWhoseResultIsReturned) {
   }
 }
 
+TEST(Checkpoint, AModelWithNoBackwardPassKeepsNothing) {
+  const Module module =
+      compileForDevice(quantizeText(24, DType::BF16, DType::F8E4M3FN, "scaling = delayed"));
+  const Arrays inputs = randomInputs(module, 9, 1);
+  runtime::Forecast forecast = forecastOf(module, 9);
+  EXPECT_EQ(forecast.savedBytesAt(forecast.choose()), 0);
+  Model plain(module), model(module);
+  model.context.setMemoryOptions({Checkpoint::Full, forecast.choose().bytes});
+  EXPECT_TRUE(sameBits(model.step(inputs), plain.step(inputs)));
+  EXPECT_TRUE(sameBits(model.state(), plain.state()));
+}
+
 TEST(Checkpoint, ADroppedArgumentIsNamedAndTheTapeStaysGood) {
   const Module module = compileForDevice(linearText(24, 24, "delayed"));
   Stack plain(module, 1, 9), stack(module, 1, 9);

@@ -68,6 +68,23 @@ TEST_F(Capture, RecomputationInTheSmallestBudget) {
   EXPECT_LE(trainer.context.memoryUse().peakBytes, budget);
 }
 
+TEST_F(Capture, AResultThatIsDroppedAndRebuilt) {
+  trainer.context.setMemoryOptions({Checkpoint::Amax});
+  reserve();
+  add([&] {
+    for (int batch = 0; batch < 2; ++batch) {
+      const TensorView between = trainer.batches[batch].values[1];
+      Tape first = trainer.forward(0, batch, stream), second = trainer.forward(1, batch, stream);
+      trainer.layers[0].infer({trainer.batches[batch].gradients[2]}, {between}, {stream});
+      trainer.layers[0].rebuild(first, {between}, {stream});
+      trainer.backward(1, batch, std::move(second), stream);
+      trainer.backward(0, batch, std::move(first), stream);
+    }
+    trainer.context.endStep({stream});
+  });
+  expectSameSteps();
+}
+
 TEST_F(Capture, AGraphKeepsItsScheduleWhenThePolicyChanges) {
   reserve();
   add([&] { trainer.step(stream); });

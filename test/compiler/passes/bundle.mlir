@@ -1,5 +1,15 @@
 // RUN: f8c compile %s --emit plan | FileCheck %s
 // RUN: f8c compile %s --emit plan | f8c-opt | FileCheck %s
+// RUN: %if cuda %{ f8c compile %s --target sm_90 --emit cuda | FileCheck %s --check-prefix=IDLE %}
+// RUN: %if cpu %{ f8c compile %s --target cpu --emit vector | FileCheck %s --check-prefix=CPU %}
+
+// A part runs only if one of its writes is on.
+// IDLE: if (out1)
+// IDLE-NEXT: part_amax_{{.}}(out1, in3,
+// CPU: func.func @{{.*}}amax_x2(
+// CPU: scf.if
+// CPU-NOT: }
+// CPU: call @{{.*}}amax_1(
 
 // The two weights share their launches, and have no entry points of their own. The input is an
 // argument, and keeps to itself although its size is static too.

@@ -1,6 +1,6 @@
 add_library(f8c_runtime STATIC
   Bindings.cpp Context.cpp Device.cpp Executor.cpp Graph.cpp Histories.cpp Inspector.cpp Layer.cpp
-  Report.cpp ScalingState.cpp Tape.cpp Tensor.cpp
+  LayerCalls.cpp Report.cpp ScalingState.cpp Tape.cpp Tensor.cpp
   memory/Budget.cpp memory/LayerMemory.cpp memory/Ledger.cpp memory/Pool.cpp memory/Reservation.cpp
   memory/Settle.cpp memory/SharedValues.cpp
   schedule/Arena.cpp schedule/Costs.cpp schedule/Curve.cpp schedule/Flow.cpp schedule/Forecast.cpp

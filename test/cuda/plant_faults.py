@@ -95,7 +95,10 @@ FAULTS = [
     ),
     Fault("a GEMM on the default stream", GEMM, "static_cast<cudaStream_t>(stream)", "nullptr"),
     Fault(
-        "memory shared by streams", "runtime/memory/Pool.cpp", "block.lastUse.stream == use.stream", "true"
+        "memory shared by streams",
+        "runtime/memory/Pool.cpp",
+        "block.lastUse.stream == use.stream",
+        "true",
     ),
     Fault("MX tiles left dirty", SCALES, "first[i] = 0;", "{}"),
     Fault("vectors of scales with k contiguous", CASTS, "!isSquare, false", "false, false"),

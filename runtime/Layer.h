@@ -1,0 +1,69 @@
+#pragma once
+
+#include "lib/Fail.h"
+#include "runtime/Histories.h"
+#include "runtime/Tape.h"
+
+namespace f8c {
+
+/// Layer.cpp sets it up, and LayerCalls.cpp runs it.
+class Layer::Impl {
+public:
+  Impl(std::shared_ptr<runtime::SharedState> state, std::string layerName, const Module &module,
+       List<Parameter> initial);
+  ~Impl();
+
+  /// Runs `body`, and puts the layer's name before any error.
+  template <typename Body>
+  void naming(Body body) try {
+    body();
+  } catch (const BudgetError &error) {
+    throw BudgetError(fmt::format("layer '{}': {}", name, error.what()), error.smallestBudget());
+  } catch (const Error &error) {
+    fail("layer '{}': {}", name, error.what());
+  }
+
+  void bind(const Parameter &parameter);
+  void setCheckpoint(std::optional<Checkpoint> policy);
+  void reserve(const ReserveOptions &options);
+
+  /// Returns a tape only in training.
+  std::unique_ptr<Tape::Impl> forward(List<TensorView> inputs, List<TensorView> outputs,
+                                      bool isTraining, Stream stream);
+  void rebuild(const Tape::Impl *tape, List<TensorView> outputs, Stream stream);
+  void backward(std::unique_ptr<Tape::Impl> &given, List<TensorView> incoming,
+                List<Gradient> outgoing, const BackwardOptions &options);
+
+private:
+  std::shared_ptr<runtime::Variant> loadForReport();
+  void check(runtime::Variant &variant, BufferId id, const TensorView &view) const;
+  void checkGradient(runtime::Variant &variant, const Port &port, const TensorView &view) const;
+  static void checkCount(std::size_t count, const std::vector<Port> &ports, std::string_view what);
+
+  /// Starts a later call on a tape.
+  runtime::Variant &resume(const Tape::Impl *tape, runtime::Call::Kind kind) const;
+  const TensorView &argumentOf(const Tape::Impl &tape, std::size_t index) const;
+  std::unique_ptr<Tape::Impl> makeTape(const std::shared_ptr<runtime::Variant> &variant,
+                                       List<TensorView> inputs, const runtime::Use &use);
+  void report(runtime::Call &call, runtime::Inspector *inspector, Stream stream) const;
+
+  const std::shared_ptr<runtime::SharedState> shared;
+  const std::string name;
+  const std::uint64_t serial;
+  const Module module;
+  const std::shared_ptr<runtime::Variant> fast = std::make_shared<runtime::Variant>(
+      *shared, module, module.artifact(), shared->ledger, serial);
+  /// The report owns it, and so do its tapes.
+  std::weak_ptr<runtime::Variant> forReport;
+  const format::PlanT &plan = fast->executor->plan();
+  const std::vector<Port> arguments = findPorts(plan, format::Role::Argument),
+                          parameters = findPorts(plan, format::Role::Parameter),
+                          results = findPorts(plan, format::Role::Result);
+
+  std::vector<Parameter> bound{parameters.size()};
+  runtime::Histories histories;
+  /// Kept for their host memory.
+  std::vector<std::unique_ptr<Tape::Impl>> usedTapes;
+};
+
+} // namespace f8c

@@ -1,0 +1,194 @@
+/// The calls of a layer: each checks and binds its tensors, and runs one pass of a schedule.
+
+#include "runtime/Bindings.h"
+#include "runtime/Layer.h"
+
+namespace f8c {
+
+using namespace runtime;
+
+std::unique_ptr<Tape::Impl> Layer::Impl::forward(List<TensorView> inputs, List<TensorView> outputs,
+                                                 bool isTraining, Stream stream) {
+  const Use use = shared->useOf(stream, serial);
+  const std::shared_ptr<Variant> variant = shared->report ? loadForReport() : fast;
+  Executor &executor = *variant->executor;
+  Call &call = variant->call;
+  call.reset(Call::Kind::Forward);
+  checkCount(inputs.size(), arguments, "arguments");
+  checkCount(outputs.size(), results, "results");
+  for (std::size_t i = 0; i < arguments.size(); ++i)
+    check(*variant, arguments[i].value, inputs[i]);
+  deriveDims(plan, call.extents.dims);
+  for (std::size_t i = 0; i < results.size(); ++i)
+    check(*variant, results[i].value, outputs[i]);
+
+  variant->memory.addCapacity(call.extents, isTraining);
+  std::unique_ptr<Tape::Impl> tape = isTraining ? makeTape(variant, inputs, use) : nullptr;
+  const std::shared_ptr<const Schedule> schedule =
+      tape ? tape->memory.schedule : executor.scheduler.scheduleFor(nullptr, call.extents);
+  call.needed = schedule->lasting;
+  histories.supply(call, /*records=*/isTraining);
+  Bindings bindings(*shared, executor, call, *schedule);
+  for (std::size_t i = 0; i < arguments.size(); ++i)
+    bindings.read(arguments[i].value, inputs[i]);
+  for (std::size_t i = 0; i < parameters.size(); ++i)
+    bindings.read(parameters[i].value, bound[i].value);
+  for (std::size_t i = 0; i < results.size(); ++i)
+    bindings.write(results[i].value, outputs[i]);
+  executor.select(call, *schedule);
+  bindings.allocate(use);
+
+  std::unique_ptr<Inspector> inspector;
+  if (shared->report)
+    inspector = std::make_unique<Inspector>(shared->device.backend(), executor.plan(), name);
+  report(call, inspector.get(), stream);
+  bindings.run(tape ? tape->memory.regions() : ByRegion<std::byte *>(), stream);
+  if (tape) {
+    tape->memory.pool->touch(tape->memory.block, use);
+    tape->inspector = std::move(inspector);
+  }
+  return tape;
+}
+
+void Layer::Impl::rebuild(const Tape::Impl *tape, List<TensorView> outputs, Stream stream) {
+  Variant &variant = resume(tape, Call::Kind::Rebuild);
+  Executor &executor = *variant.executor;
+  Call &call = variant.call;
+  const Schedule &schedule = *tape->memory.schedule;
+  checkCount(outputs.size(), results, "results");
+  histories.supply(call, /*records=*/false);
+  Bindings bindings(*shared, executor, call, schedule);
+  for (std::size_t i = 0; i < results.size(); ++i)
+    if (!outputs[i].isAbsent()) {
+      check(variant, results[i].value, outputs[i]);
+      bindings.write(results[i].value, outputs[i]);
+    }
+  executor.select(call, schedule);
+  auto isRead = [&](const Port &port) { return executor.reads(call, schedule, port.value); };
+  for (std::size_t i = 0; i < arguments.size(); ++i)
+    if (isRead(arguments[i]))
+      bindings.read(arguments[i].value, argumentOf(*tape, i));
+  for (std::size_t i = 0; i < parameters.size(); ++i)
+    if (isRead(parameters[i]))
+      bindings.read(parameters[i].value, bound[i].value);
+  for (std::size_t i = 0; i < results.size(); ++i)
+    if (outputs[i].isAbsent() && isRead(results[i]))
+      bindings.standIn(results[i].value);
+
+  const Use use = shared->useOf(stream, serial);
+  variant.memory.revisit(tape->memory, use);
+  bindings.allocate(use);
+  bindings.run(tape->memory.regions(), stream);
+}
+
+void Layer::Impl::backward(std::unique_ptr<Tape::Impl> &given, List<TensorView> incoming,
+                           List<Gradient> outgoing, const BackwardOptions &options) {
+  Variant &variant = resume(given.get(), Call::Kind::Backward);
+  Call &call = variant.call;
+  const Schedule &schedule = *given->memory.schedule;
+  checkCount(incoming.size(), results, "result gradients");
+  if (outgoing.size() != 0)
+    checkCount(outgoing.size(), arguments, "argument gradients");
+  for (std::size_t i = 0; i < results.size(); ++i)
+    checkGradient(variant, results[i], incoming[i]);
+  for (std::size_t i = 0; i < outgoing.size(); ++i)
+    checkGradient(variant, arguments[i], outgoing[i].view);
+
+  histories.supply(call, /*records=*/true);
+  Bindings bindings(*shared, *variant.executor, call, schedule);
+  auto bindGradient = [&](const Port &port, const TensorView &view, bool accumulate) {
+    if (port.gradient && !view.isAbsent())
+      bindings.write(*port.gradient, view, accumulate);
+  };
+  for (std::size_t i = 0; i < arguments.size(); ++i) {
+    if (schedule.borrowed[arguments[i].value])
+      bindings.read(arguments[i].value, argumentOf(*given, i));
+    if (outgoing.size() != 0)
+      bindGradient(arguments[i], outgoing[i].view, outgoing[i].accumulate);
+  }
+  for (std::size_t i = 0; i < parameters.size(); ++i) {
+    if (schedule.borrowed[parameters[i].value])
+      bindings.read(parameters[i].value, bound[i].value);
+    const Gradient &gradient = bound[i].gradient;
+    bindGradient(parameters[i], gradient.view, gradient.accumulate || options.accumulate);
+  }
+  for (std::size_t i = 0; i < results.size(); ++i)
+    if (const std::optional<BufferId> id = results[i].gradient; id && incoming[i].isAbsent())
+      bindings.standIn(*id);
+    else if (id)
+      bindings.read(*id, incoming[i]);
+  variant.executor->select(call, schedule);
+
+  const Use use = shared->useOf(options.stream, serial);
+  variant.memory.revisit(given->memory, use);
+  bindings.allocate(use);
+  // From here on it overwrites the tape, which is therefore used up even if the device fails.
+  std::unique_ptr<Tape::Impl> tape = std::move(given);
+  report(call, tape->inspector.get(), options.stream);
+  bindings.run(tape->memory.regions(), options.stream);
+  tape->clear();
+  usedTapes.push_back(std::move(tape));
+}
+
+std::shared_ptr<Variant> Layer::Impl::loadForReport() {
+  if (!module.artifact().for_reports)
+    fail("'{}' was compiled without the code for a report; compile it with the option 'report'",
+         module.name());
+  std::shared_ptr<Variant> variant = forReport.lock();
+  if (!variant) {
+    forReport = variant = std::make_shared<Variant>(*shared, module, *module.artifact().for_reports,
+                                                    shared->report->ledger, serial);
+    shared->report->loaded.push_back(variant);
+  }
+  return variant;
+}
+
+void Layer::Impl::checkCount(std::size_t count, const std::vector<Port> &ports,
+                             std::string_view what) {
+  if (count != ports.size())
+    fail("expected {} {}, but got {}", ports.size(), what, count);
+}
+
+Variant &Layer::Impl::resume(const Tape::Impl *tape, Call::Kind kind) const {
+  if (!tape)
+    fail("the tape is empty or has already been used");
+  Variant &variant = *tape->variant;
+  if (variant.memory.layer != serial)
+    fail("the tape comes from another layer");
+  if (tape->step != shared->step)
+    fail("the tape is from before endStep or loadState");
+  variant.call.reset(kind);
+  variant.call.extents = tape->extents;
+  return variant;
+}
+
+const TensorView &Layer::Impl::argumentOf(const Tape::Impl &tape, std::size_t index) const {
+  if (tape.arguments[index].isAbsent())
+    fail("this call reads {}, which was dropped from the tape; supply it again first",
+         describe(*plan.buffers[arguments[index].value]));
+  return tape.arguments[index];
+}
+
+std::unique_ptr<Tape::Impl> Layer::Impl::makeTape(const std::shared_ptr<Variant> &variant,
+                                                  List<TensorView> inputs, const Use &use) {
+  if (usedTapes.empty())
+    usedTapes.push_back(std::make_unique<Tape::Impl>());
+  std::unique_ptr<Tape::Impl> tape = std::move(usedTapes.back());
+  usedTapes.pop_back();
+  tape->shared = shared;
+  tape->step = shared->step;
+  tape->extents = variant->call.extents;
+  tape->variant = variant;
+  tape->arguments.assign(inputs.begin(), inputs.end());
+  tape->memory = variant->memory.take(tape->extents, use);
+  return tape;
+}
+
+void Layer::Impl::report(Call &call, Inspector *inspector, Stream stream) const {
+  if (!inspector || !shared->report)
+    return;
+  inspector->startCall(shared->report->findings, call, stream);
+  call.inspector = inspector;
+}
+
+} // namespace f8c

@@ -45,7 +45,8 @@ std::size_t pack(std::span<Tenure> tenures, std::size_t fenceBegin, std::size_t 
   waiting.reserve(tenures.size());
   for (Tenure &tenure : tenures)
     waiting.push_back(&tenure);
-  std::ranges::stable_sort(waiting, std::greater(), &Tenure::bytes);
+  std::ranges::sort(waiting, {},
+                    [](const Tenure *tenure) { return std::pair(~tenure->bytes, tenure); });
 
   Placed placed(tenures);
   std::vector<Range> taken;

@@ -71,8 +71,9 @@ private:
     for (std::uint32_t choice = 0; choice < demands[layer].candidates.size(); ++choice)
       if (const Node node = extend(0, layer, choice); node.scratch <= scratchLimit)
         alone.push_back(node);
-    std::ranges::stable_sort(alone, {},
-                             [](const Node &node) { return std::pair(node.addedWork, node.held); });
+    std::ranges::sort(alone, {}, [](const Node &node) {
+      return std::tuple(node.addedWork, node.held, node.choice);
+    });
     std::vector<std::uint32_t> choices;
     for (std::size_t least = SIZE_MAX; const Node &node : alone)
       if (node.held < least) {
@@ -130,8 +131,8 @@ private:
       nodes.push_back(extend(start, layer, 0));
       start = nodes.size() - 1;
     }
-    std::ranges::stable_sort(ends, {}, [&](std::uint32_t end) {
-      return std::tuple(nodes[end].bytes(), nodes[end].addedWork, nodes[end].flops);
+    std::ranges::sort(ends, {}, [&](std::uint32_t end) {
+      return std::tuple(nodes[end].bytes(), nodes[end].addedWork, nodes[end].flops, end);
     });
     const Node &first = nodes[start];
     std::vector<Point> curve;

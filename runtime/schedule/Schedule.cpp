@@ -54,8 +54,9 @@ private:
     for (BufferId id = 0; id < flow.bufferCount(); ++id)
       if (schedule.kept[id])
         ids.push_back(id);
-    std::ranges::stable_sort(ids, std::greater(), [&](BufferId id) {
-      return isZeroed(id) ? never : flow.shared[id] ? 0 : lifetimes.last[id];
+    std::ranges::sort(ids, {}, [&](BufferId id) {
+      return std::tuple(!isZeroed(id),
+                        isZeroed(id) || flow.shared[id] ? 0 : never - lifetimes.last[id], id);
     });
 
     Layout &layout = schedule.forwardLayout;
@@ -81,10 +82,11 @@ private:
   void placePass(const Pass &pass, const Lifetimes &lifetimes,
                  const std::vector<std::size_t> &tapeInUse, Layout &layout) {
     std::vector<BufferId> made;
-    for (BufferId id = 0; id < flow.bufferCount(); ++id)
-      if (lifetimes.first[id] != never && !schedule.kept[id] && isOwn(id, pass))
-        made.push_back(id);
-    std::ranges::stable_partition(made, [&](BufferId id) { return isZeroed(id); });
+    for (const bool zeroed : {true, false})
+      for (BufferId id = 0; id < flow.bufferCount(); ++id)
+        if (lifetimes.first[id] != never && isZeroed(id) == zeroed && !schedule.kept[id] &&
+            isOwn(id, pass))
+          made.push_back(id);
 
     // Amaxes and single values stay for the whole pass, which leaves far fewer to pack.
     std::size_t fixed = 0;

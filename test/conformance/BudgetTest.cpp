@@ -107,7 +107,7 @@ TEST_F(Budget, HoldsForCallsInAnyOrder) {
   const std::size_t budget = least(2) + ((most() - least()) / 2);
   Stack stack(module, depth, rows, {.budget = budget, .tapesPerLayer = 2});
   std::array<std::array<std::optional<Tape>, 2>, depth> tapes;
-  std::mt19937 random(depth);
+  std::mt19937 random(depth); // NOLINT(bugprone-random-generator-seed): tests repeat.
   for (int call = 0; call < 60; ++call) {
     const int layer = static_cast<int>(random() % depth), batch = static_cast<int>(random() % 2);
     if (std::optional<Tape> &tape = tapes.at(layer).at(batch)) {

@@ -18,12 +18,9 @@ protected:
   std::vector<MemoryOptions> settings() {
     const runtime::Forecast forecast = forecastOf(module, rows);
     const std::size_t least = forecast.curve().back().bytes, most = forecast.curve().front().bytes;
-    std::vector<MemoryOptions> all;
-    for (const Checkpoint policy : policies)
-      all.push_back({policy});
-    all.push_back({.budget = least});
-    all.push_back({.budget = least + (random() % (most - least + 1))});
-    return all;
+    return {{Checkpoint::None}, {Checkpoint::Selective},
+            {Checkpoint::Amax}, {Checkpoint::Full},
+            {.budget = least},  {.budget = least + (random() % (most - least + 1))}};
   }
 
   const std::string text = randomGraph(GetParam());

@@ -123,8 +123,8 @@ TEST(Schedule, TheMemoryOfAChainFallsToAboutItsSquareRoot) {
 }
 
 TEST(Schedule, NothingInAnArenaOverlaps) {
-  std::mt19937 random(1);
   for (const unsigned time : {1, 20, 33, 500}) {
+    std::mt19937 random(time);
     std::vector<Tenure> tenures(200);
     for (Tenure &tenure : tenures) {
       const std::uint32_t first = random() % time;

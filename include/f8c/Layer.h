@@ -102,12 +102,12 @@ public:
   /// effect as `Context::setMemoryOptions` does.
   void setCheckpoint(std::optional<Checkpoint> policy);
 
-  /// Allocates now what calls up to this size need, at addresses that then stay the same. After
-  /// it, the caller may capture `forward`, `infer` and `backward` in CUDA graphs, which the layer
-  /// must outlive. A graph keeps the tapes that it takes for as long as the layer lives; to capture
-  /// more, reserve again. Reserve on each stream. All of them get the most tokens and the most
-  /// tapes ever asked for. Graphs that were captured from one stream share its scratch memory, so
-  /// they must not overlap in time, with each other or with plain calls on that stream.
+  /// Allocates now what calls up to this size need, at addresses that then stay the same. After it,
+  /// the caller may capture `forward`, `infer`, `rebuild` and `backward` in CUDA graphs, which the
+  /// layer must outlive. A graph keeps the tapes that it takes for as long as the layer lives; to
+  /// capture more, reserve again. Reserve on each stream. All of them get the most tokens and the
+  /// most tapes ever asked for. Graphs that were captured from one stream share its scratch memory,
+  /// so they must not overlap in time, with each other or with plain calls on that stream.
   ///
   /// Under a budget, all layers are planned for what they have reserved, and this one can train on
   /// no more tokens than that. Layers whose schedule changes reserve anew, unless a graph has

@@ -21,8 +21,7 @@ GemmRoute::GemmRoute(const GemmShape &shape, std::string_view target, std::size_
     : mode(chooseScaleMode(shape, target, cublasLtVersion)), call(shape),
       libraryBytes((target == "sm_89" ? 4 : 32) << 20), bytes(libraryBytes) {
   auto place = [&](DType type, const Shape &sizes) {
-    return std::exchange(
-        bytes, bytes + roundUp(static_cast<std::int64_t>(byteSize(type, sizes)), alignment));
+    return std::exchange(bytes, bytes + aligned(byteSize(type, sizes)));
   };
   if (mode != ScaleMode::None)
     call.k = roundUp(shape.k, shape.lhsScales.hasBlocks() ? gpuBlockPadding : gpuPadding);

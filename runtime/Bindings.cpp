@@ -88,8 +88,8 @@ void Bindings::allocate(const Use &use) {
   if (!fits) {
     if (bytes > shared.memory.copyBytes)
       fail("the memory budget has no room for this call's copies of strided or misaligned views, "
-           "and "
-           "zeros for absent tensors; set MemoryOptions::copyBytes to {} before the forward pass",
+           "and zeros for absent tensors; set MemoryOptions::copyBytes to {} before the forward "
+           "pass",
            bytes);
     failOverBudget(shared.memory.budget.value_or(0),
                    shared.ledger->busyBytes() + bytes + schedule.bytes.scratch);

@@ -150,8 +150,7 @@ void Layer::Impl::checkCount(std::size_t count, const std::vector<Port> &ports,
 }
 
 Variant &Layer::Impl::resume(const Tape::Impl *tape, Call::Kind kind) const {
-  if (!tape)
-    fail("the tape is empty or has already been used");
+  Tape::Impl::check(tape);
   Variant &variant = *tape->variant;
   if (variant.memory.layer != serial)
     fail("the tape comes from another layer");

@@ -4,16 +4,11 @@
 #include "runtime/Bindings.h"
 
 namespace f8c {
-namespace {
 
-template <typename Impl>
-Impl &require(const std::unique_ptr<Impl> &impl) {
-  if (!impl)
+void Tape::Impl::check(const Impl *tape) {
+  if (!tape)
     fail("the tape is empty or has already been used");
-  return *impl;
 }
-
-} // namespace
 
 BufferId Tape::Impl::argumentAt(std::size_t index) const {
   if (index >= arguments.size())
@@ -34,17 +29,19 @@ Tape &Tape::operator=(Tape &&) noexcept = default;
 Tape::~Tape() = default;
 
 bool Tape::needsArgument(std::size_t index) const {
-  const Impl &tape = require(impl);
-  return tape.memory.schedule->borrowed[tape.argumentAt(index)];
+  Impl::check(impl.get());
+  return impl->memory.schedule->borrowed[impl->argumentAt(index)];
 }
 
 void Tape::dropArgument(std::size_t index) {
-  require(impl).argumentAt(index);
+  Impl::check(impl.get());
+  impl->argumentAt(index);
   impl->arguments[index] = {};
 }
 
 void Tape::supplyArgument(std::size_t index, const TensorView &view) {
-  Impl &tape = require(impl);
+  Impl::check(impl.get());
+  Impl &tape = *impl;
   runtime::checkView(*tape.variant->executor->plan().buffers[tape.argumentAt(index)], view,
                      tape.shared->device.id(), tape.extents.dims);
   tape.arguments[index] = view;

@@ -21,6 +21,8 @@ struct Variant {
 } // namespace runtime
 
 struct Tape::Impl {
+  /// Throws if it is null.
+  static void check(const Impl *tape);
   /// Throws unless there is an argument at `index`.
   BufferId argumentAt(std::size_t index) const;
   /// Lets go of all that is on the device.

@@ -181,7 +181,7 @@ Budget::Choice Budget::choose(const Tenant *caller) {
                           : "");
 }
 
-Budget::Allowance Budget::admit(LayerMemory &caller, const Extents &extents, const Use &use) {
+Allowance Budget::admit(LayerMemory &caller, const Extents &extents, const Use &use) {
   const auto tenant = std::ranges::find(tenants, &caller, &Tenant::memory);
   if (caller.request && caller.request->tapes == 0)
     fail("it has reserved no tape, which under a memory budget is a limit");

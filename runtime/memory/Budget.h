@@ -20,11 +20,6 @@ public:
   /// After a change of options, policies or requests.
   void forget() { current = {}; }
 
-  struct Allowance {
-    Keep keep;
-    /// By how much the call's tape may be larger than it needs.
-    std::size_t spareBytes;
-  };
   /// For a forward call that takes no reserved tape. Throws `BudgetError` if nothing fits.
   Allowance admit(LayerMemory &caller, const Extents &extents, const Use &use);
 

@@ -47,39 +47,38 @@ std::shared_ptr<const Schedule> LayerMemory::scheduleIfReserved(const Extents &e
   return reservation->pool->hasFree(schedule->bytes.tape, use) ? schedule : nullptr;
 }
 
-std::pair<Keep, std::size_t> LayerMemory::chooseKeep(const Extents &extents, const Use &use) {
+Allowance LayerMemory::allowanceFor(const Extents &extents, const Use &use) {
   if (!ledger->limit)
-    return {scheduler.keepOf(policy()), SIZE_MAX};
+    return {scheduler.keepOf(policy())};
   RunningGraph *graph = shared.graph;
   if (graph && graph->isCaptured) {
     const std::size_t call = graph->forwardCalls++;
     if (call >= graph->memory.keeps.size() || graph->memory.keeps[call].first != layer)
       fail("a graph's step must make the same calls each time");
-    return {graph->memory.keeps[call].second, SIZE_MAX};
+    return {graph->memory.keeps[call].second};
   }
-  const auto [keep, spareBytes] = shared.budget.admit(*this, extents, use);
+  Allowance allowance = shared.budget.admit(*this, extents, use);
   if (graph)
-    graph->memory.keeps.emplace_back(layer, keep);
-  return {keep, spareBytes};
+    graph->memory.keeps.emplace_back(layer, allowance.keep);
+  return allowance;
 }
 
 TapeMemory LayerMemory::take(const Extents &extents, const Use &use) {
   TapeMemory tape;
   tape.isCaptured = use.capture.has_value();
   tape.schedule = scheduleIfReserved(extents, use);
-  std::size_t spare = SIZE_MAX;
+  Allowance allowance;
   if (tape.schedule) {
     tape.pool = reservation->pool;
   } else if (!use.capture || shared.graph) {
     // The caller may replay graphs in any order, so a tape in one is never another layer's too.
-    Keep keep;
-    std::tie(keep, spare) = chooseKeep(extents, use);
-    tape.schedule = scheduler.scheduleFor(keep, extents);
+    allowance = allowanceFor(extents, use);
+    tape.schedule = scheduler.scheduleFor(allowance.keep, extents);
     tape.pool = shared.pools().tapes;
   }
   if (tape.pool) {
     tape.shared = values.take(*tape.schedule, /*mayAllocate=*/!use.capture);
-    tape.block = tape.pool->take(tape.schedule->bytes.tape, use, spare);
+    tape.block = tape.pool->take(tape.schedule->bytes.tape, use, allowance.spareBytes);
   }
   if (!tape.block || !tape.shared)
     fail("a captured call cannot allocate, and no reserved tape of its size is free; reserve the "

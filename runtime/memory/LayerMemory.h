@@ -6,6 +6,13 @@ namespace f8c::runtime {
 
 class SharedState;
 
+/// What a forward call may keep.
+struct Allowance {
+  Keep keep;
+  /// By how much its tape may be larger than it needs.
+  std::size_t spareBytes = SIZE_MAX;
+};
+
 /// The memory of one tape.
 struct TapeMemory {
   ByRegion<std::byte *> regions() const {
@@ -58,8 +65,8 @@ public:
 private:
   /// Null if the call has to take a tape of the context's.
   std::shared_ptr<const Schedule> scheduleIfReserved(const Extents &extents, const Use &use) const;
-  /// For such a call: what it may keep, and by how much its tape may be too large.
-  std::pair<Keep, std::size_t> chooseKeep(const Extents &extents, const Use &use);
+  /// For such a call.
+  Allowance allowanceFor(const Extents &extents, const Use &use);
 
   SharedState &shared;
   const std::shared_ptr<Ledger> ledger;

@@ -8,8 +8,8 @@ namespace {
 using format::Phase;
 using format::Role;
 
-/// An amax, a scale or a norm's sum: one number for a tensor, a row or a column.
-bool isSummary(const format::BufferT &buffer) {
+/// One number for a tensor, a row or a column.
+bool isScalarOrVector(const format::BufferT &buffer) {
   auto isOne = [](const format::ExtentT &extent) {
     return extent.dims.empty() && extent.factor <= extent.divisor;
   };
@@ -92,7 +92,7 @@ void Flow::findAllowed() {
       continue;
     }
     none[id] = true;
-    amax[id] = isSummary(*plan.buffers[id]);
+    amax[id] = isScalarOrVector(*plan.buffers[id]);
     selective[id] = selective[id] || amax[id] || isDear;
   }
 }

@@ -33,6 +33,8 @@ struct Flow {
   const format::StepT &stepOf(const Part &part) const { return *plan.steps[part.step]; }
   /// Whether forward computes it, so that backward can as well.
   bool canRedo(BufferId id) const { return !forwardWritesOf[id].empty(); }
+  /// An amax, a scale or a norm's sum, which is too small to choose about.
+  bool isSummary(BufferId id) const { return allowedBy(Checkpoint::Amax)[id]; }
   /// The most in any argument: the product of its dynamic sizes.
   std::int64_t tokensOf(const Dims &dims) const;
   /// What a policy keeps, as far as backward comes to read it.

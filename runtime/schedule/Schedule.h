@@ -28,8 +28,6 @@ struct ByRegion {
 using Footprint = ByRegion<std::size_t>;
 
 struct Place {
-  bool operator==(const Place &) const = default;
-
   Region region = Region::Scratch;
   std::size_t offset = 0;
 };

@@ -35,10 +35,9 @@ public:
   Search(const Flow &flow, const Sizes &sizes, const Costs &costs, Checkpoint policy)
       : flow(flow), sizes(sizes), costs(costs), policy(policy), allowed(flow.allowedBy(policy)),
         steps(std::max<std::int64_t>(std::ssize(flow.plan.steps), 1)) {
-    const BufferSet &summaries = flow.allowedBy(Checkpoint::Amax);
     BufferSet isListed(allowed.size());
     for (const Flow::Write &write : std::views::reverse(flow.writes))
-      if (const BufferId id = write.buffer; allowed[id] && !summaries[id] && !isListed[id]) {
+      if (const BufferId id = write.buffer; allowed[id] && !flow.isSummary(id) && !isListed[id]) {
         isListed[id] = true;
         matrices.push_back(id);
       }
@@ -153,7 +152,7 @@ private:
   const Checkpoint policy;
   const BufferSet &allowed;
   const std::int64_t steps;
-  /// What there is to choose about, last first. Amaxes and scales are too small to be worth it.
+  /// What there is to choose about, last first.
   std::vector<BufferId> matrices;
   std::vector<Candidate> best;
   std::priority_queue<Lead> leads;

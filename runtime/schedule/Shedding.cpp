@@ -56,10 +56,8 @@ private:
   /// Among equals the first of the plan goes first, since it would be held longest.
   using Offer = std::pair<double, BufferId>;
 
-  bool isSummary(BufferId id) const { return flow.allowedBy(Checkpoint::Amax)[id]; }
-
   void offer(BufferId id) {
-    if (kept[id] && !isSummary(id) && bytes[id] > 0)
+    if (kept[id] && !flow.isSummary(id) && bytes[id] > 0)
       queue.emplace(weigh(id).price, id);
   }
 
@@ -91,8 +89,8 @@ private:
           if (redone[source]) {
             joinRun(source);
           } else if (flow.canRedo(source) && !kept[source] && isFirstVisit(source)) {
-            const bool stays = allowed[source] &&
-                               (isSummary(source) || bytes[source] * farSmaller <= bytes[dropped]);
+            const bool stays = allowed[source] && (flow.isSummary(source) ||
+                                                   bytes[source] * farSmaller <= bytes[dropped]);
             (stays ? move.kept : move.redone).push_back(source);
             added += stays ? bytes[source] : 0;
           }

@@ -43,8 +43,7 @@ std::vector<StepReport> listSteps(const Explanation &explanation, const Schedule
 /// Such as "bf16 [8192, 4096] of gemm_output, line 15".
 ValueReport describeValue(const Explanation &explanation, const Flow &flow, BufferId id) {
   const format::BufferT &buffer = *flow.plan.buffers[id];
-  ValueReport value{describe(buffer), byteSize(buffer, explanation.dims),
-                    flow.allowedBy(Checkpoint::Amax)[id]};
+  ValueReport value{describe(buffer), byteSize(buffer, explanation.dims), flow.isSummary(id)};
   if (buffer.role != format::Role::Temporary)
     return value;
   const Flow::Write &write = flow.writes[flow.forwardWritesOf[id].front()];

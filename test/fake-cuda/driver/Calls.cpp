@@ -15,6 +15,8 @@ std::unique_lock<std::recursive_mutex> enterCall(std::string_view name) {
   return lock;
 }
 
+std::recursive_mutex &driverMutex() { return mutex; }
+
 } // namespace f8c::fake
 
 int fakeCudaCalls(const char *name) {

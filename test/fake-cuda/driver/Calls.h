@@ -19,6 +19,9 @@ namespace f8c::fake {
 /// driver at exit, so none of that state is ever destroyed.
 std::unique_lock<std::recursive_mutex> enterCall(std::string_view name);
 
+/// That lock, for what is not a call or must not block.
+std::recursive_mutex &driverMutex();
+
 template <typename Status = CUresult, typename Body>
 Status call(std::string_view name, Body &&body) {
   const std::unique_lock lock = enterCall(name);

@@ -43,18 +43,23 @@ CUresult cuEventRecord(CUevent event, CUstream handle) {
 
 CUresult cuEventSynchronize(CUevent event) {
   return call(__func__, [&] {
-    momentOf(event).reach();
-    if (const std::shared_ptr<Stream> &stream = momentOf(event).stream)
-      stream->context.checkHealthy();
+    // A copy, since another thread may record the event again during the wait.
+    const Moment moment = momentOf(event);
+    moment.reach();
+    if (moment.stream)
+      moment.stream->context.checkHealthy();
   });
 }
 
-// Like a stream's query, it then does the work.
+// Like a stream's query, it then does the work. A watchdog must not be held up by another thread's.
 CUresult cuEventQuery(CUevent event) {
+  const std::unique_lock lock(driverMutex(), std::try_to_lock);
+  if (!lock)
+    return CUDA_ERROR_NOT_READY;
   bool wasDone = true;
   const CUresult result = call(__func__, [&] {
     wasDone = momentOf(event).hasPassed();
-    momentOf(event).reach();
+    momentOf(event).tryReach();
   });
   return result == CUDA_SUCCESS && !wasDone ? CUDA_ERROR_NOT_READY : result;
 }

@@ -4,11 +4,14 @@
 #include "test/fake-cuda/driver/Settings.h"
 
 #include <algorithm>
+#include <condition_variable>
 #include <thread>
 
 using namespace f8c::fake;
 
 namespace {
+
+auto &progress = *new std::condition_variable_any;
 
 Stream &legacyStream(Context &context) {
   if (context.streams.empty())
@@ -16,10 +19,21 @@ Stream &legacyStream(Context &context) {
   return *context.streams.front();
 }
 
-CUstream createStream(Context &context, bool isBlocking) {
+CUstream createStream(Context &context, unsigned flags) {
+  require(flags <= CU_STREAM_NON_BLOCKING, CUDA_ERROR_INVALID_VALUE, "the flags are unknown");
   legacyStream(context);
-  return Handles<Stream>::add(
-      context.streams.emplace_back(std::make_shared<Stream>(context, isBlocking)));
+  return Handles<Stream>::add(context.streams.emplace_back(
+      std::make_shared<Stream>(context, flags != CU_STREAM_NON_BLOCKING)));
+}
+
+/// Gives the streams turns at random, until each is done or waits for another process.
+void takeTurns(std::vector<std::shared_ptr<Stream>> busy) {
+  const AddressSpace::Window window;
+  while (!busy.empty()) {
+    if (const std::size_t turn = chance()() % busy.size(); !busy[turn]->tryNextJob())
+      busy.erase(busy.begin() + turn);
+    std::erase_if(busy, [](const auto &stream) { return stream->jobs.empty(); });
+  }
 }
 
 /// For the host to wait on a stream, or ask about it.
@@ -38,12 +52,23 @@ Moment endOfWork(Stream &stream) {
 bool Moment::hasPassed() const { return !stream || stream->finished >= count; }
 
 void Moment::reach() const {
+  while (!tryReach())
+    awaitProgress();
+}
+
+bool Moment::tryReach() const {
   if (hasPassed())
-    return;
+    return true;
   const AddressSpace::Window window;
   while (!hasPassed())
-    stream->doNextJob();
+    if (!stream->tryNextJob())
+      return false;
+  return true;
 }
+
+void f8c::fake::awaitProgress() { progress.wait(driverMutex()); }
+
+void f8c::fake::announceProgress() { progress.notify_all(); }
 
 Stream &f8c::fake::findStream(CUstream handle) {
   Context &context = currentContext();
@@ -52,7 +77,7 @@ Stream &f8c::fake::findStream(CUstream handle) {
   if (handle == CU_STREAM_PER_THREAD) {
     static auto &ofThreads = *new std::map<std::pair<std::thread::id, int>, CUstream>;
     CUstream &own = ofThreads[{std::this_thread::get_id(), context.device}];
-    handle = own = own ? own : createStream(context, true);
+    handle = own = own ? own : createStream(context, CU_STREAM_DEFAULT);
   }
   Stream &stream = *Handles<Stream>::find(handle);
   require(&stream.context == &context, CUDA_ERROR_INVALID_HANDLE,
@@ -72,11 +97,9 @@ void f8c::fake::finishAll(Context &context) {
   }
   if (busy.empty())
     return;
-  const AddressSpace::Window window;
-  while (!busy.empty()) {
-    busy[chance()() % busy.size()]->doNextJob();
-    std::erase_if(busy, [](const auto &stream) { return stream->jobs.empty(); });
-  }
+  takeTurns(busy);
+  for (const std::shared_ptr<Stream> &stream : busy)
+    stream->end().reach();
   context.checkHealthy();
 }
 
@@ -104,20 +127,38 @@ void CUstream_st::synchronize() {
   context.checkHealthy();
 }
 
-void CUstream_st::doNextJob() {
-  const Job job = std::move(jobs.front());
-  jobs.pop_front();
-  for (const Moment &moment : job.after)
-    moment.reach();
+bool CUstream_st::tryNextJob() {
+  const Job &job = jobs.front();
+  if (!std::ranges::all_of(job.after, &Moment::tryReach))
+    return false;
+  if (job.advance) {
+    if (!job.advance())
+      return false;
+    announceProgress();
+  }
   if (job.work && context.stickyError == CUDA_SUCCESS)
     context.stickyError = answer<CUresult>("on the GPU", job.work);
+  jobs.pop_front();
   ++finished;
+  return true;
 }
 
 CUresult cuStreamCreate(CUstream *stream, unsigned flags) {
+  return call(__func__, [&] { *stream = createStream(currentContext(), flags); });
+}
+
+// A priority is only a hint, and one that is out of range is clamped.
+CUresult cuStreamCreateWithPriority(CUstream *stream, unsigned flags, int) {
+  return call(__func__, [&] { *stream = createStream(currentContext(), flags); });
+}
+
+CUresult cuCtxGetStreamPriorityRange(int *least, int *greatest) {
   return call(__func__, [&] {
-    require(flags <= CU_STREAM_NON_BLOCKING, CUDA_ERROR_INVALID_VALUE, "the flags are unknown");
-    *stream = createStream(currentContext(), flags != CU_STREAM_NON_BLOCKING);
+    currentContext();
+    if (least)
+      *least = 0;
+    if (greatest)
+      *greatest = -5;
   });
 }
 
@@ -139,7 +180,7 @@ CUresult cuStreamQuery(CUstream stream) {
   bool wasDone = true;
   const CUresult result = call(__func__, [&] {
     wasDone = findStream(stream).jobs.empty();
-    endOfWork(findStream(stream)).reach();
+    endOfWork(findStream(stream)).tryReach();
   });
   return result == CUDA_SUCCESS && !wasDone ? CUDA_ERROR_NOT_READY : result;
 }

@@ -90,6 +90,20 @@ TEST_F(Driver, EventsAndTheDefaultStreamOrderWork) {
   EXPECT_THAT(download(p), ElementsAre(7));
 }
 
+TEST_F(Driver, AStreamMayHaveAPriority) {
+  for (const char *name : {"cuCtxGetStreamPriorityRange", "cuStreamCreateWithPriority"}) {
+    void *function = nullptr;
+    EXPECT_CUDA(cuGetProcAddress(name, &function, 12000, 0, nullptr));
+    EXPECT_NE(function, nullptr) << name;
+  }
+  int least = 0, greatest = 0;
+  CUstream stream = nullptr;
+  EXPECT_CUDA(cuCtxGetStreamPriorityRange(&least, &greatest));
+  EXPECT_LT(greatest, least);
+  EXPECT_CUDA(cuStreamCreateWithPriority(&stream, CU_STREAM_NON_BLOCKING, greatest));
+  EXPECT_CUDA(cuStreamDestroy(stream));
+}
+
 TEST_F(Driver, AFaultSurfacesLaterAndStays) {
   auto fault = [&](const char *body, CUresult expected) {
     CUdeviceptr p = allocate(64);

@@ -22,16 +22,23 @@ f8c_stand_in(cublasLt ${CUDAToolkit_VERSION_MAJOR}
   cublaslt/Descriptors.cpp cublaslt/Matmul.cpp cublaslt/Multiply.cpp cublaslt/Problem.cpp)
 target_link_libraries(fake_cublasLt PRIVATE fake_cuda)
 
+f8c_stand_in(nccl 2
+  nccl/Channel.cpp nccl/Collective.cpp nccl/Communicator.cpp nccl/Enqueue.cpp nccl/Errors.cpp
+  nccl/Lifetime.cpp)
+target_link_libraries(fake_nccl PRIVATE fake_cuda)
+# Its threads may outlive a dlclose.
+target_link_options(fake_nccl PRIVATE LINKER:-z,nodelete)
+
 f8c_embed(Prelude.inc device/Abi.h device/Builtins.cuh device/Intrinsics.cuh device/Exports.cuh)
 f8c_stand_in(nvrtc ${CUDAToolkit_VERSION_MAJOR} nvrtc/HostCompiler.cpp nvrtc/Nvrtc.cpp)
 target_compile_definitions(fake_nvrtc PRIVATE
   FAKE_HOST_COMPILER="${CMAKE_CXX_COMPILER}" FAKE_DRIVER="$<TARGET_FILE:fake_cuda>")
 
 set_source_files_properties(
-  cublaslt/Multiply.cpp driver/Formats.cpp driver/Grid.cpp driver/SharedMemory.cpp
+  cublaslt/Multiply.cpp driver/Formats.cpp driver/Grid.cpp driver/SharedMemory.cpp nccl/Collective.cpp
   PROPERTIES COMPILE_OPTIONS -O3)
 
-add_custom_target(fake-cuda DEPENDS fake_cuda fake_cublasLt fake_nvrtc)
+add_custom_target(fake-cuda DEPENDS fake_cuda fake_cublasLt fake_nccl fake_nvrtc)
 
 add_executable(cuda-contract-tests
   tests/CaptureTest.cpp tests/DriverTest.cpp tests/GemmTest.cpp tests/KernelTest.cpp

@@ -55,8 +55,10 @@ const Settings &Settings::get() {
       *new Settings{readGpus(),
                     readNumber("FAKE_CUDA_DRIVER", CUDA_VERSION),
                     readNumber("FAKE_CUDA_CUBLASLT", CUBLAS_VERSION),
+                    readNumber("FAKE_CUDA_NCCL", 22809),
                     readNumber("FAKE_CUDA_MEMORY", std::int64_t{8} << 30),
                     readNumber("FAKE_CUDA_SEED", 0),
+                    std::stod(read("FAKE_CUDA_PATIENCE", "120", R"(\d{1,9}(\.\d{1,9})?)")),
                     read("FAKE_CUDA_SOURCES", "", ".*")};
   return instance;
 }

@@ -14,7 +14,9 @@ struct Settings {
 
   /// The capability of each GPU, such as 90.
   std::vector<int> gpus;
-  std::int64_t driverVersion, cublasLtVersion, memoryBytes, seed;
+  std::int64_t driverVersion, cublasLtVersion, ncclVersion, memoryBytes, seed;
+  /// The seconds for which a rank waits for another.
+  double patience;
   /// If not empty, the folder that gets the source of each module that is loaded.
   std::string sources;
 };

@@ -1,0 +1,9 @@
+#pragma once
+
+/// For tests of what a step sends. `name` is "ncclAllGather", "ncclReduceScatter" or
+/// "ncclAllReduce".
+
+/// How often this process has called it.
+extern "C" long fakeNcclCalls(const char *name);
+/// The sum over those calls of the count times the size of an element.
+extern "C" long fakeNcclBytes(const char *name);

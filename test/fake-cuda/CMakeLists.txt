@@ -52,7 +52,13 @@ target_compile_definitions(cuda-likeness-tests PRIVATE
   REAL_NVRTC="${CUDA_nvrtc_LIBRARY}" FAKE_NVRTC="$<TARGET_FILE:fake_nvrtc>")
 gtest_discover_tests(cuda-likeness-tests DISCOVERY_MODE PRE_TEST)
 
-foreach(tests cuda-contract-tests cuda-likeness-tests)
+add_executable(fake-nccl-tests tests/NcclFailureTest.cpp tests/NcclTest.cpp)
+target_link_libraries(fake-nccl-tests PRIVATE fake_cuda fake_nccl)
+add_test(NAME cuda.fake-nccl
+  COMMAND env ${environment} LD_LIBRARY_PATH=${F8C_FAKE_CUDA} $<TARGET_FILE:fake-nccl-tests>
+          --gtest_brief=1)
+
+foreach(tests cuda-contract-tests cuda-likeness-tests fake-nccl-tests)
   target_link_libraries(${tests} PRIVATE f8c_lib f8c_options fmt::fmt GTest::gmock_main CUDA::toolkit)
   target_compile_options(${tests} PRIVATE -O1)
   add_dependencies(${tests} fake-cuda)

@@ -8,6 +8,8 @@
 #include "lib/Files.h"
 #include "lib/Limits.h"
 
+#include "llvm/Support/xxhash.h"
+
 using namespace mlir;
 
 namespace f8c {
@@ -40,6 +42,7 @@ Module compileFor(const ModelText &model, std::span<const std::unique_ptr<Target
   auto build = [&](bool isForReports) {
     auto artifact = std::make_unique<format::ArtifactT>();
     artifact->name = cast<func::FuncOp>(parsed->getBody()->front()).getSymName();
+    artifact->digest = llvm::xxh3_64bits(toText(*parsed) + options.recipe);
     for (const std::unique_ptr<Target> &target : targets) {
       OwningOpRef<ModuleOp> module = parsed->clone();
       source.check(runPipeline(*module, options, target->traits(), "plan", isForReports));

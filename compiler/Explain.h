@@ -13,7 +13,7 @@ struct SourceOp {
 };
 
 struct StepReport {
-  /// "forward", "recompute", "backward" or "update"; "kernel" or "gemm".
+  /// "forward", "recompute", "backward" or "update"; "kernel", "gemm" or "collective".
   std::string_view phase, kind;
   std::string name;
   /// Each buffer that it reads or writes counts once; of one that is split, only the slices that it
@@ -27,6 +27,9 @@ struct StepReport {
   ScaleMode scaleMode = ScaleMode::None;
   /// The step of the plan that it is, or is a pass of. The update has none.
   std::optional<std::size_t> step = {};
+  /// Of a collective: what each rank sends in a ring, and why a weight does not go in float8.
+  std::int64_t sentBytes = 0;
+  std::string whyWide = {};
 };
 
 struct Explanation {

@@ -39,22 +39,31 @@ std::unique_ptr<format::ScalesT> exportScales(Attribute attribute) {
   return exported;
 }
 
+/// Arguments are a plan's first buffers, so they keep their numbers.
+std::unique_ptr<format::OriginT> exportOrigin(step::OriginAttr origin) {
+  auto exported = std::make_unique<format::OriginT>();
+  exported->parameter = origin.getArgument();
+  exported->cast = origin.getCast();
+  exported->transposed = origin.getTransposed();
+  exported->block_rows = origin.getRows();
+  exported->block_columns = origin.getColumns();
+  return exported;
+}
+
 class Exporter {
 public:
-  Exporter(format::TargetT &target, const SymbolTable &symbols) : target(target), symbols(symbols) {
+  Exporter(format::TargetT &target, const Target &device, const SymbolTable &symbols)
+      : target(target), device(device), symbols(symbols) {
     target.plan = std::make_unique<format::PlanT>();
   }
 
-  void add(kernel::FuncOp op, const Target &device) {
-    format::KernelT &kernel = addKernel(op, op);
-    kernel.tile_rows = op.takesAllRows() ? 0 : device.tileOf(op).rows;
-    kernel.strips = device.countTiles(op, 1);
-  }
-
-  void add(kernel::BundleOp op, ArrayRef<kernel::BundleOp::Part> parts, const Target &device) {
-    format::KernelT &kernel = addKernel(op, parts.front().kernel);
-    for (const kernel::BundleOp::Part &part : parts)
-      kernel.strips += device.countTiles(part.kernel, part.rows);
+  /// `like` is the kernel itself, or a bundle's first part.
+  void addKernel(Operation *entry, kernel::FuncOp like) {
+    kernels[SymbolTable::getSymbolName(entry)] = target.kernels.size();
+    format::KernelT &kernel = *target.kernels.emplace_back(std::make_unique<format::KernelT>());
+    kernel.symbol = symbolOf(entry);
+    kernel.columns = like.getColumnsAttr().getInt();
+    kernel.guarded = like.getElements().getUnless() != nullptr;
   }
 
   void addDerivedDims(ArrayRef<int64_t> numbers) {
@@ -99,7 +108,7 @@ public:
       for (IntegerAttr position : positions.getAsRange<IntegerAttr>())
         sources.reads.push_back(position.getInt());
     }
-    addCosts(op, launch);
+    addParts(op, launch);
     addStep(op.getPhase(), op.getWrites(), op.getReads()).work.Set(std::move(launch));
   }
 
@@ -114,6 +123,8 @@ public:
       gemm.lhs_scales = exportScales(scales[0]);
       gemm.rhs_scales = exportScales(scales[1]);
     }
+    if (auto origin = cast_if_present<step::OriginAttr>(op.getOriginAttr()))
+      gemm.rhs_origin = exportOrigin(origin);
     addStep(op.getPhase(), Value(op.getWrite()), op.getReads()).work.Set(std::move(gemm));
   }
 
@@ -127,7 +138,7 @@ public:
   }
 
 private:
-  void addCosts(plan::LaunchOp op, format::LaunchT &launch) const {
+  void addParts(plan::LaunchOp op, format::LaunchT &launch) const {
     SmallVector<kernel::BundleOp::Part, 1> parts;
     if (auto bundle = symbols.lookup<kernel::BundleOp>(op.getKernel()))
       parts = bundle.resolve(symbols);
@@ -142,18 +153,12 @@ private:
       part.reads = positions.size() - part.writes;
       part.rows = rows;
       part.row_flops = kernel::flopsPerRow(kernel);
+      const Target::Tiles tiles = device.tilesOf(kernel);
+      part.tile_rows = tiles.rows;
+      part.strips = tiles.strips;
       for (const auto [ref, position] : llvm::zip(kernel.getBody()->getArguments(), positions))
         launch.coverage[position] = kernel::coverageOf(ref, kernel.getColumnsAttr().getInt());
     }
-  }
-
-  format::KernelT &addKernel(Operation *entry, kernel::FuncOp like) {
-    kernels[SymbolTable::getSymbolName(entry)] = target.kernels.size();
-    format::KernelT &kernel = *target.kernels.emplace_back(std::make_unique<format::KernelT>());
-    kernel.symbol = symbolOf(entry);
-    kernel.columns = like.getColumnsAttr().getInt();
-    kernel.guarded = like.getElements().getUnless() != nullptr;
-    return kernel;
   }
 
   format::StepT &addStep(plan::Phase phase, ValueRange writes, ValueRange reads) {
@@ -167,6 +172,7 @@ private:
   }
 
   format::TargetT &target;
+  const Target &device;
   const SymbolTable &symbols;
   llvm::StringMap<uint32_t> kernels;
   DenseMap<Value, uint32_t> buffers;
@@ -178,12 +184,12 @@ std::unique_ptr<format::TargetT> exportPlan(ModuleOp module, const Target &targe
   auto exported = std::make_unique<format::TargetT>();
   exported->name = target.name();
   const SymbolTable kernels(module);
-  Exporter exporter(*exported, kernels);
+  Exporter exporter(*exported, target, kernels);
   for (kernel::FuncOp kernel : module.getOps<kernel::FuncOp>())
     if (kernel.isPublic())
-      exporter.add(kernel, target);
+      exporter.addKernel(kernel, kernel);
   for (kernel::BundleOp bundle : module.getOps<kernel::BundleOp>())
-    exporter.add(bundle, bundle.resolve(kernels), target);
+    exporter.addKernel(bundle, bundle.resolve(kernels).front().kernel);
   plan::ProgramOp program = *module.getOps<plan::ProgramOp>().begin();
   exporter.addDerivedDims(program.getDerivedDims().value_or(ArrayRef<int64_t>()));
   for (Operation &op : *program.getBody())

@@ -21,11 +21,10 @@ std::unique_ptr<Target> createTarget(llvm::StringRef name) {
        fmt::join(known, ", "));
 }
 
-int64_t Target::countTiles(kernel::FuncOp kernel, int64_t rows) const {
+Target::Tiles Target::tilesOf(kernel::FuncOp kernel) const {
   const Tile tile = tileOf(kernel);
-  const int64_t bands = kernel.takesAllRows() ? 1 : llvm::divideCeilSigned(rows, tile.rows);
-  return std::max<int64_t>(bands, 1) *
-         llvm::divideCeilSigned(kernel.getColumnsAttr().getInt(), tile.columns);
+  return {kernel.takesAllRows() ? 0 : tile.rows,
+          llvm::divideCeilSigned(kernel.getColumnsAttr().getInt(), tile.columns)};
 }
 
 std::string symbolOf(mlir::Operation *kernel) {

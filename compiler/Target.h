@@ -20,7 +20,11 @@ public:
   virtual std::string name() const = 0;
   virtual TargetTraits traits() const = 0;
   virtual Tile tileOf(kernel::FuncOp kernel) const = 0;
-  int64_t countTiles(kernel::FuncOp kernel, int64_t rows) const;
+  /// A tile's height, or 0 if it takes all rows, and the number of tiles side by side.
+  struct Tiles {
+    int64_t rows, strips;
+  };
+  Tiles tilesOf(kernel::FuncOp kernel) const;
 
   /// Fills in the code and source of `target`.
   virtual void generate(mlir::ModuleOp module, format::TargetT &target) const = 0;

@@ -17,14 +17,14 @@ double bytesOf(const format::TargetT &target, const format::StepT &step, std::si
   const BufferId id = operand < writes ? step.writes[operand] : step.reads[operand - writes];
   const format::LaunchT *launch = step.work.AsLaunch();
   return static_cast<double>(byteSize(*target.plan->buffers[id], dims)) *
-         (launch && !launch->coverage.empty() ? launch->coverage[operand] : 1);
+         (launch ? launch->coverage[operand] : 1);
 }
 
 } // namespace
 
 std::vector<StepPart> partsOf(const format::StepT &step) {
   const format::LaunchT *launch = step.work.AsLaunch();
-  if (!launch || launch->parts.empty())
+  if (!launch)
     return {{0, static_cast<std::uint32_t>(step.writes.size()), 0,
              static_cast<std::uint32_t>(step.reads.size()), nullptr}};
   std::vector<StepPart> parts;

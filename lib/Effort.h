@@ -22,7 +22,7 @@ struct Effort {
 struct StepPart {
   /// Ranges of the step's writes and of its reads.
   std::uint32_t firstWrite, endWrite, firstRead, endRead;
-  /// Null if the plan gives no figures.
+  /// Null unless the step is a launch.
   const format::PartT *figures;
 };
 

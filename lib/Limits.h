@@ -20,6 +20,8 @@ constexpr std::int64_t maxHistory = 1 << 20;
 constexpr std::size_t maxDelayedCasts = 1 << 18;
 constexpr std::int64_t maxReservedTapes = 1 << 12;
 constexpr std::size_t maxCopyBytes = std::size_t{1} << 48;
+/// That `explain` plans for.
+constexpr int maxRanks = 1 << 20;
 /// 2^-margin must be a normal f32.
 constexpr std::int64_t maxMargin = 126;
 

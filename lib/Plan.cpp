@@ -49,12 +49,12 @@ void verifyParts(const format::LaunchT &launch, const format::StepT &step) {
     writes += part->writes;
     reads += part->reads;
     require(part->row_flops >= 0, "cost");
+    require(part->tile_rows >= 0 && part->tile_rows <= maxElements && part->rows <= maxElements &&
+                part->strips > 0 && part->strips <= maxColumns,
+            "tile");
   }
-  require(launch.parts.empty() || (writes == step.writes.size() && reads == step.reads.size()),
-          "launch");
-  require(launch.coverage.empty() ||
-              launch.coverage.size() == step.writes.size() + step.reads.size(),
-          "cost");
+  require(writes > 0 && writes == step.writes.size() && reads == step.reads.size(), "launch");
+  require(launch.coverage.size() == writes + reads, "cost");
   for (const double share : launch.coverage)
     require(share >= 0 && share <= 1, "cost");
 }
@@ -85,6 +85,12 @@ void verifyStep(const format::StepT &step, const format::TargetT &target) {
   require(step.reads.size() == (scaled ? 4U : 2U) + (gemm->bias ? 1 : 0), "GEMM");
   verifyScales(gemm->lhs_scales.get());
   verifyScales(gemm->rhs_scales.get());
+  if (const format::OriginT *origin = gemm->rhs_origin.get())
+    require(origin->parameter < plan.buffers.size() &&
+                plan.buffers[origin->parameter]->role == Role::Parameter &&
+                std::min(origin->block_rows, origin->block_columns) >= 0 &&
+                std::max(origin->block_rows, origin->block_columns) <= maxColumns,
+            "origin");
 }
 
 } // namespace
@@ -99,6 +105,11 @@ std::int64_t evaluate(const format::ExtentT &extent, const Dims &dims) {
 std::size_t byteSize(const format::BufferT &buffer, const Dims &dims) {
   return byteSize(typeOf(buffer), {roundUp(evaluate(*buffer.rows, dims), buffer.padding),
                                    roundUp(evaluate(*buffer.columns, dims), buffer.padding)});
+}
+
+std::int64_t countTiles(const format::PartT &part, std::int64_t rows) {
+  return std::max<std::int64_t>(part.tile_rows == 0 ? 1 : ceilDiv(rows, part.tile_rows), 1) *
+         part.strips;
 }
 
 Dims dimsForTokens(const format::PlanT &plan, std::int64_t tokens) {
@@ -161,7 +172,7 @@ std::vector<Port> findPorts(const format::PlanT &plan, Role role) {
 }
 
 std::string describe(const format::BufferT &buffer) {
-  if (buffer.role == Role::Temporary)
+  if (buffer.role == Role::Temporary || buffer.role == Role::Gathered)
     return buffer.name;
   constexpr std::array kinds = {"",        "argument",        "parameter",
                                 "result",  "the gradient of", "the gradient of",
@@ -198,10 +209,7 @@ void verifyTarget(const format::TargetT &target) {
   for (const auto &step : plan.steps)
     verifyStep(*step, target);
   for (const auto &kernel : target.kernels)
-    require(kernel->tile_rows >= 0 && kernel->strips > 0 &&
-                kernel->strips <= (kernel->tile_rows > 0 ? kernel->columns : maxElements) &&
-                kernel->columns > 0 && kernel->columns <= maxColumns,
-            "kernel");
+    require(kernel->columns > 0 && kernel->columns <= maxColumns, "kernel");
 }
 
 void verifySameSignature(const format::PlanT &a, const format::PlanT &b) {

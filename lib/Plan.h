@@ -19,6 +19,9 @@ std::int64_t evaluate(const format::ExtentT &extent, const Dims &dims);
 /// With padding.
 std::size_t byteSize(const format::BufferT &buffer, const Dims &dims);
 
+/// At least one row of them, because a kernel also writes its scales.
+std::int64_t countTiles(const format::PartT &part, std::int64_t rows);
+
 /// With 1 for each dynamic dimension that another follows in some argument, and `tokens` for the
 /// rest.
 Dims dimsForTokens(const format::PlanT &plan, std::int64_t tokens);

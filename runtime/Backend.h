@@ -43,8 +43,10 @@ struct StreamState {
   std::optional<std::uint64_t> capture;
 };
 
-/// The number of tiles in a launch. It is at least one, because a kernel also writes its scales.
-std::int64_t countTiles(const format::KernelT &kernel, std::int64_t rows);
+/// Over all parts of a launch.
+struct LaunchSize {
+  std::int64_t rows = 0, tiles = 0;
+};
 
 /// One target of an artifact, loaded on a device. The artifact must outlive it.
 class Program {
@@ -52,7 +54,7 @@ public:
   explicit Program(const format::TargetT &target) : target(target) {}
   virtual ~Program() = default;
 
-  virtual void launch(std::uint32_t kernel, std::span<void *> refs, std::int64_t rows,
+  virtual void launch(std::uint32_t kernel, std::span<void *> refs, LaunchSize size,
                       std::uint64_t accumulate, Stream stream) = 0;
 
   const format::TargetT &target;
@@ -102,5 +104,7 @@ public:
 std::shared_ptr<Backend> createCpuBackend();
 std::shared_ptr<Backend> createCudaBackend(int index);
 int countGpus();
+/// The CPU in place of a GPU, with the reason in its description.
+Device cpuBecause(const std::string &problem);
 
 } // namespace f8c::runtime

@@ -9,6 +9,8 @@ namespace {
 /// What kernels and cuBLASLt need of a pointer.
 constexpr std::uintptr_t viewAlignment = 16;
 
+} // namespace
+
 TensorView withStrides(TensorView view) {
   if (view.strides.rank() == 0)
     view.strides = packedStrides(view.shape);
@@ -22,8 +24,6 @@ bool isUsableInPlace(const TensorView &view) {
     usable &= view.shape[axis] == 1 || view.strides[axis] == packed[axis];
   return usable || view.shape.elements() == 0;
 }
-
-} // namespace
 
 void checkView(const format::BufferT &buffer, const TensorView &view, DeviceId device, Dims &dims) {
   if (view.isAbsent())

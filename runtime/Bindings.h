@@ -4,6 +4,11 @@
 
 namespace f8c::runtime {
 
+/// With those of a packed tensor, if it has none.
+TensorView withStrides(TensorView view);
+/// Whether a kernel can take it as it is.
+bool isUsableInPlace(const TensorView &view);
+
 /// Throws unless `view` has the type, device and shape of `buffer`. It fills in the dimensions
 /// that it is the first to give.
 void checkView(const format::BufferT &buffer, const TensorView &view, DeviceId device, Dims &dims);

@@ -5,7 +5,9 @@ add_library(f8c_runtime STATIC
   memory/Settle.cpp memory/SharedValues.cpp
   schedule/Arena.cpp schedule/Costs.cpp schedule/Curve.cpp schedule/Flow.cpp schedule/Forecast.cpp
   schedule/Order.cpp schedule/Schedule.cpp schedule/Scheduler.cpp schedule/Search.cpp
-  schedule/Shedding.cpp schedule/Sizes.cpp)
+  schedule/Shedding.cpp schedule/Sizes.cpp
+  shard/Gather.cpp shard/Gatherer.cpp shard/Reducer.cpp shard/ShardedPlan.cpp shard/Sharding.cpp
+  shard/Transport.cpp shard/Weights.cpp)
 add_library(f8c::runtime ALIAS f8c_runtime)
 target_link_libraries(f8c_runtime PUBLIC f8c_lib PRIVATE f8c_options fmt::fmt)
 
@@ -13,14 +15,29 @@ if(F8C_CPU)
   # oneDNN's own package file asks for OpenCL's headers, which the CPU engine does not need.
   find_library(F8C_DNNL dnnl REQUIRED)
   find_package(OpenMP REQUIRED COMPONENTS CXX GLOBAL)
-  target_sources(f8c_runtime PRIVATE cpu/CpuBackend.cpp cpu/Gemm.cpp)
+  target_sources(f8c_runtime PRIVATE cpu/CpuBackend.cpp cpu/Gemm.cpp cpu/ShardKernels.cpp)
+  set_source_files_properties(cpu/ShardKernels.cpp PROPERTIES COMPILE_OPTIONS -O3)
   target_link_libraries(f8c_runtime PRIVATE ${F8C_DNNL} OpenMP::OpenMP_CXX)
 endif()
 
 if(F8C_CUDA)
   f8c_embed(cuda/Support.inc History.h cuda/Support.cuh)
+  f8c_embed(cuda/ShardKernels.inc History.h shard/Jobs.h cuda/ShardKernels.cuh)
   target_sources(f8c_runtime PRIVATE
     cuda/Capture.cpp cuda/CudaBackend.cpp cuda/Driver.cpp cuda/Gemm.cpp cuda/Gpu.cpp
-    cuda/Support.cpp)
+    cuda/ShardKernels.cpp cuda/Support.cpp)
   target_link_libraries(f8c_runtime PRIVATE CUDA::toolkit)
+endif()
+
+if(F8C_NCCL)
+  target_sources(f8c_runtime PRIVATE cuda/Communicator.cpp cuda/NcclTransport.cpp)
+  target_include_directories(f8c_runtime SYSTEM PRIVATE ${F8C_NCCL_INCLUDE})
+endif()
+
+# It is apart so that a program on one device links no MPI.
+if(F8C_MPI)
+  find_package(MPI REQUIRED COMPONENTS CXX GLOBAL)
+  add_library(f8c_mpi STATIC mpi/MpiTransport.cpp mpi/Peers.cpp)
+  add_library(f8c::mpi ALIAS f8c_mpi)
+  target_link_libraries(f8c_mpi PUBLIC f8c_runtime MPI::MPI_CXX PRIVATE f8c_options fmt::fmt)
 endif()

@@ -20,7 +20,7 @@ runtime::SharedState::executorFor(const Module &module, const format::ArtifactT 
   std::weak_ptr<Executor> &known = executors[&artifact];
   std::shared_ptr<Executor> executor = known.lock();
   if (!executor)
-    known = executor = std::make_shared<Executor>(device, module, artifact);
+    known = executor = std::make_shared<Executor>(device, module, artifact, sharding.get());
   return executor;
 }
 
@@ -34,6 +34,8 @@ runtime::Use runtime::SharedState::useOf(Stream stream, std::uint64_t layer) con
   auto [identity, capture] = device.backend().inspect(stream);
   if (graph && graph->isCaptured && !capture)
     fail("a call in a graph's step must go on the stream that the step is given");
+  if (sharding && capture)
+    fail("a call with sharded weights cannot be captured");
   if (report && capture && layer != 0)
     fail("a call cannot be captured while a report is being made");
   // A graph captures again only after a failure, so all its tries count as one.
@@ -46,6 +48,12 @@ runtime::Use runtime::SharedState::useOf(Stream stream, std::uint64_t layer) con
 Context::Context(const Device &device, const MemoryOptions &options)
     : impl(std::make_shared<runtime::SharedState>(device)) {
   setMemoryOptions(options);
+}
+
+Context::Context(const Device &device, const Group &group, const ShardingOptions &sharding,
+                 const MemoryOptions &memory)
+    : Context(device, memory) {
+  impl->sharding = std::make_unique<runtime::Sharding>(*impl, group, sharding);
 }
 
 const Device &Context::device() const { return impl->device; }
@@ -69,8 +77,18 @@ const MemoryOptions &Context::memoryOptions() const { return impl->memory; }
 
 MemoryUse Context::memoryUse() const { return impl->ledger->use; }
 
+void Context::finishGradients(const CallOptions &options) {
+  if (!impl->sharding)
+    return;
+  impl->useOf(options.stream);
+  impl->sharding->reducer.finish(options.stream);
+}
+
 void Context::endStep(const CallOptions &options) {
-  impl->scaling.endStep(options.stream, impl->useOf(options.stream).capture.has_value());
+  const bool isCaptured = impl->useOf(options.stream).capture.has_value();
+  if (impl->sharding)
+    impl->sharding->endStep(options.stream);
+  impl->scaling.endStep(options.stream, isCaptured);
   ++impl->step;
 }
 
@@ -81,11 +99,22 @@ void Context::saveState(const std::filesystem::path &path, const CallOptions &op
 
 void Context::loadState(const std::filesystem::path &path, const CallOptions &options) {
   refuseCapture(*impl, options.stream, "load");
-  impl->scaling.load(path, options.stream);
+  runtime::ScalingState::Snapshot snapshot;
+  if (impl->sharding) {
+    // A rank with another history would cast its shard with another scale.
+    impl->sharding->tools.transport.agreeOn(
+        [&] { return runtime::ScalingState::describe(snapshot = impl->scaling.read(path)); });
+    impl->sharding->releaseShards();
+  } else {
+    snapshot = impl->scaling.read(path);
+  }
+  impl->scaling.restore(snapshot, options.stream);
   ++impl->step;
 }
 
 void Context::startReport() {
+  if (impl->sharding)
+    fail("cannot report on sharded weights; make the report on one device");
   if (impl->report || impl->graph)
     fail("cannot start a report {}",
          impl->report ? "before the last is finished" : "in a graph's step");

@@ -6,11 +6,6 @@
 
 namespace f8c {
 
-std::int64_t runtime::countTiles(const format::KernelT &kernel, std::int64_t rows) {
-  const std::int64_t bands = kernel.tile_rows == 0 ? 1 : ceilDiv(rows, kernel.tile_rows);
-  return std::max<std::int64_t>(bands * kernel.strips, 1);
-}
-
 runtime::GemmOperands runtime::operandsOf(const GemmShape &shape, void *result,
                                           std::span<void *const> reads, void *workspace) {
   auto inverse = [&](std::size_t index) {
@@ -45,10 +40,14 @@ Device Device::best() {
     } catch (const Error &error) {
       problem = index == 0 ? error.what() : problem;
     }
+  return runtime::cpuBecause(problem);
+}
+
+Device runtime::cpuBecause(const std::string &problem) {
   if (!F8C_CPU)
     throw Error(problem);
-  Device fallback = cpu();
-  fallback.impl->remark = ", because " + problem;
+  Device fallback = Device::cpu();
+  fallback.backend().remark = ", because " + problem;
   return fallback;
 }
 

@@ -3,6 +3,7 @@
 #include "lib/Fail.h"
 #include "lib/Shape.h"
 #include "runtime/Inspector.h"
+#include "runtime/shard/Sharding.h"
 
 #include <bit>
 
@@ -22,11 +23,17 @@ std::unique_ptr<Program> load(const Device &device, const format::ArtifactT &art
 
 } // namespace
 
-Executor::Executor(const Device &device, const Module &module, const format::ArtifactT &artifact)
+Executor::Executor(const Device &device, const Module &module, const format::ArtifactT &artifact,
+                   const Sharding *sharding)
     : device(device), module(module), program(load(device, artifact)),
-      scheduler(program->target, [&backend = device.backend()](const GemmShape &shape) {
-        return backend.prepare(shape);
-      }) {}
+      sharded(sharding
+                  ? std::make_unique<ShardedPlan>(program->target, sharding->group.rank(),
+                                                  sharding->group.size(), sharding->tools.options)
+                  : nullptr),
+      scheduler(
+          sharded ? sharded->target : program->target,
+          [&backend = device.backend()](const GemmShape &shape) { return backend.prepare(shape); },
+          !sharded || sharded->options.keepWeights) {}
 
 void Executor::select(Call &call, const Schedule &schedule) const {
   findNeeded(scheduler.flow, call.passOf(schedule), call.needed,
@@ -78,7 +85,7 @@ void Executor::run(const Call &call, const Schedule &schedule, const ByRegion<st
     if (call.inspector)
       call.inspector->look(step, std::span(refs).last(step.reads.size()));
     if (step.work.AsLaunch())
-      launch(step, call, stream);
+      launch(task.step, call, stream);
     else if (step.work.AsGemm())
       multiply(step, call, at(layout.ofWorkspaces[time]), stream);
   }
@@ -86,7 +93,8 @@ void Executor::run(const Call &call, const Schedule &schedule, const ByRegion<st
     call.inspector->lookAtOutputs();
 }
 
-void Executor::launch(const format::StepT &step, const Call &call, Stream stream) {
+void Executor::launch(std::uint32_t index, const Call &call, Stream stream) {
+  const format::StepT &step = *plan().steps[index];
   std::uint64_t accumulate = 0;
   for (std::size_t i = 0; i < step.writes.size(); ++i)
     if (call.accumulated[step.writes[i]])
@@ -94,7 +102,23 @@ void Executor::launch(const format::StepT &step, const Call &call, Stream stream
   const format::LaunchT &work = *step.work.AsLaunch();
   for (const auto &extent : work.extents)
     refs.push_back(std::bit_cast<void *>(evaluate(*extent, call.extents.dims)));
-  program->launch(work.kernel, refs, evaluate(*work.rows, call.extents.dims), accumulate, stream);
+  rowsOfParts.clear();
+  for (const auto &part : work.parts)
+    rowsOfParts.push_back(part->rows < 0 ? evaluate(*work.rows, call.extents.dims) : part->rows);
+  launch(index, refs, rowsOfParts, accumulate, stream);
+}
+
+void Executor::launch(std::uint32_t step, std::vector<void *> &arguments,
+                      std::span<const std::int64_t> rows, std::uint64_t accumulate, Stream stream) {
+  const format::LaunchT &work = *plan().steps[step]->work.AsLaunch();
+  LaunchSize size;
+  for (std::size_t part = 0; part < rows.size(); ++part) {
+    if (work.parts[part]->rows >= 0)
+      arguments.push_back(std::bit_cast<void *>(rows[part]));
+    size.rows += rows[part];
+    size.tiles += countTiles(*work.parts[part], rows[part]);
+  }
+  program->launch(work.kernel, arguments, size, accumulate, stream);
 }
 
 void Executor::multiply(const format::StepT &step, const Call &call, void *workspace,

@@ -4,8 +4,11 @@
 #include "runtime/Backend.h"
 #include "runtime/Call.h"
 #include "runtime/schedule/Scheduler.h"
+#include "runtime/shard/ShardedPlan.h"
 
 namespace f8c::runtime {
+
+class Sharding;
 
 /// A module loaded on a device. It runs just the writes that a call needs, so training, inference,
 /// recomputation and any choice of gradients use the same kernels.
@@ -13,7 +16,8 @@ class Executor {
 public:
   /// Of the module's artifact, or of the one in it that is for reports. Throws if that was not
   /// compiled for the device.
-  Executor(const Device &device, const Module &module, const format::ArtifactT &artifact);
+  Executor(const Device &device, const Module &module, const format::ArtifactT &artifact,
+           const Sharding *sharding = nullptr);
 
   const format::PlanT &plan() const { return scheduler.flow.plan; }
 
@@ -24,10 +28,13 @@ public:
   /// After `select`. The regions have the schedule's sizes.
   void run(const Call &call, const Schedule &schedule, const ByRegion<std::byte *> &regions,
            Stream stream);
+  /// One launch of the plan, with the rows of each part. `arguments` has its refs and extents.
+  void launch(std::uint32_t step, std::vector<void *> &arguments,
+              std::span<const std::int64_t> rows, std::uint64_t accumulate, Stream stream);
 
 private:
   bool runs(const Call &call, const Pass &pass, const Task &task) const;
-  void launch(const format::StepT &step, const Call &call, Stream stream);
+  void launch(std::uint32_t index, const Call &call, Stream stream);
   void multiply(const format::StepT &step, const Call &call, void *workspace, Stream stream);
 
   Device device;
@@ -35,8 +42,11 @@ private:
   std::unique_ptr<Program> program;
   /// The current step's writes, then its reads, then its extents.
   std::vector<void *> refs;
+  std::vector<std::int64_t> rowsOfParts;
 
 public:
+  /// Null on one device. Otherwise it has the plan that calls run.
+  const std::unique_ptr<ShardedPlan> sharded;
   Scheduler scheduler;
 };
 

@@ -16,8 +16,8 @@ public:
     if (shared->graph)
       fail("a graph's step cannot run a graph");
     // A caller who captures this stream takes the calls into a graph of their own. A report has to
-    // see each call.
-    if (shared->report || backend().inspect(stream).capture)
+    // see each call, and ranks could not agree on when to capture.
+    if (shared->report || shared->sharding || backend().inspect(stream).capture)
       return step(stream);
     if (!memory || revision != shared->revision)
       startOver();

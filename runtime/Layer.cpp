@@ -1,7 +1,6 @@
 #include "runtime/Layer.h"
 
 #include "lib/Limits.h"
-#include "runtime/Bindings.h"
 #include "runtime/memory/Settle.h"
 
 #include <atomic>
@@ -30,12 +29,21 @@ Layer::Impl::Impl(std::shared_ptr<SharedState> state, std::string layerName, con
       check(*fast, parameters[i].value, bound[i].value);
   });
   histories = Histories(shared->scaling, plan, name);
+  if (shared->sharding) {
+    Call state(plan);
+    histories.supply(state, /*records=*/true);
+    sharded = std::make_unique<ShardedLayer>(name, *fast->executor, fast->memory, bound,
+                                             std::move(state.addresses));
+    shared->sharding->add(*sharded);
+  }
   shared->layerNames.insert(name);
   shared->budget.add(fast->memory);
   ++shared->revision;
 }
 
 Layer::Impl::~Impl() {
+  if (sharded)
+    shared->sharding->remove(*sharded);
   shared->layerNames.erase(name);
   shared->budget.remove(fast->memory);
   ++shared->revision;
@@ -51,6 +59,8 @@ void Layer::Impl::bind(const Parameter &parameter) {
     check(*fast, port->value, parameter.value);
     checkGradient(*fast, *port, parameter.gradient.view);
   });
+  if (sharded)
+    shared->sharding->releaseShards();
   Parameter &current = bound[port - parameters.begin()];
   shared->revision += current == parameter ? 0 : 1;
   current = parameter;
@@ -76,6 +86,19 @@ void Layer::Impl::reserve(const ReserveOptions &options) {
   changeAndSettle(*shared, fast->memory.request, {request}, &fast->memory);
 }
 
+std::string Layer::Impl::describeForRanks() const {
+  std::string text = fmt::format("makes a layer '{}'\n{}", name, sharded->plan().describe());
+  for (const Parameter &parameter : bound)
+    text += fmt::format("binds {} gradient for '{}'\n",
+                        parameter.gradient.view.isAbsent() ? "no" : "a", parameter.name);
+  return text + fmt::format("has ops and recipes with the checksum {:016x} in layer '{}'",
+                            module.artifact().digest, name);
+}
+
+std::vector<WideGather> Layer::Impl::wideGathers() const {
+  return sharded ? sharded->plan().wideGathers() : std::vector<WideGather>();
+}
+
 void Layer::Impl::check(Variant &variant, BufferId id, const TensorView &view) const {
   checkView(*plan.buffers[id], view, shared->device.id(), variant.call.extents.dims);
 }
@@ -89,8 +112,14 @@ void Layer::Impl::checkGradient(Variant &variant, const Port &port, const Tensor
 }
 
 Layer::Layer(Context &context, const std::string &name, const Module &module,
-             List<Parameter> parameters)
-    : impl(std::make_unique<Impl>(context.impl, name, module, parameters)) {}
+             List<Parameter> parameters) {
+  auto make = [&] { impl = std::make_unique<Impl>(context.impl, name, module, parameters); };
+  if (const std::unique_ptr<Sharding> &sharding = context.impl->sharding)
+    sharding->tools.transport.agreeOn([&] { return make(), impl->describeForRanks(); });
+  else
+    make();
+}
+
 Layer::Layer(Layer &&) noexcept = default;
 Layer &Layer::operator=(Layer &&) noexcept = default;
 Layer::~Layer() = default;
@@ -104,6 +133,8 @@ void Layer::setCheckpoint(std::optional<Checkpoint> policy) {
 void Layer::reserve(const ReserveOptions &options) {
   impl->naming([&] { impl->reserve(options); });
 }
+
+std::vector<WideGather> Layer::wideGathers() const { return impl->wideGathers(); }
 
 Tape Layer::forward(List<TensorView> arguments, List<TensorView> results,
                     const CallOptions &options) {

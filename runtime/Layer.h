@@ -1,6 +1,7 @@
 #pragma once
 
 #include "lib/Fail.h"
+#include "runtime/Bindings.h"
 #include "runtime/Histories.h"
 #include "runtime/Tape.h"
 
@@ -26,6 +27,9 @@ public:
   void bind(const Parameter &parameter);
   void setCheckpoint(std::optional<Checkpoint> policy);
   void reserve(const ReserveOptions &options);
+  /// Lines that ranks can compare.
+  std::string describeForRanks() const;
+  std::vector<WideGather> wideGathers() const;
 
   /// Returns a tape only in training.
   std::unique_ptr<Tape::Impl> forward(List<TensorView> inputs, List<TensorView> outputs,
@@ -45,6 +49,11 @@ private:
   const TensorView &argumentOf(const Tape::Impl &tape, std::size_t index) const;
   std::unique_ptr<Tape::Impl> makeTape(const std::shared_ptr<runtime::Variant> &variant,
                                        List<TensorView> inputs, const runtime::Use &use);
+  /// On one device it binds those that are `isRead`. Otherwise `run` gathers them.
+  void readParameters(runtime::Bindings &bindings,
+                      const std::function<bool(const Port &)> &isRead) const;
+  void run(runtime::Bindings &bindings, runtime::Call &call, runtime::Visit::Kind kind,
+           const Tape::Impl *tape, Stream stream);
   void report(runtime::Call &call, runtime::Inspector *inspector, Stream stream) const;
 
   const std::shared_ptr<runtime::SharedState> shared;
@@ -62,6 +71,8 @@ private:
 
   std::vector<Parameter> bound{parameters.size()};
   runtime::Histories histories;
+  /// Null on one device.
+  std::unique_ptr<runtime::ShardedLayer> sharded;
   /// Kept for their host memory.
   std::vector<std::unique_ptr<Tape::Impl>> usedTapes;
 };

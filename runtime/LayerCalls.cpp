@@ -1,6 +1,5 @@
 /// The calls of a layer: each checks and binds its tensors, and runs one pass of a schedule.
 
-#include "runtime/Bindings.h"
 #include "runtime/Layer.h"
 
 namespace f8c {
@@ -22,6 +21,8 @@ std::unique_ptr<Tape::Impl> Layer::Impl::forward(List<TensorView> inputs, List<T
   for (std::size_t i = 0; i < results.size(); ++i)
     check(*variant, results[i].value, outputs[i]);
 
+  if (sharded)
+    shared->sharding->settle();
   variant->memory.addCapacity(call.extents, isTraining);
   std::unique_ptr<Tape::Impl> tape = isTraining ? makeTape(variant, inputs, use) : nullptr;
   const std::shared_ptr<const Schedule> schedule =
@@ -31,8 +32,7 @@ std::unique_ptr<Tape::Impl> Layer::Impl::forward(List<TensorView> inputs, List<T
   Bindings bindings(*shared, executor, call, *schedule);
   for (std::size_t i = 0; i < arguments.size(); ++i)
     bindings.read(arguments[i].value, inputs[i]);
-  for (std::size_t i = 0; i < parameters.size(); ++i)
-    bindings.read(parameters[i].value, bound[i].value);
+  readParameters(bindings, [](const Port &) { return true; });
   for (std::size_t i = 0; i < results.size(); ++i)
     bindings.write(results[i].value, outputs[i]);
   executor.select(call, *schedule);
@@ -42,7 +42,8 @@ std::unique_ptr<Tape::Impl> Layer::Impl::forward(List<TensorView> inputs, List<T
   if (shared->report)
     inspector = std::make_unique<Inspector>(shared->device.backend(), executor.plan(), name);
   report(call, inspector.get(), stream);
-  bindings.run(tape ? tape->memory.regions() : ByRegion<std::byte *>(), stream);
+  run(bindings, call, isTraining ? Visit::Kind::Forward : Visit::Kind::Inference, tape.get(),
+      stream);
   if (tape) {
     tape->memory.pool->touch(tape->memory.block, use);
     tape->inspector = std::move(inspector);
@@ -68,9 +69,7 @@ void Layer::Impl::rebuild(const Tape::Impl *tape, List<TensorView> outputs, Stre
   for (std::size_t i = 0; i < arguments.size(); ++i)
     if (isRead(arguments[i]))
       bindings.read(arguments[i].value, argumentOf(*tape, i));
-  for (std::size_t i = 0; i < parameters.size(); ++i)
-    if (isRead(parameters[i]))
-      bindings.read(parameters[i].value, bound[i].value);
+  readParameters(bindings, std::ref(isRead));
   for (std::size_t i = 0; i < results.size(); ++i)
     if (outputs[i].isAbsent() && isRead(results[i]))
       bindings.standIn(results[i].value);
@@ -78,7 +77,7 @@ void Layer::Impl::rebuild(const Tape::Impl *tape, List<TensorView> outputs, Stre
   const Use use = shared->useOf(stream, serial);
   variant.memory.revisit(tape->memory, use);
   bindings.allocate(use);
-  bindings.run(tape->memory.regions(), stream);
+  run(bindings, call, Visit::Kind::Rebuild, tape, stream);
 }
 
 void Layer::Impl::backward(std::unique_ptr<Tape::Impl> &given, List<TensorView> incoming,
@@ -106,9 +105,10 @@ void Layer::Impl::backward(std::unique_ptr<Tape::Impl> &given, List<TensorView> 
     if (outgoing.size() != 0)
       bindGradient(arguments[i], outgoing[i].view, outgoing[i].accumulate);
   }
-  for (std::size_t i = 0; i < parameters.size(); ++i) {
-    if (schedule.borrowed[parameters[i].value])
-      bindings.read(parameters[i].value, bound[i].value);
+  readParameters(bindings, [&](const Port &port) -> bool { return schedule.borrowed[port.value]; });
+  if (sharded)
+    shared->sharding->reducer.want(*sharded, call, options);
+  for (std::size_t i = 0; i < parameters.size() && !sharded; ++i) {
     const Gradient &gradient = bound[i].gradient;
     bindGradient(parameters[i], gradient.view, gradient.accumulate || options.accumulate);
   }
@@ -125,9 +125,33 @@ void Layer::Impl::backward(std::unique_ptr<Tape::Impl> &given, List<TensorView> 
   // From here on it overwrites the tape, which is therefore used up even if the device fails.
   std::unique_ptr<Tape::Impl> tape = std::move(given);
   report(call, tape->inspector.get(), options.stream);
-  bindings.run(tape->memory.regions(), options.stream);
+  if (sharded)
+    shared->sharding->reducer.begin(*sharded, call, options.stream);
+  run(bindings, call, Visit::Kind::Backward, tape.get(), options.stream);
+  if (sharded)
+    shared->sharding->reducer.end(*sharded, options);
   tape->clear();
   usedTapes.push_back(std::move(tape));
+}
+
+void Layer::Impl::readParameters(Bindings &bindings,
+                                 const std::function<bool(const Port &)> &isRead) const {
+  for (std::size_t i = 0; i < parameters.size() && !sharded; ++i)
+    if (isRead(parameters[i]))
+      bindings.read(parameters[i].value, bound[i].value);
+}
+
+void Layer::Impl::run(Bindings &bindings, Call &call, Visit::Kind kind, const Tape::Impl *tape,
+                      Stream stream) {
+  if (sharded)
+    shared->sharding->gatherer.begin(
+        {sharded.get(), kind,
+         kind == Visit::Kind::Backward ? tape->gather : &sharded->plan().forwardGather()},
+        call, stream);
+  bindings.run(tape ? tape->memory.regions() : ByRegion<std::byte *>(), stream);
+  // The next gather into the same memory must wait for this work, whichever stream asks for it.
+  if (sharded)
+    shared->sharding->tools.transport.follow(stream);
 }
 
 std::shared_ptr<Variant> Layer::Impl::loadForReport() {
@@ -156,6 +180,8 @@ Variant &Layer::Impl::resume(const Tape::Impl *tape, Call::Kind kind) const {
     fail("the tape comes from another layer");
   if (tape->step != shared->step)
     fail("the tape is from before endStep or loadState");
+  if (sharded)
+    shared->sharding->settle();
   variant.call.reset(kind);
   variant.call.extents = tape->extents;
   return variant;
@@ -179,6 +205,9 @@ std::unique_ptr<Tape::Impl> Layer::Impl::makeTape(const std::shared_ptr<Variant>
   tape->extents = variant->call.extents;
   tape->variant = variant;
   tape->arguments.assign(inputs.begin(), inputs.end());
+  if (sharded)
+    tape->gather = &sharded->plan().backwardGather(variant->memory.policy(),
+                                                   shared->memory.budget.has_value());
   tape->memory = variant->memory.take(tape->extents, use);
   return tape;
 }

@@ -5,6 +5,8 @@
 #include "lib/Safetensors.h"
 #include "lib/Shape.h"
 
+#include <xxhash.h>
+
 #include <bit>
 #include <cstring>
 #include <deque>
@@ -159,9 +161,9 @@ void ScalingState::save(const std::filesystem::path &path, Stream stream) const 
   file.save(path);
 }
 
-void ScalingState::load(const std::filesystem::path &path, Stream stream) {
+ScalingState::Snapshot ScalingState::read(const std::filesystem::path &path) const {
   SafetensorsFile file(path);
-  std::map<std::string, Contents> loaded;
+  Snapshot loaded;
   try {
     // Tools that edit safetensors tend to drop the metadata; such a file is of the first version.
     if (const auto version = file.metadata.find(versionKey);
@@ -181,8 +183,30 @@ void ScalingState::load(const std::filesystem::path &path, Stream stream) {
   } catch (const Error &error) {
     fail("cannot load scaling state from '{}': {}", path.string(), error.what());
   }
-  for (const auto &[name, contents] : loaded)
+  return loaded;
+}
+
+void ScalingState::restore(const Snapshot &snapshot, Stream stream) {
+  for (const auto &[name, contents] : snapshot)
     upload(slots.at(name), contents, stream);
+}
+
+std::string ScalingState::describe(const Snapshot &snapshot) {
+  std::string text = "loads scaling state\n";
+  for (const auto &[name, contents] : snapshot) {
+    const std::string_view bytes = bytesOf(std::span(contents.newestFirst));
+    text += fmt::format("loads a history '{}' with the checksum {:016x}\n", name,
+                        XXH3_64bits(bytes.data(), bytes.size()));
+  }
+  return text;
+}
+
+std::vector<History *> ScalingState::delayedHistories() const {
+  std::vector<History *> histories;
+  for (const auto &[name, slot] : slots)
+    if (!slot.onlyGuesses)
+      histories.push_back(static_cast<History *>(slot.memory.get()));
+  return histories;
 }
 
 std::vector<GuessReport> ScalingState::countGuesses(Stream stream) const {

@@ -20,6 +20,13 @@ public:
   /// Removes its history when it goes. It must not outlive the state.
   using Entry = Handle<History *>;
 
+  /// A history on the host.
+  struct Contents {
+    std::vector<std::uint32_t> newestFirst;
+    std::uint32_t record = History::nothing;
+  };
+  using Snapshot = std::map<std::string, Contents>;
+
   ScalingState(Backend &backend, Ledger &ledger);
 
   /// What it allocates if its only layer has this plan.
@@ -30,7 +37,13 @@ public:
 
   void endStep(Stream stream, bool isCaptured = false);
   void save(const std::filesystem::path &path, Stream stream) const;
-  void load(const std::filesystem::path &path, Stream stream);
+  /// Throws unless the file holds the state of exactly these casts.
+  Snapshot read(const std::filesystem::path &path) const;
+  void restore(const Snapshot &snapshot, Stream stream);
+  /// For each history, a line that ranks can compare.
+  static std::string describe(const Snapshot &snapshot);
+  /// Those that change results, in the order of their names.
+  std::vector<History *> delayedHistories() const;
   std::vector<GuessReport> countGuesses(Stream stream) const;
 
 private:
@@ -39,11 +52,6 @@ private:
     std::uint32_t length;
     bool mostRecent, onlyGuesses;
     std::size_t position;
-  };
-  /// A history on the host.
-  struct Contents {
-    std::vector<std::uint32_t> newestFirst;
-    std::uint32_t record = History::nothing;
   };
 
   Contents download(const Slot &slot, Stream stream) const;

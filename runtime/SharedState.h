@@ -4,6 +4,7 @@
 #include "runtime/Inspector.h"
 #include "runtime/ScalingState.h"
 #include "runtime/memory/Budget.h"
+#include "runtime/shard/Sharding.h"
 
 #include <set>
 
@@ -58,6 +59,8 @@ public:
   Budget budget{*this};
   Pools plainPools{ledger};
   ScalingState scaling{device.backend(), *ledger};
+  /// Null on one device.
+  std::unique_ptr<Sharding> sharding;
   std::set<std::string> layerNames;
   /// Counts the changes of the histories, each of which ends the tapes made before it.
   std::uint64_t step = 0;

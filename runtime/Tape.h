@@ -35,6 +35,8 @@ struct Tape::Impl {
   std::vector<TensorView> arguments;
   std::shared_ptr<runtime::Variant> variant;
   runtime::TapeMemory memory;
+  /// What backward gathers, if the weights are sharded.
+  const runtime::Gather *gather = nullptr;
   /// Set if its forward call was reported.
   std::unique_ptr<runtime::Inspector> inspector;
 };

@@ -20,7 +20,12 @@ Value slotOf(Emitter &emit, Value arguments, int64_t position) {
 void lowerBundle(kernel::BundleOp bundle, const SymbolTable &kernels, ModuleOp into) {
   Emitter emit(bundle.getLoc(), 1);
   const Block::BlockArgListType given = createFunction(emit, into, bundle)->getArguments();
-  for (kernel::BundleOp::Part &part : bundle.resolve(kernels)) {
+  SmallVector<kernel::BundleOp::Part, 1> parts = bundle.resolve(kernels);
+  int64_t rowsSlot = 0;
+  for (const kernel::BundleOp::Part &part : parts)
+    rowsSlot += std::ssize(part.positions);
+  for (kernel::BundleOp::Part &part : parts) {
+    Value rows = LLVM::LoadOp::create(emit, emit.getI64Type(), slotOf(emit, given[0], rowsSlot++));
     Value refs = emit.allocate(std::ssize(part.positions) * 8);
     const unsigned writes = part.kernel.countWrites();
     Int anyWrite = emit.constant(0);
@@ -32,7 +37,7 @@ void lowerBundle(kernel::BundleOp bundle, const SymbolTable &kernels, ModuleOp i
     }
     emit.when(anyWrite.exceeds(0), [&] {
       func::CallOp::create(emit, symbolOf(part.kernel), TypeRange(),
-                           {refs, emit.constant(part.rows), given[2], given[3], given[4]});
+                           {refs, rows, given[2], given[3], given[4]});
     });
   }
   func::ReturnOp::create(emit);

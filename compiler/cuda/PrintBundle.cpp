@@ -21,33 +21,34 @@ public:
       }
     const int blocks = std::ranges::min(
         llvm::map_to_vector(parts, [](const auto &part) { return blocksAtOnce(part.kernel); }));
-    function(entryPrefix(blocks), symbolOf(bundle), refs, "", [&] {
+    auto body = [&] {
       // The few blocks of a guarded launch each look at every part's guess.
       if (kernel::FuncOp(parts.front().kernel).getElements().getUnless())
-        for (const kernel::BundleOp::Part &part : parts)
-          printCall(part, "thisBlock()");
+        for (const size_t index : llvm::seq(parts.size()))
+          printCall(index, "thisBlock()");
       else
         printTurns();
-    });
+    };
+    function(entryPrefix(blocks), symbolOf(bundle), refs, "", body, parts.size());
   }
 
 private:
   void printTurns() {
-    int64_t first = 0;
-    for (const kernel::BundleOp::Part &part : parts) {
-      const int64_t count = target.countTiles(part.kernel, part.rows);
-      block(fmt::format("if (const unsigned index = blockIdx.x - {}u; index < {})", first, count),
-            [&] { printCall(part, fmt::format("{{index, {}}}", count)); });
-      first += count;
+    line("Worker worker = {{blockIdx.x, 0}};");
+    for (const auto [index, part] : llvm::enumerate(parts)) {
+      const Target::Tiles tiles = target.tilesOf(part.kernel);
+      block(fmt::format("if (takesTurn<{}, {}>(worker, rows{}))", tiles.rows, tiles.strips, index),
+            [&, at = index] { printCall(at, "worker"); });
     }
   }
 
-  void printCall(const kernel::BundleOp::Part &part, std::string_view worker) {
+  void printCall(size_t index, std::string_view worker) {
+    const kernel::BundleOp::Part &part = parts[index];
     const auto names = llvm::map_to_vector(
         part.positions, [&](unsigned position) { return nameOf(refs[position], position); });
-    line("if ({})\n  {}({}, {}, 0, {});",
+    line("if ({})\n  {}({}, rows{}, 0, {});",
          fmt::join(ArrayRef(names).take_front(kernel::FuncOp(part.kernel).countWrites()), " || "),
-         partNameOf(part.kernel), fmt::join(names, ", "), part.rows, worker);
+         partNameOf(part.kernel), fmt::join(names, ", "), index, worker);
   }
 
   ArrayRef<kernel::BundleOp::Part> parts;

@@ -45,8 +45,9 @@ protected:
     line("}}{}", tail);
   }
 
+  /// A bundle also takes the rows of each of its `parts`.
   void function(std::string_view prefix, std::string_view name, mlir::ValueRange arguments,
-                std::string_view more, mlir::function_ref<void()> body) {
+                std::string_view more, mlir::function_ref<void()> body, size_t parts = 0) {
     line("\n{} void {}(", prefix, name);
     for (const auto [position, argument] : llvm::enumerate(arguments))
       if (mlir::isa<kernel::RefType>(argument.getType()))
@@ -54,6 +55,8 @@ protected:
              spell(typeOf(argument).getElementType()), nameOf(argument, position));
       else
         line("    Index {},", nameOf(argument, position));
+    for (const size_t part : llvm::seq(parts))
+      line("    Index rows{},", part);
     block(fmt::format("    Index rows, unsigned long long accumulate{})", more), body);
   }
 

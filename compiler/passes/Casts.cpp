@@ -99,11 +99,13 @@ CastTable::Results CastTable::get(Operation *user, const Request &request) {
     results = {op.getResult(), op.getUsedScale(), op.getInverse(),
                step::ScalesAttr::get(op.getContext(), 0, 0, 1, false, false, false)};
   }
+  results.number = entry - known.begin();
+  results.block = blockOf(request);
   latestCasts[value] = results.matrix.getDefiningOp();
   if (probes)
     latestCasts[value] =
         step::ProbeOp::create(builder, reportNames.unique(request.reportName), value,
-                              results.matrix, results.scale, blockOf(request), request.transposed);
+                              results.matrix, results.scale, results.block, request.transposed);
   return results;
 }
 

@@ -30,6 +30,9 @@ public:
   struct Results {
     mlir::Value matrix, scale, inverse;
     step::ScalesAttr layout;
+    /// Its number among the value's casts, and the rows and columns of the value in one block.
+    unsigned number = 0;
+    std::array<int64_t, 2> block = {};
   };
 
   /// With `probes`, each cast is shown to the numerics report.

@@ -79,6 +79,7 @@ private:
     SmallVector<Value, 2> operands, inverses;
     SmallVector<bool, 2> storedTransposed;
     SmallVector<Attribute, 2> layouts;
+    step::OriginAttr origin;
     for (const f8::Use use : operandsOf(product.kind)) {
       Value value = tensors[static_cast<unsigned>(firstUseOf(use))];
       // A second use contracts the tensor's rows. Float8 GEMMs take one layout only, so it needs a
@@ -87,6 +88,7 @@ private:
       storedTransposed.push_back(contractsRows && gemm.highPrecision);
       if (gemm.highPrecision) {
         operands.push_back(convert(op, value, getElementTypeOrSelf(product.input)));
+        origin = operands.back() == value ? nullptr : originOf(value, {}, /*transposed=*/false);
         continue;
       }
       const CastTable::Results cast =
@@ -95,6 +97,7 @@ private:
       operands.push_back(cast.matrix);
       inverses.push_back(cast.inverse);
       layouts.push_back(cast.layout);
+      origin = originOf(value, cast, contractsRows);
     }
     Type type = op->getResultTypes()[0];
     Value bias = product.bias ? convert(op, product.bias, getElementTypeOrSelf(type)) : Value();
@@ -106,7 +109,19 @@ private:
         builder, op->getLoc(), type, operands[0], operands[1], inverses, bias, storedTransposed[0],
         storedTransposed[1], gemm.fastAccum && !gemm.highPrecision,
         builder.getStringAttr(probes ? gemmNames.unique(nameOf(product, kind)) : kind.str()),
-        hasGrids ? builder.getArrayAttr(layouts) : nullptr);
+        hasGrids ? builder.getArrayAttr(layouts) : nullptr, origin);
+  }
+
+  /// Null unless `value` is a parameter of rank 2.
+  step::OriginAttr originOf(Value value, const CastTable::Results &cast, bool transposed) {
+    auto argument = dyn_cast<BlockArgument>(value);
+    if (!argument || argument.getOwner() != &function.front() ||
+        !function.getArgAttr(argument.getArgNumber(), step::parameterAttr) ||
+        function.getArgAttrOfType<DenseI64ArrayAttr>(argument.getArgNumber(), step::shapeAttr)
+                .size() != 2)
+      return nullptr;
+    return step::OriginAttr::get(value.getContext(), argument.getArgNumber(), cast.number,
+                                 transposed, cast.block[0], cast.block[1]);
   }
 
   Value convert(Operation *user, Value value, Type element) {

@@ -88,7 +88,7 @@ private:
     plan::GemmOp::create(builder, phase, result, buffersOf(gemm->getOperands()),
                          gemm.getTransposedLhs(), gemm.getTransposedRhs(),
                          gemm.getBias() != nullptr, gemm.getFastAccum(), gemm.getNameAttr(),
-                         gemm.getScalesAttr());
+                         gemm.getScalesAttr(), gemm.getOriginAttr());
   }
 
   /// After the op that the current step computes.

@@ -73,10 +73,10 @@ def Kernel_FuncOp : Kernel_Op<"func", [IsolatedFromAbove, Symbol, SingleBlock, N
 }
 
 def Kernel_BundleOp : Kernel_Op<"bundle", [Symbol]> {
-  let summary = "one entry point for several independent kernels, each on a fixed number of rows";
+  let summary = "one entry point for several independent kernels";
   let description = [{
-    It takes the refs that its parts write, in turn, and then those that they read. A part whose
-    writes are all switched off does not run.
+    It takes the refs that its parts write, in turn, then those that they read, and then the rows of
+    each: `rows`, or those of a shard. A part whose writes are all switched off does not run.
   }];
   let arguments = (ins SymbolNameAttr:$sym_name, FlatSymbolRefArrayAttr:$parts,
                        DenseI64ArrayAttr:$rows);

@@ -78,7 +78,7 @@ def Plan_GemmOp : Plan_Op<"gemm"> {
   let arguments = (ins
     Plan_Phase:$phase, AnyRankedTensor:$write, Variadic<AnyRankedTensor>:$reads,
     UnitAttr:$transposedLhs, UnitAttr:$transposedRhs, UnitAttr:$bias, UnitAttr:$fastAccum,
-    OptionalAttr<StrAttr>:$name, OptionalAttr<ArrayAttr>:$scales);
+    OptionalAttr<StrAttr>:$name, OptionalAttr<ArrayAttr>:$scales, OptionalAttr<AnyAttr>:$origin);
   let assemblyFormat = [{
     $phase `writes` `(` $write `)` `reads` `(` $reads `)` attr-dict
     `:` functional-type($reads, $write)

@@ -25,7 +25,7 @@ ExtentAttr extentOf(Type type, int64_t fromEnd) {
 } // namespace
 
 void StepDialect::initialize() {
-  addAttributes<ExtentAttr, ScalesAttr>();
+  addAttributes<ExtentAttr, OriginAttr, ScalesAttr>();
   addOperations<
 #define GET_OP_LIST
 #include "dialects/Step/StepOps.cpp.inc"

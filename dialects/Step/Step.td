@@ -35,6 +35,17 @@ def Step_ScalesAttr : AttrDef<Step_Dialect, "Scales"> {
   let assemblyFormat = "`<` struct(params) `>`";
 }
 
+def Step_OriginAttr : AttrDef<Step_Dialect, "Origin"> {
+  let mnemonic = "origin";
+  let summary = "the parameter that a GEMM's right operand is cast or rounded from";
+  let description = [{ lib/Artifact.fbs says what each part means. }];
+  let parameters = (ins
+    "unsigned":$argument, DefaultValuedParameter<"unsigned", "0">:$cast,
+    DefaultValuedParameter<"bool", "false">:$transposed, DefaultValuedParameter<"int64_t", "0">:$rows,
+    DefaultValuedParameter<"int64_t", "0">:$columns);
+  let assemblyFormat = "`<` struct(params) `>`";
+}
+
 def Step_Scalar : 0DTensorOf<[F32]>,
     BuildableType<"::mlir::RankedTensorType::get({}, $_builder.getF32Type())">;
 
@@ -239,7 +250,8 @@ def Step_GemmOp : Step_Op<"gemm", [Pure, AttrSizedOperandSegments]> {
   let arguments = (ins
     AnyRankedTensor:$lhs, AnyRankedTensor:$rhs, Variadic<AnyRankedTensor>:$inverses,
     Optional<AnyRankedTensor>:$bias, UnitAttr:$transposedLhs, UnitAttr:$transposedRhs,
-    UnitAttr:$fastAccum, OptionalAttr<StrAttr>:$name, OptionalAttr<ArrayAttr>:$scales);
+    UnitAttr:$fastAccum, OptionalAttr<StrAttr>:$name, OptionalAttr<ArrayAttr>:$scales,
+    OptionalAttr<Step_OriginAttr>:$origin);
   let results = (outs AnyRankedTensor:$result);
   let assemblyFormat = [{
     (`transposed` $transposedLhs^)? $lhs `,` (`transposed` $transposedRhs^)? $rhs

@@ -3,6 +3,7 @@
 #include "f8c/Device.h"
 #include "f8c/Memory.h"
 #include "f8c/Report.h"
+#include "f8c/Sharding.h"
 
 #include <filesystem>
 
@@ -24,6 +25,12 @@ struct CallOptions {
 class Context {
 public:
   explicit Context(const Device &device, const MemoryOptions &options = {});
+  /// Its layers take this rank's shard of each parameter and gradient. Every rank of `group` makes
+  /// the same calls on the context and its layers, in the same order, with token counts of its own;
+  /// only `saveState` and the questions are for any rank alone. Parameters change only between a
+  /// step's last call and the next step's first, or before a `bind`.
+  Context(const Device &device, const Group &group, const ShardingOptions &sharding = {},
+          const MemoryOptions &memory = {});
   Context(Context &&) = default;
   Context &operator=(Context &&) = default;
 
@@ -36,6 +43,10 @@ public:
   void setMemoryOptions(const MemoryOptions &options);
   const MemoryOptions &memoryOptions() const;
   MemoryUse memoryUse() const;
+
+  /// Makes the shards of all parameters' gradients ready for later work on the stream. Until then
+  /// they are f8c's. On one device it does nothing.
+  void finishGradients(const CallOptions &options = {});
 
   /// Ends a training step: appends each delayed cast's amax to its history. Call it once after the
   /// last micro-batch. Tapes that are still alive can no longer be used.

@@ -22,8 +22,8 @@ public:
   /// Runs the step once. The first two or three runs call `step`, to size its memory and capture
   /// it, and later ones replay it. That starts over when a layer is made, destroyed, rebound or
   /// reserved, and when a policy or the memory options are set, or a budget needs its memory for
-  /// another call. On the CPU every run calls `step`. So does a run on a stream that the caller is
-  /// capturing, which needs a reservation like any captured call.
+  /// another call. On the CPU, or with sharded weights, every run calls `step`. So does a run on a
+  /// stream that the caller is capturing, which needs a reservation like any captured call.
   void run(const CallOptions &options = {});
 
 private:

@@ -46,6 +46,9 @@ struct BackwardOptions {
   Stream stream = nullptr;
   /// Add to every parameter's gradient, as each micro-batch after the first does.
   bool accumulate = false;
+  /// Off, sharded gradients stay whole on each rank, until a later call or `finishGradients`
+  /// reduces them. That needs `ShardingOptions::keepGradients`.
+  bool reduce = true;
 };
 
 struct ReserveOptions {
@@ -113,6 +116,9 @@ public:
   /// no more tokens than that. Layers whose schedule changes reserve anew, unless a graph has
   /// captured them.
   void reserve(const ReserveOptions &options);
+
+  /// With sharded weights, those that do not travel in float8 although their recipe casts them.
+  std::vector<WideGather> wideGathers() const;
 
   /// The forward pass of a training step.
   [[nodiscard]] Tape forward(List<TensorView> arguments, List<TensorView> results,

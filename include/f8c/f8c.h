@@ -1,6 +1,7 @@
 #pragma once
 
-/// The whole public API. A program that links only `f8c::runtime` may use all of it but `compile`.
+/// The whole public API but `f8c/Mpi.h`. A program that links only `f8c::runtime` may use all of it
+/// but `compile`.
 
 #include "f8c/Compiler.h"
 #include "f8c/Error.h"

@@ -26,12 +26,11 @@ public:
       entries.push_back(library.get<Entry>(kernel->symbol));
   }
 
-  void launch(std::uint32_t index, std::span<void *> refs, std::int64_t rows,
+  void launch(std::uint32_t index, std::span<void *> refs, LaunchSize size,
               std::uint64_t accumulate, Stream) override {
-    const format::KernelT &kernel = *target.kernels[index];
-    inParallel(countTiles(kernel, rows), rows * kernel.columns,
+    inParallel(size.tiles, size.rows * target.kernels[index]->columns,
                [&](std::int64_t worker, std::int64_t workers) {
-                 entries[index](refs.data(), rows, accumulate, worker, workers);
+                 entries[index](refs.data(), size.rows, accumulate, worker, workers);
                });
   }
 

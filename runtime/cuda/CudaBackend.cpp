@@ -19,20 +19,20 @@ public:
       functions.push_back(gpu.find(module.get(), kernel->symbol));
   }
 
-  void launch(std::uint32_t index, std::span<void *> refs, std::int64_t rows,
+  void launch(std::uint32_t index, std::span<void *> refs, LaunchSize size,
               std::uint64_t accumulate, Stream stream) override {
     arguments.clear();
     for (void *&ref : refs)
       arguments.push_back(static_cast<void *>(&ref));
-    arguments.insert(arguments.end(), {&rows, &accumulate});
+    arguments.insert(arguments.end(), {&size.rows, &accumulate});
 
     const format::KernelT &kernel = *target.kernels[index];
-    std::int64_t blocks = countTiles(kernel, rows);
+    std::int64_t blocks = size.tiles;
     // A kernel that mostly exits at once costs what its blocks take to start.
     if (kernel.guarded)
       blocks = std::min(blocks, std::int64_t{2} * gpu.multiprocessors);
     if (blocks > INT32_MAX)
-      fail("a tensor of {} rows has more tiles than a GPU can launch", rows);
+      fail("a tensor of {} rows has more tiles than a GPU can launch", size.rows);
     gpu.launch(functions[index], blocks, arguments.data(), stream);
   }
 

@@ -40,6 +40,13 @@ public:
   F8C_DRIVER(popContext, cuCtxPopCurrent, 4000);
   F8C_DRIVER(synchronizeContext, cuCtxSynchronize, 2000);
   F8C_DRIVER(createStream, cuStreamCreate, 2000);
+  F8C_DRIVER(getPriorities, cuCtxGetStreamPriorityRange, 5050);
+  F8C_DRIVER(createPriorityStream, cuStreamCreateWithPriority, 5050);
+  F8C_DRIVER(createEvent, cuEventCreate, 2000);
+  F8C_DRIVER(destroyEvent, cuEventDestroy, 4000);
+  F8C_DRIVER(recordEvent, cuEventRecord, 2000);
+  F8C_DRIVER(queryEvent, cuEventQuery, 2000);
+  F8C_DRIVER(waitForEvent, cuStreamWaitEvent, 3020);
   F8C_DRIVER(destroyStream, cuStreamDestroy, 4000);
   F8C_DRIVER(synchronizeStream, cuStreamSynchronize, 2000);
   F8C_DRIVER(getMemory, cuMemGetInfo, 3020);

@@ -2,6 +2,7 @@
 
 #include "runtime/cuda/Driver.h"
 
+#include <array>
 #include <atomic>
 
 namespace f8c::runtime::cuda {
@@ -52,6 +53,12 @@ public:
   /// On `blocks` blocks of 256 threads, or as many as a grid holds: every kernel loops over its
   /// work. `arguments` points to a pointer to each.
   void launch(CUfunction function, std::int64_t blocks, void **arguments, void *stream) const;
+  template <typename... Arguments>
+  void launchWith(CUfunction function, std::int64_t blocks, void *stream,
+                  Arguments... arguments) const {
+    std::array pointers = {static_cast<void *>(&arguments)...};
+    launch(function, blocks, pointers.data(), stream);
+  }
 
   MemoryInfo memory() const;
   /// Such as "sm_90".

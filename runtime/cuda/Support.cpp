@@ -3,6 +3,8 @@
 #include "lib/Shape.h"
 #include "lib/cuda/Nvrtc.h"
 
+#include <bit>
+
 namespace f8c::runtime::cuda {
 namespace {
 
@@ -24,16 +26,9 @@ SupportKernels::SupportKernels(const Gpu &gpu)
       widenKernel(gpu.find(module.get(), "f8c_widen_blocks")),
       copyKernel(gpu.find(module.get(), "f8c_copy")) {}
 
-template <typename... Arguments>
-void SupportKernels::launch(CUfunction function, std::int64_t blocks, Stream stream,
-                            Arguments... arguments) const {
-  std::array pointers = {static_cast<void *>(&arguments)...};
-  gpu.launch(function, blocks, pointers.data(), stream);
-}
-
 void SupportKernels::appendAmaxes(const HistoryTable *table, std::size_t count,
                                   Stream stream) const {
-  launch(appendKernel, static_cast<std::int64_t>(count), stream, table);
+  gpu.launchWith(appendKernel, static_cast<std::int64_t>(count), stream, table);
 }
 
 void SupportKernels::finishGemm(const GemmShape &shape, const GemmOperands &operands,
@@ -43,11 +38,11 @@ void SupportKernels::finishGemm(const GemmShape &shape, const GemmOperands &oper
     const float *first;
     std::int64_t stride;
   };
-  launch(finishKernel, shape.m * ceilDiv(shape.n, elementsPerBlock), stream, operands.result,
-         product, operands.bias,
-         Inverses{scales ? operands.lhsInverse : nullptr, shape.lhsScales.rows},
-         Inverses{operands.rhsInverse, shape.rhsScales.rows}, shape.m, shape.n, stride,
-         static_cast<int>(shape.accumulate), static_cast<int>(shape.result));
+  gpu.launchWith(finishKernel, shape.m * ceilDiv(shape.n, elementsPerBlock), stream,
+                 operands.result, product, operands.bias,
+                 Inverses{scales ? operands.lhsInverse : nullptr, shape.lhsScales.rows},
+                 Inverses{operands.rhsInverse, shape.rhsScales.rows}, shape.m, shape.n, stride,
+                 static_cast<int>(shape.accumulate), static_cast<int>(shape.result));
 }
 
 void SupportKernels::widenBlocks(void *to, const Blocks &from, Stream stream) const {
@@ -58,10 +53,11 @@ void SupportKernels::widenBlocks(void *to, const Blocks &from, Stream stream) co
     std::int64_t tiled;
   };
   const ScaleGrid &grid = from.grid;
-  launch(widenKernel, ceilDiv(from.rows * from.k / 16, elementsPerBlock), stream, to, from.data,
-         Grid{from.inverses, grid.rows, grid.depth, grid.stridesFor(from.rows, from.k),
-              grid.tiled ? 1 : 0},
-         from.rows, from.k, static_cast<int>(from.type));
+  gpu.launchWith(widenKernel, ceilDiv(from.rows * from.k / 16, elementsPerBlock), stream, to,
+                 from.data,
+                 Grid{from.inverses, grid.rows, grid.depth, grid.stridesFor(from.rows, from.k),
+                      grid.tiled ? 1 : 0},
+                 from.rows, from.k, static_cast<int>(from.type));
 }
 
 void SupportKernels::copy(const TensorView &to, const TensorView &from, Stream stream) const {
@@ -69,13 +65,24 @@ void SupportKernels::copy(const TensorView &to, const TensorView &from, Stream s
     std::int64_t size = 1, toStride = 0, fromStride = 0;
   };
   std::array<Axis, Shape::maxRank> axes;
-  const auto bytes = static_cast<int>(sizeOf(to.dtype));
+  auto bytes = static_cast<std::int64_t>(sizeOf(to.dtype));
   const std::size_t rank = to.shape.rank();
   for (std::size_t axis = 0; axis < rank; ++axis)
     axes[rank - 1 - axis] = {to.shape[axis], to.strides[axis] * bytes, from.strides[axis] * bytes};
-  const std::int64_t count = to.shape.elements();
-  launch(copyKernel, ceilDiv(count, elementsPerBlock), stream, to.data, from.data, axes, count,
-         bytes);
+  std::int64_t count = to.shape.elements();
+
+  // Rows that are packed and aligned on both sides go 16 bytes at a time.
+  std::int64_t addresses = (axes[0].size * bytes) | std::bit_cast<std::int64_t>(to.data) |
+                           std::bit_cast<std::int64_t>(from.data);
+  for (const Axis &axis : std::span(axes).subspan(1))
+    addresses |= axis.toStride | axis.fromStride;
+  if (axes[0].toStride == bytes && axes[0].fromStride == bytes && addresses % 16 == 0) {
+    count = count * bytes / 16;
+    axes[0] = {axes[0].size * bytes / 16, 16, 16};
+    bytes = 16;
+  }
+  gpu.launchWith(copyKernel, ceilDiv(count, elementsPerBlock), stream, to.data, from.data, axes,
+                 count, static_cast<int>(bytes));
 }
 
 } // namespace f8c::runtime::cuda

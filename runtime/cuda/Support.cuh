@@ -150,7 +150,9 @@ extern "C" __global__ void f8c_copy(char *to, const char *from, CopyAxes axes, I
       in += rest % axes.at[axis].size * axes.at[axis].fromStride;
       rest /= axes.at[axis].size;
     }
-    if (elementBytes == 4)
+    if (elementBytes == 16)
+      *(uint4 *)out = *(const uint4 *)in;
+    else if (elementBytes == 4)
       *(unsigned *)out = *(const unsigned *)in;
     else if (elementBytes == 2)
       *(unsigned short *)out = *(const unsigned short *)in;

@@ -32,10 +32,6 @@ public:
   void copy(const TensorView &to, const TensorView &from, Stream stream) const;
 
 private:
-  template <typename... Arguments>
-  void launch(CUfunction function, std::int64_t blocks, Stream stream,
-              Arguments... arguments) const;
-
   const Gpu &gpu;
   Handle<CUmodule> module;
   CUfunction appendKernel, finishKernel, widenKernel, copyKernel;

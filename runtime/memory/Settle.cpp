@@ -93,6 +93,8 @@ void checkLiveTapes(SharedState &shared) {
 void settleReservations(SharedState &shared, LayerMemory *renewed) {
   if (shared.graph)
     fail("cannot reserve, or change how memory is used, in a graph's step");
+  if (shared.sharding)
+    shared.sharding->allocate();
   std::vector<Item> items;
   for (std::size_t index = 0; LayerMemory *layer : shared.budget.layers()) {
     const Reservation *old = layer->reservation.get();

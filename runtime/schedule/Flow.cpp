@@ -18,7 +18,7 @@ bool isScalarOrVector(const format::BufferT &buffer) {
 
 } // namespace
 
-Flow::Flow(const format::TargetT &target)
+Flow::Flow(const format::TargetT &target, bool keepsShared)
     : target(target), plan(*target.plan), forwardWritesOf(bufferCount()) {
   for (std::uint32_t index = 0; index < plan.steps.size(); ++index)
     addStep(index);
@@ -26,7 +26,7 @@ Flow::Flow(const format::TargetT &target)
     if (const std::optional<BufferId> history = findPartner(plan, id, Role::History))
       records.emplace_back(id, *history);
   findShared();
-  findAllowed();
+  findAllowed(keepsShared);
 }
 
 std::int64_t Flow::tokensOf(const Dims &dims) const {
@@ -45,6 +45,9 @@ void Flow::addStep(std::uint32_t index) {
   const format::StepT &step = *plan.steps[index];
   const format::LaunchT *launch = step.work.AsLaunch();
   for (const StepPart &own : partsOf(step)) {
+    if (std::any_of(step.writes.begin() + own.firstWrite, step.writes.begin() + own.endWrite,
+                    [&](BufferId id) { return roleOf(id) == Role::Gathered; }))
+      continue;
     const auto part = static_cast<std::uint32_t>(parts.size()),
                begin = static_cast<std::uint32_t>(writes.size());
     if (step.work.AsProbe())
@@ -72,7 +75,7 @@ void Flow::findShared() {
         shared[id] = false;
 }
 
-void Flow::findAllowed() {
+void Flow::findAllowed(bool keepsShared) {
   allowed.fill(BufferSet(bufferCount()));
   auto &[none, selective, amax, full] = allowed;
   // A result is the caller's, and so is never kept. If only a GEMM can make it again, what is
@@ -91,9 +94,9 @@ void Flow::findAllowed() {
       takesGemm[id] = takesGemm[id] || isDear;
       continue;
     }
-    none[id] = true;
     amax[id] = isScalarOrVector(*plan.buffers[id]);
-    selective[id] = selective[id] || amax[id] || isDear;
+    none[id] = amax[id] || keepsShared || !shared[id];
+    selective[id] = none[id] && (selective[id] || amax[id] || isDear);
   }
 }
 

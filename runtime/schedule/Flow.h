@@ -12,7 +12,8 @@ using BufferSet = std::vector<bool>;
 
 /// The data flow of a plan, write by write, whatever the sizes. The target must outlive it.
 struct Flow {
-  explicit Flow(const format::TargetT &target);
+  /// Unless it `keepsShared`, no policy keeps a matrix that depends on the parameters alone.
+  explicit Flow(const format::TargetT &target, bool keepsShared = true);
 
   struct Part : StepPart {
     std::uint32_t step;
@@ -45,7 +46,7 @@ struct Flow {
   const format::TargetT &target;
   const format::PlanT &plan;
   const std::vector<BufferId> arguments = buffersWithRole(plan, format::Role::Argument);
-  /// In the order of the plan.
+  /// In the order of the plan, less those that make what is gathered.
   std::vector<Part> parts;
   std::vector<Write> writes;
   /// A buffer has several if it is written in pieces, or with a guess and then again.
@@ -58,7 +59,7 @@ struct Flow {
 private:
   void addStep(std::uint32_t index);
   void findShared();
-  void findAllowed();
+  void findAllowed(bool keepsShared);
 
   std::array<BufferSet, 4> allowed;
 };

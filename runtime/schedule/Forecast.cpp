@@ -2,6 +2,7 @@
 
 #include "lib/GemmRoute.h"
 #include "runtime/ScalingState.h"
+#include "runtime/shard/Sharding.h"
 
 namespace f8c::runtime {
 namespace {
@@ -15,12 +16,20 @@ WorkspaceRule workspaceRuleOf(const std::string &target) {
 } // namespace
 
 Forecast::Forecast(const format::TargetT &target, const Dims &dims, Checkpoint policy)
-    : scheduler(target, workspaceRuleOf(target.name)), costs(scheduler.flow, dims), extents{dims},
-      candidates(scheduler.candidatesFor(policy, extents, /*search=*/true)),
+    : Forecast(target, dims, policy, /*keepsShared=*/true, 0) {}
+
+Forecast::Forecast(ShardedPlan &sharded, const Dims &dims, const MemoryOptions &options)
+    : Forecast(sharded.target, dims, options.checkpoint, sharded.options.keepWeights,
+               Sharding::bytesFor(sharded, options.checkpoint, options.budget.has_value())) {}
+
+Forecast::Forecast(const format::TargetT &target, const Dims &dims, Checkpoint policy,
+                   bool keepsShared, std::size_t moreBytes)
+    : scheduler(target, workspaceRuleOf(target.name), keepsShared), costs(scheduler.flow, dims),
+      extents{dims}, candidates(scheduler.candidatesFor(policy, extents, /*search=*/true)),
       points(findCurve(std::array{Demand{*candidates}})) {
   const std::size_t state = ScalingState::bytesFor(*target.plan);
   for (Point &point : points)
-    point.bytes += state;
+    point.bytes += state + moreBytes;
 }
 
 const Point &Forecast::choose(std::optional<std::size_t> budget) const {

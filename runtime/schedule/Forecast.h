@@ -2,6 +2,7 @@
 
 #include "runtime/schedule/Curve.h"
 #include "runtime/schedule/Scheduler.h"
+#include "runtime/shard/ShardedPlan.h"
 
 namespace f8c::runtime {
 
@@ -10,6 +11,8 @@ namespace f8c::runtime {
 class Forecast {
 public:
   Forecast(const format::TargetT &target, const Dims &dims, Checkpoint policy = Checkpoint::None);
+  /// For one rank. The plan must outlive it.
+  Forecast(ShardedPlan &sharded, const Dims &dims, const MemoryOptions &options);
 
   /// From the policy's own schedule down. Its bytes are all that the context holds.
   const std::vector<Point> &curve() const { return points; }
@@ -24,6 +27,9 @@ public:
   const Costs costs;
 
 private:
+  Forecast(const format::TargetT &target, const Dims &dims, Checkpoint policy, bool keepsShared,
+           std::size_t moreBytes);
+
   const Extents extents;
   const Scheduler::Candidates candidates;
   std::vector<Point> points;

@@ -8,6 +8,18 @@ struct Worker {
 };
 
 F8C_DEVICE Worker thisBlock() { return {blockIdx.x, gridDim.x}; }
+
+// Goes on to the next part of a bundle, which has a block for each tile, and returns whether this
+// block is one of them. The index of a block that has had its turn wraps around.
+template <int tileRows, int strips>
+F8C_DEVICE bool takesTurn(Worker &worker, Index rows) {
+  worker.index -= worker.count;
+  worker.count = strips;
+  if constexpr (tileRows > 0)
+    worker.count *= rows > 0 ? (rows + tileRows - 1) / tileRows : 1;
+  return worker.index < worker.count;
+}
+
 F8C_DEVICE bool isFirstThread(Worker worker) { return worker.index == 0 && threadIdx.x == 0; }
 
 F8C_DEVICE void writeOnce(F32 *to, float value, Worker worker) {

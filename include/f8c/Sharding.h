@@ -1,0 +1,67 @@
+#pragma once
+
+#include "f8c/TensorView.h"
+
+#include <chrono>
+#include <memory>
+#include <string>
+
+struct ncclComm; // NOLINT(readability-identifier-naming): nccl.h names it.
+
+namespace f8c {
+namespace runtime {
+class Transport;
+} // namespace runtime
+
+/// One rank's part of a tensor: consecutive entries of its leading dimension.
+struct Shard {
+  std::int64_t first = 0;
+  Shape shape;
+};
+
+struct GroupOptions {
+  /// How long a rank waits for the others before it gives up with an error.
+  std::chrono::milliseconds timeout = std::chrono::minutes(10);
+};
+
+/// The ranks that share a model, each with its device. It has a communicator of its own, which its
+/// copies share; use them from one thread at a time. `f8c/Mpi.h` makes one from an `MPI_Comm`.
+class Group {
+public:
+  /// From an `ncclComm_t`, which stays the caller's. All of its ranks must call this.
+  static Group fromNccl(ncclComm *communicator, const GroupOptions &options = {});
+
+  int rank() const;
+  int size() const;
+  /// Each rank has ceil(n / size) of the n leading entries, so the last may have fewer or none. A
+  /// scalar counts as a vector of one.
+  Shard shardOf(const Shape &whole) const;
+
+  /// For f8c's own use.
+  explicit Group(std::shared_ptr<runtime::Transport> transport) : impl(std::move(transport)) {}
+  runtime::Transport &transport() const { return *impl; }
+
+private:
+  std::shared_ptr<runtime::Transport> impl;
+};
+
+/// How the ranks' gradients are joined.
+enum class Reduction : std::uint8_t { Mean, Sum };
+
+struct ShardingOptions {
+  Reduction reduction = Reduction::Mean;
+  /// What gradients travel in: f32 or bf16.
+  DType reduceType = DType::F32;
+  /// Each layer keeps its gathered weights until `endStep`, instead of gathering for each call.
+  bool keepWeights = false;
+  /// Each layer has room for its whole gradients, so that backward can put off reducing them.
+  bool keepGradients = false;
+};
+
+/// A weight that a recipe casts to float8, but that is gathered in its own type and cast
+/// afterwards.
+struct WideGather {
+  std::string parameter, reason;
+};
+
+} // namespace f8c

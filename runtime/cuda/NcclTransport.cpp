@@ -1,0 +1,154 @@
+#include "lib/Shape.h"
+#include "runtime/cuda/Communicator.h"
+#include "runtime/shard/Transport.h"
+
+#include <bit>
+#include <cstring>
+
+namespace f8c::runtime::cuda {
+namespace {
+
+/// It has the highest priority, so that a collective's few blocks do not queue behind a GEMM's.
+Handle<CUstream> createStream(const Gpu &gpu) {
+  int lowest = 0, highest = 0;
+  gpu.call("describe the GPU", gpu.driver.getPriorities, &lowest, &highest);
+  CUstream stream = nullptr;
+  gpu.call("create a stream", gpu.driver.createPriorityStream, &stream, CU_STREAM_NON_BLOCKING,
+           highest);
+  return {stream, gpu.driver.destroyStream};
+}
+
+class NcclTransport : public Transport {
+public:
+  NcclTransport(int rank, int size, int index, const GroupOptions &options,
+                std::shared_ptr<Transport> host, const Communicator::Create &create)
+      : Transport(rank, size, {DeviceKind::Cuda, index}, options), host(std::move(host)),
+        gpu(index), communicator(gpu, timeout, create) {}
+  ~NcclTransport() override { NcclTransport::drain(); }
+
+  Stream stream() const override { return own.get(); }
+
+  void follow(Stream other) override {
+    gpu.call("record an event", driver.recordEvent, mark.get(), static_cast<CUstream>(other));
+    gpu.call("wait for an event", driver.waitForEvent, own.get(), mark.get(), 0);
+  }
+
+  Ticket start(std::span<const Collective> collectives, const std::string &claim,
+               std::function<void()> then) override {
+    if (host)
+      agree(claim);
+    const std::string what = claim.substr(0, claim.find('\n'));
+    communicator.run(
+        [&](ncclComm_t all) {
+          for (const Collective &each : collectives)
+            if (const ncclResult_t result = enqueue(each, all);
+                result != ncclSuccess && result != ncclInProgress)
+              return result;
+          return ncclSuccess;
+        },
+        what);
+    if (then)
+      then();
+    communicator.watch(++latest, own.get(), what);
+    return latest;
+  }
+
+  void await(Ticket ticket, Stream waiter) override {
+    if (waiter != stream())
+      communicator.await(ticket, static_cast<CUstream>(waiter));
+  }
+
+  void drain() override {
+    try {
+      synchronize();
+    } catch (const Error &) { // NOLINT(bugprone-empty-catch): the next call throws it again.
+    }
+  }
+
+  std::string exchange(std::string_view bytes) override {
+    if (host)
+      return host->exchange(bytes);
+    std::string all(bytes.size() * size, '\0');
+    const Handle<void *> memory = gpu.allocate(all.size());
+    char *mine = static_cast<char *>(memory.get()) + (bytes.size() * rank);
+    gpu.call("copy to the GPU", driver.upload, std::bit_cast<CUdeviceptr>(mine), bytes.data(),
+             bytes.size(), own.get());
+    const Collective gather{Collective::Kind::AllGather, memory.get(), mine, bytes.size()};
+    start({&gather, 1}, "compares itself with the others", nullptr);
+    synchronize();
+    gpu.call("copy from the GPU", driver.download, all.data(),
+             std::bit_cast<CUdeviceptr>(memory.get()), all.size(), own.get());
+    synchronize();
+    return all;
+  }
+
+private:
+  void synchronize() {
+    gpu.call("finish its work", driver.synchronizeStream, own.get());
+    communicator.check();
+  }
+
+  ncclResult_t enqueue(const Collective &work, ncclComm_t all) const {
+    if (work.kind == Collective::Kind::AllGather)
+      return nccl.ncclAllGather(work.from, work.to, work.count, ncclUint8, all, own.get());
+    if (work.kind == Collective::Kind::AllReduce)
+      return nccl.ncclAllReduce(work.from, work.to, work.count, ncclInt32, ncclMax, all, own.get());
+    return nccl.ncclReduceScatter(work.from, work.to, work.count,
+                                  work.type == DType::F32 ? ncclFloat32 : ncclBfloat16, ncclSum,
+                                  all, own.get());
+  }
+
+  const std::shared_ptr<Transport> host;
+  const Gpu gpu;
+  const Driver &driver = gpu.driver;
+  const Nccl &nccl = Nccl::get();
+  const Handle<CUstream> own = createStream(gpu);
+  const Handle<CUevent> mark = createEvent(gpu);
+  Communicator communicator;
+};
+
+} // namespace
+} // namespace f8c::runtime::cuda
+
+namespace f8c::runtime {
+
+std::shared_ptr<Transport> createNcclTransport(std::shared_ptr<Transport> host, int gpu) {
+  ncclUniqueId id{};
+  host->agreeOn([&] {
+    const cuda::Nccl &nccl = cuda::Nccl::get();
+    if (host->rank == 0)
+      nccl.check(nccl.ncclGetUniqueId(&id), "name the group");
+    return fmt::format("has NCCL {}", nccl.version);
+  });
+  std::memcpy(id.internal, host->exchange({id.internal, sizeof id.internal}).data(), sizeof id);
+  const int rank = host->rank, size = host->size;
+  const GroupOptions options{host->timeout};
+  return std::make_shared<cuda::NcclTransport>(
+      rank, size, gpu, options, std::move(host), [&](ncclComm_t *made, ncclConfig_t *config) {
+        const cuda::Nccl &nccl = cuda::Nccl::get();
+        nccl.check(nccl.ncclCommInitRankConfig(made, size, id, rank, config), "join the group");
+        return ncclComm_t();
+      });
+}
+
+std::shared_ptr<Transport> createNcclTransport(ncclComm *communicator,
+                                               const GroupOptions &options) {
+  if (!communicator)
+    fail("expected an NCCL communicator, but got null");
+  const cuda::Nccl &nccl = cuda::Nccl::get();
+  auto ask = [&](auto *question) {
+    int answer = 0;
+    nccl.check(question(communicator, &answer), "describe the communicator", communicator);
+    return answer;
+  };
+  const int rank = ask(nccl.ncclCommUserRank);
+  return std::make_shared<cuda::NcclTransport>(
+      rank, ask(nccl.ncclCommCount), ask(nccl.ncclCommCuDevice), options, nullptr,
+      [&](ncclComm_t *made, ncclConfig_t *config) {
+        nccl.check(nccl.ncclCommSplit(communicator, 0, rank, made, config), "copy the communicator",
+                   communicator);
+        return communicator;
+      });
+}
+
+} // namespace f8c::runtime

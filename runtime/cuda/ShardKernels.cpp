@@ -1,0 +1,72 @@
+#include "lib/Shape.h"
+#include "lib/cuda/Nvrtc.h"
+#include "runtime/cuda/Gpu.h"
+#include "runtime/shard/Kernels.h"
+
+#include <algorithm>
+#include <array>
+
+namespace f8c::runtime::cuda {
+namespace {
+
+/// Each of a block's threads gets a few.
+constexpr std::int64_t elementsPerBlock = 2048;
+/// As in ShardKernels.cuh. They are arguments, which must stay under 4 KiB.
+using MeasureJobs = std::array<MeasureJob, 48>;
+
+/// They are compiled through the cache, and only for a context that shards.
+class CudaShardKernels : public ShardKernels {
+public:
+  explicit CudaShardKernels(int index) : gpu(index) {}
+
+  void measure(std::span<const MeasureJob> jobs, Stream stream) const override {
+    for (MeasureJobs batch{}; !jobs.empty();) {
+      const std::span<const MeasureJob> next = jobs.first(std::min(jobs.size(), batch.size()));
+      std::ranges::copy(next, batch.begin());
+      std::int64_t workers = 1;
+      for (const MeasureJob &job : next)
+        workers = std::max(workers, ceilDiv(job.rows, 32) * ceilDiv(job.columns, elementsPerBlock));
+      workers = std::min<std::int64_t>(workers, 4 * gpu.multiprocessors);
+      gpu.launchWith(measureKernel, workers * std::ssize(next), stream, batch, workers);
+      jobs = jobs.subspan(next.size());
+    }
+  }
+
+  void convert(const ConvertJob &job, Stream stream) const override {
+    gpu.launchWith(convertKernel, ceilDiv(job.count, elementsPerBlock), stream, job);
+  }
+
+  void placeScales(const ScalesJob &job, Stream stream) const override {
+    gpu.launchWith(scalesKernel, ceilDiv(job.cells(), elementsPerBlock), stream, job);
+  }
+
+  void transpose(void *to, const void *from, std::int64_t rows, std::int64_t columns,
+                 Stream stream) const override {
+    gpu.launchWith(transposeKernel, ceilDiv(rows, 128) * ceilDiv(columns, 128), stream, to, from,
+                   rows, columns);
+  }
+
+  void moveRecords(History *const *histories, unsigned *records, std::size_t count, bool back,
+                   Stream stream) const override {
+    gpu.launchWith(recordsKernel, ceilDiv(static_cast<std::int64_t>(count), elementsPerBlock),
+                   stream, histories, records, count, static_cast<int>(back));
+  }
+
+private:
+  const Gpu gpu;
+  const Handle<CUmodule> module = gpu.compile(std::string(f8c::cuda::numericsSource()) +
+#include "runtime/cuda/ShardKernels.inc"
+  );
+  CUfunction measureKernel = gpu.find(module.get(), "f8c_measure"),
+             convertKernel = gpu.find(module.get(), "f8c_convert"),
+             scalesKernel = gpu.find(module.get(), "f8c_place_scales"),
+             transposeKernel = gpu.find(module.get(), "f8c_transpose"),
+             recordsKernel = gpu.find(module.get(), "f8c_move_records");
+};
+
+} // namespace
+} // namespace f8c::runtime::cuda
+
+std::unique_ptr<f8c::runtime::ShardKernels> f8c::runtime::createCudaShardKernels(int gpu) {
+  return std::make_unique<cuda::CudaShardKernels>(gpu);
+}

@@ -1,0 +1,68 @@
+#pragma once
+
+#include "runtime/shard/Kernels.h"
+#include "runtime/shard/ShardedLayer.h"
+
+namespace f8c::runtime {
+
+/// What the parts of a context's sharding work with.
+struct ShardingTools {
+  /// Two blocks let one layer's collectives run beside another's work.
+  std::size_t blocksInFlight() const { return std::min<std::size_t>(layers.size(), 2); }
+
+  const ShardingOptions options;
+  Backend &backend;
+  Ledger &ledger;
+  Transport &transport;
+  const std::unique_ptr<const ShardKernels> kernels;
+  /// In the order in which they were made.
+  std::vector<ShardedLayer *> layers = {};
+};
+
+/// Gives each call its whole weights, and meanwhile gathers those of the call that it expects next.
+/// What it does depends on the order of the calls alone, and so is the same on every rank.
+class Gatherer {
+public:
+  explicit Gatherer(ShardingTools &tools) : tools(tools) {}
+
+  /// Takes the memory for the layers that there are.
+  void allocate(bool hasBudget);
+  /// The parameters or histories may have changed, so all amaxes and gathers are made anew.
+  void outdate();
+  /// Once a layer has gone.
+  void forgetOrder();
+  /// Whether a gather that no call has used may still be reading its shards.
+  bool isAhead() const { return hasPrefetched; }
+
+  /// Supplies `call`, whose work then goes on `stream`.
+  void begin(const Visit &visit, Call &call, Stream stream);
+
+private:
+  void measure();
+  void record(ShardedLayer &layer, Stream stream);
+  GatherBlock &fetch(const Visit &visit);
+  void fill(GatherBlock &block, const Visit &visit);
+  void run(const Gather::Step &step, const ShardedLayer &layer, const GatherBlock &block);
+  void stage(const Gather::Step &step, const Gather::Stage &work, const ShardedLayer &layer);
+  std::byte *addressOf(const Gather::Place &place, const ShardedLayer &layer,
+                       const GatherBlock &block) const;
+  void learnOrder(const Visit &visit);
+
+  ShardingTools &tools;
+  CollectiveMemory amaxes, transit;
+  std::size_t slotCount = 0;
+  bool isMeasured = false, hasPrefetched = false;
+  std::array<GatherBlock, 2> ring;
+  /// The block of the last call.
+  std::size_t current = 0;
+
+  Visit last;
+  std::uint64_t round = 1;
+
+  /// Kept for their host memory.
+  std::vector<MeasureJob> jobs;
+  std::vector<Collective> collectives;
+  std::vector<void *> staged, refs;
+};
+
+} // namespace f8c::runtime

@@ -1,0 +1,31 @@
+#pragma once
+
+#include "f8c/Device.h"
+#include "runtime/History.h"
+#include "runtime/shard/Jobs.h"
+
+#include <span>
+
+namespace f8c::runtime {
+
+/// The work around collectives that no model shapes. A model's own kernels do the casts.
+class ShardKernels {
+public:
+  virtual ~ShardKernels() = default;
+
+  /// No job is empty.
+  virtual void measure(std::span<const MeasureJob> jobs, Stream stream) const = 0;
+  virtual void convert(const ConvertJob &job, Stream stream) const = 0;
+  virtual void placeScales(const ScalesJob &job, Stream stream) const = 0;
+  /// Of a packed matrix of bytes, which is padded as the device's GEMM needs.
+  virtual void transpose(void *to, const void *from, std::int64_t rows, std::int64_t columns,
+                         Stream stream) const = 0;
+  /// Copies the record of each history into `records`, or `back` from there.
+  virtual void moveRecords(History *const *histories, unsigned *records, std::size_t count,
+                           bool back, Stream stream) const = 0;
+};
+
+std::unique_ptr<ShardKernels> createCpuShardKernels();
+std::unique_ptr<ShardKernels> createCudaShardKernels(int gpu);
+
+} // namespace f8c::runtime

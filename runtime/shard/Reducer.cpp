@@ -1,0 +1,137 @@
+#include "runtime/shard/Reducer.h"
+
+#include "lib/Fail.h"
+#include "runtime/Bindings.h"
+
+namespace f8c::runtime {
+namespace {
+
+/// Whether a backward call adds to sums that an earlier one has left.
+bool addsToSums(const ShardedLayer &layer, std::size_t index, const BackwardOptions &options) {
+  const Gradient &gradient = layer.parameters[layer.plan().reduces[index].weight].gradient;
+  return !layer.pending[index].view.isAbsent() && (gradient.accumulate || options.accumulate);
+}
+
+} // namespace
+
+void Reducer::allocate() {
+  std::size_t most = 0;
+  for (ShardedLayer *layer : tools.layers) {
+    most = std::max(most, layer->plan().gradientBytes);
+    if (tools.options.keepGradients)
+      layer->gradients.reserve(layer->plan().gradientBytes, tools.ledger, tools.transport);
+  }
+  for (std::size_t index = 0; !tools.options.keepGradients && index < tools.blocksInFlight();
+       ++index)
+    ring.at(index).reserve(most, tools.ledger, tools.transport);
+}
+
+void Reducer::want(const ShardedLayer &layer, Call &call, const BackwardOptions &options) const {
+  if (!options.reduce && !tools.options.keepGradients)
+    fail("backward can put off reducing its gradients only with ShardingOptions::keepGradients");
+  for (std::size_t index = 0; index < layer.pending.size(); ++index) {
+    const ShardedPlan::Reduce &way = layer.plan().reduces[index];
+    const Parameter &parameter = layer.parameters[way.weight];
+    if (parameter.gradient.view.isAbsent())
+      continue;
+    if (const TensorView &earlier = layer.pending[index].view;
+        !earlier.isAbsent() && earlier != parameter.gradient.view)
+      fail("the gradient of '{}' was rebound while its reduction was put off; call finishGradients "
+           "first",
+           parameter.name);
+    call.needed[way.written] = true;
+    call.accumulated[way.written] =
+        way.writtenAt == way.sumsAt && addsToSums(layer, index, options);
+  }
+}
+
+CollectiveMemory &Reducer::memoryOf(ShardedLayer &layer) {
+  return tools.options.keepGradients ? layer.gradients : ring.at(current % tools.blocksInFlight());
+}
+
+void Reducer::begin(ShardedLayer &layer, Call &call, Stream stream) {
+  ++current;
+  const CollectiveMemory &memory = memoryOf(layer);
+  tools.transport.await(memory.ticket, stream);
+  for (const ShardedPlan::Reduce &way : layer.plan().reduces)
+    call.supply(way.written, memory.at(way.writtenAt));
+}
+
+void Reducer::end(ShardedLayer &layer, const BackwardOptions &options) {
+  const ShardedPlan &plan = layer.plan();
+  CollectiveMemory &memory = memoryOf(layer);
+  for (std::size_t index = 0; index < plan.reduces.size(); ++index) {
+    const ShardedPlan::Reduce &way = plan.reduces[index];
+    const Gradient &gradient = layer.parameters[way.weight].gradient;
+    if (gradient.view.isAbsent())
+      continue;
+    const bool adds = addsToSums(layer, index, options);
+    const Weight &weight = plan.weights[way.weight];
+    if (way.writtenAt != way.sumsAt)
+      tools.kernels->convert(
+          {memory.at(way.sumsAt), memory.at(way.writtenAt), weight.rows * weight.columns, 1, 1,
+           static_cast<int>(tools.options.reduceType),
+           static_cast<int>(plan.target.plan->buffers[way.written]->type), adds ? 1 : 0},
+          options.stream);
+    if (!adds)
+      layer.pending[index] = {gradient.view, gradient.accumulate || options.accumulate};
+    hasWork = true;
+  }
+  tools.transport.follow(options.stream);
+  if (options.reduce)
+    reduce(layer, memory);
+}
+
+void Reducer::reduce(ShardedLayer &layer, CollectiveMemory &memory) {
+  const ShardedPlan &plan = layer.plan();
+  std::string claim;
+  collectives.clear();
+  for (std::size_t index = 0; index < plan.reduces.size(); ++index) {
+    if (layer.pending[index].view.isAbsent())
+      continue;
+    const ShardedPlan::Reduce &way = plan.reduces[index];
+    const Weight &weight = plan.weights[way.weight];
+    collectives.push_back(
+        {Collective::Kind::ReduceScatter, memory.at(way.shardAt), memory.at(way.sumsAt),
+         static_cast<std::size_t>(weight.shardRows * weight.columns), tools.options.reduceType});
+    claim += fmt::format("reduces the gradient of '{}' in layer '{}'\n",
+                         layer.parameters[way.weight].name, layer.name);
+  }
+  if (collectives.empty())
+    return;
+  memory.ticket = tools.transport.start(
+      collectives, claim,
+      [this, &plan, &memory,
+       targets = std::exchange(layer.pending, std::vector<Gradient>(plan.reduces.size()))] {
+        for (std::size_t index = 0; index < targets.size(); ++index)
+          if (!targets[index].view.isAbsent() && targets[index].view.shape.elements() > 0)
+            deliver(plan.reduces[index], targets[index], memory);
+      });
+}
+
+void Reducer::deliver(const ShardedPlan::Reduce &way, const Gradient &to,
+                      const CollectiveMemory &memory) const {
+  Stream stream = tools.transport.stream();
+  const TensorView &view = to.view;
+  const bool isInPlace = isUsableInPlace(view);
+  const TensorView packed =
+      withStrides({isInPlace ? view.data : memory.at(way.sumsAt), view.dtype, view.shape});
+  if (!isInPlace && to.accumulate)
+    tools.backend.copy(packed, withStrides(view), stream);
+  const int divisor = tools.options.reduction == Reduction::Mean ? tools.transport.size : 1;
+  tools.kernels->convert({packed.data, memory.at(way.shardAt), view.shape.elements(), 1,
+                          static_cast<float>(divisor), static_cast<int>(view.dtype),
+                          static_cast<int>(tools.options.reduceType), to.accumulate ? 1 : 0},
+                         stream);
+  if (!isInPlace)
+    tools.backend.copy(withStrides(view), packed, stream);
+}
+
+void Reducer::finish(Stream stream) {
+  for (ShardedLayer *layer : tools.layers)
+    reduce(*layer, layer->gradients);
+  tools.transport.await(tools.transport.latest, stream);
+  hasWork = false;
+}
+
+} // namespace f8c::runtime

@@ -7,3 +7,7 @@ target_link_libraries(train-mlp PRIVATE
 target_compile_definitions(train-mlp PRIVATE MLP_MODEL="${CMAKE_CURRENT_SOURCE_DIR}/mlp.mlir")
 # Lets the optimizer's square roots run as vector code.
 target_compile_options(train-mlp PRIVATE -fno-math-errno)
+if(F8C_MPI)
+  target_link_libraries(train-mlp PRIVATE f8c::mpi)
+  target_compile_definitions(train-mlp PRIVATE WITH_MPI)
+endif()

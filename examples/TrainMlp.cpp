@@ -1,10 +1,11 @@
 /// Trains mlp.mlir on Fashion-MNIST twice from one seed: in float8, and in bf16.
 ///
 /// f8c runs the layers. The data, the loss and the optimizer are the trainer's own, and are kept on
-/// the host here so that the same code serves any device.
+/// the host here so that the same code serves any device. Under mpirun, each rank takes a share of
+/// every batch, and holds a shard of every parameter and of its optimizer state.
 
 #include "examples/FashionMnist.h"
-#include "f8c/f8c.h"
+#include "examples/Job.h"
 
 #include <CLI/CLI.hpp>
 #include <fmt/format.h>
@@ -26,13 +27,18 @@ struct Settings {
   bool report = false;
 };
 
-/// A parameter with its gradient and Adam's moments.
+/// This rank's shard of a parameter, with its gradient and Adam's moments.
 struct Weight {
-  Weight(const f8c::Device &device, const f8c::TensorInfo &info, float bound, std::mt19937 &random)
-      : value(device, info.dtype, info.shape), gradient(device, info.dtype, info.shape),
-        master(info.shape.elements()), mean(master.size()), variance(master.size()) {
-    std::ranges::generate(master,
+  Weight(const Job &job, const f8c::TensorInfo &info, float bound, std::mt19937 &random)
+      : shard(job.shardOf(info.shape)), value(job.device, info.dtype, shard.shape),
+        gradient(job.device, info.dtype, shard.shape), mean(shard.shape.elements()),
+        variance(mean.size()) {
+    // Every rank draws all of it, so that the start does not depend on how many there are.
+    std::vector<float> whole(info.shape.elements());
+    std::ranges::generate(whole,
                           [&] { return std::uniform_real_distribution(-bound, bound)(random); });
+    const auto first = whole.begin() + (shard.first * std::ssize(whole) / info.shape[0]);
+    master.assign(first, first + std::ssize(mean));
     value.write(master);
   }
 
@@ -49,19 +55,21 @@ struct Weight {
     value.write(master);
   }
 
+  f8c::Shard shard;
   f8c::Tensor value, gradient;
   std::vector<float> master, mean, variance;
 };
 
-/// Some examples, on the device.
+/// This rank's share of some examples, on the device.
 struct Batch {
-  Batch(const f8c::Device &device, const FashionMnist &data, std::span<const std::int64_t> indices)
-      : x(device, f8c::DType::BF16, {std::ssize(indices), FashionMnist::pixelCount}),
-        logits(device, f8c::DType::BF16, {std::ssize(indices), FashionMnist::classCount}),
-        dLogits(device, f8c::DType::BF16, logits.view().shape) {
+  Batch(const Job &job, const FashionMnist &data, std::span<const std::int64_t> indices)
+      : count(static_cast<float>(indices.size())), share(job.shardOf({std::ssize(indices)})),
+        x(job.device, f8c::DType::BF16, {share.shape[0], FashionMnist::pixelCount}),
+        logits(job.device, f8c::DType::BF16, {share.shape[0], FashionMnist::classCount}),
+        dLogits(job.device, f8c::DType::BF16, logits.view().shape) {
     std::vector<float> pixels(x.view().shape.elements());
     auto out = pixels.begin();
-    for (const std::int64_t index : indices) {
+    for (const std::int64_t index : indices.subspan(share.first, share.shape[0])) {
       const auto image = std::span(data.pixels)
                              .subspan(index * FashionMnist::pixelCount, FashionMnist::pixelCount);
       // The training set's mean and standard deviation.
@@ -73,10 +81,9 @@ struct Batch {
     x.write(pixels);
   }
 
-  /// Returns the mean cross entropy of the logits, and sets its gradient and `correct`.
+  /// Returns its part of the mean cross entropy, and sets its gradient and `correct`.
   float crossEntropy() {
     std::vector<float> scores = logits.read();
-    const auto count = static_cast<float>(labels.size());
     float loss = 0;
     for (std::size_t i = 0; i < labels.size(); ++i) {
       const auto row =
@@ -95,6 +102,9 @@ struct Batch {
     return loss / count;
   }
 
+  /// The examples of all ranks.
+  float count;
+  f8c::Shard share;
   f8c::Tensor x, logits, dLogits;
   std::vector<std::uint8_t> labels;
   int correct = 0;
@@ -107,12 +117,12 @@ std::vector<std::int64_t> allIndices(const FashionMnist &data) {
 }
 
 /// Returns the test accuracy in per cent.
-double train(const f8c::Device &device, const char *title, const std::string &recipe,
-             const Settings &settings, const FashionMnist &training, const FashionMnist &test) {
+double train(const Job &job, const char *title, const std::string &recipe, const Settings &settings,
+             const FashionMnist &training, const FashionMnist &test) {
   const auto start = std::chrono::steady_clock::now();
-  f8c::Context context(device);
+  f8c::Context context = job.makeContext();
   const f8c::Module module =
-      f8c::compile(settings.model, device, {.recipe = recipe, .report = settings.report});
+      f8c::compile(settings.model, job.device, {.recipe = recipe, .report = settings.report});
 
   std::mt19937 random(settings.seed);
   std::vector<Weight> weights;
@@ -121,7 +131,7 @@ double train(const f8c::Device &device, const char *title, const std::string &re
   for (const f8c::TensorInfo &info : module.parameters()) {
     if (info.shape.rank() == 2)
       bound = 1 / std::sqrt(static_cast<float>(info.shape[1]));
-    const Weight &weight = weights.emplace_back(device, info, bound, random);
+    const Weight &weight = weights.emplace_back(job, info, bound, random);
     parameters.push_back({info.name, weight.value, weight.gradient.view()});
   }
   f8c::Layer layer(context, "mlp", module, parameters);
@@ -135,24 +145,25 @@ double train(const f8c::Device &device, const char *title, const std::string &re
     float losses = 0;
     for (std::int64_t done = 1; done <= batches; ++done) {
       const auto rest = std::span(order).subspan((done - 1) * settings.batch);
-      Batch batch(device, training, rest.first(std::min(settings.batch, std::ssize(rest))));
+      Batch batch(job, training, rest.first(std::min(settings.batch, std::ssize(rest))));
 
       if (settings.report && epoch == settings.epochs && done == batches)
         context.startReport();
       f8c::Tape tape = layer.forward({batch.x}, {batch.logits});
       losses += batch.crossEntropy();
       layer.backward(std::move(tape), {batch.dLogits}, {});
+      context.finishGradients();
       for (Weight &weight : weights)
         weight.update(settings.rate * (1 - (step / steps)), step + 1);
       context.endStep();
       ++step;
 
-      if (done == batches || isatty(STDOUT_FILENO)) {
+      const double loss = job.sum(losses) / static_cast<double>(done);
+      if (job.isFirst() && (done == batches || isatty(STDOUT_FILENO))) {
         const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
         fmt::print("{:6} on {}  epoch {}/{}  batch {:3}/{}  loss {:.4f}  {:4.1f} s{}", title,
-                   device.target(), epoch, settings.epochs, done, batches,
-                   losses / static_cast<float>(done), elapsed.count(),
-                   done == batches ? '\n' : '\r');
+                   job.device.target(), epoch, settings.epochs, done, batches, loss,
+                   elapsed.count(), done == batches ? '\n' : '\r');
         std::fflush(stdout);
       }
     }
@@ -161,10 +172,10 @@ double train(const f8c::Device &device, const char *title, const std::string &re
   if (settings.report)
     fmt::print("\n{}\n", context.finishReport().toString());
 
-  Batch all(device, test, allIndices(test));
+  Batch all(job, test, allIndices(test));
   layer.infer({all.x}, {all.logits});
   all.crossEntropy();
-  return 100.0 * all.correct / static_cast<double>(test.size());
+  return 100 * job.sum(all.correct) / static_cast<double>(test.size());
 }
 
 } // namespace
@@ -184,11 +195,14 @@ int main(int argc, char **argv) try {
   CLI11_PARSE(app, argc, argv);
 
   const FashionMnist training(settings.data, "train"), test(settings.data, "t10k");
-  const f8c::Device device = f8c::Device::best();
-  fmt::print("device: {}\n", device.description());
-  const double float8 = train(device, "float8", settings.recipe, settings, training, test);
-  const double bf16 = train(device, "bf16", "none", settings, training, test);
-  fmt::print("test accuracy: float8 {:.2f} %, bf16 {:.2f} %\n", float8, bf16);
+  const Job job = Job::start();
+  if (job.isFirst())
+    fmt::print("device: {}{}\n", job.device.description(),
+               job.size() > 1 ? fmt::format(", on each of {} ranks", job.size()) : "");
+  const double float8 = train(job, "float8", settings.recipe, settings, training, test);
+  const double bf16 = train(job, "bf16", "none", settings, training, test);
+  if (job.isFirst())
+    fmt::print("test accuracy: float8 {:.2f} %, bf16 {:.2f} %\n", float8, bf16);
   return 0;
 } catch (const std::exception &error) {
   std::fprintf(stderr, "%s\n", error.what());

@@ -2,6 +2,7 @@
 
 #include "lib/Shape.h"
 #include "runtime/schedule/Forecast.h"
+#include "tools/f8c/Collectives.h"
 
 #include <fmt/format.h>
 
@@ -21,21 +22,42 @@ std::span<const StepReport> reportsOf(const Explanation &explanation,
       [](const StepReport &report) { return report.step.value_or(SIZE_MAX); });
 }
 
-std::vector<StepReport> listSteps(const Explanation &explanation, const Schedule &schedule,
-                                  const Costs &costs) {
-  std::vector<StepReport> steps;
-  for (const Pass *pass : {&schedule.forward, &schedule.backward})
-    for (const Task &task : pass->tasks)
-      for (StepReport report : reportsOf(explanation, task.step)) {
-        if (pass == &schedule.backward && report.phase == "forward")
-          report.phase = "recompute";
-        if (explanation.target->plan->steps[task.step]->work.AsLaunch()) {
-          const Effort effort = costs.effortOf(*pass, task);
-          report.bytes = std::llround(effort.bytes);
-          report.flops = std::llround(effort.flops);
-        }
-        steps.push_back(std::move(report));
+void listPass(const Explanation &explanation, const Forecast &forecast, const Pass &pass,
+              bool isBackward, std::vector<StepReport> &steps) {
+  const format::PlanT &plan = forecast.scheduler.flow.plan;
+  for (const Task &task : pass.tasks) {
+    const format::StepT &step = *plan.steps[task.step];
+    for (StepReport report : reportsOf(explanation, task.step)) {
+      if (isBackward && report.phase == "forward")
+        report.phase = "recompute";
+      if (step.work.AsLaunch()) {
+        const Effort effort = forecast.costs.effortOf(pass, task);
+        report.bytes = std::llround(effort.bytes);
+        report.flops = std::llround(effort.flops);
       }
+      steps.push_back(std::move(report));
+    }
+  }
+}
+
+std::vector<StepReport> listSteps(const Explanation &explanation, const Forecast &forecast,
+                                  const Schedule &schedule, ShardedPlan *sharded,
+                                  const MemoryOptions &options) {
+  std::vector<StepReport> steps;
+  std::optional<Collectives> collectives;
+  if (sharded) {
+    collectives.emplace(explanation, *sharded, steps).addAmaxes();
+    collectives->addGather("forward", sharded->forwardGather());
+  }
+  listPass(explanation, forecast, schedule.forward, /*isBackward=*/false, steps);
+  if (collectives && !sharded->options.keepWeights && !schedule.backward.tasks.empty())
+    collectives->addGather("backward",
+                           sharded->backwardGather(options.checkpoint, options.budget.has_value()));
+  listPass(explanation, forecast, schedule.backward, /*isBackward=*/true, steps);
+  if (collectives) {
+    collectives->addReduction();
+    collectives->addRecords();
+  }
   std::ranges::copy(reportsOf(explanation, std::nullopt), std::back_inserter(steps));
   return steps;
 }
@@ -82,8 +104,12 @@ PointReport describePoint(Forecast &forecast, const Point &point, const Costs::T
 } // namespace
 
 Account::Account(const Explanation &explanation, const MemoryOptions &options,
+                 std::optional<int> ranks, const ShardingOptions &sharding,
                  bool asCloseAsPossible) {
-  Forecast forecast(*explanation.target, explanation.dims, options.checkpoint);
+  const std::unique_ptr<ShardedPlan> sharded =
+      ranks ? std::make_unique<ShardedPlan>(*explanation.target, 0, *ranks, sharding) : nullptr;
+  Forecast forecast = sharded ? Forecast(*sharded, explanation.dims, options)
+                              : Forecast(*explanation.target, explanation.dims, options.checkpoint);
   const Flow &flow = forecast.scheduler.flow;
   std::optional<std::size_t> budget = options.budget;
   if (budget && asCloseAsPossible)
@@ -92,7 +118,7 @@ Account::Account(const Explanation &explanation, const MemoryOptions &options,
   chosen = &point - forecast.curve().data();
 
   const std::shared_ptr<const Schedule> schedule = forecast.scheduleAt(point);
-  steps = listSteps(explanation, *schedule, forecast.costs);
+  steps = listSteps(explanation, forecast, *schedule, sharded.get(), options);
   for (const BufferId id : forecast.savedAt(point))
     kept.push_back(describeValue(explanation, flow, id));
   BufferSet isListed(flow.bufferCount());

@@ -4,6 +4,7 @@
 
 #include "compiler/Explain.h"
 #include "f8c/Memory.h"
+#include "f8c/Sharding.h"
 
 namespace f8c::cli {
 
@@ -23,9 +24,10 @@ struct PointReport {
 };
 
 struct Account {
-  /// Throws if nothing fits the budget, unless it is to come `asCloseAsPossible`.
-  Account(const Explanation &explanation, const MemoryOptions &options,
-          bool asCloseAsPossible = false);
+  /// Throws if nothing fits the budget, unless it is to come `asCloseAsPossible`. With `ranks`, it
+  /// is for the first of them, whose shards are full.
+  Account(const Explanation &explanation, const MemoryOptions &options, std::optional<int> ranks,
+          const ShardingOptions &sharding, bool asCloseAsPossible = false);
 
   std::vector<StepReport> steps;
   std::vector<ValueReport> kept, redone;

@@ -4,6 +4,7 @@
 
 #include "f8c/Compiler.h"
 #include "f8c/Memory.h"
+#include "f8c/Sharding.h"
 
 namespace f8c::cli {
 
@@ -22,10 +23,13 @@ struct CompileCommand {
 
 struct RunCommand {
   void run(const Device &device) const;
+  /// As one of the processes that mpirun has started.
+  void runOnRanks(const std::string &device) const;
 
   std::string model;
   CompileOptions options;
   MemoryOptions memory;
+  ShardingOptions sharding = {Reduction::Sum};
   std::vector<std::string> inputs;
   std::string output, loadState, saveState;
   std::int64_t tokens = 128;
@@ -39,6 +43,8 @@ struct ExplainCommand {
   MemoryOptions memory;
   std::int64_t tokens = 1024;
   bool json = false;
+  std::optional<int> ranks;
+  ShardingOptions sharding;
 };
 
 struct BenchModelCommand {

@@ -51,6 +51,10 @@ void printJson(const Account &account) {
                      {"ends", step.ends}});
     if (step.kind == "gemm")
       steps.back()["scale_mode"] = wordsFor(step.scaleMode).key;
+    if (step.kind == "collective")
+      steps.back()["sent_bytes"] = step.sentBytes;
+    if (!step.whyWide.empty())
+      steps.back()["why_wide"] = step.whyWide;
   }
   for (const PointReport &point : account.curve)
     curve.push_back({{"peak_bytes", point.peakBytes},
@@ -103,6 +107,10 @@ void printSteps(std::vector<StepReport> steps) {
       fmt::print("      ends: {}\n", fmt::join(step.ends, "; "));
     if (step.scaleMode != ScaleMode::None)
       fmt::print("      scales: {}\n", wordsFor(step.scaleMode).meaning);
+    if (step.kind == "collective")
+      fmt::print("      each rank sends {}\n", spellBytes(step.sentBytes));
+    if (!step.whyWide.empty())
+      fmt::print("      not in float8: {}\n", step.whyWide);
   }
 }
 
@@ -172,11 +180,24 @@ std::vector<Total> totalsOf(const Account &account) {
           {"peak memory", static_cast<double>(memory.peakBytes), true}};
 }
 
-void printTotals(const std::vector<Total> &fused, const std::vector<Total> &unfused) {
-  fmt::print("\n{:25}  {:>10}  {:>10}  {:>6}\n", "in all", "fused", "unfused", "ratio");
-  for (std::size_t i = 0; i < fused.size(); ++i)
-    fmt::print("  {:23}  {:>10}  {:>10}  {:6.2f}\n", fused[i].label, fused[i].spell(),
-               unfused[i].spell(), unfused[i].value > 0 ? fused[i].value / unfused[i].value : 1);
+void printTotals(std::string_view title, std::array<std::string_view, 2> columns,
+                 std::span<const Total> left, std::span<const Total> right) {
+  fmt::print("\n{:25}  {:>10}  {:>10}  {:>6}\n", title, columns[0], columns[1], "ratio");
+  for (std::size_t i = 0; i < left.size(); ++i)
+    fmt::print("  {:23}  {:>10}  {:>10}  {:6.2f}\n", left[i].label, left[i].spell(),
+               right[i].spell(), right[i].value > 0 ? left[i].value / right[i].value : 1);
+}
+
+std::vector<Total> trafficOf(const Account &account) {
+  std::vector<Total> totals;
+  for (const char *kind : {"all_gather", "reduce_scatter", "all_reduce"}) {
+    totals.push_back({fmt::format("sent in {}", kind), 0, true});
+    for (const StepReport &step : account.steps)
+      totals.back().value += step.name.starts_with(kind) ? static_cast<double>(step.sentBytes) : 0;
+  }
+  totals.push_back(
+      {"peak memory", static_cast<double>(account.curve[account.chosen].peakBytes), true});
+  return totals;
 }
 
 } // namespace
@@ -186,20 +207,27 @@ void ExplainCommand::run(const std::string &target) const {
     fail("'{}' is compiled, and no longer has its ops; explain the model that it came from", model);
   const ModelText text = ModelText::read(model);
   const Explanation asked = explain(text, target, options, tokens);
-  const Account account(asked, memory);
+  const Account account(asked, memory, ranks, sharding);
   if (json)
     return printJson(account);
 
-  CompileOptions opposite = options;
-  opposite.fuse = !options.fuse;
-  const Account other(explain(text, target, opposite, tokens), memory, /*asCloseAsPossible=*/true);
-  fmt::print("{}: one training step on {}{}\n", asked.function, asked.target->name,
+  auto accountWith = [&](bool fuse, const std::string &recipe) {
+    return Account(explain(text, target, {options.function, recipe, fuse}, tokens), memory, ranks,
+                   sharding, /*asCloseAsPossible=*/true);
+  };
+  const Account other = accountWith(!options.fuse, options.recipe);
+  fmt::print("{}: one training step on {}{}{}\n", asked.function,
+             ranks ? fmt::format("each of {} ranks of ", *ranks) : "", asked.target->name,
              asked.dims.empty() ? "" : fmt::format(", with {} tokens", tokens));
   printSteps(account.steps);
   printValues("kept for backward", account.kept);
   printValues("redone in backward", account.redone);
   printCurve(account);
-  printTotals(totalsOf(options.fuse ? account : other), totalsOf(options.fuse ? other : account));
+  printTotals("in all", {"fused", "unfused"}, totalsOf(options.fuse ? account : other),
+              totalsOf(options.fuse ? other : account));
+  if (ranks)
+    printTotals("on each rank", {"as above", "no float8"}, trafficOf(account),
+                trafficOf(accountWith(options.fuse, "none")));
 }
 
 } // namespace f8c::cli

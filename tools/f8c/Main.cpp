@@ -86,6 +86,22 @@ void addMemoryFlags(CLI::App &app, MemoryOptions &memory) {
       ->type_name("SIZE");
 }
 
+/// Returns `--fsdp`.
+CLI::Option *addShardingFlags(CLI::App &app, ShardingOptions &sharding, const std::string &help) {
+  CLI::Option *fsdp = app.add_flag("--fsdp")->description(help);
+  app.add_flag("--keep-weights", sharding.keepWeights, "Gather the weights once for the whole step")
+      ->needs(fsdp);
+  app.add_option_function<std::string>(
+         "--reduce-type",
+         [&sharding](const std::string &name) {
+           sharding.reduceType = name == "f32" ? DType::F32 : DType::BF16;
+         },
+         "What gradients travel in")
+      ->check(CLI::IsMember({"f32", "bf16"}))
+      ->needs(fsdp);
+  return fsdp;
+}
+
 std::string checkTarget(const std::string &name) {
   return name.starts_with("cpu") || name.starts_with("sm_")
              ? ""
@@ -124,12 +140,18 @@ void addRun(CLI::App &parent, RunCommand &command, std::string &device) {
   app.add_option("--load-state", command.loadState, "Start from this scaling state")
       ->type_name("FILE");
   app.add_option("--save-state", command.saveState, "Write the scaling state")->type_name("FILE");
-  app.add_flag("--report", command.options.report, "Print what float8 did to each cast and GEMM");
-  app.callback([&command, &device, sourceFlags] {
+  CLI::Option *fsdp =
+      addShardingFlags(app, command.sharding, "Share the rows and parameters among mpirun's ranks");
+  app.add_flag("--report", command.options.report, "Print what float8 did to each cast and GEMM")
+      ->excludes(fsdp);
+  app.callback([&command, &device, sourceFlags, fsdp] {
     for (const CLI::Option *flag : sourceFlags)
       if (flag->count() > 0 && isArtifact(command.model))
         throw CLI::ValidationError(flag->get_name(), "a .f8c file is already compiled");
-    command.run(openDevice(device));
+    if (fsdp->count() > 0)
+      command.runOnRanks(device);
+    else
+      command.run(openDevice(device));
   });
 }
 
@@ -143,6 +165,10 @@ void addExplain(CLI::App &parent, ExplainCommand &command, std::string &device,
       ->check(checkTarget);
   addTokensFlag(app, command.tokens);
   addMemoryFlags(app, command.memory);
+  CLI::Option *fsdp = addShardingFlags(app, command.sharding, "With sharded weights, on one rank");
+  fsdp->needs(app.add_option("--ranks", command.ranks, "How many share the weights")
+                  ->check(CLI::Range(1, maxRanks).description(""))
+                  ->needs(fsdp));
   app.add_flag("--json", command.json, "Print JSON instead of a table");
   app.callback([&command, &device, &target] {
     command.run(target.empty() ? openDevice(device).target() : target);

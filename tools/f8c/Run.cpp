@@ -3,7 +3,7 @@
 #include "lib/Fail.h"
 #include "lib/Shape.h"
 #include "tools/f8c/Commands.h"
-#include "tools/f8c/Step.h"
+#include "tools/f8c/Shares.h"
 
 #include <cmath>
 #include <deque>
@@ -43,45 +43,97 @@ void summarize(const NamedTensors &tensors) {
   }
 }
 
+/// What both ways to run start from.
+struct Inputs {
+  Inputs(const RunCommand &command, const Device &device)
+      : module(load(command, device)), files(command.inputs), random(module, command.tokens),
+        source(command.inputs.empty() ? static_cast<TensorSource &>(random) : files) {}
+
+  static Module load(const RunCommand &command, const Device &device) {
+    for (const std::string &input : command.inputs)
+      refuseToReplace(input, {command.output, command.saveState});
+    refuseToReplace(command.model, {command.output, command.saveState});
+    refuseToReplace(command.loadState, {command.output});
+    refuseToReplace(command.output, {command.saveState});
+    return isArtifact(command.model) ? Module::load(command.model)
+                                     : compile(command.model, device, command.options);
+  }
+
+  const Module module;
+  FileSource files;
+  RandomSource random;
+  TensorSource &source;
+};
+
+/// `title` says what ran, and where.
+void finish(const RunCommand &command, Context &context, const std::string &title,
+            const NamedTensors &outputs) {
+  const bool summarizes = command.inputs.empty() || command.output.empty();
+  if (summarizes) {
+    fmt::print("{}{}\n", title, command.inputs.empty() ? ", with random inputs" : "");
+    summarize(outputs);
+    if (!command.options.report)
+      fmt::print("peak memory: {} bytes ({})\n", context.memoryUse().peakBytes,
+                 spellBytes(context.memoryUse().peakBytes));
+  }
+  if (command.options.report)
+    fmt::print("{}{}", summarizes ? "\n" : "", context.finishReport().toString());
+  // The state goes last, so that a step whose output was lost can be run again.
+  if (!command.output.empty())
+    save(outputs, command.output);
+  if (!command.saveState.empty())
+    context.saveState(command.saveState);
+}
+
+void runAsRank(const RunCommand &command, const Ranks &ranks) {
+  Inputs inputs(command, ranks.device);
+  Shares shares(ranks, inputs.module, inputs.source);
+  Context context(ranks.device, ranks.group, command.sharding);
+  Step step(context, inputs.module, shares, command.memory);
+  if (!command.loadState.empty())
+    context.loadState(command.loadState);
+  step.run();
+  const NamedTensors outputs = shares.join(step.outputs());
+  if (ranks.group.rank() != 0)
+    return;
+  if (!shares.whyNotSplit.empty())
+    fmt::print(stderr, "note: every rank computes all rows, because {}\n", shares.whyNotSplit);
+  for (const auto &[parameter, reason] : step.wideGathers())
+    fmt::print(stderr, "note: '{}' is not gathered in float8, because {}\n", parameter, reason);
+  finish(command, context,
+         fmt::format("{}: {} on {} ranks of {}", inputs.module.name(), step.kind(),
+                     ranks.group.size(), ranks.device.target()),
+         outputs);
+}
+
 } // namespace
 
 void RunCommand::run(const Device &device) const {
-  for (const std::string &input : inputs)
-    refuseToReplace(input, {output, saveState});
-  refuseToReplace(model, {output, saveState});
-  refuseToReplace(loadState, {output});
-  refuseToReplace(output, {saveState});
-
-  const Module module = isArtifact(model) ? Module::load(model) : compile(model, device, options);
-  FileSource files(inputs);
-  RandomSource random(module, tokens);
+  Inputs given(*this, device);
   Context context(device);
-  Step step(context, module, inputs.empty() ? static_cast<TensorSource &>(random) : files, memory);
+  Step step(context, given.module, given.source, memory);
   if (!loadState.empty())
     context.loadState(loadState);
-  if (options.report && !module.artifact().for_reports)
+  if (options.report && !given.module.artifact().for_reports)
     fail("'{}' has no code for a report; compile it with --report", model);
   if (options.report)
     context.startReport();
   step.run();
-  const NamedTensors &outputs = step.outputs();
+  finish(*this, context,
+         fmt::format("{}: {} on {}", given.module.name(), step.kind(), device.target()),
+         step.outputs());
+}
 
-  if (inputs.empty() || output.empty()) {
-    fmt::print("{}: {} on {}{}\n", module.name(), step.kind(), device.target(),
-               inputs.empty() ? ", with random inputs" : "");
-    summarize(outputs);
-    if (!options.report)
-      fmt::print("peak memory: {} bytes ({})\n", context.memoryUse().peakBytes,
-                 spellBytes(context.memoryUse().peakBytes));
+void RunCommand::runOnRanks(const std::string &device) const {
+  {
+    const Ranks ranks = Ranks::start(device);
+    try {
+      runAsRank(*this, ranks);
+    } catch (const Error &error) {
+      fail("on rank {}: {}", ranks.group.rank(), error.what());
+    }
   }
-  if (options.report)
-    fmt::print("{}{}", inputs.empty() || output.empty() ? "\n" : "",
-               context.finishReport().toString());
-  // The state goes last, so that a step whose output was lost can be run again.
-  if (!output.empty())
-    save(outputs, output);
-  if (!saveState.empty())
-    context.saveState(saveState);
+  Ranks::finish();
 }
 
 } // namespace f8c::cli

@@ -29,9 +29,10 @@ Step::Step(Context &context, const Module &module, TensorSource &source,
   for (const TensorInfo &info : module.arguments())
     argumentGradients.push_back(gradient(info, shapes[argumentGradients.size()]));
   std::vector<Parameter> parameters;
-  for (const TensorInfo &info : module.parameters())
-    parameters.push_back(
-        {info.name, input(info.name, info.dtype, info.shape), gradient(info, info.shape)});
+  for (const TensorInfo &info : module.parameters()) {
+    const TensorView value = input(info.name, info.dtype, info.shape);
+    parameters.push_back({info.name, value, gradient(info, value.shape)});
+  }
   layer = std::make_unique<Layer>(context, module.name(), module, parameters);
   context.setMemoryOptions(memory);
 }
@@ -41,6 +42,7 @@ void Step::run(Stream stream) {
     return layer->infer(arguments, results, {stream});
   layer->backward(layer->forward(arguments, results, {stream}), resultGradients, argumentGradients,
                   {stream});
+  context.finishGradients({stream});
   context.endStep({stream});
 }
 

@@ -17,6 +17,7 @@ public:
 
   void run(Stream stream = nullptr);
   const NamedTensors &outputs() const { return written; }
+  std::vector<WideGather> wideGathers() const { return layer->wideGathers(); }
   std::string_view kind() const { return isTraining ? "one training step" : "inference"; }
 
 private:

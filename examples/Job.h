@@ -1,0 +1,61 @@
+#pragma once
+
+#include "f8c/f8c.h"
+#ifdef WITH_MPI
+#include "f8c/Mpi.h"
+#endif
+
+#include <cstdlib>
+#include <exception>
+#include <optional>
+#include <utility>
+
+/// The processes that train together: those that mpirun has started, or else this one alone.
+class Job {
+public:
+#ifdef WITH_MPI
+  static Job start() {
+    if (!std::getenv("OMPI_COMM_WORLD_SIZE") && !std::getenv("PMI_SIZE"))
+      return {f8c::Device::best(), {}};
+    int level = 0;
+    MPI_Init_thread(nullptr, nullptr, MPI_THREAD_FUNNELED, &level);
+    const f8c::Device device = f8c::deviceOf(MPI_COMM_WORLD);
+    return {device, f8c::groupOf(MPI_COMM_WORLD, device)};
+  }
+
+  /// A rank that fails leaves without a word, and mpirun then ends the others.
+  ~Job() {
+    if (std::exchange(group, std::nullopt) && std::uncaught_exceptions() == 0)
+      MPI_Finalize();
+  }
+
+  double sum(double own) const {
+    if (group)
+      MPI_Allreduce(MPI_IN_PLACE, &own, 1, MPI_DOUBLE, MPI_SUM, MPI_COMM_WORLD);
+    return own;
+  }
+#else
+  static Job start() { return {f8c::Device::best(), {}}; }
+  double sum(double own) const { return own; }
+#endif
+
+  bool isFirst() const { return !group || group->rank() == 0; }
+  int size() const { return group ? group->size() : 1; }
+
+  /// Each rank's loss is its part of the whole batch's, so the gradients add up.
+  f8c::Context makeContext() const {
+    return group ? f8c::Context(device, *group, {f8c::Reduction::Sum}) : f8c::Context(device);
+  }
+
+  f8c::Shard shardOf(const f8c::Shape &whole) const {
+    return group ? group->shardOf(whole) : f8c::Shard{0, whole};
+  }
+
+  const f8c::Device device;
+
+private:
+  Job(f8c::Device device, std::optional<f8c::Group> group)
+      : device(std::move(device)), group(std::move(group)) {}
+
+  std::optional<f8c::Group> group;
+};

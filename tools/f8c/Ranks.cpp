@@ -1,0 +1,57 @@
+#include "tools/f8c/Ranks.h"
+
+#include "lib/Config.h"
+#include "lib/Fail.h"
+
+#if F8C_MPI
+#include "f8c/Mpi.h"
+#include "lib/Shape.h"
+#endif
+
+namespace f8c::cli {
+
+#if F8C_MPI
+
+Ranks Ranks::start(const std::string &name) {
+  int level = 0;
+  MPI_Init_thread(nullptr, nullptr, MPI_THREAD_FUNNELED, &level);
+  const Device device = name == "cpu" ? Device::cpu() : deviceOf(MPI_COMM_WORLD);
+  if (name == "cuda" && device.id().kind != DeviceKind::Cuda)
+    fail("expected a GPU, but got {}", device.description());
+  Ranks ranks{device, groupOf(MPI_COMM_WORLD, device)};
+  if (name == "auto" && ranks.group.rank() == 0)
+    fmt::print(stderr, "device: {}\n", device.description());
+  return ranks;
+}
+
+void Ranks::sendToFirst(int from, const Tensor &tensor) const {
+  // MPI counts in int.
+  constexpr std::size_t most = 1 << 30;
+  const bool sends = group.rank() == from;
+  std::vector<std::byte> bytes =
+      sends ? tensor.readBytes()
+            : std::vector<std::byte>(byteSize(tensor.view().dtype, tensor.view().shape));
+  for (std::size_t first = 0; first < bytes.size(); first += most) {
+    const auto count = static_cast<int>(std::min(most, bytes.size() - first));
+    if (sends)
+      MPI_Send(&bytes[first], count, MPI_BYTE, 0, 0, MPI_COMM_WORLD);
+    else
+      MPI_Recv(&bytes[first], count, MPI_BYTE, from, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+  }
+  if (!sends)
+    tensor.writeBytes(bytes);
+}
+
+void Ranks::finish() { MPI_Finalize(); }
+
+#else
+
+Ranks Ranks::start(const std::string &) {
+  fail("this build of f8c cannot start ranks; configure it with F8C_MPI=ON");
+}
+void Ranks::sendToFirst(int, const Tensor &) const {}
+void Ranks::finish() {}
+
+#endif
+
+} // namespace f8c::cli

@@ -1,0 +1,21 @@
+#pragma once
+
+#include "f8c/Sharding.h"
+#include "f8c/Tensor.h"
+
+namespace f8c::cli {
+
+/// This process among all that were started together. One that fails exits without `finish`, and
+/// the launcher then ends the others.
+struct Ranks {
+  /// `device` is as for `openDevice`.
+  static Ranks start(const std::string &device);
+  /// On rank 0, fills `tensor` with that of rank `from`. Both call it.
+  void sendToFirst(int from, const Tensor &tensor) const;
+  static void finish();
+
+  Device device;
+  Group group;
+};
+
+} // namespace f8c::cli

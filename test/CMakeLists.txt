@@ -50,9 +50,14 @@ if(F8C_CUDA)
   include(cuda/Suites.cmake)
 endif()
 
+if(F8C_MPI)
+  include(ranks/Suites.cmake)
+endif()
+
 foreach(suite IN LISTS lit_suites)
   add_test(NAME lit.${suite}
     COMMAND env ${environment} ${F8C_LIT} -sv ${CMAKE_CURRENT_SOURCE_DIR}/${suite}
             -Dbuild=${PROJECT_BINARY_DIR} -Dllvm_tools=${LLVM_TOOLS_BINARY_DIR}
-            -Dcpu=$<BOOL:${F8C_CPU}> -Dcuda=$<BOOL:${F8C_CUDA}> -Dstub=${CUDA_cuda_driver_LIBRARY})
+            -Dcpu=$<BOOL:${F8C_CPU}> -Dcuda=$<BOOL:${F8C_CUDA}> -Dmpirun=$<$<BOOL:${F8C_MPI}>:${MPIEXEC_EXECUTABLE}>
+            -Dstub=${CUDA_cuda_driver_LIBRARY})
 endforeach()

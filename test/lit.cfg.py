@@ -14,6 +14,8 @@ config.excludes = ["data", "Inputs"]
 config.test_source_root = os.path.dirname(__file__)
 config.test_exec_root = os.path.join(params["build"], "test", "lit")
 config.available_features.update(name for name in ("cpu", "cuda") if params[name] == "1")
+if params["mpirun"]:
+    config.available_features.add("mpi")
 
 config.environment["PATH"] = os.pathsep.join(
     [os.path.join(params["build"], "bin"), params["llvm_tools"], os.environ["PATH"]]
@@ -24,6 +26,7 @@ for name in ("F8C_CACHE_DIR", "OMP_WAIT_POLICY"):
 support = os.path.join(config.test_source_root, "support")
 config.substitutions += [
     ("%fake-cuda", f"env LD_LIBRARY_PATH={params['build']}/fake-cuda"),
+    ("%mpirun", f"{params['mpirun']} --allow-run-as-root --oversubscribe -x OMP_NUM_THREADS=1"),
     ("%build", params["build"]),
     ("%cuda-stub", params["stub"]),
     ("%examples", os.path.join(config.test_source_root, "..", "examples")),

@@ -95,6 +95,7 @@ Arrays Model::run(const Arrays &inputs, bool isTraining) {
     if (betweenCalls)
       betweenCalls(*layer, tape, given);
     layer->backward(std::move(tape), incoming, outgoing);
+    context.finishGradients();
   } else {
     layer->infer(arguments, results);
   }

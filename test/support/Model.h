@@ -33,6 +33,7 @@ class Model {
 public:
   explicit Model(Module module, const Device &device = watchedDevice())
       : module(std::move(module)), context(device) {}
+  Model(Module module, Context context) : module(std::move(module)), context(std::move(context)) {}
   explicit Model(const std::string &text, const CompileOptions &options = {})
       : Model(compileForDevice(text, options)) {}
 

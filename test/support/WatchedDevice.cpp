@@ -28,6 +28,8 @@ public:
   }
   void gemm(const GemmShape &shape, const GemmOperands &operands, Stream stream) override {
     ++counts->gemms;
+    if (counts->onGemm)
+      counts->onGemm(shape, operands, stream);
     real.gemm(shape, operands, stream);
   }
 

@@ -2,12 +2,23 @@
 
 #include "f8c/Device.h"
 
+#include <functional>
+
+namespace f8c {
+struct GemmShape;
+namespace runtime {
+struct GemmOperands;
+} // namespace runtime
+} // namespace f8c
+
 namespace f8c::test {
 
 struct Counts {
   int allocations = 0, loads = 0, gemms = 0;
   /// Allocated now, and the most at one time.
   std::size_t bytes = 0, peakBytes = 0;
+  /// If set, it is called before each GEMM.
+  std::function<void(const GemmShape &, const runtime::GemmOperands &, Stream)> onGemm;
 };
 
 /// The device that `$F8C_TEST_DEVICE` names: `cpu`, `cuda`, or by default the best one.

@@ -1,0 +1,24 @@
+# The sharding suite, as five processes that may share fewer processors.
+
+add_executable(f8c-rank-tests
+  ranks/GatherTest.cpp ranks/MismatchTest.cpp ranks/Net.cpp ranks/Team.cpp ranks/TrafficTest.cpp
+  ranks/TrainTest.cpp)
+target_link_libraries(f8c-rank-tests PRIVATE
+  f8c_test_support f8c::mpi $<TARGET_NAME_IF_EXISTS:CUDA::toolkit>)
+
+set(mpirun ${MPIEXEC_EXECUTABLE} --allow-run-as-root --oversubscribe --bind-to none -x OMP_NUM_THREADS=1)
+set(rank_tests ${mpirun} -n 5 $<TARGET_FILE:f8c-rank-tests>)
+
+if(F8C_CPU)
+  add_test(NAME cpu.ranks COMMAND env ${environment} F8C_TEST_DEVICE=cpu ${rank_tests} --gtest_brief=1)
+endif()
+
+if(F8C_NCCL)
+  target_sources(f8c-rank-tests PRIVATE ranks/NcclTest.cpp)
+  target_include_directories(f8c-rank-tests SYSTEM PRIVATE ${F8C_NCCL_INCLUDE})
+  # The architecture matters only to the order of a grid of scales.
+  f8c_test_on_stand_ins(ranks sm_90 ${rank_tests}
+    --gtest_filter=-*Unfused*:*WholeBlocks/none:*WholeBlocks/static:*WholeBlocks/t*:*WholeBlocks/delayed:*WholeBlocks/rowwise_*)
+  f8c_test_on_stand_ins(ranks sm_100 ${rank_tests}
+    --gtest_filter=Gather*/mxfp8:Gather*/blockwise-*Unfused*)
+endif()

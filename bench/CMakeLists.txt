@@ -3,3 +3,8 @@ target_link_libraries(step-vs-gemms PRIVATE f8c_cli ${F8C_DNNL})
 
 add_executable(time-vs-memory TimeVsMemory.cpp)
 target_link_libraries(time-vs-memory PRIVATE f8c_cli)
+
+if(F8C_MPI)
+  add_executable(sharded-step ShardedStep.cpp)
+  target_link_libraries(sharded-step PRIVATE f8c_cli f8c::mpi)
+endif()

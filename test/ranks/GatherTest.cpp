@@ -65,9 +65,10 @@ Device watchOperands(Operands &seen) {
 /// Runs the same steps on one device and sharded.
 class Twins {
 public:
-  Twins(const Team &team, const Module &module, const ShardingOptions &options = {})
+  Twins(const Team &team, const Module &module, const ShardingOptions &options = {},
+        const MemoryOptions &memory = {})
       : team(team), single(module, watchOperands(ofSingle)),
-        sharded(module, Context(watchOperands(ofSharded), team.group, options)) {}
+        sharded(module, Context(watchOperands(ofSharded), team.group, options, memory)) {}
 
   Arrays sharesOf(Arrays tensors, const std::string &suffix = "") const {
     for (const TensorInfo &info : single.module.parameters())
@@ -154,7 +155,7 @@ TEST_P(Gather, ANanOnOneRankReachesAll) {
   });
 }
 
-TEST_P(Gather, CheckpointsBudgetsAndKeptWeightsChangeNoBit) {
+TEST_P(Gather, CheckpointsAndKeptWeightsChangeNoBit) {
   onRanks({3}, [&](const Team &team) {
     for (const bool keepWeights : {false, true}) {
       Twins twins(team, module, {.keepWeights = keepWeights});
@@ -164,15 +165,20 @@ TEST_P(Gather, CheckpointsBudgetsAndKeptWeightsChangeNoBit) {
         context.setMemoryOptions({policy});
         twins.step(inputsOf(module, step++));
       }
-      // The ranks' budgets differ, and so do their schedules.
-      context.setMemoryOptions({.budget = SIZE_MAX});
-      twins.step(inputsOf(module, step++));
-      const std::size_t budget = context.memoryUse().peakBytes - (team.rank == 0 ? 0 : 1);
-      context.setMemoryOptions({.budget = budget});
-      twins.step(inputsOf(module, step++));
-      EXPECT_LE(context.memoryUse().peakBytes, budget);
       EXPECT_THAT(twins.sharded.layer->wideGathers(), IsEmpty());
     }
+  });
+}
+
+TEST_P(Gather, NorDoBudgetsThatDifferBetweenRanks) {
+  onRanks({3}, [&](const Team &team) {
+    runtime::ShardedPlan plan(*module.artifact().targets.front(), team.rank, team.size, {});
+    const runtime::Forecast forecast(plan, {9}, {.budget = 0});
+    const std::size_t budget = team.rank == 0 ? SIZE_MAX : forecast.curve().back().bytes;
+    Twins twins(team, module, {}, {.budget = budget});
+    for (const unsigned step : {0, 1})
+      twins.step(inputsOf(module, step));
+    EXPECT_LE(twins.sharded.context.memoryUse().peakBytes, budget);
   });
 }
 

@@ -16,9 +16,10 @@ endif()
 if(F8C_NCCL)
   target_sources(f8c-rank-tests PRIVATE ranks/NcclTest.cpp)
   target_include_directories(f8c-rank-tests SYSTEM PRIVATE ${F8C_NCCL_INCLUDE})
-  # The architecture matters only to the order of a grid of scales.
+  # The stand-ins are slow, so they take one recipe of each kind. The architecture matters only to the
+  # order of a grid of scales, and to the bits of a sum.
   f8c_test_on_stand_ins(ranks sm_90 ${rank_tests}
-    --gtest_filter=-*Unfused*:*WholeBlocks/none:*WholeBlocks/static:*WholeBlocks/t*:*WholeBlocks/delayed:*WholeBlocks/rowwise_*)
+    --gtest_filter=-*Unfused*:*/tensorwise:*/static:*/two_histories:*/tall_blocks:*/mxfp8:*/none:*gw_hp)
   f8c_test_on_stand_ins(ranks sm_100 ${rank_tests}
-    --gtest_filter=Gather*/mxfp8:Gather*/blockwise-*Unfused*)
+    --gtest_filter=Gather*/mxfp8:Gather*/blockwise:TrainInF32.*-*Unfused*)
 endif()

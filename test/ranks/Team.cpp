@@ -37,13 +37,13 @@ class RankPrinter : public testing::EmptyTestEventListener {
 
 } // namespace
 
-Array Team::shardOf(const Array &whole) const {
-  const Shard shard = group.shardOf(whole.shape);
-  const auto first =
-      whole.values.begin() + (whole.shape.rank() == 0 || whole.shape[0] == 0
-                                  ? shard.first
-                                  : shard.first * std::ssize(whole.values) / whole.shape[0]);
-  return {shard.shape, {first, first + shard.shape.elements()}};
+Array shardOf(const Array &whole, int rank, int size) {
+  Shape shape = whole.shape.rank() == 0 ? Shape{1} : whole.shape;
+  const std::int64_t rows = shape[0], each = (rows + size - 1) / size,
+                     first = std::min(rows, rank * each);
+  shape[0] = std::min(each, rows - first);
+  const auto start = whole.values.begin() + (first * std::ssize(whole.values) / rows);
+  return {shape, {start, start + shape.elements()}};
 }
 
 Values Team::join(const Values &own) const {

@@ -7,13 +7,15 @@
 
 namespace f8c::test {
 
+/// Along the leading dimension.
+Array shardOf(const Array &whole, int rank, int size);
+
 struct Team {
   explicit Team(MPI_Comm communicator, const GroupOptions &options = {std::chrono::minutes(2)})
       : Team(communicator, groupOf(communicator, testDevice(), options)) {}
   Team(MPI_Comm communicator, Group group) : communicator(communicator), group(std::move(group)) {}
 
-  /// Along the leading dimension.
-  Array shardOf(const Array &whole) const;
+  Array shardOf(const Array &whole) const { return test::shardOf(whole, rank, size); }
   /// Every rank's part, in order.
   Values join(const Values &own) const;
 

@@ -39,41 +39,66 @@ Outcome trainTwoSteps(const Team &team, const Module &module, unsigned seed) {
   return outcome;
 }
 
+void expectCloseToBF16(const Team &team, const std::string &title, const Module &module,
+                       const std::vector<Outcome> &inBF16) {
+  SCOPED_TRACE(title);
+  std::vector<double> worst, updates;
+  for (unsigned seed = 0; seed < inBF16.size(); ++seed) {
+    const Outcome got = trainTwoSteps(team, module, seed);
+    worst.push_back(HUGE_VAL);
+    for (const auto &[name, array] : inBF16[seed].tensors)
+      worst.back() = std::min(worst.back(), sqnr(got.tensors.at(name).values, array.values));
+    updates.push_back(sqnr(got.updates, inBF16[seed].updates));
+  }
+  std::ranges::sort(worst);
+  const double median = (worst[4] + worst[5]) / 2;
+  EXPECT_GT(median, 15);
+  EXPECT_GT(worst.front(), 12);
+  EXPECT_GT(std::ranges::min(updates), 8);
+  EXPECT_LT(median, 60) << "it is not float8";
+  if (team.rank == 0)
+    fmt::print("{}, {} ranks: median {:.1f} dB, least {:.1f}, updates {:.1f}\n", title, team.size,
+               median, worst.front(), std::ranges::min(updates));
+}
+
 TEST(Train, Float8FollowsBF16) {
   const Module wide = compileOnAll(reluText(32, "none"));
+  std::map<std::string, Module> modules;
   for (const char *scaling : {"dynamic", "delayed"})
-    for (const bool fuse : {true, false}) {
-      const Module module =
+    for (const bool fuse : {true, false})
+      modules.emplace(
+          fmt::format("{} weights, {}", scaling, fuse ? "fused" : "unfused"),
           compileOnAll(reluText(32, fmt::format("tensorwise, weight = <scaling = {}>", scaling)),
-                       {.fuse = fuse});
-      onRanks({2, 4}, [&](const Team &team) {
-        std::vector<double> worst, updates;
-        for (unsigned seed = 0; seed < 10; ++seed) {
-          const Outcome got = trainTwoSteps(team, module, seed),
-                        want = trainTwoSteps(team, wide, seed);
-          worst.push_back(HUGE_VAL);
-          for (const auto &[name, array] : want.tensors)
-            worst.back() = std::min(worst.back(), sqnr(got.tensors.at(name).values, array.values));
-          updates.push_back(sqnr(got.updates, want.updates));
-        }
-        std::ranges::sort(worst);
-        const double median = (worst[4] + worst[5]) / 2;
-        EXPECT_GT(median, 15);
-        EXPECT_GT(worst.front(), 12);
-        EXPECT_GT(std::ranges::min(updates), 8);
-        EXPECT_LT(median, 60) << "it is not float8";
-        if (team.rank == 0)
-          fmt::print("{} weights, {}, {} ranks: median {:.1f} dB, least {:.1f}, updates {:.1f}\n",
-                     scaling, fuse ? "fused" : "unfused", team.size, median, worst.front(),
-                     std::ranges::min(updates));
-      });
-    }
+                       {.fuse = fuse}));
+  onRanks({2, 4}, [&](const Team &team) {
+    std::vector<Outcome> inBF16(10);
+    for (unsigned seed = 0; seed < inBF16.size(); ++seed)
+      inBF16[seed] = trainTwoSteps(team, wide, seed);
+    for (const auto &[title, module] : modules)
+      expectCloseToBF16(team, title, module, inBF16);
+  });
 }
 
 class TrainInF32 : public testing::Test {
 protected:
   static Array f32Batch(unsigned seed, std::int64_t samples = 8) {
     return batchOf(seed, DType::F32, samples);
+  }
+
+  /// One rank's forward and backward pass over all rows. Returns the output.
+  ///
+  /// The float8 GEMMs of sm_89 and sm_90 keep too few bits for a sum over rows to be the same to
+  /// 100 dB however it is split. There it takes the ranks' shares as micro-batches.
+  static Values runAlone(Net &net, const Array &x, const Array &dy, int ranks, bool accumulate) {
+    const std::string target = testDevice().target();
+    const int parts = target == "sm_89" || target == "sm_90" ? ranks : 1;
+    Values y;
+    for (int part = 0; part < parts; ++part) {
+      std::ranges::copy(net.forward(shardOf(x, part, parts)), std::back_inserter(y));
+      net.backward(shardOf(dy, part, parts),
+                   {.accumulate = accumulate || part > 0, .reduce = false});
+    }
+    return y;
   }
 
   const Module module = compileOnAll(reluText(32, staticActivations, DType::F32));
@@ -85,7 +110,9 @@ TEST_F(TrainInF32, RanksEqualOneRankTo100Decibels) {
     Net net(&team, module, {.sharding = {Reduction::Sum}}), single(nullptr, module);
     for (const unsigned step : {0, 1}) {
       const Array x = f32Batch(step, 8 - (2 * step)), dy = f32Batch(step + 9, 8 - (2 * step));
-      EXPECT_GT(sqnr(net.step(x, dy, 0.01F), single.step(x, dy, 0.01F)), 100);
+      const Values y = runAlone(single, x, dy, team.size, /*accumulate=*/false);
+      single.endStep(0.01F);
+      EXPECT_GT(sqnr(net.step(x, dy, 0.01F), y), 100);
       for (const auto collect : {&Net::gradients, &Net::parameters})
         for (const Arrays want = (single.*collect)(); const auto &[name, got] : (net.*collect)())
           EXPECT_GT(sqnr(got.values, want.at(name).values), 100) << name;
@@ -112,13 +139,11 @@ TEST_F(TrainInF32, AMeanDividesTheSumAndBF16RoundsIt) {
 
 TEST_F(TrainInF32, MicroBatchesMayPutOffTheReduction) {
   onRanks({3}, [&](const Team &team) {
-    auto accumulate = [&](Net &net, const Team *shares, std::array<bool, 3> reduces,
-                          bool addsToOld) {
+    auto accumulate = [&](Net &net, std::array<bool, 3> reduces, bool addsToOld) {
       const Traffic before = Traffic::now();
       for (unsigned batch = 0; batch < 3; ++batch) {
-        auto share = [&](const Array &whole) { return shares ? shares->shardOf(whole) : whole; };
-        net.forward(share(f32Batch(batch)));
-        net.backward(share(f32Batch(batch + 5)),
+        net.forward(team.shardOf(f32Batch(batch)));
+        net.backward(team.shardOf(f32Batch(batch + 5)),
                      {.accumulate = addsToOld || batch > 0, .reduce = reduces.at(batch)});
       }
       net.endStep();
@@ -126,13 +151,14 @@ TEST_F(TrainInF32, MicroBatchesMayPutOffTheReduction) {
     };
     for (const bool addsToOld : {false, true}) {
       Net single(nullptr, module);
-      accumulate(single, nullptr, {false, false, true}, addsToOld);
+      for (unsigned batch = 0; batch < 3; ++batch)
+        runAlone(single, f32Batch(batch), f32Batch(batch + 5), team.size, addsToOld || batch > 0);
       for (const auto &[reduces, rounds] : {std::pair{std::array{true, true, true}, 3},
                                             {{false, false, true}, 1},
                                             {{false, false, false}, 1},
                                             {{false, true, false}, 2}}) {
         Net net(&team, module, {.sharding = {.reduction = Reduction::Sum, .keepGradients = true}});
-        EXPECT_EQ(accumulate(net, &team, reduces, addsToOld), rounds * 4);
+        EXPECT_EQ(accumulate(net, reduces, addsToOld), rounds * 4);
         EXPECT_GT(sqnr(pooled(net.gradients()), pooled(single.gradients())), 100);
       }
     }

@@ -13,7 +13,7 @@
 // CHECK-NEXT: %[[QT:.*]] = plan.buffer temporary {padding = 16 : i64} : tensor<5x?xf8E4M3FN
 // CHECK-NEXT: plan.launch forward @amax_cast rows <d0 * d1> writes(%[[AMAX]], %[[Q]], %[[QT]]) reads(%[[X]], %[[PAST]]) {ends = {{.*}}, sources = {{\[}}[0], [0, 1], [0, 1]]}
 // CHECK: plan.launch forward @recast {{.*}} %[[Q]], %[[RECORD]], %[[QT]]) reads(%[[X]], %[[PAST]], %[[AMAX]])
-// CHECK: plan.gemm forward writes(%[[Y]]) reads(%[[Q]], {{.*}} {fastAccum, name = "gemm_output"}
+// CHECK: plan.gemm forward writes(%[[Y]]) reads(%[[Q]], {{.*}} {fastAccum, name = "gemm_output", origin = #step.origin<argument = 1>}
 // CHECK: plan.launch backward @amax{{.*}} reads(%[[DY]])
 // CHECK: plan.gemm backward writes(%[[DW]]) reads(%{{[0-9]+}}, %[[QT]],
 // CHECK-NOT: func.func

@@ -39,6 +39,7 @@ public:
   double sum(double own) const { return own; }
 #endif
 
+  bool isShared() const { return group.has_value(); }
   bool isFirst() const { return !group || group->rank() == 0; }
   int size() const { return group ? group->size() : 1; }
 

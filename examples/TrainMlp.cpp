@@ -196,6 +196,8 @@ int main(int argc, char **argv) try {
 
   const FashionMnist training(settings.data, "train"), test(settings.data, "t10k");
   const Job job = Job::start();
+  if (settings.report && job.isShared())
+    throw f8c::Error("--report needs one device; run it without mpirun");
   if (job.isFirst())
     fmt::print("device: {}{}\n", job.device.description(),
                job.size() > 1 ? fmt::format(", on each of {} ranks", job.size()) : "");

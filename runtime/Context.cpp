@@ -84,6 +84,13 @@ void Context::finishGradients(const CallOptions &options) {
   impl->sharding->reducer.finish(options.stream);
 }
 
+void Context::forgetWeights(const CallOptions &options) {
+  if (!impl->sharding)
+    return;
+  impl->useOf(options.stream);
+  impl->sharding->forgetWeights(options.stream);
+}
+
 void Context::endStep(const CallOptions &options) {
   const bool isCaptured = impl->useOf(options.stream).capture.has_value();
   if (impl->sharding)
@@ -94,6 +101,8 @@ void Context::endStep(const CallOptions &options) {
 
 void Context::saveState(const std::filesystem::path &path, const CallOptions &options) const {
   refuseCapture(*impl, options.stream, "save");
+  if (impl->sharding)
+    impl->sharding->group.synchronize();
   impl->scaling.save(path, options.stream);
 }
 
@@ -104,7 +113,7 @@ void Context::loadState(const std::filesystem::path &path, const CallOptions &op
     // A rank with another history would cast its shard with another scale.
     impl->sharding->tools.transport.agreeOn(
         [&] { return runtime::ScalingState::describe(snapshot = impl->scaling.read(path)); });
-    impl->sharding->releaseShards();
+    impl->sharding->forgetWeights(options.stream);
   } else {
     snapshot = impl->scaling.read(path);
   }

@@ -59,9 +59,11 @@ void Layer::Impl::bind(const Parameter &parameter) {
     check(*fast, port->value, parameter.value);
     checkGradient(*fast, *port, parameter.gradient.view);
   });
-  if (sharded)
-    shared->sharding->releaseShards();
   Parameter &current = bound[port - parameters.begin()];
+  if (sharded && shared->sharding->gatherer.isReading() && parameter.value != current.value)
+    fail("layer '{}': the shard of '{}' is in use until endStep; call forgetWeights to rebind it "
+         "now",
+         name, parameter.name);
   shared->revision += current == parameter ? 0 : 1;
   current = parameter;
 }
@@ -114,10 +116,14 @@ void Layer::Impl::checkGradient(Variant &variant, const Port &port, const Tensor
 Layer::Layer(Context &context, const std::string &name, const Module &module,
              List<Parameter> parameters) {
   auto make = [&] { impl = std::make_unique<Impl>(context.impl, name, module, parameters); };
-  if (const std::unique_ptr<Sharding> &sharding = context.impl->sharding)
-    sharding->tools.transport.agreeOn([&] { return make(), impl->describeForRanks(); });
-  else
+  Sharding *sharding = context.impl->sharding.get();
+  if (!sharding) {
     make();
+    return;
+  }
+  // All ranks start afresh, however far each gets.
+  sharding->unsettle();
+  sharding->tools.transport.agreeOn([&] { return make(), impl->describeForRanks(); });
 }
 
 Layer::Layer(Layer &&) noexcept = default;

@@ -5,11 +5,18 @@ find_package(nlohmann_json REQUIRED)
 add_library(f8c_cli STATIC f8c/Step.cpp f8c/TensorSource.cpp)
 target_link_libraries(f8c_cli PUBLIC f8c::compiler f8c::runtime f8c_options CLI11::CLI11 fmt::fmt)
 
-add_executable(f8c
+add_library(f8c_commands OBJECT
   f8c/Account.cpp f8c/BenchCast.cpp f8c/BenchModel.cpp f8c/Collectives.cpp f8c/Compile.cpp
-  f8c/Devices.cpp f8c/Explain.cpp f8c/Main.cpp f8c/Ranks.cpp f8c/Run.cpp f8c/Shares.cpp)
-target_link_libraries(f8c PRIVATE
-  f8c_cli nlohmann_json::nlohmann_json $<TARGET_NAME_IF_EXISTS:f8c::mpi>)
+  f8c/Devices.cpp f8c/Explain.cpp f8c/Main.cpp f8c/Run.cpp f8c/Shares.cpp)
+target_link_libraries(f8c_commands PUBLIC f8c_cli PRIVATE nlohmann_json::nlohmann_json)
+
+add_executable(f8c f8c/RanksRelay.cpp)
+target_link_libraries(f8c PRIVATE f8c_commands)
+if(F8C_MPI)
+  add_executable(f8c-mpi f8c/RanksMpi.cpp)
+  target_link_libraries(f8c-mpi PRIVATE f8c_commands f8c::mpi)
+  add_dependencies(f8c f8c-mpi)
+endif()
 
 add_executable(f8c-opt f8c-opt/Main.cpp)
 target_link_libraries(f8c-opt PRIVATE f8c::compiler f8c_dialects)

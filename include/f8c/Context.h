@@ -27,8 +27,11 @@ public:
   explicit Context(const Device &device, const MemoryOptions &options = {});
   /// Its layers take this rank's shard of each parameter and gradient. Every rank of `group` makes
   /// the same calls on the context and its layers, in the same order, with token counts of its own;
-  /// only `saveState` and the questions are for any rank alone. Parameters change only between a
-  /// step's last call and the next step's first, or before a `bind`.
+  /// only `bind`, `saveState` and the questions are for any rank alone.
+  ///
+  /// Any call of any layer may read the shards of all. So from the first call, `infer` too, until
+  /// `endStep` or `forgetWeights`, they stay in place; only an optimizer after `finishGradients`
+  /// may change them.
   Context(const Device &device, const Group &group, const ShardingOptions &sharding = {},
           const MemoryOptions &memory = {});
   Context(Context &&) = default;
@@ -45,8 +48,12 @@ public:
   MemoryUse memoryUse() const;
 
   /// Makes the shards of all parameters' gradients ready for later work on the stream. Until then
-  /// they are f8c's. On one device it does nothing.
+  /// they are f8c's. Those of a layer that is destroyed before may be lost. On one device it does
+  /// nothing.
   void finishGradients(const CallOptions &options = {});
+  /// Drops what was measured and gathered of sharded weights, as `endStep` does, so that they can
+  /// be changed or rebound without ending a step. On one device it does nothing.
+  void forgetWeights(const CallOptions &options = {});
 
   /// Ends a training step: appends each delayed cast's amax to its history. Call it once after the
   /// last micro-batch. Tapes that are still alive can no longer be used.

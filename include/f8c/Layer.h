@@ -47,7 +47,7 @@ struct BackwardOptions {
   /// Add to every parameter's gradient, as each micro-batch after the first does.
   bool accumulate = false;
   /// Off, sharded gradients stay whole on each rank, until a later call or `finishGradients`
-  /// reduces them. That needs `ShardingOptions::keepGradients`.
+  /// reduces them. That needs `ShardingOptions::wholeGradients`.
   bool reduce = true;
 };
 

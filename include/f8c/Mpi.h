@@ -10,7 +10,8 @@
 
 namespace f8c {
 
-/// The GPU that has this rank's number on its machine, and without a usable GPU the CPU.
+/// The GPU that has this rank's number on its machine, modulo the GPUs that it sees; without a
+/// usable one, the CPU. NCCL refuses two ranks on one GPU.
 Device deviceOf(MPI_Comm communicator);
 
 /// CPUs exchange their tensors through MPI, and GPUs through NCCL. `communicator` stays the

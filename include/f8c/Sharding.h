@@ -28,14 +28,16 @@ struct GroupOptions {
 /// copies share; use them from one thread at a time. `f8c/Mpi.h` makes one from an `MPI_Comm`.
 class Group {
 public:
-  /// From an `ncclComm_t`, which stays the caller's. All of its ranks must call this.
-  static Group fromNccl(ncclComm *communicator, const GroupOptions &options = {});
-
   int rank() const;
   int size() const;
   /// Each rank has ceil(n / size) of the n leading entries, so the last may have fewer or none. A
   /// scalar counts as a vector of one.
   Shard shardOf(const Shape &whole) const;
+
+  /// Waits on the host for all collectives, and throws if one has failed. On a GPU, the work behind
+  /// a failed one runs on undefined values until a call throws, so ask before you save or trust a
+  /// result.
+  void synchronize() const;
 
   /// For f8c's own use.
   explicit Group(std::shared_ptr<runtime::Transport> transport) : impl(std::move(transport)) {}
@@ -44,6 +46,9 @@ public:
 private:
   std::shared_ptr<runtime::Transport> impl;
 };
+
+/// From an `ncclComm_t`, which stays the caller's. All of its ranks must call this.
+Group groupOf(ncclComm *communicator, const GroupOptions &options = {});
 
 /// How the ranks' gradients are joined.
 enum class Reduction : std::uint8_t { Mean, Sum };
@@ -55,7 +60,7 @@ struct ShardingOptions {
   /// Each layer keeps its gathered weights until `endStep`, instead of gathering for each call.
   bool keepWeights = false;
   /// Each layer has room for its whole gradients, so that backward can put off reducing them.
-  bool keepGradients = false;
+  bool wholeGradients = false;
 };
 
 /// A weight that a recipe casts to float8, but that is gathered in its own type and cast

@@ -18,13 +18,13 @@ Handle<CUstream> createStream(const Gpu &gpu) {
   return {stream, gpu.driver.destroyStream};
 }
 
-class NcclTransport : public Transport {
+class NcclTransport final : public Transport {
 public:
   NcclTransport(int rank, int size, int index, const GroupOptions &options,
                 std::shared_ptr<Transport> host, const Communicator::Create &create)
       : Transport(rank, size, {DeviceKind::Cuda, index}, options), host(std::move(host)),
         gpu(index), communicator(gpu, timeout, create) {}
-  ~NcclTransport() override { NcclTransport::drain(); }
+  ~NcclTransport() override { drain(); }
 
   Stream stream() const override { return own.get(); }
 
@@ -35,9 +35,43 @@ public:
 
   Ticket start(std::span<const Collective> collectives, const std::string &claim,
                std::function<void()> then) override {
-    if (host)
+    if (host || carefulStarts > 0) {
+      carefulStarts -= carefulStarts > 0 ? 1 : 0;
       agree(claim);
-    const std::string what = claim.substr(0, claim.find('\n'));
+    }
+    return launch(collectives, claim.substr(0, claim.find('\n')), then);
+  }
+
+  void await(Ticket ticket, Stream waiter) override {
+    if (waiter != stream())
+      communicator.await(ticket, static_cast<CUstream>(waiter));
+  }
+
+  void synchronize() override {
+    gpu.call("finish its work", driver.synchronizeStream, own.get());
+    communicator.check();
+  }
+
+  std::string exchange(std::string_view bytes) override {
+    if (host)
+      return host->exchange(bytes);
+    std::string all(bytes.size() * size, '\0');
+    const Handle<void *> memory = gpu.allocate(all.size());
+    char *mine = static_cast<char *>(memory.get()) + (bytes.size() * rank);
+    gpu.call("copy to the GPU", driver.upload, std::bit_cast<CUdeviceptr>(mine), bytes.data(),
+             bytes.size(), own.get());
+    const Collective gather{Collective::Kind::AllGather, memory.get(), mine, bytes.size()};
+    launch({&gather, 1}, "compares itself with the others", nullptr);
+    synchronize();
+    gpu.call("copy from the GPU", driver.download, all.data(),
+             std::bit_cast<CUdeviceptr>(memory.get()), all.size(), own.get());
+    synchronize();
+    return all;
+  }
+
+private:
+  Ticket launch(std::span<const Collective> collectives, const std::string &what,
+                const std::function<void()> &then) {
     communicator.run(
         [&](ncclComm_t all) {
           for (const Collective &each : collectives)
@@ -51,41 +85,6 @@ public:
       then();
     communicator.watch(++latest, own.get(), what);
     return latest;
-  }
-
-  void await(Ticket ticket, Stream waiter) override {
-    if (waiter != stream())
-      communicator.await(ticket, static_cast<CUstream>(waiter));
-  }
-
-  void drain() override {
-    try {
-      synchronize();
-    } catch (const Error &) { // NOLINT(bugprone-empty-catch): the next call throws it again.
-    }
-  }
-
-  std::string exchange(std::string_view bytes) override {
-    if (host)
-      return host->exchange(bytes);
-    std::string all(bytes.size() * size, '\0');
-    const Handle<void *> memory = gpu.allocate(all.size());
-    char *mine = static_cast<char *>(memory.get()) + (bytes.size() * rank);
-    gpu.call("copy to the GPU", driver.upload, std::bit_cast<CUdeviceptr>(mine), bytes.data(),
-             bytes.size(), own.get());
-    const Collective gather{Collective::Kind::AllGather, memory.get(), mine, bytes.size()};
-    start({&gather, 1}, "compares itself with the others", nullptr);
-    synchronize();
-    gpu.call("copy from the GPU", driver.download, all.data(),
-             std::bit_cast<CUdeviceptr>(memory.get()), all.size(), own.get());
-    synchronize();
-    return all;
-  }
-
-private:
-  void synchronize() {
-    gpu.call("finish its work", driver.synchronizeStream, own.get());
-    communicator.check();
   }
 
   ncclResult_t enqueue(const Collective &work, ncclComm_t all) const {

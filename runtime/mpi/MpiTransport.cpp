@@ -8,6 +8,7 @@
 
 #include <climits>
 #include <deque>
+#include <utility>
 
 namespace f8c::runtime::mpi {
 namespace {
@@ -69,26 +70,22 @@ public:
 
   void await(Ticket ticket, Stream) override {
     while (latest - batches.size() < ticket) {
-      peers.wait(batches.front().requests);
-      Batch batch = std::move(batches.front());
+      finish(batches.front());
+      const std::function<void()> then = std::move(batches.front().then);
       batches.pop_front();
-      for (auto &[sum, parts] : batch.sums) {
-        addParts(sum, parts.data(), size);
-        spare.push_back(std::move(parts));
-      }
-      if (batch.then)
-        batch.then();
+      if (then)
+        then();
     }
   }
 
-  void drain() override {
+  void synchronize() override {
     int isFinalized = 0;
     MPI_Finalized(&isFinalized);
-    try {
-      await(isFinalized == 0 ? latest : 0, nullptr);
-    } catch (const Error &) { // NOLINT(bugprone-empty-catch): the next call throws it again.
-    }
-    batches.clear();
+    if (isFinalized != 0)
+      fail("the group cannot be used after MPI_Finalize");
+    peers.communicator();
+    for (Batch &batch : batches)
+      finish(batch);
   }
 
   std::string exchange(std::string_view own) override {
@@ -112,6 +109,14 @@ private:
     std::vector<std::pair<Collective, std::vector<std::byte>>> sums;
     std::function<void()> then;
   };
+
+  void finish(Batch &batch) {
+    peers.wait(batch.requests);
+    for (auto &[sum, parts] : std::exchange(batch.sums, {})) {
+      addParts(sum, parts.data(), size);
+      spare.push_back(std::move(parts));
+    }
+  }
 
   void post(const Collective &work, Batch &batch) {
     MPI_Comm all = peers.communicator();

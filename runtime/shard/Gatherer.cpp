@@ -15,38 +15,22 @@ TensorView bytesAt(void *data, const Shape &shape, const Shape &strides) {
 
 } // namespace
 
-bool CollectiveMemory::reserve(std::size_t needed, Ledger &ledger, Transport &transport) {
-  if (memory && needed <= bytes)
-    return false;
-  transport.drain();
-  memory = nullptr;
-  memory = ledger.allocate(needed);
-  bytes = needed;
-  return true;
-}
-
-void Gatherer::allocate(bool hasBudget) {
-  auto reserve = [&](CollectiveMemory &memory, std::size_t bytes) {
-    return memory.reserve(bytes, tools.ledger, tools.transport);
-  };
+void Gatherer::plan(bool hasBudget, Needs &needs) {
   std::size_t held = 0, inTransit = 0;
   slotCount = 0;
   for (ShardedLayer *layer : tools.layers) {
-    ShardedPlan &plan = layer->plan();
-    layer->firstSlot = std::exchange(slotCount, slotCount + plan.slotCount);
-    for (const Gather *gather :
-         {&plan.forwardGather(), &plan.backwardGather(layer->memory.policy(), hasBudget)}) {
-      held = std::max(held, gather->heldBytes);
-      inTransit = std::max(inTransit, gather->transitBytes);
-    }
+    ShardedPlan &own = layer->plan();
+    layer->firstSlot = std::exchange(slotCount, slotCount + own.slotCount);
+    const auto [ownHeld, ownInTransit] = own.largestGather(layer->memory.policy(), hasBudget);
+    held = std::max(held, ownHeld);
+    inTransit = std::max(inTransit, ownInTransit);
     if (tools.options.keepWeights)
-      reserve(layer->weights, plan.forwardGather().heldBytes);
+      needs.emplace_back(&layer->weights, ownHeld);
   }
-  reserve(amaxes, slotCount * sizeof(float));
-  reserve(transit, inTransit);
+  needs.emplace_back(&amaxes, slotCount * sizeof(float));
+  needs.emplace_back(&transit, inTransit);
   for (std::size_t index = 0; !tools.options.keepWeights && index < tools.blocksInFlight(); ++index)
-    if (reserve(ring.at(index), held))
-      ring.at(index).contents = {};
+    needs.emplace_back(&ring.at(index), held);
 }
 
 void Gatherer::outdate() {
@@ -72,6 +56,7 @@ void Gatherer::begin(const Visit &visit, Call &call, Stream stream) {
   tools.transport.follow(stream);
   if (!isMeasured)
     measure();
+  isMeasured = true;
   GatherBlock &block = fetch(visit);
   tools.transport.await(block.ticket, stream);
   for (const auto &[id, offset] : visit.gather->offsets)
@@ -85,8 +70,7 @@ void Gatherer::begin(const Visit &visit, Call &call, Stream stream) {
 
   learnOrder(visit);
   const Visit &next = visit.layer->successors.at(indexOf(visit.kind));
-  hasPrefetched = next.layer && tools.blocksInFlight() > 1;
-  if (hasPrefetched)
+  if (next.layer && tools.blocksInFlight() > 1)
     fetch(next);
 }
 
@@ -103,7 +87,6 @@ void Gatherer::learnOrder(const Visit &visit) {
 }
 
 void Gatherer::measure() {
-  isMeasured = true;
   if (slotCount == 0)
     return;
   Transport &transport = tools.transport;
@@ -162,7 +145,9 @@ void Gatherer::fill(GatherBlock &block, const Visit &visit) {
       transport.start(collectives,
                       fmt::format("gathers the weights of layer '{}' for {}", layer.name,
                                   passes.at(indexOf(visit.kind))),
-                      [this, &gather, &layer, &block] {
+                      [this, &gather, &layer, &block, life = std::weak_ptr(layer.life)] {
+                        if (life.expired())
+                          return;
                         for (const Gather::Step &step : gather.after)
                           run(step, layer, block);
                       });

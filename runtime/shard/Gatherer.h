@@ -12,7 +12,6 @@ struct ShardingTools {
 
   const ShardingOptions options;
   Backend &backend;
-  Ledger &ledger;
   Transport &transport;
   const std::unique_ptr<const ShardKernels> kernels;
   /// In the order in which they were made.
@@ -25,14 +24,14 @@ class Gatherer {
 public:
   explicit Gatherer(ShardingTools &tools) : tools(tools) {}
 
-  /// Takes the memory for the layers that there are.
-  void allocate(bool hasBudget);
+  /// Lays out the memory for the layers that there are.
+  void plan(bool hasBudget, Needs &needs);
   /// The parameters or histories may have changed, so all amaxes and gathers are made anew.
   void outdate();
-  /// Once a layer has gone.
+  /// Once the layers or their policies have changed.
   void forgetOrder();
-  /// Whether a gather that no call has used may still be reading its shards.
-  bool isAhead() const { return hasPrefetched; }
+  /// Whether any shard has been read since the last `outdate`.
+  bool isReading() const { return isMeasured; }
 
   /// Supplies `call`, whose work then goes on `stream`.
   void begin(const Visit &visit, Call &call, Stream stream);
@@ -51,7 +50,7 @@ private:
   ShardingTools &tools;
   CollectiveMemory amaxes, transit;
   std::size_t slotCount = 0;
-  bool isMeasured = false, hasPrefetched = false;
+  bool isMeasured = false;
   std::array<GatherBlock, 2> ring;
   /// The block of the last call.
   std::size_t current = 0;

@@ -14,21 +14,21 @@ bool addsToSums(const ShardedLayer &layer, std::size_t index, const BackwardOpti
 
 } // namespace
 
-void Reducer::allocate() {
+void Reducer::plan(Needs &needs) {
   std::size_t most = 0;
   for (ShardedLayer *layer : tools.layers) {
     most = std::max(most, layer->plan().gradientBytes);
-    if (tools.options.keepGradients)
-      layer->gradients.reserve(layer->plan().gradientBytes, tools.ledger, tools.transport);
+    if (tools.options.wholeGradients)
+      needs.emplace_back(&layer->gradients, layer->plan().gradientBytes);
   }
-  for (std::size_t index = 0; !tools.options.keepGradients && index < tools.blocksInFlight();
+  for (std::size_t index = 0; !tools.options.wholeGradients && index < tools.blocksInFlight();
        ++index)
-    ring.at(index).reserve(most, tools.ledger, tools.transport);
+    needs.emplace_back(&ring.at(index), most);
 }
 
 void Reducer::want(const ShardedLayer &layer, Call &call, const BackwardOptions &options) const {
-  if (!options.reduce && !tools.options.keepGradients)
-    fail("backward can put off reducing its gradients only with ShardingOptions::keepGradients");
+  if (!options.reduce && !tools.options.wholeGradients)
+    fail("backward can put off reducing its gradients only with ShardingOptions::wholeGradients");
   for (std::size_t index = 0; index < layer.pending.size(); ++index) {
     const ShardedPlan::Reduce &way = layer.plan().reduces[index];
     const Parameter &parameter = layer.parameters[way.weight];
@@ -46,11 +46,10 @@ void Reducer::want(const ShardedLayer &layer, Call &call, const BackwardOptions 
 }
 
 CollectiveMemory &Reducer::memoryOf(ShardedLayer &layer) {
-  return tools.options.keepGradients ? layer.gradients : ring.at(current % tools.blocksInFlight());
+  return tools.options.wholeGradients ? layer.gradients : ring.at(current % tools.blocksInFlight());
 }
 
 void Reducer::begin(ShardedLayer &layer, Call &call, Stream stream) {
-  ++current;
   const CollectiveMemory &memory = memoryOf(layer);
   tools.transport.await(memory.ticket, stream);
   for (const ShardedPlan::Reduce &way : layer.plan().reduces)
@@ -75,14 +74,20 @@ void Reducer::end(ShardedLayer &layer, const BackwardOptions &options) {
           options.stream);
     if (!adds)
       layer.pending[index] = {gradient.view, gradient.accumulate || options.accumulate};
+    if (std::ranges::count(waiting, &layer) == 0)
+      waiting.push_back(&layer);
     hasWork = true;
   }
   tools.transport.follow(options.stream);
-  if (options.reduce)
-    reduce(layer, memory);
+  while (options.reduce && std::ranges::count(waiting, &layer) > 0)
+    reduceNext();
 }
 
-void Reducer::reduce(ShardedLayer &layer, CollectiveMemory &memory) {
+void Reducer::reduceNext() {
+  ShardedLayer &layer = *waiting.front();
+  waiting.pop_front();
+  CollectiveMemory &memory = memoryOf(layer);
+  ++current;
   const ShardedPlan &plan = layer.plan();
   std::string claim;
   collectives.clear();
@@ -97,13 +102,11 @@ void Reducer::reduce(ShardedLayer &layer, CollectiveMemory &memory) {
     claim += fmt::format("reduces the gradient of '{}' in layer '{}'\n",
                          layer.parameters[way.weight].name, layer.name);
   }
-  if (collectives.empty())
-    return;
   memory.ticket = tools.transport.start(
       collectives, claim,
-      [this, &plan, &memory,
+      [this, &plan, &memory, life = std::weak_ptr(layer.life),
        targets = std::exchange(layer.pending, std::vector<Gradient>(plan.reduces.size()))] {
-        for (std::size_t index = 0; index < targets.size(); ++index)
+        for (std::size_t index = 0; index < targets.size() && !life.expired(); ++index)
           if (!targets[index].view.isAbsent() && targets[index].view.shape.elements() > 0)
             deliver(plan.reduces[index], targets[index], memory);
       });
@@ -128,8 +131,8 @@ void Reducer::deliver(const ShardedPlan::Reduce &way, const Gradient &to,
 }
 
 void Reducer::finish(Stream stream) {
-  for (ShardedLayer *layer : tools.layers)
-    reduce(*layer, layer->gradients);
+  while (!waiting.empty())
+    reduceNext();
   tools.transport.await(tools.transport.latest, stream);
   hasWork = false;
 }

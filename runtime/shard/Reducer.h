@@ -2,6 +2,8 @@
 
 #include "runtime/shard/Gatherer.h"
 
+#include <deque>
+
 namespace f8c::runtime {
 
 /// Gives backward room for whole gradients, and takes them to the caller's shards while the next
@@ -10,7 +12,8 @@ class Reducer {
 public:
   explicit Reducer(ShardingTools &tools) : tools(tools) {}
 
-  void allocate();
+  void plan(Needs &needs);
+  void remove(const ShardedLayer &layer) { std::erase(waiting, &layer); }
 
   /// Tells the call which gradients it writes. It throws if it cannot go ahead, and changes
   /// nothing.
@@ -25,13 +28,16 @@ public:
 
 private:
   CollectiveMemory &memoryOf(ShardedLayer &layer);
-  void reduce(ShardedLayer &layer, CollectiveMemory &memory);
+  /// Of the first that is waiting.
+  void reduceNext();
   void deliver(const ShardedPlan::Reduce &way, const Gradient &to,
                const CollectiveMemory &memory) const;
 
   ShardingTools &tools;
   std::array<CollectiveMemory, 2> ring;
   std::size_t current = 0;
+  /// The layers with sums to reduce, in the order of backward, on which tied gradients rely.
+  std::deque<ShardedLayer *> waiting;
   bool hasWork = false;
   /// Kept for its host memory.
   std::vector<Collective> collectives;

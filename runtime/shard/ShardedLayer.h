@@ -11,8 +11,6 @@ struct ShardedLayer;
 
 /// Memory that collectives work on. It only grows.
 struct CollectiveMemory {
-  /// Makes room, and returns whether that took new memory.
-  bool reserve(std::size_t needed, Ledger &ledger, Transport &transport);
   std::byte *at(std::size_t offset) const {
     return static_cast<std::byte *>(memory.get()) + offset;
   }
@@ -22,6 +20,9 @@ struct CollectiveMemory {
   /// Of the last collectives that used it.
   Transport::Ticket ticket = 0;
 };
+
+/// Each with the bytes that it is to have.
+using Needs = std::vector<std::pair<CollectiveMemory *, std::size_t>>;
 
 /// A layer's call, as far as its weights go.
 struct Visit {
@@ -48,6 +49,8 @@ struct ShardedLayer {
   const std::vector<Parameter> &parameters;
   /// Of each history and record.
   std::vector<void *> addresses;
+  /// What is to follow its collectives is left out once this has gone.
+  std::shared_ptr<void> life = std::make_shared<char>();
 
   /// Where its amaxes start among those of all layers.
   std::size_t firstSlot = 0;

@@ -148,6 +148,17 @@ const Gather &ShardedPlan::backwardGather(Checkpoint policy, bool hasBudget) {
   return *known;
 }
 
+std::pair<std::size_t, std::size_t> ShardedPlan::largestGather(Checkpoint policy, bool hasBudget) {
+  forwardGather();
+  backwardGather(policy, hasBudget);
+  std::size_t held = 0, inTransit = 0;
+  for (const auto &[wanted, gather] : gathers) {
+    held = std::max(held, gather.heldBytes);
+    inTransit = std::max(inTransit, gather.transitBytes);
+  }
+  return {held, inTransit};
+}
+
 std::vector<WideGather> ShardedPlan::wideGathers() const {
   std::vector<WideGather> found;
   for (const Weight &weight : weights)

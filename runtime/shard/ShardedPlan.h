@@ -32,6 +32,8 @@ public:
   /// So under a budget, which chooses what to redo by that, backward gathers everything.
   const Gather &forwardGather();
   const Gather &backwardGather(Checkpoint policy, bool hasBudget);
+  /// The most that those two, or any earlier ones that a tape may keep, hold and have in transit.
+  std::pair<std::size_t, std::size_t> largestGather(Checkpoint policy, bool hasBudget);
   /// For each parameter, a line that ranks can compare.
   std::string describe() const;
   std::vector<WideGather> wideGathers() const;

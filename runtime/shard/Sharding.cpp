@@ -23,8 +23,8 @@ std::unique_ptr<const ShardKernels> createKernels([[maybe_unused]] DeviceId devi
 } // namespace
 
 Sharding::Sharding(SharedState &shared, Group ranks, const ShardingOptions &options)
-    : group(std::move(ranks)), tools{options, shared.device.backend(), *shared.ledger,
-                                     group.transport(), createKernels(shared.device.id())},
+    : group(std::move(ranks)),
+      tools{options, shared.device.backend(), group.transport(), createKernels(shared.device.id())},
       shared(shared) {
   tools.transport.agreeOn([&] {
     if (shared.device.id() != tools.transport.device)
@@ -37,48 +37,68 @@ Sharding::Sharding(SharedState &shared, Group ranks, const ShardingOptions &opti
     return fmt::format("makes a context\nreduces gradients as a {} in {}\n{} weights\n{} gradients",
                        options.reduction == Reduction::Mean ? "mean" : "sum",
                        nameOf(options.reduceType), options.keepWeights ? "keeps" : "does not keep",
-                       options.keepGradients ? "keeps" : "does not keep");
+                       options.wholeGradients ? "keeps" : "does not keep");
   });
 }
 
-Sharding::~Sharding() { tools.transport.drain(); }
-
 std::size_t Sharding::bytesFor(ShardedPlan &plan, Checkpoint policy, bool hasBudget) {
-  const Gather &forward = plan.forwardGather(), &backward = plan.backwardGather(policy, hasBudget);
-  return std::max(forward.heldBytes, backward.heldBytes) +
-         std::max(forward.transitBytes, backward.transitBytes) + plan.gradientBytes +
-         aligned(plan.slotCount * sizeof(float)) +
+  const auto [held, inTransit] = plan.largestGather(policy, hasBudget);
+  return held + inTransit + plan.gradientBytes + aligned(plan.slotCount * sizeof(float)) +
          aligned(plan.countDelayedCasts() * bytesPerRecord);
 }
 
 void Sharding::add(ShardedLayer &layer) {
   layer.pending.resize(layer.plan().reduces.size());
   tools.layers.push_back(&layer);
-  isSettled = false;
 }
 
 void Sharding::remove(const ShardedLayer &layer) {
   tools.transport.drain();
   std::erase(tools.layers, &layer);
-  gatherer.forgetOrder();
-  gatherer.outdate();
-  isSettled = false;
+  reducer.remove(layer);
+  unsettle();
 }
 
-void Sharding::releaseShards() {
-  if (gatherer.isAhead())
-    tools.transport.drain();
+void Sharding::unsettle() {
+  isSettled = false;
+  gatherer.forgetOrder();
   gatherer.outdate();
+}
+
+void Sharding::forgetWeights(Stream stream) {
+  tools.transport.await(tools.transport.latest, stream);
+  gatherer.outdate();
+}
+
+void Sharding::provide(const Needs &needs) {
+  Ledger &ledger = *shared.ledger;
+  std::size_t more = 0;
+  for (const auto &[memory, bytes] : needs)
+    more += std::max(aligned(bytes), memory->bytes) - memory->bytes;
+  while (ledger.limit && more > 0 && ledger.busyBytes() + more > *ledger.limit)
+    if (!ledger.evict())
+      failOverBudget(*ledger.limit, ledger.busyBytes() + more,
+                     ", to gather weights and reduce gradients; the calls need more");
+  for (const auto &[memory, bytes] : needs) {
+    if (memory->memory && bytes <= memory->bytes)
+      continue;
+    memory->memory = nullptr;
+    memory->bytes = 0;
+    memory->memory = ledger.allocate(bytes);
+    memory->bytes = aligned(bytes);
+  }
 }
 
 void Sharding::allocate() {
-  isSettled = false;
-  gatherer.outdate();
-  gatherer.allocate(shared.memory.budget.has_value());
-  reducer.allocate();
+  unsettle();
   const std::vector<History *> histories = shared.scaling.delayedHistories();
   recordCount = histories.size();
-  records.reserve(recordCount * bytesPerRecord, tools.ledger, tools.transport);
+  Needs needs = {{&records, recordCount * bytesPerRecord}};
+  gatherer.plan(shared.memory.budget.has_value(), needs);
+  reducer.plan(needs);
+  // A CPU may have collectives in flight on that memory. On a GPU, freeing it waits.
+  tools.transport.await(tools.transport.latest, tools.transport.stream());
+  provide(needs);
   tools.backend.upload(records.at(0), static_cast<const void *>(histories.data()),
                        recordCount * sizeof(History *), tools.transport.stream());
 }
@@ -97,6 +117,8 @@ void Sharding::settle() {
     return claim;
   });
   isSettled = true;
+  // As many as a step has.
+  tools.transport.carefulStarts = (3 * tools.layers.size()) + (recordCount > 0 ? 2 : 1);
 }
 
 void Sharding::endStep(Stream stream) {
@@ -116,8 +138,7 @@ void Sharding::endStep(Stream stream) {
     const Collective all{Collective::Kind::AllReduce, flat, flat, recordCount};
     transport.start({&all, 1}, "ends the step", [move] { move(true); });
   }
-  transport.await(transport.latest, stream);
-  gatherer.outdate();
+  forgetWeights(stream);
 }
 
 } // namespace f8c::runtime

@@ -10,15 +10,16 @@ class SharedState;
 class Sharding {
 public:
   Sharding(SharedState &shared, Group group, const ShardingOptions &options);
-  ~Sharding();
 
   /// What it allocates if its only layer has this plan.
   static std::size_t bytesFor(ShardedPlan &plan, Checkpoint policy, bool hasBudget);
 
   void add(ShardedLayer &layer);
   void remove(const ShardedLayer &layer);
-  /// Before the caller may free or change a shard.
-  void releaseShards();
+  /// The ranks compare their layers at the next call, and measure and gather anew.
+  void unsettle();
+  /// Makes `stream` wait for all that reads the shards and histories.
+  void forgetWeights(Stream stream);
 
   /// After a change of layers, policies or memory options. It takes the memory for them, which a
   /// budget then plans around. The ranks compare them at their next call.
@@ -35,6 +36,8 @@ public:
   Reducer reducer{tools};
 
 private:
+  void provide(const Needs &needs);
+
   SharedState &shared;
   bool isSettled = false;
   /// Pointers to the delayed casts' histories, followed by room for their records.

@@ -1,5 +1,6 @@
 #include "runtime/shard/Transport.h"
 
+#include "f8c/Memory.h"
 #include "lib/Config.h"
 #include "lib/Fail.h"
 #include "lib/Shape.h"
@@ -54,6 +55,13 @@ Transport::Transport(int rank, int size, DeviceId device, const GroupOptions &op
          timeout.count());
 }
 
+void Transport::drain() {
+  try {
+    synchronize();
+  } catch (const Error &) { // NOLINT(bugprone-empty-catch): the transport keeps it.
+  }
+}
+
 void Transport::agree(const std::string &claim) {
   const Summary own{XXH3_64bits(claim.data(), claim.size()), claim.size()};
   std::vector<Summary> all(size);
@@ -74,6 +82,13 @@ void Transport::agreeOn(const std::function<std::string()> &attempt) {
   std::string claim;
   try {
     claim = attempt();
+  } catch (const BudgetError &error) {
+    try {
+      agree(std::string(failed) + error.what());
+    } catch (const Error &named) {
+      throw BudgetError(named.what(), error.smallestBudget());
+    }
+    throw;
   } catch (const Error &error) {
     agree(std::string(failed) + error.what());
     throw;
@@ -101,12 +116,13 @@ std::shared_ptr<Transport> createNcclTransport(std::shared_ptr<Transport>, int) 
 
 } // namespace runtime
 
-Group Group::fromNccl(ncclComm *communicator, const GroupOptions &options) {
+Group groupOf(ncclComm *communicator, const GroupOptions &options) {
   return Group(runtime::createNcclTransport(communicator, options));
 }
 
 int Group::rank() const { return impl->rank; }
 int Group::size() const { return impl->size; }
+void Group::synchronize() const { impl->synchronize(); }
 Shard Group::shardOf(const Shape &whole) const { return runtime::shardOf(whole, rank(), size()); }
 
 } // namespace f8c

@@ -45,13 +45,17 @@ public:
   virtual void follow(Stream other) = 0;
 
   /// Starts some collectives. `then` puts what follows them on the transport's stream; a CPU calls
-  /// it when it awaits them. `claim` is as for `agree`, and is checked where that stalls no device.
+  /// it when it awaits them. `claim` is as for `agree`, and is checked if that stalls no device, or
+  /// as one of the `carefulStarts`.
   virtual Ticket start(std::span<const Collective> collectives, const std::string &claim,
                        std::function<void()> then) = 0;
   /// Makes later work on `waiter` wait for all that was started up to `ticket`.
   virtual void await(Ticket ticket, Stream waiter) = 0;
-  /// Waits on the host until nothing is in flight, or has failed. It does not throw.
-  virtual void drain() = 0;
+  /// Waits on the host until no collective is in flight, and throws if one has failed. A CPU calls
+  /// no `then` for it.
+  virtual void synchronize() = 0;
+  /// The same for a destructor. The next call throws the error.
+  void drain();
 
   /// The bytes of every rank in turn, from as many on each. It waits on the host.
   virtual std::string exchange(std::string_view own) = 0;
@@ -66,6 +70,8 @@ public:
   const std::chrono::milliseconds timeout;
   /// That of the last `start`.
   Ticket latest = 0;
+  /// How many of the next are to check their claims at any cost.
+  std::size_t carefulStarts = 0;
 };
 
 /// Between GPUs, with `host` for start-up and for its `agree`.

@@ -145,8 +145,9 @@ bool endsInFloat8(const Flow &flow, BufferId parameter) {
     if (std::ranges::none_of(write.sources, [&](BufferId id) -> bool { return depends[id]; }))
       continue;
     if (flow.stepOf(flow.parts[write.part]).work.AsGemm()) {
-      if (depends[write.sources[1]] && isFloat8(typeOf(*flow.plan.buffers[write.sources[1]])))
-        return true;
+      for (const BufferId operand : {write.sources[0], write.sources[1]})
+        if (depends[operand] && isFloat8(typeOf(*flow.plan.buffers[operand])))
+          return true;
     } else if (flow.shared[write.buffer]) {
       depends[write.buffer] = true;
     }
@@ -210,7 +211,7 @@ std::vector<Weight> findWeights(const Flow &flow, int rank, int size, bool kept)
     const bool hadForms = !weight.forms.empty();
     chooseForms(weight, flow, size, kept);
     if (!hadForms)
-      weight.whyWide = "the model computes on it before the cast";
+      weight.whyWide = "what is cast is not the parameter itself as a linear layer's weight";
     if (!weight.forms.empty() || !endsInFloat8(flow, id))
       weight.whyWide.clear();
   }

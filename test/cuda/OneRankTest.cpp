@@ -17,7 +17,7 @@ protected:
     ncclComm_t own = nullptr;
     nccl.check(nccl.ncclCommInitRankConfig(&own, 1, id, 0, &config), "start");
     const Handle<ncclComm_t> destroy(own, nccl.ncclCommDestroy);
-    return Group::fromNccl(own);
+    return groupOf(own);
   }
 };
 

@@ -123,10 +123,14 @@ protected:
 };
 
 void expectTheSameOperands(const Team &team, const Module &module) {
+  const bool hasCasts =
+      std::ranges::any_of(module.artifact().targets.front()->plan->buffers,
+                          [](const auto &buffer) { return isFloat8(typeOf(*buffer)); });
   Twins twins(team, module);
   for (const unsigned step : {0, 1, 2})
     twins.step(inputsOf(module, step));
   EXPECT_TRUE(twins.ofSharded == twins.ofSingle);
+  EXPECT_EQ(twins.ofSingle.empty(), !hasCasts);
   EXPECT_THAT(twins.sharded.layer->wideGathers(), IsEmpty());
 }
 
@@ -165,7 +169,8 @@ TEST_P(Gather, CheckpointsAndKeptWeightsChangeNoBit) {
         context.setMemoryOptions({policy});
         twins.step(inputsOf(module, step++));
       }
-      EXPECT_THAT(twins.sharded.layer->wideGathers(), IsEmpty());
+      // With a GPU's padding, two casts of the small weight may outweigh it.
+      EXPECT_THAT(twins.sharded.layer->wideGathers(), Each(Field(&WideGather::parameter, "w2")));
     }
   });
 }
@@ -247,7 +252,7 @@ TEST(Shards, AWideGatherSaysWhy) {
       %y = f8.linear %x, %p : (!x, !w) -> !x
       return %y : !x
     })",
-             false, "computes on it before the cast");
+             false, "not the parameter itself");
 }
 
 TEST(Shards, MayBeStridedAndMisaligned) {

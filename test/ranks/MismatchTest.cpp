@@ -116,7 +116,7 @@ TEST_F(Mismatch, MisuseIsRefusedAndChangesNothing) {
     EXPECT_THAT([&] { net.context.startReport(); }, failsWith("make the report on one device"));
     net.forward(team.shardOf(x));
     EXPECT_THAT([&] { net.backward(team.shardOf(x), {.reduce = false}); },
-                failsWith("only with ShardingOptions::keepGradients"));
+                failsWith("only with ShardingOptions::wholeGradients"));
     net.backward(team.shardOf(x));
     EXPECT_THAT([&] { net.context.endStep({net.stream}); }, failsWith("call finishGradients"));
     net.endStep();

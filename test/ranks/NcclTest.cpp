@@ -30,7 +30,7 @@ protected:
         const runtime::cuda::Gpu::Scope scope = gpu.enter();
         nccl.check(nccl.ncclCommInitRankConfig(&own, 3, id, worldRank(), &config), "start");
       }
-      body(Team(all, Group::fromNccl(own, {timeout})));
+      body(Team(all, groupOf(own, {timeout})));
       waitForAll(all);
       EXPECT_EQ(nccl.ncclCommDestroy(own), ncclSuccess) << "it is still the caller's";
     });
@@ -53,6 +53,17 @@ TEST_F(FromNccl, TrainsAsAGroupFromMpiDoes) {
   });
 }
 
+TEST_F(FromNccl, TheOrderOfTheFirstStepIsCompared) {
+  const Module module = compileOnAll(reluText(32, "delayed"));
+  onThreeRanks(2min, [&](const Team &team) {
+    Net net(&team, module);
+    const Tensor in = toDevice(testDevice(), DType::BF16, x),
+                 out(testDevice(), DType::BF16, x.shape);
+    EXPECT_THAT([&] { net.layers[team.rank == 2 ? 1 : 0].infer({in}, {out}); },
+                failsWith("rank 2 gathers the weights of layer '1'"));
+  });
+}
+
 TEST_F(FromNccl, TheWatchdogEndsAWaitForARankThatNeverComes) {
   const Module module = compileOnAll(reluText(32, "delayed"));
   onThreeRanks(5s, [&](const Team &team) {
@@ -63,13 +74,15 @@ TEST_F(FromNccl, TheWatchdogEndsAWaitForARankThatNeverComes) {
       EXPECT_THAT([&] { net.step(x, x); },
                   AnyOf(failsWith("did not follow within 5000 ms as this one shares the amaxes"),
                         failsWith("NCCL failed to finish as this rank shares the amaxes")));
+      EXPECT_THAT([&] { team.group.synchronize(); }, failsWith("shares the amaxes"));
+      EXPECT_THAT([&] { stateOf(net.context); }, failsWith("shares the amaxes"));
     }
     waitForAll(team.communicator);
   });
 }
 
 TEST_F(FromNccl, RefusesNull) {
-  EXPECT_THAT([] { Group::fromNccl(nullptr); }, failsWith("expected an NCCL communicator"));
+  EXPECT_THAT([] { groupOf(nullptr); }, failsWith("expected an NCCL communicator"));
 }
 
 } // namespace

@@ -1,7 +1,7 @@
 # The sharding suite, as five processes that may share fewer processors.
 
 add_executable(f8c-rank-tests
-  ranks/GatherTest.cpp ranks/MismatchTest.cpp ranks/Net.cpp ranks/Team.cpp ranks/TrafficTest.cpp
+  ranks/GatherTest.cpp ranks/LifeTest.cpp ranks/MismatchTest.cpp ranks/Net.cpp ranks/Team.cpp ranks/TrafficTest.cpp
   ranks/TrainTest.cpp)
 target_link_libraries(f8c-rank-tests PRIVATE
   f8c_test_support f8c::mpi $<TARGET_NAME_IF_EXISTS:CUDA::toolkit>)

@@ -101,20 +101,18 @@ TEST_F(Cost, NoGatheredWeightIsHeldForBackward) {
 TEST_F(Cost, MemoryFallsWithTheRanksBesideTwoLayersInFlight) {
   onRanks({1, 2, 4}, [&](const Team &team) {
     Net net(&team, float8, {.depth = 8}), plain(&team, wide, {.depth = 8}),
-        single(nullptr, wide, {.depth = 8});
-    for (Net *each : {&net, &plain, &single})
+        single(nullptr, wide, {.depth = 8}), whole(nullptr, float8, {.depth = 8});
+    for (Net *each : {&net, &plain, &single, &whole})
       trafficOf(*each);
     EXPECT_EQ(net.ownBytes() * team.size, single.ownBytes());
     // Two layers' bf16 weights and f32 gradients, with those gradients' shards and one of weights.
     EXPECT_LE(plain.counts->peakBytes - single.counts->peakBytes,
               (elements + width) * (12 + (10.0 / team.size)) + 4096);
 
-    auto sharedBytes = [&](const Module &module) {
-      runtime::ShardedPlan plan(*module.artifact().targets.front(), team.rank, team.size, {});
-      const runtime::Gather &backward = plan.backwardGather(Checkpoint::None, false);
-      return (2 * plan.forwardGather().heldBytes) + backward.transitBytes;
-    };
-    EXPECT_TRUE(team.size < 2 || sharedBytes(float8) < sharedBytes(wide));
+    // Float8 has three bytes an element in place of four, and not the transpose that each of the 8
+    // layers keeps on one device.
+    EXPECT_LE(net.counts->peakBytes - whole.counts->peakBytes + (8 * elements),
+              ((elements + width) * (11 + (11.0 / team.size))) + 4096);
     if (team.rank == 0)
       fmt::print(
           "8 layers on {} ranks: {} bytes of shards; f8c's peak is {} in float8 and {} in bf16\n",

@@ -157,7 +157,7 @@ TEST_F(TrainInF32, MicroBatchesMayPutOffTheReduction) {
                                             {{false, false, true}, 1},
                                             {{false, false, false}, 1},
                                             {{false, true, false}, 2}}) {
-        Net net(&team, module, {.sharding = {.reduction = Reduction::Sum, .keepGradients = true}});
+        Net net(&team, module, {.sharding = {.reduction = Reduction::Sum, .wholeGradients = true}});
         EXPECT_EQ(accumulate(net, reduces, addsToOld), rounds * 4);
         EXPECT_GT(sqnr(pooled(net.gradients()), pooled(single.gradients())), 100);
       }
@@ -168,7 +168,7 @@ TEST_F(TrainInF32, MicroBatchesMayPutOffTheReduction) {
 TEST(Train, PutOffBF16GradientsAddUpInF32) {
   const Module module = compileOnAll(reluText(32, "tensorwise, weight = <scaling = dynamic>"));
   onRanks({2}, [&](const Team &team) {
-    Net once(&team, module), often(&team, module, {.sharding = {.keepGradients = true}});
+    Net once(&team, module), often(&team, module, {.sharding = {.wholeGradients = true}});
     once.step(batchOf(0), batchOf(1));
     // Sums of up to 8 equal terms would round in bf16.
     for (int batch = 0; batch < 8; ++batch) {

@@ -24,7 +24,7 @@ struct CompileCommand {
 struct RunCommand {
   void run(const Device &device) const;
   /// As one of the processes that mpirun has started.
-  void runOnRanks(const std::string &device) const;
+  void runOnRanks(const std::string &device, char **commandLine) const;
 
   std::string model;
   CompileOptions options;

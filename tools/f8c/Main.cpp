@@ -126,7 +126,7 @@ void addCompile(CLI::App &parent, CompileCommand &command) {
   app.callback([&command] { command.run(); });
 }
 
-void addRun(CLI::App &parent, RunCommand &command, std::string &device) {
+void addRun(CLI::App &parent, RunCommand &command, std::string &device, char **commandLine) {
   CLI::App &app = *parent.add_subcommand("run", "Run one step of a model or a .f8c file");
   const auto sourceFlags = addModelFlags(app, command.model, command.options);
   addDeviceFlag(app, device);
@@ -144,12 +144,12 @@ void addRun(CLI::App &parent, RunCommand &command, std::string &device) {
       addShardingFlags(app, command.sharding, "Share the rows and parameters among mpirun's ranks");
   app.add_flag("--report", command.options.report, "Print what float8 did to each cast and GEMM")
       ->excludes(fsdp);
-  app.callback([&command, &device, sourceFlags, fsdp] {
+  app.callback([&command, &device, sourceFlags, fsdp, commandLine] {
     for (const CLI::Option *flag : sourceFlags)
       if (flag->count() > 0 && isArtifact(command.model))
         throw CLI::ValidationError(flag->get_name(), "a .f8c file is already compiled");
     if (fsdp->count() > 0)
-      command.runOnRanks(device);
+      command.runOnRanks(device, commandLine);
     else
       command.run(openDevice(device));
   });
@@ -215,14 +215,14 @@ int parseAndRun(std::span<char *> arguments) {
   BenchCastCommand benchCast;
   BenchModelCommand benchModel;
   addCompile(app, compile);
-  addRun(app, run, device);
+  addRun(app, run, device, arguments.data());
   addExplain(app, explain, device, target);
   CLI::App &bench = *app.add_subcommand("bench", "Time f8c on this machine")->require_subcommand(1);
   addBenchCast(bench, benchCast, device);
   addBenchModel(bench, benchModel, device);
   app.add_subcommand("devices", "List the devices, and what each can do")->callback(listDevices);
   try {
-    std::vector<std::string> words = normalize(arguments);
+    std::vector<std::string> words = normalize(arguments.subspan(1));
     app.parse(words);
   } catch (const CLI::ParseError &error) {
     return app.exit(error) == 0 ? 0 : usageStatus;
@@ -237,7 +237,7 @@ int parseAndRun(std::span<char *> arguments) {
 
 int main(int argc, char **argv) {
   try {
-    return f8c::cli::parseAndRun({argv + 1, argv + argc});
+    return f8c::cli::parseAndRun({argv, argv + argc});
   } catch (const std::bad_alloc &) {
     std::fputs("f8c: out of memory\n", stderr);
   } catch (const std::exception &error) {

@@ -9,7 +9,7 @@ namespace f8c::cli {
 /// the launcher then ends the others.
 struct Ranks {
   /// `device` is as for `openDevice`.
-  static Ranks start(const std::string &device);
+  static Ranks start(const std::string &device, char **commandLine);
   /// On rank 0, fills `tensor` with that of rank `from`. Both call it.
   void sendToFirst(int from, const Tensor &tensor) const;
   static void finish();

@@ -93,6 +93,7 @@ void runAsRank(const RunCommand &command, const Ranks &ranks) {
   if (!command.loadState.empty())
     context.loadState(command.loadState);
   step.run();
+  ranks.group.synchronize();
   const NamedTensors outputs = shares.join(step.outputs());
   if (ranks.group.rank() != 0)
     return;
@@ -124,9 +125,9 @@ void RunCommand::run(const Device &device) const {
          step.outputs());
 }
 
-void RunCommand::runOnRanks(const std::string &device) const {
+void RunCommand::runOnRanks(const std::string &device, char **commandLine) const {
   {
-    const Ranks ranks = Ranks::start(device);
+    const Ranks ranks = Ranks::start(device, commandLine);
     try {
       runAsRank(*this, ranks);
     } catch (const Error &error) {

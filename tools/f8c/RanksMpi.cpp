@@ -1,18 +1,12 @@
 #include "tools/f8c/Ranks.h"
 
-#include "lib/Config.h"
-#include "lib/Fail.h"
-
-#if F8C_MPI
 #include "f8c/Mpi.h"
+#include "lib/Fail.h"
 #include "lib/Shape.h"
-#endif
 
 namespace f8c::cli {
 
-#if F8C_MPI
-
-Ranks Ranks::start(const std::string &name) {
+Ranks Ranks::start(const std::string &name, char **) {
   int level = 0;
   MPI_Init_thread(nullptr, nullptr, MPI_THREAD_FUNNELED, &level);
   const Device device = name == "cpu" ? Device::cpu() : deviceOf(MPI_COMM_WORLD);
@@ -43,15 +37,5 @@ void Ranks::sendToFirst(int from, const Tensor &tensor) const {
 }
 
 void Ranks::finish() { MPI_Finalize(); }
-
-#else
-
-Ranks Ranks::start(const std::string &) {
-  fail("this build of f8c cannot start ranks; configure it with F8C_MPI=ON");
-}
-void Ranks::sendToFirst(int, const Tensor &) const {}
-void Ranks::finish() {}
-
-#endif
 
 } // namespace f8c::cli

@@ -65,7 +65,11 @@ def main() -> None:
         model = Path(folder) / "block.mlir"
         model.write_text(model_text(1, options.width))
         for ranks in options.ranks:
-            for recipe, sums in [("none", "f32"), (options.recipe, "f32"), (options.recipe, "bf16")]:
+            for recipe, sums in [
+                ("none", "f32"),
+                (options.recipe, "f32"),
+                (options.recipe, "bf16"),
+            ]:
                 flags = [f"--ranks={ranks}", f"--tokens={options.tokens}", f"--recipe={recipe}"]
                 steps = explain(options.f8c, model, [*flags, f"--reduce-type={sums}"])
                 gathered, reduced = (

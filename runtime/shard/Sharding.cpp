@@ -72,12 +72,13 @@ void Sharding::forgetWeights(Stream stream) {
 
 void Sharding::provide(const Needs &needs) {
   Ledger &ledger = *shared.ledger;
+  const std::size_t limit = ledger.limit.value_or(SIZE_MAX);
   std::size_t more = 0;
   for (const auto &[memory, bytes] : needs)
     more += std::max(aligned(bytes), memory->bytes) - memory->bytes;
-  while (ledger.limit && more > 0 && ledger.busyBytes() + more > *ledger.limit)
+  while (more > 0 && ledger.busyBytes() + more > limit)
     if (!ledger.evict())
-      failOverBudget(*ledger.limit, ledger.busyBytes() + more,
+      failOverBudget(limit, ledger.busyBytes() + more,
                      ", to gather weights and reduce gradients; the calls need more");
   for (const auto &[memory, bytes] : needs) {
     if (memory->memory && bytes <= memory->bytes)

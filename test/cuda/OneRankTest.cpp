@@ -32,7 +32,7 @@ TEST_F(OneRank, GivesTheBitsOfNoSharding) {
       EXPECT_TRUE(sameBits(sharded.step(inputs), plain.step(inputs))) << recipe;
     }
     EXPECT_TRUE(sameBits(sharded.state(), plain.state()));
-    EXPECT_THAT(sharded.layer->wideGathers(), testing::IsEmpty());
+    EXPECT_THAT(sharded.wideGathers(), testing::IsEmpty());
   }
 }
 

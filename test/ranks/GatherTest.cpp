@@ -131,7 +131,7 @@ void expectTheSameOperands(const Team &team, const Module &module) {
     twins.step(inputsOf(module, step));
   EXPECT_TRUE(twins.ofSharded == twins.ofSingle);
   EXPECT_EQ(twins.ofSingle.empty(), !hasCasts);
-  EXPECT_THAT(twins.sharded.layer->wideGathers(), IsEmpty());
+  EXPECT_THAT(twins.sharded.wideGathers(), IsEmpty());
 }
 
 TEST_P(Gather, BytesAndScalesAreThoseOfOneRank) {
@@ -170,7 +170,7 @@ TEST_P(Gather, CheckpointsAndKeptWeightsChangeNoBit) {
         twins.step(inputsOf(module, step++));
       }
       // With a GPU's padding, two casts of the small weight may outweigh it.
-      EXPECT_THAT(twins.sharded.layer->wideGathers(), Each(Field(&WideGather::parameter, "w2")));
+      EXPECT_THAT(twins.sharded.wideGathers(), Each(Field(&WideGather::parameter, "w2")));
     }
   });
 }
@@ -235,7 +235,7 @@ TEST(Shards, AWideGatherSaysWhy) {
     onRanks({2}, [&](const Team &team) {
       Twins twins(team, module, {.keepWeights = keepWeights});
       twins.step(randomInputs(module, 9, 0));
-      EXPECT_THAT(twins.sharded.layer->wideGathers(),
+      EXPECT_THAT(twins.sharded.wideGathers(),
                   ElementsAre(AllOf(Field(&WideGather::parameter, "w"),
                                     Field(&WideGather::reason, HasSubstr(reason)))));
     });

@@ -6,6 +6,8 @@
 #include "runtime/cuda/Gpu.h"
 #endif
 
+#include <random>
+
 namespace f8c::test {
 
 std::string reluText(std::int64_t width, const std::string &recipe, DType type) {

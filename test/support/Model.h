@@ -43,6 +43,11 @@ public:
   Arrays step(const Arrays &inputs);
   Arrays state() const { return stateOf(context); }
 
+  /// After the first call.
+  std::vector<WideGather> wideGathers() const {
+    return layer ? layer->wideGathers() : throw Error("no call has made the layer");
+  }
+
   /// Tensors whose gradients are not asked for.
   std::set<std::string> unwanted;
   /// If set, it is called between forward and backward, with the tensors of the arguments.

@@ -13,6 +13,20 @@
 using namespace mlir;
 
 namespace f8c {
+namespace {
+
+/// The parts of a bundle are timed together, and so take its tiling. One that is also launched in
+/// another way takes that of the last.
+void retile(ModuleOp module, const Tilings &tilings) {
+  for (kernel::FuncOp kernel : module.getOps<kernel::FuncOp>())
+    setTiling(kernel, tilings(symbolOf(kernel)));
+  const SymbolTable kernels(module);
+  for (kernel::BundleOp bundle : module.getOps<kernel::BundleOp>())
+    for (const kernel::BundleOp::Part &part : bundle.resolve(kernels))
+      setTiling(part.kernel, tilings(symbolOf(bundle)));
+}
+
+} // namespace
 
 ModelText ModelText::read(const std::filesystem::path &path) {
   return {readFile(path, maxModelBytes), path.string()};
@@ -23,18 +37,20 @@ Module compile(const std::filesystem::path &model, const std::vector<std::string
   return compileText(ModelText::read(model), targets, options);
 }
 
+int countTilings(const std::string &target) { return createTarget(target)->countTilings(); }
+
 Module compileText(const ModelText &model, const std::vector<std::string> &targets,
-                   const CompileOptions &options) {
+                   const CompileOptions &options, const Tilings &tilings) {
   std::vector<std::unique_ptr<Target>> created;
   llvm::StringSet<> names;
   for (const std::string &name : targets)
     if (std::unique_ptr<Target> target = createTarget(name); names.insert(target->name()).second)
       created.push_back(std::move(target));
-  return compileFor(model, created, options);
+  return compileFor(model, created, options, tilings);
 }
 
 Module compileFor(const ModelText &model, std::span<const std::unique_ptr<Target>> targets,
-                  const CompileOptions &options) {
+                  const CompileOptions &options, const Tilings &tilings) {
   if (targets.empty())
     fail("expected at least one target to compile for");
   Source source(model.text, model.name);
@@ -46,6 +62,8 @@ Module compileFor(const ModelText &model, std::span<const std::unique_ptr<Target
     for (const std::unique_ptr<Target> &target : targets) {
       OwningOpRef<ModuleOp> module = parsed->clone();
       source.check(runPipeline(*module, options, target->traits(), "plan", isForReports));
+      if (tilings && !isForReports)
+        retile(*module, tilings);
       target->generate(*module, *artifact->targets.emplace_back(exportPlan(*module, *target)));
     }
     return artifact;

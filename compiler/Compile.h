@@ -4,6 +4,7 @@
 
 #include "f8c/Compiler.h"
 
+#include <functional>
 #include <span>
 
 namespace f8c {
@@ -24,10 +25,14 @@ struct ModelText {
   std::string name = "model.mlir";
 };
 
+/// From a kernel's symbol to one of its target's tilings, which is below `countTilings`.
+using Tilings = std::function<int(const std::string &symbol)>;
+int countTilings(const std::string &target);
+
 Module compileText(const ModelText &model, const std::vector<std::string> &targets,
-                   const CompileOptions &options = {});
+                   const CompileOptions &options = {}, const Tilings &tilings = nullptr);
 Module compileFor(const ModelText &model, std::span<const std::unique_ptr<Target>> targets,
-                  const CompileOptions &options = {});
+                  const CompileOptions &options = {}, const Tilings &tilings = nullptr);
 
 /// The IR after a phase, or a form of `target`'s code.
 std::string emit(const ModelText &model, const std::string &target, const CompileOptions &options,

@@ -5,6 +5,8 @@
 
 namespace f8c {
 
+constexpr llvm::StringLiteral tilingName = "tiling";
+
 std::unique_ptr<Target> createTarget(llvm::StringRef name) {
   std::vector<std::string_view> known;
 #if F8C_CPU
@@ -29,6 +31,15 @@ Target::Tiles Target::tilesOf(kernel::FuncOp kernel) const {
 
 std::string symbolOf(mlir::Operation *kernel) {
   return ("f8c_" + mlir::SymbolTable::getSymbolName(kernel).getValue()).str();
+}
+
+int tilingOf(kernel::FuncOp kernel) {
+  const auto tiling = kernel->getAttrOfType<mlir::IntegerAttr>(tilingName);
+  return tiling ? static_cast<int>(tiling.getInt()) : 0;
+}
+
+void setTiling(kernel::FuncOp kernel, int tiling) {
+  kernel->setAttr(tilingName, mlir::Builder(kernel).getI64IntegerAttr(tiling));
 }
 
 std::string toText(mlir::ModuleOp module) {

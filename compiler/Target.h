@@ -19,6 +19,8 @@ public:
   /// As an artifact records it, such as "sm_90".
   virtual std::string name() const = 0;
   virtual TargetTraits traits() const = 0;
+  /// How many ways to tile a kernel it has; see `tilingOf`.
+  virtual int countTilings() const { return 1; }
   virtual Tile tileOf(kernel::FuncOp kernel) const = 0;
   /// A tile's height, or 0 if it takes all rows, and the number of tiles side by side.
   struct Tiles {
@@ -39,6 +41,11 @@ std::unique_ptr<Target> createCudaTarget(llvm::StringRef name);
 
 /// A kernel's or bundle's entry point. The prefix keeps it clear of C's names, such as `select`.
 std::string symbolOf(mlir::Operation *kernel);
+
+/// Which of its target's tilings a kernel has: 0, unless tuning has chosen another. All give the
+/// same bits, and two may be the same for some kernel.
+int tilingOf(kernel::FuncOp kernel);
+void setTiling(kernel::FuncOp kernel, int tiling);
 
 /// IR as `--emit` prints it.
 std::string toText(mlir::ModuleOp module);

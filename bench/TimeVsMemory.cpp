@@ -7,9 +7,10 @@
 #include "lib/Shape.h"
 #include "runtime/schedule/Forecast.h"
 #include "tools/f8c/Step.h"
-#include "tools/f8c/Timer.h"
+#include "tools/f8c/bench/Timer.h"
 
 #include <CLI/CLI.hpp>
+#include <fmt/format.h>
 
 #include <deque>
 
@@ -78,7 +79,7 @@ void timeSteps(const Options &options) {
     }
 
   fmt::print("{} with {} tokens on {}: {:.1f} ms with no recomputation\n", module.name(),
-             options.tokens, device.description(), trials.front().timer.quantile(0.5) * 1e3);
+             options.tokens, device.description(), trials.front().timer.seconds().median * 1e3);
   fmt::print("{:9}  {:>10}  {:>10}  {:>12}\n", "schedule", "peak", "time ratio", "quartiles");
   std::string table = "schedule,peak_bytes,ratio,lower_quartile,upper_quartile\n";
   for (Trial &trial : trials) {

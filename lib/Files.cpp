@@ -76,6 +76,18 @@ void writeFile(const fs::path &path, const std::vector<std::string_view> &parts)
   }
 }
 
+void checkWritable(const std::vector<fs::path> &paths) {
+  for (const fs::path &path : paths) {
+    std::error_code ignored;
+    if (fs::is_directory(path, ignored))
+      failToAccess("write", path, EISDIR);
+    const fs::path folder =
+        fs::weakly_canonical(fs::absolute(path, ignored), ignored).parent_path();
+    if (!path.empty() && !fs::is_other(path, ignored) && access((folder / "").c_str(), W_OK) != 0)
+      failToAccess("write", path);
+  }
+}
+
 void refuseToReplace(const fs::path &kept, const std::vector<fs::path> &outputs) {
   std::error_code ignored;
   auto resolve = [&](const fs::path &path) {

@@ -16,6 +16,10 @@ std::string readFile(const std::filesystem::path &path, std::size_t limit);
 /// A device or pipe, which a rename would destroy, is written directly.
 void writeFile(const std::filesystem::path &path, const std::vector<std::string_view> &parts);
 
+/// Throws unless `writeFile` could write each path now, and changes none. Empty paths stand for no
+/// file.
+void checkWritable(const std::vector<std::filesystem::path> &paths);
+
 /// Throws if writing one of `outputs` would replace the regular file `kept`, which need not exist
 /// yet. Empty paths stand for no file.
 void refuseToReplace(const std::filesystem::path &kept,

@@ -38,19 +38,23 @@ GemmShape gemmShapeOf(const format::PlanT &plan, const format::StepT &step, cons
   const format::GemmT &work = *step.work.AsGemm();
   const format::BufferT &result = *plan.buffers[step.writes[0]];
   const format::BufferT &lhs = *plan.buffers[step.reads[0]];
-  return {.m = evaluate(*result.rows, dims),
-          .n = evaluate(*result.columns, dims),
-          .k = evaluate(work.transposed_lhs ? *lhs.rows : *lhs.columns, dims),
-          .lhs = typeOf(lhs),
-          .rhs = typeOf(*plan.buffers[step.reads[1]]),
-          .result = typeOf(result),
-          .transposedLhs = work.transposed_lhs,
-          .transposedRhs = work.transposed_rhs,
-          .bias = work.bias,
-          .fastAccum = work.fast_accum,
-          .accumulate = accumulate,
-          .lhsScales = gridOf(work.lhs_scales.get()),
-          .rhsScales = gridOf(work.rhs_scales.get())};
+  GemmShape shape{.m = evaluate(*result.rows, dims),
+                  .n = evaluate(*result.columns, dims),
+                  .k = evaluate(work.transposed_lhs ? *lhs.rows : *lhs.columns, dims),
+                  .lhs = typeOf(lhs),
+                  .rhs = typeOf(*plan.buffers[step.reads[1]]),
+                  .result = typeOf(result),
+                  .transposedLhs = work.transposed_lhs,
+                  .transposedRhs = work.transposed_rhs,
+                  .bias = work.bias,
+                  .fastAccum = work.fast_accum,
+                  .accumulate = accumulate,
+                  .lhsScales = gridOf(work.lhs_scales.get()),
+                  .rhsScales = gridOf(work.rhs_scales.get())};
+  if (const format::TunedT *tuned = work.tuned.get();
+      tuned && tuned->m == shape.m && tuned->n == shape.n && tuned->k == shape.k)
+    shape.algorithm = {tuned->library, tuned->algorithm};
+  return shape;
 }
 
 ScaleMode chooseScaleMode(const GemmShape &shape, std::string_view target,

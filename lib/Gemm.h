@@ -24,6 +24,15 @@ struct ScaleGrid {
   auto operator<=>(const ScaleGrid &) const = default;
 };
 
+/// One of the ways in which a library can run a GEMM.
+struct GemmAlgorithm {
+  /// A hash of the device and its library. Any other takes its first algorithm.
+  std::uint64_t library = 0;
+  std::uint32_t index = 0;
+
+  auto operator<=>(const GemmAlgorithm &) const = default;
+};
+
 /// result[m, n] = lhs[m, k] * rhs[n, k]^T. A backend gets no empty one. The result is packed.
 /// Float8 operands are padded as their target asks, with k as their columns; wide ones are packed.
 struct GemmShape {
@@ -33,6 +42,7 @@ struct GemmShape {
   bool accumulate = false;
   /// Either both have blocks, or neither has.
   ScaleGrid lhsScales = {}, rhsScales = {};
+  GemmAlgorithm algorithm = {};
 
   bool isEmpty() const { return m == 0 || n == 0 || k == 0; }
   auto operator<=>(const GemmShape &) const = default;

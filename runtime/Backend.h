@@ -21,7 +21,18 @@ using Replay = std::function<void(Stream)>;
 /// What `f8c devices` prints: topics, and a line on each.
 using Facts = std::vector<std::pair<std::string, std::string>>;
 
+class Trace;
+
+/// The library's call, and the passes that a device may need before and after it.
+enum class GemmStage : std::uint8_t { Widen, Multiply, Finish };
+/// Is told of each stage. For a pass it gets the bytes moved, and says whether that is to run.
+using GemmWatcher = std::function<bool(GemmStage, std::size_t bytes)>;
+
 struct GemmOperands {
+  bool enters(GemmStage stage, std::size_t bytes = 0) const {
+    return !watcher || watcher(stage, bytes);
+  }
+
   void *result;
   const void *lhs, *rhs;
   /// In device memory, where the shape says; null for wide operands.
@@ -29,6 +40,7 @@ struct GemmOperands {
   /// In the result's type.
   const void *bias;
   void *workspace;
+  GemmWatcher watcher = nullptr;
 };
 
 /// From what a GEMM's step reads.
@@ -60,6 +72,18 @@ public:
   const format::TargetT &target;
 };
 
+/// The device's own timer.
+class Clock {
+public:
+  virtual ~Clock() = default;
+
+  /// Notes when the stream's work gets this far.
+  virtual void mark(Stream stream) = 0;
+  /// Waits for the marks, which share a stream, and forgets them. Returns the seconds from the
+  /// first to each.
+  virtual std::vector<double> read() = 0;
+};
+
 class Backend : public std::enable_shared_from_this<Backend> {
 public:
   virtual ~Backend() = default;
@@ -72,6 +96,8 @@ public:
   /// Loads the target that suits this device best; null if the artifact has none for it.
   virtual std::unique_ptr<Program> load(const format::ArtifactT &artifact) = 0;
 
+  /// About how much more it could allocate and use.
+  virtual std::size_t freeBytes() const = 0;
   /// Never null. Freeing it waits for the work that uses it.
   virtual Memory allocate(std::size_t bytes) = 0;
   virtual void zero(void *to, std::size_t bytes, Stream stream) = 0;
@@ -83,6 +109,8 @@ public:
   virtual void synchronize(Stream stream) = 0;
   virtual void synchronizeAllStreams() = 0;
 
+  /// The backend must outlive it.
+  virtual std::unique_ptr<Clock> createClock() = 0;
   virtual StreamState inspect(Stream stream) = 0;
   /// Records what `work` puts on the stream that it is given. A device without graphs does not call
   /// it, and returns null.
@@ -90,6 +118,8 @@ public:
 
   /// Plans a GEMM, or throws if the device has none for it, and returns its workspace's size.
   virtual std::size_t prepare(const GemmShape &shape) = 0;
+  /// Those that tuning may try besides the first.
+  virtual std::vector<GemmAlgorithm> otherAlgorithms(const GemmShape &shape) = 0;
   virtual void gemm(const GemmShape &shape, const GemmOperands &operands, Stream stream) = 0;
 
   /// Ends a step for each history that the table holds when the work runs. `count`, which is at
@@ -98,6 +128,8 @@ public:
 
   /// Follows the device's description.
   std::string remark;
+  /// While it is set, calls note their work in it, and so must not be captured.
+  Trace *trace = nullptr;
 };
 
 /// Each throws an error that names what is missing.

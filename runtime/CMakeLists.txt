@@ -1,6 +1,6 @@
 add_library(f8c_runtime STATIC
   Bindings.cpp Context.cpp Device.cpp Executor.cpp Graph.cpp Histories.cpp Inspector.cpp Layer.cpp
-  LayerCalls.cpp Report.cpp ScalingState.cpp Tape.cpp Tensor.cpp
+  LayerCalls.cpp Report.cpp ScalingState.cpp Tape.cpp Tensor.cpp Trace.cpp
   memory/Budget.cpp memory/LayerMemory.cpp memory/Ledger.cpp memory/Pool.cpp memory/Reservation.cpp
   memory/Settle.cpp memory/SharedValues.cpp
   schedule/Arena.cpp schedule/Costs.cpp schedule/Curve.cpp schedule/Flow.cpp schedule/Forecast.cpp
@@ -24,8 +24,8 @@ if(F8C_CUDA)
   f8c_embed(cuda/Support.inc History.h cuda/Support.cuh)
   f8c_embed(cuda/ShardKernels.inc History.h shard/Jobs.h cuda/ShardKernels.cuh)
   target_sources(f8c_runtime PRIVATE
-    cuda/Capture.cpp cuda/CudaBackend.cpp cuda/Driver.cpp cuda/Gemm.cpp cuda/Gpu.cpp
-    cuda/ShardKernels.cpp cuda/Support.cpp)
+    cuda/Capture.cpp cuda/CudaBackend.cpp cuda/Driver.cpp cuda/EventClock.cpp cuda/Gemm.cpp
+    cuda/Gpu.cpp cuda/ShardKernels.cpp cuda/Support.cpp)
   target_link_libraries(f8c_runtime PRIVATE CUDA::toolkit)
 endif()
 

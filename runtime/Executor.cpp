@@ -3,9 +3,11 @@
 #include "lib/Fail.h"
 #include "lib/Shape.h"
 #include "runtime/Inspector.h"
+#include "runtime/Trace.h"
 #include "runtime/shard/Sharding.h"
 
 #include <bit>
+#include <set>
 
 namespace f8c::runtime {
 namespace {
@@ -56,6 +58,22 @@ bool Executor::reads(const Call &call, const Schedule &schedule, BufferId id) co
   });
 }
 
+Effort Executor::effortOf(const Call &call, const Pass &pass, const Task &task) const {
+  const Flow &flow = scheduler.flow;
+  const format::StepT &step = *plan().steps[task.step];
+  Effort effort;
+  std::set<std::uint32_t> parts;
+  for (const std::uint32_t index : pass.writesOf(task)) {
+    const Flow::Write &write = flow.writes[index];
+    if (!call.needed[write.buffer])
+      continue;
+    effort.bytes += bytesWritten(flow.target, step, write.position, call.extents.dims);
+    if (parts.insert(write.part).second)
+      effort += fixedEffortOf(flow.target, step, flow.parts[write.part], call.extents.dims);
+  }
+  return effort;
+}
+
 void Executor::run(const Call &call, const Schedule &schedule, const ByRegion<std::byte *> &regions,
                    Stream stream) {
   const Pass &pass = call.passOf(schedule);
@@ -66,10 +84,15 @@ void Executor::run(const Call &call, const Schedule &schedule, const ByRegion<st
     return call.supplied[id] ? call.addresses[id] : at(layout.ofBuffers[id]);
   };
 
+  Trace *trace = device.backend().trace;
+  const bool isBackward = call.kind == Call::Kind::Backward;
   for (const Region region : {Region::Scratch, Region::Tape, Region::Shared})
     if (layout.zeroed[region] > 0 &&
-        (region == Region::Scratch || call.kind == Call::Kind::Forward))
+        (region == Region::Scratch || call.kind == Call::Kind::Forward)) {
+      if (trace)
+        trace->begin({"clear_amaxes", isBackward ? "backward" : "forward"}, stream);
       device.backend().zero(regions[region], layout.zeroed[region], stream);
+    }
   for (std::size_t time = 0; time < pass.tasks.size(); ++time) {
     const Task &task = pass.tasks[time];
     if (!runs(call, pass, task))
@@ -84,10 +107,21 @@ void Executor::run(const Call &call, const Schedule &schedule, const ByRegion<st
       refs.push_back(addressOf(id));
     if (call.inspector)
       call.inspector->look(step, std::span(refs).last(step.reads.size()));
-    if (step.work.AsLaunch())
+    auto span = [&](const std::string &name) -> Trace::Span {
+      const bool isRedone = step.phase == format::Phase::Forward;
+      return {name, isBackward ? (isRedone ? "recompute" : "backward") : "forward",
+              effortOf(call, pass, task)};
+    };
+    if (const format::LaunchT *work = step.work.AsLaunch()) {
+      if (trace)
+        trace->begin(span(program->target.kernels[work->kernel]->symbol), stream);
       launch(task.step, call, stream);
-    else if (step.work.AsGemm())
-      multiply(step, call, at(layout.ofWorkspaces[time]), stream);
+    } else if (const format::GemmT *gemm = step.work.AsGemm()) {
+      const GemmShape shape =
+          gemmShapeOf(plan(), step, call.extents.dims, call.accumulated[step.writes[0]]);
+      multiply(shape, at(layout.ofWorkspaces[time]),
+               trace ? trace->watch(shape, span(gemm->name), stream) : nullptr, stream);
+    }
   }
   if (call.inspector)
     call.inspector->lookAtOutputs();
@@ -121,18 +155,17 @@ void Executor::launch(std::uint32_t step, std::vector<void *> &arguments,
   program->launch(work.kernel, arguments, size, accumulate, stream);
 }
 
-void Executor::multiply(const format::StepT &step, const Call &call, void *workspace,
+void Executor::multiply(const GemmShape &shape, void *workspace, GemmWatcher watcher,
                         Stream stream) {
-  const GemmShape shape =
-      gemmShapeOf(plan(), step, call.extents.dims, call.accumulated[step.writes[0]]);
   if (shape.isEmpty()) {
     // Only the tokens can be none, so there is no bias: this is a weight's gradient, or nothing.
     if (!shape.accumulate)
       device.backend().zero(refs[0], byteSize(shape.result, {shape.m, shape.n}), stream);
     return;
   }
-  device.backend().gemm(shape, operandsOf(shape, refs[0], std::span(refs).subspan(1), workspace),
-                        stream);
+  GemmOperands operands = operandsOf(shape, refs[0], std::span(refs).subspan(1), workspace);
+  operands.watcher = std::move(watcher);
+  device.backend().gemm(shape, operands, stream);
 }
 
 } // namespace f8c::runtime

@@ -25,6 +25,8 @@ public:
   void select(Call &call, const Schedule &schedule) const;
   /// After `select`: whether any task that will run reads the buffer.
   bool reads(const Call &call, const Schedule &schedule, BufferId id) const;
+  /// After `select`: what a task costs, with the writes that are on.
+  Effort effortOf(const Call &call, const Pass &pass, const Task &task) const;
   /// After `select`. The regions have the schedule's sizes.
   void run(const Call &call, const Schedule &schedule, const ByRegion<std::byte *> &regions,
            Stream stream);
@@ -35,7 +37,7 @@ public:
 private:
   bool runs(const Call &call, const Pass &pass, const Task &task) const;
   void launch(std::uint32_t index, const Call &call, Stream stream);
-  void multiply(const format::StepT &step, const Call &call, void *workspace, Stream stream);
+  void multiply(const GemmShape &shape, void *workspace, GemmWatcher watcher, Stream stream);
 
   Device device;
   Module module;

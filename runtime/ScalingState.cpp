@@ -4,6 +4,7 @@
 #include "lib/Limits.h"
 #include "lib/Safetensors.h"
 #include "lib/Shape.h"
+#include "runtime/Trace.h"
 
 #include <xxhash.h>
 
@@ -117,9 +118,12 @@ void ScalingState::publish(std::size_t position, History *history) {
 
 void ScalingState::endStep(Stream stream, bool isCaptured) {
   // A replay may find histories that are not there yet.
-  if (!pointers.empty() || isCaptured)
-    backend.appendAmaxes(static_cast<const HistoryTable *>(table.get()),
-                         std::max<std::size_t>(pointers.size(), 1), stream);
+  if (pointers.empty() && !isCaptured)
+    return;
+  if (backend.trace)
+    backend.trace->begin({"append_amaxes", "update"}, stream);
+  backend.appendAmaxes(static_cast<const HistoryTable *>(table.get()),
+                       std::max<std::size_t>(pointers.size(), 1), stream);
 }
 
 // The ring runs towards lower addresses, so that it reads newest first from `newest` on.

@@ -30,7 +30,8 @@ f8c_test_program(f8c-conformance
   conformance/LayerTest.cpp conformance/LinearTest.cpp conformance/NormTest.cpp
   conformance/OnePassTest.cpp conformance/RecipeTest.cpp conformance/ReportTest.cpp
   conformance/ReserveTest.cpp conformance/SplitTest.cpp conformance/StateFileTest.cpp
-  conformance/TwoDevicesTest.cpp conformance/ViewsTest.cpp)
+  conformance/TilingTest.cpp conformance/TraceTest.cpp conformance/TwoDevicesTest.cpp
+  conformance/ViewsTest.cpp)
 
 f8c_test_program(f8c-tests
   unit/CacheTest.cpp unit/FilesTest.cpp unit/FloorTest.cpp unit/FormatsTest.cpp
@@ -40,8 +41,8 @@ gtest_discover_tests(f8c-tests DISCOVERY_MODE PRE_TEST TEST_FILTER -*SuiteKernel
 if(F8C_CPU)
   gtest_discover_tests(f8c-conformance DISCOVERY_MODE PRE_TEST TEST_PREFIX cpu. NO_PRETTY_VALUES
     TEST_FILTER -TwoDevices.* ${in_test_folder})
-  target_sources(f8c-tests PRIVATE unit/CpuTest.cpp)
-  target_link_libraries(f8c-tests PRIVATE f8c_dialects OpenMP::OpenMP_CXX)
+  target_sources(f8c-tests PRIVATE unit/AutotuneTest.cpp unit/CpuTest.cpp)
+  target_link_libraries(f8c-tests PRIVATE f8c_cli f8c_dialects OpenMP::OpenMP_CXX)
 endif()
 
 set(lit_suites compiler dialects tools)

@@ -1,14 +1,22 @@
 find_package(CLI11 REQUIRED GLOBAL)
 find_package(nlohmann_json REQUIRED)
 
-# What the benchmarks in bench/ share with the command line.
-add_library(f8c_cli STATIC f8c/Step.cpp f8c/TensorSource.cpp)
-target_link_libraries(f8c_cli PUBLIC f8c::compiler f8c::runtime f8c_options CLI11::CLI11 fmt::fmt)
+# What the tests and the benchmarks in bench/ share with the command line.
+add_library(f8c_cli STATIC
+  f8c/Step.cpp f8c/TensorSource.cpp
+  f8c/bench/Autotune.cpp f8c/bench/Plot.cpp f8c/bench/RandomGemm.cpp f8c/bench/Results.cpp
+  f8c/bench/Timer.cpp)
+target_link_libraries(f8c_cli PUBLIC f8c::compiler f8c::runtime f8c_options CLI11::CLI11 fmt::fmt
+  PRIVATE f8c_mlir nlohmann_json::nlohmann_json)
 
 add_library(f8c_commands OBJECT
-  f8c/Account.cpp f8c/BenchCast.cpp f8c/BenchModel.cpp f8c/Collectives.cpp f8c/Compile.cpp
-  f8c/Devices.cpp f8c/Explain.cpp f8c/Main.cpp f8c/Run.cpp f8c/Shares.cpp)
+  f8c/Account.cpp f8c/Collectives.cpp f8c/Compile.cpp f8c/Devices.cpp f8c/Explain.cpp f8c/Main.cpp
+  f8c/Run.cpp f8c/Shares.cpp
+  f8c/bench/BenchCast.cpp f8c/bench/BenchGemm.cpp f8c/bench/BenchModel.cpp f8c/bench/Profile.cpp
+  f8c/bench/StockModels.cpp)
 target_link_libraries(f8c_commands PUBLIC f8c_cli PRIVATE nlohmann_json::nlohmann_json)
+# These only wait for the device, so optimizing them more would just slow the build.
+target_compile_options(f8c_commands PRIVATE $<$<CONFIG:Release>:-O1>)
 
 add_executable(f8c f8c/RanksRelay.cpp)
 target_link_libraries(f8c PRIVATE f8c_commands)

@@ -15,6 +15,7 @@ public:
   TargetTraits traits() const override {
     return {.padding = 1, .blockPadding = 1, .bandRows = bandRows};
   }
+  int countTilings() const override { return tilings; }
   Tile tileOf(kernel::FuncOp kernel) const override;
   void generate(mlir::ModuleOp module, format::TargetT &target) const override;
   std::optional<std::string> print(mlir::ModuleOp module, llvm::StringRef form) const override;

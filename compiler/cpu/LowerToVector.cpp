@@ -40,9 +40,11 @@ int64_t stripOf(kernel::FuncOp kernel) {
                           ? cast.blockRows() * cast.getValue().getType().getIntOrFloatBitWidth() / 8
                           : 0;
   // Long rows read fastest, but what a tile collects should fit the L2 cache, at about 512 KiB.
+  const uint64_t bytes = (512 << 10) >> (2 * tilingOf(kernel));
+  const uint64_t unit = kernel.has<kernel::BlockCastOp>() ? 128 : 64;
   return static_cast<int64_t>(
-      std::min((512 << 10) / llvm::PowerOf2Ceil(std::max(bytesPerColumn, bandRows)),
-               llvm::alignTo(kernel.getColumns(), kernel.has<kernel::BlockCastOp>() ? 128 : 64)));
+      std::clamp(bytes / llvm::PowerOf2Ceil(std::max(bytesPerColumn, bandRows)), unit,
+                 llvm::alignTo(kernel.getColumns(), unit)));
 }
 
 bool measuresColumns(Operation *op) {

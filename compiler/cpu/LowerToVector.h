@@ -5,6 +5,8 @@
 namespace f8c::cpu {
 
 constexpr int64_t bandRows = 128;
+/// Each tiling's strips are a quarter as wide as those of the one before.
+constexpr int tilings = 3;
 
 Tile tileOf(kernel::FuncOp kernel);
 

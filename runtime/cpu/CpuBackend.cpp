@@ -8,7 +8,9 @@
 
 #include <sys/mman.h>
 
+#include <chrono>
 #include <cstring>
+#include <fstream>
 #include <utility>
 
 namespace f8c::runtime::cpu {
@@ -42,6 +44,22 @@ private:
   MemoryFile file;
   SharedLibrary library;
   std::vector<Entry *> entries;
+};
+
+class HostClock : public Clock {
+public:
+  void mark(Stream) override { marks.push_back(std::chrono::steady_clock::now()); }
+  std::vector<double> read() override {
+    std::vector<double> seconds;
+    seconds.reserve(marks.size());
+    for (const auto &mark : marks)
+      seconds.push_back(std::chrono::duration<double>(mark - marks.front()).count());
+    marks.clear();
+    return seconds;
+  }
+
+private:
+  std::vector<std::chrono::steady_clock::time_point> marks;
 };
 
 /// The offset in elements of the start of a row, in a view of any rank.
@@ -94,6 +112,15 @@ public:
     return nullptr;
   }
 
+  // Unlike the figure from sysinfo, this one counts the caches that Linux would drop.
+  std::size_t freeBytes() const override {
+    std::ifstream file("/proc/meminfo");
+    for (std::string word; file >> word;)
+      if (std::size_t kibibytes = 0; word == "MemAvailable:" && file >> kibibytes)
+        return kibibytes << 10;
+    fail("cannot read the free memory from /proc/meminfo");
+  }
+
   Memory allocate(std::size_t bytes) override {
     // A transposed store touches a page for each column, which small pages make slow.
     const std::int64_t unit = bytes >= hugePage ? hugePage : alignment;
@@ -126,10 +153,12 @@ public:
   void synchronize(Stream) override {}
   void synchronizeAllStreams() override {}
 
+  std::unique_ptr<Clock> createClock() override { return std::make_unique<HostClock>(); }
   StreamState inspect(Stream) override { return {}; }
   Replay capture(const std::function<void(Stream)> &) override { return nullptr; }
 
   std::size_t prepare(const GemmShape &shape) override { return gemms.workspaceBytes(shape); }
+  std::vector<GemmAlgorithm> otherAlgorithms(const GemmShape &) override { return {}; }
   void gemm(const GemmShape &shape, const GemmOperands &operands, Stream) override {
     gemms.run(shape, operands);
   }

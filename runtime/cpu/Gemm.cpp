@@ -94,7 +94,8 @@ F8C_VECTORIZED void add(float *values, std::int64_t count, const void *addends, 
 /// It only reads a product that is not the result, so that the caches need not write that back.
 void finish(const GemmShape &shape, const GemmOperands &operands, const float *product) {
   const bool isScaled = operands.lhsInverse && !shape.lhsScales.hasBlocks();
-  if (product == operands.result && !isScaled && !shape.bias)
+  if ((product == operands.result && !isScaled && !shape.bias) ||
+      !operands.enters(GemmStage::Finish, shape.m * shape.n * (4 + sizeOf(shape.result))))
     return;
   const bool scalesColumns = shape.rhsScales.rows != 0;
   forEachRun(shape.m, shape.n, runLength,
@@ -187,6 +188,9 @@ void Gemm::run(const GemmShape &shape, const GemmOperands &operands) {
                      std::int64_t rows, const ScaleGrid &grid, const float *inverses) -> void * {
     if (!offset)
       return const_cast<void *>(operand);
+    if (!operands.enters(GemmStage::Widen,
+                         rows * shape.k * (sizeOf(type) + sizeOf(plan->computeType))))
+      return workspace + *offset;
     if (grid.hasBlocks())
       convertBlocks(operand, type, workspace + *offset, plan->computeType, rows, shape.k, grid,
                     inverses);
@@ -201,6 +205,7 @@ void Gemm::run(const GemmShape &shape, const GemmOperands &operands) {
   const std::optional<std::size_t> productOffset = plan->product;
   void *product = productOffset ? workspace + *productOffset : operands.result;
 
+  operands.enters(GemmStage::Multiply);
   try {
     const dnnl::matmul::primitive_desc &description = plan->description;
     dnnl::stream stream(engine);

@@ -2,6 +2,7 @@
 #include "lib/Shape.h"
 #include "lib/cuda/Nvrtc.h"
 #include "runtime/cuda/Capture.h"
+#include "runtime/cuda/EventClock.h"
 #include "runtime/cuda/Gemm.h"
 
 #include <bit>
@@ -77,6 +78,7 @@ public:
     return nullptr;
   }
 
+  std::size_t freeBytes() const override { return gpu.memory().free; }
   Memory allocate(std::size_t bytes) override {
     Memory memory = gpu.allocate(bytes);
     memory.get_deleter() = [alive = shared_from_this(), free = memory.get_deleter()](void *owned) {
@@ -107,12 +109,16 @@ public:
   }
   void synchronizeAllStreams() override { gpu.call("finish its work", driver.synchronizeContext); }
 
+  std::unique_ptr<Clock> createClock() override { return std::make_unique<EventClock>(gpu); }
   StreamState inspect(Stream stream) override { return cuda::inspect(gpu, stream); }
   Replay capture(const std::function<void(Stream)> &work) override {
     return cuda::capture(gpu, work);
   }
 
   std::size_t prepare(const GemmShape &shape) override { return gemms.prepare(shape); }
+  std::vector<GemmAlgorithm> otherAlgorithms(const GemmShape &shape) override {
+    return gemms.otherAlgorithms(shape);
+  }
   void gemm(const GemmShape &shape, const GemmOperands &operands, Stream stream) override {
     gemms.run(shape, operands, stream);
   }

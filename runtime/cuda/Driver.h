@@ -46,6 +46,8 @@ public:
   F8C_DRIVER(destroyEvent, cuEventDestroy, 4000);
   F8C_DRIVER(recordEvent, cuEventRecord, 2000);
   F8C_DRIVER(queryEvent, cuEventQuery, 2000);
+  F8C_DRIVER(synchronizeEvent, cuEventSynchronize, 2000);
+  F8C_DRIVER(timeBetween, cuEventElapsedTime, 2000);
   F8C_DRIVER(waitForEvent, cuStreamWaitEvent, 3020);
   F8C_DRIVER(destroyStream, cuStreamDestroy, 4000);
   F8C_DRIVER(synchronizeStream, cuStreamSynchronize, 2000);

@@ -4,6 +4,8 @@
 #include "lib/Shape.h"
 #include "runtime/cuda/Capture.h"
 
+#include <xxhash.h>
+
 #include <numeric>
 
 namespace f8c::runtime::cuda {
@@ -39,10 +41,13 @@ std::uint32_t rowAlignment(DType type, std::int64_t columns) {
   return std::gcd(columns * static_cast<std::int64_t>(sizeOf(type)), 16);
 }
 
+std::uint64_t hashOf(std::string_view text) { return XXH3_64bits(text.data(), text.size()); }
+
 } // namespace
 
 Gemm::Gemm(const Gpu &gpu, const SupportKernels &support)
     : gpu(gpu), support(support), architecture(gpu.architecture()),
+      library(hashOf(fmt::format("{} {} {}", gpu.name, gpu.multiprocessors, lt.version))),
       placeholder(gpu.allocate(alignment)) {
   const Gpu::Scope scope = gpu.enter();
   cublasLtHandle_t created = nullptr;
@@ -60,6 +65,19 @@ std::size_t Gemm::prepare(const GemmShape &shape) {
   const GemmRoute route = routeOf(shape);
   planFor(route);
   return route.bytes;
+}
+
+// One that splits k in another way adds in another order.
+std::vector<GemmAlgorithm> Gemm::otherAlgorithms(const GemmShape &shape) {
+  const Gpu::Scope scope = gpu.enter();
+  const std::scoped_lock lock(mutex);
+  const std::vector<cublasLtMatmulAlgo_t> &all = planFor(routeOf(shape)).algorithms;
+  std::vector<GemmAlgorithm> others;
+  for (std::uint32_t index = 1; index < all.size(); ++index)
+    if (get(all[index], CUBLASLT_ALGO_CONFIG_SPLITK_NUM) ==
+        get(all.front(), CUBLASLT_ALGO_CONFIG_SPLITK_NUM))
+      others.push_back({library, index});
+  return others;
 }
 
 template <typename T>
@@ -92,6 +110,7 @@ void Gemm::setPointers(const Plan &plan, const GemmRoute &route,
 const Gemm::Plan &Gemm::planFor(const GemmRoute &route) {
   std::pair key(route.call, route.mode);
   key.first.accumulate = false; // It only sets beta.
+  key.first.algorithm = {};
   if (const auto known = plans.find(key); known != plans.end())
     return known->second;
   if (plans.size() == maxPlans)
@@ -126,30 +145,33 @@ Gemm::Plan Gemm::makePlan(const GemmRoute &route) const {
   const float *leastAligned = static_cast<const float *>(placeholder.get()) + 4;
   setPointers(plan, route,
               {nullptr, nullptr, nullptr, leastAligned, leastAligned, leastAligned, nullptr});
-  plan.algorithm = chooseAlgorithm(plan, route);
+  plan.algorithms = findAlgorithms(plan, route);
   return plan;
+}
+
+std::int32_t Gemm::get(const cublasLtMatmulAlgo_t &algorithm,
+                       cublasLtMatmulAlgoConfigAttributes_t attribute) const {
+  std::int32_t value = 0;
+  std::size_t written = 0;
+  lt.check(lt.cublasLtMatmulAlgoConfigGetAttribute(&algorithm, attribute, &value, sizeof value,
+                                                   &written),
+           "describe an algorithm");
+  return value;
 }
 
 /// Until CUDA 13.4 Update 1, algorithm 66 can be wrong when its split does not divide k, and
 /// until CUDA 13.2 when a row passes 2^31 bytes.
 bool Gemm::isKnownWrong(const cublasLtMatmulAlgo_t &algorithm, const GemmShape &shape) const {
-  auto get = [&](cublasLtMatmulAlgoConfigAttributes_t attribute) {
-    std::int32_t value = 0;
-    std::size_t written = 0;
-    lt.check(lt.cublasLtMatmulAlgoConfigGetAttribute(&algorithm, attribute, &value, sizeof value,
-                                                     &written),
-             "describe an algorithm");
-    return value;
-  };
   const std::size_t rowBytes =
       std::max(byteSize(shape.lhs, {shape.transposedLhs ? shape.m : shape.k}),
                byteSize(shape.rhs, {shape.transposedRhs ? shape.n : shape.k}));
-  return get(CUBLASLT_ALGO_CONFIG_ID) == 66 &&
-         (shape.k % std::max(get(CUBLASLT_ALGO_CONFIG_SPLITK_NUM), 1) != 0 ||
+  return get(algorithm, CUBLASLT_ALGO_CONFIG_ID) == 66 &&
+         (shape.k % std::max(get(algorithm, CUBLASLT_ALGO_CONFIG_SPLITK_NUM), 1) != 0 ||
           std::max(rowBytes, byteSize(shape.result, {shape.n})) > INT32_MAX);
 }
 
-cublasLtMatmulAlgo_t Gemm::chooseAlgorithm(const Plan &plan, const GemmRoute &route) const {
+std::vector<cublasLtMatmulAlgo_t> Gemm::findAlgorithms(const Plan &plan,
+                                                       const GemmRoute &route) const {
   const GemmShape &shape = route.call;
   cublasLtMatmulPreference_t created = nullptr;
   lt.check(lt.cublasLtMatmulPreferenceCreate(&created), "describe a GEMM");
@@ -181,9 +203,12 @@ cublasLtMatmulAlgo_t Gemm::chooseAlgorithm(const Plan &plan, const GemmRoute &ro
     if (status == CUBLAS_STATUS_NOT_SUPPORTED)
       continue;
     lt.check(status, "choose an algorithm");
+    std::vector<cublasLtMatmulAlgo_t> sound;
     for (const cublasLtMatmulHeuristicResult_t &candidate : std::span(candidates).first(count))
       if (candidate.state == CUBLAS_STATUS_SUCCESS && !isKnownWrong(candidate.algo, shape))
-        return candidate.algo;
+        sound.push_back(candidate.algo);
+    if (!sound.empty())
+      return sound;
   }
   fail("cuBLASLt has no GEMM of {} x {} x {} from {} and {} to {} on {}", shape.m, shape.n, shape.k,
        nameOf(shape.lhs), nameOf(shape.rhs), nameOf(shape.result), gpu.architecture());
@@ -193,14 +218,16 @@ GemmOperands Gemm::stage(const GemmShape &shape, const GemmRoute &route, GemmOpe
                          Stream stream) const {
   auto *workspace = static_cast<std::byte *>(operands.workspace);
   if (route.mode == ScaleMode::WidenOperands) {
-    support.widenBlocks(
-        workspace + route.wideLhs,
-        {operands.lhs, shape.lhs, shape.m, route.call.k, shape.lhsScales, operands.lhsInverse},
-        stream);
-    support.widenBlocks(
-        workspace + route.wideRhs,
-        {operands.rhs, shape.rhs, shape.n, route.call.k, shape.rhsScales, operands.rhsInverse},
-        stream);
+    if (operands.enters(GemmStage::Widen, (shape.m + shape.n) * route.call.k * 3)) {
+      support.widenBlocks(
+          workspace + route.wideLhs,
+          {operands.lhs, shape.lhs, shape.m, route.call.k, shape.lhsScales, operands.lhsInverse},
+          stream);
+      support.widenBlocks(
+          workspace + route.wideRhs,
+          {operands.rhs, shape.rhs, shape.n, route.call.k, shape.rhsScales, operands.rhsInverse},
+          stream);
+    }
     operands.lhs = workspace + route.wideLhs;
     operands.rhs = workspace + route.wideRhs;
   }
@@ -209,8 +236,9 @@ GemmOperands Gemm::stage(const GemmShape &shape, const GemmRoute &route, GemmOpe
     const float *&inverse = isLhs ? operands.lhsInverse : operands.rhsInverse;
     const Shape size = {isLhs ? route.call.m : route.call.n};
     void *vector = workspace + *route.repeated;
-    support.copy({vector, DType::F32, size, {}, {1}},
-                 {const_cast<float *>(inverse), DType::F32, size, {}, {0}}, stream);
+    if (operands.enters(GemmStage::Widen, byteSize(DType::F32, size)))
+      support.copy({vector, DType::F32, size, {}, {1}},
+                   {const_cast<float *>(inverse), DType::F32, size, {}, {0}}, stream);
     inverse = static_cast<const float *>(vector);
   }
   if (route.product)
@@ -226,16 +254,21 @@ void Gemm::run(const GemmShape &shape, const GemmOperands &operands, Stream stre
   const GemmOperands staged = stage(shape, route, operands, stream);
   setPointers(plan, route, staged);
 
+  const auto [tunedFor, tuned] = shape.algorithm;
+  const cublasLtMatmulAlgo_t &algorithm =
+      plan.algorithms[tunedFor == library && tuned < plan.algorithms.size() ? tuned : 0];
+  operands.enters(GemmStage::Multiply);
   const float alpha = 1, beta = route.call.accumulate ? 1 : 0;
   const cublasStatus_t status = lt.cublasLtMatmul(
       handle.get(), plan.operation.get(), &alpha, staged.rhs, plan.a.get(), staged.lhs,
       plan.b.get(), &beta, staged.result, plan.result.get(), staged.result, plan.result.get(),
-      &plan.algorithm, operands.workspace, route.libraryBytes, static_cast<cudaStream_t>(stream));
+      &algorithm, operands.workspace, route.libraryBytes, static_cast<cudaStream_t>(stream));
   // If earlier work has ruined the context, only the driver says so.
   if (status != CUBLAS_STATUS_SUCCESS && !inspect(gpu, stream).capture)
     gpu.call("finish its work", gpu.driver.synchronizeStream, static_cast<CUstream>(stream));
   lt.check(status, "run a GEMM");
-  if (route.product)
+  if (route.product &&
+      operands.enters(GemmStage::Finish, shape.m * shape.n * (4 + sizeOf(shape.result))))
     support.finishGemm(shape, operands, staged.result, route.call.n,
                        route.mode == ScaleMode::ScaleProduct, stream);
 }

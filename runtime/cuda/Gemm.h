@@ -16,6 +16,7 @@ public:
 
   /// Returns the size of the workspace.
   std::size_t prepare(const GemmShape &shape);
+  std::vector<GemmAlgorithm> otherAlgorithms(const GemmShape &shape);
   void run(const GemmShape &shape, const GemmOperands &operands, Stream stream);
 
 private:
@@ -23,7 +24,8 @@ private:
     Handle<cublasLtMatmulDesc_t> operation;
     /// cuBLASLt is column-major and so computes the transposed result: A is rhs, and B is lhs.
     Handle<cublasLtMatrixLayout_t> a, b, result;
-    cublasLtMatmulAlgo_t algorithm;
+    /// In the heuristic's order; at least one.
+    std::vector<cublasLtMatmulAlgo_t> algorithms;
   };
 
   GemmRoute routeOf(const GemmShape &shape) const { return {shape, architecture, lt.version}; }
@@ -33,7 +35,9 @@ private:
   /// Does what has to come before the library's call, and returns that call's operands.
   GemmOperands stage(const GemmShape &shape, const GemmRoute &route, GemmOperands operands,
                      Stream stream) const;
-  cublasLtMatmulAlgo_t chooseAlgorithm(const Plan &plan, const GemmRoute &route) const;
+  std::vector<cublasLtMatmulAlgo_t> findAlgorithms(const Plan &plan, const GemmRoute &route) const;
+  std::int32_t get(const cublasLtMatmulAlgo_t &algorithm,
+                   cublasLtMatmulAlgoConfigAttributes_t attribute) const;
   bool isKnownWrong(const cublasLtMatmulAlgo_t &algorithm, const GemmShape &shape) const;
   Handle<cublasLtMatrixLayout_t> describe(DType type, std::int64_t rows,
                                           std::int64_t columns) const;
@@ -44,6 +48,8 @@ private:
   const SupportKernels &support;
   const CublasLt &lt = CublasLt::get();
   const std::string architecture;
+  /// For `GemmAlgorithm`.
+  const std::uint64_t library;
   Handle<cublasLtHandle_t> handle;
   /// Device memory for the pointers that choosing an algorithm looks at but does not follow.
   const Memory placeholder;

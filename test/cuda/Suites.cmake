@@ -42,10 +42,13 @@ f8c_test_on_stand_ins(memory sm_90 $<TARGET_FILE:f8c-conformance>
   --gtest_filter=Checkpoint*:Budget.*Graph*:Budget.TheError*-*/mxfp8)
 f8c_test_on_stand_ins(memory sm_100 $<TARGET_FILE:f8c-conformance> --gtest_filter=Checkpoint*/mxfp8)
 
+# Architectures share their tilings.
+f8c_test_on_stand_ins(tilings sm_90 $<TARGET_FILE:f8c-conformance> --gtest_filter=Tiling.*)
+
 foreach(architecture sm_90 sm_89 sm_100 sm_120)
   string(SUBSTRING ${architecture} 3 -1 seed)
   f8c_test_on_stand_ins(conformance ${architecture}
-    FAKE_CUDA_SEED=${seed} $<TARGET_FILE:f8c-conformance> --gtest_filter=-${huge}:${memory})
+    FAKE_CUDA_SEED=${seed} $<TARGET_FILE:f8c-conformance> --gtest_filter=-${huge}:${memory}:Tiling.*)
   f8c_test_on_stand_ins(runtime ${architecture} FAKE_CUDA_SEED=${seed} $<TARGET_FILE:f8c-cuda-tests>)
   f8c_test_on_stand_ins(contract ${architecture}
     FAKE_CUDA_SOURCES= FAKE_CUDA_SEED=${seed} $<TARGET_FILE:cuda-contract-tests>)

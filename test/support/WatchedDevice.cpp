@@ -3,10 +3,29 @@
 #include "lib/Fail.h"
 #include "runtime/Backend.h"
 
+#include <ranges>
+#include <utility>
+
 namespace f8c::test {
 namespace {
 
 using namespace runtime;
+
+class ScriptedClock : public Clock {
+public:
+  explicit ScriptedClock(const double &time) : time(time) {}
+
+  void mark(Stream) override { marks.push_back(time); }
+  std::vector<double> read() override {
+    for (double &mark : std::views::reverse(marks))
+      mark -= marks.front();
+    return std::exchange(marks, {});
+  }
+
+private:
+  const double &time;
+  std::vector<double> marks;
+};
 
 class WatchedBackend : public Backend {
 public:
@@ -32,11 +51,22 @@ public:
       counts->onGemm(shape, operands, stream);
     real.gemm(shape, operands, stream);
   }
+  std::unique_ptr<Clock> createClock() override {
+    std::optional<double> &time = counts->time;
+    return time ? std::make_unique<ScriptedClock>(*time) : real.createClock();
+  }
+  std::vector<GemmAlgorithm> otherAlgorithms(const GemmShape &shape) override {
+    std::vector<GemmAlgorithm> claimed;
+    for (unsigned index = 1; index < counts->algorithms.value_or(0); ++index)
+      claimed.push_back({.index = index});
+    return counts->algorithms ? claimed : real.otherAlgorithms(shape);
+  }
 
   DeviceId id() const override { return real.id(); }
   std::string target() const override { return real.target(); }
   std::string name() const override { return real.name(); }
   Facts facts() const override { return real.facts(); }
+  std::size_t freeBytes() const override { return real.freeBytes(); }
   void zero(void *to, std::size_t bytes, Stream stream) override { real.zero(to, bytes, stream); }
   void upload(void *to, const void *from, std::size_t bytes, Stream stream) override {
     real.upload(to, from, bytes, stream);

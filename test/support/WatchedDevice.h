@@ -3,6 +3,7 @@
 #include "f8c/Device.h"
 
 #include <functional>
+#include <optional>
 
 namespace f8c {
 struct GemmShape;
@@ -19,6 +20,10 @@ struct Counts {
   std::size_t bytes = 0, peakBytes = 0;
   /// If set, it is called before each GEMM.
   std::function<void(const GemmShape &, const runtime::GemmOperands &, Stream)> onGemm;
+  /// If set, the device's clocks show this, in seconds.
+  std::optional<double> time;
+  /// If set, the device claims this many ways to run each GEMM.
+  std::optional<unsigned> algorithms;
 };
 
 /// The device that `$F8C_TEST_DEVICE` names: `cpu`, `cuda`, or by default the best one.

@@ -1,22 +1,16 @@
 #include "lib/Cache.h"
 #include "lib/Files.h"
-#include "test/support/Model.h"
+#include "test/support/OwnCache.h"
 
 namespace f8c::test {
 namespace {
 
-class Cache : public testing::Test {
+class Cache : public OwnCache {
 protected:
-  void SetUp() override { setenv("F8C_CACHE_DIR", folder.c_str(), 1); }
-  void TearDown() override { setenv("F8C_CACHE_DIR", before.c_str(), 1); }
-
   std::string get(const std::vector<std::string_view> &key) {
     return compileOnce(key, [&] { return fmt::format("code {}", ++compilations); });
   }
 
-  const char *const variable = std::getenv("F8C_CACHE_DIR");
-  const std::string before = variable ? variable : "";
-  const std::filesystem::path folder = scratchFolder() / "cache";
   int compilations = 0;
 };
 

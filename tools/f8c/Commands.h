@@ -19,6 +19,9 @@ struct CompileCommand {
   CompileOptions options;
   std::vector<std::string> targets;
   std::string output, emit;
+  /// The device to tune on, if any, and the size to tune for.
+  std::optional<Device> tuneOn;
+  std::int64_t tokens = 1024;
 };
 
 struct RunCommand {
@@ -33,6 +36,7 @@ struct RunCommand {
   std::vector<std::string> inputs;
   std::string output, loadState, saveState;
   std::int64_t tokens = 128;
+  bool autotune = false;
 };
 
 struct ExplainCommand {
@@ -47,6 +51,30 @@ struct ExplainCommand {
   ShardingOptions sharding;
 };
 
+struct BenchOptions {
+  /// By default it depends on how long they take.
+  std::optional<int> samples;
+  std::string csv, plot;
+  bool autotune = false;
+};
+
+struct BenchGemmCommand {
+  void run(const Device &device) const;
+
+  /// "llama", "square", "sweep", or "custom" for the sizes below.
+  std::string shapes = "llama";
+  std::int64_t m = 0, k = 0, n = 0;
+  std::optional<std::size_t> limit;
+  BenchOptions bench;
+};
+
+struct BenchCastCommand {
+  void run(const Device &device) const;
+
+  std::int64_t rows = 8192, columns = 4096;
+  BenchOptions bench;
+};
+
 struct BenchModelCommand {
   void run(const Device &device) const;
 
@@ -54,16 +82,21 @@ struct BenchModelCommand {
   CompileOptions options;
   MemoryOptions memory;
   std::int64_t tokens = 1024;
-  int samples = 15;
-  std::string csv;
+  BenchOptions bench;
 };
 
-struct BenchCastCommand {
+struct ProfileCommand {
   void run(const Device &device) const;
 
-  std::int64_t rows = 8192, columns = 4096;
-  int samples = 30;
-  std::string csv;
+  std::string prefix;
+  /// A file, or else a stock model.
+  std::string model, modelType = "linear";
+  /// "float8", "bfloat16" or "both".
+  std::string types = "both";
+  CompileOptions options;
+  MemoryOptions memory;
+  std::optional<std::int64_t> tokens;
+  BenchOptions bench;
 };
 
 } // namespace f8c::cli

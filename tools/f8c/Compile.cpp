@@ -1,6 +1,7 @@
 #include "compiler/Compile.h"
 #include "lib/Files.h"
 #include "tools/f8c/Commands.h"
+#include "tools/f8c/bench/Autotune.h"
 
 #include <fmt/format.h>
 
@@ -20,12 +21,16 @@ std::string defaultTarget(std::string_view form) {
 
 void CompileCommand::run() const {
   const ModelText text = ModelText::read(model);
-  const std::vector<std::string> names =
-      targets.empty() ? std::vector{defaultTarget(emit)} : targets;
   std::filesystem::path path = output;
   if (path.empty() && emit.empty())
     path = std::filesystem::path(model).filename().replace_extension(".f8c");
   refuseToReplace(model, {path});
+  if (tuneOn) {
+    checkWritable({path});
+    return compileStep(*tuneOn, text, options, tokens, {}, /*autotune=*/true).save(path);
+  }
+  const std::vector<std::string> names =
+      targets.empty() ? std::vector{defaultTarget(emit)} : targets;
   if (emit.empty())
     return compileText(text, names, options).save(path);
 

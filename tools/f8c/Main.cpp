@@ -7,6 +7,7 @@
 #include "lib/Limits.h"
 #include "lib/Shape.h"
 #include "tools/f8c/Commands.h"
+#include "tools/f8c/bench/StockModels.h"
 
 #include <CLI/CLI.hpp>
 
@@ -26,29 +27,39 @@ std::vector<std::string> normalize(std::span<char *> arguments) {
   return words;
 }
 
-/// Returns the flags that only a model's source can take.
-std::array<CLI::Option *, 3> addModelFlags(CLI::App &app, std::string &model,
-                                           CompileOptions &options) {
-  app.add_option("model", model, "The model")->required()->type_name("FILE");
-  auto checkFlag = [](const std::string &recipe) -> std::string {
-    try {
-      checkRecipe(recipe);
-      return "";
-    } catch (const Error &error) {
-      return error.what();
-    }
-  };
+/// What is wrong with it, if anything.
+std::string faultOfRecipe(const std::string &recipe) {
+  try {
+    checkRecipe(recipe);
+    return "";
+  } catch (const Error &error) {
+    return error.what();
+  }
+}
+
+/// Returns the flags, which only a model's source can take.
+std::vector<CLI::Option *> addSourceFlags(CLI::App &app, CompileOptions &options,
+                                          const std::string &recipeFlag = "--recipe") {
   return {app.add_option("--func", options.function, "The function, if the model has several")
               ->type_name("NAME"),
-          app.add_option("--recipe", options.recipe, "Replace every recipe but none")
+          app.add_option(recipeFlag, options.recipe, "Replace every recipe but none")
               ->type_name("PRESET")
-              ->check(checkFlag),
+              ->check(faultOfRecipe),
           app.add_flag_callback(
               "--no-fuse", [&options] { options.fuse = false; }, "Give each op its own kernel")};
 }
 
-void addDeviceFlag(CLI::App &app, std::string &device) {
-  app.add_option("--device", device, "Where to run")
+std::vector<CLI::Option *> addModelFlags(CLI::App &app, std::string &model,
+                                         CompileOptions &options) {
+  app.add_option("model", model, "The model")->required()->type_name("FILE");
+  return addSourceFlags(app, options);
+}
+
+constexpr const char *autotuneHelp =
+    "Time tilings and GEMM algorithms on the device, and cache the winners";
+
+CLI::Option *addDeviceFlag(CLI::App &app, std::string &device) {
+  return app.add_option("--device", device, "Where to run")
       ->check(CLI::IsMember({"auto", "cpu", "cuda"}))
       ->capture_default_str();
 }
@@ -108,27 +119,38 @@ std::string checkTarget(const std::string &name) {
              : "expected cpu or sm_XX, but got " + name;
 }
 
-void addCompile(CLI::App &parent, CompileCommand &command) {
+void addCompile(CLI::App &parent, CompileCommand &command, std::string &device) {
   CLI::App &app = *parent.add_subcommand("compile", "Compile a model to a .f8c file");
   addModelFlags(app, command.model, command.options);
   app.add_option("-o,--output", command.output, "By default, the model's name with .f8c")
       ->type_name("FILE");
-  app.add_option("--target", command.targets,
-                 "cpu, cpu-avx2, cpu-avx512 or sm_XX; repeatable; by default this machine's best")
-      ->allow_extra_args(false)
-      ->check(checkTarget);
+  CLI::Option *target =
+      app.add_option(
+             "--target", command.targets,
+             "cpu, cpu-avx2, cpu-avx512 or sm_XX; repeatable; by default this machine's best")
+          ->allow_extra_args(false)
+          ->check(checkTarget);
   std::vector<std::string> forms(phaseNames.begin(), phaseNames.end());
   forms.insert(forms.end(), cpuForms.begin(), cpuForms.end());
   forms.insert(forms.end(), cudaForms.begin(), cudaForms.end());
-  app.add_option("--emit", command.emit, "Print a phase or a form of the code instead")
-      ->check(CLI::IsMember(forms));
+  CLI::Option *emit =
+      app.add_option("--emit", command.emit, "Print a phase or a form of the code instead")
+          ->check(CLI::IsMember(forms));
   app.add_flag("--report", command.options.report, "Add the code for numerics reports");
-  app.callback([&command] { command.run(); });
+  CLI::Option *autotune =
+      app.add_flag("--autotune")->description(autotuneHelp)->excludes(target, emit);
+  addDeviceFlag(app, device)->needs(autotune);
+  addTokensFlag(app, command.tokens)->needs(autotune);
+  app.callback([&command, &device, autotune] {
+    if (autotune->count() > 0)
+      command.tuneOn = openDevice(device);
+    command.run();
+  });
 }
 
 void addRun(CLI::App &parent, RunCommand &command, std::string &device, char **commandLine) {
   CLI::App &app = *parent.add_subcommand("run", "Run one step of a model or a .f8c file");
-  const auto sourceFlags = addModelFlags(app, command.model, command.options);
+  std::vector<CLI::Option *> sourceFlags = addModelFlags(app, command.model, command.options);
   addDeviceFlag(app, device);
   addMemoryFlags(app, command.memory);
   CLI::Option *inputs = app.add_option("--inputs", command.inputs,
@@ -144,6 +166,8 @@ void addRun(CLI::App &parent, RunCommand &command, std::string &device, char **c
       addShardingFlags(app, command.sharding, "Share the rows and parameters among mpirun's ranks");
   app.add_flag("--report", command.options.report, "Print what float8 did to each cast and GEMM")
       ->excludes(fsdp);
+  sourceFlags.push_back(
+      app.add_flag("--autotune", command.autotune, autotuneHelp)->excludes(fsdp, inputs));
   app.callback([&command, &device, sourceFlags, fsdp, commandLine] {
     for (const CLI::Option *flag : sourceFlags)
       if (flag->count() > 0 && isArtifact(command.model))
@@ -177,14 +201,40 @@ void addExplain(CLI::App &parent, ExplainCommand &command, std::string &device,
 
 CLI::Validator positive() { return CLI::Range(std::int64_t{1}, maxColumns).description(""); }
 
+void addTimingFlags(CLI::App &app, BenchOptions &options, std::string &device) {
+  addDeviceFlag(app, device);
+  app.add_option("--samples", options.samples, "Timings of each; by default 15, or fewer if slow")
+      ->check(positive());
+  app.add_option("--out-filename", options.csv, "Write the medians as CSV")->type_name("FILE");
+  app.add_flag("--autotune", options.autotune, autotuneHelp);
+}
+
 template <typename Command>
 CLI::App &addBench(CLI::App &app, Command &command, std::string &device) {
-  addDeviceFlag(app, device);
-  app.add_option("--samples", command.samples, "Timings of each row")
-      ->check(positive())
-      ->capture_default_str();
-  app.add_option("--out-filename", command.csv, "Write the medians as CSV")->type_name("FILE");
+  addTimingFlags(app, command.bench, device);
+  app.add_option("--plot", command.bench.plot, "Draw the results as SVG")->type_name("FILE");
   return *app.callback([&command, &device] { command.run(openDevice(device)); });
+}
+
+void addBenchGemm(CLI::App &bench, BenchGemmCommand &command, std::string &device) {
+  CLI::App &app = addBench(*bench.add_subcommand("gemm", "Time float8 GEMMs beside bf16 ones"),
+                           command, device);
+  CLI::Option *shapes = app.add_option("--shape-gen-name", command.shapes, "Which sizes")
+                            ->check(CLI::IsMember({"llama", "square", "sweep", "custom"}))
+                            ->capture_default_str();
+  app.add_option("--n-limit", command.limit, "Stop after this many rows")->check(positive());
+  CLI::Option *m = app.add_option("--M", command.m, "Rows of the input")->check(positive());
+  for (CLI::Option *other : {app.add_option("--K", command.k, "Its columns"),
+                             app.add_option("--N", command.n, "Columns of the result")})
+    m->needs(other->check(positive())->needs(m));
+  app.callback([&command, &device, shapes, m] {
+    if (m->count() > 0 && shapes->count() == 0)
+      command.shapes = "custom";
+    if ((m->count() > 0) != (command.shapes == "custom"))
+      throw CLI::ValidationError("--shape-gen-name",
+                                 "custom takes --M, --K and --N, and no other does");
+    command.run(openDevice(device));
+  });
 }
 
 void addBenchCast(CLI::App &bench, BenchCastCommand &command, std::string &device) {
@@ -197,11 +247,65 @@ void addBenchCast(CLI::App &bench, BenchCastCommand &command, std::string &devic
 
 void addBenchModel(CLI::App &bench, BenchModelCommand &command, std::string &device) {
   CLI::App &app =
-      addBench(*bench.add_subcommand("model", "Time a training step fused, unfused and in bf16"),
+      addBench(*bench.add_subcommand(
+                   "model", "Time a training step fused, unfused, in bf16 and as bare GEMMs"),
                command, device);
   app.remove_option(addModelFlags(app, command.model, command.options).back());
   addTokensFlag(app, command.tokens)->check(positive());
   addMemoryFlags(app, command.memory);
+}
+
+/// Returns a function that merges the flags onto a recipe.
+std::function<void(std::string &)> addScalingFlags(CLI::App &app) {
+  std::vector<std::pair<std::string, CLI::Option *>> flags;
+  for (const auto &[role, word] :
+       {std::pair{"input", "input"}, {"weight", "weight"}, {"grad_output", "grad-output"}})
+    flags.emplace_back(role, app.add_option(fmt::format("--scaling-type-{}", word))
+                                 ->description(fmt::format("How the recipe's {} is scaled", role))
+                                 ->type_name("TEXT")
+                                 ->check(CLI::IsMember({"dynamic", "delayed", "static"})));
+  return [flags](std::string &recipe) {
+    for (const auto &[role, flag] : flags) {
+      if (flag->count() == 0)
+        continue;
+      recipe = fmt::format("{}, {} = <scaling = {}>", recipe.empty() ? "tensorwise" : recipe, role,
+                           flag->as<std::string>());
+      if (const std::string fault = faultOfRecipe(recipe); !fault.empty())
+        throw CLI::ValidationError(flag->get_name(), fault);
+    }
+  };
+}
+
+void addProfile(CLI::App &parent, ProfileCommand &command, std::string &device) {
+  CLI::App &app = *parent.add_subcommand("profile", "Time each kernel of a step, beside bf16");
+  app.add_option("prefix", command.prefix, "What the paths of the traces start with")
+      ->required()
+      ->type_name("PATH_PREFIX");
+  CLI::Option *model = app.add_option("--model", command.model, "The model")->type_name("FILE");
+  app.add_option("--model-type", command.modelType, "A stock model instead")
+      ->check(CLI::IsMember(stockModels()))
+      ->capture_default_str()
+      ->excludes(model);
+  app.add_option("--tokens", command.tokens, "By default the stock model's own, or 1024")
+      ->check(positive());
+  app.add_option("--dtype-filter", command.types, "Which experiments to run")
+      ->check(CLI::IsMember({"both", "float8", "bfloat16"}))
+      ->capture_default_str();
+  addSourceFlags(app, command.options, "--recipe,--recipe-name");
+  const auto addScaling = addScalingFlags(app);
+  addMemoryFlags(app, command.memory);
+  app.add_option_function<bool>(
+         "--enable-activation-checkpointing",
+         [&command](bool on) {
+           command.memory.checkpoint = on ? Checkpoint::Amax : Checkpoint::None;
+         },
+         "True for --checkpoint amax")
+      ->excludes("--checkpoint");
+  addTimingFlags(app, command.bench, device);
+  app.callback([&command, &device, addScaling] {
+    addScaling(command.options.recipe);
+    command.run(openDevice(device));
+  });
 }
 
 int parseAndRun(std::span<char *> arguments) {
@@ -212,14 +316,18 @@ int parseAndRun(std::span<char *> arguments) {
   CompileCommand compile;
   RunCommand run;
   ExplainCommand explain;
+  BenchGemmCommand benchGemm;
   BenchCastCommand benchCast;
   BenchModelCommand benchModel;
-  addCompile(app, compile);
+  ProfileCommand profile;
+  addCompile(app, compile, device);
   addRun(app, run, device, arguments.data());
   addExplain(app, explain, device, target);
   CLI::App &bench = *app.add_subcommand("bench", "Time f8c on this machine")->require_subcommand(1);
+  addBenchGemm(bench, benchGemm, device);
   addBenchCast(bench, benchCast, device);
   addBenchModel(bench, benchModel, device);
+  addProfile(app, profile, device);
   app.add_subcommand("devices", "List the devices, and what each can do")->callback(listDevices);
   try {
     std::vector<std::string> words = normalize(arguments.subspan(1));

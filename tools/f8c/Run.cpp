@@ -4,6 +4,7 @@
 #include "lib/Shape.h"
 #include "tools/f8c/Commands.h"
 #include "tools/f8c/Shares.h"
+#include "tools/f8c/bench/Autotune.h"
 
 #include <cmath>
 #include <deque>
@@ -55,8 +56,10 @@ struct Inputs {
     refuseToReplace(command.model, {command.output, command.saveState});
     refuseToReplace(command.loadState, {command.output});
     refuseToReplace(command.output, {command.saveState});
-    return isArtifact(command.model) ? Module::load(command.model)
-                                     : compile(command.model, device, command.options);
+    return isArtifact(command.model)
+               ? Module::load(command.model)
+               : compileStep(device, ModelText::read(command.model), command.options,
+                             command.tokens, command.memory, command.autotune);
   }
 
   const Module module;

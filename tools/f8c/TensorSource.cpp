@@ -4,11 +4,38 @@
 #include "lib/Formats.h"
 #include "lib/Plan.h"
 #include "lib/Shape.h"
+#include "runtime/Backend.h"
+#include "runtime/schedule/Forecast.h"
 
 #include <algorithm>
+#include <numeric>
 #include <random>
 
 namespace f8c::cli {
+namespace {
+
+/// Rounds float8 towards zero.
+std::vector<std::byte> encode(DType dtype, const std::vector<float> &values) {
+  std::vector<std::byte> bytes(values.size() * sizeOf(dtype));
+  if (!isFloat8(dtype)) {
+    narrow(dtype, values.data(), bytes.data(), values.size());
+    return bytes;
+  }
+  // Both formats are finite up to here, and rise with their codes.
+  constexpr std::size_t count = 0x7c;
+  std::array<std::uint8_t, count> codes;
+  std::array<float, count> magnitudes;
+  std::iota(codes.begin(), codes.end(), 0);
+  widen(dtype, codes.data(), magnitudes.data(), count);
+  std::ranges::transform(values, bytes.begin(), [&](float value) {
+    const auto code =
+        std::ranges::upper_bound(magnitudes, std::abs(value)) - magnitudes.begin() - 1;
+    return static_cast<std::byte>(value < 0 ? code | 0x80 : code);
+  });
+  return bytes;
+}
+
+} // namespace
 
 FileSource::FileSource(const std::vector<std::string> &paths) {
   for (const std::string &path : paths)
@@ -44,7 +71,7 @@ Tensor FileSource::get(const Device &device, const std::string &name, DType dtyp
   }
 }
 
-RandomSource::RandomSource(const Module &module, std::int64_t tokens) {
+RandomSource::RandomSource(const Module &module, std::int64_t tokens) : tokens(tokens) {
   const format::PlanT &plan = *module.artifact().targets.front()->plan;
   const Dims dims = dimsForTokens(plan, tokens);
   for (BufferId id : buffersWithRole(plan, format::Role::Argument))
@@ -63,6 +90,19 @@ Tensor RandomSource::get(const Device &device, const std::string &name, DType dt
   return made.at(name);
 }
 
+double RandomSource::bytesFor(const Module &module, const MemoryOptions &memory) const {
+  const format::TargetT &target = *module.artifact().targets.front();
+  const Dims dims = dimsForTokens(*target.plan, tokens);
+  auto bytes = static_cast<double>(
+      runtime::Forecast(target, dims, memory.checkpoint).choose(memory.budget).bytes);
+  for (const auto &buffer : target.plan->buffers)
+    if (buffer->role != format::Role::Temporary)
+      bytes += static_cast<double>(byteSize(*buffer, dims));
+  for (const auto &[name, tensor] : made)
+    bytes -= static_cast<double>(byteSize(tensor.view().dtype, tensor.view().shape));
+  return bytes;
+}
+
 Tensor randomTensor(const Device &device, const std::string &name, DType dtype, const Shape &shape,
                     float spread) {
   // A prime, so that no two rows are alike.
@@ -74,11 +114,11 @@ Tensor randomTensor(const Device &device, const std::string &name, DType dtype, 
   std::vector<float> values(std::min(shape.elements(), period));
   std::ranges::generate(values, [&] { return normal(engine); });
 
-  std::vector<std::byte> bytes(byteSize(dtype, shape));
-  for (std::int64_t first = 0; first < shape.elements(); first += period)
-    narrow(dtype, values.data(), &bytes[first * sizeOf(dtype)],
-           std::min(period, shape.elements() - first));
-  tensor.writeBytes(bytes);
+  const std::vector<std::byte> bytes = encode(dtype, values);
+  const std::size_t total = byteSize(dtype, shape);
+  for (std::size_t first = 0; first < total; first += bytes.size())
+    device.backend().upload(static_cast<std::byte *>(tensor.view().data) + first, bytes.data(),
+                            std::min(bytes.size(), total - first), nullptr);
   return tensor;
 }
 

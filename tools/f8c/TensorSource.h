@@ -1,5 +1,6 @@
 #pragma once
 
+#include "f8c/Memory.h"
 #include "f8c/Module.h"
 #include "f8c/Tensor.h"
 #include "lib/Safetensors.h"
@@ -39,14 +40,17 @@ public:
   /// It gives the same tensor for the same name.
   Tensor get(const Device &device, const std::string &name, DType dtype,
              const Shape &shape) override;
+  /// About how much a training step of `module` on these tensors has yet to allocate.
+  double bytesFor(const Module &module, const MemoryOptions &memory) const;
 
 private:
+  const std::int64_t tokens;
   std::map<std::string, Shape> argumentShapes;
   std::map<std::string, float> spreads;
   std::map<std::string, Tensor> made;
 };
 
-/// Normal values of a wide type, seeded by `name`. They repeat after about a million.
+/// Normal values, seeded by `name`. They repeat after about a million.
 Tensor randomTensor(const Device &device, const std::string &name, DType dtype, const Shape &shape,
                     float spread = 1);
 

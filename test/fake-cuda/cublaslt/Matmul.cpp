@@ -20,7 +20,7 @@ constexpr cublasStatus_t invalid = CUBLAS_STATUS_INVALID_VALUE,
 /// What is inside a cublasLtMatmulAlgo_t.
 struct Algorithm {
   /// Like the real one, it is silently wrong when its split does not divide k.
-  static constexpr int defective = 66, plain = 1;
+  static constexpr int defective = 66, plain = 1, other = 2;
 
   std::int32_t id = plain, splits = 1;
   std::uint64_t workspaceBytes = 0;
@@ -77,9 +77,10 @@ std::vector<Algorithm> candidatesFor(const Problem &problem, const Attributes &p
       split.workspaceBytes <=
           preference.as<std::uint64_t>(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES) &&
       preference.as(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK) != CUBLASLT_REDUCTION_SCHEME_NONE;
+  const Algorithm other{Algorithm::other, 1, 0, plain.alignments};
   if (!splits)
-    return {plain};
-  return problem.k >= 1024 ? std::vector{split} : std::vector{split, plain};
+    return {plain, other};
+  return problem.k >= 1024 ? std::vector{split} : std::vector{split, plain, other};
 }
 
 void checkAlignment(const Multiplication &job, const Algorithm &algorithm) {

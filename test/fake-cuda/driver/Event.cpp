@@ -1,11 +1,17 @@
 #include "test/fake-cuda/driver/Stream.h"
 
+#include <chrono>
+
 using namespace f8c::fake;
 
-/// It holds a moment, or a place in a capture. Events keep no time.
+using Time = std::chrono::steady_clock::time_point;
+
+/// It holds a moment, or a place in a capture.
 struct CUevent_st { // NOLINT(readability-identifier-naming): cuda.h names it.
   Moment moment;
   Frontier captured;
+  /// When the host got to its moment, which says nothing of a GPU. Null if it keeps no time.
+  std::shared_ptr<Time> time;
 };
 
 namespace {
@@ -22,10 +28,12 @@ const Moment &momentOf(CUevent handle) {
 
 } // namespace
 
-CUresult cuEventCreate(CUevent *event, unsigned) {
+CUresult cuEventCreate(CUevent *event, unsigned flags) {
   return call(__func__, [&] {
     currentContext();
     *event = Events::add(std::make_shared<CUevent_st>());
+    if ((flags & CU_EVENT_DISABLE_TIMING) == 0)
+      (*event)->time = std::make_shared<Time>();
   });
 }
 
@@ -36,8 +44,9 @@ CUresult cuEventDestroy(CUevent event) {
 CUresult cuEventRecord(CUevent event, CUstream handle) {
   return call(__func__, [&] {
     Stream &stream = findStream(handle);
-    stream.enqueue({});
-    *Events::find(event) = {stream.end(), stream.captured};
+    const std::shared_ptr<Time> time = Events::find(event)->time;
+    stream.enqueue(time ? Work([time] { *time = std::chrono::steady_clock::now(); }) : Work());
+    *event = {stream.end(), stream.captured, time};
   });
 }
 
@@ -48,6 +57,17 @@ CUresult cuEventSynchronize(CUevent event) {
     moment.reach();
     if (moment.stream)
       moment.stream->context.checkHealthy();
+  });
+}
+
+CUresult cuEventElapsedTime(float *milliseconds, CUevent start, CUevent end) {
+  return call(__func__, [&] {
+    for (CUevent event : {start, end}) {
+      require(momentOf(event).stream && event->time, CUDA_ERROR_INVALID_HANDLE,
+              "the event keeps no time, or was not recorded");
+      require(momentOf(event).hasPassed(), CUDA_ERROR_NOT_READY, "the event has not happened");
+    }
+    *milliseconds = std::chrono::duration<float, std::milli>(*end->time - *start->time).count();
   });
 }
 

@@ -78,6 +78,8 @@ const std::vector<Entry> &entries = *new std::vector<Entry>{
     F8C_SINCE(2000, cuEventRecord),
     F8C_SINCE(2000, cuEventSynchronize),
     F8C_SINCE(2000, cuEventQuery),
+    // Its second version takes the same arguments.
+    F8C_SINCE(2000, cuEventElapsedTime),
     F8C_REVISED(10000, 10010, cuStreamBeginCapture),
     F8C_SINCE(10000, cuStreamEndCapture),
     F8C_REVISED(10010, 12030, cuStreamGetCaptureInfo),

@@ -1,0 +1,113 @@
+/// Timers and tuning, on a device whose clock the tests set.
+
+#include "tools/f8c/bench/Autotune.h"
+#include "lib/Artifact.h"
+#include "test/support/Model.h"
+#include "test/support/OwnCache.h"
+#include "tools/f8c/bench/Timer.h"
+
+namespace f8c::test {
+namespace {
+
+class Tuning : public OwnCache {
+protected:
+  Tuning() { counts->time = 0; }
+
+  void pass(double seconds) const { counts->time = counts->time.value_or(0) + seconds; }
+
+  /// Algorithm `i` takes `seconds[i]`. The one called `wrong` doubles its result.
+  void offer(const std::vector<double> &seconds, unsigned wrong = ~0U) {
+    counts->algorithms = seconds.size();
+    counts->onGemm = [=, this](const GemmShape &gemm, const runtime::GemmOperands &operands,
+                               Stream stream) {
+      pass(seconds.at(gemm.algorithm.index));
+      const float inverse = gemm.algorithm.index == wrong ? 2 : 1;
+      device.backend().upload(const_cast<float *>(operands.lhsInverse), &inverse, 4, stream);
+    };
+  }
+
+  const std::shared_ptr<Counts> counts = std::make_shared<Counts>();
+  const Device device = watchedDevice(counts);
+  const GemmShape shape = {16, 32, 48, DType::F8E4M3FN, DType::F8E4M3FN, DType::BF16};
+};
+
+TEST_F(Tuning, TimersWarmUpTakeTurnsAndGiveQuartiles) {
+  std::string order;
+  double next = 0;
+  cli::Timer rising(device, [&] { order += 'a', pass(order.size() == 1 ? 1000 : ++next); });
+  cli::Timer steady(device, [&] { order += 'b', pass(10); });
+  cli::alternate(std::vector{&rising, &steady}, 5);
+  EXPECT_EQ(order, "ab"
+                   "abbaabbaab");
+  EXPECT_EQ(rising.seconds().toString(0), "3 (2 to 4)");
+  EXPECT_EQ(rising.over(steady).toString(1), "0.3 (0.2 to 0.4)");
+}
+
+TEST_F(Tuning, TakesTheFastestAlgorithmWithTheSameBitsAndRemembersIt) {
+  offer({5, 4, 3, 6, 1}, /*wrong=*/4);
+  EXPECT_EQ(cli::tuneGemm(device, shape).index, 2);
+  counts->gemms = 0;
+  EXPECT_EQ(cli::tuneGemm(device, shape).index, 2);
+  EXPECT_EQ(counts->gemms, 0);
+
+  GemmShape other = shape;
+  other.fastAccum = true;
+  offer({5, 2, 3});
+  EXPECT_EQ(cli::tuneGemm(device, other).index, 1);
+}
+
+TEST_F(Tuning, KeepsTheFirstAlgorithmUnlessAnotherIsClearlyFaster) {
+  offer({5, 4.9});
+  EXPECT_EQ(cli::tuneGemm(device, shape).index, 0);
+}
+
+TEST_F(Tuning, AnArtifactUsesItsWinnersAtTheirSizeOnly) {
+  offer({5, 4, 3});
+  const ModelText text = {linearText(32, 48)};
+  cli::compileStep(device, text, {}, 16, {}, /*autotune=*/true).save(folder / "tuned.f8c");
+  auto algorithmsOf = [&](const Module &module, std::int64_t rows) {
+    std::set<unsigned> used;
+    counts->onGemm = [&](const GemmShape &gemm, auto &&...) { used.insert(gemm.algorithm.index); };
+    Model(module, device).step(linearInputs(rows, 32, 48));
+    return used;
+  };
+  const Module tuned = Module::load(folder / "tuned.f8c");
+  EXPECT_THAT(algorithmsOf(tuned, 16), testing::ElementsAre(2));
+  EXPECT_THAT(algorithmsOf(tuned, 64), testing::ElementsAre(0));
+  EXPECT_THAT(algorithmsOf(cli::compileStep(device, text, {}, 16, {}, /*autotune=*/false), 16),
+              testing::ElementsAre(0));
+}
+
+TEST_F(Tuning, GivesEachKernelItsOwnTiling) {
+  const ModelText text = {linearText(1100, 1200)};
+  auto codeOf = [&](const Tilings &tilings) {
+    return encodeArtifact(compileText(text, {device.target()}, {}, tilings).artifact());
+  };
+  const std::string second = codeOf([](const std::string &) { return 1; });
+  // The second tiling halves the time of casts, and doubles that of other kernels.
+  auto gains = [](const std::string &symbol) { return symbol.find("cast") != std::string::npos; };
+  int workloads = 0;
+  auto prepare = [&](const Module &module) -> cli::Workload {
+    ++workloads;
+    return [&, module, isSecond = encodeArtifact(module.artifact()) == second] {
+      for (const auto &kernel : module.artifact().targets.front()->kernels)
+        if (runtime::Trace *trace = device.backend().trace) {
+          trace->begin({kernel->symbol, "forward"}, nullptr);
+          pass(!isSecond ? 2 : (gains(kernel->symbol) ? 1 : 4));
+        }
+    };
+  };
+  auto tune = [&] {
+    return encodeArtifact(cli::tuneTiles(device, text, {}, "", prepare).artifact());
+  };
+
+  const std::string best = codeOf(gains);
+  ASSERT_TRUE(best != second && best != codeOf(nullptr));
+  EXPECT_TRUE(tune() == best);
+  workloads = 0;
+  EXPECT_TRUE(tune() == best);
+  EXPECT_EQ(workloads, 0);
+}
+
+} // namespace
+} // namespace f8c::test

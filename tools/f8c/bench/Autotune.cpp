@@ -1,0 +1,161 @@
+#include "tools/f8c/bench/Autotune.h"
+
+#include "lib/Artifact.h"
+#include "lib/Cache.h"
+#include "lib/Fail.h"
+#include "tools/f8c/Step.h"
+#include "tools/f8c/bench/RandomGemm.h"
+#include "tools/f8c/bench/Results.h"
+
+#include <nlohmann/json.hpp>
+
+#include <deque>
+
+namespace f8c::cli {
+namespace {
+
+/// The position of the fastest. Noise alone should not unseat the default, which is the first.
+std::size_t chooseAmong(const std::vector<Spread> &times) {
+  constexpr double worthwhile = 0.97;
+  const auto best = std::ranges::min_element(times, {}, &Spread::median);
+  return best->median < times.front().median * worthwhile && best->high < times.front().median
+             ? best - times.begin()
+             : 0;
+}
+
+/// What timings depend on. The free memory is left out.
+std::string identityOf(const Device &device) {
+  std::string identity = device.backend().name();
+  for (const auto &[topic, text] : device.backend().facts())
+    identity += topic == "memory" ? "" : "\n" + text;
+  return identity;
+}
+
+std::string describe(const GemmShape &shape) {
+  std::string text =
+      fmt::format("{} {} {} {} {} {} {} {} {} {}", shape.m, shape.n, shape.k, nameOf(shape.lhs),
+                  nameOf(shape.rhs), nameOf(shape.result), shape.transposedLhs, shape.transposedRhs,
+                  shape.bias, shape.fastAccum);
+  for (const ScaleGrid &grid : {shape.lhsScales, shape.rhsScales})
+    text += fmt::format(" {} {} {}", grid.rows, grid.depth, grid.tiled);
+  return text;
+}
+
+// Only one workload is in memory at a time, so the tilings take turns by starting over.
+std::map<std::string, std::size_t>
+timeTilings(const Device &device, const std::vector<Module> &modules,
+            const std::function<Workload(const Module &)> &prepare) {
+  constexpr int rounds = 3, runs = 3;
+  std::map<std::string, std::vector<std::vector<double>>> samples;
+  for (const auto &kernel : modules.front().artifact().targets.front()->kernels)
+    samples[kernel->symbol].resize(modules.size());
+  runtime::Trace trace(device.backend());
+  std::vector<std::function<void()>> turns;
+  turns.reserve(modules.size());
+  for (std::size_t tiling = 0; tiling < modules.size(); ++tiling)
+    turns.emplace_back([&, tiling] {
+      const Workload workload = prepare(modules[tiling]);
+      workload();
+      for (int run = 0; run < runs; ++run) {
+        for (auto &[symbol, ofTilings] : samples)
+          ofTilings[tiling].push_back(0);
+        for (const runtime::Trace::Span &span : trace.record(workload))
+          if (samples.contains(span.name))
+            samples[span.name][tiling].back() += span.seconds;
+      }
+    });
+  alternate(turns, rounds);
+
+  std::map<std::string, std::size_t> winners;
+  for (const auto &[symbol, ofTilings] : samples) {
+    std::vector<Spread> times;
+    std::ranges::transform(ofTilings, std::back_inserter(times), Spread::of);
+    winners[symbol] = chooseAmong(times);
+  }
+  return winners;
+}
+
+GemmAlgorithm timeAlgorithms(const Device &device, const GemmShape &shape,
+                             const std::vector<GemmAlgorithm> &others) {
+  const Progress progress(fmt::format("tuning a GEMM of {}x{}x{}", shape.m, shape.k, shape.n));
+  const RandomGemm gemm(device, shape);
+  const std::vector<std::byte> expected = gemm.readResult();
+  std::vector<GemmAlgorithm> algorithms = {{}};
+  std::ranges::copy_if(others, std::back_inserter(algorithms), [&](const GemmAlgorithm &other) {
+    gemm.run(other);
+    return gemm.readResult() == expected;
+  });
+  std::deque<Timer> timers;
+  std::vector<Timer *> turns;
+  turns.reserve(algorithms.size());
+  for (const GemmAlgorithm &algorithm : algorithms)
+    turns.push_back(&timers.emplace_back(device, [&] { gemm.run(algorithm); }));
+  alternate(turns, std::nullopt);
+  std::vector<Spread> times;
+  std::ranges::transform(timers, std::back_inserter(times), &Timer::seconds);
+  return algorithms[chooseAmong(times)];
+}
+
+} // namespace
+
+Module tuneTiles(const Device &device, const ModelText &model, const CompileOptions &options,
+                 const std::string &size, const std::function<Workload(const Module &)> &prepare) {
+  auto compileWith = [&](const Tilings &tilings) {
+    return compileText(model, {device.target()}, options, tilings);
+  };
+  std::vector<Module> modules = {compileWith(nullptr)};
+  const nlohmann::json winners = nlohmann::json::parse(compileOnce(
+      {"tilings", encodeArtifact(modules.front().artifact()), size, identityOf(device)}, [&] {
+        const Progress progress("tuning tiles");
+        for (int tiling = 1; tiling < countTilings(device.target()); ++tiling)
+          modules.push_back(compileWith([&](const std::string &) { return tiling; }));
+        return nlohmann::json(timeTilings(device, modules, prepare)).dump();
+      }));
+  return compileWith([&](const std::string &symbol) { return winners.value(symbol, 0); });
+}
+
+GemmAlgorithm tuneGemm(const Device &device, const GemmShape &shape) {
+  const std::vector<GemmAlgorithm> others = device.backend().otherAlgorithms(shape);
+  if (others.empty())
+    return {};
+  const nlohmann::json winner =
+      nlohmann::json::parse(compileOnce({"algorithm", describe(shape), identityOf(device)}, [&] {
+        const auto [library, index] = timeAlgorithms(device, shape, others);
+        return nlohmann::json{library, index}.dump();
+      }));
+  return {winner.at(0), winner.at(1)};
+}
+
+Module compileStep(const Device &device, const ModelText &model, const CompileOptions &options,
+                   std::int64_t tokens, const MemoryOptions &memory, bool autotune) {
+  const Module plain = compileText(model, {device.target()}, options);
+  if (!autotune)
+    return plain;
+  RandomSource source(plain, tokens);
+  if (!hasRoom(device, source.bytesFor(plain, memory), "tuning"))
+    return plain;
+  const Module tiled =
+      tuneTiles(device, model, options, std::to_string(tokens), [&](const Module &module) {
+        auto context = std::make_shared<Context>(device);
+        return [context, step = std::make_shared<Step>(*context, module, source, memory)] {
+          step->run();
+        };
+      });
+
+  std::unique_ptr<format::ArtifactT> artifact = decodeArtifact(encodeArtifact(tiled.artifact()));
+  const format::PlanT &plan = *artifact->targets.front()->plan;
+  const Dims dims = dimsForTokens(plan, tokens);
+  for (const auto &step : plan.steps) {
+    format::GemmT *gemm = step->work.AsGemm();
+    if (!gemm)
+      continue;
+    const GemmShape shape = gemmShapeOf(plan, *step, dims);
+    if (const GemmAlgorithm winner = shape.isEmpty() ? GemmAlgorithm() : tuneGemm(device, shape);
+        winner.index != 0)
+      gemm->tuned = std::make_unique<format::TunedT>(
+          format::TunedT{{}, shape.m, shape.n, shape.k, winner.library, winner.index});
+  }
+  return Module(std::move(artifact));
+}
+
+} // namespace f8c::cli

@@ -1,0 +1,153 @@
+/// Times the very kernels that a linear layer runs to cast its input.
+
+#include "lib/Fail.h"
+#include "lib/Shape.h"
+#include "runtime/Histories.h"
+#include "runtime/SharedState.h"
+#include "tools/f8c/TensorSource.h"
+#include "tools/f8c/bench/Autotune.h"
+#include "tools/f8c/bench/Results.h"
+
+namespace f8c::cli {
+namespace {
+
+using format::Role;
+
+/// What each row is called, and its recipe.
+constexpr std::array<std::pair<std::string_view, std::string_view>, 7> recipes = {
+    {{"tensorwise", "tensorwise"},
+     {"delayed", "delayed"},
+     {"one_pass", "tensorwise, input = <power_of_two = true>"},
+     {"rowwise", "rowwise"},
+     {"blockwise", "blockwise"},
+     {"128x128",
+      "blockwise, input = <granularity = block128x128>, weight = <granularity = block1x128>"},
+     {"mxfp8", "mxfp8"}}};
+
+ModelText linearOf(std::int64_t columns) {
+  return {fmt::format(R"(
+    func.func @cast(%x: tensor<?x{0}xbf16> {{f8.frozen}}) -> tensor<?x16xbf16> {{
+      %w = f8.param "w" : tensor<16x{0}xbf16>
+      %y = f8.linear %x, %w : (tensor<?x{0}xbf16>, tensor<16x{0}xbf16>) -> tensor<?x16xbf16>
+      return %y : tensor<?x16xbf16>
+    }})",
+                      columns)};
+}
+
+/// The executor runs only what the buffers that a call wants need, so asking it for the casts of a
+/// layer's input runs no GEMM.
+class InputCast {
+public:
+  InputCast(const Device &device, const Module &module, const TensorView &input, int layouts)
+      : shared(device), executor(device, module, module.artifact()), call(executor.plan()),
+        histories(shared.scaling, executor.plan(), "cast") {
+    const format::PlanT &plan = executor.plan();
+    call.extents.dims = {input.shape[0]};
+    call.supply(buffersWithRole(plan, Role::Argument).front(), input.data);
+    histories.supply(call, /*records=*/true);
+    // The input is the left operand of the first GEMM, and transposed the right one of the last.
+    std::vector<const format::StepT *> gemms;
+    for (const auto &step : plan.steps)
+      if (step->work.AsGemm())
+        gemms.push_back(step.get());
+    want(*gemms.front(), 0);
+    if (layouts == 2)
+      want(*gemms.back(), 1);
+
+    schedule =
+        executor.scheduler.scheduleFor(executor.scheduler.keepOf(Checkpoint::None), call.extents);
+    executor.select(call, *schedule);
+    for (const auto region :
+         {runtime::Region::Scratch, runtime::Region::Tape, runtime::Region::Shared})
+      regions[region] = static_cast<std::byte *>(
+          memory.emplace_back(device.backend().allocate(schedule->bytes[region])).get());
+
+    // A cast with a guess is steady from its second step.
+    run();
+    shared.scaling.endStep(nullptr);
+  }
+
+  void run() { executor.run(call, *schedule, regions, nullptr); }
+
+  /// What its launches read and write.
+  double bytes() const {
+    double total = 0;
+    for (const runtime::Task &task : schedule->forward.tasks)
+      total += executor.effortOf(call, schedule->forward, task).bytes;
+    return total;
+  }
+
+private:
+  /// Asks for a GEMM's operand and its inverse scale.
+  void want(const format::StepT &gemm, std::size_t side) {
+    call.needed[gemm.reads[side]] = call.needed[gemm.reads[side + 2]] = true;
+  }
+
+  runtime::SharedState shared;
+  runtime::Executor executor;
+  runtime::Call call;
+  runtime::Histories histories;
+  std::shared_ptr<const runtime::Schedule> schedule;
+  std::vector<runtime::Memory> memory;
+  runtime::ByRegion<std::byte *> regions;
+};
+
+Module compileCast(const Device &device, const std::string &recipe, const TensorView &input,
+                   int layouts, bool autotune) {
+  const ModelText model = linearOf(input.shape[1]);
+  if (!autotune)
+    return compileText(model, {device.target()}, {.recipe = recipe});
+  return tuneTiles(device, model, {.recipe = recipe}, fmt::format("{} {}", input.shape[0], layouts),
+                   [&](const Module &module) {
+                     return [cast = std::make_shared<InputCast>(device, module, input, layouts)] {
+                       cast->run();
+                     };
+                   });
+}
+
+} // namespace
+
+void BenchCastCommand::run(const Device &device) const {
+  constexpr std::string_view layout = "{:10}  {:>7}  {:>26}  {:>7}  {:>11}  {}";
+  Results results(
+      bench, {fmt::format("Casts of {} x {} bf16 on {}", rows, columns, device.backend().name()),
+              fmt::format(layout, "recipe", "layouts", "time (ms)", "GB/s", "copy (GB/s)",
+                          "share of copy"),
+              "recipe,layouts,time_s,copy_time_s,gb_per_s,share_of_copy",
+              "bandwidth, as a share of a copy's"});
+  // The input, its copy, two layouts with their scales, and the layer's weight and result.
+  const double elements = static_cast<double>(rows) * static_cast<double>(columns);
+  if (!hasRoom(device, (6.5 * elements) + (256 * static_cast<double>(rows + columns)), "each cast"))
+    return results.finish();
+  const Tensor input = randomTensor(device, "x", DType::BF16, {rows, columns});
+  const Tensor duplicate(device, DType::BF16, input.view().shape);
+  auto flat = [&](const Tensor &tensor) {
+    return TensorView{tensor.view().data, DType::BF16, {rows * columns}, device.id(), {1}};
+  };
+
+  for (std::size_t row = 0; row < 2 * recipes.size(); ++row) {
+    const auto &[recipe, text] = recipes[row / 2];
+    const int layouts = row % 2 == 0 ? 1 : 2;
+    const std::string label = fmt::format("{}, {}", recipe, layouts == 1 ? "one layout" : "both");
+    const Module module = compileCast(device, std::string(text), input, layouts, bench.autotune);
+    std::optional<Progress> progress(std::in_place, row, 2 * recipes.size(), label);
+    InputCast cast(device, module, input, layouts);
+    Timer casts(device, [&] { cast.run(); });
+    Timer copies(device, [&] { device.backend().copy(flat(duplicate), flat(input), nullptr); });
+    alternate(std::vector{&casts, &copies}, bench.samples);
+    progress.reset();
+
+    const double time = casts.seconds().median, copyTime = copies.seconds().median;
+    const double bytes = cast.bytes(), copyBytes = 4 * elements;
+    const Spread share = copies.over(casts).times(bytes / copyBytes);
+    results.add(fmt::format(layout, recipe, layouts, casts.seconds().times(1e3).toString(3),
+                            fmt::format("{:.1f}", bytes / time * 1e-9),
+                            fmt::format("{:.1f}", copyBytes / copyTime * 1e-9), share.toString(2)),
+                fmt::format("{},{},{:.6g},{:.6g},{:.6g},{:.6g}", recipe, layouts, time, copyTime,
+                            bytes / time * 1e-9, share.median),
+                {label, share});
+  }
+  results.finish();
+}
+
+} // namespace f8c::cli

@@ -1,0 +1,216 @@
+/// Times each kernel of a training step, in float8 and in bf16.
+
+#include "lib/Fail.h"
+#include "lib/Files.h"
+#include "tools/f8c/Step.h"
+#include "tools/f8c/bench/Autotune.h"
+#include "tools/f8c/bench/Results.h"
+#include "tools/f8c/bench/StockModels.h"
+
+#include <nlohmann/json.hpp>
+
+#include <deque>
+#include <regex>
+
+namespace f8c::cli {
+namespace {
+
+using Span = runtime::Trace::Span;
+
+constexpr std::array<std::string_view, 3> categories = {"0_gemm", "1_f8_overhead", "2_other"};
+
+/// A kernel is named after what it does. One that casts or measures is overhead, whatever else is
+/// fused into it.
+std::string_view categoryOf(const Span &span) {
+  static const std::regex float8("(^|_)(amax|amaxes|cast|recast|scale|float8)(_|$)");
+  return categories[span.isGemm ? 0 : (std::regex_search(span.name, float8) ? 1 : 2)];
+}
+
+std::string nameOf(const Span &span) {
+  return span.name.starts_with("f8c_") ? span.name.substr(4) : span.name;
+}
+
+/// Spans that have one name, added up.
+struct Total {
+  const Span *first = nullptr;
+  int count = 0;
+  Effort effort;
+  Spread seconds{};
+};
+
+class Experiment {
+public:
+  Experiment(std::string name, const Device &device, const Module &module, TensorSource &source,
+             const MemoryOptions &memory)
+      : name(std::move(name)), context(device), step(context, module, source, memory),
+        trace(device.backend()) {
+    // Casts with a guess are steady from the second step.
+    for (int i = 0; i < 2; ++i)
+      trace.record([this] { step.run(); });
+  }
+
+  void sample() {
+    steps.push_back(trace.record([this] { step.run(); }));
+  }
+
+  /// In one step, of the spans that `includes` takes.
+  Total totalOf(const std::function<bool(const Span &)> &includes) const {
+    Total total;
+    std::vector<double> seconds(steps.size());
+    for (std::size_t i = 0; i < steps.front().size(); ++i) {
+      const Span &span = steps.front()[i];
+      if (!includes(span))
+        continue;
+      total.first = total.first ? total.first : &span;
+      ++total.count;
+      total.effort += span.effort;
+      for (std::size_t sample = 0; sample < steps.size(); ++sample)
+        seconds[sample] += steps[sample][i].seconds;
+    }
+    total.seconds = Spread::of(seconds);
+    return total;
+  }
+
+  /// The slowest first.
+  std::vector<Total> kernels() const {
+    std::map<std::string, Total> byName;
+    for (const Span &span : steps.front())
+      if (!byName.contains(span.name))
+        byName[span.name] = totalOf([&](const Span &other) { return other.name == span.name; });
+    std::vector<Total> totals;
+    totals.reserve(byName.size());
+    for (const auto &[kernel, total] : byName)
+      totals.push_back(total);
+    std::ranges::stable_sort(totals, {}, [](const Total &total) { return -total.seconds.median; });
+    return totals;
+  }
+
+  /// In Chrome's format, with the steps end to end.
+  std::string toJson() const {
+    nlohmann::json events = nlohmann::json::array();
+    auto add = [&](const std::string &label, std::string_view category, double start,
+                   double seconds) -> nlohmann::json & {
+      return events.emplace_back(nlohmann::json{{"name", label},
+                                                {"cat", category},
+                                                {"ph", "X"},
+                                                {"pid", 0},
+                                                {"tid", 0},
+                                                {"ts", start * 1e6},
+                                                {"dur", seconds * 1e6}});
+    };
+    double start = 0;
+    for (const std::vector<Span> &spans : steps) {
+      const double seconds = spans.empty() ? 0 : spans.back().start + spans.back().seconds;
+      add("step", "step", start, seconds);
+      for (const Span &span : spans)
+        add(nameOf(span), categoryOf(span), start + span.start, span.seconds)["args"] = {
+            {"phase", span.phase}, {"bytes", span.effort.bytes}, {"flops", span.effort.flops}};
+      start += seconds;
+    }
+    return nlohmann::json{{"traceEvents", events}, {"displayTimeUnit", "ms"}}.dump() + "\n";
+  }
+
+  const std::string name;
+
+private:
+  Context context;
+  Step step;
+  runtime::Trace trace;
+  std::vector<std::vector<Span>> steps;
+};
+
+bool isAny(const Span &) { return true; }
+
+/// Returns its rows of CSV.
+std::string printKernels(const Experiment &experiment) {
+  const std::vector<Total> kernels = experiment.kernels();
+  const double whole = experiment.totalOf(isAny).seconds.median;
+  std::size_t width = experiment.name.size();
+  for (const Total &kernel : kernels)
+    width = std::max(width, nameOf(*kernel.first).size());
+  fmt::print("\n{:{}}  {:13}  {:>5}  {:>32}  {:>7}  {:>7}  {:>6}\n", experiment.name, width,
+             "category", "calls", "time (ms)", "share", "GB/s", "TFLOPS");
+  std::string csv;
+  for (const auto &[span, count, effort, seconds] : kernels) {
+    const double time = seconds.median, rate = time > 0 ? 1 / time : 0;
+    fmt::print("{:{}}  {:13}  {:5}  {:>32}  {:5.1f} %  {:7.1f}{}\n", nameOf(*span), width,
+               categoryOf(*span), count, seconds.times(1e3).toString(3), 100 * time / whole,
+               effort.bytes * rate * 1e-9,
+               span->isGemm ? fmt::format("  {:6.2f}", effort.flops * rate * 1e-12) : "");
+    csv += fmt::format("{},{},{},{},{:.6g},{:.6g},{:.6g}\n", experiment.name, nameOf(*span),
+                       categoryOf(*span), count, time, time / whole, effort.bytes * rate * 1e-9);
+  }
+  return csv;
+}
+
+void printCategories(const std::deque<Experiment> &experiments) {
+  fmt::print("\n{:13}", "category");
+  for (const Experiment &experiment : experiments)
+    fmt::print("  {:>14}  {:>7}", experiment.name + " (ms)", "share");
+  fmt::print("{}\n", experiments.size() == 2 ? "  speedup" : "");
+  auto printRow = [&](std::string_view label, const std::function<bool(const Span &)> &includes) {
+    fmt::print("{:13}", label);
+    std::vector<double> times;
+    for (const Experiment &experiment : experiments) {
+      times.push_back(experiment.totalOf(includes).seconds.median);
+      fmt::print("  {:14.3f}  {:5.1f} %", times.back() * 1e3,
+                 100 * times.back() / experiment.totalOf(isAny).seconds.median);
+    }
+    const bool compares = times.size() == 2 && times[0] > 0 && times[1] > 0;
+    fmt::print("{}\n", compares ? fmt::format("  {:7.2f}", times[1] / times[0]) : "");
+  };
+  for (const std::string_view category : categories)
+    printRow(category, [&](const Span &span) { return categoryOf(span) == category; });
+  printRow("total", isAny);
+}
+
+} // namespace
+
+void ProfileCommand::run(const Device &device) const {
+  auto pathOf = [&](const std::string &name) { return fmt::format("{}_{}.json", prefix, name); };
+  const StockModel chosen =
+      model.empty() ? stockModels().at(modelType) : StockModel{ModelText::read(model), 1024};
+  const std::int64_t size = tokens.value_or(chosen.tokens);
+  std::vector<std::pair<std::string, Module>> modules;
+  for (const std::string name : {"float8", "bfloat16"}) {
+    if (types != "both" && types != name)
+      continue;
+    refuseToReplace(model, {bench.csv, pathOf(name)});
+    refuseToReplace(bench.csv, {pathOf(name)});
+    checkWritable({bench.csv, pathOf(name)});
+    CompileOptions own = options;
+    own.recipe = name == "float8" ? own.recipe : "none";
+    modules.emplace_back(name, compileStep(device, chosen.text, own, size, memory, bench.autotune));
+  }
+
+  fmt::print("A training step of {} with {} tokens on {}: medians, with their quartiles\n",
+             modules.front().second.name(), size, device.backend().name());
+  RandomSource source(modules.front().second, size);
+  std::deque<Experiment> experiments;
+  std::vector<std::function<void()>> turns;
+  for (const auto &[name, module] : modules)
+    if (hasRoom(device, source.bytesFor(module, memory), name)) {
+      const Progress progress("warming up " + name);
+      turns.emplace_back(std::bind_front(
+          &Experiment::sample, &experiments.emplace_back(name, device, module, source, memory)));
+    }
+  if (experiments.empty())
+    return;
+  std::optional<Progress> progress("timing");
+  alternate(turns, bench.samples);
+  progress.reset();
+
+  std::string csv = "experiment,kernel,category,calls,time_s,share,gb_per_s\n";
+  for (const Experiment &experiment : experiments)
+    csv += printKernels(experiment);
+  printCategories(experiments);
+  fmt::print("\n");
+  for (const Experiment &experiment : experiments) {
+    writeFile(pathOf(experiment.name), {experiment.toJson()});
+    fmt::print("The trace of {} is in {}\n", experiment.name, pathOf(experiment.name));
+  }
+  if (!bench.csv.empty())
+    writeFile(bench.csv, {csv});
+}
+
+} // namespace f8c::cli

@@ -1,0 +1,80 @@
+#include "tools/f8c/bench/RandomGemm.h"
+
+#include "lib/Formats.h"
+#include "tools/f8c/TensorSource.h"
+
+namespace f8c::cli {
+namespace {
+
+/// No device pads the rows of an operand or of its scales by more.
+constexpr std::int64_t mostPadding = 128;
+/// That of float8 values, whose largest then fall just inside e4m3's range.
+constexpr float spread = 64;
+
+Shape paddedShape(std::int64_t rows, std::int64_t k) {
+  return {roundUp(rows, mostPadding), roundUp(k, gpuBlockPadding)};
+}
+
+/// All are 2^-6.
+Tensor inverseScales(const Device &device, const ScaleGrid &grid, std::int64_t rows,
+                     std::int64_t k) {
+  auto blocks = [](std::int64_t size, std::int64_t block, std::int64_t padding) {
+    return block == 0 ? 1 : roundUp(ceilDiv(size, block), padding);
+  };
+  const std::int64_t count = blocks(rows, grid.rows, mostPadding) * blocks(k, grid.depth, 4);
+  Tensor scales(device, DType::F32, {count});
+  if (grid.tiled)
+    scales.writeBytes(std::vector(count * sizeof(float), std::byte{127 - 6}));
+  else
+    scales.write(std::vector(count, 1 / spread));
+  return scales;
+}
+
+} // namespace
+
+double RandomGemm::bytesFor(const Device &device, const GemmShape &shape) {
+  auto bytes = [](DType type, const Shape &sizes) {
+    return static_cast<double>(sizes[0]) * static_cast<double>(sizes[1] * sizeOf(type));
+  };
+  const double tensors = bytes(shape.lhs, paddedShape(shape.m, shape.k)) +
+                         bytes(shape.rhs, paddedShape(shape.n, shape.k)) +
+                         bytes(shape.result, {shape.m, shape.n});
+  // A library may refuse to plan what could never fit.
+  return tensors > static_cast<double>(device.backend().freeBytes())
+             ? tensors
+             : tensors + static_cast<double>(device.backend().prepare(shape));
+}
+
+RandomGemm::RandomGemm(const Device &device, const GemmShape &shape)
+    : shape(shape), device(device), result(device, shape.result, {shape.m, shape.n}),
+      workspace(device.backend().allocate(device.backend().prepare(shape))) {
+  const bool isScaled = isFloat8(shape.lhs);
+  inputs = {
+      randomTensor(device, "lhs", shape.lhs, paddedShape(shape.m, shape.k), isScaled ? spread : 1),
+      randomTensor(device, "rhs", shape.rhs, paddedShape(shape.n, shape.k), isScaled ? spread : 1)};
+  if (isScaled)
+    inputs.insert(inputs.end(), {inverseScales(device, shape.lhsScales, shape.m, shape.k),
+                                 inverseScales(device, shape.rhsScales, shape.n, shape.k)});
+  if (shape.bias)
+    inputs.push_back(randomTensor(device, "bias", shape.result, {shape.n}));
+  std::vector<void *> reads;
+  reads.reserve(inputs.size());
+  for (const Tensor &input : inputs)
+    reads.push_back(input.view().data);
+  operands = runtime::operandsOf(shape, result.view().data, reads, workspace.get());
+  run();
+}
+
+void RandomGemm::run(const GemmAlgorithm &algorithm) const {
+  GemmShape chosen = shape;
+  chosen.algorithm = algorithm;
+  device.backend().gemm(chosen, operands, nullptr);
+}
+
+void RandomGemm::runBare() const {
+  runtime::GemmOperands bare = operands;
+  bare.watcher = [](runtime::GemmStage, std::size_t) { return false; };
+  device.backend().gemm(shape, bare, nullptr);
+}
+
+} // namespace f8c::cli

@@ -1,0 +1,44 @@
+#pragma once
+
+#include "tools/f8c/Commands.h"
+#include "tools/f8c/bench/Plot.h"
+
+namespace f8c::cli {
+
+/// Says what is under way on standard error; on a terminal, until it is destroyed.
+class Progress {
+public:
+  explicit Progress(std::string_view what);
+  Progress(std::size_t index, std::size_t count, std::string_view what);
+  Progress(const Progress &) = delete;
+  ~Progress();
+};
+
+/// A benchmark's table, CSV and plot. Each row reaches all of them at once, so that a run which is
+/// cut short leaves what it has.
+class Results {
+public:
+  struct Headings {
+    std::string title, table, csv, axis;
+  };
+
+  /// Prints the title. Throws if a file could not be written, before any time is spent.
+  Results(const BenchOptions &options, Headings headings);
+
+  void add(const std::string &tableRow, const std::string &csvRow, Bar bar);
+  /// Call it after the last row.
+  void finish() const { save(/*isLast=*/true); }
+
+private:
+  void save(bool isLast) const;
+
+  const BenchOptions &options;
+  const Headings headings;
+  std::string csv = headings.csv + "\n";
+  std::vector<Bar> bars;
+};
+
+/// Whether the device has that much free. If not, it prints that `what` is skipped.
+bool hasRoom(const Device &device, double bytes, std::string_view what);
+
+} // namespace f8c::cli

@@ -1,0 +1,17 @@
+#pragma once
+
+#include "compiler/Compile.h"
+
+#include <map>
+
+namespace f8c::cli {
+
+struct StockModel {
+  ModelText text;
+  std::int64_t tokens;
+};
+
+/// The models of `f8c profile --model-type`, by name.
+const std::map<std::string, StockModel> &stockModels();
+
+} // namespace f8c::cli

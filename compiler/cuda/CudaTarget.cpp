@@ -35,6 +35,7 @@ public:
     return {gpuPadding, gpuBlockPadding, bandRows,
             capability >= 100 ? ScaleOrder::Mx : ScaleOrder::Hopper};
   }
+  int countTilings() const override { return tilingCount; }
   Tile tileOf(kernel::FuncOp kernel) const override { return spanOf(kernel); }
 
   void generate(ModuleOp module, format::TargetT &target) const override {

@@ -25,7 +25,7 @@ public:
       // The few blocks of a guarded launch each look at every part's guess.
       if (kernel::FuncOp(parts.front().kernel).getElements().getUnless())
         for (const size_t index : llvm::seq(parts.size()))
-          printCall(index, "thisBlock()");
+          printCall(index, workerOf(parts.front().kernel));
       else
         printTurns();
     };
@@ -33,22 +33,39 @@ public:
   }
 
 private:
+  /// Parts that have the same kernel share one copy of its code, and choose only its arguments.
   void printTurns() {
-    line("Worker worker = {{blockIdx.x, 0}};");
-    for (const auto [index, part] : llvm::enumerate(parts)) {
-      const Target::Tiles tiles = target.tilesOf(part.kernel);
-      block(fmt::format("if (takesTurn<{}, {}>(worker, rows{}))", tiles.rows, tiles.strips, index),
-            [&, at = index] { printCall(at, "worker"); });
+    line("Worker worker = {{{}.index, 0}};", workerOf(parts.front().kernel));
+    llvm::MapVector<Operation *, SmallVector<size_t>> partsOf;
+    for (const auto [index, part] : llvm::enumerate(parts))
+      partsOf[part.kernel].push_back(index);
+    for (const auto &[kernel, indices] : partsOf) {
+      const Target::Tiles tiles = target.tilesOf(cast<kernel::FuncOp>(kernel));
+      const auto rows = llvm::map_range(indices, rowsOf);
+      block(fmt::format("if (const Turn turn = takeTurn<{}, {}>(worker, {}))", tiles.rows,
+                        tiles.strips, llvm::join(rows, ", ")),
+            [&, among = ArrayRef(indices)] { printCall(among, "worker"); });
     }
   }
 
-  void printCall(size_t index, std::string_view worker) {
-    const kernel::BundleOp::Part &part = parts[index];
-    const auto names = llvm::map_to_vector(
-        part.positions, [&](unsigned position) { return nameOf(refs[position], position); });
-    line("if ({})\n  {}({}, rows{}, 0, {});",
-         fmt::join(ArrayRef(names).take_front(kernel::FuncOp(part.kernel).countWrites()), " || "),
-         partNameOf(part.kernel), fmt::join(names, ", "), index, worker);
+  static std::string rowsOf(size_t index) { return fmt::format("rows{}", index); }
+
+  /// Of the part `among` those of one kernel whose turn it is.
+  void printCall(ArrayRef<size_t> among, std::string_view worker) {
+    auto pick = [&](auto nameIn) {
+      const std::string names = llvm::join(llvm::map_range(among, nameIn), ", ");
+      return among.size() == 1 ? names : "turn.pick(" + names + ")";
+    };
+    kernel::FuncOp kernel = parts[among.front()].kernel;
+    SmallVector<std::string> arguments;
+    for (const unsigned argument : llvm::seq(kernel.getBody()->getNumArguments()))
+      arguments.push_back(pick([&](size_t index) {
+        const unsigned position = parts[index].positions[argument];
+        return nameOf(refs[position], position);
+      }));
+    line("if ({})\n  {}({}, {}, 0, {});",
+         fmt::join(ArrayRef(arguments).take_front(kernel.countWrites()), " || "),
+         partNameOf(kernel), fmt::join(arguments, ", "), pick(rowsOf), worker);
   }
 
   ArrayRef<kernel::BundleOp::Part> parts;

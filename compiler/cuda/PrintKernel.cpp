@@ -19,7 +19,7 @@ public:
   void printEntry() {
     function(entryPrefix(blocksAtOnce(kernel)), symbolOf(kernel), kernel.getBody()->getArguments(),
              "", [&] {
-               line("const Worker worker = thisBlock();");
+               line("const Worker worker = {};", workerOf(kernel));
                printBody();
              });
   }
@@ -63,10 +63,26 @@ private:
                : names[value];
   }
 
+  /// Whether a block does one tile, even where there are no rows. A kernel that takes sizes must
+  /// not: it divides by them, and they may then be zero.
+  bool isOneTile() {
+    return !elements.getUnless() && spanNameOf(kernel) == "Tile" &&
+           llvm::all_of(kernel.getBody()->getArgumentTypes(), llvm::IsaPred<kernel::RefType>);
+  }
+
+  void printScalars() {
+    // Reads come first, so that they wait together.
+    for (const bool reads : {true, false})
+      for (Operation &op : llvm::drop_end(*kernel.getBody()))
+        if (isa<kernel::ReadOp>(op) == reads)
+          printOp(&op);
+  }
+
   void printBody() {
-    for (Operation &op : llvm::drop_end(*kernel.getBody()))
-      printOp(&op);
-    if (Value exits = elements.getUnless())
+    Value exits = elements.getUnless();
+    if (!isOneTile())
+      printScalars();
+    if (exits)
       line("if ({})\n  return;", names[exits]);
     SetVector<Value> amaxes;
     for (kernel::AmaxOp amax : elements.getOps<kernel::AmaxOp>())
@@ -76,14 +92,14 @@ private:
       line("__shared__ RowTotals<{}> {};", sum.getAmax() ? "Amax" : "Sum",
            helperFor("totals", sum));
 
-    std::string shape = kernel.takesAllRows() ? ", Span::Strip" : "";
-    if (sweeps.size() > 1)
-      shape = fmt::format(", Span::Band, {}", threadsAcross(kernel));
-    const std::string tile =
-        fmt::format("Tile<{}{}> tile(rows, worker); tile.isValid()", kernel.getColumns(), shape);
+    line("Tile<{}, Span::{}, {}> tile(rows, worker);", kernel.getColumns(), spanNameOf(kernel),
+         threadsAcross(kernel));
+    auto printSpan = [&] { sweeps.size() > 1 ? printBand() : printLastSweep(); };
     // A loop would cost registers, for the addresses that are computed before it.
-    block(elements.getUnless() ? "for (" + tile + "; tile.next())" : "if (" + tile + ")",
-          [&] { sweeps.size() > 1 ? printBand() : printLastSweep(); });
+    if (isOneTile())
+      printSpan();
+    else
+      block(exits ? "for (; tile.isValid(); tile.next())" : "if (tile.isValid())", printSpan);
     for (Value ref : amaxes)
       line("publishAmax({}, {});", names[ref], amaxFor(ref));
   }
@@ -114,7 +130,7 @@ private:
   }
 
   void printRows(const kernel::Sweep &sweep) {
-    hasPatches = loadsPatches(sweep);
+    hasPatches = loadsPatches(kernel, sweep);
     for (kernel::LoadOp load : sweep.all<kernel::LoadOp>()) {
       if (!isPlain(load))
         continue;
@@ -131,6 +147,9 @@ private:
     };
     for (Operation *op : llvm::make_filter_range(sweep.ops, isShared))
       define(op->getResult(0), expressionOf(cast<kernel::LoadOp>(op), "0"));
+    // A scale waits for memory too, and should not hold up the tile's loads.
+    if (isOneTile())
+      printScalars();
 
     SmallVector<kernel::StoreOp> turned = sweep.all<kernel::StoreOp>();
     llvm::erase_if(turned,
@@ -179,8 +198,8 @@ private:
       amax = names[given] + (isSingle(given) ? "" : ".at[0]");
     define(cast.getScale(), spellScale(cast, amax));
     define(cast.getResult(),
-           fmt::format("cast<{}>(widen({}), {})", spell(cast.getResult().getType()), value,
-                       names[cast.getScale()]));
+           fmt::format("narrow<{}>(widen({}) * splat({}))", spell(cast.getResult().getType()),
+                       value, names[cast.getScale()]));
   }
 
   void printHeldCast(kernel::BlockCastOp cast) {

@@ -3,6 +3,7 @@
 /// What kernels and bundles share: lines, blocks and signatures.
 
 #include "compiler/cuda/Spelling.h"
+#include "compiler/cuda/Tiling.h"
 #include "dialects/Kernel/Kernel.h"
 
 #include "mlir/Support/IndentedOstream.h"
@@ -15,6 +16,11 @@ namespace f8c::cuda {
 /// down to its use.
 inline std::string entryPrefix(int blocks) {
   return fmt::format("extern \"C\" __global__ __launch_bounds__(blockThreads, {})", blocks);
+}
+
+/// The `Worker` that a block is.
+inline std::string_view workerOf(kernel::FuncOp kernel) {
+  return goesBackward(kernel) ? "thisBlockFromEnd()" : "thisBlock()";
 }
 
 inline kernel::RefType typeOf(mlir::Value ref) {

@@ -112,15 +112,19 @@ private:
   Handle<nvrtcProgram> program;
 };
 
-/// Two blocks on a multiprocessor leave a thread 128 registers, and only the assembler can tell if
-/// that is enough. Returns `source` with one block for each kernel that `report` says has spilled.
-std::string giveMoreRegisters(std::string source, const std::string &report) {
+/// The blocks that a kernel asks to share a multiprocessor bound its registers, and only the
+/// assembler can tell if those are enough. Takes a block from each kernel that `report` says has
+/// spilled, and returns whether any had one to give.
+bool giveMoreRegisters(std::string &source, const std::string &report) {
+  bool hasChanged = false;
   const std::regex spills(R"(properties for (\w+)\n.* [1-9]\d* bytes spill stores)");
   for (std::sregex_iterator match(report.begin(), report.end(), spills), end; match != end; ++match)
-    if (const std::size_t bound = source.find("2) void " + match->str(1) + "(");
-        bound != std::string::npos)
-      source[bound] = '1';
-  return source;
+    if (const std::size_t bound = source.find(") void " + match->str(1) + "(");
+        bound != std::string::npos && source[bound - 1] > '1' && source[bound - 1] <= '9') {
+      --source[bound - 1];
+      hasChanged = true;
+    }
+  return hasChanged;
 }
 
 std::string compileCached(const std::string &source, const std::string &architecture,
@@ -130,9 +134,11 @@ std::string compileCached(const std::string &source, const std::string &architec
   // NVRTC's own version number leaves out its patches.
   return compileOnce(
       {source, nvrtc().library.identity(), fmt::to_string(fmt::join(options, " ")), form}, [&] {
-        const Program program(source, options);
-        const std::string relaxed = giveMoreRegisters(source, program.log());
-        return relaxed == source ? output(program) : output(Program(relaxed, options));
+        for (std::string text = source;;) {
+          const Program program(text, options);
+          if (!giveMoreRegisters(text, program.log()))
+            return output(program);
+        }
       });
 }
 

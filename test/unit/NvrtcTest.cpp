@@ -4,8 +4,10 @@
 #include "compiler/Compile.h"
 #include "lib/Artifact_generated.h"
 #include "lib/Files.h"
+#include "test/support/Blocks.h"
 #include "test/support/Model.h"
 
+#include <cstring>
 #include <regex>
 
 namespace f8c::test {
@@ -43,6 +45,36 @@ TEST_P(SuiteKernels, BuildWithNoSpillsAndNoLocalMemory) {
 
 INSTANTIATE_TEST_SUITE_P(Nvrtc, SuiteKernels, testing::Values(89, 90, 100, 120),
                          [](const auto &info) { return fmt::format("sm_{}", info.param); });
+
+/// The bytes of stack that a cubin records for each function, which is where spills go.
+std::vector<std::uint32_t> framesOf(std::string_view cubin) {
+  // The attribute's format, number and size come before the function's index and its frame.
+  constexpr std::string_view head("\x04\x11\x08\x00", 4);
+  std::vector<std::uint32_t> frames;
+  for (auto at = cubin.find(head); at < cubin.size() - 12; at = cubin.find(head, at + 1))
+    std::memcpy(&frames.emplace_back(), &cubin[at + 8], sizeof(std::uint32_t));
+  return frames;
+}
+
+// The suites' tilings are mostly of ragged rows, for which none asks for fewer registers.
+TEST(Nvrtc, NoTilingSpills) {
+  const std::string onStack = R"(extern "C" __global__ void kernel(int *to, int i, int j) {
+    volatile int local[64];
+    local[i] = i;
+    *to = local[j];
+  })";
+  ASSERT_THAT(framesOf(cuda::compileToCubin(onStack, "sm_90")), testing::ElementsAre(256));
+
+  for (int tiling = 1; tiling < countTilings("sm_90"); ++tiling) {
+    const Module module =
+        compileText({blockText(Block::Llama, 512, 512)}, {"sm_90"}, {.recipe = "blockwise"},
+                    [&](const std::string &) { return tiling; });
+    const format::TargetT &target = *module.artifact().targets.at(0);
+    const auto frames = framesOf(std::string(target.code.begin(), target.code.end()));
+    EXPECT_GE(frames.size(), target.kernels.size());
+    EXPECT_THAT(frames, testing::Each(0)) << "tiling " << tiling;
+  }
+}
 
 /// The stand-ins replace the inline PTX, so this holds it to NVIDIA's headers: the order of a pair,
 /// the rounding and the saturation must all give the same instruction on the same registers.

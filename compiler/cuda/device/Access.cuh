@@ -1,6 +1,9 @@
 // Where a kernel's elements lie in a matrix, and the widest accesses that reach them.
 namespace f8c {
 
+// What the caches move at a time.
+constexpr int sectorBytes = 32;
+
 // Loads `Bytes` bytes into as many words as they take.
 template <int Bytes>
 F8C_DEVICE void loadPiece(unsigned *to, const char *from) {
@@ -35,6 +38,20 @@ F8C_DEVICE void storePiece(const unsigned *words, int offset, char *to) {
     *reinterpret_cast<unsigned char *>(to) = from[0] >> offset % 4 * 8;
 }
 
+// A store goes through to the L2 cache, where half a sector costs as much as a whole one. So two
+// neighbouring threads swap halves: then each has one half of its own sector and one of the
+// other's, first that of the even thread's, and they store a whole sector at a time.
+template <int Count>
+F8C_DEVICE void shareSectors(unsigned (&words)[Count]) {
+  const bool isOdd = threadIdx.x % 2 != 0;
+  F8C_REPEAT(Count / 2, {
+    unsigned &low = words[i / 4 * 8 + i % 4], &high = words[i / 4 * 8 + i % 4 + 4];
+    const unsigned taken = __shfl_xor_sync(~0u, isOdd ? low : high, 1);
+    low = isOdd ? taken : low;
+    high = isOdd ? high : taken;
+  });
+}
+
 // A kernel's `Columns` lie from `Offset` on, in a matrix of `Width` columns before padding.
 template <typename T, int Columns, int Padding, int Offset, int Width>
 struct Layout {
@@ -45,7 +62,15 @@ struct Layout {
   static constexpr Index edges = (stride | Offset | reach) * sizeof(T) | 16;
   static constexpr int piece = edges & -edges;
   static constexpr int pieces = lanes * sizeof(T) / piece, perPiece = piece / sizeof(T);
+  // Whether a thread has whole sectors, and lies on the same side of the edge as its neighbour.
+  static constexpr bool sharesSectors =
+      sizeof(T) > 1 && (stride | Offset | reach) % (2 * lanes) == 0;
 
+  // Where a thread stores its piece `i`, from its first column on.
+  static F8C_DEVICE int byteOfStore(int i) {
+    const int odd = threadIdx.x % 2;
+    return sharesSectors ? (i % 2 - odd) * pieces * piece + (i / 2 * 2 + odd) * piece : i * piece;
+  }
   static F8C_DEVICE Index byteAt(Index row, int column) {
     return (row * stride + Offset + column) * sizeof(T);
   }

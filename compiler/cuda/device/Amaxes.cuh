@@ -21,13 +21,13 @@ F8C_DEVICE void publishRowAmax(const Tile &tile, F32 *to, int r, const Packed<T>
 // Raises each lane of `largest`, whose signs mean nothing, to this row's magnitude.
 template <typename Tile, typename T>
 F8C_DEVICE void measureColumns(const Tile &tile, Packed<T> &largest, int r, Packed<T> packed) {
-  packed = tile.clip(packed, r);
-  F8C_EACH(i, packed.wordCount) {
-    if constexpr (sizeof(T) == 4)
-      largest.words[i] = larger(largest.words[i], packed.words[i] & 0x7fffffff);
-    else
-      largest.words[i] = T::largerPair(largest.words[i], packed.words[i]);
-  }
+  if (!tile.isInside(r))
+    return;
+  packed = tile.trim(packed);
+  if constexpr (sizeof(T) == 4)
+    F8C_REPEAT(lanes, largest.words[i] = larger(largest.words[i], packed.words[i] & 0x7fffffff));
+  else
+    F8C_REPEAT(lanes / 2, largest.words[i] = T::largerPair(largest.words[i], packed.words[i]));
 }
 
 // Joins what the threads have found in each group of `Rows` rows. Calls `use(group, at, amax)` once
@@ -37,12 +37,11 @@ F8C_DEVICE void joinColumns(const Tile &tile, const Wide &largest, Use use) {
   constexpr int parts = Rows / threadRows;
   static_assert(Rows <= Tile::height, "a block must lie in one tile");
   Packed<F32> magnitudes;
-  F8C_EACH(i, lanes)
-    magnitudes.words[i] = magnitudeBits(largest.at[i]);
-  gatherColumns<parts>(tile, magnitudes, [&](int group, int at) {
+  F8C_REPEAT(lanes, magnitudes.words[i] = magnitudeBits(largest.at[i]));
+  gatherColumns<parts>(tile, magnitudes, [&](int group, int at, Column<Tile> column) {
     unsigned amax = 0;
     F8C_EACH(i, parts)
-      amax = larger(amax, gathered<Tile>(group * parts + i, at));
+      amax = larger(amax, column[i]);
     use(group, at, amax);
   });
 }

@@ -9,14 +9,22 @@ F8C_DEVICE uint4 *exchange() {
 }
 
 // The place in `exchange` of four columns of one row of threads. The XOR spreads the writes of
-// neighbouring threads over all banks.
+// neighbouring threads over all banks, and a `twist` below 8 those of different rows.
 template <typename Tile>
-F8C_DEVICE unsigned slotOf(unsigned down, unsigned quad) {
-  return down * (Tile::width / 4) + (quad ^ quad / 8 % 4);
+F8C_DEVICE unsigned slotOf(unsigned down, unsigned quad, unsigned twist = 0) {
+  return down * (Tile::width / 4) + (quad ^ quad / 8 % 4 ^ twist);
 }
-F8C_DEVICE unsigned wordAt(unsigned slot, int word) {
-  return reinterpret_cast<unsigned *>(exchange())[slot * 4 + word];
-}
+
+// One column of `exchange`, from a row of threads down.
+template <typename Tile>
+struct Column {
+  F8C_DEVICE Column(unsigned down, unsigned at, unsigned twist = 0)
+      : first(reinterpret_cast<unsigned *>(exchange() + slotOf<Tile>(down, at / 4, twist)) +
+              at % 4) {}
+  F8C_DEVICE unsigned operator[](int below) const { return first[below * Tile::width]; }
+
+  const unsigned *first;
+};
 
 // Each thread turns its 4 x 4 squares of bytes in registers, and the words then change hands in
 // shared memory.
@@ -33,12 +41,12 @@ F8C_DEVICE void storeTransposed(const Tile &tile, T *to, Patch<T> patch) {
     const unsigned a = patch.rows[0].words[square], b = patch.rows[1].words[square];
     const unsigned c = patch.rows[2].words[square], d = patch.rows[3].words[square];
     unsigned turned[4];
-    F8C_EACH(i, 4) {
+    F8C_REPEAT(4, {
       const unsigned half = i < 2 ? 0x5140 : 0x7362;
       turned[i] = __byte_perm(__byte_perm(a, b, half), __byte_perm(c, d, half),
                               i % 2 == 0 ? 0x5410 : 0x7632);
-    }
-    exchange()[slotOf<Tile>(tile.down(), tile.across() * 4 + square) ^ tile.down() / 4 * spread] =
+    });
+    exchange()[slotOf<Tile>(tile.down(), tile.across() * 4 + square, tile.down() / 4 * spread)] =
         uint4{turned[0], turned[1], turned[2], turned[3]};
   }
   __syncthreads();
@@ -46,16 +54,15 @@ F8C_DEVICE void storeTransposed(const Tile &tile, T *to, Patch<T> patch) {
   const Index stride = padded<Padding>(tile.rows), along = tile.top + piece * 16;
   F8C_EACH(pass, threadRows) {
     const int line = (pass * blockThreads + threadIdx.x) / perLine;
-    unsigned words[4];
-    F8C_EACH(i, 4)
-      words[i] = wordAt(slotOf<Tile>(piece * 4 + i, line / 4) ^ piece * spread, line % 4);
+    const Column<Tile> column(piece * 4, line, piece * spread);
+    const unsigned words[4] = {column[0], column[1], column[2], column[3]};
     if (tile.left + line < padded<Padding>(Tile::columns) && along < stride)
       storeGlobal(to + (Offset + tile.left + line) * stride + along, words);
   }
 }
 
 // Shares each thread's lanes within its group of `Parts` rows of threads. For each group and column
-// of the tile, some thread calls `use(group, at)`, which may read that column with `gathered`.
+// of the tile, some thread calls `use(group, at, column)`.
 template <int Parts, typename Tile, typename Use>
 F8C_DEVICE void gatherColumns(const Tile &tile, const Packed<F32> &packed, Use use) {
   constexpr int count = blockThreads * lanes / Parts;
@@ -70,13 +77,8 @@ F8C_DEVICE void gatherColumns(const Tile &tile, const Packed<F32> &packed, Use u
     const int which = pass * blockThreads + threadIdx.x;
     const int at = which % Tile::width, group = which / Tile::width;
     if (which < count)
-      use(group, at);
+      use(group, at, Column<Tile>(group * Parts, at));
   }
-}
-
-template <typename Tile>
-F8C_DEVICE unsigned gathered(int down, int at) {
-  return wordAt(slotOf<Tile>(down, at / 4), at % 4);
 }
 
 // Adds the threads' sums from top to bottom, into each band's row of `to`. A tile that is lower
@@ -88,17 +90,26 @@ F8C_DEVICE void storeSums(const Tile &tile, T *to, const Wide &sums, bool accumu
   constexpr int stride = Width ? Width : Tile::columns;
   if (!to)
     return;
-  gatherColumns<addends>(tile, narrow<F32>(sums), [&](int band, int at) {
-    if (tile.left + at >= Tile::columns || (!isAll && tile.top + band * bandRows >= tile.rows))
-      return;
-    T &element = to[(isAll ? 0 : tile.top / bandRows + band) * stride + Offset + tile.left + at];
-    float total = isLow && tile.top % bandRows != 0 ? toFloat(element) : 0.0f;
-    F8C_EACH(i, addends)
-      total += __uint_as_float(gathered<Tile>(band * addends + i, at));
-    T rounded;
-    storeRounded(rounded, total, false);
-    storeRounded(element, toFloat(rounded), accumulate);
-  });
+  if constexpr (addends == 1) {
+    // With one row of threads, nothing changes hands.
+    const auto band = [&](Index) { return tile.top / bandRows; };
+    Wide above = {};
+    if (tile.top % bandRows != 0)
+      above = widen(tile.template load<1, Offset, stride>(to, 0, band));
+    tile.template store<1, Offset, stride>(to, 0, narrow<T>(above + sums), band);
+  } else {
+    gatherColumns<addends>(tile, narrow<F32>(sums), [&](int band, int at, Column<Tile> column) {
+      if (tile.left + at >= Tile::columns || (!isAll && tile.top + band * bandRows >= tile.rows))
+        return;
+      T &element = to[(isAll ? 0 : tile.top / bandRows + band) * stride + Offset + tile.left + at];
+      float total = isLow && tile.top % bandRows != 0 ? toFloat(element) : 0.0f;
+      F8C_EACH(i, addends)
+        total += __uint_as_float(column[i]);
+      T rounded;
+      storeRounded(rounded, total, false);
+      storeRounded(element, toFloat(rounded), accumulate);
+    });
+  }
 }
 
 } // namespace f8c

@@ -7,6 +7,21 @@ constexpr int lanes = 16;
 #define F8C_EACH(i, count) _Pragma("unroll") for (int i = 0; i < (count); ++i)
 #define F8C_IN_TURN(i, count) _Pragma("unroll 1") for (int i = 0; i < (count); ++i)
 
+// F8C_EACH for an innermost loop, of at most 16 rounds with the index `i`. The preprocessor writes
+// it out, because unrolling so many small loops would add half to the time that NVRTC takes.
+// clang-format off
+#define F8C_ROUND(index, count, ...) \
+  if constexpr (constexpr int i = index; i < (count)) { __VA_ARGS__; }
+#define F8C_FOUR_ROUNDS(first, ...) \
+  F8C_ROUND(first, __VA_ARGS__) F8C_ROUND(first + 1, __VA_ARGS__) \
+  F8C_ROUND(first + 2, __VA_ARGS__) F8C_ROUND(first + 3, __VA_ARGS__)
+#define F8C_REPEAT(count, ...) do { \
+  static_assert((count) <= 16); \
+  F8C_FOUR_ROUNDS(0, count, __VA_ARGS__) F8C_FOUR_ROUNDS(4, count, __VA_ARGS__) \
+  F8C_FOUR_ROUNDS(8, count, __VA_ARGS__) F8C_FOUR_ROUNDS(12, count, __VA_ARGS__) \
+} while (false)
+// clang-format on
+
 template <typename T>
 struct Lanes {
   T at[lanes];
@@ -24,8 +39,7 @@ struct Packed {
 #define F8C_LANEWISE(Result, signature, expression)                                                \
   F8C_DEVICE Result signature {                                                                    \
     Result result;                                                                                 \
-    F8C_EACH(i, lanes)                                                                             \
-      result.at[i] = expression;                                                                   \
+    F8C_REPEAT(lanes, result.at[i] = expression);                                                  \
     return result;                                                                                 \
   }
 #define F8C_OPERATOR(Result, Operand, op)                                                          \
@@ -86,15 +100,14 @@ F8C_DEVICE float narrow(float value) {
 template <typename T>
 F8C_DEVICE Wide widen(const Packed<T> &packed) {
   Wide wide;
-  F8C_EACH(i, lanes)
-    wide.at[i] = T::unpack(packed.words[i / packed.perWord], i % packed.perWord);
+  F8C_REPEAT(lanes, wide.at[i] = T::unpack(packed.words[i / packed.perWord], i % packed.perWord));
   return wide;
 }
 
 template <typename T>
 F8C_DEVICE Packed<T> narrow(const Wide &wide) {
   Packed<T> packed;
-  F8C_EACH(i, packed.wordCount) {
+  F8C_REPEAT(Packed<T>::wordCount, {
     const float *at = wide.at + i * packed.perWord;
     if constexpr (sizeof(T) == 4)
       packed.words[i] = __float_as_uint(at[0]);
@@ -102,32 +115,25 @@ F8C_DEVICE Packed<T> narrow(const Wide &wide) {
       packed.words[i] = T::pack(at[0], at[1]);
     else
       packed.words[i] = T::pack(at[0], at[1]) | T::pack(at[2], at[3]) << 16;
-  }
+  });
   return packed;
 }
 
-// The conversion would saturate an infinity; adding x * 0 turns it into NaN first.
-template <typename T>
-F8C_DEVICE Packed<T> cast(Wide wide, const Wide &scales) {
-  F8C_EACH(i, lanes)
-    wide.at[i] = __fmaf_rn(wide.at[i], 0.0f, wide.at[i] * scales.at[i]);
-  return narrow<T>(wide);
-}
+// The conversion would saturate an infinity; adding x * 0 turns it into NaN first. A block cast has
+// no need of that, since an infinity makes its scale NaN.
 template <typename T>
 F8C_DEVICE Packed<T> cast(const Wide &wide, float scale) {
-  return cast<T>(wide, splat(scale));
+  return narrow<T>(__fmaf_rn(wide, splat(0.0f), wide * splat(scale)));
 }
 
 template <typename T>
 F8C_DEVICE unsigned largestMagnitude(const Packed<T> &packed) {
   unsigned largest = 0;
   if constexpr (sizeof(T) == 4) {
-    F8C_EACH(i, lanes)
-      largest = larger(largest, packed.words[i] & 0x7fffffff);
+    F8C_REPEAT(lanes, largest = larger(largest, packed.words[i] & 0x7fffffff));
     return largest;
   } else {
-    F8C_EACH(i, packed.wordCount)
-      largest = T::largerPair(largest, packed.words[i]);
+    F8C_REPEAT(Packed<T>::wordCount, largest = T::largerPair(largest, packed.words[i]));
     return larger(magnitudeBits(T::unpack(largest, 0)), magnitudeBits(T::unpack(largest, 1)));
   }
 }
@@ -143,20 +149,21 @@ struct Amax {
 // Over so many neighbouring threads, pairwise. Every thread of the warp must call it.
 template <typename Total, int Threads>
 F8C_DEVICE float reduce(float value) {
-  F8C_EACH(level, 5)
-    if (1 << level < Threads)
-      value = Total::of(value, __shfl_xor_sync(~0u, value, 1 << level));
+  if constexpr (Threads > 1) {
+    value = reduce<Total, Threads / 2>(value);
+    value = Total::of(value, __shfl_xor_sync(~0u, value, Threads / 2));
+  }
   return value;
 }
 
 // The same over all of their lanes.
-template <typename Total, int Threads>
+template <typename Total, int Threads, int Half = lanes / 2>
 F8C_DEVICE float reduce(Wide wide) {
-  F8C_EACH(level, 4)
-    F8C_EACH(i, lanes / 2)
-      if (i < 8 >> level)
-        wide.at[i] = Total::of(wide.at[i], wide.at[i + (8 >> level)]);
-  return reduce<Total, Threads>(wide.at[0]);
+  F8C_REPEAT(Half, wide.at[i] = Total::of(wide.at[i], wide.at[i + Half]));
+  if constexpr (Half > 1)
+    return reduce<Total, Threads, Half / 2>(wide);
+  else
+    return reduce<Total, Threads>(wide.at[0]);
 }
 
 } // namespace f8c

@@ -8,16 +8,36 @@ struct Worker {
 };
 
 F8C_DEVICE Worker thisBlock() { return {blockIdx.x, gridDim.x}; }
+F8C_DEVICE Worker thisBlockFromEnd() { return {gridDim.x - 1 - blockIdx.x, gridDim.x}; }
 
-// Goes on to the next part of a bundle, which has a block for each tile, and returns whether this
-// block is one of them. The index of a block that has had its turn wraps around.
-template <int tileRows, int strips>
-F8C_DEVICE bool takesTurn(Worker &worker, Index rows) {
-  worker.index -= worker.count;
-  worker.count = strips;
-  if constexpr (tileRows > 0)
-    worker.count *= rows > 0 ? (rows + tileRows - 1) / tileRows : 1;
-  return worker.index < worker.count;
+// Which of some parts of a bundle a block works for; a negative number if for none.
+struct Turn {
+  F8C_DEVICE explicit operator bool() const { return part >= 0; }
+
+  template <typename T, typename... Others>
+  F8C_DEVICE T pick(T chosen, Others... others) const {
+    int other = 0;
+    ((chosen = ++other == part ? others : chosen), ...);
+    return chosen;
+  }
+
+  int part;
+};
+
+// Goes on through the next parts of a bundle, which have a block for each tile, and stops at this
+// block's. The index of a block that has had its turn wraps around.
+template <int TileRows, int Strips, typename... Rows>
+F8C_DEVICE Turn takeTurn(Worker &worker, Rows... ofParts) {
+  int part = -1;
+  const auto takes = [&](Index rows) {
+    ++part;
+    worker.index -= worker.count;
+    worker.count = Strips;
+    if constexpr (TileRows > 0)
+      worker.count *= rows > 0 ? (rows + TileRows - 1) / TileRows : 1;
+    return worker.index < worker.count;
+  };
+  return {(takes(ofParts) || ...) ? part : -1};
 }
 
 F8C_DEVICE bool isFirstThread(Worker worker) { return worker.index == 0 && threadIdx.x == 0; }

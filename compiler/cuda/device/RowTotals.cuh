@@ -15,11 +15,10 @@ class RowTotals {
 public:
   template <typename Tile>
   F8C_DEVICE void add(const Tile &tile, int r, Wide wide) {
-    static_assert(Tile::covers == Span::Band && (Tile::width >= chunkColumns || Tile::strips == 1),
+    static_assert(Tile::hasAllColumns && (Tile::width >= chunkColumns || Tile::strips == 1),
                   "chunks must stay whole");
     constexpr int threads = (Tile::width < chunkColumns ? Tile::width : chunkColumns) / lanes;
-    F8C_EACH(i, lanes)
-      wide.at[i] = tile.fits(i, Tile::columns) ? wide.at[i] : 0.0f;
+    F8C_REPEAT(lanes, wide.at[i] = tile.fits(i, Tile::columns) ? wide.at[i] : 0.0f);
     const float part = reduce<Total, threads>(wide);
     const int chunk = tile.column() / chunkColumns;
     float &total = totals[firstOf<Tile>(r) + chunk % chunkPeriod];

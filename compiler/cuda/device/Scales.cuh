@@ -16,52 +16,59 @@ F8C_DEVICE float mxScaleFor(float amax, float limit) {
   return __uint_as_float(0x7f000000 - (ratio <= 0x400000 ? 0 : (ratio + 0x7fffff) & 0x7f800000));
 }
 
+// A signed division by a power of two takes several instructions.
+using Position = unsigned long long;
+
 // The two kinds of grid in `kernel.store_scales`. Each is offered the scale at a row and a column
 // of the tile's kernel, and takes it if one of its cells begins there. That kernel's columns lie
 // from `Offset` on, in a matrix of `Width`.
 template <int BlockRows, int BlockColumns, bool Inverse, bool Transposed, int Padding, int Offset,
           int Width>
 struct Grid {
-  static constexpr bool hasCellInEachRow = BlockRows == 1;
+  static constexpr bool isTiled = false, hasCellInEachRow = BlockRows == 1;
 
   template <typename Tile>
-  static F8C_DEVICE void offer(const Tile &tile, F32 *to, Index row, int column, float scale) {
+  static F8C_DEVICE void offer(const Tile &tile, F32 *to, Position row, unsigned column,
+                               float scale) {
     // A block of all is larger than any matrix.
-    constexpr Index high = BlockRows ? BlockRows : 1ll << 48;
-    constexpr int wide = BlockColumns ? BlockColumns : 1 << 30;
-    if (!to || row >= tile.rows || column >= Tile::columns || row % high != 0 ||
-        (Offset + column) % wide != 0)
-      return;
-    const Index down = row / high, across = (Offset + column) / wide;
-    const Index at = Transposed ? across * padded<Padding>((tile.rows + high - 1) / high) + down
-                                : down * padded<Padding>((Width - 1) / wide + 1) + across;
-    to[at].bits = __float_as_uint(Inverse ? 1.0f / scale : scale);
+    constexpr Position high = BlockRows ? BlockRows : 1ll << 48;
+    constexpr unsigned wide = BlockColumns ? BlockColumns : 1 << 30;
+    const Position rows = tile.rows, down = row / high, across = (Offset + column) / wide;
+    F32 *cell = to + (Transposed ? across * padded<Padding>((rows + high - 1) / high) + down
+                                 : down * padded<Padding>((Width - 1) / wide + 1) + across);
+    if (to && row < rows && column < Tile::columns && row % high == 0 &&
+        (Offset + column) % wide == 0)
+      cell->bits = __float_as_uint(Inverse ? 1.0f / scale : scale);
   }
 };
 
 template <bool Transposed, int Offset, int Width>
 struct MxGrid {
-  static constexpr bool hasCellInEachRow = !Transposed;
+  static constexpr bool isTiled = true, hasCellInEachRow = !Transposed;
 
   template <typename Tile>
-  static F8C_DEVICE void offer(const Tile &tile, F32 *to, Index row, int column, float scale) {
+  static F8C_DEVICE void offer(const Tile &tile, F32 *to, Position row, unsigned column,
+                               float scale) {
     // As the GEMM sees them: `outer` counts the operand's rows, and `inner` runs along k.
-    const Index outer = Transposed ? Offset + column : row, outers = Transposed ? Width : tile.rows;
-    const Index inner = Transposed ? row : Offset + column, inners = Transposed ? tile.rows : Width;
+    const Position outer = Transposed ? Offset + column : row,
+                   outers = Transposed ? Width : tile.rows;
+    const Position inner = Transposed ? row : Offset + column,
+                   inners = Transposed ? tile.rows : Width;
+    // Ahead of the branch, most of this is computed once for all of a thread's rows.
+    unsigned char *first = reinterpret_cast<unsigned char *>(to) +
+                           (outer / 128 * ((inners + 127) / 128) + inner / 128) * 512 +
+                           outer % 32 * 16;
+    const int quarter = outer / 32 % 4, block = inner / 32 % 4;
+    const int quarters = outer / 32 == (outers - 1) / 32 ? 4 : quarter + 1;
+    const int blocks = inner + 32 >= inners ? 4 : block + 1;
     if (!to || inner % 32 != 0 || row >= padded<32>(tile.rows) ||
         column >= padded<32>(Tile::columns))
       return;
-    unsigned char *first = reinterpret_cast<unsigned char *>(to) +
-                           (outer / 128 * padded<128>(inners) + inner) / 128 * 512 +
-                           outer % 32 * 16;
-    const int quarter = outer / 32 % 4, block = inner / 32 % 4;
     const unsigned exponent = __float_as_uint(scale) >> 23;
     first[quarter * 4 + block] =
         outer >= outers ? 0 : (exponent == 0 || exponent == 255 ? 255 : 254 - exponent);
 
     // No thread need come by the rest of the last tiles, so the cells at the edge clear it.
-    const int quarters = outer / 32 == (outers - 1) / 32 ? 4 : quarter + 1;
-    const int blocks = inner + 32 >= inners ? 4 : block + 1;
     if (quarters - quarter + blocks - block > 2) {
       F8C_IN_TURN(i, 16)
         if (i / 4 >= quarter && i / 4 < quarters && i % 4 >= block && i % 4 < blocks &&
@@ -111,23 +118,34 @@ struct ColumnScales {
       words[0] = four.x, words[1] = four.y, words[2] = four.z, words[3] = four.w;
     }
     Patch<To> result;
-    F8C_EACH(r, threadRows)
-      result.rows[r] = f8c::cast<To>(widen(patch.rows[r]), widen(scales));
+    F8C_EACH(r, threadRows) {
+      // Unless it is hidden that a cast along the rows has widened the same words, the compiler
+      // holds on to those results, in twice the registers.
+      Packed<T> row = patch.rows[r];
+      F8C_REPEAT(Packed<T>::wordCount, asm volatile("" : "+r"(row.words[i])));
+      result.rows[r] = narrow<To>(widen(row) * widen(scales));
+    }
     return result;
   }
 
   template <typename Grid, typename Tile>
   static F8C_DEVICE void store(const Tile &tile, F32 *to) {
-    auto offer = [&](int row, int column) {
+    auto offer = [&](unsigned row, unsigned column) {
       Grid::offer(tile, to, tile.top + row, tile.left + column,
                   __uint_as_float(at<Tile>(row, column)));
     };
     if constexpr (Grid::hasCellInEachRow) {
       F8C_IN_TURN(r, threadRows)
         offer(tile.down() * threadRows + r, tile.across() * lanes);
+    } else if constexpr (Grid::isTiled) {
+      // Neighbouring threads write neighbouring bytes: down the tile, and then 32 columns on.
+      constexpr unsigned high = Tile::height / 32, wide = Tile::width / 32;
+      for (unsigned which = threadIdx.x; which < most; which += blockThreads)
+        offer(which % high * 32, which / high % wide * 32 + which / (high * wide));
     } else {
-      for (int which = threadIdx.x; which < most; which += blockThreads)
-        offer(which / Tile::width * 32, which % Tile::width);
+      for (unsigned which = threadIdx.x; which < Tile::height / groupRows<Tile>() * Tile::width;
+           which += blockThreads)
+        offer(which / Tile::width * groupRows<Tile>(), which % Tile::width);
     }
   }
 
@@ -140,12 +158,16 @@ private:
     return scales;
   }
   template <typename Tile>
-  static F8C_DEVICE unsigned slotOf(int row, int quad) {
-    static_assert(Tile::height >= 32, "a wider tile has too many columns");
-    return f8c::slotOf<Tile>(row / (Rows ? Rows : Tile::height), quad);
+  static F8C_DEVICE constexpr unsigned groupRows() {
+    return Rows ? Rows : Tile::height;
   }
   template <typename Tile>
-  static F8C_DEVICE unsigned &at(int row, int column) {
+  static F8C_DEVICE unsigned slotOf(unsigned row, unsigned quad) {
+    static_assert(Tile::height >= 32, "a wider tile has too many columns");
+    return f8c::slotOf<Tile>(row / groupRows<Tile>(), quad);
+  }
+  template <typename Tile>
+  static F8C_DEVICE unsigned &at(unsigned row, unsigned column) {
     return reinterpret_cast<unsigned *>(memory())[slotOf<Tile>(row, column / 4) * 4 + column % 4];
   }
 };

@@ -6,7 +6,8 @@ constexpr int threadRows = 4, bandRows = 32;
 
 template <int Padding>
 F8C_DEVICE Index padded(Index size) {
-  return (size + Padding - 1) / Padding * Padding;
+  static_assert((Padding & (Padding - 1)) == 0);
+  return (size + Padding - 1) & -Padding;
 }
 
 // One thread's part of a tile.
@@ -14,19 +15,19 @@ template <typename T>
 struct Patch {
   // The rows move up, since an index that changes in a loop would put them in local memory.
   F8C_DEVICE void append(const Packed<T> &row) {
-    F8C_EACH(r, threadRows - 1)
-      rows[r] = rows[r + 1];
+    F8C_REPEAT(threadRows - 1, rows[i] = rows[i + 1]);
     rows[threadRows - 1] = row;
   }
 
   Packed<T> rows[threadRows];
 };
 
-// What a block covers before it moves on: one tile, a strip of all rows, or a band of all columns.
-// A tile that is higher than a band takes several.
-enum class Span { Tile, Strip, Band };
+// What a block covers before it moves on: one tile, a strip of all rows, all columns of a tile's
+// rows, or those of a band. A tile that is higher than a band takes several.
+enum class Span { Tile, Strip, Rows, Band };
 
-template <int Columns, Span Covers = Span::Tile, int Across = 8>
+// A launch over no rows has blocks too. Their tiles are not valid, and skip every access.
+template <int Columns, Span Covers, int Across>
 class Tile {
 public:
   F8C_DEVICE Tile(Index rows, Worker worker) : rows(rows), workers(worker.count) {
@@ -39,7 +40,7 @@ public:
   // These move within the span, and are false at its edge. A band takes in the rows of padding.
   F8C_DEVICE bool moveDown() {
     top += height;
-    return Covers == Span::Strip ? top < rows : height < bandRows && top % bandRows != 0;
+    return Covers == Span::Strip ? top < rows : height < spanRows && top % spanRows != 0;
   }
   F8C_DEVICE bool moveRight() {
     return strips > 1 && left + width < Columns && (left += width, true);
@@ -55,15 +56,13 @@ public:
     // Pieces smaller than a word join only after all have loaded, so that none waits for another.
     constexpr int pieceWords = (L::piece + 3) / 4;
     unsigned loaded[L::pieces * pieceWords] = {};
-    F8C_EACH(i, L::pieces) {
+    F8C_REPEAT(L::pieces, {
       if (row(r) < rows && fits(i * L::perPiece, L::reach))
         loadPiece<L::piece>(loaded + i * pieceWords, first + i * L::piece);
-    }
+    });
     Packed<T> packed = {};
-    F8C_EACH(i, L::pieces * pieceWords) {
-      const int offset = i * L::piece / pieceWords;
-      packed.words[offset / 4] |= loaded[i] << offset % 4 * 8;
-    }
+    constexpr int step = L::piece / pieceWords;
+    F8C_REPEAT(L::pieces * pieceWords, packed.words[i * step / 4] |= loaded[i] << i * step % 4 * 8);
     return packed;
   }
 
@@ -71,8 +70,7 @@ public:
   template <int Padding = 1, int Offset = 0, int Width = Columns, typename T>
   F8C_DEVICE Patch<T> loadPatch(const T *from) const {
     Patch<T> patch;
-    F8C_EACH(r, threadRows)
-      patch.rows[r] = load<Padding, Offset, Width>(from, r);
+    F8C_REPEAT(threadRows, patch.rows[i] = load<Padding, Offset, Width>(from, i));
     return patch;
   }
 
@@ -80,9 +78,13 @@ public:
   template <int Padding = 1, int Offset = 0, int Width = Columns, typename T>
   F8C_DEVICE void prefetch(const T *from) const {
     using L = Layout<T, Columns, Padding, Offset, Width>;
-    F8C_EACH(r, threadRows)
-      if (r > 0 && isInside(r))
-        prefetchGlobal(reinterpret_cast<const char *>(from) + L::byteAt(row(r), column()));
+    constexpr int sectors = (lanes * sizeof(T) + sectorBytes - 1) / sectorBytes;
+    constexpr Index rowBytes = L::stride * sizeof(T);
+    const char *first = reinterpret_cast<const char *>(from) + L::byteAt(row(0), column());
+    // A branch for each row would cost more than the threads at an edge gain.
+    if (row(threadRows - 1) < rows && fits(lanes - 1, Columns))
+      F8C_REPEAT(threadRows * sectors,
+                 prefetchGlobal(first + i / sectors * rowBytes + i % sectors * sectorBytes));
   }
 
   // The one value that a row has for all columns.
@@ -103,15 +105,20 @@ public:
     return sum;
   }
 
-  template <int Padding = 1, int Offset = 0, int Width = Columns, typename T>
-  F8C_DEVICE void store(T *to, int r, Packed<T> packed) const {
+  // Every thread of the warp must call it.
+  template <int Padding = 1, int Offset = 0, int Width = Columns, typename T,
+            typename Rows = SameRow>
+  F8C_DEVICE void store(T *to, int r, Packed<T> packed, Rows target = {}) const {
     using L = Layout<T, Columns, Padding, Offset, Width>;
     if constexpr (Padding > 1)
       packed = clip(packed, r);
-    char *first = reinterpret_cast<char *>(to) + L::byteAt(row(r), column());
-    F8C_EACH(i, L::pieces)
+    if constexpr (L::sharesSectors)
+      shareSectors(packed.words);
+    char *first = reinterpret_cast<char *>(to) + L::byteAt(target(row(r)), column());
+    F8C_REPEAT(L::pieces, {
       if (to && row(r) < padded<Padding>(rows) && fits(i * L::perPiece, L::reach))
-        storePiece<L::piece>(packed.words, i * L::piece, first + i * L::piece);
+        storePiece<L::piece>(packed.words, i * L::piece, first + L::byteOfStore(i));
+    });
   }
 
   template <int Padding = 1, int Offset = 0, int Width = Columns, typename T>
@@ -133,14 +140,14 @@ public:
   }
 
   F8C_DEVICE void add(Wide &sums, int r, const Wide &wide) const {
-    F8C_EACH(i, lanes)
-      sums.at[i] += row(r) < rows ? wide.at[i] : 0.0f;
+    F8C_REPEAT(lanes, sums.at[i] += row(r) < rows ? wide.at[i] : 0.0f);
   }
 
   // Where the tile and this thread are, for the other headers.
   static constexpr int columns = Columns, width = Across * lanes,
                        height = blockThreads / Across * threadRows;
   static constexpr Span covers = Covers;
+  static constexpr bool hasAllColumns = Covers == Span::Rows || Covers == Span::Band;
   static constexpr unsigned strips = (Columns + width - 1) / width;
 
   static F8C_DEVICE int across() { return threadIdx.x % Across; }
@@ -157,17 +164,18 @@ public:
   template <typename T>
   F8C_DEVICE Packed<T> trim(Packed<T> packed) const {
     constexpr int keptBits = Columns % lanes * 8 * sizeof(T);
-    F8C_EACH(i, packed.wordCount)
-      if (keptBits > 0 && keptBits < 32 * (i + 1) && !fits(lanes - 1, Columns))
-        packed.words[i] &= keptBits > 32 * i ? (1u << keptBits % 32) - 1 : 0;
+    if constexpr (keptBits > 0) {
+      F8C_EACH(i, packed.wordCount)
+        if (keptBits < 32 * (i + 1) && !fits(lanes - 1, Columns))
+          packed.words[i] &= keptBits > 32 * i ? (1u << keptBits % 32) - 1 : 0;
+    }
     return packed;
   }
 
   // Zeroes every lane outside the matrix.
   template <typename T>
   F8C_DEVICE Packed<T> clip(Packed<T> packed, int r) const {
-    F8C_EACH(i, packed.wordCount)
-      packed.words[i] = isInside(r) ? packed.words[i] : 0;
+    F8C_REPEAT(Packed<T>::wordCount, packed.words[i] = isInside(r) ? packed.words[i] : 0);
     return trim(packed);
   }
 
@@ -176,11 +184,12 @@ public:
   int left;
 
 private:
+  static constexpr int spanRows = Covers == Span::Band && height < bandRows ? bandRows : height;
+
   F8C_DEVICE void moveTo(unsigned long long to) {
     index = to;
-    top = Covers == Span::Band ? index * (height > bandRows ? height : bandRows)
-                               : index / strips * height;
-    left = Covers == Span::Band ? 0 : index % strips * width;
+    top = (hasAllColumns ? index : index / strips) * spanRows;
+    left = hasAllColumns ? 0 : index % strips * width;
   }
 
   const unsigned workers;

@@ -8,13 +8,13 @@
 // CHECK-NEXT:    const F32 *__restrict__ in1,
 // CHECK-NEXT:    Index rows, unsigned long long accumulate) {
 // CHECK-NEXT:  const Worker worker = thisBlock();
-// CHECK-NEXT:  if (Tile<7> tile(rows, worker); tile.isValid()) {
-// CHECK-NEXT:    const auto patch0 = tile.loadPatch(in1);
-// CHECK-NEXT:    F8C_EACH(r, threadRows) {
-// CHECK-NEXT:      const auto v0 = widen(patch0.rows[r]);
-// CHECK-NEXT:      const auto v1 = v0 * v0;
-// CHECK-NEXT:      const auto v2 = v1 + splat(-0.5f);
-// CHECK-NEXT:      tile.store(out0, r, narrow<F32>(v2));
+// CHECK-NEXT:  Tile<7, Span::Tile, 8> tile(rows, worker);
+// CHECK-NEXT:  const auto patch0 = tile.loadPatch(in1);
+// CHECK-NEXT:  F8C_EACH(r, threadRows) {
+// CHECK-NEXT:    const auto v0 = widen(patch0.rows[r]);
+// CHECK-NEXT:    const auto v1 = v0 * v0;
+// CHECK-NEXT:    const auto v2 = v1 + splat(-0.5f);
+// CHECK-NEXT:    tile.store(out0, r, narrow<F32>(v2));
 
 // Rows of 28 bytes allow no wider access, and a product rounds before it is added to.
 // PTX-LABEL: .entry f8c_mulf_addf(

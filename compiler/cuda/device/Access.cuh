@@ -1,9 +1,6 @@
 // Where a kernel's elements lie in a matrix, and the widest accesses that reach them.
 namespace f8c {
 
-// What the caches move at a time.
-constexpr int sectorBytes = 32;
-
 // Loads `Bytes` bytes into as many words as they take.
 template <int Bytes>
 F8C_DEVICE void loadPiece(unsigned *to, const char *from) {
@@ -38,8 +35,8 @@ F8C_DEVICE void storePiece(const unsigned *words, int offset, char *to) {
     *reinterpret_cast<unsigned char *>(to) = from[0] >> offset % 4 * 8;
 }
 
-// A store goes through to the L2 cache, where half a sector costs as much as a whole one. So two
-// neighbouring threads swap halves: then each has one half of its own sector and one of the
+// A store goes through to the L2 cache, where half a 32-byte sector costs as much as a whole one.
+// So two neighbouring threads swap halves: then each has one half of its own sector and one of the
 // other's, first that of the even thread's, and they store a whole sector at a time.
 template <int Count>
 F8C_DEVICE void shareSectors(unsigned (&words)[Count]) {

@@ -78,7 +78,7 @@ public:
   template <int Padding = 1, int Offset = 0, int Width = Columns, typename T>
   F8C_DEVICE void prefetch(const T *from) const {
     using L = Layout<T, Columns, Padding, Offset, Width>;
-    constexpr int sectors = (lanes * sizeof(T) + sectorBytes - 1) / sectorBytes;
+    constexpr int sectorBytes = 32, sectors = (lanes * sizeof(T) + sectorBytes - 1) / sectorBytes;
     constexpr Index rowBytes = L::stride * sizeof(T);
     const char *first = reinterpret_cast<const char *>(from) + L::byteAt(row(0), column());
     // A branch for each row would cost more than the threads at an edge gain.

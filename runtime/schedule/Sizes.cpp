@@ -8,10 +8,11 @@ namespace {
 std::size_t workspaceOf(const format::PlanT &plan, const format::StepT &step,
                         const Extents &extents, const WorkspaceRule &rule) {
   auto bytesFor = [&](const Dims &dims) -> std::size_t {
-    // Adding to a result takes at least the room of overwriting it.
     const bool mayAdd = plan.buffers[step.writes[0]]->role == format::Role::Gradient;
-    const GemmShape shape = gemmShapeOf(plan, step, dims, mayAdd);
-    return shape.isEmpty() ? 0 : rule(shape);
+    const GemmShape shape = gemmShapeOf(plan, step, dims);
+    if (shape.isEmpty())
+      return 0;
+    return std::max(rule(shape), mayAdd ? rule(gemmShapeOf(plan, step, dims, true)) : 0);
   };
   std::size_t bytes = bytesFor(extents.dims);
   if (!extents.capacity)

@@ -50,6 +50,16 @@ TEST(Schedule, EachPolicyKeepsWhatItSaysOfALlamaBlock) {
   }
 }
 
+TEST(Schedule, AGradientsWorkspaceServesBothForAddingAndForOverwriting) {
+  const Explanation plan = planOf(blockText(Block::SquaredRelu, d, h), 16);
+  for (const bool addingTakesMore : {false, true}) {
+    const Sizes sizes(Flow(*plan.target), {{16}}, [&](const GemmShape &shape) {
+      return shape.m == 16 ? 0 : (shape.accumulate == addingTakesMore ? 4096 : 256);
+    });
+    EXPECT_EQ(std::ranges::count(sizes.ofWorkspaces, 4096), 2);
+  }
+}
+
 TEST(Schedule, RecomputationMeasuresNoKeptAmaxRecordsNoneAndWritesOnlyWhatIsRead) {
   for (const char *recipe : {"tensorwise", "delayed", "rowwise"}) {
     const Explanation plan = planOf(blockText(Block::Llama, d, h, 3), 64, recipe);

@@ -15,8 +15,13 @@ if(F8C_CPU)
   # oneDNN's own package file asks for OpenCL's headers, which the CPU engine does not need.
   find_library(F8C_DNNL dnnl REQUIRED)
   find_package(OpenMP REQUIRED COMPONENTS CXX GLOBAL)
-  target_sources(f8c_runtime PRIVATE cpu/CpuBackend.cpp cpu/Gemm.cpp cpu/ShardKernels.cpp)
-  set_source_files_properties(cpu/ShardKernels.cpp PROPERTIES COMPILE_OPTIONS -O3)
+  target_sources(f8c_runtime PRIVATE
+    cpu/CpuBackend.cpp cpu/Finish.cpp cpu/Gemm.cpp cpu/ShardKernels.cpp cpu/Widen.cpp)
+  set_source_files_properties(cpu/Finish.cpp cpu/ShardKernels.cpp cpu/Widen.cpp
+    PROPERTIES COMPILE_OPTIONS -O3)
+  # GCC 12 reports this inside its own AVX-512 intrinsics.
+  set_property(SOURCE cpu/Widen.cpp APPEND PROPERTY
+    COMPILE_OPTIONS $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
   target_link_libraries(f8c_runtime PRIVATE ${F8C_DNNL} OpenMP::OpenMP_CXX)
 endif()
 

@@ -41,8 +41,12 @@ gtest_discover_tests(f8c-tests DISCOVERY_MODE PRE_TEST TEST_FILTER -*SuiteKernel
 if(F8C_CPU)
   gtest_discover_tests(f8c-conformance DISCOVERY_MODE PRE_TEST TEST_PREFIX cpu. NO_PRETTY_VALUES
     TEST_FILTER -TwoDevices.* ${in_test_folder})
-  target_sources(f8c-tests PRIVATE unit/AutotuneTest.cpp unit/CpuTest.cpp)
+  target_sources(f8c-tests PRIVATE unit/AutotuneTest.cpp unit/CpuGemmTest.cpp unit/CpuTest.cpp)
   target_link_libraries(f8c-tests PRIVATE f8c_cli f8c_dialects OpenMP::OpenMP_CXX)
+  foreach(isa AVX2 AVX512_CORE)
+    add_test(NAME CpuGemm.${isa}
+      COMMAND env ${environment} DNNL_MAX_CPU_ISA=${isa} $<TARGET_FILE:f8c-tests> --gtest_filter=CpuGemm.*)
+  endforeach()
 endif()
 
 set(lit_suites compiler dialects tools)

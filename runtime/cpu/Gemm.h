@@ -19,12 +19,16 @@ public:
   /// How this CPU multiplies float8.
   static std::string description();
 
-  std::size_t workspaceBytes(const GemmShape &shape) { return planFor(shape)->bytes; }
+  std::size_t workspaceBytes(const GemmShape &shape);
   void run(const GemmShape &shape, const GemmOperands &operands);
 
 private:
   struct Plan {
     DType computeType;
+    /// Of the right operand.
+    bool inPanels;
+    /// Whether oneDNN writes the finished result, and whether it applies the scales to do so.
+    bool finishes, takesFactors;
     dnnl::matmul::primitive_desc description;
     dnnl::matmul primitive;
     /// Offsets in the workspace, which starts with oneDNN's own part; none where the caller's
@@ -37,6 +41,8 @@ private:
   Plan makePlan(const GemmShape &shape) const;
 
   dnnl::engine engine{dnnl::engine::kind::cpu, 0};
+  const dnnl::memory::desc scalar{
+      {1, 1}, dnnl::memory::data_type::f32, dnnl::memory::format_tag::ab};
   /// Every plan is made for this many, so that one that is made again needs the same workspace.
   const int threads = omp_get_max_threads();
   std::mutex mutex;

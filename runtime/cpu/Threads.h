@@ -29,9 +29,14 @@ template <typename Work>
 void forEachRun(std::int64_t rows, std::int64_t columns, std::int64_t maxRun, const Work &work) {
   const std::int64_t perRow = (columns + maxRun - 1) / maxRun, runs = rows * perRow;
   inParallel(runs, rows * columns, [&](std::int64_t worker, std::int64_t workers) {
-    for (std::int64_t run = runs * worker / workers; run < runs * (worker + 1) / workers; ++run) {
-      const std::int64_t column = run % perRow * maxRun;
-      work(run / perRow, column, std::min(maxRun, columns - column));
+    const std::int64_t first = runs * worker / workers, last = runs * (worker + 1) / workers;
+    if (first == last)
+      return;
+    std::int64_t row = first / perRow, column = first % perRow * maxRun;
+    for (std::int64_t run = first; run < last; ++run) {
+      work(row, column, std::min(maxRun, columns - column));
+      if (column += maxRun; column >= columns)
+        ++row, column = 0;
     }
   });
 }

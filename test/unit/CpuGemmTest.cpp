@@ -1,0 +1,120 @@
+/// The CPU's GEMM, whose route depends on the instructions that oneDNN may use.
+
+#include "runtime/Backend.h"
+#include "test/support/Model.h"
+
+#include <omp.h>
+
+#include <cmath>
+#include <cstring>
+#include <numeric>
+
+namespace f8c::test {
+namespace {
+
+using enum DType;
+
+struct Operand {
+  std::vector<std::uint8_t> codes;
+  Values inverses;
+};
+
+Values multiply(const GemmShape &shape, const Operand &lhs, const Operand &rhs) {
+  const Device device = Device::cpu();
+  const Tensor result(device, shape.result, {shape.m, shape.n});
+  const std::size_t bytes = device.backend().prepare(shape);
+  const runtime::Memory workspace = device.backend().allocate(bytes);
+  std::memset(workspace.get(), 0xff, bytes);
+  device.backend().gemm(shape,
+                        {result.view().data, lhs.codes.data(), rhs.codes.data(),
+                         lhs.inverses.data(), rhs.inverses.data(), nullptr, workspace.get()},
+                        nullptr);
+  return result.read();
+}
+
+TEST(CpuGemm, WidensEveryCodeExactlyOnEitherSide) {
+  Operand all{{}, {0.25}};
+  for (unsigned code = 0; code < 256; ++code)
+    all.codes.push_back(code);
+  const Operand one{{0x38}, {4}};
+  for (const DType type : {F8E4M3FN, F8E5M2})
+    for (const DType result : {BF16, F32}) {
+      Values expected;
+      for (const unsigned code : all.codes)
+        expected.push_back(decodeReference(type, code) + 0); // A sum starts at +0.
+      Values left = multiply({256, 1, 1, type, F8E4M3FN, result}, all, one);
+      Values right = multiply({1, 256, 1, F8E4M3FN, type, result}, one, all);
+      left[0x80] = std::abs(left[0x80]), right[0x80] = std::abs(right[0x80]);
+      EXPECT_TRUE(sameBits(left, expected));
+      EXPECT_TRUE(sameBits(right, expected));
+    }
+}
+
+// Small integers and powers of two add up exactly in any order.
+TEST(CpuGemm, EveryGridOfScalesIsExactAtRaggedSizes) {
+  std::mt19937 random(1);
+  const int usual = omp_get_max_threads();
+  for (const auto &[m, n, k] : std::vector<std::array<std::int64_t, 3>>{
+           {3, 1, 33}, {17, 65, 130}, {130, 200, 257}, {5, 70, 9001}})
+    for (const ScaleGrid grid : {ScaleGrid{},
+                                 {.rows = 1},
+                                 {.rows = 1, .powersOfTwo = true},
+                                 {.rows = 1, .depth = 32, .powersOfTwo = true},
+                                 {.rows = 128, .depth = 128}}) {
+      auto indexOf = [&](std::int64_t row, std::int64_t column) {
+        const std::int64_t down = grid.rows == 0 ? 0 : row / grid.rows;
+        return grid.depth == 0 ? down : (down * ceilDiv(k, grid.depth)) + (column / grid.depth);
+      };
+      auto make = [&](std::int64_t rows) {
+        Operand operand{std::vector<std::uint8_t>(rows * k), Values(indexOf(rows - 1, k - 1) + 1)};
+        std::ranges::generate(operand.codes,
+                              [&] { return std::array{0, 0x38, 0xc0, 0x44, 0xb8}[random() % 5]; });
+        std::ranges::generate(operand.inverses, [&] { return 1 << (random() % 3); });
+        return operand;
+      };
+      const Operand lhs = make(m), rhs = make(n);
+      auto wide = [&](const Operand &operand) {
+        Values values(operand.codes.size());
+        for (std::int64_t i = 0; i < std::ssize(values); ++i)
+          values[i] =
+              decodeReference(F8E4M3FN, operand.codes[i]) * operand.inverses[indexOf(i / k, i % k)];
+        return values;
+      };
+      const Values a = wide(lhs), b = wide(rhs);
+      Values expected(m * n);
+      for (std::int64_t i = 0; i < m * n; ++i)
+        expected[i] = roundReference(
+            BF16, std::inner_product(&a[i / n * k], &a[i / n * k] + k, &b[i % n * k], 0.0F));
+      // oneDNN splits a long sum among idle threads.
+      for (const int threads : {1, 8}) {
+        omp_set_num_threads(threads);
+        EXPECT_EQ(multiply({.m = m,
+                            .n = n,
+                            .k = k,
+                            .lhs = F8E4M3FN,
+                            .rhs = F8E4M3FN,
+                            .result = BF16,
+                            .lhsScales = grid,
+                            .rhsScales = grid},
+                           lhs, rhs),
+                  expected)
+            << fmt::format("{}x{}x{}, blocks of {}x{}, {} threads", m, k, n, grid.rows, grid.depth,
+                           threads);
+      }
+      omp_set_num_threads(usual);
+    }
+}
+
+TEST(CpuGemm, InverseScalesMayPassTheRangeOfF32Together) {
+  auto product = [](std::uint8_t code, float a, float b) {
+    return multiply({1, 1, 1, F8E5M2, F8E5M2, BF16}, {{code}, {a}}, {{code}, {b}}).front();
+  };
+  EXPECT_EQ(product(0x01, 0x1p70, 0x1p80), 0x1p118);
+  EXPECT_EQ(product(0x78, 0x1p-70, 0x1p-85), 0x1p-125);
+  EXPECT_EQ(product(0x78, 0x1p120, 0x1p-110), 0x1p40);
+  EXPECT_EQ(product(0, 0x1.fp127, 0x1.fp127), 0);
+  EXPECT_TRUE(std::isnan(product(0x3c, NAN, 1)));
+}
+
+} // namespace
+} // namespace f8c::test

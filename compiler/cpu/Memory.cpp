@@ -7,7 +7,7 @@ namespace {
 
 /// A matrix this large would only push other data out of the caches before it is read again.
 constexpr int64_t streamingBytes = 8 << 20;
-/// Loads are prefetched from the first row that lies this far ahead.
+/// Loads are prefetched from one row past the first that lies this far ahead.
 constexpr int64_t prefetchBytes = 4096;
 
 Type elementOf(Value ref) { return cast<kernel::RefType>(ref.getType()).getElementType(); }
@@ -78,7 +78,7 @@ void Memory::prefetch(kernel::LoadOp load, const Place &place) const {
     return;
   Value ref = load.getRef(), address = addressOf(load, ref, rowFor(load, place), place.column);
   const int64_t rowBytes = kernel::windowOf(load).width * bytesOf(ref);
-  const int64_t ahead = llvm::divideCeilSigned(prefetchBytes, rowBytes) * rowBytes;
+  const int64_t ahead = (llvm::divideCeilSigned(prefetchBytes, rowBytes) + 1) * rowBytes;
   for (int64_t at = 0; at < place.count * bytesOf(ref); at += 64)
     LLVM::Prefetch::create(emit, emit.offset(address, emit.constant(ahead + at)), /*rw=*/0,
                            /*hint=*/3, /*cache=*/1);

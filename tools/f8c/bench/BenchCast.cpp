@@ -24,14 +24,15 @@ constexpr std::array<std::pair<std::string_view, std::string_view>, 7> recipes =
       "blockwise, input = <granularity = block128x128>, weight = <granularity = block1x128>"},
      {"mxfp8", "mxfp8"}}};
 
-ModelText linearOf(std::int64_t columns) {
+/// Only the weight's gradient needs the second layout.
+ModelText linearOf(std::int64_t columns, int layouts) {
   return {fmt::format(R"(
     func.func @cast(%x: tensor<?x{0}xbf16> {{f8.frozen}}) -> tensor<?x16xbf16> {{
-      %w = f8.param "w" : tensor<16x{0}xbf16>
+      %w = f8.param "w" {1} : tensor<16x{0}xbf16>
       %y = f8.linear %x, %w : (tensor<?x{0}xbf16>, tensor<16x{0}xbf16>) -> tensor<?x16xbf16>
       return %y : tensor<?x16xbf16>
     }})",
-                      columns)};
+                      columns, layouts == 1 ? "{frozen}" : "")};
 }
 
 /// The executor runs only what the buffers that a call wants need, so asking it for the casts of a
@@ -94,7 +95,7 @@ private:
 
 Module compileCast(const Device &device, const std::string &recipe, const TensorView &input,
                    int layouts, bool autotune) {
-  const ModelText model = linearOf(input.shape[1]);
+  const ModelText model = linearOf(input.shape[1], layouts);
   if (!autotune)
     return compileText(model, {device.target()}, {.recipe = recipe});
   return tuneTiles(device, model, {.recipe = recipe}, fmt::format("{} {}", input.shape[0], layouts),

@@ -11,12 +11,9 @@ cmake_dependent_option(F8C_NCCL "Shard across GPUs (needs nccl.h)" ON "F8C_CUDA;
 set(MPI_CXX_SKIP_MPICXX ON)
 find_package(MPI QUIET COMPONENTS CXX GLOBAL)
 option(F8C_MPI "Start ranks, and shard across CPUs, with MPI" ${MPI_FOUND})
-option(F8C_STATIC_MLIR "Link MLIR statically (needs F8C_CPU=OFF)" OFF)
 option(F8C_TESTS "Build the tests" OFF)
 if(NOT F8C_CPU AND NOT F8C_CUDA)
   message(FATAL_ERROR "f8c needs F8C_CPU, F8C_CUDA or both")
-elseif(F8C_CPU AND F8C_STATIC_MLIR)
-  message(FATAL_ERROR "F8C_STATIC_MLIR needs F8C_CPU=OFF, since the CPU target links the shared LLVM")
 endif()
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)

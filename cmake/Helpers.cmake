@@ -9,13 +9,19 @@ configure_file(lib/Config.h.in lib/Config.h)
 # Builds every generated header, for tools that read the sources without compiling them.
 add_custom_target(f8c_generated)
 
-# Writes OUTPUT in the build tree: one string literal that holds the given files, in order.
-function(f8c_embed output)
+# Sets RESULT to the given files, in order. CMake runs again when one of them changes.
+function(f8c_read result)
   set(text "")
   foreach(file IN LISTS ARGN)
     file(READ ${file} part)
     string(APPEND text "${part}\n")
     set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${file})
   endforeach()
+  set(${result} "${text}" PARENT_SCOPE)
+endfunction()
+
+# Writes OUTPUT in the build tree: one string literal that holds the given files.
+function(f8c_embed output)
+  f8c_read(text ${ARGN})
   file(CONFIGURE OUTPUT ${output} CONTENT "R\"embedded(@text@)embedded\"\n" @ONLY)
 endfunction()

@@ -2,18 +2,16 @@ find_package(MLIR 22.1 REQUIRED CONFIG HINTS /usr/lib/llvm-22/lib/cmake/mlir)
 
 add_library(f8c_mlir INTERFACE)
 target_include_directories(f8c_mlir SYSTEM INTERFACE ${LLVM_INCLUDE_DIRS} ${MLIR_INCLUDE_DIRS})
-if(F8C_STATIC_MLIR)
-  # A distribution's static MLIR still links the shared LLVM, of which it needs very little.
-  foreach(library IN LISTS MLIR_EXPORTED_TARGETS)
-    get_property(needs TARGET ${library} PROPERTY INTERFACE_LINK_LIBRARIES)
-    list(TRANSFORM needs REPLACE ^LLVM$ LLVMSupport)
-    set_property(TARGET ${library} PROPERTY INTERFACE_LINK_LIBRARIES ${needs})
-  endforeach()
-  target_link_libraries(f8c_mlir INTERFACE
-    MLIRArithDialect MLIRFuncDialect MLIRMathDialect MLIROptLib MLIRTransforms LLVMRemarks)
-else()
-  target_link_libraries(f8c_mlir INTERFACE MLIR LLVM)
-endif()
+# They are linked statically, because loading the shared ones takes longer than a cached compile. A
+# distribution's static MLIR still names the shared LLVM.
+foreach(library IN LISTS MLIR_EXPORTED_TARGETS)
+  get_property(needs TARGET ${library} PROPERTY INTERFACE_LINK_LIBRARIES)
+  list(TRANSFORM needs REPLACE ^LLVM$ LLVMSupport)
+  set_property(TARGET ${library} PROPERTY INTERFACE_LINK_LIBRARIES ${needs})
+endforeach()
+target_link_libraries(f8c_mlir INTERFACE
+  MLIRArithDialect MLIRFuncDialect MLIRMathDialect MLIROptLib MLIRTransforms LLVMRemarks)
+target_link_options(f8c_mlir INTERFACE LINKER:--gc-sections,--as-needed)
 # A compile spends its time inside MLIR and LLVM, so optimizing their callers only slows the build.
 target_compile_options(f8c_mlir INTERFACE $<$<CONFIG:Release>:-O1>)
 # GCC reports these inside MLIR's own templates and generated code, after inlining.

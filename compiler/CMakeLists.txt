@@ -10,10 +10,8 @@ target_link_libraries(f8c_compiler PUBLIC f8c_lib PRIVATE f8c_dialects fmt::fmt)
 target_precompile_headers(f8c_compiler PRIVATE ../dialects/Mlir.h)
 f8c_tablegen(f8c_compiler passes/Passes.td .h.inc "-gen-pass-decls -name F8c")
 
-add_library(f8c_old_glibc OBJECT EXCLUDE_FROM_ALL OldGlibc.cpp)
-if(F8C_STATIC_MLIR)
-  target_link_libraries(f8c_compiler PRIVATE f8c_old_glibc)
-endif()
+add_library(f8c_old_glibc OBJECT OldGlibc.cpp)
+target_link_libraries(f8c_compiler PRIVATE f8c_old_glibc)
 
 if(F8C_CPU)
   find_library(F8C_LLD_ELF lldELF HINTS ${LLVM_LIBRARY_DIRS} REQUIRED)
@@ -22,8 +20,17 @@ if(F8C_CPU)
     cpu/BlockCaster.cpp cpu/CpuTarget.cpp cpu/Elementary.cpp cpu/Emitter.cpp cpu/Entry.cpp
     cpu/LowerToVector.cpp cpu/LowerToVectorPass.cpp cpu/MachineCode.cpp cpu/Maxima.cpp cpu/Memory.cpp
     cpu/Numerics.cpp cpu/RowReducer.cpp cpu/Transpose.cpp)
+  # The cache knows machine code by its kernels and by the source that lowers them.
+  file(GLOB lowering cpu/*.cpp cpu/*.h Real.* Target.* ${PROJECT_SOURCE_DIR}/dialects/*/*)
+  f8c_read(text ${lowering})
+  string(SHA256 digest "${text}")
+  file(CONFIGURE OUTPUT cpu/Digest.inc CONTENT "\"${digest}\"\n")
+  # lld registers every back end.
+  llvm_map_components_to_libnames(llvm_parts ${LLVM_TARGETS_TO_BUILD} DTLTO LTO Option Passes)
   target_link_libraries(f8c_compiler PRIVATE
-    ${F8C_LLD_ELF} ${F8C_LLD_COMMON} LLVM ZLIB::ZLIB zstd::libzstd_shared)
+    MLIRArithToLLVM MLIRBuiltinToLLVMIRTranslation MLIRControlFlowToLLVM MLIRFuncToLLVM
+    MLIRLLVMToLLVMIRTranslation MLIRMathToLLVM MLIRSCFToControlFlow MLIRUBToLLVM MLIRVectorToLLVMPass
+    ${F8C_LLD_ELF} ${F8C_LLD_COMMON} ${llvm_parts})
 endif()
 
 if(F8C_CUDA)

@@ -33,9 +33,9 @@ install_packages() {
 
 install_build_packages() {
   install_packages g++ cmake ninja-build ccache lld-22 llvm-22-dev liblld-22-dev libmlir-22-dev \
-    mlir-22-tools libdnnl-dev flatbuffers-compiler libflatbuffers-dev nlohmann-json3-dev \
-    libcli11-dev libfmt-dev libxxhash-dev zlib1g-dev libzstd-dev libopenmpi-dev openmpi-bin \
-    dataset-fashion-mnist "$@"
+    libpolly-22-dev mlir-22-tools libdnnl-dev flatbuffers-compiler libflatbuffers-dev \
+    nlohmann-json3-dev libcli11-dev libfmt-dev libxxhash-dev zlib1g-dev libzstd-dev libopenmpi-dev \
+    openmpi-bin dataset-fashion-mnist "$@"
 }
 
 install_test_packages() {

@@ -2,7 +2,6 @@
 
 #include "compiler/cpu/MachineCode.h"
 #include "lib/Cache.h"
-#include "lib/Config.h"
 #include "lib/HostCpu.h"
 
 #include "llvm/Config/llvm-config.h"
@@ -11,12 +10,16 @@ using namespace mlir;
 
 namespace f8c::cpu {
 
+constexpr std::string_view loweringDigest =
+#include "compiler/cpu/Digest.inc"
+    ;
+
 Tile CpuTarget::tileOf(kernel::FuncOp kernel) const { return cpu::tileOf(kernel); }
 
 void CpuTarget::generate(ModuleOp module, format::TargetT &target) const {
-  OwningOpRef<ModuleOp> vector = lowerToVector(module, lanes);
-  const std::string code = compileOnce({toText(*vector), level, F8C_VERSION, LLVM_VERSION_STRING},
-                                       [&] { return toSharedObject(*vector, level); });
+  const std::string code = compileOnce(
+      {toText(module), level, std::to_string(lanes), loweringDigest, LLVM_VERSION_STRING},
+      [&] { return toSharedObject(*lowerToVector(module, lanes), level); });
   target.code.assign(code.begin(), code.end());
 }
 

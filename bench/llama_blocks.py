@@ -14,8 +14,8 @@ BLOCK = """
   %x{next} = arith.addf %x{i}, %down{i} : !x"""
 
 
-def model_text(blocks: int, width: int) -> str:
-    hidden = width * 7 // 2
+def model_text(blocks: int, width: int, hidden: int | None = None) -> str:
+    hidden = hidden or width * 7 // 2
     body = "".join(BLOCK.format(i=i, next=i + 1) for i in range(blocks))
     return f"""!x = tensor<?x{width}xbf16>
 !h = tensor<?x{hidden}xbf16>

@@ -16,7 +16,6 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -24,6 +23,7 @@ from pathlib import Path
 
 import torch
 import torchao
+from llama_blocks import model_text
 from torchao.float8 import Float8LinearConfig, convert_to_float8_training
 from torchao.float8.config import ScalingGranularity
 from torchao.float8.float8_scaling_utils import hp_tensor_to_float8_dynamic
@@ -32,8 +32,6 @@ from torchao.float8.float8_utils import tensor_to_amax
 from torchao.prototype.blockwise_fp8_training import kernels as blockwise
 from torchao.prototype.mx_formats.config import ScaleCalculationMode
 from torchao.prototype.mx_formats.mx_tensor import to_mx
-
-from llama_blocks import model_text
 
 Tensors = tuple[torch.Tensor, ...]
 Cast = Callable[[torch.Tensor], Tensors]
@@ -44,6 +42,7 @@ Turn = Callable[[], Seconds]
 
 E4M3 = torch.float8_e4m3fn
 PEER = "torchao compiled"
+REUSING = f"{PEER}, reusing"
 # torchao has no layer for the others that runs on every device, so they meet its tensorwise one.
 TORCHAO_RECIPES = ("tensorwise", "rowwise", "rowwise_with_gw_hp")
 RECIPES = (*TORCHAO_RECIPES, "delayed", "blockwise", "mxfp8")
@@ -99,6 +98,12 @@ def torchao_casts(scale: torch.Tensor) -> dict[tuple[str, int], Cast]:
     }
 
 
+def reusing(cast: Cast, x: torch.Tensor) -> Cast:
+    """Writes to the same tensors each time, as f8c does. On a CPU new ones cost page faults."""
+    outputs = [torch.empty_like(result) for result in cast(x)]
+    return lambda x: tuple(out.copy_(new) for out, new in zip(outputs, cast(x), strict=True))
+
+
 @dataclass
 class Model:
     text: str
@@ -130,6 +135,7 @@ def linear(k: int, n: int) -> Model:
 class Bench:
     def __init__(self, args: argparse.Namespace, folder: Path) -> None:
         self.args, self.folder = args, folder
+        self.notes: list[str] = []
 
     def random(self, *sizes: int) -> torch.Tensor:
         return torch.randn(*sizes, dtype=torch.bfloat16, device=self.args.device)
@@ -164,8 +170,9 @@ class Bench:
         table = self.folder / "table.csv"
         flags = [f"--device={self.args.device}", f"--samples={self.args.samples}"]
         command = [self.args.f8c, "bench", *map(str, words), *flags, f"--out-filename={table}"]
-        if (done := subprocess.run(command, capture_output=True, text=True)).returncode != 0:
-            sys.exit(done.stderr)
+        done = subprocess.run(command, capture_output=True, text=True)
+        if done.returncode != 0 or ": skipped" in done.stdout:
+            sys.exit(done.stderr if done.returncode != 0 else done.stdout)
         return list(csv.DictReader(table.read_text().splitlines()))
 
     def casts(self) -> list[Turn]:
@@ -179,11 +186,17 @@ class Bench:
                 for column, key in (("f8c", "time_s"), ("copy", "copy_time_s"))
             }
 
+        ours()  # If f8c fails or lacks memory, say so before torch compiles.
+        self.notes.append("Reusing: torchao writes to tensors that it keeps, as f8c does.")
         x = self.random(self.args.M, self.args.K)
         return [ours] + [
             self.turn([label(*row)], column, partial(form, x))
             for row, cast in torchao_casts(torch.ones((), device=x.device)).items()
-            for column, form in (("torchao eager", cast), (PEER, torch.compile(cast)))
+            for column, form in (
+                ("torchao eager", cast),
+                (PEER, torch.compile(cast)),
+                (REUSING, torch.compile(reusing(cast, x))),
+            )
         ]
 
     def step(self, model: Model, recipe: str | None, compiles: bool) -> Work:
@@ -194,7 +207,9 @@ class Bench:
         block.to(self.args.device, torch.bfloat16)
         if recipe:
             config = Float8LinearConfig.from_recipe_name(recipe)
-            convert_to_float8_training(block, config=replace(config, emulate=self.args.emulate))
+            convert_to_float8_training(
+                block, config=replace(config, emulate=self.args.device == "cpu")
+            )
         forward = torch.compile(model.forward) if compiles else model.forward
         x = self.random(self.args.M, model.width).requires_grad_()
         gradient = self.random(self.args.M, list(model.weights.values())[-1][1])
@@ -218,6 +233,13 @@ class Bench:
             return {(recipe, column): seconds[variant] for variant, column in columns.items()}
 
         turns: list[Turn] = [partial(ours, recipe) for recipe in RECIPES]
+        turns[0]()  # If f8c fails or lacks memory, say so before torch compiles.
+        self.notes += [
+            f"Beside recipes other than {', '.join(TORCHAO_RECIPES)}, torchao runs tensorwise.",
+            "torchao has emulate=True, so its GEMMs are in f32."
+            if self.args.device == "cpu"
+            else "f8c's step is a CUDA graph, and PyTorch's are not.",
+        ]
         for form, compiles in (("eager", False), ("compiled", True)):
             turns.append(self.turn([*RECIPES], f"bf16 {form}", self.step(model, None, compiles)))
             for own in TORCHAO_RECIPES:
@@ -236,6 +258,10 @@ class Bench:
             return time.perf_counter() - start
 
         theirs = wall(step) - wall(step)
+        self.notes += [
+            f"f8c compiles {self.args.model or 'that block'} for each target.",
+            f"torch compiles that block once, for {self.args.device}, with torchao's tensorwise.",
+        ]
 
         def ours(target: str) -> Seconds:
             command = [self.args.f8c, "compile", self.args.model or self.save(model)]
@@ -250,17 +276,20 @@ class Bench:
 
 def report(rounds: list[Seconds]) -> None:
     """Prints the medians over the rounds."""
-    table: dict[str, dict[str, float]] = defaultdict(dict)
-    for row, column in rounds[0]:
-        table[row][column] = statistics.median(times[row, column] for times in rounds)
-    columns = list(next(iter(table.values())))
-    print(f"{'ms':22}", *(f"{column:>{max(9, len(column))}}" for column in columns), sep="  ", end="")
-    print(f"  f8c's speedup on {PEER} (range over rounds)")
-    for row, cells in table.items():
-        speedups = sorted(times[row, PEER] / times[row, "f8c"] for times in rounds)
-        figures = (f"{cells[column] * 1e3:{max(9, len(column))}.3f}" for column in columns)
-        spread = f"{statistics.median(speedups):.2f} ({speedups[0]:.2f} to {speedups[-1]:.2f})"
-        print(f"{row:22}", *figures, spread, sep="  ")
+
+    def speedup(row: str, peer: str) -> str:
+        each = sorted(times[row, peer] / times[row, "f8c"] for times in rounds)
+        return f"{statistics.median(each):.2f} ({each[0]:.2f} to {each[-1]:.2f})"
+
+    rows, columns = (list(dict.fromkeys(names)) for names in zip(*rounds[0], strict=True))
+    peers = [column for column in columns if column.startswith(PEER)]
+    table = [["ms", *columns, *(f"speedup on {peer}" for peer in peers)]]
+    for row in rows:
+        medians = (statistics.median(times[row, column] for times in rounds) for column in columns)
+        table.append([row, *(f"{m * 1e3:.3f}" for m in medians), *(speedup(row, p) for p in peers)])
+    widths = [max(map(len, cells)) for cells in zip(*table, strict=True)]
+    for line in table:
+        print(*(cell.rjust(width) for cell, width in zip(line, widths, strict=True)), sep="  ")
 
 
 def save_csv(rounds: list[Seconds], path: Path) -> None:
@@ -296,7 +325,8 @@ def main() -> None:
         setattr(args, name, getattr(args, name) or default)
     if min(args.rounds, args.samples) < 1:
         parser.error("--rounds and --samples must be at least 1")
-    args.emulate = args.device == "cpu"
+    if args.out_filename and not args.out_filename.absolute().parent.is_dir():
+        parser.error(f"there is no folder for {args.out_filename}")
     # Recipes share functions, and past this limit torch.compile would quietly leave them eager.
     torch._dynamo.config.recompile_limit = 64
 
@@ -314,9 +344,12 @@ def main() -> None:
                 save_csv(rounds, args.out_filename)
 
     shape = " x ".join(str(size) for size in (args.M, args.K, args.N) if size)
-    print(f"{args.what}, {shape}, on {args.device} with {torch.get_num_threads()} threads; ", end="")
+    print(
+        f"{args.what}, {shape}, on {args.device} with {torch.get_num_threads()} threads; ", end=""
+    )
     print(f"torch {torch.__version__}, torchao {torchao.__version__}")
     report(rounds)
+    print("A speedup has its range over the rounds.", *bench.notes, sep="\n")
 
 
 if __name__ == "__main__":

@@ -22,8 +22,8 @@ bool uses(dnnl::cpu_isa isa) {
 
 bool multipliesBF16() { return uses(dnnl::cpu_isa::avx512_core_bf16); }
 
-/// Scaling by a power of two is exact at any time, and costs least while operands are widened. So
-/// a row with such a scale counts as one long block.
+/// Scales cost least while operands are widened, and a power of two is exact there too. So a row
+/// with such a scale counts as one long block, unless its values could overflow.
 GemmShape withRowsAsBlocks(GemmShape shape) {
   auto qualifies = [](const ScaleGrid &grid) {
     return grid.rows == 1 && !grid.hasBlocks() && grid.powersOfTwo;
@@ -32,6 +32,15 @@ GemmShape withRowsAsBlocks(GemmShape shape) {
     shape.lhsScales =
         shape.rhsScales = {.rows = 1, .depth = std::int64_t{1} << 40, .powersOfTwo = true};
   return shape;
+}
+
+bool rowsCouldOverflow(const GemmShape &shape, const GemmOperands &operands) {
+  auto isHuge = [](const ScaleGrid &grid, const float *inverses, std::int64_t rows) {
+    return grid.rows == 1 && !grid.hasBlocks() &&
+           std::any_of(inverses, inverses + rows, [](float inverse) { return inverse > 0x1p32F; });
+  };
+  return isHuge(shape.lhsScales, operands.lhsInverse, shape.m) ||
+         isHuge(shape.rhsScales, operands.rhsInverse, shape.n);
 }
 
 /// The product of two inverse scales may not fit an f32, so it is applied in two even parts, of
@@ -48,7 +57,7 @@ std::array<float, 2> splitProduct(float a, float b) {
 } // namespace
 
 std::size_t Gemm::workspaceBytes(const GemmShape &shape) {
-  return planFor(withRowsAsBlocks(shape))->bytes;
+  return std::max(planFor(shape)->bytes, planFor(withRowsAsBlocks(shape))->bytes);
 }
 
 std::string Gemm::description() {
@@ -96,7 +105,10 @@ Gemm::Plan Gemm::makePlan(const GemmShape &shape) const {
   if (mayPack && !inPanels)
     description = describe(plain);
 
-  auto bytes = static_cast<std::int64_t>(description.scratchpad_desc().get_size());
+  // Reserved memory must serve fewer tokens too, for which oneDNN's own part may be larger. Room
+  // for a product covers that, even where none is stored.
+  auto bytes = static_cast<std::int64_t>(description.scratchpad_desc().get_size() +
+                                         (finishes ? byteSize(DType::F32, {shape.m, shape.n}) : 0));
   auto reserveIf = [&](bool isNeeded, const dnnl::memory::desc &layout) {
     std::optional<std::size_t> offset;
     if (isNeeded) {
@@ -135,7 +147,7 @@ std::shared_ptr<const Gemm::Plan> Gemm::planFor(const GemmShape &shape) {
 }
 
 void Gemm::run(const GemmShape &given, const GemmOperands &operands) {
-  const GemmShape shape = withRowsAsBlocks(given);
+  const GemmShape shape = rowsCouldOverflow(given, operands) ? given : withRowsAsBlocks(given);
   const std::shared_ptr<const Plan> plan = planFor(shape);
   auto *workspace = static_cast<std::byte *>(operands.workspace);
   auto prepare = [&](const Operand &operand, std::optional<std::size_t> offset, bool inPanels) {

@@ -33,11 +33,11 @@ protected:
 
 TEST_F(Tuning, TimersWarmUpTakeTurnsAndGiveQuartiles) {
   std::string order;
-  double next = 0;
-  cli::Timer rising(device, [&] { order += 'a', pass(order.size() == 1 ? 1000 : ++next); });
+  const Values times = {1000, 1, 1, 1, 1, 2, 3, 4, 5};
+  cli::Timer rising(device, [&] { pass(times.at(std::ranges::count(order, 'a'))), order += 'a'; });
   cli::Timer steady(device, [&] { order += 'b', pass(10); });
   cli::alternate(std::vector{&rising, &steady}, 5);
-  EXPECT_EQ(order, "ab"
+  EXPECT_EQ(order, "aaaabb"
                    "abbaabbaab");
   EXPECT_EQ(rising.seconds().toString(0), "3 (2 to 4)");
   EXPECT_EQ(rising.over(steady).toString(1), "0.3 (0.2 to 0.4)");

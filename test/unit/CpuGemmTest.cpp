@@ -116,5 +116,33 @@ TEST(CpuGemm, InverseScalesMayPassTheRangeOfF32Together) {
   EXPECT_TRUE(std::isnan(product(0x3c, NAN, 1)));
 }
 
+TEST(CpuGemm, ARowsScaleDoesNotOverflowItsOperand) {
+  const ScaleGrid rows = {.rows = 1, .powersOfTwo = true};
+  // 256 is what the largest bf16 rounds to.
+  EXPECT_EQ(multiply({.m = 1,
+                      .n = 2,
+                      .k = 1,
+                      .lhs = F8E4M3FN,
+                      .rhs = F8E4M3FN,
+                      .result = BF16,
+                      .lhsScales = rows,
+                      .rhsScales = rows},
+                     {{0x78}, {0x1p120}}, {{0x38, 0}, {0x1p-10, 1}}),
+            (Values{0x1p118, 0}));
+}
+
+TEST(CpuGemm, FewerTokensNeedNoMoreWorkspaceOnManyThreads) {
+  const int usual = omp_get_max_threads();
+  omp_set_num_threads(16);
+  const Device device = Device::cpu();
+  omp_set_num_threads(usual);
+  for (const DType type : {F8E4M3FN, BF16}) {
+    const std::size_t reserved = device.backend().prepare({128, 2816, 1024, type, type, BF16});
+    for (std::int64_t tokens = 2; tokens < 128; tokens += 5)
+      EXPECT_LE(device.backend().prepare({tokens, 2816, 1024, type, type, BF16}), reserved)
+          << tokens;
+  }
+}
+
 } // namespace
 } // namespace f8c::test

@@ -303,6 +303,8 @@ void addProfile(CLI::App &parent, ProfileCommand &command, std::string &device) 
       ->excludes("--checkpoint");
   addTimingFlags(app, command.bench, device);
   app.callback([&command, &device, addScaling] {
+    if (command.options.recipe.starts_with("none"))
+      throw CLI::ValidationError("--recipe-name", "for no float8, use --dtype-filter bfloat16");
     addScaling(command.options.recipe);
     command.run(openDevice(device));
   });

@@ -134,13 +134,13 @@ Module compileStep(const Device &device, const ModelText &model, const CompileOp
   RandomSource source(plain, tokens);
   if (!hasRoom(device, source.bytesFor(plain, memory), "tuning"))
     return plain;
-  const Module tiled =
-      tuneTiles(device, model, options, std::to_string(tokens), [&](const Module &module) {
-        auto context = std::make_shared<Context>(device);
-        return [context, step = std::make_shared<Step>(*context, module, source, memory)] {
-          step->run();
-        };
-      });
+  const std::string size = fmt::format("{} {} {}", tokens, static_cast<int>(memory.checkpoint),
+                                       memory.budget.value_or(SIZE_MAX));
+  const Module tiled = tuneTiles(device, model, options, size, [&](const Module &module) {
+    auto context = std::make_shared<Context>(device);
+    return
+        [context, step = std::make_shared<Step>(*context, module, source, memory)] { step->run(); };
+  });
 
   std::unique_ptr<format::ArtifactT> artifact = decodeArtifact(encodeArtifact(tiled.artifact()));
   const format::PlanT &plan = *artifact->targets.front()->plan;

@@ -3,6 +3,7 @@
 #include "f8c/f8c.h"
 #include "lib/Fail.h"
 #include "lib/Files.h"
+#include "lib/Formats.h"
 #include "tools/f8c/Step.h"
 #include "tools/f8c/bench/Autotune.h"
 #include "tools/f8c/bench/RandomGemm.h"
@@ -35,6 +36,7 @@ public:
   }
 
   bool isEmpty() const { return shapes.empty(); }
+  bool hasFloat8() const { return std::ranges::any_of(shapes, isFloat8, &GemmShape::lhs); }
   double bytesOn(const Device &device) const {
     double bytes = 0;
     for (const GemmShape &shape : std::set(shapes.begin(), shapes.end()))
@@ -51,7 +53,8 @@ private:
   std::map<GemmShape, RandomGemm> gemms;
 };
 
-void printVerdict(const Device &device, const std::map<std::string_view, Timer> &timers) {
+void printVerdict(const Device &device, const std::map<std::string_view, Timer> &timers,
+                  bool hasFloat8) {
   const auto fused = timers.find("fused"), bf16 = timers.find("bf16");
   if (fused == timers.end())
     return;
@@ -61,6 +64,8 @@ void printVerdict(const Device &device, const std::map<std::string_view, Timer> 
   if (device.id().kind == DeviceKind::Cuda)
     fmt::print("The host takes {} microseconds to launch it.\n",
                fused->second.hostSeconds().times(1e6).toString(1));
+  if (!hasFloat8)
+    return fmt::print("It has no float8 GEMM to compare with bf16.\n");
   if (bf16 == timers.end())
     return;
   const Spread speedup = bf16->second.over(fused->second);
@@ -125,7 +130,7 @@ void BenchModelCommand::run(const Device &device) const {
                 row, {std::string(name), ratio.value_or(Spread())});
   }
   results.finish();
-  printVerdict(device, timers);
+  printVerdict(device, timers, gemms.hasFloat8());
 }
 
 } // namespace f8c::cli

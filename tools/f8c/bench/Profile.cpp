@@ -162,6 +162,7 @@ void printCategories(const std::deque<Experiment> &experiments) {
   for (const std::string_view category : categories)
     printRow(category, [&](const Span &span) { return categoryOf(span) == category; });
   printRow("total", isAny);
+  fmt::print("A kernel that casts or measures is overhead, with all that is fused into it.\n");
 }
 
 } // namespace
@@ -185,6 +186,8 @@ void ProfileCommand::run(const Device &device) const {
 
   fmt::print("A training step of {} with {} tokens on {}: medians, with their quartiles\n",
              modules.front().second.name(), size, device.backend().name());
+  if (!options.recipe.empty())
+    fmt::print("Its recipe is {}\n", options.recipe);
   RandomSource source(modules.front().second, size);
   std::deque<Experiment> experiments;
   std::vector<std::function<void()>> turns;

@@ -34,11 +34,13 @@ std::string Spread::toString(int decimals) const {
 
 Timer::Timer(const Device &device, std::function<void()> work)
     : clock(device.backend().createClock()), work(std::move(work)) {
-  // A graph settles within three runs, which no longer matters to work that takes seconds.
+  // The first run may load libraries, and so says nothing of the others. A graph settles within
+  // three, which no longer matters to work that takes seconds.
   constexpr int warmUps = 4, mostCalls = 1 << 16;
   constexpr double shortestSample = 2e-3, longWork = 2;
+  sample();
   double last = sample();
-  for (int i = 1; i < warmUps && last < longWork; ++i)
+  for (int i = 2; i < warmUps && last < longWork; ++i)
     last = sample();
   for (; last * calls < shortestSample && calls < mostCalls; last = sample())
     calls *= 2;

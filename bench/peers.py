@@ -64,25 +64,25 @@ def transposed(cast: Tensors) -> Tensors:
     return cast[0].t().contiguous(), *cast[1:]
 
 
-def torchao_casts(scale: torch.Tensor) -> dict[tuple[str, int], Cast]:
-    """By recipe and number of layouts. `scale` stands for that of an earlier step."""
+def torchao_casts(scale: torch.Tensor) -> dict[tuple[str, int], list[Cast]]:
+    """The casts for each recipe and number of layouts. `scale` is that of an earlier step."""
 
     def delayed(x: torch.Tensor) -> Tensors:
         return hp_tensor_and_scale_to_float8(x, scale, E4M3)._data, tensor_to_amax(x)
 
-    def and_its_transpose(cast: Cast) -> Cast:
-        return lambda x: ((first := cast(x))[0], *transposed(first))
+    def and_its_transpose(cast: Cast) -> list[Cast]:
+        return [lambda x: ((first := cast(x))[0], *transposed(first))]
 
-    def both_ways(cast: Cast) -> Cast:
-        return lambda x: (*cast(x), *cast(x.t().contiguous()))
+    def both_ways(cast: Cast) -> list[Cast]:
+        return [cast, lambda x: cast(x.t().contiguous())]
 
-    def by_row_and_column(cast: Cast) -> Cast:
-        return lambda x: (*cast(x), *transposed(dynamic(x, axis=0, power_of_two=True)))
+    def by_row_and_column(cast: Cast) -> list[Cast]:
+        return [cast, lambda x: transposed(dynamic(x, axis=0, power_of_two=True))]
 
     def mxfp8(x: torch.Tensor) -> Tensors:
         return tuple(to_mx(x, E4M3, 32, ScaleCalculationMode.RCEIL))
 
-    recipes: list[tuple[str, Cast, Callable[[Cast], Cast]]] = [
+    recipes: list[tuple[str, Cast, Callable[[Cast], list[Cast]]]] = [
         ("tensorwise", dynamic, and_its_transpose),
         ("delayed", delayed, and_its_transpose),
         ("one_pass", partial(dynamic, power_of_two=True), and_its_transpose),
@@ -92,10 +92,14 @@ def torchao_casts(scale: torch.Tensor) -> dict[tuple[str, int], Cast]:
         ("mxfp8", mxfp8, both_ways),
     ]
     return {
-        (name, layouts): cast
+        (name, layouts): casts
         for name, one, both in recipes
-        for layouts, cast in ((1, one), (2, both(one)))
+        for layouts, casts in ((1, [one]), (2, both(one)))
     }
+
+
+def together(casts: list[Cast]) -> Cast:
+    return lambda x: tuple(result for cast in casts for result in cast(x))
 
 
 def reusing(cast: Cast, x: torch.Tensor) -> Cast:
@@ -191,11 +195,12 @@ class Bench:
         x = self.random(self.args.M, self.args.K)
         return [ours] + [
             self.turn([label(*row)], column, partial(form, x))
-            for row, cast in torchao_casts(torch.ones((), device=x.device)).items()
+            for row, casts in torchao_casts(torch.ones((), device=x.device)).items()
             for column, form in (
-                ("torchao eager", cast),
-                (PEER, torch.compile(cast)),
-                (REUSING, torch.compile(reusing(cast, x))),
+                ("torchao eager", together(casts)),
+                (PEER, torch.compile(together(casts))),
+                # Inductor fails on some pairs of these in one graph.
+                (REUSING, together([torch.compile(reusing(cast, x)) for cast in casts])),
             )
         ]
 

@@ -128,7 +128,7 @@ GemmAlgorithm tuneGemm(const Device &device, const GemmShape &shape) {
 
 Module compileStep(const Device &device, const ModelText &model, const CompileOptions &options,
                    std::int64_t tokens, const MemoryOptions &memory, bool autotune) {
-  const Module plain = compileText(model, {device.target()}, options);
+  Module plain = compileText(model, {device.target()}, options);
   if (!autotune)
     return plain;
   RandomSource source(plain, tokens);

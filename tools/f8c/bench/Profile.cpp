@@ -81,7 +81,7 @@ public:
     totals.reserve(byName.size());
     for (const auto &[kernel, total] : byName)
       totals.push_back(total);
-    std::ranges::stable_sort(totals, {}, [](const Total &total) { return -total.seconds.median; });
+    std::ranges::sort(totals, {}, [](const Total &total) { return -total.seconds.median; });
     return totals;
   }
 

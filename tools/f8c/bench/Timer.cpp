@@ -42,8 +42,10 @@ Timer::Timer(const Device &device, std::function<void()> work)
   double last = sample();
   for (int i = 2; i < warmUps && last < longWork; ++i)
     last = sample();
-  for (; last * calls < shortestSample && calls < mostCalls; last = sample())
+  while (last * calls < shortestSample && calls < mostCalls) {
     calls *= 2;
+    last = sample();
+  }
   onDevice.clear();
   onHost.clear();
 }

@@ -73,12 +73,13 @@ Lanes Memory::load(kernel::LoadOp load, const Place &place) const {
 }
 
 // The hardware's own prefetch stops at each page, and at the edge of a tile.
-void Memory::prefetch(kernel::LoadOp load, const Place &place) const {
+void Memory::prefetch(kernel::LoadOp load, const Place &place, bool isLater) const {
   if (load.getOneRow() || load.getOneColumn())
     return;
   Value ref = load.getRef(), address = addressOf(load, ref, rowFor(load, place), place.column);
   const int64_t rowBytes = kernel::windowOf(load).width * bytesOf(ref);
-  const int64_t ahead = (llvm::divideCeilSigned(prefetchBytes, rowBytes) + 1) * rowBytes;
+  const int64_t ahead =
+      isLater ? (llvm::divideCeilSigned(prefetchBytes, rowBytes) + 1) * rowBytes : 0;
   for (int64_t at = 0; at < place.count * bytesOf(ref); at += 64)
     LLVM::Prefetch::create(emit, emit.offset(address, emit.constant(ahead + at)), /*rw=*/0,
                            /*hint=*/3, /*cache=*/1);

@@ -29,8 +29,8 @@ public:
   bool mayHaveStreamed() const { return !streamed.empty(); }
 
   Lanes load(kernel::LoadOp load, const Place &place) const;
-  /// Asks for what `load` will take from this place in a later row.
-  void prefetch(kernel::LoadOp load, const Place &place) const;
+  /// Asks for what `load` will take from this place or, if `isLater`, from a row further down.
+  void prefetch(kernel::LoadOp load, const Place &place, bool isLater) const;
   /// From a vector with a value for each column of the window of `op`.
   Lanes loadFirstRow(mlir::Operation *op, mlir::Value ref, const Place &place) const;
   Lanes fold(kernel::FoldOp fold, const Place &place, mlir::Value scratch) const;

@@ -53,7 +53,6 @@ TEST(CpuGemm, WidensEveryCodeExactlyOnEitherSide) {
 
 // Small integers and powers of two add up exactly in any order.
 TEST(CpuGemm, EveryGridOfScalesIsExactAtRaggedSizes) {
-  std::mt19937 random(1);
   const int usual = omp_get_max_threads();
   for (const auto &[m, n, k] : std::vector<std::array<std::int64_t, 3>>{
            {3, 1, 33}, {17, 65, 130}, {130, 200, 257}, {5, 70, 9001}})
@@ -62,6 +61,7 @@ TEST(CpuGemm, EveryGridOfScalesIsExactAtRaggedSizes) {
                                  {.rows = 1, .powersOfTwo = true},
                                  {.rows = 1, .depth = 32, .powersOfTwo = true},
                                  {.rows = 128, .depth = 128}}) {
+      std::mt19937 random(k);
       auto indexOf = [&](std::int64_t row, std::int64_t column) {
         const std::int64_t down = grid.rows == 0 ? 0 : row / grid.rows;
         return grid.depth == 0 ? down : (down * ceilDiv(k, grid.depth)) + (column / grid.depth);

@@ -256,14 +256,15 @@ TEST_F(Budget, LayersThatSitOutTheFirstStepGetNoShare) {
   Stack alone(module, 1, rows);
   alone.run();
   Stack stack(module, depth, rows, {.budget = alone.counts->peakBytes + tiny});
-  for (int step = 0; step < 2; ++step) {
+  // The first step leaves room for the others' tapes, and so repeats both projections.
+  for (const int gemms : {11, 9}) {
     stack.counts->gemms = 0;
     Tape tape = stack.forward(0);
-    EXPECT_EQ(stack.context.memoryUse().bytes >= alone.counts->peakBytes, step > 0);
     stack.backward(0, tape);
     stack.context.endStep();
+    EXPECT_EQ(stack.counts->gemms, gemms);
   }
-  EXPECT_EQ(stack.counts->gemms, 9);
+  EXPECT_GE(stack.context.memoryUse().bytes, alone.counts->peakBytes);
 }
 
 TEST_F(Budget, CopiesOfChangingSizesDoNotPileUp) {

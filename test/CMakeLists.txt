@@ -47,6 +47,9 @@ if(F8C_CPU)
     add_test(NAME CpuGemm.${isa}
       COMMAND env ${environment} DNNL_MAX_CPU_ISA=${isa} $<TARGET_FILE:f8c-tests> --gtest_filter=CpuGemm.*)
   endforeach()
+  add_test(NAME cpu.memory-on-many-threads ${in_test_folder}
+    COMMAND env ${environment} F8C_TEST_DEVICE=cpu OMP_NUM_THREADS=4 $<TARGET_FILE:f8c-conformance>
+            --gtest_filter=Budget.*:Reserve* --gtest_brief=1)
 endif()
 
 set(lit_suites compiler dialects tools)

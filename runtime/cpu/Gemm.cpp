@@ -105,10 +105,7 @@ Gemm::Plan Gemm::makePlan(const GemmShape &shape) const {
   if (mayPack && !inPanels)
     description = describe(plain);
 
-  // Reserved memory must serve fewer tokens too, for which oneDNN's own part may be larger. Room
-  // for a product covers that, even where none is stored.
-  auto bytes = static_cast<std::int64_t>(description.scratchpad_desc().get_size() +
-                                         (finishes ? byteSize(DType::F32, {shape.m, shape.n}) : 0));
+  std::int64_t bytes = 0;
   auto reserveIf = [&](bool isNeeded, const dnnl::memory::desc &layout) {
     std::optional<std::size_t> offset;
     if (isNeeded) {
@@ -124,7 +121,7 @@ Gemm::Plan Gemm::makePlan(const GemmShape &shape) const {
           description,
           dnnl::matmul(description),
           reserveIf(shape.lhs != computeType, description.src_desc()),
-          reserveIf(shape.rhs != computeType, description.weights_desc()),
+          reserveIf(shape.rhs != computeType, mayPack ? panels : description.weights_desc()),
           reserveIf(!finishes && (shape.result != DType::F32 || shape.accumulate),
                     description.dst_desc()),
           static_cast<std::size_t>(bytes)};
@@ -175,11 +172,14 @@ void Gemm::run(const GemmShape &given, const GemmOperands &operands) {
   operands.enters(GemmStage::Multiply);
   try {
     const dnnl::matmul::primitive_desc &description = plan->description;
+    // oneDNN may need more of this for fewer tokens, so it cannot be a part of reserved memory.
+    thread_local std::vector<std::byte> scratch;
+    scratch.resize(std::max(scratch.size(), description.scratchpad_desc().get_size()));
     std::unordered_map<int, dnnl::memory> arguments = {
         {DNNL_ARG_SRC, {description.src_desc(), engine, lhs}},
         {DNNL_ARG_WEIGHTS, {description.weights_desc(), engine, rhs}},
         {DNNL_ARG_DST, {description.dst_desc(), engine, product}},
-        {DNNL_ARG_SCRATCHPAD, {description.scratchpad_desc(), engine, workspace}}};
+        {DNNL_ARG_SCRATCHPAD, {description.scratchpad_desc(), engine, scratch.data()}}};
     std::array<float, 2> factors{};
     if (plan->takesFactors) {
       factors = splitProduct(*operands.lhsInverse, *operands.rhsInverse);

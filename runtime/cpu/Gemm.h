@@ -31,8 +31,7 @@ private:
     bool finishes, takesFactors;
     dnnl::matmul::primitive_desc description;
     dnnl::matmul primitive;
-    /// Offsets in the workspace, which starts with oneDNN's own part; none where the caller's
-    /// buffer serves as it is.
+    /// Offsets in the workspace; none where the caller's buffer serves as it is.
     std::optional<std::size_t> lhs, rhs, product;
     std::size_t bytes;
   };
@@ -43,7 +42,7 @@ private:
   dnnl::engine engine{dnnl::engine::kind::cpu, 0};
   const dnnl::memory::desc scalar{
       {1, 1}, dnnl::memory::data_type::f32, dnnl::memory::format_tag::ab};
-  /// Every plan is made for this many, so that one that is made again needs the same workspace.
+  /// Every plan is made for this many, so that one that is made again adds in the same order.
   const int threads = omp_get_max_threads();
   std::mutex mutex;
   std::map<GemmShape, std::shared_ptr<const Plan>> plans;

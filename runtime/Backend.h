@@ -28,6 +28,16 @@ enum class GemmStage : std::uint8_t { Widen, Multiply, Finish };
 /// Is told of each stage. For a pass it gets the bytes moved, and says whether that is to run.
 using GemmWatcher = std::function<bool(GemmStage, std::size_t bytes)>;
 
+/// One side of a GEMM, for a pass that widens it. `k` includes any padding. A transposed one has no
+/// scales, so which size is which does not matter.
+struct Operand {
+  const void *data;
+  DType type;
+  std::int64_t rows, k;
+  ScaleGrid grid;
+  const float *inverses;
+};
+
 struct GemmOperands {
   bool enters(GemmStage stage, std::size_t bytes = 0) const {
     return !watcher || watcher(stage, bytes);

@@ -2,18 +2,9 @@
 
 /// Each function writes a GEMM's operand exactly in a wider type, times any block scales.
 
-#include "lib/Gemm.h"
+#include "runtime/Backend.h"
 
 namespace f8c::runtime::cpu {
-
-struct Operand {
-  const void *data;
-  DType type;
-  /// A transposed one has no scales, so which is which does not matter.
-  std::int64_t rows, k;
-  ScaleGrid grid;
-  const float *inverses;
-};
 
 void widenToF32(const Operand &from, void *to);
 

@@ -45,7 +45,7 @@ void SupportKernels::finishGemm(const GemmShape &shape, const GemmOperands &oper
                  static_cast<int>(shape.accumulate), static_cast<int>(shape.result));
 }
 
-void SupportKernels::widenBlocks(void *to, const Blocks &from, Stream stream) const {
+void SupportKernels::widenBlocks(void *to, const Operand &from, Stream stream) const {
   struct Grid {
     const float *first;
     std::int64_t rows, depth;

@@ -19,16 +19,8 @@ public:
   void finishGemm(const GemmShape &shape, const GemmOperands &operands, const void *product,
                   std::int64_t stride, bool scales, Stream stream) const;
 
-  /// Float8 with block scales. `k` includes the padding.
-  struct Blocks {
-    const void *data;
-    DType type;
-    std::int64_t rows, k;
-    ScaleGrid grid;
-    const float *inverses;
-  };
-  /// Applies their scales, and rounds to bf16.
-  void widenBlocks(void *to, const Blocks &from, Stream stream) const;
+  /// Applies the block scales of float8, and rounds to bf16.
+  void widenBlocks(void *to, const Operand &from, Stream stream) const;
   void copy(const TensorView &to, const TensorView &from, Stream stream) const;
 
 private:

@@ -19,7 +19,7 @@ if(F8C_CPU)
   target_sources(f8c_compiler PRIVATE
     cpu/BlockCaster.cpp cpu/CpuTarget.cpp cpu/Elementary.cpp cpu/Emitter.cpp cpu/Entry.cpp
     cpu/LowerToVector.cpp cpu/LowerToVectorPass.cpp cpu/MachineCode.cpp cpu/Maxima.cpp cpu/Memory.cpp
-    cpu/Numerics.cpp cpu/RowReducer.cpp cpu/Transpose.cpp)
+    cpu/Numerics.cpp cpu/Prefetcher.cpp cpu/RowReducer.cpp cpu/Transpose.cpp)
   # The cache knows machine code by its kernels and by the source that lowers them.
   file(GLOB lowering cpu/*.cpp cpu/*.h Real.* Target.* ${PROJECT_SOURCE_DIR}/dialects/*/*)
   f8c_read(text ${lowering})

@@ -4,6 +4,7 @@
 #include "compiler/cpu/Elementary.h"
 #include "compiler/cpu/Entry.h"
 #include "compiler/cpu/Memory.h"
+#include "compiler/cpu/Prefetcher.h"
 #include "compiler/cpu/RowReducer.h"
 #include "compiler/cpu/Transpose.h"
 #include "dialects/Kernel/Sweeps.h"
@@ -52,29 +53,15 @@ bool measuresColumns(Operation *op) {
   return amaxes && amaxes.getOfColumns();
 }
 
-/// Memory works best while the CPU computes. A sweep that does little but hand its values to a
-/// block cast has this store prefetch for it, which comes with that cast's arithmetic. There is one
-/// for casts that hold a row, and one for those that hold several.
-kernel::StoreOp findPrefetcher(const kernel::Sweep &last, bool holdsSeveral) {
-  const auto arithmetic = llvm::count_if(
-      last.ops, [](Operation *op) { return !isa<kernel::KernelDialect>(op->getDialect()); });
-  for (kernel::StoreOp store : last.all<kernel::StoreOp>())
-    if (kernel::BlockCastOp cast = kernel::blockCastBehind(store);
-        cast && (cast.blockRows() > 1) == holdsSeveral && arithmetic < 8)
-      return store;
-  return nullptr;
-}
-
 class KernelLowering {
 public:
   KernelLowering(kernel::FuncOp kernel, ModuleOp into, int64_t lanes)
       : kernel(kernel), elements(kernel.getElements()), columns(kernel.getColumnsAttr().getInt()),
         tile(tileOf(kernel)), strip(stripOf(kernel)), sweeps(kernel::sweepsOf(kernel)),
-        rowUniform(kernel::findRowUniform(kernel)),
-        prefetcher(findPrefetcher(sweeps.back(), false)),
-        blockPrefetcher(findPrefetcher(sweeps.back(), true)), emit(kernel.getLoc(), lanes),
+        rowUniform(kernel::findRowUniform(kernel)), emit(kernel.getLoc(), lanes),
         entry(createFunction(emit, into, kernel)), rows(argument(1)), worker(argument(3)),
-        workers(argument(4)), memory(emit, scalars, columns, rows, argument(2)) {}
+        workers(argument(4)), memory(emit, scalars, columns, rows, argument(2)),
+        prefetcher(memory, sweeps.back(), tile.rows, strip) {}
 
   void run() {
     for (BlockArgument given : kernel.getBody()->getArguments())
@@ -181,22 +168,6 @@ private:
       LLVM::FenceOp::create(emit, LLVM::AtomicOrdering::seq_cst);
   }
 
-  void prefetch(const kernel::Sweep &sweep, const Place &place, bool isLater = true) {
-    for (kernel::LoadOp load : sweep.all<kernel::LoadOp>())
-      memory.prefetch(load, place, isLater);
-  }
-
-  /// The same place in the blocks of `height` rows that come next: below it in its tile, or else at
-  /// the top of the next strip or band.
-  Place inNextBlocks(const Place &place, int64_t height) {
-    const Int below = place.row + height, right = place.column + strip;
-    const Int endsStrip = (place.rowInTile + height).exceeds(tile.rows - 1);
-    const Int endsBand = (right - place.columnInTile).exceeds(columns - 1);
-    return {endsStrip.select(endsBand.select(below, below - tile.rows), below),
-            endsStrip.select(endsBand.select(place.columnInTile, right), place.column),
-            place.rowInTile, place.columnInTile, place.count};
-  }
-
   void emitSweep(const kernel::Sweep &sweep, const Place &first, const Int &width) {
     for (Operation *op : sweep.ops)
       if (rowUniform.contains(op))
@@ -204,8 +175,7 @@ private:
     for (kernel::RowReduceOp sum : sweep.sums)
       rowReducers.at(sum).start();
     memory.acrossRow(first, width, [&](const Place &place) {
-      if (!prefetcher)
-        prefetch(sweep, place);
+      prefetcher.duringSweep(sweep, place);
       for (Operation *op : sweep.ops)
         if (!rowUniform.contains(op))
           emitElements(op, place);
@@ -297,11 +267,7 @@ private:
   }
 
   void emitStore(kernel::StoreOp store, const Lanes &lanes, const Place &place) {
-    if (store == prefetcher)
-      prefetch(sweeps.back(), place);
-    if (store == blockPrefetcher)
-      prefetch(sweeps.back(), inNextBlocks(place, kernel::blockCastBehind(store).blockRows()),
-               /*isLater=*/false);
+    prefetcher.duringStore(store, place);
     if (store.getTransposed())
       return transposers.at(store).put(lanes.stored, place.rowInTile, place.columnInTile);
     memory.whenOn(store.getRef(), [&] { memory.store(store, lanes, place, store.getGradient()); });
@@ -362,7 +328,6 @@ private:
   const int64_t strip;
   const SmallVector<kernel::Sweep> sweeps;
   const DenseSet<Operation *> rowUniform;
-  kernel::StoreOp prefetcher, blockPrefetcher;
   Emitter emit;
   Block *entry;
   const Int rows, worker, workers;
@@ -371,6 +336,7 @@ private:
   IRMapping scalars;
   DenseMap<Value, Lanes> vectors;
   Memory memory;
+  const Prefetcher prefetcher;
   /// The running values of each column sum and fold.
   DenseMap<Operation *, Value> scratch;
   std::map<Operation *, RowReducer> rowReducers;

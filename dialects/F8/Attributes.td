@@ -10,9 +10,26 @@ def F8_Dialect : Dialect {
   let cppNamespace = "::f8c::f8";
   let summary = "Linear layers with float8 scaling recipes";
   let description = [{
-    The language that users write: the forward pass of a model, as a `func.func` over tensors of
-    bf16, f16 or f32. `f8.name` names an argument or a result, and `f8.frozen` marks an argument
-    that needs no gradient.
+    A model is the forward pass, as one `func.func` over tensors of bf16, f16 or f32. f8c derives
+    the backward pass. Leading dimensions may be dynamic, and a new size compiles nothing. No size
+    has to be a multiple of anything.
+
+    ```mlir
+    func.func @linear(%x: tensor<?x96xbf16> {f8.name = "x", f8.frozen})
+        -> (tensor<?x80xbf16> {f8.name = "y"}) {
+      %w = f8.param "fc.weight" : tensor<80x96xf32>
+      %y = f8.linear %x, %w {recipe = #f8.recipe<delayed>}
+          : (tensor<?x96xbf16>, tensor<80x96xf32>) -> tensor<?x80xbf16>
+      return %y : tensor<?x80xbf16>
+    }
+    ```
+
+    | Attribute | On | Meaning |
+    |---|---|---|
+    | `f8.name` | An argument or result | Its name in files and the API; else `arg0`, `result0`... |
+    | `f8.frozen` | An argument | No gradient, and none of the work that only it needed |
+
+    All names, those of parameters too, and each name followed by `.grad`, must differ.
   }];
   let useDefaultAttributePrinterParser = 1;
   let hasRegionArgAttrVerify = 1;
@@ -62,9 +79,24 @@ class F8_Key<string type> : OptionalParameter<"std::optional<" # type # ">">;
 def F8_CastAttr : F8_Attr<"Cast", "cast"> {
   let summary = "how a tensor is scaled and rounded to float8";
   let description = [{
-    Keys come in any order, and each may be absent. The scale multiplies:
+    `#f8.cast` takes these keys in any order. The first value is the default. A key that does not
+    apply to the cast's `scaling` has no effect.
+
+    | Key | Values |
+    |---|---|
+    | `dtype` | `f8E4M3FN`, `f8E5M2` |
+    | `granularity` | `tensor`, `row`, `block1x128`, `block128x128`, `mx32` |
+    | `scaling` | `dynamic`, `delayed`, `static`. The last two need `tensor` |
+    | `scale` | For `static`: 1.0, or any positive finite f32, used as given |
+    | `history` | For `delayed`: 16 steps, or any number from 1 |
+    | `amax` | For `delayed`: the history's `max`, or its `most_recent` |
+    | `margin` | 0, or more. It does not affect `static` or `mx32` |
+    | `power_of_two` | `false`, `true`. It does not affect `static` or `mx32` |
+
+    The last block may be short. The scale multiplies:
     `scale = FMAX / max(amax, 1e-12) * 2^-margin`, with its mantissa cleared under `power_of_two`.
-    An all-zero tensor therefore has a finite scale, and a non-finite amax gives a NaN scale.
+    For `mx32` it is `2^-ceil(log2(amax * (1 / FMAX)))`, and at most 2^127. FMAX is 448 for e4m3,
+    and 57344 for e5m2. All zeros have a finite scale, and a non-finite amax gives a NaN scale.
 
     ```mlir
     #f8.cast<dtype = f8E5M2, scaling = delayed, history = 1024, margin = 1>
@@ -80,6 +112,18 @@ def F8_CastAttr : F8_Attr<"Cast", "cast"> {
 
 def F8_GemmAttr : F8_Attr<"Gemm", "gemm"> {
   let summary = "how one GEMM of a linear layer runs";
+  let description = [{
+    In a recipe, `gemm_output`, `gemm_grad_input` and `gemm_grad_weight` each take these keys:
+
+    | Key | Meaning | Default |
+    |---|---|---|
+    | `fast_accum` | A faster, coarser sum, if the device and scale mode have one | See below |
+    | `high_precision` | No cast; both operands are in the type of `x` | The preset's |
+    | `dtype` | The type that the GEMM writes | That of `y`, `x` and `w` |
+
+    `fast_accum` is on by default for `gemm_output` only. A gradient is returned in its GEMM's
+    `dtype`, and that of `gemm_output` must be the op's result type.
+  }];
   let parameters = (ins
     F8_Key<"bool">:$fastAccum, F8_Key<"bool">:$highPrecision,
     OptionalParameter<"mlir::Type">:$dtype);
@@ -89,11 +133,34 @@ def F8_GemmAttr : F8_Attr<"Gemm", "gemm"> {
 def F8_RecipeAttr : F8_Attr<"Recipe", "recipe"> {
   let summary = "the casts and GEMM settings of a linear layer";
   let description = [{
-    A preset, then overrides that merge onto it key by key.
+    A recipe is a preset, then overrides that merge onto it key by key:
 
     ```mlir
     #f8.recipe<delayed, input = <history = 1>, gemm_grad_weight = <high_precision = true>>
     ```
+
+    | Preset | Output: x, w | Gradient of x: dy, w | Gradient of w: dy, x | Types and scales |
+    |---|---|---|---|---|
+    | `tensorwise` | tensor, tensor | tensor, tensor | tensor, tensor | dy is e5m2, the rest e4m3 |
+    | `delayed` | The same | The same | The same | The same, with `scaling = delayed` |
+    | `rowwise` | row, row | row, row | row, row | e4m3, powers of two |
+    | `rowwise_with_gw_hp` | row, row | row, tensor | High precision | e4m3, powers of two |
+    | `blockwise` | 1x128, 128x128 | 1x128, 128x128 | 1x128, 1x128 | e4m3, powers of two |
+    | `mxfp8` | mx32, mx32 | mx32, mx32 | mx32, mx32 | e4m3 |
+    | `none` | High precision | High precision | High precision | The bf16 baseline |
+
+    Rows and blocks run along the dimension that the GEMM sums over, so each layout of a tensor is
+    cast from the wide values. A linear layer has three GEMMs, and each tensor takes part in two:
+
+    | GEMM | Left operand | Right operand |
+    |---|---|---|
+    | `gemm_output` | `input` | `weight` |
+    | `gemm_grad_input` | `grad_output` | `weight_for_grad_input` |
+    | `gemm_grad_weight` | `grad_output_for_grad_weight` | `input_for_grad_weight` |
+
+    Each operand takes the keys of a cast. `input`, `weight` and `grad_output` set them for both
+    uses of their tensor, and the longer names then set the second use alone. No GEMM may have two
+    e5m2 operands, or a pair of granularities that no preset has in either order.
   }];
   // The overrides are indexed by Use and by GemmKind, and are null where absent.
   let parameters = (ins

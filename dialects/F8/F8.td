@@ -1,3 +1,5 @@
+// Summaries and descriptions, here and in Attributes.td, are the reference in docs/dialect.md.
+
 include "dialects/F8/Attributes.td"
 include "mlir/Interfaces/InferTypeOpInterface.td"
 include "mlir/Interfaces/SideEffectInterfaces.td"
@@ -15,13 +17,16 @@ def F8_ParamOp : F8_Op<"param"> {
   let summary = "a parameter that the caller binds by name";
   let description = [{
     Its shape is static, and its type may be wider than that of the activations. A `frozen`
-    parameter gets no gradient, and none of the work that only its gradient needed is done.
+    parameter gets no gradient, and none of the work that only its gradient needed is done. With
+    `f32_gradient` its gradient is f32, whatever its own type: GEMMs and sums then write and add to
+    it without rounding to a narrower one. To tie weights, use the value twice.
 
     ```mlir
     %w = f8.param "fc.weight" {frozen} : tensor<80x96xf32>
+    %b = f8.param "fc.bias" {f32_gradient} : tensor<80xbf16>
     ```
   }];
-  let arguments = (ins StrAttr:$name, UnitAttr:$frozen);
+  let arguments = (ins StrAttr:$name, UnitAttr:$frozen, UnitAttr:$f32_gradient);
   let results = (outs F8_WideTensor:$result);
   let assemblyFormat = "$name attr-dict `:` type($result)";
   let hasVerifier = 1;
@@ -32,7 +37,7 @@ def F8_LinearOp : F8_Op<"linear", [Pure]> {
   let description = [{
     `x` is `[..., in]`, `w` is `[out, in]` and `b` is `[out]`. The product accumulates in f32 and
     is divided by the scales. The bias is rounded to the result type and added, and the sum rounds
-    once. The default recipe is `tensorwise`.
+    once. The bias is optional, and the default recipe is `tensorwise`.
 
     ```mlir
     %y = f8.linear %x, %w {recipe = #f8.recipe<delayed>}
@@ -53,9 +58,9 @@ def F8_LinearOp : F8_Op<"linear", [Pure]> {
 def F8_QuantizeOp : F8_Op<"quantize", [Pure]> {
   let summary = "a scaled, saturating cast of a matrix, with no gradient";
   let description = [{
-    `result` is `f32(x) * scale`, rounded to nearest even. A finite `x` saturates at the largest
-    float8 value; NaN and infinity become NaN. `scale` is the multiplier that was used: of rank 0
-    at `tensor` granularity, and otherwise a grid with one entry for each block.
+    `%q` is `f32(x) * scale`, rounded to nearest even. A finite `x` saturates at the largest float8
+    value; NaN and infinity become NaN. `%scale` is the f32 multiplier that was used: of rank 0 at
+    `tensor` granularity, and otherwise a matrix with an element for each block.
 
     ```mlir
     %q, %scale = f8.quantize %x {cast = #f8.cast<dtype = f8E5M2>}
@@ -76,7 +81,13 @@ class F8_ActivationOp<string mnemonic> : F8_Op<mnemonic, [Pure, SameOperandsAndR
 
 def F8_ReluOp : F8_ActivationOp<"relu"> {
   let summary = "zero where `x <= 0`, and otherwise `x`";
-  let description = [{ NaN stays NaN, and passes its gradient, as in PyTorch. }];
+  let description = [{
+    NaN stays NaN, and passes its gradient. This and the other activations are PyTorch's.
+
+    ```mlir
+    %y = f8.relu %x : tensor<?x96xbf16>
+    ```
+  }];
 }
 
 def F8_SigmoidOp : F8_ActivationOp<"sigmoid"> {
@@ -90,22 +101,18 @@ def F8_SiluOp : F8_ActivationOp<"silu"> {
 def F8_GeluOp : F8_ActivationOp<"gelu"> {
   let summary = "`x` times the standard normal distribution function of `x`";
   let description = [{
-    `approximate` is `"none"`, or `"tanh"` for `x / 2 * (1 + tanh(sqrt(2 / pi) * (x + 0.044715 x^3)))`.
+    `approximate` is `"none"` by default, or `"tanh"` for
+    `x / 2 * (1 + tanh(sqrt(2 / pi) * (x + 0.044715 x^3)))`.
+
+    ```mlir
+    %y = f8.gelu %x {approximate = "tanh"} : tensor<?x96xbf16>
+    ```
   }];
   let arguments = (ins F8_WideTensor:$input, DefaultValuedStrAttr<StrAttr, "none">:$approximate);
   let hasVerifier = 1;
 }
 
 class F8_NormOp<string mnemonic> : F8_Op<mnemonic, [Pure]> {
-  let description = [{
-    Over the last dimension. `affine` is nothing, a gain, or a gain and a shift, each as long as that
-    dimension. All of it is computed in f32, and the result rounds once.
-
-    ```mlir
-    %n = f8.}] # mnemonic # [{ %x, %gain {eps = 1.0e-5}
-        : (tensor<?x96xbf16>, tensor<96xf32>) -> tensor<?x96xbf16>
-    ```
-  }];
   let arguments = (ins F8_WideTensor:$input, Variadic<F8_WideTensor>:$affine, F64Attr:$eps);
   let results = (outs F8_WideTensor:$result);
   let assemblyFormat = "operands attr-dict `:` functional-type(operands, results)";
@@ -114,17 +121,34 @@ class F8_NormOp<string mnemonic> : F8_Op<mnemonic, [Pure]> {
 
 def F8_RmsNormOp : F8_NormOp<"rms_norm"> {
   let summary = "`x / sqrt(mean(x^2) + eps) * gain + shift`";
+  let description = [{
+    Over the last dimension. After `x` comes nothing, a gain, or a gain and a shift, each as long as
+    that dimension. `eps` has no default, because those of PyTorch's two norms differ. All of it is
+    computed in f32, and the result rounds once.
+
+    ```mlir
+    %n = f8.rms_norm %x, %gain {eps = 1.0e-5}
+        : (tensor<?x96xbf16>, tensor<96xf32>) -> tensor<?x96xbf16>
+    ```
+  }];
 }
 
 def F8_LayerNormOp : F8_NormOp<"layer_norm"> {
   let summary = "`rms_norm` of `x - mean(x)`";
+  let description = [{
+    ```mlir
+    %n = f8.layer_norm %x, %gain, %shift {eps = 1.0e-5}
+        : (tensor<?x96xbf16>, tensor<96xf32>, tensor<96xf32>) -> tensor<?x96xbf16>
+    ```
+  }];
 }
 
 def F8_BroadcastOp : F8_Op<"broadcast", [Pure]> {
   let summary = "a scalar or a tensor, spread and rounded to the type of `like`";
   let description = [{
-    Dimensions line up from the last, as in NumPy. Each of `input`'s is 1 or equals that of `like`;
-    a dynamic one must equal it at run time. The values of `like` are not read.
+    Dimensions line up from the last, as in NumPy. Each of the first operand's is 1 or equals that
+    of `like`, the second; a dynamic one must equal it at run time. The values of `like` are not
+    read. A scalar may also be f64.
 
     ```mlir
     %gains = f8.broadcast %gain, %y : (tensor<96xf32>, tensor<?x96xbf16>) -> tensor<?x96xbf16>
@@ -139,7 +163,9 @@ def F8_BroadcastOp : F8_Op<"broadcast", [Pure]> {
 def F8_SplitOp : F8_Op<"split", [Pure]> {
   let summary = "consecutive slices of the last dimension, as wide as their types say";
   let description = [{
-    They cover all of it, and kernels read them in place.
+    They cover all of it, and kernels read them in place. Only a slice that is returned, that is a
+    bias, or that is the operand of a `high_precision` GEMM or of a broadcast along some leading
+    dimensions, is copied.
 
     ```mlir
     %gate, %up = f8.split %both : (tensor<?x96xbf16>) -> (tensor<?x48xbf16>, tensor<?x48xbf16>)

@@ -11,3 +11,8 @@ if(F8C_MPI)
   target_link_libraries(train-mlp PRIVATE f8c::mpi)
   target_compile_definitions(train-mlp PRIVATE WITH_MPI)
 endif()
+
+add_executable(train-llama llama/Attention.cpp llama/Checkpoint.cpp llama/Model.cpp
+  llama/Modules.cpp llama/TrainLlama.cpp llama/Weights.cpp)
+target_link_libraries(train-llama PRIVATE f8c::compiler f8c_options CLI11::CLI11 fmt::fmt)
+target_compile_options(train-llama PRIVATE -fno-math-errno)

@@ -1,0 +1,19 @@
+#pragma once
+
+#include "f8c/Device.h"
+
+#include <algorithm>
+
+/// Counts the device memory that a context takes. A trainer would hand out its own pool's here. It
+/// serves one thread, and must outlive the context and its layers.
+struct CountingAllocator {
+  std::shared_ptr<void> operator()(std::size_t size) {
+    const std::shared_ptr<void> memory = device.allocate(size);
+    ++calls;
+    peakBytes = std::max(peakBytes, bytes += size);
+    return {memory.get(), [this, size, memory](void *) { bytes -= size; }};
+  }
+
+  f8c::Device device;
+  std::size_t calls = 0, bytes = 0, peakBytes = 0;
+};

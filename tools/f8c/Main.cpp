@@ -7,6 +7,8 @@
 #include "lib/Limits.h"
 #include "lib/Shape.h"
 #include "tools/f8c/Commands.h"
+#include "tools/f8c/Help.h"
+#include "tools/f8c/Output.h"
 #include "tools/f8c/bench/StockModels.h"
 
 #include <CLI/CLI.hpp>
@@ -37,21 +39,29 @@ std::string faultOfRecipe(const std::string &recipe) {
   }
 }
 
+constexpr const char *recipeHelp =
+    "Replace every recipe but none: tensorwise, delayed, rowwise,\n"
+    "rowwise_with_gw_hp, blockwise, mxfp8 or none. Overrides may follow,\n"
+    "as in 'delayed, input = <history = 1>'";
+
 /// Returns the flags, which only a model's source can take.
 std::vector<CLI::Option *> addSourceFlags(CLI::App &app, CompileOptions &options,
                                           const std::string &recipeFlag = "--recipe") {
   return {app.add_option("--func", options.function, "The function, if the model has several")
               ->type_name("NAME"),
-          app.add_option(recipeFlag, options.recipe, "Replace every recipe but none")
+          app.add_option(recipeFlag, options.recipe, recipeHelp)
               ->type_name("PRESET")
               ->check(faultOfRecipe),
           app.add_flag_callback(
-              "--no-fuse", [&options] { options.fuse = false; }, "Give each op its own kernel")};
+              "--no-fuse", [&options] { options.fuse = false; },
+              "Give each op its own kernel; no bit changes"),
+          app.add_flag("--f32-gradients", options.f32Gradients,
+                       "Give every parameter an f32 gradient")};
 }
 
 std::vector<CLI::Option *> addModelFlags(CLI::App &app, std::string &model,
                                          CompileOptions &options) {
-  app.add_option("model", model, "The model")->required()->type_name("FILE");
+  app.add_option("model", model, "A model in the f8 dialect")->required()->type_name("FILE");
   return addSourceFlags(app, options);
 }
 
@@ -59,7 +69,7 @@ constexpr const char *autotuneHelp =
     "Time tilings and GEMM algorithms on the device, and cache the winners";
 
 CLI::Option *addDeviceFlag(CLI::App &app, std::string &device) {
-  return app.add_option("--device", device, "Where to run")
+  return app.add_option("--device", device, "Where to run; auto takes a GPU if one can be used")
       ->check(CLI::IsMember({"auto", "cpu", "cuda"}))
       ->capture_default_str();
 }
@@ -78,7 +88,8 @@ void addMemoryFlags(CLI::App &app, MemoryOptions &memory) {
   app.add_option_function<std::string>(
          "--checkpoint",
          [&memory](const std::string &name) { memory.checkpoint = policies.at(name); },
-         "What backward keeps; it computes the rest again")
+         "What backward keeps; it computes the rest again. From the most\n"
+         "to the least: none (the default), selective, amax, full")
       ->check(CLI::IsMember(policies))
       ->type_name("POLICY");
   const std::map<std::string, long double> units = {
@@ -92,7 +103,7 @@ void addMemoryFlags(CLI::App &app, MemoryOptions &memory) {
                                         "expected a size from 0 to 2^64 - 1 bytes");
            memory.budget = static_cast<std::size_t>(bytes);
          },
-         "The most memory that f8c may hold, such as 6GiB, 512MB or a number of bytes")
+         "The most that f8c may hold: 6GiB, 512MB or a number of bytes")
       ->transform(CLI::AsNumberWithUnit(units).description(""))
       ->type_name("SIZE");
 }
@@ -121,13 +132,14 @@ std::string checkTarget(const std::string &name) {
 
 void addCompile(CLI::App &parent, CompileCommand &command, std::string &device) {
   CLI::App &app = *parent.add_subcommand("compile", "Compile a model to a .f8c file");
+  app.footer(help::compile);
   addModelFlags(app, command.model, command.options);
   app.add_option("-o,--output", command.output, "By default, the model's name with .f8c")
       ->type_name("FILE");
   CLI::Option *target =
-      app.add_option(
-             "--target", command.targets,
-             "cpu, cpu-avx2, cpu-avx512 or sm_XX; repeatable; by default this machine's best")
+      app.add_option("--target", command.targets,
+                     "cpu (this machine), cpu-avx2, cpu-avx512, or a GPU such as sm_90;\n"
+                     "repeatable; by default this machine's best device")
           ->allow_extra_args(false)
           ->check(checkTarget);
   std::vector<std::string> forms(phaseNames.begin(), phaseNames.end());
@@ -151,6 +163,8 @@ void addCompile(CLI::App &parent, CompileCommand &command, std::string &device) 
 void addRun(CLI::App &parent, RunCommand &command, std::string &device, char **commandLine) {
   CLI::App &app = *parent.add_subcommand("run", "Run one step of a model or a .f8c file");
   std::vector<CLI::Option *> sourceFlags = addModelFlags(app, command.model, command.options);
+  app.footer(help::run)->get_option("model")->description(
+      "A model in the f8 dialect, or a .f8c file");
   addDeviceFlag(app, device);
   addMemoryFlags(app, command.memory);
   CLI::Option *inputs = app.add_option("--inputs", command.inputs,
@@ -183,6 +197,7 @@ void addExplain(CLI::App &parent, ExplainCommand &command, std::string &device,
                 std::string &target) {
   CLI::App &app =
       *parent.add_subcommand("explain", "List the kernels and GEMMs of a training step");
+  app.footer(help::explain);
   addModelFlags(app, command.model, command.options);
   addDeviceFlag(app, device);
   app.add_option("--target", target, "cpu, cpu-avx2, cpu-avx512 or sm_XX; by default the device's")
@@ -219,6 +234,7 @@ CLI::App &addBench(CLI::App &app, Command &command, std::string &device) {
 void addBenchGemm(CLI::App &bench, BenchGemmCommand &command, std::string &device) {
   CLI::App &app = addBench(*bench.add_subcommand("gemm", "Time float8 GEMMs beside bf16 ones"),
                            command, device);
+  app.footer(help::benchGemm);
   CLI::Option *shapes = app.add_option("--shape-gen-name", command.shapes, "Which sizes")
                             ->check(CLI::IsMember({"llama", "square", "sweep", "custom"}))
                             ->capture_default_str();
@@ -241,6 +257,7 @@ void addBenchCast(CLI::App &bench, BenchCastCommand &command, std::string &devic
   CLI::App &app =
       addBench(*bench.add_subcommand("cast", "Time casts of a bf16 matrix beside a copy of it"),
                command, device);
+  app.footer(help::benchCast);
   app.add_option("--M", command.rows, "Rows")->check(positive())->capture_default_str();
   app.add_option("--K", command.columns, "Columns")->check(positive())->capture_default_str();
 }
@@ -250,7 +267,9 @@ void addBenchModel(CLI::App &bench, BenchModelCommand &command, std::string &dev
       addBench(*bench.add_subcommand(
                    "model", "Time a training step fused, unfused, in bf16 and as bare GEMMs"),
                command, device);
-  app.remove_option(addModelFlags(app, command.model, command.options).back());
+  app.footer(help::benchModel);
+  addModelFlags(app, command.model, command.options);
+  app.remove_option(app.get_option("--no-fuse"));
   addTokensFlag(app, command.tokens)->check(positive());
   addMemoryFlags(app, command.memory);
 }
@@ -278,10 +297,12 @@ std::function<void(std::string &)> addScalingFlags(CLI::App &app) {
 
 void addProfile(CLI::App &parent, ProfileCommand &command, std::string &device) {
   CLI::App &app = *parent.add_subcommand("profile", "Time each kernel of a step, beside bf16");
+  app.footer(help::profile);
   app.add_option("prefix", command.prefix, "What the paths of the traces start with")
       ->required()
       ->type_name("PATH_PREFIX");
-  CLI::Option *model = app.add_option("--model", command.model, "The model")->type_name("FILE");
+  CLI::Option *model =
+      app.add_option("--model", command.model, "A model in the f8 dialect")->type_name("FILE");
   app.add_option("--model-type", command.modelType, "A stock model instead")
       ->check(CLI::IsMember(stockModels()))
       ->capture_default_str()
@@ -310,10 +331,26 @@ void addProfile(CLI::App &parent, ProfileCommand &command, std::string &device) 
   });
 }
 
+/// Says what is wrong, and which help to read. A command that lacks its subcommand gets that help.
+std::string describeUsage(const CLI::App *app, const CLI::Error &error) {
+  std::string command = app->get_name();
+  const CLI::App *last = app;
+  while (!last->get_subcommands().empty()) {
+    last = last->get_subcommands().front();
+    command += " " + last->get_name();
+  }
+  if (last->get_require_subcommand_min() == 0)
+    return fmt::format("{}\nSee '{} --help'.\n", error.what(), command);
+  const std::vector<std::string> words = last->remaining();
+  return fmt::format("expected a subcommand{}\n\n{}",
+                     words.empty() ? "" : fmt::format(", but got '{}'", words.front()),
+                     app->help());
+}
+
 int parseAndRun(std::span<char *> arguments) {
   CLI::App app("A compiler and runtime for float8 training", "f8c");
   app.set_version_flag("--version", "f8c " F8C_VERSION);
-  app.require_subcommand(1);
+  app.require_subcommand(1)->footer(help::root)->failure_message(describeUsage);
   std::string device = "auto", target;
   CompileCommand compile;
   RunCommand run;
@@ -326,19 +363,20 @@ int parseAndRun(std::span<char *> arguments) {
   addRun(app, run, device, arguments.data());
   addExplain(app, explain, device, target);
   CLI::App &bench = *app.add_subcommand("bench", "Time f8c on this machine")->require_subcommand(1);
+  bench.footer(help::bench);
   addBenchGemm(bench, benchGemm, device);
   addBenchCast(bench, benchCast, device);
   addBenchModel(bench, benchModel, device);
   addProfile(app, profile, device);
-  app.add_subcommand("devices", "List the devices, and what each can do")->callback(listDevices);
+  app.add_subcommand("devices", "List the devices, and what each can do")
+      ->footer(help::devices)
+      ->callback(listDevices);
   try {
     std::vector<std::string> words = normalize(arguments.subspan(1));
     app.parse(words);
   } catch (const CLI::ParseError &error) {
     return app.exit(error) == 0 ? 0 : usageStatus;
   }
-  if (std::fflush(stdout) != 0)
-    fail("cannot write to standard output");
   return 0;
 }
 
@@ -347,10 +385,19 @@ int parseAndRun(std::span<char *> arguments) {
 
 int main(int argc, char **argv) {
   try {
-    return f8c::cli::parseAndRun({argv, argv + argc});
+    const int status = f8c::cli::parseAndRun({argv, argv + argc});
+    f8c::cli::flushOutput();
+    return status;
   } catch (const std::bad_alloc &) {
     std::fputs("f8c: out of memory\n", stderr);
   } catch (const std::exception &error) {
+    // What fmt throws when a write fails does not name the file.
+    if (const auto *cause = dynamic_cast<const std::system_error *>(&error);
+        cause && std::ferror(stdout)) {
+      std::fprintf(stderr, "f8c: cannot write to standard output: %s\n",
+                   cause->code().message().c_str());
+      return f8c::cli::failureStatus;
+    }
     // A diagnostic starts with its location, where editors look for it.
     const bool isLocated = std::string_view(error.what()).find(": error: ") != std::string::npos;
     std::fprintf(stderr, "%s%s\n", isLocated ? "" : "f8c: ", error.what());

@@ -1,7 +1,10 @@
 add_executable(time-vs-memory TimeVsMemory.cpp)
 target_link_libraries(time-vs-memory PRIVATE f8c_cli)
 
+add_executable(long-run LongRun.cpp)
+target_link_libraries(long-run PRIVATE f8c_cli)
+
 if(F8C_MPI)
   add_executable(sharded-step ShardedStep.cpp)
-  target_link_libraries(sharded-step PRIVATE f8c_cli f8c::mpi)
+  target_link_libraries(sharded-step PRIVATE f8c_cli f8c_mpi)
 endif()

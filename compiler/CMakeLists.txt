@@ -1,14 +1,23 @@
 add_library(f8c_compiler STATIC
-  Compile.cpp Explain.cpp Export.cpp Pipeline.cpp Real.cpp Source.cpp Target.cpp
+  Compile.cpp Explain.cpp Export.cpp ModelBuilder.cpp Pipeline.cpp Real.cpp Source.cpp Target.cpp
   passes/Bundle.cpp passes/Casts.cpp passes/CheckModel.cpp passes/Describe.cpp
   passes/Differentiate.cpp passes/Elementwise.cpp passes/Expand.cpp passes/Flatten.cpp
   passes/Functions.cpp passes/Fuse.cpp passes/Group.cpp passes/Maps.cpp passes/Norm.cpp
   passes/Outline.cpp passes/Partition.cpp passes/Passes.cpp passes/Plan.cpp
   passes/ReplaceRecipes.cpp passes/Stores.cpp passes/Views.cpp)
-add_library(f8c::compiler ALIAS f8c_compiler)
 target_link_libraries(f8c_compiler PUBLIC f8c_lib PRIVATE f8c_dialects fmt::fmt)
-target_precompile_headers(f8c_compiler PRIVATE ../dialects/Mlir.h)
+target_precompile_headers(f8c_compiler REUSE_FROM f8c_dialects)
 f8c_tablegen(f8c_compiler passes/Passes.td .h.inc "-gen-pass-decls -name F8c")
+
+# Each file spends seconds on the same templates of MLIR, so a folder is compiled as one.
+set_target_properties(f8c_compiler PROPERTIES UNITY_BUILD ${F8C_UNITY} UNITY_BUILD_MODE GROUP)
+foreach(folder passes cpu cuda)
+  file(GLOB sources ${folder}/*.cpp)
+  set_source_files_properties(${sources} PROPERTIES UNITY_GROUP ${folder})
+endforeach()
+# The first has a helper with the name of another's, and the others share little with the rest.
+set_source_files_properties(cpu/Elementary.cpp cpu/CpuTarget.cpp cpu/MachineCode.cpp
+  PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 add_library(f8c_old_glibc OBJECT OldGlibc.cpp)
 target_link_libraries(f8c_compiler PRIVATE f8c_old_glibc)
@@ -25,12 +34,14 @@ if(F8C_CPU)
   f8c_read(text ${lowering})
   string(SHA256 digest "${text}")
   file(CONFIGURE OUTPUT cpu/Digest.inc CONTENT "\"${digest}\"\n")
-  # lld registers every back end.
-  llvm_map_components_to_libnames(llvm_parts ${LLVM_TARGETS_TO_BUILD} DTLTO LTO Option Passes)
+  # A library of its own, because it must come after lld's.
+  add_library(f8c_other_back_ends STATIC cpu/OtherBackEnds.cpp)
+  target_include_directories(f8c_other_back_ends SYSTEM PRIVATE ${LLVM_INCLUDE_DIRS})
+  llvm_map_components_to_libnames(llvm_parts X86 DTLTO LTO Option Passes)
   target_link_libraries(f8c_compiler PRIVATE
     MLIRArithToLLVM MLIRBuiltinToLLVMIRTranslation MLIRControlFlowToLLVM MLIRFuncToLLVM
     MLIRLLVMToLLVMIRTranslation MLIRMathToLLVM MLIRSCFToControlFlow MLIRUBToLLVM MLIRVectorToLLVMPass
-    ${F8C_LLD_ELF} ${F8C_LLD_COMMON} ${llvm_parts})
+    ${F8C_LLD_ELF} ${F8C_LLD_COMMON} f8c_other_back_ends ${llvm_parts})
 endif()
 
 if(F8C_CUDA)

@@ -1,36 +1,38 @@
 add_library(f8c_runtime STATIC
   Bindings.cpp Context.cpp Device.cpp Executor.cpp Graph.cpp Histories.cpp Inspector.cpp Layer.cpp
-  LayerCalls.cpp Report.cpp ScalingState.cpp Tape.cpp Tensor.cpp Trace.cpp
-  memory/Budget.cpp memory/LayerMemory.cpp memory/Ledger.cpp memory/Pool.cpp memory/Reservation.cpp
-  memory/Settle.cpp memory/SharedValues.cpp
+  LayerCalls.cpp Overflow.cpp Report.cpp ScalingState.cpp StateFile.cpp SharedState.cpp Tape.cpp Tensor.cpp Trace.cpp
+  memory/Budget.cpp memory/HeldValues.cpp memory/LayerMemory.cpp memory/Ledger.cpp memory/Pool.cpp
+  memory/Reservation.cpp memory/Settle.cpp memory/SharedValues.cpp
   schedule/Arena.cpp schedule/Costs.cpp schedule/Curve.cpp schedule/Flow.cpp schedule/Forecast.cpp
   schedule/Order.cpp schedule/Schedule.cpp schedule/Scheduler.cpp schedule/Search.cpp
   schedule/Shedding.cpp schedule/Sizes.cpp
   shard/Gather.cpp shard/Gatherer.cpp shard/Reducer.cpp shard/ShardedPlan.cpp shard/Sharding.cpp
   shard/Transport.cpp shard/Weights.cpp)
-add_library(f8c::runtime ALIAS f8c_runtime)
 target_link_libraries(f8c_runtime PUBLIC f8c_lib PRIVATE f8c_options fmt::fmt)
 
 if(F8C_CPU)
   # oneDNN's own package file asks for OpenCL's headers, which the CPU engine does not need.
   find_library(F8C_DNNL dnnl REQUIRED)
-  find_package(OpenMP REQUIRED COMPONENTS CXX GLOBAL)
+  find_package(OpenMP REQUIRED COMPONENTS CXX)
   target_sources(f8c_runtime PRIVATE
-    cpu/CpuBackend.cpp cpu/Finish.cpp cpu/Gemm.cpp cpu/ShardKernels.cpp cpu/Widen.cpp)
-  set_source_files_properties(cpu/Finish.cpp cpu/ShardKernels.cpp cpu/Widen.cpp
+    cpu/CpuBackend.cpp cpu/Finish.cpp cpu/Gemm.cpp cpu/JobKernels.cpp cpu/Widen.cpp)
+  set_source_files_properties(cpu/Finish.cpp cpu/JobKernels.cpp cpu/Widen.cpp
     PROPERTIES COMPILE_OPTIONS -O3)
   # GCC 12 reports this inside its own AVX-512 intrinsics.
   set_property(SOURCE cpu/Widen.cpp APPEND PROPERTY
     COMPILE_OPTIONS $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
-  target_link_libraries(f8c_runtime PRIVATE ${F8C_DNNL} OpenMP::OpenMP_CXX)
+  # Without the flag, ccache shares the other objects with a build that has no CPU.
+  file(GLOB threaded cpu/*.cpp)
+  set_source_files_properties(${threaded} PROPERTIES COMPILE_FLAGS "${OpenMP_CXX_FLAGS}")
+  target_link_libraries(f8c_runtime PRIVATE ${F8C_DNNL} $<LINK_ONLY:OpenMP::OpenMP_CXX>)
 endif()
 
 if(F8C_CUDA)
   f8c_embed(cuda/Support.inc History.h cuda/Support.cuh)
-  f8c_embed(cuda/ShardKernels.inc History.h shard/Jobs.h cuda/ShardKernels.cuh)
+  f8c_embed(cuda/JobKernels.inc History.h Jobs.h cuda/JobKernels.cuh)
   target_sources(f8c_runtime PRIVATE
     cuda/Capture.cpp cuda/CudaBackend.cpp cuda/Driver.cpp cuda/EventClock.cpp cuda/Gemm.cpp
-    cuda/Gpu.cpp cuda/ShardKernels.cpp cuda/Support.cpp)
+    cuda/Gpu.cpp cuda/JobKernels.cpp cuda/Support.cpp)
   target_link_libraries(f8c_runtime PRIVATE CUDA::toolkit)
 endif()
 
@@ -41,8 +43,6 @@ endif()
 
 # It is apart so that a program on one device links no MPI.
 if(F8C_MPI)
-  find_package(MPI REQUIRED COMPONENTS CXX GLOBAL)
   add_library(f8c_mpi STATIC mpi/MpiTransport.cpp mpi/Peers.cpp)
-  add_library(f8c::mpi ALIAS f8c_mpi)
   target_link_libraries(f8c_mpi PUBLIC f8c_runtime MPI::MPI_CXX PRIVATE f8c_options fmt::fmt)
 endif()

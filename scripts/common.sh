@@ -16,18 +16,21 @@ usage() {
   exit 2
 }
 
+as_root() {
+  if ((EUID == 0)); then "$@"; else sudo "$@"; fi
+}
+
 # Installs those of the given packages that are missing.
 install_packages() {
-  local package missing=() sudo=()
+  local package missing=()
   for package; do
     [[ $(dpkg-query -W -f='${db:Status-Status}' "$package" 2>/dev/null) == installed ]] ||
       missing+=("$package")
   done
   ((${#missing[@]})) || return 0
-  ((EUID == 0)) || sudo=(sudo)
   echo "Installing ${missing[*]}"
-  "${sudo[@]}" apt-get update -qq
-  "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive \
+  as_root apt-get update -qq
+  as_root env DEBIAN_FRONTEND=noninteractive \
     apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
 }
 
@@ -39,7 +42,8 @@ install_build_packages() {
 }
 
 install_test_packages() {
-  install_build_packages llvm-22-tools libgtest-dev libgmock-dev libboost-context-dev python3 "$@"
+  install_build_packages llvm-22-tools libgtest-dev libgmock-dev libboost-context-dev python3 \
+    python3-markdown-it "$@"
 }
 
 # Configures $BUILD with the given CMake arguments.
@@ -49,7 +53,7 @@ configure() {
   # Paths inside the build tree then count as relative, so one tree finds another's objects.
   export CCACHE_BASEDIR=$PWD/$BUILD
   cmake -S . -B "$BUILD" -G Ninja --log-level=WARNING -DCMAKE_CXX_COMPILER_LAUNCHER=ccache \
-    -DCMAKE_EXE_LINKER_FLAGS="$LINKER_FLAGS" "$@"
+    -DCMAKE_{EXE,SHARED}_LINKER_FLAGS="$LINKER_FLAGS" "$@"
 }
 
 # Builds the given targets, or all.

@@ -6,7 +6,7 @@ add_library(f8c_test_support STATIC
   support/Blocks.cpp support/Checkpointing.cpp support/LinearReference.cpp support/Model.cpp
   support/RandomGraph.cpp support/Reference.cpp support/Trainer.cpp support/WatchedDevice.cpp)
 target_link_libraries(f8c_test_support PUBLIC
-  f8c::compiler f8c::runtime f8c_options fmt::fmt GTest::gmock_main)
+  f8c_compiler f8c_runtime f8c_options fmt::fmt GTest::gmock_main)
 target_compile_options(f8c_test_support PUBLIC $<$<CONFIG:Release>:-O1>)
 target_precompile_headers(f8c_test_support PUBLIC <gmock/gmock.h> <fmt/format.h> <filesystem> <random>)
 
@@ -31,17 +31,20 @@ f8c_test_program(f8c-conformance
   conformance/OnePassTest.cpp conformance/RecipeTest.cpp conformance/ReportTest.cpp
   conformance/ReserveTest.cpp conformance/SplitTest.cpp conformance/StateFileTest.cpp
   conformance/TilingTest.cpp conformance/TraceTest.cpp conformance/TwoDevicesTest.cpp
-  conformance/ViewsTest.cpp)
+  conformance/ViewsTest.cpp conformance/AllocatorTest.cpp conformance/KeptCastsTest.cpp
+  conformance/OverflowTest.cpp conformance/ThreadsTest.cpp conformance/WideGradientTest.cpp)
 
 f8c_test_program(f8c-tests
-  unit/CacheTest.cpp unit/FilesTest.cpp unit/FloorTest.cpp unit/FormatsTest.cpp
-  unit/SafetensorsTest.cpp unit/ScaleModeTest.cpp unit/ScheduleTest.cpp)
+  unit/CacheTest.cpp unit/FilesTest.cpp unit/FloorTest.cpp unit/FormatsTest.cpp unit/TextTest.cpp
+  unit/ModelBuilderTest.cpp unit/SafetensorsTest.cpp unit/ScaleModeTest.cpp unit/ScheduleTest.cpp)
 gtest_discover_tests(f8c-tests DISCOVERY_MODE PRE_TEST TEST_FILTER -*SuiteKernels*)
 
 if(F8C_CPU)
+  find_package(OpenMP REQUIRED COMPONENTS CXX)
   gtest_discover_tests(f8c-conformance DISCOVERY_MODE PRE_TEST TEST_PREFIX cpu. NO_PRETTY_VALUES
     TEST_FILTER -TwoDevices.* ${in_test_folder})
-  target_sources(f8c-tests PRIVATE unit/AutotuneTest.cpp unit/CpuGemmTest.cpp unit/CpuTest.cpp)
+  target_sources(f8c-tests PRIVATE unit/AutotuneTest.cpp unit/CpuGemmTest.cpp unit/CpuTest.cpp
+    unit/KillTest.cpp)
   target_link_libraries(f8c-tests PRIVATE f8c_cli f8c_dialects OpenMP::OpenMP_CXX)
   foreach(isa AVX2 AVX512_CORE)
     add_test(NAME CpuGemm.${isa}
@@ -52,7 +55,16 @@ if(F8C_CPU)
             --gtest_filter=Budget.*:Reserve* --gtest_brief=1)
 endif()
 
-set(lit_suites compiler dialects tools)
+add_subdirectory(fuzz EXCLUDE_FROM_ALL)
+
+set(libraries $<TARGET_FILE:f8c_lib>)
+foreach(name IN LISTS F8C_LIBRARIES)
+  list(APPEND libraries $<TARGET_FILE:f8c::${name}> $<TARGET_FILE:f8c_${name}>)
+endforeach()
+add_test(NAME exports COMMAND python3 ${CMAKE_CURRENT_SOURCE_DIR}/install/check_exports.py
+  ${PROJECT_SOURCE_DIR}/include/f8c ${libraries})
+
+set(lit_suites compiler dialects docs tools)
 if(F8C_CUDA)
   add_subdirectory(fake-cuda)
   include(cuda/Suites.cmake)

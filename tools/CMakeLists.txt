@@ -6,7 +6,7 @@ add_library(f8c_cli STATIC
   f8c/Step.cpp f8c/TensorSource.cpp
   f8c/bench/Autotune.cpp f8c/bench/Plot.cpp f8c/bench/RandomGemm.cpp f8c/bench/Results.cpp
   f8c/bench/Timer.cpp)
-target_link_libraries(f8c_cli PUBLIC f8c::compiler f8c::runtime f8c_options CLI11::CLI11 fmt::fmt
+target_link_libraries(f8c_cli PUBLIC f8c_compiler f8c_runtime f8c_options CLI11::CLI11 fmt::fmt
   PRIVATE f8c_mlir nlohmann_json::nlohmann_json)
 
 add_library(f8c_commands OBJECT
@@ -22,9 +22,12 @@ add_executable(f8c f8c/RanksRelay.cpp)
 target_link_libraries(f8c PRIVATE f8c_commands)
 if(F8C_MPI)
   add_executable(f8c-mpi f8c/RanksMpi.cpp)
-  target_link_libraries(f8c-mpi PRIVATE f8c_commands f8c::mpi)
+  target_link_libraries(f8c-mpi PRIVATE f8c_commands f8c_mpi)
   add_dependencies(f8c f8c-mpi)
 endif()
 
 add_executable(f8c-opt f8c-opt/Main.cpp)
-target_link_libraries(f8c-opt PRIVATE f8c::compiler f8c_dialects)
+target_link_libraries(f8c-opt PRIVATE f8c_compiler f8c_dialects)
+
+add_executable(f8c-lsp-server f8c-lsp-server/Main.cpp)
+target_link_libraries(f8c-lsp-server PRIVATE f8c_dialects MLIRLspServerLib LLVMSupportLSP)

@@ -4,7 +4,7 @@ add_executable(f8c-rank-tests
   ranks/GatherTest.cpp ranks/LifeTest.cpp ranks/MismatchTest.cpp ranks/Net.cpp ranks/Team.cpp ranks/TrafficTest.cpp
   ranks/TrainTest.cpp)
 target_link_libraries(f8c-rank-tests PRIVATE
-  f8c_test_support f8c::mpi $<TARGET_NAME_IF_EXISTS:CUDA::toolkit>)
+  f8c_test_support f8c_mpi $<TARGET_NAME_IF_EXISTS:CUDA::toolkit>)
 
 set(mpirun ${MPIEXEC_EXECUTABLE} --allow-run-as-root --oversubscribe --bind-to none -x OMP_NUM_THREADS=1)
 set(rank_tests ${mpirun} -n 5 $<TARGET_FILE:f8c-rank-tests>)

@@ -28,6 +28,7 @@ config.substitutions += [
     ("%fake-cuda", f"env LD_LIBRARY_PATH={params['build']}/fake-cuda"),
     ("%mpirun", f"{params['mpirun']} --allow-run-as-root --oversubscribe -x OMP_NUM_THREADS=1"),
     ("%build", params["build"]),
+    ("%llvm", os.path.dirname(params["llvm_tools"])),
     ("%cuda-stub", params["stub"]),
     ("%examples", os.path.join(config.test_source_root, "..", "examples")),
     ("%tensors", f"{sys.executable} {support}/tensors.py"),

@@ -1,9 +1,8 @@
 /// Under mpirun, times a step of several layers with sharded weights, in alternation with the same
 /// step on whole weights, for which each rank exchanges nothing.
 
+#include "bench/Stack.h"
 #include "f8c/Mpi.h"
-#include "f8c/f8c.h"
-#include "tools/f8c/TensorSource.h"
 
 #include <CLI/CLI.hpp>
 #include <fmt/format.h>
@@ -11,56 +10,13 @@
 namespace {
 
 using namespace f8c;
-
-/// Layers in a row, from one argument to one result like it.
-class Stack {
-public:
-  Stack(Context made, const Group *group, const Module &module, int depth, std::int64_t tokens)
-      : context(std::move(made)) {
-    const TensorInfo &x = module.arguments().front();
-    for (int i = 0; i < 2 * (depth + 1); ++i)
-      values.push_back(cli::randomTensor(context.device(), "x", x.dtype, {tokens, x.shape[1]}));
-    for (int layer = 0; layer < depth; ++layer) {
-      std::vector<Parameter> parameters;
-      for (const TensorInfo &info : module.parameters()) {
-        const Shape shape = group ? group->shardOf(info.shape).shape : info.shape;
-        auto make = [&]() -> TensorView {
-          return weights.emplace_back(
-              cli::randomTensor(context.device(), info.name, info.dtype, shape, 0.03F));
-        };
-        parameters.push_back({info.name, make(), make()});
-      }
-      layers.emplace_back(context, std::to_string(layer), module, parameters);
-    }
-  }
-
-  void step() {
-    for (std::size_t i = 0; i < layers.size(); ++i)
-      tapes.push_back(layers[i].forward({values[2 * i]}, {values[(2 * i) + 2]}));
-    for (std::size_t i = layers.size(); i-- > 0; tapes.pop_back())
-      layers[i].backward(std::move(tapes.back()), {values[(2 * i) + 3]},
-                         {values[(2 * i) + 1].view()});
-    context.finishGradients();
-    context.endStep();
-    context.device().synchronize();
-    MPI_Barrier(MPI_COMM_WORLD);
-  }
-
-private:
-  Context context;
-  /// Each layer's input and its gradient, and then the same of the output.
-  std::vector<Tensor> values, weights;
-  std::vector<Layer> layers;
-  std::vector<Tape> tapes;
-};
+using bench::Stack;
 
 void compare(const std::string &model, const std::string &recipe, int depth, std::int64_t tokens,
              int samples) {
   const Device device = deviceOf(MPI_COMM_WORLD);
   const Group group = groupOf(MPI_COMM_WORLD, device);
   const Module module = compile(model, device, {.recipe = recipe});
-  if (module.arguments().size() != 1 || module.arguments().front().shape.rank() != 2)
-    throw Error("expected a model with one argument, which is a matrix");
   std::array stacks = {
       Stack(Context(device), nullptr, module, depth, tokens),
       Stack(Context(device, group), &group, module, depth, tokens),
@@ -69,7 +25,8 @@ void compare(const std::string &model, const std::string &recipe, int depth, std
   for (int sample = -2; sample < samples; ++sample)
     for (std::size_t i = 0; i < stacks.size(); ++i) {
       const double start = MPI_Wtime();
-      stacks.at(i).step();
+      stacks.at(i).step(tokens);
+      MPI_Barrier(MPI_COMM_WORLD);
       if (sample < 0)
         continue;
       times.at(i).push_back(MPI_Wtime() - start);

@@ -4,6 +4,7 @@
 #include "compiler/Explain.h"
 #include "f8c/f8c.h"
 #include "lib/Files.h"
+#include "lib/Internal.h"
 #include "lib/Shape.h"
 #include "runtime/schedule/Forecast.h"
 #include "tools/f8c/Step.h"
@@ -57,7 +58,7 @@ void timeSearch(const format::TargetT &target, const Options &options) {
 void timeSteps(const Options &options) {
   const Device device = Device::best();
   const Module module = compile(options.model, device);
-  const format::TargetT &target = *module.artifact().targets.front();
+  const format::TargetT &target = *artifactOf(module).targets.front();
   timeSearch(target, options);
   const runtime::Forecast forecast(target, dimsForTokens(*target.plan, options.tokens));
   const std::size_t most = forecast.curve().front().bytes, least = forecast.curve().back().bytes;

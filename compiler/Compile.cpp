@@ -4,6 +4,7 @@
 #include "compiler/Pipeline.h"
 #include "compiler/Source.h"
 #include "compiler/passes/Passes.h"
+#include "lib/Artifact.h"
 #include "lib/Fail.h"
 #include "lib/Files.h"
 #include "lib/Limits.h"
@@ -32,15 +33,15 @@ ModelText ModelText::read(const std::filesystem::path &path) {
   return {readFile(path, maxModelBytes), path.string()};
 }
 
-Module compile(const std::filesystem::path &model, const std::vector<std::string> &targets,
+Module compile(const ModelText &model, const std::vector<std::string> &targets,
                const CompileOptions &options) {
-  return compileText(ModelText::read(model), targets, options);
+  return compileTiled(model, targets, options, nullptr);
 }
 
 int countTilings(const std::string &target) { return createTarget(target)->countTilings(); }
 
-Module compileText(const ModelText &model, const std::vector<std::string> &targets,
-                   const CompileOptions &options, const Tilings &tilings) {
+Module compileTiled(const ModelText &model, const std::vector<std::string> &targets,
+                    const CompileOptions &options, const Tilings &tilings) {
   std::vector<std::unique_ptr<Target>> created;
   llvm::StringSet<> names;
   for (const std::string &name : targets)
@@ -58,7 +59,8 @@ Module compileFor(const ModelText &model, std::span<const std::unique_ptr<Target
   auto build = [&](bool isForReports) {
     auto artifact = std::make_unique<format::ArtifactT>();
     artifact->name = cast<func::FuncOp>(parsed->getBody()->front()).getSymName();
-    artifact->digest = llvm::xxh3_64bits(toText(*parsed) + options.recipe);
+    artifact->digest =
+        llvm::xxh3_64bits(toText(*parsed) + options.recipe + (options.f32Gradients ? " f32" : ""));
     for (const std::unique_ptr<Target> &target : targets) {
       OwningOpRef<ModuleOp> module = parsed->clone();
       source.check(runPipeline(*module, options, target->traits(), "plan", isForReports));
@@ -71,7 +73,7 @@ Module compileFor(const ModelText &model, std::span<const std::unique_ptr<Target
   std::unique_ptr<format::ArtifactT> artifact = build(false);
   if (options.report)
     artifact->for_reports = build(true);
-  return Module(std::move(artifact));
+  return Module::fromBytes(encodeArtifact(*artifact));
 }
 
 std::string emit(const ModelText &model, const std::string &targetName,

@@ -17,20 +17,12 @@ constexpr std::array<std::string_view, 5> phaseNames = {"flatten", "differentiat
 constexpr std::array<std::string_view, 3> cpuForms = {"vector", "llvm", "asm"};
 constexpr std::array<std::string_view, 2> cudaForms = {"cuda", "ptx"};
 
-struct ModelText {
-  static ModelText read(const std::filesystem::path &path);
-
-  std::string text;
-  /// What errors call it.
-  std::string name = "model.mlir";
-};
-
 /// From a kernel's symbol to one of its target's tilings, which is below `countTilings`.
 using Tilings = std::function<int(const std::string &symbol)>;
 int countTilings(const std::string &target);
 
-Module compileText(const ModelText &model, const std::vector<std::string> &targets,
-                   const CompileOptions &options = {}, const Tilings &tilings = nullptr);
+Module compileTiled(const ModelText &model, const std::vector<std::string> &targets,
+                    const CompileOptions &options, const Tilings &tilings);
 Module compileFor(const ModelText &model, std::span<const std::unique_ptr<Target>> targets,
                   const CompileOptions &options = {}, const Tilings &tilings = nullptr);
 

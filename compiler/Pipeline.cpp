@@ -13,6 +13,8 @@ namespace f8c {
 LogicalResult runPipeline(ModuleOp module, const CompileOptions &options, TargetTraits target,
                           StringRef last, bool isForReports) {
   const bool fuse = options.fuse && !isForReports;
+  if (options.f32Gradients)
+    module.walk([](f8::ParamOp parameter) { parameter.setF32Gradient(true); });
   PassManager passes(module.getContext());
   if (!options.recipe.empty())
     passes.addNestedPass<func::FuncOp>(createReplaceRecipesPass({options.recipe}));

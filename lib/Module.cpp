@@ -25,38 +25,41 @@ std::vector<TensorInfo> describeAll(const format::PlanT &plan, Role role) {
 
 } // namespace
 
-struct Module::Impl {
-  std::unique_ptr<format::ArtifactT> artifact;
+struct Module::Signature {
   /// All targets have one signature, so any plan can give it.
-  const format::PlanT &plan = *artifact->targets.front()->plan;
+  const format::PlanT &plan;
   std::vector<TensorInfo> arguments = describeAll(plan, Role::Argument);
   std::vector<TensorInfo> parameters = describeAll(plan, Role::Parameter);
   std::vector<TensorInfo> results = describeAll(plan, Role::Result);
 };
 
-Module::Module(std::unique_ptr<format::ArtifactT> artifact) : impl(new Impl{std::move(artifact)}) {}
+Module Module::fromBytes(std::string_view bytes) {
+  Module module;
+  module.artifact = decodeArtifact(bytes);
+  module.signature =
+      std::make_shared<Signature>(Signature{*module.artifact->targets.front()->plan});
+  return module;
+}
 
 Module Module::load(const std::filesystem::path &path) {
   const MappedFile file(path);
   try {
-    return Module(decodeArtifact(file.bytes()));
+    return fromBytes(file.bytes());
   } catch (const Error &error) {
     fail("cannot load '{}': {}", path.string(), error.what());
   }
 }
 
-void Module::save(const std::filesystem::path &path) const {
-  writeFile(path, {encodeArtifact(artifact())});
-}
+std::string Module::toBytes() const { return encodeArtifact(*artifact); }
+void Module::save(const std::filesystem::path &path) const { writeFile(path, {toBytes()}); }
 
-const format::ArtifactT &Module::artifact() const { return *impl->artifact; }
-const std::string &Module::name() const { return artifact().name; }
-const std::vector<TensorInfo> &Module::arguments() const { return impl->arguments; }
-const std::vector<TensorInfo> &Module::parameters() const { return impl->parameters; }
-const std::vector<TensorInfo> &Module::results() const { return impl->results; }
+const std::string &Module::name() const { return artifact->name; }
+const std::vector<TensorInfo> &Module::arguments() const { return signature->arguments; }
+const std::vector<TensorInfo> &Module::parameters() const { return signature->parameters; }
+const std::vector<TensorInfo> &Module::results() const { return signature->results; }
 
 std::vector<Shape> Module::resultShapes(const std::vector<Shape> &argumentShapes) const {
-  const format::PlanT &plan = impl->plan;
+  const format::PlanT &plan = signature->plan;
   const std::vector<BufferId> ids = buffersWithRole(plan, Role::Argument);
   if (argumentShapes.size() != ids.size())
     fail("expected {} argument shapes, but got {}", ids.size(), argumentShapes.size());

@@ -40,6 +40,20 @@ Shape packedStrides(const Shape &shape) {
   return strides;
 }
 
+TensorView slice(const TensorView &view, std::size_t axis, std::int64_t first, std::int64_t count) {
+  if (axis >= view.shape.rank() || first < 0 || count < 0 || count > view.shape[axis] - first)
+    fail("a view of shape {} has no {} entries from {} on along axis {}", toString(view.shape),
+         count, first, axis);
+  TensorView part = view;
+  part.shape[axis] = count;
+  if (part.strides.rank() == 0)
+    part.strides = packedStrides(view.shape);
+  if (part.shape.elements() > 0)
+    part.data = static_cast<std::byte *>(view.data) +
+                (first * part.strides[axis] * static_cast<std::int64_t>(sizeOf(view.dtype)));
+  return part;
+}
+
 std::string toString(const Shape &shape) {
   std::string text;
   for (std::int64_t size : shape)

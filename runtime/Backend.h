@@ -5,6 +5,7 @@
 #include "f8c/Device.h"
 #include "lib/Gemm.h"
 #include "lib/Handle.h"
+#include "lib/Internal.h"
 #include "lib/Shape.h"
 #include "runtime/History.h"
 
@@ -110,6 +111,8 @@ public:
   virtual std::size_t freeBytes() const = 0;
   /// Never null. Freeing it waits for the work that uses it.
   virtual Memory allocate(std::size_t bytes) = 0;
+  /// Memory of the caller's, whose owner is dropped in the same way.
+  virtual Memory adopt(std::shared_ptr<void> owner) = 0;
   virtual void zero(void *to, std::size_t bytes, Stream stream) = 0;
   /// Both have finished with host memory when they return.
   virtual void upload(void *to, const void *from, std::size_t bytes, Stream stream) = 0;

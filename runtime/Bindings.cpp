@@ -103,7 +103,7 @@ void Bindings::allocate(const Use &use) {
 }
 
 void Bindings::run(ByRegion<std::byte *> regions, Stream stream) {
-  Backend &backend = shared.device.backend();
+  Backend &backend = backendOf(shared.device);
   auto packedOf = [&](const Copy &copy) {
     return withStrides(
         {call.addresses[copy.id], copy.view.dtype, copy.view.shape, copy.view.device});

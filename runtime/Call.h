@@ -27,6 +27,7 @@ struct Call {
   void reset(Kind next) {
     kind = next;
     inspector = nullptr;
+    given = nullptr;
     std::ranges::fill(extents.dims, Shape::dynamic);
     for (BufferSet *set : {&supplied, &accumulated, &needed})
       set->assign(addresses.size(), false);
@@ -48,6 +49,8 @@ struct Call {
   /// At first what the call wants, and then all that it has to compute for that. Writes to the
   /// other buffers are switched off.
   BufferSet needed;
+  /// If set, what earlier calls have left, which this one does not compute again.
+  const BufferSet *given = nullptr;
   /// Set if the call goes into a numerics report.
   Inspector *inspector = nullptr;
 };

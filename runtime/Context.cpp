@@ -1,7 +1,9 @@
 #include "f8c/Context.h"
 
 #include "lib/Fail.h"
+#include "lib/Files.h"
 #include "lib/Limits.h"
+#include "runtime/Overflow.h"
 #include "runtime/memory/Settle.h"
 
 namespace f8c {
@@ -12,53 +14,58 @@ void refuseCapture(const runtime::SharedState &shared, Stream stream, std::strin
     fail("cannot {} scaling state during a capture", verb);
 }
 
+/// Returns whether the call is captured, so that a replay may bring the change at any time.
+bool noteChangeOfWeights(runtime::SharedState &shared, Stream stream) {
+  const bool isCaptured = shared.useOf(stream).capture.has_value();
+  shared.stepsEndUnseen |= isCaptured && !shared.graph;
+  return isCaptured;
+}
+
+using Snapshot = runtime::ScalingState::Snapshot;
+
+Snapshot readState(const runtime::SharedState &shared, std::string_view bytes,
+                   std::string_view origin) try {
+  return shared.scaling.read(bytes);
+} catch (const Error &error) {
+  fail("cannot load scaling state from {}: {}", origin, error.what());
+}
+
+void restore(runtime::SharedState &shared, Stream stream, const std::function<Snapshot()> &read) {
+  const auto lock = shared.lock();
+  refuseCapture(shared, stream, "load");
+  Snapshot snapshot;
+  if (shared.sharding) {
+    // A rank with another history would cast its shard with another scale.
+    shared.sharding->tools.transport.agreeOn(
+        [&] { return runtime::ScalingState::describe(snapshot = read()); });
+    shared.sharding->forgetWeights(stream);
+  } else {
+    snapshot = read();
+  }
+  shared.scaling.restore(snapshot, stream);
+  ++shared.weights;
+  ++shared.step;
+}
+
 } // namespace
 
-std::shared_ptr<runtime::Executor>
-runtime::SharedState::executorFor(const Module &module, const format::ArtifactT &artifact) {
-  std::erase_if(executors, [](const auto &entry) { return entry.second.expired(); });
-  std::weak_ptr<Executor> &known = executors[&artifact];
-  std::shared_ptr<Executor> executor = known.lock();
-  if (!executor)
-    known = executor = std::make_shared<Executor>(device, module, artifact, sharding.get());
-  return executor;
-}
-
-runtime::Pools &runtime::SharedState::pools() {
-  if (graph)
-    return graph->memory.pools;
-  return report ? report->pools : plainPools;
-}
-
-runtime::Use runtime::SharedState::useOf(Stream stream, std::uint64_t layer) const {
-  auto [identity, capture] = device.backend().inspect(stream);
-  if (graph && graph->isCaptured && !capture)
-    fail("a call in a graph's step must go on the stream that the step is given");
-  if (sharding && capture)
-    fail("a call with sharded weights cannot be captured");
-  if (report && capture && layer != 0)
-    fail("a call cannot be captured while a report is being made");
-  // A graph captures again only after a failure, so all its tries count as one.
-  if (graph && capture)
-    capture = 0;
-  // The runs of one graph are ordered, whichever streams they go on.
-  return {graph && stream == graph->stream ? &graph->memory : identity, layer, capture};
-}
-
-Context::Context(const Device &device, const MemoryOptions &options)
-    : impl(std::make_shared<runtime::SharedState>(device)) {
-  setMemoryOptions(options);
+Context::Context(const Device &device, const ContextOptions &options)
+    : impl(std::make_shared<runtime::SharedState>(device, options)) {
+  setMemoryOptions(options.memory);
 }
 
 Context::Context(const Device &device, const Group &group, const ShardingOptions &sharding,
-                 const MemoryOptions &memory)
-    : Context(device, memory) {
-  impl->sharding = std::make_unique<runtime::Sharding>(*impl, group, sharding);
+                 const ContextOptions &options)
+    : Context(device, options) {
+  ShardingOptions implied = sharding;
+  implied.keepWeights |= options.keepCasts;
+  impl->sharding = std::make_unique<runtime::Sharding>(*impl, group, implied);
 }
 
 const Device &Context::device() const { return impl->device; }
 
 void Context::setMemoryOptions(const MemoryOptions &options) {
+  const auto lock = impl->lock();
   runtime::checkPolicy(options.checkpoint);
   if (options.tapesPerLayer < 1 || options.tapesPerLayer > maxReservedTapes)
     fail("expected MemoryOptions::tapesPerLayer to be from 1 to {}, but got {}", maxReservedTapes,
@@ -73,11 +80,23 @@ void Context::setMemoryOptions(const MemoryOptions &options) {
   impl->ledger->use.peakBytes = impl->ledger->use.bytes;
 }
 
-const MemoryOptions &Context::memoryOptions() const { return impl->memory; }
+MemoryOptions Context::memoryOptions() const {
+  const auto lock = impl->lock();
+  return impl->memory;
+}
 
-MemoryUse Context::memoryUse() const { return impl->ledger->use; }
+MemoryUse Context::memoryUse() const {
+  const auto lock = impl->lock();
+  return impl->ledger->use;
+}
+
+Counters Context::counters() const {
+  const auto lock = impl->lock();
+  return {impl->loads, impl->ledger->allocations};
+}
 
 void Context::finishGradients(const CallOptions &options) {
+  const auto lock = impl->lock();
   if (!impl->sharding)
     return;
   impl->useOf(options.stream);
@@ -85,14 +104,25 @@ void Context::finishGradients(const CallOptions &options) {
 }
 
 void Context::forgetWeights(const CallOptions &options) {
-  if (!impl->sharding)
-    return;
-  impl->useOf(options.stream);
-  impl->sharding->forgetWeights(options.stream);
+  const auto lock = impl->lock();
+  noteChangeOfWeights(*impl, options.stream);
+  ++impl->weights;
+  if (impl->sharding)
+    impl->sharding->forgetWeights(options.stream);
 }
 
-void Context::endStep(const CallOptions &options) {
-  const bool isCaptured = impl->useOf(options.stream).capture.has_value();
+void Context::findOverflow(const TensorView &flag, const CallOptions &options) {
+  const auto lock = impl->lock();
+  impl->useOf(options.stream);
+  runtime::findOverflow(*impl, flag, options.stream);
+}
+
+void Context::endStep(const EndStepOptions &options) {
+  const auto lock = impl->lock();
+  const bool isCaptured = noteChangeOfWeights(*impl, options.stream);
+  if (impl->sharding)
+    impl->sharding->checkGradientsAreFinished();
+  runtime::discardAmaxes(*impl, options);
   if (impl->sharding)
     impl->sharding->endStep(options.stream);
   impl->scaling.endStep(options.stream, isCaptured);
@@ -100,37 +130,40 @@ void Context::endStep(const CallOptions &options) {
 }
 
 void Context::saveState(const std::filesystem::path &path, const CallOptions &options) const {
+  writeFile(path, {saveStateToBytes(options)});
+}
+
+std::string Context::saveStateToBytes(const CallOptions &options) const {
+  const auto lock = impl->lock();
   refuseCapture(*impl, options.stream, "save");
   if (impl->sharding)
     impl->sharding->group.synchronize();
-  impl->scaling.save(path, options.stream);
+  return impl->scaling.save(options.stream);
 }
 
 void Context::loadState(const std::filesystem::path &path, const CallOptions &options) {
-  refuseCapture(*impl, options.stream, "load");
-  runtime::ScalingState::Snapshot snapshot;
-  if (impl->sharding) {
-    // A rank with another history would cast its shard with another scale.
-    impl->sharding->tools.transport.agreeOn(
-        [&] { return runtime::ScalingState::describe(snapshot = impl->scaling.read(path)); });
-    impl->sharding->forgetWeights(options.stream);
-  } else {
-    snapshot = impl->scaling.read(path);
-  }
-  impl->scaling.restore(snapshot, options.stream);
-  ++impl->step;
+  restore(*impl, options.stream, [&] {
+    const MappedFile file(path);
+    return readState(*impl, file.bytes(), fmt::format("'{}'", path.string()));
+  });
+}
+
+void Context::loadStateFromBytes(std::string_view bytes, const CallOptions &options) {
+  restore(*impl, options.stream, [&] { return readState(*impl, bytes, "these bytes"); });
 }
 
 void Context::startReport() {
+  const auto lock = impl->lock();
   if (impl->sharding)
     fail("cannot report on sharded weights; make the report on one device");
   if (impl->report || impl->graph)
     fail("cannot start a report {}",
          impl->report ? "before the last is finished" : "in a graph's step");
-  impl->report = std::make_unique<runtime::RunningReport>(impl->device);
+  impl->report = std::make_unique<runtime::RunningReport>(impl->device, impl->allocator);
 }
 
 Report Context::finishReport(const CallOptions &options) {
+  const auto lock = impl->lock();
   if (!impl->report)
     fail("cannot finish a report that was not started");
   Report report = impl->report->findings.summarize();
@@ -140,6 +173,7 @@ Report Context::finishReport(const CallOptions &options) {
 }
 
 std::vector<GuessReport> Context::guessCounts(const CallOptions &options) const {
+  const auto lock = impl->lock();
   refuseCapture(*impl, options.stream, "report on");
   return impl->scaling.countGuesses(options.stream);
 }

@@ -28,8 +28,8 @@ int runtime::countGpus() {
 std::shared_ptr<runtime::Backend> runtime::createCudaBackend(int) { return countGpus(), nullptr; }
 #endif
 
-Device Device::cpu() { return Device(runtime::createCpuBackend()); }
-Device Device::cuda(int index) { return Device(runtime::createCudaBackend(index)); }
+Device Device::cpu() { return Internal::device(runtime::createCpuBackend()); }
+Device Device::cuda(int index) { return Internal::device(runtime::createCudaBackend(index)); }
 
 Device Device::best() {
   std::string problem;
@@ -47,7 +47,7 @@ Device runtime::cpuBecause(const std::string &problem) {
   if (!F8C_CPU)
     throw Error(problem);
   Device fallback = Device::cpu();
-  fallback.backend().remark = ", because " + problem;
+  backendOf(fallback).remark = ", because " + problem;
   return fallback;
 }
 
@@ -56,6 +56,7 @@ std::string Device::target() const { return impl->target(); }
 std::string Device::description() const {
   return fmt::format("{} ({}){}", toString(id()), impl->name(), impl->remark);
 }
+std::shared_ptr<void> Device::allocate(std::size_t bytes) const { return impl->allocate(bytes); }
 void Device::synchronize(Stream stream) const { impl->synchronize(stream); }
 
 } // namespace f8c

@@ -12,8 +12,13 @@
 namespace f8c::runtime {
 namespace {
 
+// Layers that share an executor may run on several threads.
+/// The current step's writes, then its reads, then its extents.
+thread_local std::vector<void *> refs;
+thread_local std::vector<std::int64_t> rowsOfParts;
+
 std::unique_ptr<Program> load(const Device &device, const format::ArtifactT &artifact) {
-  if (std::unique_ptr<Program> program = device.backend().load(artifact))
+  if (std::unique_ptr<Program> program = backendOf(device).load(artifact))
     return program;
   std::vector<std::string> names;
   names.reserve(artifact.targets.size());
@@ -26,7 +31,7 @@ std::unique_ptr<Program> load(const Device &device, const format::ArtifactT &art
 } // namespace
 
 Executor::Executor(const Device &device, const Module &module, const format::ArtifactT &artifact,
-                   const Sharding *sharding)
+                   const Sharding *sharding, bool keepsCasts)
     : device(device), module(module), program(load(device, artifact)),
       sharded(sharding
                   ? std::make_unique<ShardedPlan>(program->target, sharding->group.rank(),
@@ -34,12 +39,15 @@ Executor::Executor(const Device &device, const Module &module, const format::Art
                   : nullptr),
       scheduler(
           sharded ? sharded->target : program->target,
-          [&backend = device.backend()](const GemmShape &shape) { return backend.prepare(shape); },
-          !sharded || sharded->options.keepWeights) {}
+          [&backend = backendOf(device)](const GemmShape &shape) { return backend.prepare(shape); },
+          keepsCasts ? Sharing::Held
+          : sharded  ? sharded->sharing()
+                     : Sharing::AsPolicySays) {}
 
 void Executor::select(Call &call, const Schedule &schedule) const {
-  findNeeded(scheduler.flow, call.passOf(schedule), call.needed,
-             call.kind == Call::Kind::Rebuild ? &schedule.kept : nullptr);
+  for (BufferId id = 0; call.given && id < call.needed.size(); ++id)
+    call.needed[id] = call.needed[id] && !(*call.given)[id];
+  findNeeded(scheduler.flow, call.passOf(schedule), call.needed, call.given);
   // Only its cast depends on a history, so this does not change with how casts share kernels.
   for (const auto &[record, history] : scheduler.flow.records)
     call.needed[record] = call.supplied[record] && (call.needed[record] || call.needed[history]);
@@ -84,15 +92,24 @@ void Executor::run(const Call &call, const Schedule &schedule, const ByRegion<st
     return call.supplied[id] ? call.addresses[id] : at(layout.ofBuffers[id]);
   };
 
-  Trace *trace = device.backend().trace;
+  Trace *trace = backendOf(device).trace;
   const bool isBackward = call.kind == Call::Kind::Backward;
-  for (const Region region : {Region::Scratch, Region::Tape, Region::Shared})
-    if (layout.zeroed[region] > 0 &&
-        (region == Region::Scratch || call.kind == Call::Kind::Forward)) {
-      if (trace)
-        trace->begin({"clear_amaxes", isBackward ? "backward" : "forward"}, stream);
-      device.backend().zero(regions[region], layout.zeroed[region], stream);
-    }
+  auto clear = [&](void *first, std::size_t bytes) {
+    if (trace && bytes > 0)
+      trace->begin({"clear_amaxes", isBackward ? "backward" : "forward"}, stream);
+    if (bytes > 0)
+      backendOf(device).zero(first, bytes, stream);
+  };
+  clear(regions.scratch, layout.zeroed.scratch);
+  if (call.kind == Call::Kind::Forward) {
+    clear(regions.tape, layout.zeroed.tape);
+    if (!call.given)
+      clear(regions.shared, layout.zeroed.shared);
+    else
+      for (const BufferId id : schedule.sharedValues)
+        if (const format::BufferT &buffer = *plan().buffers[id]; buffer.zeroed && call.needed[id])
+          clear(addressOf(id), byteSize(buffer, call.extents.dims));
+  }
   for (std::size_t time = 0; time < pass.tasks.size(); ++time) {
     const Task &task = pass.tasks[time];
     if (!runs(call, pass, task))
@@ -160,12 +177,12 @@ void Executor::multiply(const GemmShape &shape, void *workspace, GemmWatcher wat
   if (shape.isEmpty()) {
     // Only the tokens can be none, so there is no bias: this is a weight's gradient, or nothing.
     if (!shape.accumulate)
-      device.backend().zero(refs[0], byteSize(shape.result, {shape.m, shape.n}), stream);
+      backendOf(device).zero(refs[0], byteSize(shape.result, {shape.m, shape.n}), stream);
     return;
   }
   GemmOperands operands = operandsOf(shape, refs[0], std::span(refs).subspan(1), workspace);
   operands.watcher = std::move(watcher);
-  device.backend().gemm(shape, operands, stream);
+  backendOf(device).gemm(shape, operands, stream);
 }
 
 } // namespace f8c::runtime

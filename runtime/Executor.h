@@ -17,7 +17,7 @@ public:
   /// Of the module's artifact, or of the one in it that is for reports. Throws if that was not
   /// compiled for the device.
   Executor(const Device &device, const Module &module, const format::ArtifactT &artifact,
-           const Sharding *sharding = nullptr);
+           const Sharding *sharding = nullptr, bool keepsCasts = false);
 
   const format::PlanT &plan() const { return scheduler.flow.plan; }
 
@@ -42,9 +42,6 @@ private:
   Device device;
   Module module;
   std::unique_ptr<Program> program;
-  /// The current step's writes, then its reads, then its extents.
-  std::vector<void *> refs;
-  std::vector<std::int64_t> rowsOfParts;
 
 public:
   /// Null on one device. Otherwise it has the plan that calls run.

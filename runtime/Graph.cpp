@@ -7,12 +7,14 @@ namespace f8c {
 
 using namespace runtime;
 
-class Graph::Impl : Ledger::Holder {
+class Graph::Impl : SharedOwner, Ledger::Holder {
 public:
-  Impl(std::shared_ptr<SharedState> shared, std::function<void(Stream)> step)
-      : Holder(shared->ledger), shared(std::move(shared)), step(std::move(step)) {}
+  Impl(std::shared_ptr<SharedState> state, std::function<void(Stream)> step)
+      : SharedOwner(std::move(state)), Holder(shared->ledger), step(std::move(step)) {}
+  ~Impl() override { lockToTheEnd(); }
 
   void run(Stream stream) {
+    const auto lock = shared->lock();
     if (shared->graph)
       fail("a graph's step cannot run a graph");
     // A caller who captures this stream takes the calls into a graph of their own. A report has to
@@ -29,8 +31,10 @@ public:
       replay = backend().capture([&](Stream captured) { callStep(captured, true); });
       stepsEnded = shared->step - before;
     }
-    if (replay)
+    if (replay) {
+      ++shared->weights; // The step may call `forgetWeights`.
       return replay(stream);
+    }
     // A run that allocates nothing leaves the pools as it found them, so the next needs nothing.
     const std::uint64_t before = memory->pools.changes();
     steadyAt.reset();
@@ -41,7 +45,7 @@ public:
   }
 
 private:
-  Backend &backend() const { return shared->device.backend(); }
+  Backend &backend() const { return backendOf(shared->device); }
 
   /// Its next runs then call the step, and capture it again.
   bool evict() override {
@@ -66,6 +70,7 @@ private:
     RunningGraph running{stream, isCaptured, *memory};
     const Handle<RunningGraph *> scope(shared->graph = &running,
                                        [this](RunningGraph *) { shared->graph = nullptr; });
+    shared->weights += isCaptured ? 1 : 0; // All of these captures have one number.
     step(stream);
     if (!memory->pools.tapes->isIdle()) {
       memory.reset();
@@ -74,7 +79,6 @@ private:
     revision = shared->revision;
   }
 
-  const std::shared_ptr<SharedState> shared;
   const std::function<void(Stream)> step;
 
   std::unique_ptr<GraphMemory> memory;
@@ -84,8 +88,10 @@ private:
   Replay replay;
 };
 
-Graph::Graph(Context &context, std::function<void(Stream)> step)
-    : impl(std::make_unique<Impl>(context.impl, std::move(step))) {}
+Graph::Graph(Context &context, std::function<void(Stream)> step) {
+  const auto lock = context.impl->lock();
+  impl = std::make_unique<Impl>(context.impl, std::move(step));
+}
 Graph::Graph(Graph &&) noexcept = default;
 Graph &Graph::operator=(Graph &&) noexcept = default;
 Graph::~Graph() = default;

@@ -19,15 +19,18 @@ std::uint64_t nextSerial() {
 
 Layer::Impl::Impl(std::shared_ptr<SharedState> state, std::string layerName, const Module &module,
                   List<Parameter> initial)
-    : shared(std::move(state)), name(std::move(layerName)), serial(nextSerial()), module(module) {
-  if (shared->layerNames.contains(name))
+    : SharedOwner(std::move(state)), name(std::move(layerName)), serial(nextSerial()),
+      module(module) {
+  if (shared->layers.contains(name))
     fail("this context already has a layer called '{}'", name);
-  for (const Parameter &parameter : initial)
-    bind(parameter);
-  naming([&] {
+  enter([&] {
+    for (const Parameter &parameter : initial)
+      bind(parameter);
     for (std::size_t i = 0; i < parameters.size(); ++i)
       check(*fast, parameters[i].value, bound[i].value);
   });
+  if (shared->keepsCasts)
+    held.emplace(fast->memory.values, fast->executor->scheduler);
   histories = Histories(shared->scaling, plan, name);
   if (shared->sharding) {
     Call state(plan);
@@ -36,15 +39,16 @@ Layer::Impl::Impl(std::shared_ptr<SharedState> state, std::string layerName, con
                                              std::move(state.addresses));
     shared->sharding->add(*sharded);
   }
-  shared->layerNames.insert(name);
+  shared->layers.emplace(name, &bound);
   shared->budget.add(fast->memory);
   ++shared->revision;
 }
 
 Layer::Impl::~Impl() {
+  lockToTheEnd();
   if (sharded)
     shared->sharding->remove(*sharded);
-  shared->layerNames.erase(name);
+  shared->layers.erase(name);
   shared->budget.remove(fast->memory);
   ++shared->revision;
 }
@@ -54,16 +58,15 @@ void Layer::Impl::bind(const Parameter &parameter) {
     return plan.buffers[candidate.value]->name == parameter.name;
   });
   if (port == parameters.end())
-    fail("layer '{}' has no parameter '{}'", name, parameter.name);
-  naming([&] {
-    check(*fast, port->value, parameter.value);
-    checkGradient(*fast, *port, parameter.gradient.view);
-  });
+    fail("it has no parameter '{}'", parameter.name);
+  check(*fast, port->value, parameter.value);
+  checkGradient(*fast, *port, parameter.gradient.view);
   Parameter &current = bound[port - parameters.begin()];
   if (sharded && shared->sharding->gatherer.isReading() && parameter.value != current.value)
-    fail("layer '{}': the shard of '{}' is in use until endStep; call forgetWeights to rebind it "
-         "now",
-         name, parameter.name);
+    fail("the shard of '{}' is in use until endStep; call forgetWeights to rebind it now",
+         parameter.name);
+  if (held)
+    held->outdate(port->value);
   shared->revision += current == parameter ? 0 : 1;
   current = parameter;
 }
@@ -86,6 +89,8 @@ void Layer::Impl::reserve(const ReserveOptions &options) {
   request.tapes = std::max(request.tapes, options.tapes);
   request.streams.insert(use.stream);
   changeAndSettle(*shared, fast->memory.request, {request}, &fast->memory);
+  if (held)
+    held->allocate(/*isCaptured=*/false);
 }
 
 std::string Layer::Impl::describeForRanks() const {
@@ -94,7 +99,7 @@ std::string Layer::Impl::describeForRanks() const {
     text += fmt::format("binds {} gradient for '{}'\n",
                         parameter.gradient.view.isAbsent() ? "no" : "a", parameter.name);
   return text + fmt::format("has ops and recipes with the checksum {:016x} in layer '{}'",
-                            module.artifact().digest, name);
+                            artifactOf(module).digest, name);
 }
 
 std::vector<WideGather> Layer::Impl::wideGathers() const {
@@ -115,6 +120,7 @@ void Layer::Impl::checkGradient(Variant &variant, const Port &port, const Tensor
 
 Layer::Layer(Context &context, const std::string &name, const Module &module,
              List<Parameter> parameters) {
+  const auto lock = context.impl->lock();
   auto make = [&] { impl = std::make_unique<Impl>(context.impl, name, module, parameters); };
   Sharding *sharding = context.impl->sharding.get();
   if (!sharding) {
@@ -130,14 +136,16 @@ Layer::Layer(Layer &&) noexcept = default;
 Layer &Layer::operator=(Layer &&) noexcept = default;
 Layer::~Layer() = default;
 
-void Layer::bind(const Parameter &parameter) { impl->bind(parameter); }
+void Layer::bind(const Parameter &parameter) {
+  impl->enter([&] { impl->bind(parameter); });
+}
 
 void Layer::setCheckpoint(std::optional<Checkpoint> policy) {
-  impl->naming([&] { impl->setCheckpoint(policy); });
+  impl->enter([&] { impl->setCheckpoint(policy); });
 }
 
 void Layer::reserve(const ReserveOptions &options) {
-  impl->naming([&] { impl->reserve(options); });
+  impl->enter([&] { impl->reserve(options); });
 }
 
 std::vector<WideGather> Layer::wideGathers() const { return impl->wideGathers(); }
@@ -145,23 +153,23 @@ std::vector<WideGather> Layer::wideGathers() const { return impl->wideGathers();
 Tape Layer::forward(List<TensorView> arguments, List<TensorView> results,
                     const CallOptions &options) {
   Tape tape;
-  impl->naming(
+  impl->enter(
       [&] { tape.impl = impl->forward(arguments, results, /*isTraining=*/true, options.stream); });
   return tape;
 }
 
 void Layer::infer(List<TensorView> arguments, List<TensorView> results,
                   const CallOptions &options) {
-  impl->naming([&] { impl->forward(arguments, results, /*isTraining=*/false, options.stream); });
+  impl->enter([&] { impl->forward(arguments, results, /*isTraining=*/false, options.stream); });
 }
 
 void Layer::rebuild(const Tape &tape, List<TensorView> results, const CallOptions &options) {
-  impl->naming([&] { impl->rebuild(tape.impl.get(), results, options.stream); });
+  impl->enter([&] { impl->rebuild(tape.impl.get(), results, options.stream); });
 }
 
 void Layer::backward(Tape &&tape, List<TensorView> resultGradients,
                      List<Gradient> argumentGradients, const BackwardOptions &options) {
-  impl->naming([&] { impl->backward(tape.impl, resultGradients, argumentGradients, options); });
+  impl->enter([&] { impl->backward(tape.impl, resultGradients, argumentGradients, options); });
 }
 
 } // namespace f8c

@@ -8,15 +8,19 @@
 namespace f8c {
 
 /// Layer.cpp sets it up, and LayerCalls.cpp runs it.
-class Layer::Impl {
+class Layer::Impl : runtime::SharedOwner {
 public:
   Impl(std::shared_ptr<runtime::SharedState> state, std::string layerName, const Module &module,
        List<Parameter> initial);
   ~Impl();
 
-  /// Runs `body`, and puts the layer's name before any error.
+  /// Runs `body` under the context's lock, and puts the layer's name before any error.
   template <typename Body>
-  void naming(Body body) try {
+  void enter(Body body) try {
+    const auto lock = shared->lock();
+    if (std::exchange(isEntered, true))
+      fail("it is in another call, and the calls of one layer must be ordered");
+    const Handle<bool *> leave(&isEntered, [](bool *flag) { *flag = false; });
     body();
   } catch (const BudgetError &error) {
     throw BudgetError(fmt::format("layer '{}': {}", name, error.what()), error.smallestBudget());
@@ -56,12 +60,11 @@ private:
            const Tape::Impl *tape, Stream stream);
   void report(runtime::Call &call, runtime::Inspector *inspector, Stream stream) const;
 
-  const std::shared_ptr<runtime::SharedState> shared;
   const std::string name;
   const std::uint64_t serial;
   const Module module;
   const std::shared_ptr<runtime::Variant> fast = std::make_shared<runtime::Variant>(
-      *shared, module, module.artifact(), shared->ledger, serial);
+      *shared, module, artifactOf(module), shared->ledger, serial);
   /// The report owns it, and so do its tapes.
   std::weak_ptr<runtime::Variant> forReport;
   const format::PlanT &plan = fast->executor->plan();
@@ -70,7 +73,10 @@ private:
                           results = findPorts(plan, format::Role::Result);
 
   std::vector<Parameter> bound{parameters.size()};
+  bool isEntered = false;
   runtime::Histories histories;
+  /// Only if the context keeps casts.
+  std::optional<runtime::HeldValues> held;
   /// Null on one device.
   std::unique_ptr<runtime::ShardedLayer> sharded;
   /// Kept for their host memory.

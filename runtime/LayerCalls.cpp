@@ -32,18 +32,29 @@ std::unique_ptr<Tape::Impl> Layer::Impl::forward(List<TensorView> inputs, List<T
   Bindings bindings(*shared, executor, call, *schedule);
   for (std::size_t i = 0; i < arguments.size(); ++i)
     bindings.read(arguments[i].value, inputs[i]);
-  readParameters(bindings, [](const Port &) { return true; });
   for (std::size_t i = 0; i < results.size(); ++i)
     bindings.write(results[i].value, outputs[i]);
+  HeldValues *const kept = held && variant == fast ? &*held : nullptr;
+  if (kept) {
+    kept->allocate(use.capture.has_value());
+    kept->offer(call, shared->momentOf(use));
+  }
   executor.select(call, *schedule);
+  // A parameter whose casts are kept needs no copy.
+  auto isRead = [&](const Port &port) {
+    return !kept || executor.reads(call, *schedule, port.value);
+  };
+  readParameters(bindings, std::ref(isRead));
   bindings.allocate(use);
 
   std::unique_ptr<Inspector> inspector;
   if (shared->report)
-    inspector = std::make_unique<Inspector>(shared->device.backend(), executor.plan(), name);
+    inspector = std::make_unique<Inspector>(backendOf(shared->device), executor.plan(), name);
   report(call, inspector.get(), stream);
   run(bindings, call, isTraining ? Visit::Kind::Forward : Visit::Kind::Inference, tape.get(),
       stream);
+  if (kept)
+    kept->note(call);
   if (tape) {
     tape->memory.pool->touch(tape->memory.block, use);
     tape->inspector = std::move(inspector);
@@ -64,6 +75,7 @@ void Layer::Impl::rebuild(const Tape::Impl *tape, List<TensorView> outputs, Stre
       check(variant, results[i].value, outputs[i]);
       bindings.write(results[i].value, outputs[i]);
     }
+  call.given = &schedule.kept;
   executor.select(call, schedule);
   auto isRead = [&](const Port &port) { return executor.reads(call, schedule, port.value); };
   for (std::size_t i = 0; i < arguments.size(); ++i)
@@ -148,20 +160,23 @@ void Layer::Impl::run(Bindings &bindings, Call &call, Visit::Kind kind, const Ta
         {sharded.get(), kind,
          kind == Visit::Kind::Backward ? tape->gather : &sharded->plan().forwardGather()},
         call, stream);
-  bindings.run(tape ? tape->memory.regions() : ByRegion<std::byte *>(), stream);
+  const ByRegion<std::byte *> regions =
+      tape ? tape->memory.regions()
+           : ByRegion<std::byte *>{.shared = call.given && held ? held->memory() : nullptr};
+  shared->letOthersIn([&] { bindings.run(regions, stream); });
   // The next gather into the same memory must wait for this work, whichever stream asks for it.
   if (sharded)
     shared->sharding->tools.transport.follow(stream);
 }
 
 std::shared_ptr<Variant> Layer::Impl::loadForReport() {
-  if (!module.artifact().for_reports)
+  if (!artifactOf(module).for_reports)
     fail("'{}' was compiled without the code for a report; compile it with the option 'report'",
          module.name());
   std::shared_ptr<Variant> variant = forReport.lock();
   if (!variant) {
-    forReport = variant = std::make_shared<Variant>(*shared, module, *module.artifact().for_reports,
-                                                    shared->report->ledger, serial);
+    forReport = variant = std::make_shared<Variant>(
+        *shared, module, *artifactOf(module).for_reports, shared->report->ledger, serial);
     shared->report->loaded.push_back(variant);
   }
   return variant;
@@ -197,10 +212,9 @@ const TensorView &Layer::Impl::argumentOf(const Tape::Impl &tape, std::size_t in
 std::unique_ptr<Tape::Impl> Layer::Impl::makeTape(const std::shared_ptr<Variant> &variant,
                                                   List<TensorView> inputs, const Use &use) {
   if (usedTapes.empty())
-    usedTapes.push_back(std::make_unique<Tape::Impl>());
+    usedTapes.push_back(std::make_unique<Tape::Impl>(shared));
   std::unique_ptr<Tape::Impl> tape = std::move(usedTapes.back());
   usedTapes.pop_back();
-  tape->shared = shared;
   tape->step = shared->step;
   tape->extents = variant->call.extents;
   tape->variant = variant;

@@ -4,13 +4,12 @@
 #include "lib/Limits.h"
 #include "lib/Safetensors.h"
 #include "lib/Shape.h"
+#include "runtime/StateFile.h"
 #include "runtime/Trace.h"
 
 #include <xxhash.h>
 
 #include <bit>
-#include <cstring>
-#include <deque>
 
 namespace f8c::runtime {
 namespace {
@@ -18,8 +17,6 @@ namespace {
 static_assert(offsetof(History, guesses) == offsetof(History, record) + 4 &&
                   offsetof(History, hits) == offsetof(History, record) + 8,
               "released kernels find the counts behind the record");
-
-constexpr const char *versionKey = "f8c.scaling_state", *pendingSuffix = ".pending";
 
 template <typename T>
 std::string_view bytesOf(std::span<const T> values) {
@@ -32,24 +29,6 @@ std::size_t bytesOfHistory(std::uint32_t length) {
 
 std::size_t bytesOfPointers(std::size_t count) {
   return count == 0 ? 0 : aligned(std::bit_ceil(count) * sizeof(History *));
-}
-
-/// Takes a tensor of amaxes out of `file`.
-std::vector<std::uint32_t> takeAmaxes(Safetensors &file, const std::string &name,
-                                      const Shape &shape, std::uint32_t largest) {
-  const auto node = file.tensors.extract(name);
-  if (!node)
-    fail("it has no history '{}', so it belongs to another model or recipe", name);
-  const StoredTensor &tensor = node.mapped();
-  if (tensor.dtype != "F32" || tensor.shape() != shape)
-    fail("expected '{}' to be F32 {}, but got {} {}", name, toString(shape), tensor.dtype,
-         toString(tensor.shape()));
-  const std::vector<std::byte> bytes = tensor.convertTo(DType::F32);
-  std::vector<std::uint32_t> amaxes(shape.elements());
-  std::memcpy(amaxes.data(), bytes.data(), bytes.size());
-  if (std::ranges::max(amaxes) > largest)
-    fail("'{}' holds a negative or non-finite amax", name);
-  return amaxes;
 }
 
 } // namespace
@@ -72,6 +51,9 @@ ScalingState::Entry ScalingState::add(const std::string &name, std::uint32_t len
                                       bool mostRecent, bool onlyGuesses) {
   if (slots.contains(name))
     fail("two layers both call their scaling state '{}'; rename one of them", name);
+  // The first save may be hours away.
+  if (!onlyGuesses)
+    checkTensorName(name);
   if (slots.size() == maxDelayedCasts)
     fail("a context can hold at most {} casts that are delayed or guess their scale",
          maxDelayedCasts);
@@ -122,8 +104,7 @@ void ScalingState::endStep(Stream stream, bool isCaptured) {
     return;
   if (backend.trace)
     backend.trace->begin({"append_amaxes", "update"}, stream);
-  backend.appendAmaxes(static_cast<const HistoryTable *>(table.get()),
-                       std::max<std::size_t>(pointers.size(), 1), stream);
+  backend.appendAmaxes(historyTable(), std::max<std::size_t>(pointers.size(), 1), stream);
 }
 
 // The ring runs towards lower addresses, so that it reads newest first from `newest` on.
@@ -149,45 +130,20 @@ void ScalingState::upload(const Slot &slot, const Contents &contents, Stream str
   backend.upload(onDevice + 1, ring.data(), ring.size() * sizeof(float), stream);
 }
 
-void ScalingState::save(const std::filesystem::path &path, Stream stream) const {
-  Safetensors file{.tensors = {}, .metadata = {{versionKey, std::to_string(fileVersion)}}};
-  std::deque<Contents> borrowed;
-  for (const auto &[name, slot] : slots) {
-    if (slot.onlyGuesses)
-      continue;
-    const Contents &contents = borrowed.emplace_back(download(slot, stream));
-    file.tensors[name] =
-        StoredTensor::of(DType::F32, {slot.length}, bytesOf(std::span(contents.newestFirst)));
-    if (contents.record != History::nothing)
-      file.tensors[name + pendingSuffix] =
-          StoredTensor::of(DType::F32, {}, bytesOf(std::span(&contents.record, 1)));
-  }
-  file.save(path);
+std::string ScalingState::save(Stream stream) const {
+  Snapshot snapshot;
+  for (const auto &[name, slot] : slots)
+    if (!slot.onlyGuesses)
+      snapshot[name] = download(slot, stream);
+  return encodeState(snapshot);
 }
 
-ScalingState::Snapshot ScalingState::read(const std::filesystem::path &path) const {
-  SafetensorsFile file(path);
-  Snapshot loaded;
-  try {
-    // Tools that edit safetensors tend to drop the metadata; such a file is of the first version.
-    if (const auto version = file.metadata.find(versionKey);
-        version != file.metadata.end() && version->second != std::to_string(fileVersion))
-      fail("it has format version {}, but this f8c reads up to version {}", version->second,
-           fileVersion);
-    for (const auto &[name, slot] : slots) {
-      if (slot.onlyGuesses)
-        continue;
-      loaded[name] = {takeAmaxes(file, name, {slot.length}, History::infinity - 1)};
-      if (file.tensors.contains(name + pendingSuffix))
-        loaded[name].record = takeAmaxes(file, name + pendingSuffix, {}, INT32_MAX).front();
-    }
-    if (!file.tensors.empty())
-      fail("no cast here is called '{}', so it belongs to another model or recipe",
-           file.tensors.begin()->first);
-  } catch (const Error &error) {
-    fail("cannot load scaling state from '{}': {}", path.string(), error.what());
-  }
-  return loaded;
+ScalingState::Snapshot ScalingState::read(std::string_view bytes) const {
+  std::map<std::string, std::uint32_t> lengths;
+  for (const auto &[name, slot] : slots)
+    if (!slot.onlyGuesses)
+      lengths[name] = slot.length;
+  return decodeState(bytes, lengths);
 }
 
 void ScalingState::restore(const Snapshot &snapshot, Stream stream) {

@@ -3,20 +3,14 @@
 #include "f8c/Report.h"
 #include "runtime/memory/Ledger.h"
 
-#include <filesystem>
 #include <map>
 
 namespace f8c::runtime {
 
 /// The histories of all casts in a context. They live on the device, and the host reads them only
 /// to save them or to report.
-///
-/// A state file is safetensors. It has an f32 vector for each delayed cast, newest entry first,
-/// and, if it was saved inside a step, `<name>.pending` with that step's amax so far.
 class ScalingState {
 public:
-  static constexpr int fileVersion = 1;
-
   /// Removes its history when it goes. It must not outlive the state.
   using Entry = Handle<History *>;
 
@@ -35,10 +29,14 @@ public:
   /// Adds an empty history. The entry points into device memory.
   Entry add(const std::string &name, std::uint32_t length, bool mostRecent, bool onlyGuesses);
 
+  const HistoryTable *historyTable() const {
+    return static_cast<const HistoryTable *>(table.get());
+  }
   void endStep(Stream stream, bool isCaptured = false);
-  void save(const std::filesystem::path &path, Stream stream) const;
+  /// The contents of a state file.
+  std::string save(Stream stream) const;
   /// Throws unless the file holds the state of exactly these casts.
-  Snapshot read(const std::filesystem::path &path) const;
+  Snapshot read(std::string_view bytes) const;
   void restore(const Snapshot &snapshot, Stream stream);
   /// For each history, a line that ranks can compare.
   static std::string describe(const Snapshot &snapshot);

@@ -4,9 +4,10 @@
 #include "runtime/Inspector.h"
 #include "runtime/ScalingState.h"
 #include "runtime/memory/Budget.h"
+#include "runtime/memory/HeldValues.h"
 #include "runtime/shard/Sharding.h"
 
-#include <set>
+#include <mutex>
 
 namespace f8c::runtime {
 
@@ -31,8 +32,8 @@ struct RunningGraph {
 
 /// A numerics report that is being made, with the memory that goes when it is finished.
 struct RunningReport {
-  explicit RunningReport(const Device &device)
-      : ledger(std::make_shared<Ledger>(device, noLimit)) {}
+  RunningReport(const Device &device, const Allocator &allocator)
+      : ledger(std::make_shared<Ledger>(device, noLimit, allocator)) {}
 
   Findings findings;
   static constexpr std::optional<std::size_t> noLimit = {};
@@ -45,33 +46,74 @@ struct RunningReport {
 /// What a `Context` holds. Its layers, tapes and graphs keep it alive.
 class SharedState {
 public:
-  explicit SharedState(const Device &device) : device(device) {}
+  using Lock = std::unique_lock<std::recursive_mutex>;
+
+  explicit SharedState(const Device &device, const ContextOptions &options = {})
+      : device(device), allocator(options.allocator), keepsCasts(options.keepCasts) {}
+
+  /// Guards all of this, and all that its layers, tapes and graphs share.
+  [[nodiscard]] Lock lock() { return Lock(mutex); }
+  /// Under that lock: calls `work`, which touches only what its own call has taken, and lets other
+  /// threads in meanwhile if their calls cannot get in its way.
+  template <typename Work>
+  void letOthersIn(Work work) {
+    if (memory.budget || report || sharding)
+      return work();
+    mutex.unlock();
+    const Handle<SharedState *> relock(this, [](SharedState *self) { self->mutex.lock(); });
+    work();
+  }
 
   /// Loads each module once, however many layers use it.
   std::shared_ptr<Executor> executorFor(const Module &module, const format::ArtifactT &artifact);
   /// Of a call on `stream`. Throws if the call would escape the graph that is being captured.
   Use useOf(Stream stream, std::uint64_t layer = 0) const;
   Pools &pools();
+  /// The first call loads them.
+  const JobKernels &jobKernels(Stream stream);
+  Moment momentOf(const Use &use);
 
   const Device device;
+  const Allocator allocator;
+  const bool keepsCasts;
   MemoryOptions memory;
-  const std::shared_ptr<Ledger> ledger = std::make_shared<Ledger>(device, memory.budget);
+  const std::shared_ptr<Ledger> ledger = std::make_shared<Ledger>(device, memory.budget, allocator);
   Budget budget{*this};
   Pools plainPools{ledger};
-  ScalingState scaling{device.backend(), *ledger};
+  ScalingState scaling{backendOf(device), *ledger};
+  std::unique_ptr<const JobKernels> loadedJobKernels;
   /// Null on one device.
   std::unique_ptr<Sharding> sharding;
-  std::set<std::string> layerNames;
+  /// What each layer has bound, by its name.
+  std::map<std::string, const std::vector<Parameter> *> layers;
+  std::uint64_t loads = 0;
   /// Counts the changes of the histories, each of which ends the tapes made before it.
   std::uint64_t step = 0;
   /// Counts the layers made, destroyed, rebound and reserved, and the changes of memory options,
   /// each of which outdates a `Graph`.
   std::uint64_t revision = 0;
+  /// As in `Moment`.
+  std::uint64_t weights = 0;
+  /// Once the caller has captured the end of a step, the host cannot tell when one ends.
+  bool stepsEndUnseen = false;
   RunningGraph *graph = nullptr;
   std::unique_ptr<RunningReport> report;
 
 private:
+  std::recursive_mutex mutex;
   std::map<const format::ArtifactT *, std::weak_ptr<Executor>> executors;
+};
+
+/// The first base of whatever keeps a context's state alive, and may go on any thread. Its
+/// destructor calls `lockToTheEnd`, which covers that of its members and other bases.
+struct SharedOwner {
+  explicit SharedOwner(std::shared_ptr<SharedState> shared) : shared(std::move(shared)) {}
+  void lockToTheEnd() { lastLock = shared->lock(); }
+
+  const std::shared_ptr<SharedState> shared;
+
+private:
+  SharedState::Lock lastLock;
 };
 
 } // namespace f8c::runtime

@@ -20,7 +20,10 @@ struct Variant {
 
 } // namespace runtime
 
-struct Tape::Impl {
+struct Tape::Impl : runtime::SharedOwner {
+  using SharedOwner::SharedOwner;
+  ~Impl() { lockToTheEnd(); }
+
   /// Throws if it is null.
   static void check(const Impl *tape);
   /// Throws unless there is an argument at `index`.
@@ -28,7 +31,6 @@ struct Tape::Impl {
   /// Lets go of all that is on the device.
   void clear();
 
-  std::shared_ptr<runtime::SharedState> shared;
   std::uint64_t step = 0;
   runtime::Extents extents;
   /// Absent once dropped.

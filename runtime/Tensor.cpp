@@ -8,7 +8,7 @@
 namespace f8c {
 
 Tensor::Tensor(const Device &device, DType dtype, const Shape &shape)
-    : device(device), memory(device.backend().allocate(byteSize(dtype, shape))),
+    : device(device), memory(device.allocate(byteSize(dtype, shape))),
       contents{memory.get(), dtype, shape, device.id()} {}
 
 void Tensor::write(std::span<const float> values, Stream stream) const {
@@ -22,7 +22,7 @@ void Tensor::write(std::span<const float> values, Stream stream) const {
 std::vector<float> Tensor::read(Stream stream) const {
   std::vector<float> values(contents.shape.elements());
   if (contents.dtype == DType::F32)
-    device.backend().download(values.data(), contents.data, values.size() * sizeof(float), stream);
+    backendOf(device).download(values.data(), contents.data, values.size() * sizeof(float), stream);
   else
     widen(contents.dtype, readBytes(stream).data(), values.data(), values.size());
   return values;
@@ -32,12 +32,12 @@ void Tensor::writeBytes(std::span<const std::byte> bytes, Stream stream) const {
   if (bytes.size() != byteSize(contents.dtype, contents.shape))
     fail("expected {} elements for a tensor of shape {}, but got {}", contents.shape.elements(),
          toString(contents.shape), bytes.size() / sizeOf(contents.dtype));
-  device.backend().upload(contents.data, bytes.data(), bytes.size(), stream);
+  backendOf(device).upload(contents.data, bytes.data(), bytes.size(), stream);
 }
 
 std::vector<std::byte> Tensor::readBytes(Stream stream) const {
   std::vector<std::byte> bytes(byteSize(contents.dtype, contents.shape));
-  device.backend().download(bytes.data(), contents.data, bytes.size(), stream);
+  backendOf(device).download(bytes.data(), contents.data, bytes.size(), stream);
   return bytes;
 }
 

@@ -33,9 +33,11 @@ public:
     for (BlockArgument argument : function.getArguments()) {
       if (!active.contains(argument))
         continue;
+      Location loc = argument.getLoc();
       Value gradient = gradientOf(argument);
-      gradients.push_back(gradient ? gradient
-                                   : buildZeros(builder, argument.getLoc(), argument.getType()));
+      if (gradient && wantsF32(argument))
+        gradient = buildConvert(builder, loc, gradient, gradientTypeOf(argument));
+      gradients.push_back(gradient ? gradient : buildZeros(builder, loc, gradientTypeOf(argument)));
     }
     step::YieldOp::create(builder, function.getLoc(), gradients);
 
@@ -55,6 +57,19 @@ private:
       if (!isa<f8::QuantizeOp>(op) && (!isElementwise(&op) || hasElementwiseGradient(&op)) &&
           llvm::any_of(op.getOperands(), [&](Value operand) { return active.contains(operand); }))
         active.insert_range(op.getResults());
+  }
+
+  /// Whether it is a parameter with an f32 gradient, or a slice of one.
+  bool wantsF32(Value value) {
+    while (auto split = value.getDefiningOp<f8::SplitOp>())
+      value = split.getInput();
+    auto argument = dyn_cast<BlockArgument>(value);
+    return argument && function.getArgAttr(argument.getArgNumber(), step::f32GradientAttr);
+  }
+
+  RankedTensorType gradientTypeOf(Value value) {
+    return wantsF32(value) ? withElement(value, builder.getF32Type())
+                           : cast<RankedTensorType>(value.getType());
   }
 
   void seed(Block &block) {
@@ -119,7 +134,8 @@ private:
     return TypeSwitch<Operation *, Value>(op)
         .Case([&](f8::LinearOp linear) { return linearGradient(linear, index, gradient); })
         .Case<f8::RmsNormOp, f8::LayerNormOp>([&](auto) {
-          return norms.find(op)->second.buildGradient(builder, index, gradient, bandRows);
+          return norms.find(op)->second.buildGradient(builder, index, gradient,
+                                                      gradientTypeOf(operand.get()), bandRows);
         })
         .Case([&](f8::SplitOp) { return gradient; })
         .Case([&](step::BroadcastOp) {
@@ -157,16 +173,17 @@ private:
 
   Type sumTypeFor(Value spread) {
     return spread.getDefiningOp<step::RepeatOp>() ? withElement(spread, builder.getF32Type())
-                                                  : spread.getType();
+                                                  : gradientTypeOf(spread);
   }
 
   Value linearGradient(f8::LinearOp linear, unsigned operand, Value gradient) {
-    auto type = cast<RankedTensorType>(linear->getOperand(operand).getType());
+    RankedTensorType type = gradientTypeOf(linear->getOperand(operand));
     if (operand == 2)
       return buildSumTo(builder, linear.getLoc(), gradient, type, bandRows);
     const f8::GemmKind kind = operand == 0 ? f8::GemmKind::GradInput : f8::GemmKind::GradWeight;
     f8::RecipeAttr recipe = linear.getRecipeOrDefault();
-    if (Type written = resolveGemm(recipe, kind).dtype)
+    if (Type written = resolveGemm(recipe, kind).dtype;
+        written && !wantsF32(linear->getOperand(operand)))
       type = type.clone(written);
     return step::LinearGradOp::create(builder, linear.getLoc(), type, kind, gradient,
                                       linear.getInput(), linear.getWeight(), recipe);

@@ -157,6 +157,8 @@ void turnParametersIntoArguments(func::FuncOp function) {
     list.set(step::parameterAttr, builder.getUnitAttr());
     if (parameter.getFrozen())
       list.set(f8::frozenAttr, builder.getUnitAttr());
+    if (parameter.getF32Gradient())
+      list.set(step::f32GradientAttr, builder.getUnitAttr());
     attributes.push_back(builder.getDictionaryAttr(list));
     parameter.replaceAllUsesWith(
         Value(function.front().addArgument(parameter.getType(), parameter.getLoc())));

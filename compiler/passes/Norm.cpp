@@ -50,7 +50,7 @@ Real Norm::timesGain(MapBuilder &map, Real value) const {
   return op->getNumOperands() > 1 ? value * map.element(op->getOperand(1)) : value;
 }
 
-Value Norm::buildGradient(OpBuilder &builder, unsigned operand, Value gradient,
+Value Norm::buildGradient(OpBuilder &builder, unsigned operand, Value gradient, Type sumType,
                           int64_t bandRows) const {
   if (operand == 0)
     return buildInputGradient(builder, gradient);
@@ -58,7 +58,7 @@ Value Norm::buildGradient(OpBuilder &builder, unsigned operand, Value gradient,
     const Real dy = map.element(gradient);
     return dy * normalized(map);
   });
-  return buildSumTo(builder, op->getLoc(), terms, op->getOperand(operand).getType(), bandRows);
+  return buildSumTo(builder, op->getLoc(), terms, sumType, bandRows);
 }
 
 // With g = dy * gain and n the normalized input:  dx = (g - n * mean(g * n) - mean(g)) / deviation.

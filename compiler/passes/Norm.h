@@ -13,8 +13,9 @@ public:
   /// Builds the forward pass before `op`, which stays.
   explicit Norm(mlir::Operation *op);
 
+  /// That of a gain or a shift has `sumType`.
   mlir::Value buildGradient(mlir::OpBuilder &builder, unsigned operand, mlir::Value gradient,
-                            int64_t bandRows) const;
+                            mlir::Type sumType, int64_t bandRows) const;
 
   mlir::Value result;
 

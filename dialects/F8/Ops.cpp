@@ -23,19 +23,6 @@ LogicalResult verifyName(Operation *op, NamedAttribute attribute) {
                          << attribute.getValue();
 }
 
-/// The grid of scales for a matrix.
-SmallVector<int64_t> scaleShape(RankedTensorType matrix, Granularity granularity) {
-  if (granularity == Granularity::Tensor)
-    return {};
-  SmallVector<int64_t> shape;
-  for (const auto [size, block] : llvm::zip(matrix.getShape(), blockOf(granularity)))
-    if (block == 0)
-      shape.push_back(1);
-    else
-      shape.push_back(ShapedType::isDynamic(size) ? size : llvm::divideCeilSigned(size, block));
-  return shape;
-}
-
 LogicalResult expectLastDimension(Operation *op, RankedTensorType input) {
   if (input.getRank() > 0 && ShapedType::isStatic(input.getShape().back()))
     return success();

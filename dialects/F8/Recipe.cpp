@@ -131,6 +131,18 @@ std::array<int64_t, 2> blockOf(Granularity granularity) {
   return blocks.at(static_cast<size_t>(granularity));
 }
 
+SmallVector<int64_t> scaleShape(RankedTensorType matrix, Granularity granularity) {
+  if (granularity == Granularity::Tensor)
+    return {};
+  SmallVector<int64_t> shape;
+  for (const auto [size, block] : llvm::zip(matrix.getShape(), blockOf(granularity)))
+    if (block == 0)
+      shape.push_back(1);
+    else
+      shape.push_back(ShapedType::isDynamic(size) ? size : llvm::divideCeilSigned(size, block));
+  return shape;
+}
+
 float largestFinite(Type type) {
   return APFloat::getLargest(cast<FloatType>(type).getFloatSemantics()).convertToFloat();
 }

@@ -44,6 +44,8 @@ Use firstUseOf(Use use);
 
 /// The rows and columns that share a scale; 0 for all.
 std::array<int64_t, 2> blockOf(Granularity granularity);
+/// That of the grid of scales for a matrix.
+llvm::SmallVector<int64_t> scaleShape(mlir::RankedTensorType matrix, Granularity granularity);
 
 /// The largest finite value of a float8 type.
 float largestFinite(mlir::Type type);

@@ -13,10 +13,10 @@
 namespace f8c::step {
 
 /// Attributes of a flattened function's arguments and results: the shape that the caller sees, in
-/// which -1 - i stands for dynamic dimension i; that an argument is a parameter; that a result
-/// takes no gradient.
+/// which -1 - i stands for dynamic dimension i; that an argument is a parameter; that its
+/// gradient is f32; that a result takes no gradient.
 constexpr llvm::StringLiteral shapeAttr = "step.shape", parameterAttr = "step.parameter",
-                              noGradAttr = "step.no_grad";
+                              f32GradientAttr = "step.f32_gradient", noGradAttr = "step.no_grad";
 /// An attribute of a flattened function: the `derived` dimensions of its plan, three numbers each.
 constexpr llvm::StringLiteral derivedDimsAttr = "step.derived_dims";
 

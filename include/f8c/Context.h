@@ -17,14 +17,43 @@ struct CallOptions {
   Stream stream = nullptr;
 };
 
+struct ContextOptions {
+  MemoryOptions memory = {};
+  /// If set, all the memory that `Context::memoryUse` counts comes from it.
+  Allocator allocator = nullptr;
+  /// Each layer casts its weights once in a step instead of in every call, and holds the casts
+  /// under any policy or budget: about two bytes for each weight. No bit changes, so long as the
+  /// parameters change only just before or after `endStep`, `forgetWeights` or their `bind`. The
+  /// casts of frozen parameters outlast `endStep`, unless they are delayed. With sharded weights it
+  /// implies `ShardingOptions::keepWeights`.
+  bool keepCasts = false;
+};
+
+struct EndStepOptions {
+  Stream stream = nullptr;
+  /// The step appends no amax, as suits one whose update a loss scaler skips.
+  bool discard = false;
+  /// The same if this f32 scalar on the device is not zero, which the host need not know. With
+  /// sharded weights, a step that any rank discards is discarded on all.
+  TensorView discardIf = {};
+};
+
+/// What a context has done since it was made. A steady step adds to neither.
+struct Counters {
+  /// Of a module's kernels, which is also the only time that it may compile them.
+  std::uint64_t loads = 0;
+  /// Of device memory.
+  std::uint64_t allocations = 0;
+};
+
 /// What the layers of one model share: a device, scratch memory, and the training step.
 ///
-/// Use a context and its layers from one thread at a time. Each stream has scratch memory of its
-/// own, so different layers may work on different streams at once. The caller orders the calls of
-/// one layer, and orders the context's own calls with those of every layer.
+/// Different layers may be made, called and destroyed on different threads and streams at once.
+/// Under a budget, in a report or with sharded weights, threads take turns. The caller orders the
+/// calls of one layer, and orders the calls that change the context with those of every layer.
 class Context {
 public:
-  explicit Context(const Device &device, const MemoryOptions &options = {});
+  explicit Context(const Device &device, const ContextOptions &options = {});
   /// Its layers take this rank's shard of each parameter and gradient. Every rank of `group` makes
   /// the same calls on the context and its layers, in the same order, with token counts of its own;
   /// only `bind`, `saveState` and the questions are for any rank alone.
@@ -33,7 +62,7 @@ public:
   /// `endStep` or `forgetWeights`, they stay in place; only an optimizer after `finishGradients`
   /// may change them.
   Context(const Device &device, const Group &group, const ShardingOptions &sharding = {},
-          const MemoryOptions &memory = {});
+          const ContextOptions &options = {});
   Context(Context &&) = default;
   Context &operator=(Context &&) = default;
 
@@ -44,20 +73,27 @@ public:
   /// they or the reservations do not fit. With a budget or any policy but `None`, a tape may read
   /// every argument and parameter in backward.
   void setMemoryOptions(const MemoryOptions &options);
-  const MemoryOptions &memoryOptions() const;
+  MemoryOptions memoryOptions() const;
   MemoryUse memoryUse() const;
+  Counters counters() const;
 
   /// Makes the shards of all parameters' gradients ready for later work on the stream. Until then
   /// they are f8c's. Those of a layer that is destroyed before may be lost. On one device it does
   /// nothing.
   void finishGradients(const CallOptions &options = {});
-  /// Drops what was measured and gathered of sharded weights, as `endStep` does, so that they can
-  /// be changed or rebound without ending a step. On one device it does nothing.
+  /// Drops the casts that were kept, of frozen parameters too, and what was measured and gathered
+  /// of sharded weights, so that parameters can change without ending a step.
   void forgetWeights(const CallOptions &options = {});
+
+  /// Sets `flag`, an f32 scalar on the device, to 1 if a gradient that is bound to any layer holds
+  /// a NaN or an infinity, and otherwise to 0. It reads them once, and does not wait for the
+  /// device. With sharded weights it comes after `finishGradients`, and all ranks get the same
+  /// answer.
+  void findOverflow(const TensorView &flag, const CallOptions &options = {});
 
   /// Ends a training step: appends each delayed cast's amax to its history. Call it once after the
   /// last micro-batch. Tapes that are still alive can no longer be used.
-  void endStep(const CallOptions &options = {});
+  void endStep(const EndStepOptions &options = {});
 
   /// Writes the scaling state of every layer as safetensors. A failure leaves an earlier file
   /// whole.
@@ -65,6 +101,9 @@ public:
   /// Replaces the scaling state of every layer. The file must hold the state of exactly these
   /// layers; if it does not, nothing changes.
   void loadState(const std::filesystem::path &path, const CallOptions &options = {});
+  /// The same with the file's contents, for a trainer that keeps them in its own checkpoint.
+  std::string saveStateToBytes(const CallOptions &options = {}) const;
+  void loadStateFromBytes(std::string_view bytes, const CallOptions &options = {});
 
   /// From now on each forward call, with its backward call, gives the same results slowly, and is
   /// measured on the host. Its module must have been compiled with `CompileOptions::report`. It

@@ -28,14 +28,16 @@ public:
   std::string target() const;
   /// One line for a log. If `best` fell back to the CPU, it says why.
   std::string description() const;
+  /// Its memory, aligned to 256 bytes, as a context takes it by default. Freeing it waits for the
+  /// work that uses it.
+  std::shared_ptr<void> allocate(std::size_t bytes) const;
   /// Waits until all work on `stream` has finished.
   void synchronize(Stream stream = nullptr) const;
 
-  /// For f8c's own use.
-  explicit Device(std::shared_ptr<runtime::Backend> backend) : impl(std::move(backend)) {}
-  runtime::Backend &backend() const { return *impl; }
-
 private:
+  friend struct Internal;
+  explicit Device(std::shared_ptr<runtime::Backend> backend) : impl(std::move(backend)) {}
+
   std::shared_ptr<runtime::Backend> impl;
 };
 

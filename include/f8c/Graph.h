@@ -11,7 +11,8 @@ namespace f8c {
 /// `step` may call the layers and `endStep` of `context`, and launch the trainer's own kernels. It
 /// must put all of that on the stream that it is given, with the same addresses and sizes each
 /// time, and never wait for the device. A tape cannot pass into or out of it. The graph has scratch
-/// memory and tapes of its own, and needs no reservation. The caller orders its runs.
+/// memory and tapes of its own, and needs no reservation. The caller orders its runs. While `step`
+/// is called, other threads wait to use the context, so it must make its calls on its own thread.
 class Graph {
 public:
   Graph(Context &context, std::function<void(Stream)> step);

@@ -3,6 +3,8 @@
 #include "f8c/Context.h"
 #include "f8c/Module.h"
 
+#include <concepts>
+
 namespace f8c {
 
 /// The items of one call, borrowed from a braced list or a vector.
@@ -27,6 +29,8 @@ private:
 struct Gradient {
   Gradient() = default;
   Gradient(const TensorView &view, bool accumulate = false) : view(view), accumulate(accumulate) {}
+  /// From a `Tensor`, or a type of the trainer's that converts likewise.
+  Gradient(const std::convertible_to<TensorView> auto &tensor) : view(tensor) {}
   bool operator==(const Gradient &) const = default;
 
   TensorView view;
@@ -98,7 +102,7 @@ public:
   Layer &operator=(Layer &&) noexcept;
   ~Layer();
 
-  /// Rebinds one parameter and its gradient, for all later calls.
+  /// Rebinds one parameter and its gradient, for all later calls, and drops any casts kept of it.
   void bind(const Parameter &parameter);
 
   /// Gives the layer a policy of its own; `std::nullopt` gives it the context's again. It takes

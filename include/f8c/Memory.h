@@ -4,6 +4,8 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
+#include <memory>
 #include <optional>
 #include <string>
 
@@ -38,6 +40,12 @@ struct MemoryOptions {
   /// of the zeros that stand for absent result gradients.
   std::size_t copyBytes = 0;
 };
+
+/// Returns the owner of that many bytes on the context's device, aligned to 256, which any stream
+/// may use at once. It may throw or return null if there is no room, and must not use the context.
+/// The owner is dropped once no work uses the memory, on the thread of whichever call finds that
+/// out.
+using Allocator = std::function<std::shared_ptr<void>(std::size_t bytes)>;
 
 /// The device memory that a context has allocated, which leaves out the trainer's tensors.
 struct MemoryUse {

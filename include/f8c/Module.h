@@ -34,6 +34,9 @@ public:
   static Module load(const std::filesystem::path &path);
   /// Writes a `.f8c` file. A failure leaves an earlier file at `path` whole.
   void save(const std::filesystem::path &path) const;
+  /// The same with the file's contents, to embed a module or send it to other ranks.
+  static Module fromBytes(std::string_view bytes);
+  std::string toBytes() const;
 
   /// The name of the function that was compiled.
   const std::string &name() const;
@@ -43,13 +46,13 @@ public:
   /// The shape of each result, given that of each argument. Throws if they do not fit the model.
   std::vector<Shape> resultShapes(const std::vector<Shape> &argumentShapes) const;
 
-  /// For f8c's own use.
-  explicit Module(std::unique_ptr<format::ArtifactT> artifact);
-  const format::ArtifactT &artifact() const;
-
 private:
-  struct Impl;
-  std::shared_ptr<const Impl> impl;
+  friend struct Internal;
+  Module() = default;
+
+  struct Signature;
+  std::shared_ptr<const format::ArtifactT> artifact;
+  std::shared_ptr<const Signature> signature;
 };
 
 } // namespace f8c

@@ -39,11 +39,10 @@ public:
   /// result.
   void synchronize() const;
 
-  /// For f8c's own use.
-  explicit Group(std::shared_ptr<runtime::Transport> transport) : impl(std::move(transport)) {}
-  runtime::Transport &transport() const { return *impl; }
-
 private:
+  friend struct Internal;
+  explicit Group(std::shared_ptr<runtime::Transport> transport) : impl(std::move(transport)) {}
+
   std::shared_ptr<runtime::Transport> impl;
 };
 

@@ -15,11 +15,16 @@ public:
   Tensor(const Device &device, DType dtype, const Shape &shape);
 
   const TensorView &view() const { return contents; }
+  DType dtype() const { return contents.dtype; }
+  const Shape &shape() const { return contents.shape; }
   operator const TensorView &() const { return contents; }
 
   /// Sets every element from host memory, rounded to nearest even. Not for float8 tensors, which
   /// only a cast makes.
   void write(std::span<const float> values, Stream stream = nullptr) const;
+  void write(std::initializer_list<float> values, Stream stream = nullptr) const {
+    write(std::span(values), stream);
+  }
   /// Waits for `stream` and returns every element, exactly.
   std::vector<float> read(Stream stream = nullptr) const;
 

@@ -67,4 +67,7 @@ struct TensorView {
   bool operator==(const TensorView &) const = default;
 };
 
+/// `count` entries of a view along `axis`, from `first` on, in the same memory.
+TensorView slice(const TensorView &view, std::size_t axis, std::int64_t first, std::int64_t count);
+
 } // namespace f8c

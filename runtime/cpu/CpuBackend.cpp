@@ -132,6 +132,10 @@ public:
       madvise(memory.get(), size, MADV_HUGEPAGE);
     return memory;
   }
+  Memory adopt(std::shared_ptr<void> owner) override {
+    void *memory = owner.get();
+    return {memory, [owner = std::move(owner)](void *) mutable { owner.reset(); }};
+  }
 
   void zero(void *to, std::size_t bytes, Stream) override {
     std::fill_n(static_cast<std::byte *>(to), bytes, std::byte(0));

@@ -22,6 +22,7 @@ public:
 
   void launch(std::uint32_t index, std::span<void *> refs, LaunchSize size,
               std::uint64_t accumulate, Stream stream) override {
+    thread_local std::vector<void *> arguments;
     arguments.clear();
     for (void *&ref : refs)
       arguments.push_back(static_cast<void *>(&ref));
@@ -41,7 +42,6 @@ private:
   const Gpu &gpu;
   Handle<CUmodule> module;
   std::vector<CUfunction> functions;
-  std::vector<void *> arguments;
 };
 
 bool isPacked(const TensorView &view) { return view.strides == packedStrides(view.shape); }
@@ -85,6 +85,12 @@ public:
       free(owned);
     };
     return memory;
+  }
+  Memory adopt(std::shared_ptr<void> owner) override {
+    void *memory = owner.get();
+    return {memory, [this, alive = shared_from_this(), owner = std::move(owner)](void *) mutable {
+              gpu.releaseWhenIdle([last = std::move(owner)] {});
+            }};
   }
 
   void zero(void *to, std::size_t bytes, Stream stream) override {

@@ -34,7 +34,8 @@ bool isSticky(CUresult result) {
 } // namespace
 
 struct Gpu::Releases {
-  std::mutex mutex;
+  /// The caller's allocator may hand back memory of `Device::allocate`, which is another release.
+  std::recursive_mutex mutex;
   int captures = 0;
   std::vector<std::function<void()>> waiting;
 };

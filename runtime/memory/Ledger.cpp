@@ -1,6 +1,6 @@
 #include "runtime/memory/Ledger.h"
 
-#include <fmt/format.h>
+#include "lib/Fail.h"
 
 namespace f8c::runtime {
 
@@ -28,13 +28,31 @@ Memory Ledger::allocate(std::size_t bytes) {
     // What is still wanted comes back within a step, and what is stale does not.
     freeIdle();
   }
-  const std::shared_ptr<void> memory = device.backend().allocate(bytes);
+  const std::shared_ptr<void> memory =
+      allocator ? askAllocator(bytes) : backendOf(device).allocate(bytes);
+  ++allocations;
   use.bytes += bytes;
   use.peakBytes = std::max(use.peakBytes, use.bytes);
   return {memory.get(), [self = shared_from_this(), owned = memory, bytes](void *) mutable {
             owned.reset();
             self->use.bytes -= bytes;
           }};
+}
+
+Memory Ledger::askAllocator(std::size_t bytes) const {
+  std::shared_ptr<void> owner;
+  try {
+    // Pools tell their blocks apart by address, so none may be empty.
+    owner = allocator(std::max<std::size_t>(bytes, alignment));
+  } catch (const std::exception &error) {
+    fail("the context's allocator cannot give {}: {}", spellBytes(bytes), error.what());
+  }
+  if (!owner)
+    fail("out of memory: the context's allocator cannot give {}", spellBytes(bytes));
+  if (reinterpret_cast<std::uintptr_t>(owner.get()) % alignment != 0)
+    fail("expected the context's allocator to align to {} bytes, but got the address {}", alignment,
+         owner.get());
+  return backendOf(device).adopt(std::move(owner));
 }
 
 std::size_t Ledger::busyBytes() const {

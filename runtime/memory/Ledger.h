@@ -41,8 +41,8 @@ public:
   };
 
   /// `limit` must outlive its allocating.
-  Ledger(Device device, const std::optional<std::size_t> &limit)
-      : limit(limit), device(std::move(device)) {}
+  Ledger(Device device, const std::optional<std::size_t> &limit, Allocator allocator)
+      : limit(limit), device(std::move(device)), allocator(std::move(allocator)) {}
 
   /// If it would pass the limit, all idle memory is freed first, and if need be all that can be
   /// evicted. Throws `NoRoom` if that is not enough.
@@ -54,10 +54,15 @@ public:
   bool evict();
 
   MemoryUse use;
+  std::uint64_t allocations = 0;
   const std::optional<std::size_t> &limit;
 
 private:
+  Memory askAllocator(std::size_t bytes) const;
+
   const Device device;
+  /// Null for the device's own.
+  const Allocator allocator;
   std::list<Holder *> holders;
 };
 

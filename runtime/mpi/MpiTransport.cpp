@@ -175,5 +175,5 @@ f8c::Group f8c::groupOf(MPI_Comm communicator, const Device &device, const Group
   const auto host = std::make_shared<mpi::MpiTransport>(communicator, options);
   const bool isCpu = device.id().kind == DeviceKind::Cpu;
   host->agree(isCpu ? "makes a group of CPUs" : "makes a group of GPUs");
-  return Group(isCpu ? host : createNcclTransport(host, device.id().index));
+  return Internal::group(isCpu ? host : createNcclTransport(host, device.id().index));
 }

@@ -18,15 +18,17 @@ bool isScalarOrVector(const format::BufferT &buffer) {
 
 } // namespace
 
-Flow::Flow(const format::TargetT &target, bool keepsShared)
-    : target(target), plan(*target.plan), forwardWritesOf(bufferCount()) {
+Flow::Flow(const format::TargetT &target, Sharing sharing)
+    : target(target), plan(*target.plan), forwardWritesOf(bufferCount()), held(bufferCount()) {
   for (std::uint32_t index = 0; index < plan.steps.size(); ++index)
     addStep(index);
   for (const BufferId id : buffersWithRole(plan, Role::Record))
     if (const std::optional<BufferId> history = findPartner(plan, id, Role::History))
       records.emplace_back(id, *history);
   findShared();
-  findAllowed(keepsShared);
+  if (sharing == Sharing::Held)
+    findHeld();
+  findAllowed(sharing != Sharing::NoMatrices);
 }
 
 std::int64_t Flow::tokensOf(const Dims &dims) const {
@@ -75,8 +77,15 @@ void Flow::findShared() {
         shared[id] = false;
 }
 
+void Flow::findHeld() {
+  for (const Write &write : writes)
+    if (!shared[write.buffer] || !canRedo(write.buffer) || roleOf(write.buffer) == Role::Result)
+      for (const BufferId source : write.sources)
+        held[source] = shared[source] && canRedo(source) && roleOf(source) == Role::Temporary;
+}
+
 void Flow::findAllowed(bool keepsShared) {
-  allowed.fill(BufferSet(bufferCount()));
+  allowed.fill(held);
   auto &[none, selective, amax, full] = allowed;
   // A result is the caller's, and so is never kept. If only a GEMM can make it again, what is
   // computed from it is kept in its place.
@@ -94,7 +103,7 @@ void Flow::findAllowed(bool keepsShared) {
       takesGemm[id] = takesGemm[id] || isDear;
       continue;
     }
-    amax[id] = isScalarOrVector(*plan.buffers[id]);
+    amax[id] = held[id] || isScalarOrVector(*plan.buffers[id]);
     none[id] = amax[id] || keepsShared || !shared[id];
     selective[id] = none[id] && (selective[id] || amax[id] || isDear);
   }

@@ -10,10 +10,19 @@ namespace f8c::runtime {
 /// For each buffer of a plan, whether it is in the set.
 using BufferSet = std::vector<bool>;
 
+/// What becomes of the values that depend on the parameters alone.
+enum class Sharing : std::uint8_t {
+  /// Tapes keep them as they do any other.
+  AsPolicySays,
+  /// No policy keeps a matrix of them.
+  NoMatrices,
+  /// Every schedule keeps those that the other work reads, so that later calls can start there.
+  Held,
+};
+
 /// The data flow of a plan, write by write, whatever the sizes. The target must outlive it.
 struct Flow {
-  /// Unless it `keepsShared`, no policy keeps a matrix that depends on the parameters alone.
-  explicit Flow(const format::TargetT &target, bool keepsShared = true);
+  explicit Flow(const format::TargetT &target, Sharing sharing = Sharing::AsPolicySays);
 
   struct Part : StepPart {
     std::uint32_t step;
@@ -34,7 +43,7 @@ struct Flow {
   const format::StepT &stepOf(const Part &part) const { return *plan.steps[part.step]; }
   /// Whether forward computes it, so that backward can as well.
   bool canRedo(BufferId id) const { return !forwardWritesOf[id].empty(); }
-  /// An amax, a scale or a norm's sum, which is too small to choose about.
+  /// An amax, a scale or a norm's sum, which is too small to choose about; or what is held.
   bool isSummary(BufferId id) const { return allowedBy(Checkpoint::Amax)[id]; }
   /// The most in any argument: the product of its dynamic sizes.
   std::int64_t tokensOf(const Dims &dims) const;
@@ -53,12 +62,15 @@ struct Flow {
   std::vector<std::vector<std::uint32_t>> forwardWritesOf;
   /// What depends on the parameters alone, and so is the same for all tapes.
   BufferSet shared;
+  /// Under `Sharing::Held`; otherwise empty.
+  BufferSet held;
   /// Each record, and its history.
   std::vector<std::pair<BufferId, BufferId>> records;
 
 private:
   void addStep(std::uint32_t index);
   void findShared();
+  void findHeld();
   void findAllowed(bool keepsShared);
 
   std::array<BufferSet, 4> allowed;

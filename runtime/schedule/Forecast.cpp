@@ -16,15 +16,15 @@ WorkspaceRule workspaceRuleOf(const std::string &target) {
 } // namespace
 
 Forecast::Forecast(const format::TargetT &target, const Dims &dims, Checkpoint policy)
-    : Forecast(target, dims, policy, /*keepsShared=*/true, 0) {}
+    : Forecast(target, dims, policy, Sharing::AsPolicySays, 0) {}
 
 Forecast::Forecast(ShardedPlan &sharded, const Dims &dims, const MemoryOptions &options)
-    : Forecast(sharded.target, dims, options.checkpoint, sharded.options.keepWeights,
+    : Forecast(sharded.target, dims, options.checkpoint, sharded.sharing(),
                Sharding::bytesFor(sharded, options.checkpoint, options.budget.has_value())) {}
 
 Forecast::Forecast(const format::TargetT &target, const Dims &dims, Checkpoint policy,
-                   bool keepsShared, std::size_t moreBytes)
-    : scheduler(target, workspaceRuleOf(target.name), keepsShared), costs(scheduler.flow, dims),
+                   Sharing sharing, std::size_t moreBytes)
+    : scheduler(target, workspaceRuleOf(target.name), sharing), costs(scheduler.flow, dims),
       extents{dims}, candidates(scheduler.candidatesFor(policy, extents, /*search=*/true)),
       points(findCurve(std::array{Demand{*candidates}})) {
   const std::size_t state = ScalingState::bytesFor(*target.plan);

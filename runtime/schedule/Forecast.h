@@ -27,7 +27,7 @@ public:
   const Costs costs;
 
 private:
-  Forecast(const format::TargetT &target, const Dims &dims, Checkpoint policy, bool keepsShared,
+  Forecast(const format::TargetT &target, const Dims &dims, Checkpoint policy, Sharing sharing,
            std::size_t moreBytes);
 
   const Extents extents;

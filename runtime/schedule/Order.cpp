@@ -57,7 +57,7 @@ class BackwardOrderer {
 public:
   BackwardOrderer(const Flow &flow, const BufferSet &allowed, bool joins)
       : flow(flow), allowed(allowed), window(joins ? joinedGemms : 0),
-        due(flow.bufferCount(), never), kept(flow.bufferCount()) {
+        due(flow.bufferCount(), never), kept(flow.held) {
     std::uint32_t gemms = 0;
     gemmsBefore.reserve(flow.plan.steps.size());
     for (const auto &step : flow.plan.steps)
@@ -126,7 +126,7 @@ Order orderTraining(const Flow &flow, const BufferSet &allowed, bool joins) {
 
 Order orderInference(const Flow &flow) {
   const BufferSet nothing(flow.bufferCount());
-  return {orderForward(flow, nothing), {}, nothing, nothing};
+  return {orderForward(flow, nothing), {}, flow.held, nothing};
 }
 
 void findNeeded(const Flow &flow, const Pass &pass, BufferSet &needed, const BufferSet *given) {

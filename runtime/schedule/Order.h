@@ -35,7 +35,7 @@ struct Order {
   bool operator==(const Order &) const = default;
 
   Pass forward, backward;
-  /// What forward hands to backward.
+  /// What forward hands to backward, and all that is held.
   BufferSet kept;
   /// That and the records: all that forward leaves behind, beside its results.
   BufferSet lasting;

@@ -8,8 +8,8 @@ constexpr std::size_t remembered = 64;
 
 } // namespace
 
-Scheduler::Scheduler(const format::TargetT &target, WorkspaceRule rule, bool keepsShared)
-    : flow(target, keepsShared), rule(std::move(rule)) {
+Scheduler::Scheduler(const format::TargetT &target, WorkspaceRule rule, Sharing sharing)
+    : flow(target, sharing), rule(std::move(rule)) {
   for (std::size_t policy = 0; policy < keeps.size(); ++policy)
     keeps.at(policy) =
         std::make_shared<Keeping>(Keeping{flow.allowedBy(static_cast<Checkpoint>(policy))});

@@ -12,7 +12,8 @@ public:
   using Candidates = std::shared_ptr<const std::vector<Candidate>>;
 
   /// The target must outlive it.
-  Scheduler(const format::TargetT &target, WorkspaceRule rule, bool keepsShared = true);
+  Scheduler(const format::TargetT &target, WorkspaceRule rule,
+            Sharing sharing = Sharing::AsPolicySays);
 
   const Keep &keepOf(Checkpoint policy) const { return keeps.at(static_cast<std::size_t>(policy)); }
   Sizes sizesFor(const Extents &extents) const { return {flow, extents, rule}; }

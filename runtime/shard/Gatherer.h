@@ -1,6 +1,6 @@
 #pragma once
 
-#include "runtime/shard/Kernels.h"
+#include "runtime/JobKernels.h"
 #include "runtime/shard/ShardedLayer.h"
 
 namespace f8c::runtime {
@@ -13,7 +13,7 @@ struct ShardingTools {
   const ShardingOptions options;
   Backend &backend;
   Transport &transport;
-  const std::unique_ptr<const ShardKernels> kernels;
+  const JobKernels *const kernels;
   /// In the order in which they were made.
   std::vector<ShardedLayer *> layers = {};
 };

@@ -142,7 +142,7 @@ const Gather &ShardedPlan::backwardGather(Checkpoint policy, bool hasBudget) {
   if (!known && takesAll) {
     known = &gatherOf(BufferSet(whole.bufferCount(), true));
   } else if (!known) {
-    const Flow flow(target, /*keepsShared=*/false);
+    const Flow flow(target, Sharing::NoMatrices);
     known = &gatherOf(readsOf(flow, orderTraining(flow, flow.allowedBy(policy)).backward));
   }
   return *known;

@@ -36,6 +36,9 @@ public:
   std::pair<std::size_t, std::size_t> largestGather(Checkpoint policy, bool hasBudget);
   /// For each parameter, a line that ranks can compare.
   std::string describe() const;
+  Sharing sharing() const {
+    return options.keepWeights ? Sharing::AsPolicySays : Sharing::NoMatrices;
+  }
   std::vector<WideGather> wideGathers() const;
   std::size_t countDelayedCasts() const;
 

@@ -1,6 +1,5 @@
 #include "runtime/shard/Sharding.h"
 
-#include "lib/Config.h"
 #include "lib/Fail.h"
 #include "runtime/SharedState.h"
 
@@ -9,22 +8,11 @@ namespace {
 
 constexpr std::size_t bytesPerRecord = sizeof(History *) + sizeof(unsigned);
 
-std::unique_ptr<const ShardKernels> createKernels([[maybe_unused]] DeviceId device) {
-#if F8C_CPU && F8C_CUDA
-  return device.kind == DeviceKind::Cpu ? createCpuShardKernels()
-                                        : createCudaShardKernels(device.index);
-#elif F8C_CPU
-  return createCpuShardKernels();
-#else
-  return createCudaShardKernels(device.index);
-#endif
-}
-
 } // namespace
 
 Sharding::Sharding(SharedState &shared, Group ranks, const ShardingOptions &options)
     : group(std::move(ranks)),
-      tools{options, shared.device.backend(), group.transport(), createKernels(shared.device.id())},
+      tools{options, backendOf(shared.device), transportOf(group), &shared.jobKernels(nullptr)},
       shared(shared) {
   tools.transport.agreeOn([&] {
     if (shared.device.id() != tools.transport.device)
@@ -122,10 +110,13 @@ void Sharding::settle() {
   tools.transport.carefulStarts = (3 * tools.layers.size()) + (recordCount > 0 ? 2 : 1);
 }
 
-void Sharding::endStep(Stream stream) {
+void Sharding::checkGradientsAreFinished() const {
   if (!reducer.isFinished())
-    fail("the gradients of this step are not ready; call finishGradients before the optimizer and "
-         "endStep");
+    fail("the gradients of this step are not ready; call finishGradients before findOverflow, the "
+         "optimizer and endStep");
+}
+
+void Sharding::endStep(Stream stream) {
   settle();
   Transport &transport = tools.transport;
   if (recordCount > 0) {

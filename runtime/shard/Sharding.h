@@ -27,6 +27,7 @@ public:
   /// Before any collective of a call.
   void settle();
 
+  void checkGradientsAreFinished() const;
   /// Waits for all that reads the histories, and gives each record the largest of all ranks.
   void endStep(Stream stream);
 

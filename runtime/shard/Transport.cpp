@@ -117,7 +117,7 @@ std::shared_ptr<Transport> createNcclTransport(std::shared_ptr<Transport>, int) 
 } // namespace runtime
 
 Group groupOf(ncclComm *communicator, const GroupOptions &options) {
-  return Group(runtime::createNcclTransport(communicator, options));
+  return Internal::group(runtime::createNcclTransport(communicator, options));
 }
 
 int Group::rank() const { return impl->rank; }

@@ -2,8 +2,7 @@
 
 /// What sharding asks of MPI or NCCL. All ranks make the same calls in the same order.
 
-#include "f8c/Device.h"
-#include "f8c/Sharding.h"
+#include "lib/Internal.h"
 
 #include <functional>
 #include <span>

@@ -3,8 +3,8 @@
 /// What a plan makes of each parameter, and in which forms one rank of a group gathers it.
 
 #include "lib/Gemm.h"
+#include "runtime/Jobs.h"
 #include "runtime/schedule/Flow.h"
-#include "runtime/shard/Jobs.h"
 
 namespace f8c::runtime {
 

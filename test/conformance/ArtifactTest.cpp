@@ -5,9 +5,7 @@
 namespace f8c::test {
 namespace {
 
-std::string smallArtifact() {
-  return encodeArtifact(compileForDevice(linearText(3, 2)).artifact());
-}
+std::string smallArtifact() { return compileForDevice(linearText(3, 2)).toBytes(); }
 
 auto decoding(const std::string &bytes) {
   return [=] { decodeArtifact(bytes); };
@@ -35,13 +33,28 @@ TEST(Artifact, Version1StillRuns) {
 TEST(Artifact, DamageIsNamed) {
   const std::string whole = smallArtifact();
   EXPECT_THAT(decoding("func.func"), failsWith("not an f8c artifact"));
-  for (std::size_t size : {std::size_t{5}, std::size_t{24}, whole.size() - 1})
+  for (std::size_t size : {std::size_t{0}, std::size_t{5}, std::size_t{24}, whole.size() - 1})
     EXPECT_THAT(decoding(whole.substr(0, size)), failsWith("cut off"));
   std::string flipped = whole, newer = whole;
   flipped[whole.size() / 2] ^= 1;
   newer[4] = 2;
   EXPECT_THAT(decoding(flipped), failsWith("checksum"));
   EXPECT_THAT(decoding(newer), failsWith("version 2, but this f8c reads up to version 1"));
+}
+
+TEST(Artifact, OnePastTheLimitIsNotRead) {
+  std::string header = smallArtifact().substr(0, 24);
+  const std::uint64_t size = std::uint64_t{1} << 31;
+  std::memcpy(&header[8], &size, sizeof size);
+  const std::filesystem::path path = scratchFolder() / "large.f8c";
+  writeFile(path, {header});
+  std::filesystem::resize_file(path, header.size() + size);
+  EXPECT_THAT([&] { Module::load(path); }, failsWith("larger than the limit of 2 GiB"));
+}
+
+TEST(Artifact, ItsBytesMayHaveAnyAlignment) {
+  const std::string whole = smallArtifact(), shifted = " " + whole;
+  EXPECT_TRUE(Module::fromBytes(std::string_view(shifted).substr(1)).toBytes() == whole);
 }
 
 TEST(Artifact, IndicesAreCheckedBehindTheChecksum) {
@@ -62,7 +75,7 @@ TEST(Artifact, AnotherDevicesCodeIsRefused) {
   std::unique_ptr<format::ArtifactT> artifact = decodeArtifact(smallArtifact());
   artifact->targets[0]->name = "cpu-sve";
   artifact->targets[0]->source.clear();
-  Model model{Module(std::move(artifact))};
+  Model model{Module::fromBytes(encodeArtifact(*artifact))};
   EXPECT_THAT([&] { model.infer(linearInputs(1, 3, 2)); },
               failsWith("compiled for cpu-sve, which this device cannot run"));
 }

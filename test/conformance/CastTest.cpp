@@ -189,9 +189,9 @@ TEST(Shapes, OffsetsPastTwoToThe31) {
   const Tensor scale(device, DType::F32, {});
   const Array lastRow = randomArray({columns}, 1);
   const std::vector<std::byte> bytes = toDevice(device, DType::BF16, lastRow).readBytes();
-  device.backend().zero(x.view().data, last * 2, nullptr);
-  device.backend().upload(static_cast<char *>(x.view().data) + (last * 2), bytes.data(),
-                          bytes.size(), nullptr);
+  backendOf(device).zero(x.view().data, last * 2, nullptr);
+  backendOf(device).upload(static_cast<char *>(x.view().data) + (last * 2), bytes.data(),
+                           bytes.size(), nullptr);
 
   Context context(device);
   Layer(context, "cast", compileForDevice(quantizeText(columns, DType::BF16, e4m3)), {})
@@ -199,7 +199,7 @@ TEST(Shapes, OffsetsPastTwoToThe31) {
   const float expected = scaleReference(e4m3, amaxReference(lastRow.values));
   EXPECT_EQ(scale.read()[0], expected);
   const Tensor tail(device, e4m3, {columns});
-  device.backend().copy(
+  backendOf(device).copy(
       {tail.view().data, e4m3, {columns}, device.id(), {1}},
       {static_cast<char *>(q.view().data) + last, e4m3, {columns}, device.id(), {1}}, nullptr);
   EXPECT_TRUE(sameBits(tail.read(), castReference(e4m3, lastRow.values, expected)));

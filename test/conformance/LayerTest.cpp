@@ -69,24 +69,26 @@ TEST_F(LayerApi, AGradientThatNobodyWantsCostsNoGemm) {
 }
 
 TEST_F(LayerApi, ASteadyStepAllocatesNothingAndANewSizeCompilesNothing) {
+  constexpr std::int64_t most = 200;
+  const Tensor x = upload(randomArray({most, k}, 1)), dy = upload(randomArray({most, n}, 2)),
+               y = blank({most, n}), dx = blank({most, k});
   Layer twin(context, "twin", module, parameters());
   auto step = [&](std::int64_t rows) {
-    auto first = [&](const Tensor &tensor) {
-      TensorView view = tensor.view();
-      view.shape[0] = rows;
-      return view;
-    };
+    auto first = [&](const Tensor &tensor) { return slice(tensor, 0, 0, rows); };
     Tape a = layer.forward({first(x)}, {first(y)}), c = twin.forward({first(x)}, {first(y)});
     twin.backward(std::move(c), {first(dy)}, {first(dx)});
     layer.backward(std::move(a), {first(dy)}, {first(dx)});
     context.endStep();
   };
-  step(m);
+  step(most);
   const int warm = counts->allocations;
-  for (std::int64_t rows = 0; rows <= m; ++rows)
+  const Counters before = context.counters();
+  for (std::int64_t rows = 0; rows <= most; ++rows)
     step(rows);
   EXPECT_EQ(counts->allocations, warm);
   EXPECT_EQ(counts->loads, 1);
+  EXPECT_EQ(context.counters().loads, 1);
+  EXPECT_EQ(context.counters().allocations, before.allocations);
 }
 
 TEST_F(LayerApi, AWrongTensorIsNamedAndHarmsNothing) {
@@ -126,7 +128,7 @@ TEST_F(LayerApi, AWrongParameterOrNameIsRefused) {
   };
   EXPECT_THAT(create("layer", parameters()), failsWith("already has a layer called 'layer'"));
   EXPECT_THAT(create("other", {{"w", w}}), failsWith("expected a tensor for parameter 'b'"));
-  EXPECT_THAT(create("other", {{"v", w}}), failsWith("layer 'other' has no parameter 'v'"));
+  EXPECT_THAT(create("other", {{"v", w}}), failsWith("layer 'other': it has no parameter 'v'"));
   EXPECT_THAT(create("other", {{"w", w, db.view()}}),
               failsWith("the gradient of 'w' to have shape"));
   EXPECT_NO_THROW(create("other", parameters())());

@@ -1,3 +1,4 @@
+#include "runtime/Backend.h"
 #include "test/support/LinearReference.h"
 
 #include <cmath>
@@ -94,6 +95,26 @@ TEST(Linear, LongPositiveSumsKeepTheirBound) {
       value = std::abs(value);
   Model model(linearText(16, 16, "tensorwise, gemm_grad_weight = <dtype = f32>"));
   expectStep(model, in, seenTensorwise(in));
+}
+
+TEST(Linear, FastAccumulationIsASwitchOfEachGemmAndOffForGradients) {
+  auto switchesOf = [](const std::string &recipe) {
+    std::vector<bool> switches;
+    const auto counts = std::make_shared<Counts>();
+    counts->onGemm = [&](const GemmShape &shape, auto &&...) {
+      switches.push_back(shape.fastAccum);
+    };
+    Model(compileForDevice(linearText(16, 16, recipe)), watchedDevice(counts))
+        .step(linearInputs(4, 16, 16));
+    return switches;
+  };
+  EXPECT_THAT(switchesOf("tensorwise"), testing::ElementsAre(true, false, false));
+  EXPECT_THAT(
+      switchesOf(
+          "tensorwise, gemm_output = <fast_accum = false>, gemm_grad_weight = <fast_accum = true>"),
+      testing::ElementsAre(false, false, true));
+  EXPECT_THAT(switchesOf("tensorwise, gemm_grad_input = <fast_accum = true>"),
+              testing::ElementsAre(true, true, false));
 }
 
 TEST(Linear, AnEmptyBatchGivesZeroGradientsAndLeavesScalesUsable) {

@@ -72,6 +72,15 @@ TEST_P(Preset, AnEmptyBatchGivesZeroGradients) {
   EXPECT_EQ(out["w.grad"].values, Values(std::size_t{160} * 160, 0));
 }
 
+TEST_P(Preset, ANanReachesTheOutputFromEveryPosition) {
+  Model model(linearText(160, 160, GetParam().text));
+  Arrays in = linearInputs(160, 160, 160);
+  in["x"] = filledArray({160, 160}, 1);
+  for (std::size_t row = 0; row < 160; ++row)
+    in["x"].values[row * 161] = NAN;
+  EXPECT_THAT(model.infer(in)["y"].values, testing::Each(testing::IsNan()));
+}
+
 TEST_P(Preset, BlocksOfZerosGiveZerosAndAnInfinityGivesNan) {
   Model model(linearText(160, 160, GetParam().text));
   Arrays in = unevenInputs(160, 160, 160);

@@ -1,4 +1,5 @@
 #include "lib/Artifact_generated.h"
+#include "lib/Internal.h"
 #include "test/support/Blocks.h"
 #include "test/support/LinearReference.h"
 #include "test/support/RandomGraph.h"
@@ -157,7 +158,7 @@ TEST(Report, ChangesNoResultOrStateAndCostsNothingWhenOff) {
   const char *recipe = "delayed, weight = <scaling = dynamic, power_of_two = true>";
   Model watched(compileForDevice(text, {.recipe = recipe, .report = true}), watchedDevice(counts));
   Model plain(compileForDevice(text, {.recipe = recipe}), watchedDevice(plainCounts));
-  EXPECT_EQ(watched.module.artifact().targets[0]->code, plain.module.artifact().targets[0]->code);
+  EXPECT_EQ(artifactOf(watched.module).targets[0]->code, artifactOf(plain.module).targets[0]->code);
   for (unsigned step = 0; step < 4; ++step) {
     const Arrays in = randomInputs(plain.module, 40, 0, static_cast<float>(1 + (step % 2)));
     if (step == 2) {

@@ -81,5 +81,21 @@ TEST(StateFile, ARefusedFileChangesNothing) {
   EXPECT_TRUE(sameBits(model.state(), before));
 }
 
+TEST(StateFile, ALayerHasAnyNameThatItCouldSave) {
+  const Module module = compileForDevice(delayedLinear());
+  Context context(watchedDevice());
+  const Tensor w(context.device(), DType::BF16, {10, 17}), b(context.device(), DType::BF16, {10});
+  auto make = [&](const std::string &name) {
+    return Layer(context, name, module, {{"w", w.view()}, {"b", b.view()}});
+  };
+  EXPECT_THAT([&] { make("caf\xe9"); }, failsWith("expected a name that is UTF-8"));
+  const std::string name = "=\"\\\n*/\u00e9";
+  const Layer layer = make(name);
+  const std::filesystem::path path = scratchFolder() / "state";
+  context.saveState(path);
+  context.loadState(path);
+  EXPECT_TRUE(SafetensorsFile(path).tensors.contains(name + "/w.input"));
+}
+
 } // namespace
 } // namespace f8c::test

@@ -11,11 +11,11 @@ void expectEveryTilingAlike(const std::string &text) {
   const std::string target = testDevice().target();
   Model usual(text);
   const Arrays inputs = randomInputs(usual.module, 135, 1), expected = usual.step(inputs);
-  std::set<std::string> codes = {encodeArtifact(usual.module.artifact())};
+  std::set<std::string> codes = {usual.module.toBytes()};
   for (int tiling = 1; tiling < countTilings(target); ++tiling) {
-    Model other(compileText({text}, {target}, {}, [&](const std::string &) { return tiling; }));
+    Model other(compileTiled({text}, {target}, {}, [&](const std::string &) { return tiling; }));
     EXPECT_TRUE(sameBits(other.step(inputs), expected)) << "tiling " << tiling;
-    codes.insert(encodeArtifact(other.module.artifact()));
+    codes.insert(other.module.toBytes());
   }
   EXPECT_GT(codes.size(), 1);
 }

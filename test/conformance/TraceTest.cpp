@@ -8,7 +8,7 @@ using Span = runtime::Trace::Span;
 using testing::ElementsAre;
 
 std::vector<Span> traceOf(Model &model, const Arrays &inputs) {
-  runtime::Backend &backend = model.context.device().backend();
+  runtime::Backend &backend = backendOf(model.context.device());
   std::vector<Span> spans = runtime::Trace(backend).record([&] { model.step(inputs); });
   EXPECT_EQ(backend.trace, nullptr);
   return spans;

@@ -20,7 +20,7 @@ protected:
 /// The bytes of the cast and of its scale, step after step.
 std::vector<std::vector<std::byte>> castOn(const Device &device, const std::string &text,
                                            const std::vector<Array> &steps) {
-  const Module module = compileText({text}, {device.target()});
+  const Module module = compile(ModelText{text}, {device.target()});
   Context context(device);
   Layer layer(context, "cast", module, {});
   std::vector<std::vector<std::byte>> outputs;
@@ -51,7 +51,7 @@ TEST_F(TwoDevices, CastToTheSameBytesAndScales) {
 
 TEST_F(TwoDevices, KeepTheSameScalingStateAndShareIt) {
   const std::string text = linearText(17, 10, "delayed");
-  Model gpu(text), cpu(compileText({text}, {"cpu"}), Device::cpu());
+  Model gpu(text), cpu(compile(ModelText{text}, {"cpu"}), Device::cpu());
   const std::filesystem::path path = scratchFolder() / "state";
   cpu.step(linearInputs(20, 17, 10, 0));
   cpu.context.saveState(path);

@@ -60,5 +60,17 @@ TEST_F(Views, MisalignedParametersGiveTheBitsOfAlignedOnes) {
   }
 }
 
+TEST_F(Views, ASliceIsAViewOfThePart) {
+  const Tensor whole = upload(randomArray({m + 2, k + 5}, 9));
+  const TensorView part = slice(slice(whole, 1, 3, k), 0, 2, m);
+  const Values values = whole.read();
+  for (std::int64_t i = 0; i < m * k; ++i)
+    in["x"].values[i] = values[((2 + (i / k)) * (k + 5)) + 3 + (i % k)];
+  layer.infer({part}, {y});
+  EXPECT_EQ(y.read(), Model(module).infer(in)["y"].values);
+  EXPECT_THAT([&] { slice(whole, 1, 6, k); }, failsWith("[22, 29] has no 24 entries from 6 on"));
+  EXPECT_THAT([&] { slice(whole, 2, 0, 0); }, failsWith("along axis 2"));
+}
+
 } // namespace
 } // namespace f8c::test

@@ -52,6 +52,42 @@ protected:
   unsigned number = 0;
 };
 
+TEST_F(Capture, TrustsNoCastsFromBeforeAndLeavesNoneThatAReplayOutdates) {
+  Trainer keeping({.keepCasts = true});
+  for (Layer &layer : keeping.layers)
+    layer.reserve({.tokens = Trainer::rows, .stream = stream});
+  auto forwardOnBoth = [&] {
+    for (Trainer *each : {&plain, &keeping}) {
+      each->load(number);
+      static_cast<void>(each->forward(0, 0, stream));
+    }
+    EXPECT_TRUE(sameBits(keeping.outcome(), plain.outcome())) << number;
+    ++number;
+  };
+  forwardOnBoth();
+  add([&] { keeping.step(stream); });
+  for (int i = 0; i < 3; ++i) {
+    plain.load(number);
+    keeping.load(number++);
+    plain.step();
+    EXPECT_CUDA(cuGraphLaunch(graphs.front().get(), stream));
+    EXPECT_TRUE(sameBits(keeping.outcome(), plain.outcome())) << number;
+    forwardOnBoth();
+  }
+}
+
+TEST_F(Capture, FindOverflowNeedsOneRunFirst) {
+  const Tensor flag(trainer.device, DType::F32, {});
+  auto find = [&] { trainer.context.findOverflow(flag, {stream}); };
+  expectRefused(find, "call findOverflow once before the capture");
+  find();
+  add(find);
+  trainer.load(0);
+  trainer.step(stream);
+  EXPECT_CUDA(cuGraphLaunch(graphs.front().get(), stream));
+  EXPECT_EQ(flag.read(stream).front(), 0);
+}
+
 TEST_F(Capture, AWholeStepWithNoRunBeforeIt) {
   reserve();
   add([&] { trainer.step(stream); });

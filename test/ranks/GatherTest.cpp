@@ -1,6 +1,7 @@
 /// If every rank has the same rows, each must compute just what a single rank does.
 
 #include "lib/Formats.h"
+#include "lib/Internal.h"
 #include "lib/Shape.h"
 #include "runtime/Backend.h"
 #include "test/ranks/Team.h"
@@ -42,7 +43,7 @@ Device watchOperands(Operands &seen) {
   counts->onGemm = [&seen](const GemmShape &shape, const runtime::GemmOperands &operands,
                            Stream stream) {
     auto add = [&](const void *from, std::int64_t bytes) {
-      testDevice().backend().download(seen.emplace_back(bytes).data(), from, bytes, stream);
+      backendOf(testDevice()).download(seen.emplace_back(bytes).data(), from, bytes, stream);
     };
     if (!isFloat8(shape.rhs))
       return;
@@ -68,7 +69,7 @@ public:
   Twins(const Team &team, const Module &module, const ShardingOptions &options = {},
         const MemoryOptions &memory = {})
       : team(team), single(module, watchOperands(ofSingle)),
-        sharded(module, Context(watchOperands(ofSharded), team.group, options, memory)) {}
+        sharded(module, Context(watchOperands(ofSharded), team.group, options, {memory})) {}
 
   Arrays sharesOf(Arrays tensors, const std::string &suffix = "") const {
     for (const TensorInfo &info : single.module.parameters())
@@ -124,7 +125,7 @@ protected:
 
 void expectTheSameOperands(const Team &team, const Module &module) {
   const bool hasCasts =
-      std::ranges::any_of(module.artifact().targets.front()->plan->buffers,
+      std::ranges::any_of(artifactOf(module).targets.front()->plan->buffers,
                           [](const auto &buffer) { return isFloat8(typeOf(*buffer)); });
   Twins twins(team, module);
   for (const unsigned step : {0, 1, 2})
@@ -177,7 +178,7 @@ TEST_P(Gather, CheckpointsAndKeptWeightsChangeNoBit) {
 
 TEST_P(Gather, NorDoBudgetsThatDifferBetweenRanks) {
   onRanks({3}, [&](const Team &team) {
-    runtime::ShardedPlan plan(*module.artifact().targets.front(), team.rank, team.size, {});
+    runtime::ShardedPlan plan(*artifactOf(module).targets.front(), team.rank, team.size, {});
     const runtime::Forecast forecast(plan, {9}, {.budget = 0});
     const std::size_t budget = team.rank == 0 ? SIZE_MAX : forecast.curve().back().bytes;
     Twins twins(team, module, {}, {.budget = budget});
@@ -275,7 +276,7 @@ TEST(Shards, MayBeStridedAndMisaligned) {
               array.shape,
               view.device,
               {1, array.shape[0]}};
-      device.backend().copy(
+      backendOf(device).copy(
           view, {plain.view().data, view.dtype, view.shape, {}, packedStrides(view.shape)},
           nullptr);
       return view;
@@ -301,7 +302,7 @@ TEST(Shards, MayBeStridedAndMisaligned) {
     for (const Parameter &parameter : parameters) {
       const Tensor &sum = packed.at(parameter.name + ".grad");
       const TensorView &view = parameter.gradient.view;
-      device.backend().copy(
+      backendOf(device).copy(
           {sum.view().data, view.dtype, view.shape, {}, packedStrides(view.shape)}, view, nullptr);
       Values doubled = want.at(parameter.name + ".grad").values;
       std::ranges::transform(doubled, doubled, doubled.begin(), std::plus());

@@ -39,8 +39,10 @@ Stream Net::streamOfTests() {
 }
 
 Net::Net(const Team *team, const Module &module, const Options &options)
-    : context(team ? Context(watchedDevice(counts), team->group, options.sharding, options.memory)
-                   : Context(watchedDevice(counts), options.memory)),
+    : context(team ? Context(watchedDevice(counts), team->group, options.sharding,
+                             {.memory = options.memory, .keepCasts = options.keepCasts})
+                   : Context(watchedDevice(counts),
+                             {.memory = options.memory, .keepCasts = options.keepCasts})),
       team(team), type(module.arguments().front().dtype) {
   std::mt19937 random(options.seed);
   const float bound = 1 / std::sqrt(static_cast<float>(module.arguments().front().shape.end()[-1]));

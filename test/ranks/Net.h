@@ -17,6 +17,7 @@ public:
     unsigned seed = 0;
     ShardingOptions sharding = {};
     MemoryOptions memory = {};
+    bool keepCasts = false;
   };
 
   /// On one device if `team` is null.

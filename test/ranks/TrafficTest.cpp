@@ -1,5 +1,6 @@
 /// What a step sends, when, and what it holds meanwhile.
 
+#include "lib/Internal.h"
 #include "runtime/schedule/Forecast.h"
 #include "test/ranks/Net.h"
 
@@ -127,7 +128,7 @@ TEST_F(Cost, ExplainKnowsThePeak) {
       net.forward(x);
       net.backward(dy);
       net.endStep();
-      runtime::ShardedPlan plan(*float8.artifact().targets.front(), team.rank, team.size, {});
+      runtime::ShardedPlan plan(*artifactOf(float8).targets.front(), team.rank, team.size, {});
       EXPECT_EQ(net.counts->peakBytes, runtime::Forecast(plan, {4, 1}, {policy}).choose().bytes);
     }
   });

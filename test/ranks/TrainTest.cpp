@@ -206,6 +206,52 @@ TEST_F(TrainDelayed, StateIsTheLargestOfAllRanksOnEach) {
   });
 }
 
+TEST_F(TrainDelayed, KeptCastsChangeNoBit) {
+  // Only a GEMM's right operand travels cast, so each rank casts this weight whole.
+  const Module castsWhole = compileOnAll(reluText(
+      module.arguments().front().shape[2], "delayed, gemm_output = <high_precision = true>"));
+  onRanks({2}, [&](const Team &team) {
+    for (const Module &each : {module, castsWhole}) {
+      Net plain(&team, each), keeping(&team, each, {.keepCasts = true});
+      for (unsigned step = 0; step < 3; ++step)
+        for (Net *net : {&plain, &keeping}) {
+          net->forward(team.shardOf(batchOf(step + 20)));
+          net->backward(team.shardOf(batchOf(step + 30)));
+          net->step(batchOf(step), batchOf(step + 10), 0.1F);
+        }
+      EXPECT_TRUE(sameBits(keeping.parameters(), plain.parameters()));
+      EXPECT_TRUE(
+          sameBits(stateOf(keeping.context, keeping.stream), stateOf(plain.context, plain.stream)));
+    }
+  });
+}
+
+TEST_F(TrainDelayed, AllRanksLearnOfAnOverflowAndDiscardTogether) {
+  onRanks({3}, [&](const Team &team) {
+    Net net(&team, module, {.depth = 1});
+    const Tensor flag(testDevice(), DType::F32, {}),
+        gradient =
+            toDevice(testDevice(), DType::BF16,
+                     filledArray(team.group.shardOf({module.arguments().front().shape[2]}).shape,
+                                 team.rank == 1 ? INFINITY : 0));
+    net.step(batchOf(0), batchOf(1));
+    const Arrays before = stateOf(net.context, net.stream);
+    net.forward(team.shardOf(batchOf(2)));
+    net.backward(team.shardOf(batchOf(3)));
+    auto find = [&] {
+      net.context.findOverflow(flag, {net.stream});
+      return flag.read(net.stream).front();
+    };
+    EXPECT_THAT(find, failsWith("call finishGradients before findOverflow"));
+    net.context.finishGradients({net.stream});
+    EXPECT_EQ(find(), 0);
+    net.context.endStep({.stream = net.stream, .discard = team.rank == 2});
+    EXPECT_TRUE(sameBits(stateOf(net.context, net.stream), before));
+    net.layers.front().bind({"b", gradient, gradient});
+    EXPECT_EQ(find(), 1);
+  });
+}
+
 TEST_F(TrainDelayed, InferenceChangesNoState) {
   onRanks({2}, [&](const Team &team) {
     Net net(&team, module), single(nullptr, module);

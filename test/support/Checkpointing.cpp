@@ -1,11 +1,12 @@
 #include "test/support/Checkpointing.h"
 
+#include "lib/Internal.h"
 #include "runtime/Backend.h"
 
 namespace f8c::test {
 
 runtime::Forecast forecastOf(const Module &module, std::int64_t rows, Checkpoint policy) {
-  const format::TargetT &target = *module.artifact().targets.front();
+  const format::TargetT &target = *artifactOf(module).targets.front();
   Dims dims(target.plan->dims, rows);
   for (const auto &derived : target.plan->derived)
     dims[derived->dim] = Shape::dynamic;
@@ -26,7 +27,7 @@ std::size_t smallestBudgetOf(const std::function<void()> &work) {
 }
 
 Stack::Stack(const Module &module, int depth, std::int64_t rows, const MemoryOptions &options)
-    : tokens(rows), context(watchedDevice(counts), options) {
+    : tokens(rows), context(watchedDevice(counts), {options}) {
   auto add = [&, device = watchedDevice()](const std::string &name, DType type,
                                            const Shape &shape) -> TensorView {
     return tensors.emplace(name, Tensor(device, type, shape)).first->second;
@@ -54,7 +55,7 @@ TensorView Stack::view(std::string_view name, int layer, int batch) const {
 
 // The spread jumps about, so that a stale scale shows.
 void Stack::load(unsigned seed) {
-  context.device().backend().synchronizeAllStreams();
+  backendOf(context.device()).synchronizeAllStreams();
   for (unsigned next = seed * 1001; const auto &[name, tensor] : tensors) {
     const float spread = 0.05F * static_cast<float>(1 + (++next * 7 % 5));
     tensor.write(randomArray(tensor.view().shape, next, spread).values);
@@ -83,7 +84,7 @@ void Stack::run(int microBatches, Stream stream) {
 }
 
 Arrays Stack::outcome() const {
-  context.device().backend().synchronizeAllStreams();
+  backendOf(context.device()).synchronizeAllStreams();
   Arrays arrays = stateOf(context);
   for (const auto &[name, tensor] : tensors)
     arrays[name] = {tensor.view().shape, tensor.read()};

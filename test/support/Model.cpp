@@ -10,7 +10,7 @@
 namespace f8c::test {
 
 Module compileForDevice(const std::string &text, const CompileOptions &options) {
-  return compileText({text}, {testDevice().target()}, options);
+  return compile(ModelText{text}, {testDevice().target()}, options);
 }
 
 std::string linearText(std::int64_t k, std::int64_t n, const std::string &recipe, DType type) {

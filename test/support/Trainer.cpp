@@ -4,7 +4,7 @@
 
 namespace f8c::test {
 
-Trainer::Trainer() {
+Trainer::Trainer(const ContextOptions &options) : context(device, options) {
   auto blank = [&](const Shape &shape) { return Tensor(device, DType::BF16, shape); };
   auto three = [&] {
     return std::vector{blank({rows, width}), blank({rows, width}), blank({rows, width})};
@@ -23,7 +23,7 @@ std::vector<Parameter> Trainer::parametersOf(int layer) const {
 }
 
 void Trainer::load(unsigned number) {
-  device.backend().synchronizeAllStreams();
+  backendOf(device).synchronizeAllStreams();
   unsigned seed = number * 8;
   const auto spread = static_cast<float>(1 + (number * 7 % 5) + number);
   auto fill = [&](const Tensor &tensor) {
@@ -35,36 +35,34 @@ void Trainer::load(unsigned number) {
       fill(tensor);
 }
 
-TensorView Trainer::firstRows(const Tensor &tensor) const {
-  TensorView view = tensor.view();
-  view.shape[0] = tokens;
-  return view;
-}
-
 Tape Trainer::forward(int layer, int batch, Stream stream) {
   const std::vector<Tensor> &values = batches[batch].values;
-  return layers[layer].forward({firstRows(values[layer])}, {firstRows(values[layer + 1])},
-                               {stream});
+  return layers[layer].forward({slice(values[layer], 0, 0, tokens)},
+                               {slice(values[layer + 1], 0, 0, tokens)}, {stream});
 }
 
 void Trainer::backward(int layer, int batch, Tape tape, Stream stream) {
   const std::vector<Tensor> &gradients = batches[batch].gradients;
-  layers[layer].backward(std::move(tape), {firstRows(gradients[layer + 1])},
-                         {firstRows(gradients[layer])},
+  layers[layer].backward(std::move(tape), {slice(gradients[layer + 1], 0, 0, tokens)},
+                         {slice(gradients[layer], 0, 0, tokens)},
                          {.stream = stream, .accumulate = batch > 0});
 }
 
-void Trainer::step(Stream stream) {
+void Trainer::microBatches(Stream stream) {
   for (int batch = 0; batch < 2; ++batch) {
     Tape first = forward(0, batch, stream);
     backward(1, batch, forward(1, batch, stream), stream);
     backward(0, batch, std::move(first), stream);
   }
+}
+
+void Trainer::step(Stream stream) {
+  microBatches(stream);
   context.endStep({stream});
 }
 
 Arrays Trainer::outcome() const {
-  device.backend().synchronizeAllStreams();
+  backendOf(device).synchronizeAllStreams();
   Arrays arrays = stateOf(context);
   auto add = [&](std::string_view kind, int i, const std::vector<Tensor> &tensors) {
     for (std::size_t j = 0; j < tensors.size(); ++j)

@@ -18,7 +18,8 @@ public:
     std::vector<Tensor> values, gradients;
   };
 
-  Trainer();
+  explicit Trainer(const ContextOptions &options);
+  Trainer() : Trainer(ContextOptions()) {}
 
   /// Writes the data and weights of step `number`. Their sizes jump about, so that a stale scale
   /// shows.
@@ -27,7 +28,9 @@ public:
   Tape forward(int layer, int batch, Stream stream);
   /// The second micro-batch adds to the gradients.
   void backward(int layer, int batch, Tape tape, Stream stream);
-  /// Both micro-batches through both layers, and `endStep`.
+  /// Both through both layers.
+  void microBatches(Stream stream = nullptr);
+  /// That and `endStep`.
   void step(Stream stream = nullptr);
 
   /// Every activation and gradient, and the scaling state. It waits for all streams.
@@ -42,11 +45,8 @@ public:
   std::int64_t tokens = rows;
   std::vector<Weights> weights;
   std::vector<Activations> batches;
-  Context context{device};
+  Context context;
   std::vector<Layer> layers;
-
-private:
-  TensorView firstRows(const Tensor &tensor) const;
 };
 
 } // namespace f8c::test

@@ -67,6 +67,7 @@ public:
   std::string name() const override { return real.name(); }
   Facts facts() const override { return real.facts(); }
   std::size_t freeBytes() const override { return real.freeBytes(); }
+  Memory adopt(std::shared_ptr<void> owner) override { return real.adopt(std::move(owner)); }
   void zero(void *to, std::size_t bytes, Stream stream) override { real.zero(to, bytes, stream); }
   void upload(void *to, const void *from, std::size_t bytes, Stream stream) override {
     real.upload(to, from, bytes, stream);
@@ -89,7 +90,7 @@ public:
 private:
   std::shared_ptr<Counts> counts;
   Device device = testDevice();
-  Backend &real = device.backend();
+  Backend &real = backendOf(device);
 };
 
 } // namespace
@@ -109,7 +110,7 @@ Device testDevice() {
 }
 
 Device watchedDevice(const std::shared_ptr<Counts> &counts) {
-  return Device(std::make_shared<WatchedBackend>(counts));
+  return Internal::device(std::make_shared<WatchedBackend>(counts));
 }
 
 } // namespace f8c::test

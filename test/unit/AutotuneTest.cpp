@@ -2,6 +2,7 @@
 
 #include "tools/f8c/bench/Autotune.h"
 #include "lib/Artifact.h"
+#include "lib/Internal.h"
 #include "test/support/Model.h"
 #include "test/support/OwnCache.h"
 #include "tools/f8c/bench/Timer.h"
@@ -22,7 +23,7 @@ protected:
                                Stream stream) {
       pass(seconds.at(gemm.algorithm.index));
       const float inverse = gemm.algorithm.index == wrong ? 2 : 1;
-      device.backend().upload(const_cast<float *>(operands.lhsInverse), &inverse, 4, stream);
+      backendOf(device).upload(const_cast<float *>(operands.lhsInverse), &inverse, 4, stream);
     };
   }
 
@@ -81,7 +82,7 @@ TEST_F(Tuning, AnArtifactUsesItsWinnersAtTheirSizeOnly) {
 TEST_F(Tuning, GivesEachKernelItsOwnTiling) {
   const ModelText text = {linearText(1100, 1200)};
   auto codeOf = [&](const Tilings &tilings) {
-    return encodeArtifact(compileText(text, {device.target()}, {}, tilings).artifact());
+    return compileTiled(text, {device.target()}, {}, tilings).toBytes();
   };
   const std::string second = codeOf([](const std::string &) { return 1; });
   // The second tiling halves the time of casts, and doubles that of other kernels.
@@ -89,17 +90,15 @@ TEST_F(Tuning, GivesEachKernelItsOwnTiling) {
   int workloads = 0;
   auto prepare = [&](const Module &module) -> cli::Workload {
     ++workloads;
-    return [&, module, isSecond = encodeArtifact(module.artifact()) == second] {
-      for (const auto &kernel : module.artifact().targets.front()->kernels)
-        if (runtime::Trace *trace = device.backend().trace) {
+    return [&, module, isSecond = module.toBytes() == second] {
+      for (const auto &kernel : artifactOf(module).targets.front()->kernels)
+        if (runtime::Trace *trace = backendOf(device).trace) {
           trace->begin({kernel->symbol, "forward"}, nullptr);
           pass(!isSecond ? 2 : (gains(kernel->symbol) ? 1 : 4));
         }
     };
   };
-  auto tune = [&] {
-    return encodeArtifact(cli::tuneTiles(device, text, {}, "", prepare).artifact());
-  };
+  auto tune = [&] { return cli::tuneTiles(device, text, {}, "", prepare).toBytes(); };
 
   const std::string best = codeOf(gains);
   ASSERT_TRUE(best != second && best != codeOf(nullptr));

@@ -23,13 +23,13 @@ struct Operand {
 Values multiply(const GemmShape &shape, const Operand &lhs, const Operand &rhs) {
   const Device device = Device::cpu();
   const Tensor result(device, shape.result, {shape.m, shape.n});
-  const std::size_t bytes = device.backend().prepare(shape);
-  const runtime::Memory workspace = device.backend().allocate(bytes);
+  const std::size_t bytes = backendOf(device).prepare(shape);
+  const runtime::Memory workspace = backendOf(device).allocate(bytes);
   std::memset(workspace.get(), 0xff, bytes);
-  device.backend().gemm(shape,
-                        {result.view().data, lhs.codes.data(), rhs.codes.data(),
-                         lhs.inverses.data(), rhs.inverses.data(), nullptr, workspace.get()},
-                        nullptr);
+  backendOf(device).gemm(shape,
+                         {result.view().data, lhs.codes.data(), rhs.codes.data(),
+                          lhs.inverses.data(), rhs.inverses.data(), nullptr, workspace.get()},
+                         nullptr);
   return result.read();
 }
 
@@ -138,9 +138,9 @@ TEST(CpuGemm, FewerTokensNeedNoMoreWorkspaceOnManyThreads) {
   const Device device = Device::cpu();
   omp_set_num_threads(usual);
   for (const DType type : {F8E4M3FN, BF16}) {
-    const std::size_t reserved = device.backend().prepare({128, 2816, 1024, type, type, BF16});
+    const std::size_t reserved = backendOf(device).prepare({128, 2816, 1024, type, type, BF16});
     for (std::int64_t tokens = 2; tokens < 128; tokens += 5)
-      EXPECT_LE(device.backend().prepare({tokens, 2816, 1024, type, type, BF16}), reserved)
+      EXPECT_LE(backendOf(device).prepare({tokens, 2816, 1024, type, type, BF16}), reserved)
           << tokens;
   }
 }

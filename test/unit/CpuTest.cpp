@@ -20,7 +20,9 @@ Model withLanes(const std::string &text, int64_t lanes) {
   return Model(compileFor({text}, {&target, 1}), Device::cpu());
 }
 
-Model onHost(const std::string &text) { return Model(compileText({text}, {"cpu"}), Device::cpu()); }
+Model onHost(const std::string &text) {
+  return Model(compile(ModelText{text}, {"cpu"}), Device::cpu());
+}
 
 TEST(Cpu, EveryVectorWidthGivesTheSameBits) {
   for (unsigned seed = 100; seed < 104; ++seed) {
@@ -104,7 +106,7 @@ TEST(Cpu, AStoredNanHasOneEncoding) {
     std::vector<std::byte> nans(2 * sizeOf(type), std::byte{0xff});
     nans.back() = std::byte{0x7f};
     x.writeBytes(nans);
-    Layer(context, "f", compileText({text}, {"cpu"}), {}).infer({x}, {y});
+    Layer(context, "f", compile(ModelText{text}, {"cpu"}), {}).infer({x}, {y});
     nans[sizeOf(type) - 1] = std::byte{0x7f};
     EXPECT_EQ(y.readBytes(), nans);
   }

@@ -4,6 +4,7 @@
 #include "compiler/Compile.h"
 #include "lib/Artifact_generated.h"
 #include "lib/Files.h"
+#include "lib/Internal.h"
 #include "test/support/Blocks.h"
 #include "test/support/Model.h"
 
@@ -67,9 +68,9 @@ TEST(Nvrtc, NoTilingSpills) {
 
   for (int tiling = 1; tiling < countTilings("sm_90"); ++tiling) {
     const Module module =
-        compileText({blockText(Block::Llama, 512, 512)}, {"sm_90"}, {.recipe = "blockwise"},
-                    [&](const std::string &) { return tiling; });
-    const format::TargetT &target = *module.artifact().targets.at(0);
+        compileTiled({blockText(Block::Llama, 512, 512)}, {"sm_90"}, {.recipe = "blockwise"},
+                     [&](const std::string &) { return tiling; });
+    const format::TargetT &target = *artifactOf(module).targets.at(0);
     const auto frames = framesOf(std::string(target.code.begin(), target.code.end()));
     EXPECT_GE(frames.size(), target.kernels.size());
     EXPECT_THAT(frames, testing::Each(0)) << "tiling " << tiling;
@@ -107,8 +108,8 @@ TEST(Nvrtc, TheIntrinsicsAreThoseOfNvidiasHeaders) {
 
 TEST(Nvrtc, GivesTheSameCubinEveryTime) {
   for (const char *architecture : {"sm_90", "sm_100"}) {
-    const Module module = compileText({linearText(17, 10, "delayed")}, {architecture});
-    const format::TargetT &target = *module.artifact().targets.at(0);
+    const Module module = compile(ModelText{linearText(17, 10, "delayed")}, {architecture});
+    const format::TargetT &target = *artifactOf(module).targets.at(0);
     // Each comment gets past the cache.
     for (const char *comment : {"// once", "// twice"})
       EXPECT_TRUE(cuda::compileToCubin(target.source + comment, architecture) ==
@@ -118,8 +119,8 @@ TEST(Nvrtc, GivesTheSameCubinEveryTime) {
 }
 
 TEST(Nvrtc, AnArtifactHoldsACubinAndItsSource) {
-  const Module module = compileText({linearText(16, 16)}, {"sm_90"});
-  const format::TargetT &target = *module.artifact().targets.at(0);
+  const Module module = compile(ModelText{linearText(16, 16)}, {"sm_90"});
+  const format::TargetT &target = *artifactOf(module).targets.at(0);
   const std::string cubin(target.code.begin(), target.code.end());
   EXPECT_THAT(cubin, testing::StartsWith("\177ELF"));
   EXPECT_THAT(target.kernels, testing::Not(testing::IsEmpty()));

@@ -1,7 +1,7 @@
+#include "runtime/JobKernels.h"
 #include "lib/Formats.h"
 #include "lib/Shape.h"
 #include "runtime/cpu/Threads.h"
-#include "runtime/shard/Kernels.h"
 
 #include <array>
 #include <atomic>
@@ -119,7 +119,7 @@ void transposeTile(std::uint8_t *to, std::int64_t toStride, const std::uint8_t *
     std::memcpy(to + (column * toStride), &out[column * tileSide], rows);
 }
 
-class CpuShardKernels : public ShardKernels {
+class CpuJobKernels : public JobKernels {
 public:
   void measure(std::span<const MeasureJob> jobs, Stream) const override {
     for (const MeasureJob &job : jobs)
@@ -166,11 +166,22 @@ public:
       else
         records[i] = histories[i]->record;
   }
+
+  void spoilRecords(const HistoryTable *table, const float *flag, Stream) const override {
+    for (History *history : std::span(table->histories, table->count))
+      if (history && (!flag || *flag != 0))
+        history->record = History::infinity;
+  }
+
+  void flagNonFinite(int *amax, Stream) const override {
+    const float flag = static_cast<unsigned>(*amax) < History::infinity ? 0 : 1;
+    std::memcpy(amax, &flag, sizeof flag);
+  }
 };
 
 } // namespace
 } // namespace f8c::runtime::cpu
 
-std::unique_ptr<f8c::runtime::ShardKernels> f8c::runtime::createCpuShardKernels() {
-  return std::make_unique<cpu::CpuShardKernels>();
+std::unique_ptr<f8c::runtime::JobKernels> f8c::runtime::createCpuJobKernels() {
+  return std::make_unique<cpu::CpuJobKernels>();
 }

@@ -1,7 +1,7 @@
 // Host and device code both compile this file, so it includes nothing. Each `type` is an
 // f8c::DType.
-#ifndef F8C_RUNTIME_SHARD_JOBS_H
-#define F8C_RUNTIME_SHARD_JOBS_H
+#ifndef F8C_RUNTIME_JOBS_H
+#define F8C_RUNTIME_JOBS_H
 
 #ifdef F8C_DEVICE
 #define F8C_ANYWHERE F8C_DEVICE

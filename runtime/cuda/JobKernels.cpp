@@ -1,7 +1,7 @@
+#include "runtime/JobKernels.h"
 #include "lib/Shape.h"
 #include "lib/cuda/Nvrtc.h"
 #include "runtime/cuda/Gpu.h"
-#include "runtime/shard/Kernels.h"
 
 #include <algorithm>
 #include <array>
@@ -11,13 +11,13 @@ namespace {
 
 /// Each of a block's threads gets a few.
 constexpr std::int64_t elementsPerBlock = 2048;
-/// As in ShardKernels.cuh. They are arguments, which must stay under 4 KiB.
+/// As in JobKernels.cuh. They are arguments, which must stay under 4 KiB.
 using MeasureJobs = std::array<MeasureJob, 48>;
 
-/// They are compiled through the cache, and only for a context that shards.
-class CudaShardKernels : public ShardKernels {
+/// They are compiled through the cache, and only for a context that comes to need them.
+class CudaJobKernels : public JobKernels {
 public:
-  explicit CudaShardKernels(int index) : gpu(index) {}
+  explicit CudaJobKernels(int index) : gpu(index) {}
 
   void measure(std::span<const MeasureJob> jobs, Stream stream) const override {
     for (MeasureJobs batch{}; !jobs.empty();) {
@@ -52,21 +52,32 @@ public:
                    stream, histories, records, count, static_cast<int>(back));
   }
 
+  // One block, since only the device knows how many there will be when a graph is replayed.
+  void spoilRecords(const HistoryTable *table, const float *flag, Stream stream) const override {
+    gpu.launchWith(spoilKernel, 1, stream, table, flag);
+  }
+
+  void flagNonFinite(int *amax, Stream stream) const override {
+    gpu.launchWith(flagKernel, 1, stream, amax);
+  }
+
 private:
   const Gpu gpu;
   const Handle<CUmodule> module = gpu.compile(std::string(f8c::cuda::numericsSource()) +
-#include "runtime/cuda/ShardKernels.inc"
+#include "runtime/cuda/JobKernels.inc"
   );
   CUfunction measureKernel = gpu.find(module.get(), "f8c_measure"),
              convertKernel = gpu.find(module.get(), "f8c_convert"),
              scalesKernel = gpu.find(module.get(), "f8c_place_scales"),
              transposeKernel = gpu.find(module.get(), "f8c_transpose"),
-             recordsKernel = gpu.find(module.get(), "f8c_move_records");
+             recordsKernel = gpu.find(module.get(), "f8c_move_records"),
+             spoilKernel = gpu.find(module.get(), "f8c_spoil_records"),
+             flagKernel = gpu.find(module.get(), "f8c_flag_non_finite");
 };
 
 } // namespace
 } // namespace f8c::runtime::cuda
 
-std::unique_ptr<f8c::runtime::ShardKernels> f8c::runtime::createCudaShardKernels(int gpu) {
-  return std::make_unique<cuda::CudaShardKernels>(gpu);
+std::unique_ptr<f8c::runtime::JobKernels> f8c::runtime::createCudaJobKernels(int gpu) {
+  return std::make_unique<cuda::CudaJobKernels>(gpu);
 }

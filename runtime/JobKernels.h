@@ -2,16 +2,17 @@
 
 #include "f8c/Device.h"
 #include "runtime/History.h"
-#include "runtime/shard/Jobs.h"
+#include "runtime/Jobs.h"
 
 #include <span>
 
 namespace f8c::runtime {
 
-/// The work around collectives that no model shapes. A model's own kernels do the casts.
-class ShardKernels {
+/// The work on shards, gradients and records that no model shapes. A model's own kernels do the
+/// casts.
+class JobKernels {
 public:
-  virtual ~ShardKernels() = default;
+  virtual ~JobKernels() = default;
 
   /// No job is empty.
   virtual void measure(std::span<const MeasureJob> jobs, Stream stream) const = 0;
@@ -23,9 +24,13 @@ public:
   /// Copies the record of each history into `records`, or `back` from there.
   virtual void moveRecords(History *const *histories, unsigned *records, std::size_t count,
                            bool back, Stream stream) const = 0;
+  /// Makes every record infinite, so that none is appended: if `flag` is null, or is not zero.
+  virtual void spoilRecords(const HistoryTable *table, const float *flag, Stream stream) const = 0;
+  /// Turns the bits of an amax into an f32 that is 0 if it is finite, and otherwise 1.
+  virtual void flagNonFinite(int *amax, Stream stream) const = 0;
 };
 
-std::unique_ptr<ShardKernels> createCpuShardKernels();
-std::unique_ptr<ShardKernels> createCudaShardKernels(int gpu);
+std::unique_ptr<JobKernels> createCpuJobKernels();
+std::unique_ptr<JobKernels> createCudaJobKernels(int gpu);
 
 } // namespace f8c::runtime

@@ -1,4 +1,4 @@
-// The kernels of runtime/shard/Kernels.h. ShardKernels.cpp launches them.
+// The kernels of runtime/JobKernels.h. JobKernels.cpp launches them.
 using namespace f8c;
 using namespace f8c::runtime;
 
@@ -140,4 +140,17 @@ extern "C" __global__ void f8c_move_records(History *const *histories, unsigned 
       histories[i]->record = records[i];
     else
       records[i] = histories[i]->record;
+}
+
+extern "C" __global__ void f8c_spoil_records(const HistoryTable *table, const float *flag) {
+  if (flag && *flag == 0.0f)
+    return;
+  for (Index i = firstElement(); i < Index(table->count); i += allThreads())
+    if (History *history = table->histories[i])
+      history->record = History::infinity;
+}
+
+extern "C" __global__ void f8c_flag_non_finite(unsigned *amax) {
+  if (threadIdx.x == 0)
+    *amax = __float_as_uint(*amax < History::infinity ? 0.0f : 1.0f);
 }

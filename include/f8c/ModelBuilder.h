@@ -1,0 +1,90 @@
+#pragma once
+
+#include "f8c/Compiler.h"
+
+namespace f8c {
+
+/// A tensor of the `ModelBuilder` that returned it. A default one is absent.
+class ModelValue {
+  friend class ModelBuilder;
+  std::uint64_t builder = 0;
+  std::size_t index = 0;
+};
+
+struct ArgumentOptions {
+  bool frozen = false;
+};
+
+struct ParameterOptions {
+  bool frozen = false;
+  bool f32Gradient = false;
+};
+
+struct LinearOptions {
+  ModelValue bias = {};
+  /// The text inside `#f8.recipe<...>`.
+  std::string recipe = "tensorwise";
+  /// Of the result; by default that of `x`.
+  std::optional<DType> dtype = {};
+};
+
+struct NormOptions {
+  ModelValue gain = {}, shift = {};
+};
+
+enum class Gelu : std::uint8_t { Exact, Tanh };
+
+struct Quantized {
+  ModelValue values, scale;
+};
+
+/// Writes a model op by op, and works out the types. It gives the text that you could have typed,
+/// so the dialect's manual says what each op means.
+///
+/// A call with wrong operands throws at once, and adds nothing. What only the whole model shows,
+/// such as a name that is used twice, is refused by `compile`.
+class ModelBuilder {
+public:
+  /// `function` becomes the name of the module.
+  explicit ModelBuilder(const std::string &function);
+  ModelBuilder(ModelBuilder &&) noexcept;
+  ModelBuilder &operator=(ModelBuilder &&) noexcept;
+  ~ModelBuilder();
+
+  /// Leading sizes may be `Shape::dynamic`.
+  ModelValue argument(const std::string &name, DType dtype, const Shape &shape,
+                      const ArgumentOptions &options = {});
+  ModelValue parameter(const std::string &name, DType dtype, const Shape &shape,
+                       const ParameterOptions &options = {});
+  void result(const std::string &name, ModelValue value);
+
+  ModelValue linear(ModelValue x, ModelValue weight, const LinearOptions &options = {});
+  ModelValue rmsNorm(ModelValue x, double eps, const NormOptions &options = {});
+  ModelValue layerNorm(ModelValue x, double eps, const NormOptions &options = {});
+  ModelValue gelu(ModelValue x, Gelu form = Gelu::Exact);
+  /// Any op whose result has the type of its last operand, by its name in the dialect:
+  /// "f8.sigmoid", "arith.divf", "math.exp", "arith.select" and so on.
+  ModelValue elementwise(const std::string &op, const std::vector<ModelValue> &operands);
+  ModelValue add(ModelValue a, ModelValue b) { return elementwise("arith.addf", {a, b}); }
+  ModelValue multiply(ModelValue a, ModelValue b) { return elementwise("arith.mulf", {a, b}); }
+  ModelValue relu(ModelValue x) { return elementwise("f8.relu", {x}); }
+  ModelValue silu(ModelValue x) { return elementwise("f8.silu", {x}); }
+  /// A mask, by a predicate of `arith.cmpf` such as "ogt".
+  ModelValue compare(const std::string &predicate, ModelValue a, ModelValue b);
+  /// To another wide type. It also takes a mask, and what `quantize` gives.
+  ModelValue convert(ModelValue x, DType dtype);
+  ModelValue broadcast(ModelValue x, ModelValue like);
+  ModelValue constant(double value, ModelValue like);
+  std::vector<ModelValue> split(ModelValue x, const std::vector<std::int64_t> &widths);
+  /// `cast` is the text inside `#f8.cast<...>`.
+  Quantized quantize(ModelValue x, const std::string &cast = "");
+
+  /// The model so far.
+  ModelText text() const;
+
+private:
+  class Impl;
+  std::unique_ptr<Impl> impl;
+};
+
+} // namespace f8c

@@ -1,0 +1,30 @@
+#pragma once
+
+#include "f8c/Device.h"
+#include "f8c/Module.h"
+#include "f8c/Sharding.h"
+
+namespace f8c {
+
+/// f8c's own way into the public handles, which therefore publish nothing of what is behind them.
+struct Internal {
+  static Device device(std::shared_ptr<runtime::Backend> backend) {
+    return Device(std::move(backend));
+  }
+  static Group group(std::shared_ptr<runtime::Transport> transport) {
+    return Group(std::move(transport));
+  }
+  template <typename Public>
+  static auto &behind(const Public &handle) {
+    return *handle.impl;
+  }
+  static const format::ArtifactT &artifact(const Module &module) { return *module.artifact; }
+};
+
+inline runtime::Backend &backendOf(const Device &device) { return Internal::behind(device); }
+inline runtime::Transport &transportOf(const Group &group) { return Internal::behind(group); }
+inline const format::ArtifactT &artifactOf(const Module &module) {
+  return Internal::artifact(module);
+}
+
+} // namespace f8c

@@ -1,0 +1,14 @@
+#pragma once
+
+/// What a loss scaler needs, all of it decided on the device.
+
+#include "runtime/SharedState.h"
+
+namespace f8c::runtime {
+
+/// As `Context::findOverflow`.
+void findOverflow(SharedState &shared, const TensorView &flag, Stream stream);
+/// Does what the options of `Context::endStep` ask, before the step ends.
+void discardAmaxes(SharedState &shared, const EndStepOptions &options);
+
+} // namespace f8c::runtime

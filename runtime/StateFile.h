@@ -1,0 +1,16 @@
+#pragma once
+
+/// The file of scaling state. It is safetensors, with an f32 vector for each delayed cast, newest
+/// entry first, and, if it was saved inside a step, `<name>.pending` with that step's amax so far.
+
+#include "runtime/ScalingState.h"
+
+namespace f8c::runtime {
+
+std::string encodeState(const ScalingState::Snapshot &histories);
+
+/// Throws unless the file holds exactly the histories in `lengths`, and each at that length.
+ScalingState::Snapshot decodeState(std::string_view bytes,
+                                   const std::map<std::string, std::uint32_t> &lengths);
+
+} // namespace f8c::runtime

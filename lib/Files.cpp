@@ -2,7 +2,9 @@
 
 #include "lib/Fail.h"
 
+#include <fnmatch.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <array>
@@ -28,6 +30,27 @@ bool writeAll(const File &file, const std::vector<std::string_view> &parts) {
     if (!part.empty() && std::fwrite(part.data(), 1, part.size(), file.get()) != part.size())
       return false;
   return std::fflush(file.get()) == 0;
+}
+
+fs::path nameDraft(const fs::path &folder) {
+  return folder / fmt::format(".f8c-draft-{:08x}", std::random_device()());
+}
+
+/// It goes by age, because a lock would not tell of a writer on another machine.
+void removeStaleDrafts(const fs::path &folder) {
+  const auto stale = fs::file_time_type::clock::now() - std::chrono::hours(1);
+  std::error_code error;
+  for (fs::directory_iterator file(folder, error), end; file != end; file.increment(error))
+    if (fnmatch(".f8c-draft-????????", file->path().filename().c_str(), 0) == 0 &&
+        file->last_write_time(error) < stale && !error)
+      unlink(file->path().c_str());
+}
+
+/// Makes a rename outlast a power cut. The file is whole either way, and some file systems cannot
+/// do this, so a failure is no error.
+void syncFolder(const fs::path &folder) {
+  if (const File file = own(std::fopen(folder.c_str(), "re")))
+    fsync(fileno(file.get()));
 }
 
 } // namespace
@@ -62,7 +85,9 @@ void writeFile(const fs::path &path, const std::vector<std::string_view> &parts)
   const fs::path target = fs::weakly_canonical(path, error);
   if (error)
     failToAccess("write", path, error.value());
-  const fs::path draft = target.parent_path() / fmt::format(".f8c-{:08x}", std::random_device()());
+  const fs::path folder = target.has_parent_path() ? target.parent_path() : ".";
+  removeStaleDrafts(folder);
+  const fs::path draft = nameDraft(folder);
   const File file = own(std::fopen(draft.c_str(), "wbxe"));
   if (!file)
     failToAccess("write", path);
@@ -74,6 +99,7 @@ void writeFile(const fs::path &path, const std::vector<std::string_view> &parts)
     fs::remove(draft, error);
     failToAccess("write", path, cause);
   }
+  syncFolder(folder);
 }
 
 void checkWritable(const std::vector<fs::path> &paths) {
@@ -100,13 +126,17 @@ void refuseToReplace(const fs::path &kept, const std::vector<fs::path> &outputs)
 }
 
 MappedFile::MappedFile(const fs::path &path) {
-  std::error_code error;
-  size = fs::file_size(path, error);
-  if (error)
-    failToAccess("read", path, error.value());
+  // Opening a pipe would wait for a writer.
+  if (std::error_code ignored; fs::is_other(path, ignored))
+    fail("cannot read '{}': expected a regular file, but got a pipe or a device", path.string());
+  // The size must be that of the open file, since a save may replace it at any time.
   const File file = own(std::fopen(path.c_str(), "rbe"));
-  if (!file)
+  struct stat facts{};
+  if (!file || fstat(fileno(file.get()), &facts) != 0)
     failToAccess("read", path);
+  if (S_ISDIR(facts.st_mode))
+    failToAccess("read", path, EISDIR);
+  size = facts.st_size;
   if (size == 0)
     return;
   void *address = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, fileno(file.get()), 0);

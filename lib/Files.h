@@ -13,7 +13,11 @@ namespace f8c {
 std::string readFile(const std::filesystem::path &path, std::size_t limit);
 
 /// Writes `parts` to a file beside `path` and renames it, so that `path` is never half written.
-/// A device or pipe, which a rename would destroy, is written directly.
+/// When it returns, the file is on the disk. A device or pipe, which a rename would destroy, is
+/// written directly.
+///
+/// A killed process leaves its draft behind. A later write to that folder removes it, once nothing
+/// has been written to it for an hour.
 void writeFile(const std::filesystem::path &path, const std::vector<std::string_view> &parts);
 
 /// Throws unless `writeFile` could write each path now, and changes none. Empty paths stand for no
@@ -25,7 +29,7 @@ void checkWritable(const std::vector<std::filesystem::path> &paths);
 void refuseToReplace(const std::filesystem::path &kept,
                      const std::vector<std::filesystem::path> &outputs);
 
-/// A read-only mapping of a file, for files of which only a part may be needed.
+/// A read-only mapping of a regular file, for files of which only a part may be needed.
 class MappedFile {
 public:
   explicit MappedFile(const std::filesystem::path &path);

@@ -37,19 +37,21 @@ std::vector<std::int64_t> parseSizes(const Json &list, const std::string &tensor
   if (!list.is_array() || !std::ranges::all_of(list, [](const Json &size) {
         return size.is_number_unsigned() && size.get<std::int64_t>() >= 0;
       }))
-    fail("tensor '{}' has {} where a list of sizes belongs", tensor, list.dump());
+    fail("tensor '{}' has {:.100} where a list of sizes belongs", tensor, list.dump());
   return list.get<std::vector<std::int64_t>>();
 }
 
 void parse(std::string_view bytes, Safetensors &contents) {
   std::uint64_t headerBytes = 0;
   if (bytes.size() < sizeof headerBytes)
-    fail("it has only {} bytes", bytes.size());
+    fail("it is cut off: it has only {} bytes", bytes.size());
   std::memcpy(&headerBytes, bytes.data(), sizeof headerBytes);
   bytes.remove_prefix(sizeof headerBytes);
-  if (headerBytes > std::min(maxHeaderBytes, bytes.size()))
+  if (headerBytes > bytes.size())
     fail("it is cut off or of another format: its header claims {} bytes, and {} follow",
          headerBytes, bytes.size());
+  if (headerBytes > maxHeaderBytes)
+    fail("its header has {} bytes, and the limit is {}", headerBytes, maxHeaderBytes);
   const std::string_view text = bytes.substr(0, headerBytes);
   if (findTooDeep(blankStringsAndComments(text)))
     fail("its header is nested deeper than the limit of {}", maxNesting);
@@ -72,6 +74,35 @@ void parse(std::string_view bytes, Safetensors &contents) {
                               parseSizes(entry.at("shape"), name),
                               data.substr(range[0], range[1] - range[0])};
   }
+}
+
+/// The pieces of a file, of which the first is `head`.
+std::vector<std::string_view> layOut(const Safetensors &file, std::string &head) {
+  const auto &[tensors, metadata] = file;
+  Json header = Json::object();
+  if (!metadata.empty())
+    header[metadataKey] = metadata;
+  std::vector<std::string_view> parts(1);
+  std::size_t offset = 0;
+  // Spellings run from the widest type down, so this order leaves every tensor aligned.
+  for (std::string_view spelling : spellings)
+    for (const auto &[name, tensor] : tensors) {
+      if (tensor.dtype != spelling)
+        continue;
+      checkTensorName(name);
+      header[name] = {{"dtype", tensor.dtype},
+                      {"shape", tensor.sizes},
+                      {"data_offsets", {offset, offset + tensor.bytes.size()}}};
+      offset += tensor.bytes.size();
+      parts.push_back(tensor.bytes);
+    }
+
+  std::string text = header.dump();
+  text.resize(roundUp(std::ssize(text), 8), ' ');
+  const std::uint64_t headerBytes = text.size();
+  head = std::string(reinterpret_cast<const char *>(&headerBytes), sizeof headerBytes) + text;
+  parts[0] = head;
+  return parts;
 }
 
 } // namespace
@@ -120,35 +151,29 @@ std::vector<std::byte> StoredTensor::convertTo(DType type) const {
   return converted;
 }
 
-void Safetensors::save(const std::filesystem::path &path) const {
-  Json header = Json::object();
-  if (!metadata.empty())
-    header[metadataKey] = metadata;
-  std::vector<std::string_view> parts(2);
-  std::size_t offset = 0;
-  // Spellings run from the widest type down, so this order leaves every tensor aligned.
-  for (std::string_view spelling : spellings)
-    for (const auto &[name, tensor] : tensors) {
-      if (tensor.dtype != spelling)
-        continue;
-      header[name] = {{"dtype", tensor.dtype},
-                      {"shape", tensor.sizes},
-                      {"data_offsets", {offset, offset + tensor.bytes.size()}}};
-      offset += tensor.bytes.size();
-      parts.push_back(tensor.bytes);
-    }
+void checkTensorName(const std::string &name) try {
+  Json(name).dump();
+} catch (const Json::exception &) {
+  fail("expected a name that is UTF-8, but got {}",
+       Json(name).dump(-1, ' ', false, Json::error_handler_t::replace));
+}
 
-  std::string text;
-  try {
-    text = header.dump();
-  } catch (const Json::exception &error) {
-    fail("cannot write '{}': a name is not UTF-8: {}", path.string(), error.what());
-  }
-  text.resize(roundUp(std::ssize(text), 8), ' ');
-  const std::uint64_t headerBytes = text.size();
-  parts[0] = {reinterpret_cast<const char *>(&headerBytes), sizeof headerBytes};
-  parts[1] = text;
-  writeFile(path, parts);
+void Safetensors::save(const std::filesystem::path &path) const {
+  std::string head;
+  writeFile(path, layOut(*this, head));
+}
+
+std::string Safetensors::toBytes() const {
+  std::string head;
+  return fmt::to_string(fmt::join(layOut(*this, head), ""));
+}
+
+Safetensors Safetensors::fromBytes(std::string_view bytes) try {
+  Safetensors contents;
+  parse(bytes, contents);
+  return contents;
+} catch (const std::exception &error) {
+  fail("it is not valid safetensors: {}", error.what());
 }
 
 SafetensorsFile::SafetensorsFile(const std::filesystem::path &path) : file(path) {

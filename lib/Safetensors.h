@@ -21,12 +21,18 @@ struct StoredTensor {
   std::vector<std::byte> convertTo(DType type) const;
 };
 
+/// Throws unless a file can hold this name.
+void checkTensorName(const std::string &name);
+
 struct Safetensors {
   std::map<std::string, StoredTensor> tensors;
   std::map<std::string, std::string> metadata;
 
   /// The same contents give the same bytes. A failure leaves an earlier file whole.
   void save(const std::filesystem::path &path) const;
+  std::string toBytes() const;
+  /// Its tensors borrow `bytes`. Throws an error that says what is wrong with them.
+  static Safetensors fromBytes(std::string_view bytes);
 };
 
 /// An open file, whose tensors are read from disk only when they are used.

@@ -8,7 +8,11 @@ namespace f8c::test {
 class OwnCache : public testing::Test {
 protected:
   void SetUp() override { setenv("F8C_CACHE_DIR", folder.c_str(), 1); }
-  void TearDown() override { setenv("F8C_CACHE_DIR", before.c_str(), 1); }
+  void TearDown() override {
+    setenv("F8C_CACHE_DIR", before.c_str(), 1);
+    unsetenv("F8C_CACHE_MIB");
+  }
+  static void setBound(const char *mebibytes) { setenv("F8C_CACHE_MIB", mebibytes, 1); }
 
   const std::filesystem::path folder = scratchFolder() / "cache";
 

@@ -1,9 +1,9 @@
 #include "lib/Files.h"
+#include "test/support/Mishaps.h"
 #include "test/support/Model.h"
 
-#include <sys/resource.h>
-
-#include <csignal>
+#include <atomic>
+#include <thread>
 
 namespace f8c::test {
 namespace {
@@ -13,20 +13,8 @@ namespace fs = std::filesystem;
 TEST(Files, AFailedWriteLeavesTheOldFileAndNoDraft) {
   const fs::path folder = scratchFolder();
   writeFile(folder / "file", {"old"});
-  rlimit usual{};
-  getrlimit(RLIMIT_FSIZE, &usual);
-  const rlimit tiny{8, usual.rlim_max};
-  std::signal(SIGXFSZ, SIG_IGN);
-  setrlimit(RLIMIT_FSIZE, &tiny);
-  std::string message;
-  try {
-    writeFile(folder / "file", {"more than eight bytes"});
-  } catch (const Error &error) {
-    message = error.what();
-  }
-  setrlimit(RLIMIT_FSIZE, &usual);
-
-  EXPECT_THAT(message, testing::HasSubstr("file': File too large"));
+  EXPECT_THAT([&] { onFullDisk([&] { writeFile(folder / "file", {"more than eight bytes"}); }); },
+              failsWith("file': File too large"));
   EXPECT_EQ(readFile(folder / "file", 100), "old");
   EXPECT_EQ(std::distance(fs::directory_iterator(folder), {}), 1);
 }
@@ -42,10 +30,45 @@ TEST(Files, WritingKeepsALinkAndThePermissions) {
   EXPECT_EQ(fs::status(folder / "file").permissions(), fs::perms::owner_all);
 }
 
+TEST(Files, AWriteRemovesOnlyDraftsThatAreStale) {
+  const fs::path folder = scratchFolder();
+  for (const char *name : {".f8c-draft-0badf00d", ".f8c-draft-notes", "other"})
+    writeFile(folder / name, {"x"});
+  age(folder, std::chrono::minutes(50));
+  writeFile(folder / ".f8c-draft-12345678", {"x"});
+  EXPECT_THAT(namesIn(folder), testing::Contains(".f8c-draft-0badf00d"));
+  age(folder, std::chrono::minutes(20));
+  writeFile(folder / "file", {"x"});
+  EXPECT_THAT(namesIn(folder),
+              testing::ElementsAre(".f8c-draft-12345678", ".f8c-draft-notes", "file", "other"));
+}
+
+TEST(Files, AReaderFindsOneWholeFileWhileItIsReplaced) {
+  const fs::path folder = scratchFolder();
+  const std::array<std::string, 2> versions = {"short", std::string(10000, 'x')};
+  writeFile(folder / "0", {versions[0]});
+  writeFile(folder / "1", {versions[1]});
+  fs::create_hard_link(folder / "0", folder / "file");
+  // As a save replaces it, but with no wait for the disk.
+  std::atomic<int> saves = 1;
+  const std::jthread saver([&] {
+    for (; saves < 2000; ++saves) {
+      fs::create_hard_link(folder / std::to_string(saves % 2), folder / "draft");
+      fs::rename(folder / "draft", folder / "file");
+    }
+  });
+  while (saves < 2000)
+    ASSERT_EQ(std::ranges::count(versions, MappedFile(folder / "file").bytes()), 1);
+}
+
 TEST(Files, ErrorsNameTheFileAndTheCause) {
   const fs::path folder = scratchFolder();
   EXPECT_THAT([&] { readFile(folder / "none", 1); }, failsWith("none': No such file"));
   EXPECT_THAT([&] { readFile(folder, 1); }, failsWith("Is a directory"));
+  EXPECT_THAT([&] { return MappedFile(folder); }, failsWith("Is a directory"));
+  EXPECT_THAT([&] { return MappedFile("/dev/null"); }, failsWith("expected a regular file"));
+  EXPECT_THAT([&] { whileReadOnly(folder, [&] { writeFile(folder / "file", {"x"}); }); },
+              failsWith("file': Permission denied"));
   EXPECT_THAT([&] { writeFile(folder, {"x"}); }, failsWith("Is a directory"));
   EXPECT_THAT([&] { writeFile(folder / "no" / "file", {"x"}); }, failsWith("file': No such file"));
   writeFile(folder / "large", {std::string((1 << 20) + 1, 'x')});

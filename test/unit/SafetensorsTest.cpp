@@ -61,5 +61,21 @@ TEST(Safetensors, ABrokenFileIsNamed) {
               failsWith("cut off or damaged: tensor 'x'"));
 }
 
+TEST(Safetensors, EveryCutIsRefused) {
+  const std::filesystem::path path = scratchFolder() / "t";
+  Safetensors{{{"a", StoredTensor::of(DType::F8E5M2, {2}, "xy")}}, {}}.save(path);
+  for (std::size_t size = std::filesystem::file_size(path); size-- > 0;) {
+    std::filesystem::resize_file(path, size);
+    EXPECT_THAT([&] { return SafetensorsFile(path); }, failsWith("cut off")) << size;
+  }
+}
+
+TEST(Safetensors, AHeaderPastTheLimitIsNotRead) {
+  const std::filesystem::path path = scratchFolder() / "t";
+  writeFile(path, {bytesOf(std::uint64_t{100'000'001})});
+  std::filesystem::resize_file(path, 200'000'000);
+  EXPECT_THAT([&] { return SafetensorsFile(path); }, failsWith("the limit is 100000000"));
+}
+
 } // namespace
 } // namespace f8c::test

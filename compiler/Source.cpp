@@ -1,10 +1,10 @@
 #include "compiler/Source.h"
 
-#include "dialects/F8/F8.h"
 #include "lib/Fail.h"
 #include "lib/Limits.h"
 #include "lib/Nesting.h"
 
+#include "mlir/AsmParser/AsmParser.h"
 #include "mlir/Parser/Parser.h"
 #include "llvm/Support/Regex.h"
 
@@ -13,29 +13,52 @@ using namespace mlir;
 namespace f8c {
 namespace {
 
-/// Refuses what would overflow the stack in MLIR's parser.
-void checkDepth(StringRef text, const std::string &name) {
+/// What would overflow the stack in MLIR's parser or keep it busy for hours, and its offset.
+std::optional<std::pair<size_t, std::string>> findHazard(StringRef text) {
   const std::string bare = blankStringsAndComments(text);
-  auto lineAt = [&](size_t offset) { return text.take_front(offset).count('\n') + 1; };
   if (const std::optional<size_t> offset = findTooDeep(bare))
-    fail("{}:{}: error: brackets are nested deeper than the limit of {}", name, lineAt(*offset),
-         maxNesting);
+    return {{*offset, fmt::format("brackets are nested deeper than the limit of {}", maxNesting)}};
   // An affine expression nests without brackets.
   if (SmallVector<StringRef> match;
       llvm::Regex("affine_(map|set)[[:space:]]*<").match(bare, &match))
-    fail("{}:{}: error: a model has no use for an affine_{}", name,
-         lineAt(match[0].data() - bare.data()), match[1].str());
+    return {{match[0].data() - bare.data(), "a model has no use for an affine_" + match[1].str()}};
+  // The time to read an integer grows with the cube of its length, and a shape with the square.
+  for (size_t offset = 0, length = 0; offset < bare.size(); ++offset) {
+    length = llvm::isAlnum(bare[offset]) ? length + 1 : 0;
+    if (length > maxWordBytes)
+      return {{offset, fmt::format("a word or number is longer than the limit of {} characters",
+                                   maxWordBytes)}};
+  }
+  return std::nullopt;
+}
+
+/// Returns what `parse` does, or null if it reports an error. After an attribute, MLIR
+/// reports some stray characters and then goes on as if they were not there.
+template <typename Parse>
+auto parseStrictly(MLIRContext *context, Parse parse) -> decltype(parse()) {
+  bool hasError = false;
+  const ScopedDiagnosticHandler watcher(context, [&](Diagnostic &diagnostic) {
+    hasError |= diagnostic.getSeverity() == DiagnosticSeverity::Error;
+    return failure(); // The next handler gets it too.
+  });
+  auto parsed = parse();
+  if (hasError)
+    return {};
+  return parsed;
 }
 
 } // namespace
 
 Source::Source(std::string_view text, const std::string &name) : name(name) {
+  if (text.size() > maxModelBytes)
+    fail("'{}' is larger than the limit of {} MiB", name, maxModelBytes >> 20);
   StringRef body = text;
   body.consume_front("\xEF\xBB\xBF");
   if (body.contains('\0'))
     fail("expected '{}' to be UTF-8 text, but it has zero bytes, as UTF-16 and binary files do",
          name);
-  checkDepth(body, name);
+  if (const auto hazard = findHazard(body))
+    fail("{}:{}: error: {}", name, body.take_front(hazard->first).count('\n') + 1, hazard->second);
   buffers.AddNewSourceBuffer(llvm::MemoryBuffer::getMemBufferCopy(body, name), SMLoc());
   mlirContext
       .loadDialect<arith::ArithDialect, func::FuncDialect, math::MathDialect, f8::F8Dialect>();
@@ -43,7 +66,8 @@ Source::Source(std::string_view text, const std::string &name) : name(name) {
 }
 
 OwningOpRef<ModuleOp> Source::parse(const std::string &function) {
-  OwningOpRef<ModuleOp> module = parseSourceFile<ModuleOp>(buffers, &mlirContext);
+  OwningOpRef<ModuleOp> module =
+      parseStrictly(&mlirContext, [&] { return parseSourceFile<ModuleOp>(buffers, &mlirContext); });
   check(success(module.get()));
 
   std::vector<std::string> names;
@@ -69,6 +93,20 @@ OwningOpRef<ModuleOp> Source::parse(const std::string &function) {
 void Source::check(LogicalResult result) {
   if (failed(result))
     throw Error(StringRef(std::exchange(diagnostics, {})).rtrim().str());
+}
+
+Attribute parseInside(MLIRContext *context, StringRef kind, StringRef text) {
+  auto refuse = [&](const Twine &problem) {
+    emitError(UnknownLoc::get(context), problem);
+    return nullptr;
+  };
+  if (text.size() > maxRecipeBytes)
+    return refuse("the " + kind + " is longer than the limit of " + Twine(maxRecipeBytes) +
+                  " bytes");
+  if (const auto hazard = findHazard(text))
+    return refuse(hazard->second);
+  return parseStrictly(
+      context, [&] { return parseAttribute(("#f8." + kind + "<" + text + ">").str(), context); });
 }
 
 } // namespace f8c

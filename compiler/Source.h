@@ -1,6 +1,6 @@
 #pragma once
 
-#include "dialects/Mlir.h"
+#include "dialects/F8/F8.h"
 
 #include "llvm/Support/SourceMgr.h"
 
@@ -27,5 +27,11 @@ private:
   mlir::MLIRContext mlirContext{mlir::MLIRContext::Threading::DISABLED};
   mlir::SourceMgrDiagnosticHandler handler{buffers, &mlirContext, stream};
 };
+
+/// Parses the text inside `#f8.<kind><...>`. Reports an error and returns null if it is invalid.
+mlir::Attribute parseInside(mlir::MLIRContext *context, llvm::StringRef kind, llvm::StringRef text);
+inline f8::RecipeAttr parseRecipe(mlir::MLIRContext *context, llvm::StringRef text) {
+  return mlir::cast_or_null<f8::RecipeAttr>(parseInside(context, "recipe", text));
+}
 
 } // namespace f8c

@@ -88,12 +88,20 @@ LogicalResult checkAttributes(ArrayRef<NamedAttribute> attributes, Location loc,
   return success();
 }
 
+LogicalResult checkCount(Location loc, size_t count, size_t limit, StringRef what) {
+  if (count <= limit)
+    return success();
+  return emitError(loc) << "expected at most " << limit << " " << what << ", but got " << count;
+}
+
 LogicalResult checkOp(Operation *op) {
   if (!isa_and_present<f8::F8Dialect>(op->getDialect()) &&
       (!isElementwise(op) || isa<step::BroadcastOp>(op)))
     return op->emitError()
            << "expected an f8 op or an elementwise float op that f8c knows, but got '"
            << op->getName() << "'";
+  if (failed(checkCount(op->getLoc(), op->getNumResults(), maxPorts, "results")))
+    return failure();
   for (Value result : op->getResults())
     if (!result.getType().isIntOrFloat() && failed(checkShape(result)))
       return failure();
@@ -130,9 +138,11 @@ LogicalResult checkModel(func::FuncOp function) {
   if (!function.getBody().hasOneBlock() || function.getNumResults() == 0 ||
       !isa<func::ReturnOp>(function.front().back()))
     return function.emitError("expected a function with one block that returns a result");
-  if (const size_t count = function.front().getOperations().size(); count > maxOps)
-    return emitError(function.getLoc())
-           << "expected at most " << maxOps << " ops, but got " << count;
+  const Location loc = function.getLoc();
+  if (failed(checkCount(loc, function.front().getOperations().size(), maxOps, "ops")) ||
+      failed(checkCount(loc, function.getNumArguments(), maxPorts, "arguments")) ||
+      failed(checkCount(loc, function.getNumResults(), maxPorts, "results")))
+    return failure();
 
   SmallVector<DictionaryAttr> ofTensors;
   function.getAllArgAttrs(ofTensors);

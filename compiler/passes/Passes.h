@@ -10,9 +10,6 @@ namespace f8c {
 #define GEN_PASS_REGISTRATION
 #include "compiler/passes/Passes.h.inc"
 
-/// Parses the text inside `#f8.recipe<...>`. Reports an error and returns null if it is invalid.
-f8::RecipeAttr parseRecipe(mlir::MLIRContext *context, llvm::StringRef text);
-
 /// The name of an argument or result: its `f8.name`, or else `arg0`, `result0` and so on.
 mlir::StringAttr argumentName(mlir::func::FuncOp function, unsigned index);
 mlir::StringAttr resultName(mlir::func::FuncOp function, unsigned index);

@@ -1,7 +1,6 @@
+#include "compiler/Source.h"
 #include "compiler/passes/Passes.h"
 #include "dialects/F8/Recipe.h"
-
-#include "mlir/AsmParser/AsmParser.h"
 
 using namespace mlir;
 
@@ -36,9 +35,5 @@ struct ReplaceRecipes : impl::ReplaceRecipesPassBase<ReplaceRecipes> {
 };
 
 } // namespace
-
-f8::RecipeAttr parseRecipe(MLIRContext *context, StringRef text) {
-  return cast_or_null<f8::RecipeAttr>(parseAttribute(("#f8.recipe<" + text + ">").str(), context));
-}
 
 } // namespace f8c

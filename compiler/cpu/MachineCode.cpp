@@ -17,11 +17,13 @@
 #include "llvm/IR/LegacyPassManager.h"
 #include "llvm/MC/TargetRegistry.h"
 #include "llvm/Passes/PassBuilder.h"
-#include "llvm/Support/FileUtilities.h"
 #include "llvm/Target/TargetMachine.h"
 
+#include <fcntl.h>
 #include <llvm-c/Target.h>
+#include <unistd.h>
 
+#include <future>
 #include <mutex>
 
 LLD_HAS_DRIVER(elf)
@@ -113,25 +115,42 @@ private:
   std::unique_ptr<llvm::Module> module;
 };
 
+/// Returns what `write` writes to the path that it is given, which is a pipe. lld would map a
+/// regular file, and die of a signal if its disk were full.
+std::string collect(const std::function<void(const std::string &)> &write) {
+  std::array<int, 2> ends{};
+  if (pipe2(ends.data(), O_CLOEXEC | O_NONBLOCK) != 0)
+    fail("cannot open a pipe for the linker: {}", std::generic_category().message(errno));
+  const Handle<int *> closer(ends.data(), [](int *both) { std::for_each_n(both, 2, close); });
+  std::future<void> writer =
+      std::async(std::launch::async, write, fmt::format("/proc/self/fd/{}", ends[1]));
+  std::string bytes;
+  std::array<char, 1 << 16> chunk;
+  // It does not wait for the pipe's end, which a process that forks meanwhile would put off.
+  for (bool isDone = false; !isDone;) {
+    isDone = writer.wait_for(std::chrono::milliseconds(1)) == std::future_status::ready;
+    for (ssize_t count = 0; (count = read(ends[0], chunk.data(), chunk.size())) > 0;)
+      bytes.append(chunk.data(), count);
+  }
+  writer.get();
+  return bytes;
+}
+
 std::string link(std::string_view object) {
   // lld keeps global state.
   static std::mutex mutex;
   const std::scoped_lock lock(mutex);
 
   const MemoryFile input(object);
-  SmallString<128> output;
-  if (const std::error_code error = llvm::sys::fs::createTemporaryFile("f8c", "so", output))
-    fail("cannot create a temporary file for the linker (see TMPDIR): {}", error.message());
-  const llvm::FileRemover remover(output);
-
-  std::string messages;
-  llvm::raw_string_ostream stream(messages);
-  if (lld::lldMain({"ld.lld", "-shared", "-Bsymbolic", "--threads=1", input.path().c_str(), "-o",
-                    output.c_str()},
-                   stream, stream, {{lld::Gnu, &lld::elf::link}})
-          .retCode != 0)
-    fail("cannot link the generated kernels: {}", messages);
-  return std::string(MappedFile(output.c_str()).bytes());
+  return collect([&](const std::string &output) {
+    std::string messages;
+    llvm::raw_string_ostream stream(messages);
+    if (lld::lldMain({"ld.lld", "-shared", "-Bsymbolic", "--threads=1", input.path().c_str(), "-o",
+                      output.c_str()},
+                     stream, stream, {{lld::Gnu, &lld::elf::link}})
+            .retCode != 0)
+      fail("cannot link the generated kernels: {}", messages);
+  });
 }
 
 } // namespace

@@ -1,6 +1,7 @@
 #include "tools/f8c/bench/Results.h"
 
 #include "lib/Files.h"
+#include "tools/f8c/Output.h"
 
 #include <fmt/format.h>
 #include <unistd.h>
@@ -12,7 +13,7 @@ bool isWatched() { return isatty(STDERR_FILENO) != 0; }
 
 void printNow(std::string_view line) {
   fmt::print("{}\n", line);
-  std::fflush(stdout);
+  flushOutput();
 }
 
 } // namespace
@@ -57,7 +58,7 @@ void Results::save(bool isLast) const {
 bool hasRoom(const Device &device, double bytes, std::string_view what) {
   // The rest is for the rounding of allocations, and for what libraries take.
   constexpr double usable = 0.95, gibibyte = 1 << 30;
-  const auto free = static_cast<double>(device.backend().freeBytes());
+  const auto free = static_cast<double>(backendOf(device).freeBytes());
   if (bytes <= free * usable)
     return true;
   printNow(fmt::format("{}: skipped, because it needs {:.2f} GiB of memory and {:.2f} GiB is free",

@@ -45,7 +45,8 @@ Effort fixedEffortOf(const format::TargetT &target, const format::StepT &step, c
     effort.bytes += bytesOf(target, step, step.writes.size() + read, dims);
   if (step.work.AsGemm()) {
     const GemmShape shape = gemmShapeOf(*target.plan, step, dims);
-    effort.flops = 2 * static_cast<double>(shape.m * shape.n) * static_cast<double>(shape.k);
+    effort.flops = 2 * static_cast<double>(shape.m) * static_cast<double>(shape.n) *
+                   static_cast<double>(shape.k);
   } else if (const format::PartT *figures = part.figures) {
     const std::int64_t rows =
         figures->rows < 0 ? evaluate(*step.work.AsLaunch()->rows, dims) : figures->rows;

@@ -38,9 +38,13 @@ void verifyBuffer(const format::PlanT &plan, BufferId id) {
 }
 
 void verifyScales(const format::ScalesT *scales) {
-  if (scales)
-    for (const std::int64_t size : {scales->rows, scales->depth, scales->padding - 1})
-      require(size >= 0 && size <= maxColumns, "grid of scales");
+  if (!scales)
+    return;
+  for (const std::int64_t size : {scales->rows, scales->depth})
+    require(size >= 0 && size <= maxColumns, "grid of scales");
+  require(scales->padding > 0 && scales->padding <= maxColumns &&
+              (scales->depth == 0 || scales->rows > 0),
+          "grid of scales");
 }
 
 void verifyParts(const format::LaunchT &launch, const format::StepT &step) {
@@ -61,6 +65,7 @@ void verifyParts(const format::LaunchT &launch, const format::StepT &step) {
 
 void verifyStep(const format::StepT &step, const format::TargetT &target) {
   const format::PlanT &plan = *target.plan;
+  require(step.phase <= format::Phase::Backward, "phase");
   for (const auto *ids : {&step.writes, &step.reads})
     for (BufferId id : *ids)
       require(id < plan.buffers.size(), "buffer index");
@@ -108,8 +113,8 @@ std::size_t byteSize(const format::BufferT &buffer, const Dims &dims) {
 }
 
 std::int64_t countTiles(const format::PartT &part, std::int64_t rows) {
-  return std::max<std::int64_t>(part.tile_rows == 0 ? 1 : ceilDiv(rows, part.tile_rows), 1) *
-         part.strips;
+  const std::int64_t bands = part.tile_rows == 0 ? 1 : ceilDiv(rows, part.tile_rows);
+  return Shape{std::max<std::int64_t>(bands, 1), part.strips}.elements();
 }
 
 Dims dimsForTokens(const format::PlanT &plan, std::int64_t tokens) {

@@ -1,6 +1,11 @@
 #include "lib/Artifact.h"
 #include "lib/Files.h"
+#include "lib/Plan.h"
 #include "test/support/Model.h"
+
+#include <xxhash.h>
+
+#include <span>
 
 namespace f8c::test {
 namespace {
@@ -69,6 +74,48 @@ TEST(Artifact, IndicesAreCheckedBehindTheChecksum) {
   EXPECT_THAT(changed([](auto &target) { target.plan->dims = 0; }), failsWith("dimension"));
   EXPECT_THAT(changed([](auto &target) { target.plan->buffers[0]->padding = 0; }),
               failsWith("padding"));
+  EXPECT_THAT(changed([](auto &target) { target.plan->steps[0]->phase = format::Phase{2}; }),
+              failsWith("phase"));
+  std::array<format::ScalesT, 2> grids;
+  grids[0].depth = 128;
+  grids[1].padding = INT64_MIN;
+  for (const format::ScalesT &scales : grids)
+    EXPECT_THAT(changed([&](auto &target) {
+                  for (const auto &step : target.plan->steps)
+                    if (format::GemmT *gemm = step->work.AsGemm())
+                      gemm->lhs_scales = std::make_unique<format::ScalesT>(scales);
+                }),
+                failsWith("grid of scales"));
+}
+
+TEST(Artifact, ItsTargetsHaveOneSignature) {
+  const std::unique_ptr<format::ArtifactT> artifact = decodeArtifact(smallArtifact());
+  artifact->targets.push_back(std::make_unique<format::TargetT>(*artifact->targets[0]));
+  artifact->targets[1]->plan->buffers[0]->name = "other";
+  EXPECT_THAT(decoding(encodeArtifact(*artifact)), failsWith("signature"));
+}
+
+TEST(Artifact, TooManyTilesAreAnErrorAndNoOverflow) {
+  format::PartT part;
+  part.tile_rows = 1;
+  part.strips = 1 << 30;
+  EXPECT_THAT([&] { countTiles(part, std::int64_t{1} << 40); }, failsWith("limit of 2^40"));
+}
+
+TEST(Artifact, AMisalignedVectorIsRefused) {
+  std::string bytes = smallArtifact();
+  const std::span body = std::span(bytes).subspan(24);
+  const auto *buffer =
+      format::GetArtifact(body.data())->targets()->Get(0)->plan()->buffers()->Get(0);
+  // The field is made to point 4 bytes further, at a vector with one element.
+  auto *field = const_cast<std::uint8_t *>(
+      reinterpret_cast<const flatbuffers::Table *>(buffer)->GetAddressOf(format::Buffer::VT_SHAPE));
+  const std::uint32_t offset = flatbuffers::ReadScalar<std::uint32_t>(field) + 4;
+  flatbuffers::WriteScalar(field, offset);
+  flatbuffers::WriteScalar(field + offset, std::uint32_t{1});
+  const std::uint64_t checksum = XXH3_64bits(body.data(), body.size());
+  std::memcpy(&bytes[16], &checksum, sizeof checksum);
+  EXPECT_THAT(decoding(bytes), failsWith("the structure is invalid"));
 }
 
 TEST(Artifact, AnotherDevicesCodeIsRefused) {

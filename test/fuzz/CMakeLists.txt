@@ -1,0 +1,35 @@
+# libFuzzer targets, which need clang. Only scripts/fuzz builds them; other trees have them for
+# clang-tidy. Each compiles just the sources that it reaches, which are few.
+function(f8c_fuzzed name)
+  list(TRANSFORM ARGN PREPEND ${PROJECT_SOURCE_DIR}/)
+  add_library(${name} STATIC ${ARGN})
+  add_dependencies(${name} f8c_generated)
+  set_property(TARGET ${name} PROPERTY EXPORT_COMPILE_COMMANDS OFF)
+  target_include_directories(${name} PUBLIC ${PROJECT_SOURCE_DIR}/include)
+  target_link_libraries(${name} PUBLIC f8c_options fmt::fmt ${F8C_XXHASH})
+endfunction()
+
+function(f8c_fuzzer name source)
+  add_executable(fuzz-${name} Entry.cpp ${source})
+  target_link_libraries(fuzz-${name} PRIVATE ${ARGN})
+  target_link_options(fuzz-${name} PRIVATE -fsanitize=fuzzer)
+endfunction()
+
+f8c_fuzzed(f8c_fuzzed_files
+  lib/Files.cpp lib/Formats.cpp lib/Nesting.cpp lib/Safetensors.cpp lib/Shape.cpp
+  runtime/StateFile.cpp)
+f8c_fuzzer(safetensors SafetensorsFuzzer.cpp f8c_fuzzed_files)
+f8c_fuzzer(state StateFuzzer.cpp f8c_fuzzed_files)
+
+f8c_fuzzed(f8c_fuzzed_plans
+  lib/Artifact.cpp lib/Effort.cpp lib/Gemm.cpp lib/GemmRoute.cpp lib/Module.cpp lib/Plan.cpp
+  runtime/schedule/Arena.cpp runtime/schedule/Costs.cpp runtime/schedule/Curve.cpp
+  runtime/schedule/Flow.cpp runtime/schedule/Order.cpp runtime/schedule/Schedule.cpp
+  runtime/schedule/Scheduler.cpp runtime/schedule/Search.cpp runtime/schedule/Shedding.cpp
+  runtime/schedule/Sizes.cpp)
+f8c_fuzzer(artifact ArtifactFuzzer.cpp f8c_fuzzed_plans f8c_fuzzed_files)
+
+f8c_fuzzed(f8c_fuzzed_dialect
+  compiler/Source.cpp dialects/F8/Attributes.cpp dialects/F8/Ops.cpp dialects/F8/Recipe.cpp)
+target_link_libraries(f8c_fuzzed_dialect PUBLIC f8c_mlir)
+f8c_fuzzer(recipe RecipeFuzzer.cpp f8c_fuzzed_dialect f8c_fuzzed_files)

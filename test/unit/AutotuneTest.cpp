@@ -5,6 +5,7 @@
 #include "lib/Internal.h"
 #include "test/support/Model.h"
 #include "test/support/OwnCache.h"
+#include "tools/f8c/bench/RandomGemm.h"
 #include "tools/f8c/bench/Timer.h"
 
 namespace f8c::test {
@@ -55,6 +56,22 @@ TEST_F(Tuning, TakesTheFastestAlgorithmWithTheSameBitsAndRemembersIt) {
   other.fastAccum = true;
   offer({5, 2, 3});
   EXPECT_EQ(cli::tuneGemm(device, other).index, 1);
+}
+
+// A device draws less power on zeros, and so runs faster.
+TEST_F(Tuning, TimesGemmsOnRandomOperands) {
+  const auto watched = std::make_shared<Counts>();
+  std::vector<std::size_t> distinctBytes;
+  watched->onGemm = [&](const GemmShape &, const runtime::GemmOperands &operands, Stream stream) {
+    for (const void *operand : {operands.lhs, operands.rhs}) {
+      std::array<char, 1024> bytes{};
+      backendOf(testDevice()).download(bytes.data(), operand, bytes.size(), stream);
+      distinctBytes.push_back(std::set(bytes.begin(), bytes.end()).size());
+    }
+  };
+  for (const DType type : {DType::BF16, DType::F8E4M3FN})
+    const cli::RandomGemm gemm(watchedDevice(watched), {32, 32, 32, type, type, DType::BF16});
+  EXPECT_THAT(distinctBytes, testing::AllOf(testing::SizeIs(4), testing::Each(testing::Gt(50))));
 }
 
 TEST_F(Tuning, KeepsTheFirstAlgorithmUnlessAnotherIsClearlyFaster) {

@@ -32,7 +32,7 @@ void CompileCommand::run() const {
   const std::vector<std::string> names =
       targets.empty() ? std::vector{defaultTarget(emit)} : targets;
   if (emit.empty())
-    return compileText(text, names, options).save(path);
+    return compile(text, names, options).save(path);
 
   std::string printed;
   for (const std::string &name : names)

@@ -16,7 +16,7 @@ void printOrExplain(std::string_view label, const std::function<void()> &print) 
 }
 
 void printDevice(const Device &device) {
-  const runtime::Facts facts = device.backend().facts();
+  const runtime::Facts facts = backendOf(device).facts();
   fmt::print("{}\n", device.description());
   for (const auto &[topic, text] : facts)
     fmt::print("  {:19}{}\n", topic, text);

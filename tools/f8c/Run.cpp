@@ -1,6 +1,7 @@
 #include "f8c/f8c.h"
 #include "lib/Artifact.h"
 #include "lib/Fail.h"
+#include "lib/Internal.h"
 #include "lib/Shape.h"
 #include "tools/f8c/Commands.h"
 #include "tools/f8c/Shares.h"
@@ -118,7 +119,7 @@ void RunCommand::run(const Device &device) const {
   Step step(context, given.module, given.source, memory);
   if (!loadState.empty())
     context.loadState(loadState);
-  if (options.report && !given.module.artifact().for_reports)
+  if (options.report && !artifactOf(given.module).for_reports)
     fail("'{}' has no code for a report; compile it with --report", model);
   if (options.report)
     context.startReport();

@@ -1,5 +1,6 @@
 #include "tools/f8c/Shares.h"
 
+#include "lib/Internal.h"
 #include "runtime/Bindings.h"
 
 #include <fmt/format.h>
@@ -16,13 +17,13 @@ bool isGradient(const format::BufferT &buffer) {
 
 void copy(const Device &device, const TensorView &to, const TensorView &from) {
   if (to.shape.elements() > 0)
-    device.backend().copy(runtime::withStrides(to), runtime::withStrides(from), nullptr);
+    backendOf(device).copy(runtime::withStrides(to), runtime::withStrides(from), nullptr);
 }
 
 } // namespace
 
 Shares::Shares(const Ranks &ranks, const Module &module, TensorSource &whole)
-    : ranks(ranks), plan(*module.artifact().targets.front()->plan), whole(whole) {
+    : ranks(ranks), plan(*artifactOf(module).targets.front()->plan), whole(whole) {
   for (const BufferId id : buffersWithRole(plan, Role::Argument))
     if (const auto &shape = plan.buffers[id]->shape; !splitDim && !shape.empty() && shape[0] < 0)
       splitDim = shape[0];
@@ -68,7 +69,7 @@ TensorView Shares::shareOf(const TensorView &tensor, std::size_t axis, int rank)
 Tensor Shares::get(const Device &device, const std::string &name, DType dtype, const Shape &) {
   const format::BufferT &buffer = bufferCalled(name);
   std::optional<Tensor> all;
-  ranks.group.transport().agreeOn([&] {
+  transportOf(ranks.group).agreeOn([&] {
     all = whole.get(device, name, dtype, shapeOf(buffer, dims));
     matchShape(buffer, all->view().shape, dims);
     const std::vector<std::byte> bytes = all->readBytes();

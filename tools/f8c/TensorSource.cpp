@@ -2,6 +2,7 @@
 
 #include "lib/Fail.h"
 #include "lib/Formats.h"
+#include "lib/Internal.h"
 #include "lib/Plan.h"
 #include "lib/Shape.h"
 #include "runtime/Backend.h"
@@ -72,7 +73,7 @@ Tensor FileSource::get(const Device &device, const std::string &name, DType dtyp
 }
 
 RandomSource::RandomSource(const Module &module, std::int64_t tokens) : tokens(tokens) {
-  const format::PlanT &plan = *module.artifact().targets.front()->plan;
+  const format::PlanT &plan = *artifactOf(module).targets.front()->plan;
   const Dims dims = dimsForTokens(plan, tokens);
   for (BufferId id : buffersWithRole(plan, format::Role::Argument))
     argumentShapes[plan.buffers[id]->name] = shapeOf(*plan.buffers[id], dims);
@@ -91,7 +92,7 @@ Tensor RandomSource::get(const Device &device, const std::string &name, DType dt
 }
 
 double RandomSource::bytesFor(const Module &module, const MemoryOptions &memory) const {
-  const format::TargetT &target = *module.artifact().targets.front();
+  const format::TargetT &target = *artifactOf(module).targets.front();
   const Dims dims = dimsForTokens(*target.plan, tokens);
   auto bytes = static_cast<double>(
       runtime::Forecast(target, dims, memory.checkpoint).choose(memory.budget).bytes);
@@ -117,8 +118,8 @@ Tensor randomTensor(const Device &device, const std::string &name, DType dtype, 
   const std::vector<std::byte> bytes = encode(dtype, values);
   const std::size_t total = byteSize(dtype, shape);
   for (std::size_t first = 0; first < total; first += bytes.size())
-    device.backend().upload(static_cast<std::byte *>(tensor.view().data) + first, bytes.data(),
-                            std::min(bytes.size(), total - first), nullptr);
+    backendOf(device).upload(static_cast<std::byte *>(tensor.view().data) + first, bytes.data(),
+                             std::min(bytes.size(), total - first), nullptr);
   return tensor;
 }
 

@@ -3,6 +3,7 @@
 #include "lib/Artifact.h"
 #include "lib/Cache.h"
 #include "lib/Fail.h"
+#include "lib/Internal.h"
 #include "tools/f8c/Step.h"
 #include "tools/f8c/bench/RandomGemm.h"
 #include "tools/f8c/bench/Results.h"
@@ -25,8 +26,8 @@ std::size_t chooseAmong(const std::vector<Spread> &times) {
 
 /// What timings depend on. The free memory is left out.
 std::string identityOf(const Device &device) {
-  std::string identity = device.backend().name();
-  for (const auto &[topic, text] : device.backend().facts())
+  std::string identity = backendOf(device).name();
+  for (const auto &[topic, text] : backendOf(device).facts())
     identity += topic == "memory" ? "" : "\n" + text;
   return identity;
 }
@@ -47,9 +48,9 @@ timeTilings(const Device &device, const std::vector<Module> &modules,
             const std::function<Workload(const Module &)> &prepare) {
   constexpr int rounds = 3, runs = 3;
   std::map<std::string, std::vector<std::vector<double>>> samples;
-  for (const auto &kernel : modules.front().artifact().targets.front()->kernels)
+  for (const auto &kernel : artifactOf(modules.front()).targets.front()->kernels)
     samples[kernel->symbol].resize(modules.size());
-  runtime::Trace trace(device.backend());
+  runtime::Trace trace(backendOf(device));
   std::vector<std::function<void()>> turns;
   turns.reserve(modules.size());
   for (std::size_t tiling = 0; tiling < modules.size(); ++tiling)
@@ -101,11 +102,11 @@ GemmAlgorithm timeAlgorithms(const Device &device, const GemmShape &shape,
 Module tuneTiles(const Device &device, const ModelText &model, const CompileOptions &options,
                  const std::string &size, const std::function<Workload(const Module &)> &prepare) {
   auto compileWith = [&](const Tilings &tilings) {
-    return compileText(model, {device.target()}, options, tilings);
+    return compileTiled(model, {device.target()}, options, tilings);
   };
   std::vector<Module> modules = {compileWith(nullptr)};
-  const nlohmann::json winners = nlohmann::json::parse(compileOnce(
-      {"tilings", encodeArtifact(modules.front().artifact()), size, identityOf(device)}, [&] {
+  const nlohmann::json winners = nlohmann::json::parse(
+      compileOnce({"tilings", modules.front().toBytes(), size, identityOf(device)}, [&] {
         const Progress progress("tuning tiles");
         for (int tiling = 1; tiling < countTilings(device.target()); ++tiling)
           modules.push_back(compileWith([&](const std::string &) { return tiling; }));
@@ -115,7 +116,7 @@ Module tuneTiles(const Device &device, const ModelText &model, const CompileOpti
 }
 
 GemmAlgorithm tuneGemm(const Device &device, const GemmShape &shape) {
-  const std::vector<GemmAlgorithm> others = device.backend().otherAlgorithms(shape);
+  const std::vector<GemmAlgorithm> others = backendOf(device).otherAlgorithms(shape);
   if (others.empty())
     return {};
   const nlohmann::json winner =
@@ -128,7 +129,7 @@ GemmAlgorithm tuneGemm(const Device &device, const GemmShape &shape) {
 
 Module compileStep(const Device &device, const ModelText &model, const CompileOptions &options,
                    std::int64_t tokens, const MemoryOptions &memory, bool autotune) {
-  Module plain = compileText(model, {device.target()}, options);
+  Module plain = compile(model, {device.target()}, options);
   if (!autotune)
     return plain;
   RandomSource source(plain, tokens);
@@ -142,7 +143,7 @@ Module compileStep(const Device &device, const ModelText &model, const CompileOp
         [context, step = std::make_shared<Step>(*context, module, source, memory)] { step->run(); };
   });
 
-  std::unique_ptr<format::ArtifactT> artifact = decodeArtifact(encodeArtifact(tiled.artifact()));
+  std::unique_ptr<format::ArtifactT> artifact = decodeArtifact(tiled.toBytes());
   const format::PlanT &plan = *artifact->targets.front()->plan;
   const Dims dims = dimsForTokens(plan, tokens);
   for (const auto &step : plan.steps) {
@@ -155,7 +156,7 @@ Module compileStep(const Device &device, const ModelText &model, const CompileOp
       gemm->tuned = std::make_unique<format::TunedT>(
           format::TunedT{{}, shape.m, shape.n, shape.k, winner.library, winner.index});
   }
-  return Module(std::move(artifact));
+  return Module::fromBytes(encodeArtifact(*artifact));
 }
 
 } // namespace f8c::cli

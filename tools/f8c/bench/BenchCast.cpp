@@ -1,6 +1,7 @@
 /// Times the very kernels that a linear layer runs to cast its input.
 
 #include "lib/Fail.h"
+#include "lib/Internal.h"
 #include "lib/Shape.h"
 #include "runtime/Histories.h"
 #include "runtime/SharedState.h"
@@ -40,7 +41,7 @@ ModelText linearOf(std::int64_t columns, int layouts) {
 class InputCast {
 public:
   InputCast(const Device &device, const Module &module, const TensorView &input, int layouts)
-      : shared(device), executor(device, module, module.artifact()), call(executor.plan()),
+      : shared(device), executor(device, module, artifactOf(module)), call(executor.plan()),
         histories(shared.scaling, executor.plan(), "cast") {
     const format::PlanT &plan = executor.plan();
     call.extents.dims = {input.shape[0]};
@@ -61,7 +62,7 @@ public:
     for (const auto region :
          {runtime::Region::Scratch, runtime::Region::Tape, runtime::Region::Shared})
       regions[region] = static_cast<std::byte *>(
-          memory.emplace_back(device.backend().allocate(schedule->bytes[region])).get());
+          memory.emplace_back(backendOf(device).allocate(schedule->bytes[region])).get());
 
     // A cast with a guess is steady from its second step.
     run();
@@ -97,7 +98,7 @@ Module compileCast(const Device &device, const std::string &recipe, const Tensor
                    int layouts, bool autotune) {
   const ModelText model = linearOf(input.shape[1], layouts);
   if (!autotune)
-    return compileText(model, {device.target()}, {.recipe = recipe});
+    return compile(model, {device.target()}, {.recipe = recipe});
   return tuneTiles(device, model, {.recipe = recipe}, fmt::format("{} {}", input.shape[0], layouts),
                    [&](const Module &module) {
                      return [cast = std::make_shared<InputCast>(device, module, input, layouts)] {
@@ -111,7 +112,7 @@ Module compileCast(const Device &device, const std::string &recipe, const Tensor
 void BenchCastCommand::run(const Device &device) const {
   constexpr std::string_view layout = "{:10}  {:>7}  {:>26}  {:>7}  {:>11}  {}";
   Results results(
-      bench, {fmt::format("Casts of {} x {} bf16 on {}", rows, columns, device.backend().name()),
+      bench, {fmt::format("Casts of {} x {} bf16 on {}", rows, columns, backendOf(device).name()),
               fmt::format(layout, "recipe", "layouts", "time (ms)", "GB/s", "copy (GB/s)",
                           "share of copy"),
               "recipe,layouts,time_s,copy_time_s,gb_per_s,share_of_copy",
@@ -134,7 +135,7 @@ void BenchCastCommand::run(const Device &device) const {
     std::optional<Progress> progress(std::in_place, row, 2 * recipes.size(), label);
     InputCast cast(device, module, input, layouts);
     Timer casts(device, [&] { cast.run(); });
-    Timer copies(device, [&] { device.backend().copy(flat(duplicate), flat(input), nullptr); });
+    Timer copies(device, [&] { backendOf(device).copy(flat(duplicate), flat(input), nullptr); });
     alternate(std::vector{&casts, &copies}, bench.samples);
     progress.reset();
 

@@ -46,7 +46,7 @@ std::array<Spread, 3> compare(const Device &device, std::array<GemmShape, 2> sha
 
 void BenchGemmCommand::run(const Device &device) const {
   constexpr std::string_view layout = "{:10}  {:9}  {:>6}  {:>6}  {:>6}  {:>30}  {:>30}  {:>7}  {}";
-  Results results(bench, {"GEMMs of e4m3 beside bf16 on " + device.backend().name(),
+  Results results(bench, {"GEMMs of e4m3 beside bf16 on " + backendOf(device).name(),
                           fmt::format(layout, "fast_accum", "name", "M", "K", "N", "bf16 (ms)",
                                       "float8 (ms)", "TFLOPS", "speedup"),
                           "fast_accum,name,M,K,N,ref_time_s,fp8_time_s,fp8_speedup",

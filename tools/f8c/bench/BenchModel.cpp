@@ -4,6 +4,7 @@
 #include "lib/Fail.h"
 #include "lib/Files.h"
 #include "lib/Formats.h"
+#include "lib/Internal.h"
 #include "tools/f8c/Step.h"
 #include "tools/f8c/bench/Autotune.h"
 #include "tools/f8c/bench/RandomGemm.h"
@@ -29,7 +30,7 @@ struct CapturedStep {
 class BareGemms {
 public:
   BareGemms(const Module &module, std::int64_t tokens) {
-    const format::PlanT &plan = *module.artifact().targets.front()->plan;
+    const format::PlanT &plan = *artifactOf(module).targets.front()->plan;
     for (const auto &step : plan.steps)
       if (step->work.AsGemm())
         shapes.push_back(gemmShapeOf(plan, *step, dimsForTokens(plan, tokens)));
@@ -81,10 +82,10 @@ void printVerdict(const Device &device, const std::map<std::string_view, Timer> 
 void BenchModelCommand::run(const Device &device) const {
   refuseToReplace(model, {bench.csv, bench.plot});
   const ModelText text = ModelText::read(model);
-  const Module plain = compileText(text, {device.target()}, options);
+  const Module plain = compile(text, {device.target()}, options);
   constexpr std::string_view layout = "{:10}  {:>34}  {}";
   Results results(bench, {fmt::format("A training step of {} with {} tokens on {}", plain.name(),
-                                      tokens, device.backend().name()),
+                                      tokens, backendOf(device).name()),
                           fmt::format(layout, "variant", "time (ms)", "time over bf16's"),
                           "variant,time_s", "time, over that of bf16"});
 

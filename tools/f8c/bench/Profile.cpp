@@ -43,7 +43,7 @@ public:
   Experiment(std::string name, const Device &device, const Module &module, TensorSource &source,
              const MemoryOptions &memory)
       : name(std::move(name)), context(device), step(context, module, source, memory),
-        trace(device.backend()) {
+        trace(backendOf(device)) {
     // Casts with a guess are steady from the second step.
     for (int i = 0; i < 2; ++i)
       trace.record([this] { step.run(); });
@@ -185,7 +185,7 @@ void ProfileCommand::run(const Device &device) const {
   }
 
   fmt::print("A training step of {} with {} tokens on {}: medians, with their quartiles\n",
-             modules.front().second.name(), size, device.backend().name());
+             modules.front().second.name(), size, backendOf(device).name());
   if (!options.recipe.empty())
     fmt::print("Its recipe is {}\n", options.recipe);
   RandomSource source(modules.front().second, size);

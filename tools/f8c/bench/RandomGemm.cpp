@@ -40,14 +40,14 @@ double RandomGemm::bytesFor(const Device &device, const GemmShape &shape) {
                          bytes(shape.rhs, paddedShape(shape.n, shape.k)) +
                          bytes(shape.result, {shape.m, shape.n});
   // A library may refuse to plan what could never fit.
-  return tensors > static_cast<double>(device.backend().freeBytes())
+  return tensors > static_cast<double>(backendOf(device).freeBytes())
              ? tensors
-             : tensors + static_cast<double>(device.backend().prepare(shape));
+             : tensors + static_cast<double>(backendOf(device).prepare(shape));
 }
 
 RandomGemm::RandomGemm(const Device &device, const GemmShape &shape)
     : shape(shape), device(device), result(device, shape.result, {shape.m, shape.n}),
-      workspace(device.backend().allocate(device.backend().prepare(shape))) {
+      workspace(backendOf(device).allocate(backendOf(device).prepare(shape))) {
   const bool isScaled = isFloat8(shape.lhs);
   inputs = {
       randomTensor(device, "lhs", shape.lhs, paddedShape(shape.m, shape.k), isScaled ? spread : 1),
@@ -68,13 +68,13 @@ RandomGemm::RandomGemm(const Device &device, const GemmShape &shape)
 void RandomGemm::run(const GemmAlgorithm &algorithm) const {
   GemmShape chosen = shape;
   chosen.algorithm = algorithm;
-  device.backend().gemm(chosen, operands, nullptr);
+  backendOf(device).gemm(chosen, operands, nullptr);
 }
 
 void RandomGemm::runBare() const {
   runtime::GemmOperands bare = operands;
   bare.watcher = [](runtime::GemmStage, std::size_t) { return false; };
-  device.backend().gemm(shape, bare, nullptr);
+  backendOf(device).gemm(shape, bare, nullptr);
 }
 
 } // namespace f8c::cli

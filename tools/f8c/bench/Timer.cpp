@@ -33,7 +33,7 @@ std::string Spread::toString(int decimals) const {
 }
 
 Timer::Timer(const Device &device, std::function<void()> work)
-    : clock(device.backend().createClock()), work(std::move(work)) {
+    : clock(backendOf(device).createClock()), work(std::move(work)) {
   // The first run may load libraries, and so says nothing of the others. A graph settles within
   // three, which no longer matters to work that takes seconds.
   constexpr int warmUps = 4, mostCalls = 1 << 16;

@@ -30,6 +30,8 @@ void retile(ModuleOp module, const Tilings &tilings) {
 } // namespace
 
 ModelText ModelText::read(const std::filesystem::path &path) {
+  if (path.native().find("func.func @") != std::string::npos)
+    fail("expected the path of a model, but got its text; pass that as f8c::ModelText{{text}}");
   return {readFile(path, maxModelBytes), path.string()};
 }
 

@@ -3,6 +3,7 @@
 #include "compiler/Source.h"
 #include "dialects/F8/Recipe.h"
 #include "lib/Fail.h"
+#include "lib/Internal.h"
 #include "lib/Limits.h"
 
 #include "mlir/IR/Verifier.h"
@@ -145,128 +146,147 @@ ModelBuilder::~ModelBuilder() = default;
 
 ModelValue ModelBuilder::argument(const std::string &name, DType dtype, const Shape &shape,
                                   const ArgumentOptions &options) {
-  NamedAttrList attributes = impl->flags({{f8::frozenAttr, options.frozen}});
-  attributes.set(f8::nameAttr, impl->builder.getStringAttr(name));
-  func::FuncOp function = *impl->function;
-  impl->check(function.insertArgument(function.getNumArguments(), impl->tensorOf(dtype, shape),
-                                      attributes.getDictionary(function.getContext()), impl->loc));
-  return impl->wrap(function.getArguments().back());
+  Impl &self = alive(impl);
+  NamedAttrList attributes = self.flags({{f8::frozenAttr, options.frozen}});
+  attributes.set(f8::nameAttr, self.builder.getStringAttr(name));
+  func::FuncOp function = *self.function;
+  self.check(function.insertArgument(function.getNumArguments(), self.tensorOf(dtype, shape),
+                                     attributes.getDictionary(function.getContext()), self.loc));
+  return self.wrap(function.getArguments().back());
 }
 
 ModelValue ModelBuilder::parameter(const std::string &name, DType dtype, const Shape &shape,
                                    const ParameterOptions &options) {
+  Impl &self = alive(impl);
   NamedAttrList attributes =
-      impl->flags({{"frozen", options.frozen}, {"f32_gradient", options.f32Gradient}});
-  attributes.set("name", impl->builder.getStringAttr(name));
-  return impl->addOne("f8.param", {}, impl->tensorOf(dtype, shape), attributes);
+      self.flags({{"frozen", options.frozen}, {"f32_gradient", options.f32Gradient}});
+  attributes.set("name", self.builder.getStringAttr(name));
+  return self.addOne("f8.param", {}, self.tensorOf(dtype, shape), attributes);
 }
 
 void ModelBuilder::result(const std::string &name, ModelValue value) {
-  func::FuncOp function = *impl->function;
-  const NamedAttribute named(f8::nameAttr, impl->builder.getStringAttr(name));
-  impl->check(function.insertResult(function.getNumResults(), impl->typeOf(value),
-                                    impl->builder.getDictionaryAttr(named)));
+  Impl &self = alive(impl);
+  func::FuncOp function = *self.function;
+  const NamedAttribute named(f8::nameAttr, self.builder.getStringAttr(name));
+  self.check(function.insertResult(function.getNumResults(), self.typeOf(value),
+                                   self.builder.getDictionaryAttr(named)));
   Operation &last = function.front().back();
-  last.insertOperands(last.getNumOperands(), impl->get(value));
+  last.insertOperands(last.getNumOperands(), self.get(value));
 }
 
 ModelValue ModelBuilder::linear(ModelValue x, ModelValue weight, const LinearOptions &options) {
-  SmallVector<Value> operands = {impl->get(x), impl->get(weight)};
+  Impl &self = alive(impl);
+  SmallVector<Value> operands = {self.get(x), self.get(weight)};
   if (!Impl::isAbsent(options.bias))
-    operands.push_back(impl->get(options.bias));
-  if (const int64_t rank = impl->typeOf(weight).getRank(); rank != 2)
+    operands.push_back(self.get(options.bias));
+  if (const int64_t rank = self.typeOf(weight).getRank(); rank != 2)
     fail("expected a linear layer's weight to have rank 2, but it has rank {}", rank);
-  RankedTensorType type = impl->withWidth(x, impl->typeOf(weight).getDimSize(0));
-  return impl->addOne("f8.linear", operands,
-                      options.dtype ? type.clone(impl->elementOf(*options.dtype)) : type,
-                      {{"recipe", impl->parse("recipe", options.recipe)}});
+  if (!self.typeOf(weight).hasStaticShape())
+    fail("expected a linear layer's weight to have a static shape");
+  RankedTensorType type = self.withWidth(x, self.typeOf(weight).getDimSize(0));
+  return self.addOne("f8.linear", operands,
+                     options.dtype ? type.clone(self.elementOf(*options.dtype)) : type,
+                     {{"recipe", self.parse("recipe", options.recipe)}});
 }
 
 ModelValue ModelBuilder::rmsNorm(ModelValue x, double eps, const NormOptions &options) {
-  return impl->addNorm("f8.rms_norm", x, eps, options);
+  Impl &self = alive(impl);
+  return self.addNorm("f8.rms_norm", x, eps, options);
 }
 
 ModelValue ModelBuilder::layerNorm(ModelValue x, double eps, const NormOptions &options) {
-  return impl->addNorm("f8.layer_norm", x, eps, options);
+  Impl &self = alive(impl);
+  return self.addNorm("f8.layer_norm", x, eps, options);
 }
 
 ModelValue ModelBuilder::gelu(ModelValue x, Gelu form) {
-  return impl->addOne(
-      "f8.gelu", impl->get(x), impl->typeOf(x),
-      {{"approximate", impl->builder.getStringAttr(form == Gelu::Tanh ? "tanh" : "none")}});
+  Impl &self = alive(impl);
+  if (form > Gelu::Tanh)
+    fail("there is no form {} of GELU", static_cast<int>(form));
+  return self.addOne(
+      "f8.gelu", self.get(x), self.typeOf(x),
+      {{"approximate", self.builder.getStringAttr(form == Gelu::Tanh ? "tanh" : "none")}});
 }
 
 ModelValue ModelBuilder::elementwise(const std::string &op,
                                      const std::vector<ModelValue> &operands) {
+  Impl &self = alive(impl);
   if (operands.empty())
     fail("expected operands for '{}', but got none", op);
   const SmallVector<Value> values =
-      llvm::map_to_vector(operands, [&](ModelValue each) { return impl->get(each); });
+      llvm::map_to_vector(operands, [&](ModelValue each) { return self.get(each); });
   for (Value value : values)
-    if (cast<ShapedType>(value.getType()).getShape() != impl->typeOf(operands.back()).getShape())
+    if (cast<ShapedType>(value.getType()).getShape() != self.typeOf(operands.back()).getShape())
       fail("expected the operands of '{}' to have one shape; broadcast them first", op);
-  return impl->addOne(op, values, values.back().getType());
+  return self.addOne(op, values, values.back().getType());
 }
 
 ModelValue ModelBuilder::compare(const std::string &predicate, ModelValue a, ModelValue b) {
+  Impl &self = alive(impl);
   const std::optional<arith::CmpFPredicate> known = arith::symbolizeCmpFPredicate(predicate);
   if (!known)
     fail("'arith.cmpf' has no predicate '{}'", predicate);
-  return impl->addOne(
-      "arith.cmpf", {impl->get(a), impl->get(b)}, impl->typeOf(a).clone(impl->builder.getI1Type()),
-      {{"predicate", arith::CmpFPredicateAttr::get(impl->source.context(), *known)}});
+  return self.addOne("arith.cmpf", {self.get(a), self.get(b)},
+                     self.typeOf(a).clone(self.builder.getI1Type()),
+                     {{"predicate", arith::CmpFPredicateAttr::get(self.source.context(), *known)}});
 }
 
 ModelValue ModelBuilder::convert(ModelValue x, DType dtype) {
-  RankedTensorType from = impl->typeOf(x), to = from.clone(impl->elementOf(dtype));
+  Impl &self = alive(impl);
+  RankedTensorType from = self.typeOf(x), to = from.clone(self.elementOf(dtype));
   if (from == to)
     return x;
   // f16 and bf16 have no op between them, and f32 holds both.
   if (from.getElementTypeBitWidth() == to.getElementTypeBitWidth())
     return convert(convert(x, DType::F32), dtype);
   const bool widens = from.getElementTypeBitWidth() < to.getElementTypeBitWidth();
-  return impl->addOne(from.getElementType().isInteger(1) ? "arith.uitofp"
-                      : widens                           ? "arith.extf"
-                                                         : "arith.truncf",
-                      impl->get(x), to);
+  return self.addOne(from.getElementType().isInteger(1) ? "arith.uitofp"
+                     : widens                           ? "arith.extf"
+                                                        : "arith.truncf",
+                     self.get(x), to);
 }
 
 ModelValue ModelBuilder::broadcast(ModelValue x, ModelValue like) {
-  return impl->addOne("f8.broadcast", {impl->get(x), impl->get(like)}, impl->typeOf(like));
+  Impl &self = alive(impl);
+  return self.addOne("f8.broadcast", {self.get(x), self.get(like)}, self.typeOf(like));
 }
 
 ModelValue ModelBuilder::constant(double value, ModelValue like) {
-  if (!f8::isWide(impl->typeOf(like).getElementType()))
+  Impl &self = alive(impl);
+  if (!f8::isWide(self.typeOf(like).getElementType()))
     fail("expected a constant to be like a tensor of f32, f16 or bf16");
-  Operation *scalar = impl->add("arith.constant", {}, impl->builder.getF64Type(),
-                                {{"value", impl->builder.getF64FloatAttr(value)}});
-  return impl->addOne("f8.broadcast", {scalar->getResult(0), impl->get(like)}, impl->typeOf(like));
+  Operation *scalar = self.add("arith.constant", {}, self.builder.getF64Type(),
+                               {{"value", self.builder.getF64FloatAttr(value)}});
+  return self.addOne("f8.broadcast", {scalar->getResult(0), self.get(like)}, self.typeOf(like));
 }
 
 std::vector<ModelValue> ModelBuilder::split(ModelValue x, const std::vector<std::int64_t> &widths) {
+  Impl &self = alive(impl);
   const SmallVector<Type> types =
-      llvm::map_to_vector(widths, [&](int64_t width) -> Type { return impl->withWidth(x, width); });
+      llvm::map_to_vector(widths, [&](int64_t width) -> Type { return self.withWidth(x, width); });
   std::vector<ModelValue> slices;
-  for (Value slice : impl->add("f8.split", impl->get(x), types)->getResults())
-    slices.push_back(impl->wrap(slice));
+  for (Value slice : self.add("f8.split", self.get(x), types)->getResults())
+    slices.push_back(self.wrap(slice));
   return slices;
 }
 
 Quantized ModelBuilder::quantize(ModelValue x, const std::string &cast) {
-  const auto attribute = llvm::cast<f8::CastAttr>(impl->parse("cast", cast));
-  if (const int64_t rank = impl->typeOf(x).getRank(); rank != 2)
+  Impl &self = alive(impl);
+  const auto attribute = llvm::cast<f8::CastAttr>(self.parse("cast", cast));
+  if (const int64_t rank = self.typeOf(x).getRank(); rank != 2)
     fail("expected to quantize a tensor of rank 2, but it has rank {}", rank);
-  const f8::Cast resolved = f8::resolveCast(impl->source.context(), attribute);
-  RankedTensorType type = impl->typeOf(x);
+  const f8::Cast resolved = f8::resolveCast(self.source.context(), attribute);
+  RankedTensorType type = self.typeOf(x);
   const std::array<Type, 2> types = {
       type.clone(resolved.dtype),
-      type.clone(f8::scaleShape(type, resolved.granularity), impl->builder.getF32Type())};
-  Operation *op = impl->add("f8.quantize", impl->get(x), types, {{"cast", attribute}});
-  return {impl->wrap(op->getResult(0)), impl->wrap(op->getResult(1))};
+      type.clone(f8::scaleShape(type, resolved.granularity), self.builder.getF32Type())};
+  Operation *op = self.add("f8.quantize", self.get(x), types, {{"cast", attribute}});
+  return {self.wrap(op->getResult(0)), self.wrap(op->getResult(1))};
 }
 
 ModelText ModelBuilder::text() const {
-  func::FuncOp function = *impl->function;
+  Impl &self = alive(impl);
+  func::FuncOp function = *self.function;
   std::string text;
   llvm::raw_string_ostream(text) << function << "\n";
   return {text, function.getSymName().str() + ".mlir"};

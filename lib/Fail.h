@@ -12,4 +12,11 @@ template <typename... Args>
   throw Error(fmt::format(message, std::forward<Args>(args)...));
 }
 
+template <typename... Arguments>
+[[noreturn]] void failOutOfMemory(fmt::format_string<Arguments...> format,
+                                  Arguments &&...arguments) {
+  throw OutOfMemoryError("out of memory: " +
+                         fmt::format(format, std::forward<Arguments>(arguments)...));
+}
+
 } // namespace f8c

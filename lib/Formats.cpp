@@ -86,16 +86,22 @@ F8C_VECTORIZED void narrowAny(DType type, const float *from, void *to, std::size
     std::memcpy(to, from, count * sizeof(float));
 }
 
+std::size_t indexOf(DType type) {
+  if (type > DType::F8E5M2)
+    fail("there is no DType {}", static_cast<int>(type));
+  return static_cast<std::size_t>(type);
+}
+
 } // namespace
 
 std::size_t sizeOf(DType type) {
   constexpr std::array<std::size_t, 5> sizes = {4, 2, 2, 1, 1};
-  return sizes.at(static_cast<std::size_t>(type));
+  return sizes.at(indexOf(type));
 }
 
 std::string_view nameOf(DType type) {
   constexpr std::array<std::string_view, 5> names = {"f32", "f16", "bf16", "f8E4M3FN", "f8E5M2"};
-  return names.at(static_cast<std::size_t>(type));
+  return names.at(indexOf(type));
 }
 
 void widen(DType type, const void *from, float *to, std::size_t count) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "f8c/Device.h"
+#include "f8c/Error.h"
 #include "f8c/Module.h"
 #include "f8c/Sharding.h"
 
@@ -20,6 +21,14 @@ struct Internal {
   }
   static const format::ArtifactT &artifact(const Module &module) { return *module.artifact; }
 };
+
+/// What is behind a handle that can only be moved.
+template <typename Pointer>
+auto &alive(const Pointer &impl) {
+  if (!impl)
+    throw Error("this object has been moved from");
+  return *impl;
+}
 
 inline runtime::Backend &backendOf(const Device &device) { return Internal::behind(device); }
 inline runtime::Transport &transportOf(const Group &group) { return Internal::behind(group); }

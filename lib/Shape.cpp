@@ -48,7 +48,9 @@ TensorView slice(const TensorView &view, std::size_t axis, std::int64_t first, s
   part.shape[axis] = count;
   if (part.strides.rank() == 0)
     part.strides = packedStrides(view.shape);
-  if (part.shape.elements() > 0)
+  if (part.strides.rank() != view.shape.rank())
+    fail("expected {} strides, but got {}", view.shape.rank(), part.strides.rank());
+  if (view.data && part.shape.elements() > 0)
     part.data = static_cast<std::byte *>(view.data) +
                 (first * part.strides[axis] * static_cast<std::int64_t>(sizeOf(view.dtype)));
   return part;

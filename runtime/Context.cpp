@@ -14,13 +14,6 @@ void refuseCapture(const runtime::SharedState &shared, Stream stream, std::strin
     fail("cannot {} scaling state during a capture", verb);
 }
 
-/// Returns whether the call is captured, so that a replay may bring the change at any time.
-bool noteChangeOfWeights(runtime::SharedState &shared, Stream stream) {
-  const bool isCaptured = shared.useOf(stream).capture.has_value();
-  shared.stepsEndUnseen |= isCaptured && !shared.graph;
-  return isCaptured;
-}
-
 using Snapshot = runtime::ScalingState::Snapshot;
 
 Snapshot readState(const runtime::SharedState &shared, std::string_view bytes,
@@ -62,10 +55,10 @@ Context::Context(const Device &device, const Group &group, const ShardingOptions
   impl->sharding = std::make_unique<runtime::Sharding>(*impl, group, implied);
 }
 
-const Device &Context::device() const { return impl->device; }
+const Device &Context::device() const { return alive(impl).device; }
 
 void Context::setMemoryOptions(const MemoryOptions &options) {
-  const auto lock = impl->lock();
+  const auto lock = alive(impl).lock();
   runtime::checkPolicy(options.checkpoint);
   if (options.tapesPerLayer < 1 || options.tapesPerLayer > maxReservedTapes)
     fail("expected MemoryOptions::tapesPerLayer to be from 1 to {}, but got {}", maxReservedTapes,
@@ -81,22 +74,22 @@ void Context::setMemoryOptions(const MemoryOptions &options) {
 }
 
 MemoryOptions Context::memoryOptions() const {
-  const auto lock = impl->lock();
+  const auto lock = alive(impl).lock();
   return impl->memory;
 }
 
 MemoryUse Context::memoryUse() const {
-  const auto lock = impl->lock();
+  const auto lock = alive(impl).lock();
   return impl->ledger->use;
 }
 
 Counters Context::counters() const {
-  const auto lock = impl->lock();
+  const auto lock = alive(impl).lock();
   return {impl->loads, impl->ledger->allocations};
 }
 
 void Context::finishGradients(const CallOptions &options) {
-  const auto lock = impl->lock();
+  const auto lock = alive(impl).lock();
   if (!impl->sharding)
     return;
   impl->useOf(options.stream);
@@ -104,28 +97,31 @@ void Context::finishGradients(const CallOptions &options) {
 }
 
 void Context::forgetWeights(const CallOptions &options) {
-  const auto lock = impl->lock();
-  noteChangeOfWeights(*impl, options.stream);
+  const auto lock = alive(impl).lock();
+  impl->noteCapture(impl->useOf(options.stream));
   ++impl->weights;
+  for (runtime::LayerMemory *layer : impl->budget.layers())
+    layer->values.outdate();
   if (impl->sharding)
     impl->sharding->forgetWeights(options.stream);
 }
 
-void Context::findOverflow(const TensorView &flag, const CallOptions &options) {
-  const auto lock = impl->lock();
+void Context::findOverflow(const TensorView &flag, const OverflowOptions &options) {
+  const auto lock = alive(impl).lock();
   impl->useOf(options.stream);
-  runtime::findOverflow(*impl, flag, options.stream);
+  runtime::findOverflow(*impl, flag, options);
 }
 
 void Context::endStep(const EndStepOptions &options) {
-  const auto lock = impl->lock();
-  const bool isCaptured = noteChangeOfWeights(*impl, options.stream);
+  const auto lock = alive(impl).lock();
+  const runtime::Use use = impl->useOf(options.stream);
   if (impl->sharding)
     impl->sharding->checkGradientsAreFinished();
   runtime::discardAmaxes(*impl, options);
   if (impl->sharding)
     impl->sharding->endStep(options.stream);
-  impl->scaling.endStep(options.stream, isCaptured);
+  impl->scaling.endStep(options.stream, use.capture.has_value());
+  impl->noteCapture(use);
   ++impl->step;
 }
 
@@ -134,7 +130,7 @@ void Context::saveState(const std::filesystem::path &path, const CallOptions &op
 }
 
 std::string Context::saveStateToBytes(const CallOptions &options) const {
-  const auto lock = impl->lock();
+  const auto lock = alive(impl).lock();
   refuseCapture(*impl, options.stream, "save");
   if (impl->sharding)
     impl->sharding->group.synchronize();
@@ -142,18 +138,18 @@ std::string Context::saveStateToBytes(const CallOptions &options) const {
 }
 
 void Context::loadState(const std::filesystem::path &path, const CallOptions &options) {
-  restore(*impl, options.stream, [&] {
+  restore(alive(impl), options.stream, [&] {
     const MappedFile file(path);
     return readState(*impl, file.bytes(), fmt::format("'{}'", path.string()));
   });
 }
 
 void Context::loadStateFromBytes(std::string_view bytes, const CallOptions &options) {
-  restore(*impl, options.stream, [&] { return readState(*impl, bytes, "these bytes"); });
+  restore(alive(impl), options.stream, [&] { return readState(*impl, bytes, "these bytes"); });
 }
 
 void Context::startReport() {
-  const auto lock = impl->lock();
+  const auto lock = alive(impl).lock();
   if (impl->sharding)
     fail("cannot report on sharded weights; make the report on one device");
   if (impl->report || impl->graph)
@@ -163,7 +159,7 @@ void Context::startReport() {
 }
 
 Report Context::finishReport(const CallOptions &options) {
-  const auto lock = impl->lock();
+  const auto lock = alive(impl).lock();
   if (!impl->report)
     fail("cannot finish a report that was not started");
   Report report = impl->report->findings.summarize();
@@ -173,7 +169,7 @@ Report Context::finishReport(const CallOptions &options) {
 }
 
 std::vector<GuessReport> Context::guessCounts(const CallOptions &options) const {
-  const auto lock = impl->lock();
+  const auto lock = alive(impl).lock();
   refuseCapture(*impl, options.stream, "report on");
   return impl->scaling.countGuesses(options.stream);
 }

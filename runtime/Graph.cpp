@@ -89,13 +89,15 @@ private:
 };
 
 Graph::Graph(Context &context, std::function<void(Stream)> step) {
-  const auto lock = context.impl->lock();
+  const auto lock = alive(context.impl).lock();
+  if (!step)
+    fail("expected a step for the graph, but got an empty function");
   impl = std::make_unique<Impl>(context.impl, std::move(step));
 }
 Graph::Graph(Graph &&) noexcept = default;
 Graph &Graph::operator=(Graph &&) noexcept = default;
 Graph::~Graph() = default;
 
-void Graph::run(const CallOptions &options) { impl->run(options.stream); }
+void Graph::run(const CallOptions &options) { alive(impl).run(options.stream); }
 
 } // namespace f8c

@@ -26,8 +26,8 @@ public:
                            bool back, Stream stream) const = 0;
   /// Makes every record infinite, so that none is appended: if `flag` is null, or is not zero.
   virtual void spoilRecords(const HistoryTable *table, const float *flag, Stream stream) const = 0;
-  /// Turns the bits of an amax into an f32 that is 0 if it is finite, and otherwise 1.
-  virtual void flagNonFinite(int *amax, Stream stream) const = 0;
+  /// Turns the bits of an amax into an f32 that is 0 if it is finite and otherwise 1, or back.
+  virtual void convertFlag(int *bits, bool toAmax, Stream stream) const = 0;
 };
 
 std::unique_ptr<JobKernels> createCpuJobKernels();

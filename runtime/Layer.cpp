@@ -30,7 +30,7 @@ Layer::Impl::Impl(std::shared_ptr<SharedState> state, std::string layerName, con
       check(*fast, parameters[i].value, bound[i].value);
   });
   if (shared->keepsCasts)
-    held.emplace(fast->memory.values, fast->executor->scheduler);
+    held.emplace(shared->ledger, fast->executor->scheduler.flow);
   histories = Histories(shared->scaling, plan, name);
   if (shared->sharding) {
     Call state(plan);
@@ -53,20 +53,32 @@ Layer::Impl::~Impl() {
   ++shared->revision;
 }
 
+std::size_t Layer::Impl::indexOf(const std::string &parameter) const {
+  for (std::size_t index = 0; index < parameters.size(); ++index)
+    if (plan.buffers[parameters[index].value]->name == parameter)
+      return index;
+  fail("it has no parameter '{}'", parameter);
+}
+
+void Layer::Impl::bindGradient(const std::string &parameter, const Gradient &gradient) {
+  const std::size_t index = indexOf(parameter);
+  checkGradient(*fast, parameters[index], gradient.view);
+  shared->revision += std::exchange(bound[index].gradient, gradient) == gradient ? 0 : 1;
+}
+
 void Layer::Impl::bind(const Parameter &parameter) {
-  const auto port = std::ranges::find_if(parameters, [&](const Port &candidate) {
-    return plan.buffers[candidate.value]->name == parameter.name;
-  });
-  if (port == parameters.end())
-    fail("it has no parameter '{}'", parameter.name);
-  check(*fast, port->value, parameter.value);
-  checkGradient(*fast, *port, parameter.gradient.view);
-  Parameter &current = bound[port - parameters.begin()];
+  const std::size_t index = indexOf(parameter.name);
+  const Port &port = parameters[index];
+  check(*fast, port.value, parameter.value);
+  checkGradient(*fast, port, parameter.gradient.view);
+  Parameter &current = bound[index];
   if (sharded && shared->sharding->gatherer.isReading() && parameter.value != current.value)
     fail("the shard of '{}' is in use until endStep; call forgetWeights to rebind it now",
          parameter.name);
   if (held)
-    held->outdate(port->value);
+    held->outdate(port.value);
+  if (held || parameter.value != current.value)
+    fast->memory.values.outdate();
   shared->revision += current == parameter ? 0 : 1;
   current = parameter;
 }
@@ -89,8 +101,6 @@ void Layer::Impl::reserve(const ReserveOptions &options) {
   request.tapes = std::max(request.tapes, options.tapes);
   request.streams.insert(use.stream);
   changeAndSettle(*shared, fast->memory.request, {request}, &fast->memory);
-  if (held)
-    held->allocate(/*isCaptured=*/false);
 }
 
 std::string Layer::Impl::describeForRanks() const {
@@ -120,7 +130,7 @@ void Layer::Impl::checkGradient(Variant &variant, const Port &port, const Tensor
 
 Layer::Layer(Context &context, const std::string &name, const Module &module,
              List<Parameter> parameters) {
-  const auto lock = context.impl->lock();
+  const auto lock = alive(context.impl).lock();
   auto make = [&] { impl = std::make_unique<Impl>(context.impl, name, module, parameters); };
   Sharding *sharding = context.impl->sharding.get();
   if (!sharding) {
@@ -137,39 +147,45 @@ Layer &Layer::operator=(Layer &&) noexcept = default;
 Layer::~Layer() = default;
 
 void Layer::bind(const Parameter &parameter) {
-  impl->enter([&] { impl->bind(parameter); });
+  alive(impl).enter([&] { impl->bind(parameter); });
+}
+
+void Layer::bindGradient(const std::string &parameter, const Gradient &gradient) {
+  alive(impl).enter([&] { impl->bindGradient(parameter, gradient); });
 }
 
 void Layer::setCheckpoint(std::optional<Checkpoint> policy) {
-  impl->enter([&] { impl->setCheckpoint(policy); });
+  alive(impl).enter([&] { impl->setCheckpoint(policy); });
 }
 
 void Layer::reserve(const ReserveOptions &options) {
-  impl->enter([&] { impl->reserve(options); });
+  alive(impl).enter([&] { impl->reserve(options); });
 }
 
-std::vector<WideGather> Layer::wideGathers() const { return impl->wideGathers(); }
+std::vector<WideGather> Layer::wideGathers() const { return alive(impl).wideGathers(); }
 
 Tape Layer::forward(List<TensorView> arguments, List<TensorView> results,
                     const CallOptions &options) {
   Tape tape;
-  impl->enter(
+  alive(impl).enter(
       [&] { tape.impl = impl->forward(arguments, results, /*isTraining=*/true, options.stream); });
   return tape;
 }
 
 void Layer::infer(List<TensorView> arguments, List<TensorView> results,
                   const CallOptions &options) {
-  impl->enter([&] { impl->forward(arguments, results, /*isTraining=*/false, options.stream); });
+  alive(impl).enter(
+      [&] { impl->forward(arguments, results, /*isTraining=*/false, options.stream); });
 }
 
 void Layer::rebuild(const Tape &tape, List<TensorView> results, const CallOptions &options) {
-  impl->enter([&] { impl->rebuild(tape.impl.get(), results, options.stream); });
+  alive(impl).enter([&] { impl->rebuild(tape.impl.get(), results, options.stream); });
 }
 
 void Layer::backward(Tape &&tape, List<TensorView> resultGradients,
                      List<Gradient> argumentGradients, const BackwardOptions &options) {
-  impl->enter([&] { impl->backward(tape.impl, resultGradients, argumentGradients, options); });
+  alive(impl).enter(
+      [&] { impl->backward(tape.impl, resultGradients, argumentGradients, options); });
 }
 
 } // namespace f8c

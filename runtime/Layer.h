@@ -24,11 +24,14 @@ public:
     body();
   } catch (const BudgetError &error) {
     throw BudgetError(fmt::format("layer '{}': {}", name, error.what()), error.smallestBudget());
+  } catch (const OutOfMemoryError &error) {
+    throw OutOfMemoryError(fmt::format("layer '{}': {}", name, error.what()));
   } catch (const Error &error) {
     fail("layer '{}': {}", name, error.what());
   }
 
   void bind(const Parameter &parameter);
+  void bindGradient(const std::string &parameter, const Gradient &gradient);
   void setCheckpoint(std::optional<Checkpoint> policy);
   void reserve(const ReserveOptions &options);
   /// Lines that ranks can compare.
@@ -43,6 +46,7 @@ public:
                 List<Gradient> outgoing, const BackwardOptions &options);
 
 private:
+  std::size_t indexOf(const std::string &parameter) const;
   std::shared_ptr<runtime::Variant> loadForReport();
   void check(runtime::Variant &variant, BufferId id, const TensorView &view) const;
   void checkGradient(runtime::Variant &variant, const Port &port, const TensorView &view) const;
@@ -56,8 +60,9 @@ private:
   /// On one device it binds those that are `isRead`. Otherwise `run` gathers them.
   void readParameters(runtime::Bindings &bindings,
                       const std::function<bool(const Port &)> &isRead) const;
+  /// `casts` are those that are held, for a call with no tape.
   void run(runtime::Bindings &bindings, runtime::Call &call, runtime::Visit::Kind kind,
-           const Tape::Impl *tape, Stream stream);
+           const Tape::Impl *tape, Stream stream, std::byte *casts = nullptr);
   void report(runtime::Call &call, runtime::Inspector *inspector, Stream stream) const;
 
   const std::string name;

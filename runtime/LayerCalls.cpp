@@ -35,9 +35,10 @@ std::unique_ptr<Tape::Impl> Layer::Impl::forward(List<TensorView> inputs, List<T
   for (std::size_t i = 0; i < results.size(); ++i)
     bindings.write(results[i].value, outputs[i]);
   HeldValues *const kept = held && variant == fast ? &*held : nullptr;
+  std::shared_ptr<SharedValues::Block> casts;
   if (kept) {
-    kept->allocate(use.capture.has_value());
-    kept->offer(call, shared->momentOf(use));
+    casts = tape ? tape->memory.shared : variant->memory.takeHeld(*schedule, use);
+    kept->offer(call, casts, shared->momentOf(use));
   }
   executor.select(call, *schedule);
   // A parameter whose casts are kept needs no copy.
@@ -52,7 +53,7 @@ std::unique_ptr<Tape::Impl> Layer::Impl::forward(List<TensorView> inputs, List<T
     inspector = std::make_unique<Inspector>(backendOf(shared->device), executor.plan(), name);
   report(call, inspector.get(), stream);
   run(bindings, call, isTraining ? Visit::Kind::Forward : Visit::Kind::Inference, tape.get(),
-      stream);
+      stream, casts ? casts->data() : nullptr);
   if (kept)
     kept->note(call);
   if (tape) {
@@ -154,15 +155,14 @@ void Layer::Impl::readParameters(Bindings &bindings,
 }
 
 void Layer::Impl::run(Bindings &bindings, Call &call, Visit::Kind kind, const Tape::Impl *tape,
-                      Stream stream) {
+                      Stream stream, std::byte *casts) {
   if (sharded)
     shared->sharding->gatherer.begin(
         {sharded.get(), kind,
          kind == Visit::Kind::Backward ? tape->gather : &sharded->plan().forwardGather()},
         call, stream);
   const ByRegion<std::byte *> regions =
-      tape ? tape->memory.regions()
-           : ByRegion<std::byte *>{.shared = call.given && held ? held->memory() : nullptr};
+      tape ? tape->memory.regions() : ByRegion<std::byte *>{.shared = casts};
   shared->letOthersIn([&] { bindings.run(regions, stream); });
   // The next gather into the same memory must wait for this work, whichever stream asks for it.
   if (sharded)

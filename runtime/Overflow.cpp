@@ -43,7 +43,8 @@ void addJobs(std::vector<MeasureJob> &jobs, int *amax, const TensorView &view, s
 // The amaxes of a step would come free, but they miss a gradient that overflows in a GEMM or a sum,
 // and most are not taken under a static or wide recipe. So the gradients are read. The flag holds
 // the bits of their amax meanwhile, which ranks can join like any other.
-void findOverflow(SharedState &shared, const TensorView &flag, Stream stream) {
+void findOverflow(SharedState &shared, const TensorView &flag, const OverflowOptions &options) {
+  Stream stream = options.stream;
   auto *amax = reinterpret_cast<int *>(checkFlag(shared, flag));
   const JobKernels &kernels = shared.jobKernels(stream);
   if (shared.sharding) {
@@ -58,7 +59,10 @@ void findOverflow(SharedState &shared, const TensorView &flag, Stream stream) {
           !view.isAbsent() && view.shape.elements() > 0)
         addJobs(jobs, amax, withStrides(view), 0, static_cast<const std::byte *>(view.data));
 
-  backendOf(shared.device).zero(amax, sizeof(int), stream);
+  if (options.accumulate)
+    kernels.convertFlag(amax, /*toAmax=*/true, stream);
+  else
+    backendOf(shared.device).zero(amax, sizeof(int), stream);
   kernels.measure(jobs, stream);
   if (shared.sharding) {
     Transport &transport = shared.sharding->tools.transport;
@@ -66,7 +70,7 @@ void findOverflow(SharedState &shared, const TensorView &flag, Stream stream) {
     const Collective all{Collective::Kind::AllReduce, amax, amax, 1};
     transport.await(transport.start({&all, 1}, "looks for an overflow", nullptr), stream);
   }
-  kernels.flagNonFinite(amax, stream);
+  kernels.convertFlag(amax, /*toAmax=*/false, stream);
 }
 
 void discardAmaxes(SharedState &shared, const EndStepOptions &options) {

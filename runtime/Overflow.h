@@ -7,7 +7,7 @@
 namespace f8c::runtime {
 
 /// As `Context::findOverflow`.
-void findOverflow(SharedState &shared, const TensorView &flag, Stream stream);
+void findOverflow(SharedState &shared, const TensorView &flag, const OverflowOptions &options);
 /// Does what the options of `Context::endStep` ask, before the step ends.
 void discardAmaxes(SharedState &shared, const EndStepOptions &options);
 

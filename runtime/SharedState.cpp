@@ -65,7 +65,8 @@ const JobKernels &SharedState::jobKernels(Stream stream) {
 }
 
 Moment SharedState::momentOf(const Use &use) {
-  weights += stepsEndUnseen && !use.capture ? 1 : 0;
+  noteCapture(use);
+  weights += replaysUnseen && !use.capture ? 1 : 0;
   return {step, weights, use.capture};
 }
 

@@ -71,6 +71,8 @@ public:
   Pools &pools();
   /// The first call loads them.
   const JobKernels &jobKernels(Stream stream);
+  /// For a call that makes casts or outdates them.
+  void noteCapture(const Use &use) { replaysUnseen |= use.capture && !graph; }
   Moment momentOf(const Use &use);
 
   const Device device;
@@ -94,8 +96,8 @@ public:
   std::uint64_t revision = 0;
   /// As in `Moment`.
   std::uint64_t weights = 0;
-  /// Once the caller has captured the end of a step, the host cannot tell when one ends.
-  bool stepsEndUnseen = false;
+  /// Once the caller has captured such a call, the host cannot tell which casts are right.
+  bool replaysUnseen = false;
   RunningGraph *graph = nullptr;
   std::unique_ptr<RunningReport> report;
 

@@ -22,10 +22,11 @@ struct ContextOptions {
   /// If set, all the memory that `Context::memoryUse` counts comes from it.
   Allocator allocator = nullptr;
   /// Each layer casts its weights once in a step instead of in every call, and holds the casts
-  /// under any policy or budget: about two bytes for each weight. No bit changes, so long as the
-  /// parameters change only just before or after `endStep`, `forgetWeights` or their `bind`. The
-  /// casts of frozen parameters outlast `endStep`, unless they are delayed. With sharded weights it
-  /// implies `ShardingOptions::keepWeights`.
+  /// under any policy: about two bytes for each weight. With sharded weights it implies
+  /// `ShardingOptions::keepWeights`.
+  ///
+  /// No bit changes, so long as a parameter changes only just before or after `forgetWeights`, its
+  /// `bind` in every layer that has it, or, unless it is frozen, `endStep`.
   bool keepCasts = false;
 };
 
@@ -36,6 +37,12 @@ struct EndStepOptions {
   /// The same if this f32 scalar on the device is not zero, which the host need not know. With
   /// sharded weights, a step that any rank discards is discarded on all.
   TensorView discardIf = {};
+};
+
+struct OverflowOptions {
+  Stream stream = nullptr;
+  /// A flag that is already set stays so, as when the trainer has looked at its other gradients.
+  bool accumulate = false;
 };
 
 /// What a context has done since it was made. A steady step adds to neither.
@@ -86,10 +93,10 @@ public:
   void forgetWeights(const CallOptions &options = {});
 
   /// Sets `flag`, an f32 scalar on the device, to 1 if a gradient that is bound to any layer holds
-  /// a NaN or an infinity, and otherwise to 0. It reads them once, and does not wait for the
-  /// device. With sharded weights it comes after `finishGradients`, and all ranks get the same
-  /// answer.
-  void findOverflow(const TensorView &flag, const CallOptions &options = {});
+  /// a NaN or an infinity, and otherwise to 0. It reads them all, whether or not this step wrote
+  /// them, and does not wait for the device. With sharded weights it comes after `finishGradients`,
+  /// and all ranks get the same answer.
+  void findOverflow(const TensorView &flag, const OverflowOptions &options = {});
 
   /// Ends a training step: appends each delayed cast's amax to its history. Call it once after the
   /// last micro-batch. Tapes that are still alive can no longer be used.

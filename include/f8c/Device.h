@@ -23,6 +23,10 @@ public:
   /// The first GPU that can be used, and otherwise the CPU.
   static Device best();
 
+  /// A move copies, so that none is ever empty.
+  Device(const Device &) = default;
+  Device &operator=(const Device &) = default;
+
   DeviceId id() const;
   /// The compile target that suits this device best, such as "sm_90" or "cpu-avx2".
   std::string target() const;

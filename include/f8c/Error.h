@@ -10,4 +10,10 @@ public:
   using std::runtime_error::runtime_error;
 };
 
+/// The device, or the context's allocator, has no room. A smaller call may still succeed.
+class OutOfMemoryError : public Error {
+public:
+  using Error::Error;
+};
+
 } // namespace f8c

@@ -4,16 +4,18 @@
 #include "f8c/Module.h"
 
 #include <concepts>
+#include <span>
 
 namespace f8c {
 
-/// The items of one call, borrowed from a braced list or a vector.
+/// The items of one call, borrowed from a braced list, a vector, an array or a span.
 template <typename T>
 class List {
 public:
   List() = default;
   List(const std::initializer_list<T> &items) : first(std::data(items)), count(items.size()) {}
-  List(const std::vector<T> &items) : first(items.data()), count(items.size()) {}
+  List(const std::convertible_to<std::span<const T>> auto &items)
+      : first(std::data(items)), count(std::size(items)) {}
 
   std::size_t size() const { return count; }
   const T &operator[](std::size_t index) const { return first[index]; }
@@ -103,7 +105,10 @@ public:
   ~Layer();
 
   /// Rebinds one parameter and its gradient, for all later calls, and drops any casts kept of it.
+  /// A tape that is alive keeps the casts that it was made with.
   void bind(const Parameter &parameter);
+  /// Rebinds the gradient alone, and so drops no casts.
+  void bindGradient(const std::string &parameter, const Gradient &gradient);
 
   /// Gives the layer a policy of its own; `std::nullopt` gives it the context's again. It takes
   /// effect as `Context::setMemoryOptions` does.

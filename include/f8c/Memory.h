@@ -42,9 +42,11 @@ struct MemoryOptions {
 };
 
 /// Returns the owner of that many bytes on the context's device, aligned to 256, which any stream
-/// may use at once. It may throw or return null if there is no room, and must not use the context.
-/// The owner is dropped once no work uses the memory, on the thread of whichever call finds that
-/// out.
+/// may use at once. It may throw or return null if there is no room. The owner is dropped once no
+/// work uses the memory, on the thread of whichever call finds that out.
+///
+/// Both happen under the context's lock, which destroying a tape, layer or graph also takes. So
+/// they must not use the context, nor wait for a lock that is held around any of those calls.
 using Allocator = std::function<std::shared_ptr<void>(std::size_t bytes)>;
 
 /// The device memory that a context has allocated, which leaves out the trainer's tensors.

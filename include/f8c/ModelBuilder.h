@@ -41,8 +41,8 @@ struct Quantized {
 /// Writes a model op by op, and works out the types. It gives the text that you could have typed,
 /// so the dialect's manual says what each op means.
 ///
-/// A call with wrong operands throws at once, and adds nothing. What only the whole model shows,
-/// such as a name that is used twice, is refused by `compile`.
+/// A call whose operands do not fit its op throws at once, and adds nothing. What f8c cannot
+/// compile, such as an op that it lacks or a name that is used twice, is refused by `compile`.
 class ModelBuilder {
 public:
   /// `function` becomes the name of the module.

@@ -38,6 +38,10 @@ public:
   static Module fromBytes(std::string_view bytes);
   std::string toBytes() const;
 
+  /// A move copies, so that none is ever empty.
+  Module(const Module &) = default;
+  Module &operator=(const Module &) = default;
+
   /// The name of the function that was compiled.
   const std::string &name() const;
   const std::vector<TensorInfo> &arguments() const;

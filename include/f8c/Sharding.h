@@ -28,6 +28,10 @@ struct GroupOptions {
 /// copies share; use them from one thread at a time. `f8c/Mpi.h` makes one from an `MPI_Comm`.
 class Group {
 public:
+  /// A move copies, so that none is ever empty.
+  Group(const Group &) = default;
+  Group &operator=(const Group &) = default;
+
   int rank() const;
   int size() const;
   /// Each rank has ceil(n / size) of the n leading entries, so the last may have fewer or none. A

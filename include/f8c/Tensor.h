@@ -14,6 +14,10 @@ public:
   /// The contents start out undefined.
   Tensor(const Device &device, DType dtype, const Shape &shape);
 
+  /// A move copies, so that none is ever empty.
+  Tensor(const Tensor &) = default;
+  Tensor &operator=(const Tensor &) = default;
+
   const TensorView &view() const { return contents; }
   DType dtype() const { return contents.dtype; }
   const Shape &shape() const { return contents.shape; }

@@ -122,12 +122,14 @@ public:
   }
 
   Memory allocate(std::size_t bytes) override {
+    if (bytes > INT64_MAX / 2)
+      failOutOfMemory("cannot allocate {} on the CPU", spellBytes(bytes));
     // A transposed store touches a page for each column, which small pages make slow.
     const std::int64_t unit = bytes >= hugePage ? hugePage : alignment;
     const std::size_t size = roundUp(static_cast<std::int64_t>(bytes | 1), unit);
     Memory memory(std::aligned_alloc(unit, size), &std::free);
     if (!memory)
-      fail("out of memory: cannot allocate {} on the CPU", spellBytes(bytes));
+      failOutOfMemory("cannot allocate {} on the CPU", spellBytes(bytes));
     if (unit == hugePage)
       madvise(memory.get(), size, MADV_HUGEPAGE);
     return memory;

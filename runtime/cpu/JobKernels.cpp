@@ -6,6 +6,7 @@
 #include <array>
 #include <atomic>
 #include <bit>
+#include <cmath>
 #include <cstring>
 #include <vector>
 
@@ -173,9 +174,10 @@ public:
         history->record = History::infinity;
   }
 
-  void flagNonFinite(int *amax, Stream) const override {
-    const float flag = static_cast<unsigned>(*amax) < History::infinity ? 0 : 1;
-    std::memcpy(amax, &flag, sizeof flag);
+  void convertFlag(int *bits, bool toAmax, Stream) const override {
+    const unsigned leastSet = toAmax ? 1 : History::infinity;
+    const bool isSet = static_cast<unsigned>(*bits & INT32_MAX) >= leastSet;
+    *bits = isSet ? std::bit_cast<int>(toAmax ? INFINITY : 1.0F) : 0;
   }
 };
 

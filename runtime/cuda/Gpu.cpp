@@ -145,8 +145,8 @@ Handle<void *> Gpu::allocate(std::size_t bytes) const {
   const CUresult result = driver.allocate(&pointer, std::max<std::size_t>(bytes, 1));
   if (result == CUDA_ERROR_OUT_OF_MEMORY) {
     const MemoryInfo info = memory();
-    fail("out of memory: cannot allocate {} on GPU {}, which has {} free of {}", spellBytes(bytes),
-         index, spellBytes(info.free), spellBytes(info.total));
+    failOutOfMemory("cannot allocate {} on GPU {}, which has {} free of {}", spellBytes(bytes),
+                    index, spellBytes(info.free), spellBytes(info.total));
   }
   check(result, "allocate memory");
   return {std::bit_cast<void *>(pointer), [this](void *owned) {

@@ -57,8 +57,8 @@ public:
     gpu.launchWith(spoilKernel, 1, stream, table, flag);
   }
 
-  void flagNonFinite(int *amax, Stream stream) const override {
-    gpu.launchWith(flagKernel, 1, stream, amax);
+  void convertFlag(int *bits, bool toAmax, Stream stream) const override {
+    gpu.launchWith(flagKernel, 1, stream, bits, static_cast<int>(toAmax));
   }
 
 private:
@@ -72,7 +72,7 @@ private:
              transposeKernel = gpu.find(module.get(), "f8c_transpose"),
              recordsKernel = gpu.find(module.get(), "f8c_move_records"),
              spoilKernel = gpu.find(module.get(), "f8c_spoil_records"),
-             flagKernel = gpu.find(module.get(), "f8c_flag_non_finite");
+             flagKernel = gpu.find(module.get(), "f8c_convert_flag");
 };
 
 } // namespace

@@ -150,7 +150,9 @@ extern "C" __global__ void f8c_spoil_records(const HistoryTable *table, const fl
       history->record = History::infinity;
 }
 
-extern "C" __global__ void f8c_flag_non_finite(unsigned *amax) {
-  if (threadIdx.x == 0)
-    *amax = __float_as_uint(*amax < History::infinity ? 0.0f : 1.0f);
+extern "C" __global__ void f8c_convert_flag(unsigned *bits, int toAmax) {
+  if (threadIdx.x != 0)
+    return;
+  const bool isSet = (*bits & 0x7fffffff) >= (toAmax ? 1 : History::infinity);
+  *bits = !isSet ? 0 : toAmax ? History::infinity : __float_as_uint(1.0f);
 }

@@ -126,6 +126,12 @@ std::size_t Budget::bytesToAdd(const Choice &choice, const Tenant *caller, bool 
     scratch = std::max(scratch, layer.liveScratch());
     const Candidate *candidate = choice.candidateOf(index);
     const Reservation *reservation = layer.reservation.get();
+    // A reservation for inference has the casts that are kept.
+    if (!candidate && layer.request && shared.keepsCasts) {
+      const Extents extents = Reservation::extentsOf(layer.scheduler.flow, *layer.request);
+      const std::shared_ptr<const Schedule> own = layer.scheduler.scheduleFor(nullptr, extents);
+      bytes += layer.values.isBusy(own->sharedValues) ? 0 : own->bytes.shared;
+    }
     if (!candidate ||
         (reservation && reservation->pool->isLocked && !shared.graph && &tenant != caller))
       continue;

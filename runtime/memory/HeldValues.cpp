@@ -1,7 +1,5 @@
 #include "runtime/memory/HeldValues.h"
 
-#include "lib/Fail.h"
-
 namespace f8c::runtime {
 namespace {
 
@@ -28,21 +26,14 @@ BufferSet findWhatEndsWithStep(const Flow &flow) {
 
 } // namespace
 
-HeldValues::HeldValues(SharedValues &values, Scheduler &scheduler)
-    : values(values), scheduler(scheduler), endsWithStep(findWhatEndsWithStep(flow)),
+HeldValues::HeldValues(std::shared_ptr<Ledger> ledger, const Flow &flow)
+    : Holder(std::move(ledger)), flow(flow), endsWithStep(findWhatEndsWithStep(flow)),
       isRight(flow.bufferCount()) {}
 
-void HeldValues::allocate(bool isCaptured) {
-  if (!block)
-    block =
-        values.take(*scheduler.scheduleFor(nullptr, {dimsForTokens(flow.plan, 0)}), !isCaptured);
-  if (!block)
-    fail("a captured call cannot allocate, and the layer has no memory for its casts yet; reserve "
-         "it first");
-}
-
-void HeldValues::offer(Call &call, const Moment &now) {
-  if (now.weights != last.weights || now.capture != last.capture)
+void HeldValues::offer(Call &call, const std::shared_ptr<SharedValues::Block> &place,
+                       const Moment &now) {
+  if (std::exchange(block, place) != place || now.weights != last.weights ||
+      now.capture != last.capture)
     isRight.assign(isRight.size(), false);
   else if (now.step != last.step)
     drop(endsWithStep);

@@ -2,7 +2,6 @@
 
 #include "runtime/Call.h"
 #include "runtime/memory/SharedValues.h"
-#include "runtime/schedule/Scheduler.h"
 
 namespace f8c::runtime {
 
@@ -17,28 +16,23 @@ struct Moment {
 
 /// The values that a layer holds from call to call under `ContextOptions::keepCasts`, and which of
 /// them are still right. A record of a weight's amax counts as one, since once in a step is enough.
-class HeldValues {
+class HeldValues : Ledger::Holder {
 public:
-  HeldValues(SharedValues &values, Scheduler &scheduler);
+  HeldValues(std::shared_ptr<Ledger> ledger, const Flow &flow);
 
-  /// At the first call or reservation, so that a budget plans for them like any other memory. All
-  /// of the scheduler's schedules share the block.
-  void allocate(bool isCaptured);
-  std::byte *memory() const { return static_cast<std::byte *>(block->memory.get()); }
-
-  /// Before a forward call is selected: lets it start from those that are right.
-  void offer(Call &call, const Moment &now);
+  /// Before a forward call is selected: lets it start from those that are right. `place` is its
+  /// shared region, which all schedules lay out alike.
+  void offer(Call &call, const std::shared_ptr<SharedValues::Block> &place, const Moment &now);
   /// Once that call's work is on its stream.
   void note(const Call &call);
   /// Drops all that depends on a parameter.
   void outdate(BufferId parameter);
 
 private:
+  bool evict() override { return std::exchange(block, nullptr) != nullptr; }
   void drop(const BufferSet &stale);
 
-  SharedValues &values;
-  Scheduler &scheduler;
-  const Flow &flow = scheduler.flow;
+  const Flow &flow;
   std::shared_ptr<SharedValues::Block> block;
   const BufferSet endsWithStep;
   BufferSet isRight;

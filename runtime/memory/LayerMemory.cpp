@@ -84,13 +84,31 @@ TapeMemory LayerMemory::take(const Extents &extents, const Use &use) {
     fail("a captured call cannot allocate, and no reserved tape of its size is free; reserve the "
          "layer's largest token count first, with tapes for each graph that has a forward call");
 
-  if (shared.graph)
-    shared.graph->memory.retained.insert(tape.shared);
-  else if (use.capture)
-    captured.insert(tape.shared);
+  retain(tape.shared, use);
   mostScratch = std::max(liveScratch(), tape.schedule->bytes.scratch);
   tape.token = token;
+  tape.reader = tape.shared->readers;
   return tape;
+}
+
+std::shared_ptr<SharedValues::Block> LayerMemory::takeHeld(const Schedule &schedule,
+                                                           const Use &use) try {
+  std::shared_ptr<SharedValues::Block> block = values.take(schedule, /*mayAllocate=*/!use.capture);
+  if (!block)
+    fail("a captured call cannot allocate, and the layer has no memory for its casts; reserve it "
+         "first");
+  retain(block, use);
+  return block;
+} catch (const NoRoom &) {
+  failOverBudget(ledger->limit.value_or(0),
+                 ledger->busyBytes() + schedule.bytes.shared + schedule.bytes.scratch);
+}
+
+void LayerMemory::retain(const std::shared_ptr<SharedValues::Block> &block, const Use &use) {
+  if (shared.graph)
+    shared.graph->memory.retained.insert(block);
+  else if (use.capture)
+    captured.insert(block);
 }
 
 void LayerMemory::revisit(const TapeMemory &tape, const Use &use) const {

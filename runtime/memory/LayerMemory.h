@@ -15,16 +15,14 @@ struct Allowance {
 
 /// The memory of one tape.
 struct TapeMemory {
-  ByRegion<std::byte *> regions() const {
-    return {nullptr, block.get(), static_cast<std::byte *>(shared->memory.get())};
-  }
+  ByRegion<std::byte *> regions() const { return {nullptr, block.get(), shared->data()}; }
 
   std::shared_ptr<const Schedule> schedule;
   std::shared_ptr<Pool> pool;
   Pool::Lease block;
   std::shared_ptr<SharedValues::Block> shared;
-  /// Its layer counts the copies of this.
-  std::shared_ptr<void> token;
+  /// Its layer and that block count the copies of these.
+  std::shared_ptr<void> token, reader;
   bool isCaptured = false;
 };
 
@@ -42,6 +40,8 @@ public:
 
   /// For a forward call, which touches the tape once it has run.
   TapeMemory take(const Extents &extents, const Use &use);
+  /// The shared region of a call with no tape, if casts are kept.
+  std::shared_ptr<SharedValues::Block> takeHeld(const Schedule &schedule, const Use &use);
   /// For a later call on the tape. Throws if a replay of that call would not find the tape's
   /// values.
   void revisit(const TapeMemory &tape, const Use &use) const;
@@ -67,6 +67,8 @@ private:
   std::shared_ptr<const Schedule> scheduleIfReserved(const Extents &extents, const Use &use) const;
   /// For such a call.
   Allowance allowanceFor(const Extents &extents, const Use &use);
+  /// For as long as a graph may use it.
+  void retain(const std::shared_ptr<SharedValues::Block> &block, const Use &use);
 
   SharedState &shared;
   const std::shared_ptr<Ledger> ledger;

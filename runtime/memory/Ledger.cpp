@@ -45,10 +45,10 @@ Memory Ledger::askAllocator(std::size_t bytes) const {
     // Pools tell their blocks apart by address, so none may be empty.
     owner = allocator(std::max<std::size_t>(bytes, alignment));
   } catch (const std::exception &error) {
-    fail("the context's allocator cannot give {}: {}", spellBytes(bytes), error.what());
+    failOutOfMemory("the context's allocator cannot give {}: {}", spellBytes(bytes), error.what());
   }
   if (!owner)
-    fail("out of memory: the context's allocator cannot give {}", spellBytes(bytes));
+    failOutOfMemory("the context's allocator cannot give {}", spellBytes(bytes));
   if (reinterpret_cast<std::uintptr_t>(owner.get()) % alignment != 0)
     fail("expected the context's allocator to align to {} bytes, but got the address {}", alignment,
          owner.get());

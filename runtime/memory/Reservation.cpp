@@ -7,7 +7,8 @@ Reservation::Reservation(const std::shared_ptr<Ledger> &ledger, SharedValues &va
                          std::uint64_t layer)
     : keep(std::move(kept)), tapes(request.tapes), extents(extentsOf(scheduler.flow, request)),
       schedule(tapes > 0 ? scheduler.scheduleFor(keep, extents) : nullptr),
-      pool(std::make_shared<Pool>(ledger, Pool::Contents::Tapes)), values(values) {
+      pool(std::make_shared<Pool>(ledger, Pool::Contents::Tapes)), values(values),
+      sharing(schedule ? schedule : scheduler.scheduleFor(nullptr, extents)) {
   lock();
   for (std::vector<Pool::Lease> held; std::ssize(held) < tapes;)
     pool->reserve(held.emplace_back(pool->take(schedule->bytes.tape, {nullptr, layer, {}})));
@@ -31,8 +32,8 @@ void Reservation::unlock() {
 
 void Reservation::lock() {
   pool->isLocked = true;
-  if (schedule)
-    block = values.take(*schedule, /*mayAllocate=*/true);
+  if (schedule || !sharing->sharedValues.empty())
+    block = values.take(*sharing, /*mayAllocate=*/true);
 }
 
 } // namespace f8c::runtime

@@ -41,6 +41,8 @@ public:
 
 private:
   SharedValues &values;
+  /// That or the one for inference, which has shared values if casts are kept.
+  const std::shared_ptr<const Schedule> sharing;
   std::shared_ptr<SharedValues::Block> block;
 };
 

@@ -16,6 +16,13 @@ bool isScalarOrVector(const format::BufferT &buffer) {
   return buffer.type == format::Type::F32 && (isOne(*buffer.rows) || isOne(*buffer.columns));
 }
 
+/// The amax of a parameter that is spread over the tokens reads nothing else, yet is zero for none.
+bool dependsOnSizes(const format::StepT &step) {
+  const format::LaunchT *launch = step.work.AsLaunch();
+  auto isDynamic = [](const auto &extent) { return !extent->dims.empty(); };
+  return launch && (isDynamic(launch->rows) || std::ranges::any_of(launch->extents, isDynamic));
+}
+
 } // namespace
 
 Flow::Flow(const format::TargetT &target, Sharing sharing)
@@ -72,7 +79,8 @@ void Flow::findShared() {
     shared.push_back(buffer->role != Role::Argument && buffer->rows->dims.empty() &&
                      buffer->columns->dims.empty());
   for (const auto &step : plan.steps)
-    if (!std::ranges::all_of(step->reads, [&](BufferId id) -> bool { return shared[id]; }))
+    if (dependsOnSizes(*step) ||
+        !std::ranges::all_of(step->reads, [&](BufferId id) -> bool { return shared[id]; }))
       for (const BufferId id : step->writes)
         shared[id] = false;
 }

@@ -49,7 +49,7 @@ TEST_F(OwnAllocator, MayFailAtAnyPointAndHarmNothing) {
     auto retry = [&](const std::function<void()> &work) {
       try {
         work();
-      } catch (const Error &error) {
+      } catch (const OutOfMemoryError &error) {
         EXPECT_THAT(error.what(), testing::HasSubstr("the context's allocator cannot give"));
         ++failures;
         work();

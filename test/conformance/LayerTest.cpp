@@ -122,6 +122,31 @@ TEST_F(LayerApi, AWrongTensorIsNamedAndHarmsNothing) {
   EXPECT_EQ(dw.read(), expected["w.grad"].values);
 }
 
+// NOLINTBEGIN(bugprone-use-after-move)
+TEST_F(LayerApi, AHandleThatWasMovedFromSaysSo) {
+  Graph graph(context, [](Stream) {});
+  ModelBuilder builder("f");
+  const auto moved =
+      std::tuple(std::move(layer), std::move(graph), std::move(builder), std::move(context));
+  const std::array views = {x.view()};
+  for (const std::function<void()> &call : std::initializer_list<std::function<void()>>{
+           [&] { layer.infer(views, {y}); }, [&] { graph.run(); }, [&] { builder.text(); },
+           [&] { context.endStep(); }, [&] { context.loadStateFromBytes(""); },
+           [&] { Layer(context, "other", module, parameters()); }})
+    EXPECT_THAT(call, failsWith("has been moved from"));
+}
+// NOLINTEND(bugprone-use-after-move)
+
+TEST_F(LayerApi, NonsenseIsAnError) {
+  TensorView odd = x;
+  odd.dtype = std::bit_cast<DType>(std::uint8_t{9});
+  EXPECT_THAT([&] { layer.infer({odd}, {y}); }, failsWith("there is no DType 9"));
+  EXPECT_THAT([&] { Graph(context, nullptr); }, failsWith("an empty function"));
+  EXPECT_THROW(device.allocate(SIZE_MAX - 4095), OutOfMemoryError);
+  EXPECT_EQ(slice({nullptr, DType::F32, {4}}, 0, 2, 1).data, nullptr);
+  EXPECT_THAT([&] { compile(linearText(k, n), device); }, failsWith("f8c::ModelText{text}"));
+}
+
 TEST_F(LayerApi, AWrongParameterOrNameIsRefused) {
   auto create = [&](const std::string &name, const std::vector<Parameter> &bound) {
     return [=, this] { const Layer other(context, name, module, bound); };

@@ -86,6 +86,17 @@ TEST_F(Overflow, ADiscardedStepLeavesNoTraceEvenInAGraph) {
   }
 }
 
+TEST_F(Overflow, AFlagThatIsSetMayStaySo) {
+  Trainer trainer;
+  trainer.load(0);
+  trainer.step();
+  for (const float before : {0.0F, -0.0F, 1.0F, -3.0F}) {
+    flag.write({before});
+    trainer.context.findOverflow(flag, {.accumulate = true});
+    EXPECT_EQ(flag.read().front(), before == 0 ? 0 : 1);
+  }
+}
+
 TEST_F(Overflow, TheHostMayDiscardAStepToo) {
   Trainer trainer;
   trainer.load(0);

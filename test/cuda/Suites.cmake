@@ -37,10 +37,11 @@ f8c_test_on_stand_ins(huge sm_90 $<TARGET_FILE:f8c-conformance> --gtest_filter=$
 
 # A schedule depends on the architecture only through its scale modes, and a budget on the device only
 # through graphs. The CPU runs all of these.
-set(memory Checkpoint*:Budget.*)
+set(memory Checkpoint*:Budget.*:KeptCasts*)
 f8c_test_on_stand_ins(memory sm_90 $<TARGET_FILE:f8c-conformance>
-  --gtest_filter=Checkpoint*:Budget.*Graph*:Budget.TheError*-*/mxfp8)
-f8c_test_on_stand_ins(memory sm_100 $<TARGET_FILE:f8c-conformance> --gtest_filter=Checkpoint*/mxfp8)
+  --gtest_filter=Checkpoint*:Budget.*Graph*:Budget.TheError*:KeptCasts*-*/mxfp8)
+f8c_test_on_stand_ins(memory sm_100 $<TARGET_FILE:f8c-conformance>
+  --gtest_filter=Checkpoint*/mxfp8:KeptCasts*/mxfp8)
 
 # Architectures share their tilings.
 f8c_test_on_stand_ins(tilings sm_90 $<TARGET_FILE:f8c-conformance> --gtest_filter=Tiling.*)

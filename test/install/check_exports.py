@@ -11,6 +11,8 @@ from pathlib import Path
 
 def symbols(files: list[str], kinds: str, *flags: str) -> dict[str, str]:
     """Returns the version of each symbol whose kind, in nm's letters, matches the pattern."""
+    if not files:
+        return {}
     listing = subprocess.check_output(["nm", "--demangle", *flags, *files], text=True)
     found = re.findall(rf"^.{{16}} {kinds} ([^@\n]+)@*(.*)$", listing, re.MULTILINE)
     return {name.replace("[abi:cxx11]", ""): version for name, version in found}
@@ -45,6 +47,9 @@ def find_faults(api: Api, shared: list[str], static: list[str]) -> dict[str, set
     public = exported.keys() - private
     needed = {name for name in symbols(shared, "U", "--dynamic") if "f8c::" in name}
     defined = symbols(static, "T").keys()
+    # The linker would copy these out of the static runtime, with a second set of its globals.
+    mpi_parts = [library for library in static if "libf8c_mpi" in library]
+    borrowed = (symbols(mpi_parts, "U").keys() & defined) - symbols(mpi_parts, "T").keys()
 
     def functions(names: set[str]) -> set[str]:
         # The insides have overloads of some public functions.
@@ -54,7 +59,7 @@ def find_faults(api: Api, shared: list[str], static: list[str]) -> dict[str, set
         "is exported, but not public": {name for name in public if not api.has(name)},
         "is public, but not exported": {name for name in defined - public if api.has_member(name)}
         | (functions(set(defined)) - functions(public)),
-        "is needed, but not exported": needed - exported.keys(),
+        "is needed, but not exported": (needed | borrowed) - exported.keys(),
         "is for libf8c_mpi alone": private & symbols(others, "U", "--dynamic").keys(),
         "is for libf8c_mpi, which does not need it": private - needed if mpi else set(),
     }

@@ -86,9 +86,11 @@ void trim(const fs::path &folder, std::int64_t bound) {
                          path});
   }
   std::ranges::sort(entries, std::greater(), &Entry::used);
-  for (std::int64_t total = 0; const Entry &entry : entries)
-    if ((total += entry.bytes) > bound)
+  for (std::int64_t total = 0; const Entry &entry : entries) {
+    total += entry.bytes;
+    if (total > bound)
       fs::remove(entry.path, error);
+  }
 }
 
 } // namespace

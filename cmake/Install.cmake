@@ -17,7 +17,7 @@ foreach(name IN LISTS F8C_LIBRARIES)
 endforeach()
 install(DIRECTORY include/f8c TYPE INCLUDE COMPONENT runtime)
 
-write_basic_package_version_file(f8cConfigVersion.cmake COMPATIBILITY SameMajorVersion)
+write_basic_package_version_file(f8cConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
 install(FILES cmake/f8cConfig.cmake ${PROJECT_BINARY_DIR}/f8cConfigVersion.cmake
   DESTINATION ${package} COMPONENT runtime)
 

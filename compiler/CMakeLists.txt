@@ -2,9 +2,9 @@ add_library(f8c_compiler STATIC
   Compile.cpp Explain.cpp Export.cpp ModelBuilder.cpp Pipeline.cpp Real.cpp Source.cpp Target.cpp
   passes/Bundle.cpp passes/Casts.cpp passes/CheckModel.cpp passes/Describe.cpp
   passes/Differentiate.cpp passes/Elementwise.cpp passes/Expand.cpp passes/Flatten.cpp
-  passes/Functions.cpp passes/Fuse.cpp passes/Group.cpp passes/Maps.cpp passes/Norm.cpp
+  passes/Functions.cpp passes/Fuse.cpp passes/Maps.cpp passes/Norm.cpp
   passes/Outline.cpp passes/Partition.cpp passes/Passes.cpp passes/Plan.cpp
-  passes/ReplaceRecipes.cpp passes/Stores.cpp passes/Views.cpp)
+  passes/ReplaceRecipes.cpp passes/Stores.cpp passes/TaskGroup.cpp passes/Views.cpp)
 target_link_libraries(f8c_compiler PUBLIC f8c_lib PRIVATE f8c_dialects fmt::fmt)
 target_precompile_headers(f8c_compiler REUSE_FROM f8c_dialects)
 f8c_tablegen(f8c_compiler passes/Passes.td .h.inc "-gen-pass-decls -name F8c")
@@ -15,8 +15,8 @@ foreach(folder passes cpu cuda)
   file(GLOB sources ${folder}/*.cpp)
   set_source_files_properties(${sources} PROPERTIES UNITY_GROUP ${folder})
 endforeach()
-# The first has a helper with the name of another's, and the others share little with the rest.
-set_source_files_properties(cpu/Elementary.cpp cpu/CpuTarget.cpp cpu/MachineCode.cpp
+# These share little with the rest.
+set_source_files_properties(cpu/CpuTarget.cpp cpu/MachineCode.cpp
   PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 add_library(f8c_old_glibc OBJECT OldGlibc.cpp)

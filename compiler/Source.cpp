@@ -13,11 +13,51 @@ using namespace mlir;
 namespace f8c {
 namespace {
 
+/// Aliases of aliases can nest, or double in size, with no bracket to show it. A definition is
+/// taken to end with the first line that closes its brackets.
+std::optional<size_t> findHugeAlias(StringRef bare) {
+  struct Expansion {
+    size_t bytes = 0;
+    int depth = 0;
+  };
+  llvm::StringMap<Expansion> aliases;
+  Expansion *current = nullptr;
+  for (size_t offset = 0, brackets = 0; offset < bare.size(); ++offset) {
+    const char c = bare[offset];
+    brackets += StringRef("([{<").contains(c) ? 1 : 0;
+    brackets -= StringRef(")]}>").contains(c) && brackets > 0 && bare[offset - 1] != '-' ? 1 : 0;
+    if (current && c == '\n' && brackets == 0 && current->bytes > 1)
+      current = nullptr;
+    if (current && !llvm::isSpace(c))
+      ++current->bytes;
+    if (c != '!' && c != '#')
+      continue;
+    const StringRef rest = bare.drop_front(offset + 1).drop_while([](char next) {
+      return llvm::isAlnum(next) || StringRef("_$.-").contains(next);
+    });
+    const StringRef name = bare.slice(offset, bare.size() - rest.size());
+    if (brackets == 0 && rest.ltrim().starts_with("=")) {
+      current = &(aliases[name] = {});
+      offset += name.size() - 1;
+    } else if (const auto used = aliases.find(name);
+               current && used != aliases.end() && &used->second != current) {
+      current->bytes += used->second.bytes;
+      current->depth = std::max(current->depth, used->second.depth + 1);
+      if (current->bytes > maxModelBytes || current->depth > maxNesting)
+        return offset;
+    }
+  }
+  return std::nullopt;
+}
+
 /// What would overflow the stack in MLIR's parser or keep it busy for hours, and its offset.
 std::optional<std::pair<size_t, std::string>> findHazard(StringRef text) {
   const std::string bare = blankStringsAndComments(text);
   if (const std::optional<size_t> offset = findTooDeep(bare))
     return {{*offset, fmt::format("brackets are nested deeper than the limit of {}", maxNesting)}};
+  if (const std::optional<size_t> offset = findHugeAlias(bare))
+    return {{*offset, fmt::format("an alias expands past the limit of {} levels or {} MiB",
+                                  maxNesting, maxModelBytes >> 20)}};
   // An affine expression nests without brackets.
   if (SmallVector<StringRef> match;
       llvm::Regex("affine_(map|set)[[:space:]]*<").match(bare, &match))

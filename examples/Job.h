@@ -55,8 +55,8 @@ public:
   const f8c::Device device;
 
 private:
-  Job(f8c::Device device, std::optional<f8c::Group> group)
-      : device(std::move(device)), group(std::move(group)) {}
+  Job(const f8c::Device &device, std::optional<f8c::Group> group)
+      : device(device), group(std::move(group)) {}
 
   std::optional<f8c::Group> group;
 };

@@ -16,7 +16,6 @@ constexpr int mantissaBits = 23, bias = 127;
 /// A small integer plus this is exact, and stands in the sum's low bits.
 constexpr float shifter = 0x1.8p23F;
 
-int64_t bitsOf(float value) { return std::bit_cast<uint32_t>(value); }
 Real floatsOf(Emitter &emit, Value bits) { return {emit, emit.floatsOf(bits, emit.getF32Type())}; }
 
 /// It keeps a NaN, and is one instruction for each bound.

@@ -8,7 +8,11 @@
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 
+#include <bit>
+
 namespace f8c::cpu {
+
+inline int64_t bitsOf(float value) { return std::bit_cast<uint32_t>(value); }
 
 class Emitter;
 

@@ -12,8 +12,6 @@ namespace {
 
 constexpr int64_t magnitudeMask = 0x7fffffff, exponentMask = 0x7f800000, quietBit = 0x00400000;
 
-int64_t bitsOf(float value) { return std::bit_cast<uint32_t>(value); }
-
 /// The element that a lane of f32 holds. AVX2 unpacks and packs 16-bit values in one instruction
 /// only within each half of a register, which swaps the middle two of every four quads. AVX-512
 /// converts across a whole register. The order is its own inverse.

@@ -43,7 +43,7 @@ StringRef reasonFor(const Task &task) {
 
 } // namespace
 
-std::string nameOf(const Group &group) {
+std::string nameOf(const TaskGroup &group) {
   SetVector<StringRef> actions, words, minor;
   for (const Task &task : group.tasks)
     if (!isa<step::MapOp, step::RowReduceOp>(task.op))
@@ -59,7 +59,7 @@ std::string nameOf(const Group &group) {
   return words.empty() ? minor.back().str() : llvm::join(words, "_");
 }
 
-Location locationOf(const Group &group) {
+Location locationOf(const TaskGroup &group) {
   SmallVector<Location> locations =
       llvm::map_to_vector(group.cone().ops, [](Operation *op) { return op->getLoc(); });
   for (const Task &task : group.tasks)
@@ -83,7 +83,7 @@ std::vector<SourceOp> sourceOpsAt(Location loc) {
   return ops;
 }
 
-SmallVector<StringRef> whyItEnds(const Group &group) {
+SmallVector<StringRef> whyItEnds(const TaskGroup &group) {
   if (group.call())
     return {};
   SetVector<StringRef> reasons;

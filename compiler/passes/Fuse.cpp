@@ -46,13 +46,13 @@ private:
 };
 
 /// Writes the groups into the function, in their order, in place of the ops that they cover.
-void replaceOps(func::FuncOp function, ArrayRef<Group> groups, const TargetTraits &target,
+void replaceOps(func::FuncOp function, ArrayRef<TaskGroup> groups, const TargetTraits &target,
                 KernelTable &kernels) {
   // Outlining asks who uses each value, so all of it comes before any change.
   std::vector<OutlinedKernel> outlined;
   std::vector<SmallVector<StringRef>> ends;
   DenseSet<Value> written;
-  for (const Group &group : groups) {
+  for (const TaskGroup &group : groups) {
     outlined.push_back(group.call() ? OutlinedKernel() : outline(group, target, written));
     ends.push_back(whyItEnds(group));
   }

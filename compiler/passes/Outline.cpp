@@ -21,7 +21,7 @@ bool isGradient(Value value) {
 
 class Outliner {
 public:
-  Outliner(const Group &group, const TargetTraits &target, DenseSet<Value> &written)
+  Outliner(const TaskGroup &group, const TargetTraits &target, DenseSet<Value> &written)
       : group(group), cone(group.cone()), target(target), written(written),
         uniform(locationOf(group), context()), each(uniform) {}
 
@@ -245,7 +245,7 @@ private:
     return arith::CmpFOp::create(uniform, arith::CmpFPredicate::OEQ, a, b);
   }
 
-  const Group &group;
+  const TaskGroup &group;
   const Cone cone;
   const TargetTraits &target;
   DenseSet<Value> &written;
@@ -261,7 +261,8 @@ private:
 
 } // namespace
 
-OutlinedKernel outline(const Group &group, const TargetTraits &target, DenseSet<Value> &written) {
+OutlinedKernel outline(const TaskGroup &group, const TargetTraits &target,
+                       DenseSet<Value> &written) {
   return Outliner(group, target, written).run();
 }
 

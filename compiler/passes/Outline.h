@@ -1,6 +1,6 @@
 #pragma once
 
-#include "compiler/passes/Group.h"
+#include "compiler/passes/TaskGroup.h"
 #include "dialects/Kernel/Kernel.h"
 
 namespace f8c {
@@ -14,7 +14,7 @@ struct OutlinedKernel {
 };
 
 /// `written` collects what kernels write; a later one that writes the same value updates it.
-OutlinedKernel outline(const Group &group, const TargetTraits &target,
+OutlinedKernel outline(const TaskGroup &group, const TargetTraits &target,
                        llvm::DenseSet<mlir::Value> &written);
 
 } // namespace f8c

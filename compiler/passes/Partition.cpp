@@ -30,7 +30,7 @@ size_t lengthOf(const Cone &cone) {
 }
 
 /// In tasks. A cast whose blocks span rows holds on to its wide values.
-size_t weightOf(const Group &group) {
+size_t weightOf(const TaskGroup &group) {
   return llvm::sum_of(llvm::map_range(group.tasks, [](const Task &task) -> size_t {
     auto cast = dyn_cast<step::BlockCastOp>(task.op);
     return 1 + (cast && cast.getBlock()[0] != 1
@@ -82,7 +82,7 @@ public:
   }
 
   /// The groups in the order of their first tasks, as far as their needs allow.
-  std::vector<Group> takeOrdered() {
+  std::vector<TaskGroup> takeOrdered() {
     std::vector<size_t> unmet(groups.size());
     for (const SetVector<unsigned> &ofGroup : followers)
       for (const unsigned follower : ofGroup)
@@ -91,7 +91,7 @@ public:
     for (unsigned index = 0; index < groups.size(); ++index)
       if (unmet[index] == 0)
         ready.push(index);
-    std::vector<Group> ordered;
+    std::vector<TaskGroup> ordered;
     while (!ready.empty()) {
       const unsigned index = ready.top();
       ready.pop();
@@ -122,7 +122,7 @@ private:
   void addMap(step::MapOp map) {
     if (isa<FloatType>(map.getType().getElementType()) && !map.getInputs().empty()) {
       const Cone cone = coneOf({map});
-      const Group alone{{{map}}};
+      const TaskGroup alone{{{map}}};
       auto isMatrix = [&](Value load) { return alone.bytesOf(load) > 0; };
       if (!fuse && !map.getTransient())
         return store(map, Reuse::FromMemory, "fusion is off");
@@ -164,7 +164,7 @@ private:
   }
 
   unsigned place(Task task) {
-    Group alone{.tasks = {task}, .backward = step::isInBackward(task.op)};
+    TaskGroup alone{.tasks = {task}, .backward = step::isInBackward(task.op)};
     const Cone cone = alone.call() ? Cone{{}, task.op->getOperands()} : coneOf(task);
     const Needs needs = needsOf(task, cone);
     const SmallVector<Value> touched =
@@ -193,7 +193,7 @@ private:
   }
 
   /// What is worth sharing with another task. Slices of one matrix may lie in the same cache lines.
-  static SmallVector<Value> sharedBy(const Group &alone, const Cone &cone) {
+  static SmallVector<Value> sharedBy(const TaskGroup &alone, const Cone &cone) {
     SmallVector<Value> values;
     for (Value load : cone.loads)
       if (alone.bytesOf(load) > 0 || load.getDefiningOp<step::RowReduceOp>())
@@ -225,7 +225,7 @@ private:
 
   /// A kernel that reduces whole rows has only a band of them at hand. If a block is higher, few
   /// such kernels could run side by side, and their rows would not stay in cache.
-  bool hasTileFor(const Group &group, const Task &added) const {
+  bool hasTileFor(const TaskGroup &group, const Task &added) const {
     bool reducesRows = false, isHigh = false;
     for (const Task &task : llvm::concat<const Task>(group.tasks, ArrayRef(added))) {
       auto cast = dyn_cast<step::BlockCastOp>(task.op);
@@ -236,12 +236,12 @@ private:
   }
 
   /// The group that shares most with `alone` and that it can join.
-  std::optional<unsigned> findHost(const Group &alone, ArrayRef<Value> touched,
+  std::optional<unsigned> findHost(const TaskGroup &alone, ArrayRef<Value> touched,
                                    const Needs &needs) {
     std::map<unsigned, int64_t> shared;
     for (Value value : touched)
       for (const unsigned index : touchers[value])
-        if (const Group &group = groups[index];
+        if (const TaskGroup &group = groups[index];
             group.backward == alone.backward && group.isGuarded() == alone.isGuarded() &&
             step::haveSameSize(group.domain(), alone.domain()) && !needs.finished.contains(index) &&
             !group.isFull)
@@ -277,7 +277,7 @@ private:
   TargetTraits target;
   /// The maps and row reductions that no later group computes again.
   DenseMap<Value, Reuse> stored;
-  std::vector<Group> groups;
+  std::vector<TaskGroup> groups;
   /// For each group, those that read what it writes.
   std::vector<SetVector<unsigned>> followers;
   DenseMap<Value, SmallVector<unsigned>> writers;
@@ -286,12 +286,12 @@ private:
 
 } // namespace
 
-std::vector<Group> partition(func::FuncOp function, bool fuse, const TargetTraits &target) {
+std::vector<TaskGroup> partition(func::FuncOp function, bool fuse, const TargetTraits &target) {
   const SmallVector<Operation *> ops = step::opsOf(function);
   Grouper grouper(fuse, target);
   for (Operation *op : ops)
     grouper.add(op);
-  std::vector<Group> groups = grouper.takeOrdered();
+  std::vector<TaskGroup> groups = grouper.takeOrdered();
   chooseStores(ops, groups);
   return groups;
 }

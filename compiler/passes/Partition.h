@@ -1,6 +1,6 @@
 #pragma once
 
-#include "compiler/passes/Group.h"
+#include "compiler/passes/TaskGroup.h"
 
 namespace f8c {
 
@@ -10,6 +10,7 @@ namespace f8c {
 /// Tasks of one size that share a load, a map or a row reduction share a kernel, unless one needs
 /// the other's result through a GEMM or a reduction across rows. Unless `fuse`, each op is a group,
 /// but for transient maps.
-std::vector<Group> partition(mlir::func::FuncOp function, bool fuse, const TargetTraits &target);
+std::vector<TaskGroup> partition(mlir::func::FuncOp function, bool fuse,
+                                 const TargetTraits &target);
 
 } // namespace f8c

@@ -1,8 +1,8 @@
 #include "compiler/passes/Views.h"
 
-#include "compiler/passes/Group.h"
 #include "compiler/passes/Maps.h"
 #include "compiler/passes/Passes.h"
+#include "compiler/passes/TaskGroup.h"
 
 using namespace mlir;
 

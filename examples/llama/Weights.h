@@ -13,7 +13,7 @@ public:
     std::vector<float> master, mean, variance;
   };
 
-  Weights(f8c::Device device, unsigned seed) : device(std::move(device)), random(seed) {}
+  Weights(const f8c::Device &device, unsigned seed) : device(device), random(seed) {}
 
   /// Makes new parameters for one layer of `module`.
   std::vector<f8c::Parameter> add(const f8c::Module &module);

@@ -41,8 +41,8 @@ public:
   };
 
   /// `limit` must outlive its allocating.
-  Ledger(Device device, const std::optional<std::size_t> &limit, Allocator allocator)
-      : limit(limit), device(std::move(device)), allocator(std::move(allocator)) {}
+  Ledger(const Device &device, const std::optional<std::size_t> &limit, Allocator allocator)
+      : limit(limit), device(device), allocator(std::move(allocator)) {}
 
   /// If it would pass the limit, all idle memory is freed first, and if need be all that can be
   /// evicted. Throws `NoRoom` if that is not enough.

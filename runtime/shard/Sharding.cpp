@@ -10,8 +10,8 @@ constexpr std::size_t bytesPerRecord = sizeof(History *) + sizeof(unsigned);
 
 } // namespace
 
-Sharding::Sharding(SharedState &shared, Group ranks, const ShardingOptions &options)
-    : group(std::move(ranks)),
+Sharding::Sharding(SharedState &shared, const Group &ranks, const ShardingOptions &options)
+    : group(ranks),
       tools{options, backendOf(shared.device), transportOf(group), &shared.jobKernels(nullptr)},
       shared(shared) {
   tools.transport.agreeOn([&] {

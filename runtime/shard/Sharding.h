@@ -9,7 +9,7 @@ class SharedState;
 /// A context's part in a group: its layers, what the ranks must agree on, and the end of a step.
 class Sharding {
 public:
-  Sharding(SharedState &shared, Group group, const ShardingOptions &options);
+  Sharding(SharedState &shared, const Group &group, const ShardingOptions &options);
 
   /// What it allocates if its only layer has this plan.
   static std::size_t bytesFor(ShardedPlan &plan, Checkpoint policy, bool hasBudget);

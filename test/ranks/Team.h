@@ -13,7 +13,7 @@ Array shardOf(const Array &whole, int rank, int size);
 struct Team {
   explicit Team(MPI_Comm communicator, const GroupOptions &options = {std::chrono::minutes(2)})
       : Team(communicator, groupOf(communicator, testDevice(), options)) {}
-  Team(MPI_Comm communicator, Group group) : communicator(communicator), group(std::move(group)) {}
+  Team(MPI_Comm communicator, const Group &group) : communicator(communicator), group(group) {}
 
   Array shardOf(const Array &whole) const { return test::shardOf(whole, rank, size); }
   /// Every rank's part, in order.

@@ -31,9 +31,9 @@ Arrays stateOf(const Context &context, Stream stream = nullptr);
 /// A layer called "layer", in a context of its own, that takes and gives tensors by name.
 class Model {
 public:
-  explicit Model(Module module, const Device &device = watchedDevice())
-      : module(std::move(module)), context(device) {}
-  Model(Module module, Context context) : module(std::move(module)), context(std::move(context)) {}
+  explicit Model(const Module &module, const Device &device = watchedDevice())
+      : module(module), context(device) {}
+  Model(const Module &module, Context context) : module(module), context(std::move(context)) {}
   explicit Model(const std::string &text, const CompileOptions &options = {})
       : Model(compileForDevice(text, options)) {}
 

@@ -24,6 +24,19 @@ TEST(Text, LimitsOfAModelInAString) {
     EXPECT_THAT(compiling(slow), failsWith(":1: error: a word or number is longer than the limit"));
 }
 
+TEST(Text, LimitsOfAliases) {
+  auto chain = [](int count, const char *definition) {
+    std::string text = "#a0 = 1\n";
+    for (int i = 1; i <= count; ++i)
+      text += fmt::format(fmt::runtime(definition), i, i - 1);
+    return compiling(text + linearText(3, 2));
+  };
+  EXPECT_THAT(chain(200000, "#a{0} = [#a{1}] "), failsWith("an alias expands past the limit"));
+  EXPECT_THAT(chain(60, "#a{0} =\n[#a{1},\n #a{1}]\n"),
+              failsWith("an alias expands past the limit"));
+  EXPECT_NO_THROW(chain(100, "#a{0} = [#a{1}]\n")());
+}
+
 TEST(Text, LimitsOfArgumentsAndResults) {
   const std::string head = "!t = tensor<1xf32> func.func @f(", types = repeat(4096, "!t,") + "!t";
   std::string arguments;

@@ -44,7 +44,7 @@ struct Cone {
 Cone findCone(llvm::ArrayRef<Task> tasks, llvm::function_ref<bool(mlir::Value)> isLoaded);
 
 /// The tasks of one kernel. Their sources all have one size.
-struct Group {
+struct TaskGroup {
   llvm::SmallVector<Task> tasks;
   /// What it loads. A map or row reduction is among them if an earlier group stores it.
   llvm::DenseSet<mlir::Value> loaded = {};

@@ -1,4 +1,4 @@
-#include "compiler/passes/Group.h"
+#include "compiler/passes/TaskGroup.h"
 
 using namespace mlir;
 
@@ -44,15 +44,15 @@ Cone findCone(ArrayRef<Task> tasks, function_ref<bool(Value)> isLoaded) {
   return cone;
 }
 
-Operation *Group::call() const {
+Operation *TaskGroup::call() const {
   return isa<step::GemmOp, step::ProbeOp>(tasks.front().op) ? tasks.front().op : nullptr;
 }
 
-Cone Group::cone() const {
+Cone TaskGroup::cone() const {
   return findCone(tasks, [&](Value value) { return loaded.contains(value); });
 }
 
-int64_t Group::bytesOf(Value value) const {
+int64_t TaskGroup::bytesOf(Value value) const {
   if (!step::haveSameSize(value, domain()) || value.getDefiningOp<step::RepeatOp>())
     return 0;
   return getElementTypeOrSelf(value).getIntOrFloatBitWidth() / 8;

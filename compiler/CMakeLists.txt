@@ -29,6 +29,8 @@ if(F8C_CPU)
     cpu/BlockCaster.cpp cpu/CpuTarget.cpp cpu/Elementary.cpp cpu/Emitter.cpp cpu/Entry.cpp
     cpu/LowerToVector.cpp cpu/LowerToVectorPass.cpp cpu/MachineCode.cpp cpu/Maxima.cpp cpu/Memory.cpp
     cpu/Numerics.cpp cpu/Prefetcher.cpp cpu/RowReducer.cpp cpu/Transpose.cpp)
+  # UBSan finds no type information in some objects that LLVM's own libraries make.
+  set_source_files_properties(cpu/MachineCode.cpp PROPERTIES COMPILE_OPTIONS -fno-sanitize=vptr)
   # The cache knows machine code by its kernels and by the source that lowers them.
   file(GLOB lowering cpu/*.cpp cpu/*.h Real.* Target.* ${PROJECT_SOURCE_DIR}/dialects/*/*)
   f8c_read(text ${lowering})

@@ -23,10 +23,14 @@ config.environment["PATH"] = os.pathsep.join(
 for name in ("F8C_CACHE_DIR", "OMP_WAIT_POLICY"):
     config.environment[name] = os.environ.get(name, "")
 
+# ranks/Suites.cmake says why leaks are not looked for.
+mpirun_flags = (
+    "--allow-run-as-root --oversubscribe -x OMP_NUM_THREADS=1 -x LSAN_OPTIONS=detect_leaks=0"
+)
 support = os.path.join(config.test_source_root, "support")
 config.substitutions += [
     ("%fake-cuda", f"env LD_LIBRARY_PATH={params['build']}/fake-cuda"),
-    ("%mpirun", f"{params['mpirun']} --allow-run-as-root --oversubscribe -x OMP_NUM_THREADS=1"),
+    ("%mpirun", f"{params['mpirun']} {mpirun_flags}"),
     ("%build", params["build"]),
     ("%llvm", os.path.dirname(params["llvm_tools"])),
     ("%cuda-stub", params["stub"]),

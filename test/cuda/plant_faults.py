@@ -73,8 +73,8 @@ FAULTS = [
     Fault(
         "an amax not reset",
         "runtime/Executor.cpp",
-        "zero(regions[region], layout.zeroed[region],",
-        "zero(regions[region], layout.zeroed[region] * 0,",
+        "zero(first, bytes,",
+        "zero(first, bytes * 0,",
     ),
     Fault(
         "a step's amax not reset", "runtime/cuda/Support.cuh", "history.record = History::nothing;"

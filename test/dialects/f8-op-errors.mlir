@@ -13,7 +13,7 @@ func.func @f() {
 }
 // -----
 func.func @f() {
-  // expected-error @+1 {{expected 'frozen' or 'name', but got 'freeze'}}
+  // expected-error @+1 {{expected 'f32_gradient' or 'frozen' or 'name', but got 'freeze'}}
   %w = f8.param "w" {freeze} : tensor<4xf32>
   return
 }

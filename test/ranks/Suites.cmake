@@ -6,7 +6,9 @@ add_executable(f8c-rank-tests
 target_link_libraries(f8c-rank-tests PRIVATE
   f8c_test_support f8c_mpi $<TARGET_NAME_IF_EXISTS:CUDA::toolkit>)
 
-set(mpirun ${MPIEXEC_EXECUTABLE} --allow-run-as-root --oversubscribe --bind-to none -x OMP_NUM_THREADS=1)
+# Open MPI leaks, from modules that it has unloaded by the time that a sanitizer looks.
+set(mpirun ${MPIEXEC_EXECUTABLE} --allow-run-as-root --oversubscribe --bind-to none -x OMP_NUM_THREADS=1
+  -x LSAN_OPTIONS=detect_leaks=0)
 set(rank_tests ${mpirun} -n 5 $<TARGET_FILE:f8c-rank-tests>)
 
 if(F8C_CPU)

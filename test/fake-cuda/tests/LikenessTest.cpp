@@ -8,6 +8,9 @@
 #include <gmock/gmock.h>
 #include <nvrtc.h>
 
+#include <bit>
+#include <deque>
+
 namespace f8c::test {
 namespace {
 
@@ -19,11 +22,14 @@ using Lines = std::vector<std::string>;
 /// read again. Its values are nonsense, which neither library checks at this point.
 template <typename Descriptor, typename Attribute>
 Lines probe(Descriptor descriptor, int count,
-            cublasStatus_t (*get)(Descriptor, Attribute, void *, size_t, size_t *),
-            cublasStatus_t (*set)(Descriptor, Attribute, const void *, size_t)) {
+            cublasStatus_t (*getter)(Descriptor, Attribute, void *, size_t, size_t *),
+            cublasStatus_t (*setter)(Descriptor, Attribute, const void *, size_t)) {
+  // A C++ enum cannot hold the numbers past its last, which a C library may still know.
+  const auto get =
+      std::bit_cast<cublasStatus_t (*)(Descriptor, int, void *, size_t, size_t *)>(getter);
+  const auto set = std::bit_cast<cublasStatus_t (*)(Descriptor, int, const void *, size_t)>(setter);
   Lines lines;
-  for (int number = 0; number < count; ++number) {
-    const auto attribute = static_cast<Attribute>(number);
+  for (int attribute = 0; attribute < count; ++attribute) {
     size_t bytes = 0;
     if (get(descriptor, attribute, nullptr, 0, &bytes) != CUBLAS_STATUS_SUCCESS)
       continue;
@@ -32,7 +38,7 @@ Lines probe(Descriptor descriptor, int count,
       const int status = get(descriptor, attribute, value.data(), size, nullptr);
       return fmt::format(" get {}: {} {:#x};", size, status, value[0]);
     };
-    std::string line = fmt::format("attribute {} of {} bytes;{}", number, bytes, read(bytes));
+    std::string line = fmt::format("attribute {} of {} bytes;{}", attribute, bytes, read(bytes));
     for (const size_t size : {0, 1, 2, 4, 8, 16}) {
       const std::array<std::uint64_t, 2> value{99};
       const int status = set(descriptor, attribute, value.data(), size);
@@ -43,8 +49,14 @@ Lines probe(Descriptor descriptor, int count,
   return lines;
 }
 
+/// As f8c does, because the real libraries leak when they are closed.
+const SharedLibrary &openForGood(const std::string &path) {
+  static auto &libraries = *new std::deque<SharedLibrary>;
+  return libraries.emplace_back(path, path);
+}
+
 Lines describeCublasLt(const std::string &path) {
-  const SharedLibrary library(path, "cuBLASLt");
+  const SharedLibrary &library = openForGood(path);
   Lines lines;
 #define F8C_PROBE(Kind, ...)                                                                       \
   {                                                                                                \
@@ -67,7 +79,7 @@ Lines describeCublasLt(const std::string &path) {
 }
 
 Lines describeNvrtc(const std::string &path) {
-  const SharedLibrary library(path, "NVRTC");
+  const SharedLibrary &library = openForGood(path);
   Lines lines;
   auto compile = [&](const char *source, const char *option) {
     nvrtcProgram program = nullptr;

@@ -31,7 +31,9 @@ TEST_F(Strictness, NewMemoryIsNanAndAlignedToNoMoreThanIsPromised) {
 
 TEST_F(Strictness, TheHostCannotTouchDeviceMemory) {
   const auto *p = std::bit_cast<const volatile int *>(upload({1}));
-  EXPECT_EXIT(std::_Exit(*p), testing::KilledBySignal(SIGSEGV), "");
+  // A sanitizer would otherwise handle it.
+  EXPECT_EXIT((std::signal(SIGSEGV, SIG_DFL), std::_Exit(*p)), testing::KilledBySignal(SIGSEGV),
+              "");
 }
 
 TEST_F(Strictness, OneByteOutsideAnAllocationIsAFault) {

@@ -15,7 +15,9 @@ def main(page):
     for row in (row for row in rows if not row.endswith("| Tests |")):
         names = re.findall(r"`([^`]+)`", row.split("|")[-2])
         faults += [] if names else [f"no test is named in {row}"]
-        faults += [f"there is no test {n}" for n in names if n not in cases and not (TESTS / n).is_file()]
+        faults += [
+            f"there is no test {n}" for n in names if n not in cases and not (TESTS / n).is_file()
+        ]
     return "\n".join(faults) or None
 
 

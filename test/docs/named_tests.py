@@ -7,7 +7,7 @@ from pathlib import Path
 TESTS = Path(__file__).resolve().parents[1]
 
 
-def main(page):
+def main(page: str) -> str | None:
     sources = "".join(path.read_text() for path in TESTS.rglob("*Test.cpp"))
     cases = {".".join(pair) for pair in re.findall(r"^TEST\w*\((\w+), (\w+)\)", sources, re.M)}
     rows = [line for line in Path(page).read_text().splitlines() if line.startswith("| ")]

@@ -71,8 +71,11 @@ Gemm::Plan Gemm::makePlan(const GemmShape &shape) const {
   using Type = dnnl::memory::data_type;
   const bool scalesFitBF16 =
       !shape.lhsScales.hasBlocks() || (shape.lhsScales.powersOfTwo && shape.rhsScales.powersOfTwo);
-  const bool inBF16 =
-      multipliesBF16() && scalesFitBF16 && (isFloat8(shape.lhs) || shape.lhs == DType::BF16);
+  // oneDNN's code for AMX steps over several rows with an offset of 32 bits.
+  const bool rowsAreNear =
+      std::max({shape.n, shape.k, shape.transposedLhs ? shape.m : 0}) < 1 << 23;
+  const bool inBF16 = multipliesBF16() && scalesFitBF16 && rowsAreNear &&
+                      (isFloat8(shape.lhs) || shape.lhs == DType::BF16);
   const DType computeType = inBF16 ? DType::BF16 : DType::F32;
   const Type type = inBF16 ? Type::bf16 : Type::f32;
 

@@ -132,6 +132,23 @@ TEST(CpuGemm, ARowsScaleDoesNotOverflowItsOperand) {
             (Values{0x1p118, 0}));
 }
 
+TEST(CpuGemm, AnyDimensionMayBeAsLongAsTheLimitsAllow) {
+  const Device device = Device::cpu();
+  constexpr std::int64_t mostFeatures = 1 << 26;
+  for (int bits = 23; bits <= 30; ++bits)
+    for (const std::int64_t size : {(1 << bits) - 32, 1 << bits})
+      for (const auto &[m, n, k] : {std::array<std::int64_t, 3>{size, 64, 64},
+                                    {64, std::min(size, mostFeatures), 64},
+                                    {64, 64, size}})
+        for (const auto &[type, transposedLhs, transposedRhs] : {std::tuple{F8E4M3FN, false, false},
+                                                                 {BF16, false, false},
+                                                                 {BF16, false, true},
+                                                                 {BF16, true, true}})
+          for (const DType result : {BF16, F32})
+            EXPECT_NO_THROW(backendOf(device).prepare(
+                {m, n, k, type, type, result, transposedLhs, transposedRhs}));
+}
+
 TEST(CpuGemm, FewerTokensNeedNoMoreWorkspaceOnManyThreads) {
   const int usual = omp_get_max_threads();
   omp_set_num_threads(16);

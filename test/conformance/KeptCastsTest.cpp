@@ -28,7 +28,7 @@ public:
       parameters.push_back(
           {info.name, make(info.name, info.dtype, info.shape),
            info.gradient ? make(info.name + ".grad", *info.gradient, info.shape) : TensorView()});
-    layer.emplace(context, "layer", module, parameters);
+    layer = std::make_unique<Layer>(context, "layer", module, parameters);
   }
 
   void setParameters(const Arrays &inputs, bool frozenToo = true) {
@@ -73,7 +73,7 @@ public:
   const Device device = watchedDevice();
   Context context;
   std::vector<Parameter> parameters;
-  std::optional<Layer> layer;
+  std::unique_ptr<Layer> layer;
   std::size_t bytesMoved = 0;
 
 private:

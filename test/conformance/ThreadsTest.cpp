@@ -28,15 +28,15 @@ Values train(Context &context, const Module &module, unsigned seed) {
 
 TEST_F(Threads, MakeTrainAndDestroyLayersOfOneContextAtOnce) {
   constexpr unsigned threads = 3, rounds = 2;
-  std::vector<Values> alone;
+  std::array<Values, threads * rounds> alone;
   for (unsigned seed = 0; seed < threads * rounds; ++seed)
-    alone.push_back(train(context, module, seed));
+    alone[seed] = train(context, module, seed);
   for (const ContextOptions &options :
        {ContextOptions(), {.keepCasts = true}, {.memory = {.budget = 1 << 30}}}) {
     Context shared(testDevice(), options);
-    std::vector<std::jthread> running;
+    std::array<std::jthread, threads> running;
     for (unsigned thread = 0; thread < threads; ++thread)
-      running.emplace_back([&, thread] {
+      running[thread] = std::jthread([&, thread] {
         for (unsigned seed = thread * rounds; seed < (thread + 1) * rounds; ++seed)
           EXPECT_TRUE(sameBits(train(shared, module, seed), alone[seed])) << seed;
       });

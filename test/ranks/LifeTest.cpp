@@ -73,7 +73,7 @@ TEST_F(Life, RebindingIsLocalAndNewValuesNeedForgetWeights) {
 TEST_F(Life, ATapeOutlivesItsPolicyAndTheArrivalOfALayer) {
   onRanks({3}, [&](const Team &team) {
     const Shards own(team, 0), other(team, 2);
-    Context context(testDevice(), team.group, {}, {Checkpoint::Full});
+    Context context(testDevice(), team.group, {}, {.memory = {Checkpoint::Full}});
     Layer layer(context, "a", module, own.bound());
     auto finish = [&](Tape tape) {
       layer.backward(std::move(tape), {x}, {});

@@ -121,9 +121,9 @@ using Compiler = OwnCache;
 TEST_F(Compiler, ServesSeveralThreadsAtOnce) {
   std::array<std::string, 4> bytes;
   {
-    std::vector<std::jthread> threads;
+    std::array<std::jthread, 4> threads;
     for (std::size_t i = 0; i < bytes.size(); ++i)
-      threads.emplace_back(
+      threads.at(i) = std::jthread(
           [&, i] { bytes.at(i) = compileForDevice(linearText(i % 2 == 0 ? 8 : 9, 8)).toBytes(); });
   }
   for (std::size_t i = 0; i < bytes.size(); ++i)

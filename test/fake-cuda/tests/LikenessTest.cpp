@@ -8,7 +8,6 @@
 #include <gmock/gmock.h>
 #include <nvrtc.h>
 
-#include <bit>
 #include <deque>
 
 namespace f8c::test {
@@ -26,8 +25,9 @@ Lines probe(Descriptor descriptor, int count,
             cublasStatus_t (*setter)(Descriptor, Attribute, const void *, size_t)) {
   // A C++ enum cannot hold the numbers past its last, which a C library may still know.
   const auto get =
-      std::bit_cast<cublasStatus_t (*)(Descriptor, int, void *, size_t, size_t *)>(getter);
-  const auto set = std::bit_cast<cublasStatus_t (*)(Descriptor, int, const void *, size_t)>(setter);
+      reinterpret_cast<cublasStatus_t (*)(Descriptor, int, void *, size_t, size_t *)>(getter);
+  const auto set =
+      reinterpret_cast<cublasStatus_t (*)(Descriptor, int, const void *, size_t)>(setter);
   Lines lines;
   for (int attribute = 0; attribute < count; ++attribute) {
     size_t bytes = 0;

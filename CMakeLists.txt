@@ -30,7 +30,7 @@ cmake_dependent_option(F8C_EXAMPLES "Build the examples and benchmarks" ${PROJEC
   F8C_TOOLS OFF)
 cmake_dependent_option(F8C_TESTS "Build the tests" OFF F8C_EXAMPLES OFF)
 option(F8C_INSTALL "Add f8c's files to what is installed" ${PROJECT_IS_TOP_LEVEL})
-option(F8C_UNITY "Compile each folder of the compiler as one file, which is faster" ON)
+option(F8C_UNITY "Compile most folders as one file each, which is faster" ON)
 if(NOT F8C_CPU AND NOT F8C_CUDA)
   message(FATAL_ERROR "f8c needs F8C_CPU, F8C_CUDA or both")
 endif()

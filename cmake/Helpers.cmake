@@ -25,3 +25,14 @@ function(f8c_embed output)
   f8c_read(text ${ARGN})
   file(CONFIGURE OUTPUT ${output} CONTENT "R\"embedded(@text@)embedded\"\n" @ONLY)
 endfunction()
+
+# Compiles a target's sources in each of the given folders as one file, since most of a file's time
+# goes to the same headers and templates. Names that are local to a file must differ in a folder.
+function(f8c_unite target)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ${F8C_UNITY} UNITY_BUILD_MODE GROUP)
+  foreach(folder IN LISTS ARGN)
+    file(GLOB sources ${folder}/*.cpp)
+    string(MAKE_C_IDENTIFIER ${folder} group)
+    set_source_files_properties(${sources} PROPERTIES UNITY_GROUP ${group})
+  endforeach()
+endfunction()

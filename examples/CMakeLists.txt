@@ -15,4 +15,5 @@ endif()
 add_executable(train-llama llama/Attention.cpp llama/Checkpoint.cpp llama/Model.cpp
   llama/Modules.cpp llama/TrainLlama.cpp llama/Weights.cpp)
 target_link_libraries(train-llama PRIVATE f8c::compiler f8c_options CLI11::CLI11 fmt::fmt)
+f8c_unite(train-llama llama)
 target_compile_options(train-llama PRIVATE -fno-math-errno)

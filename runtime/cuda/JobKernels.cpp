@@ -10,7 +10,7 @@ namespace f8c::runtime::cuda {
 namespace {
 
 /// Each of a block's threads gets a few.
-constexpr std::int64_t elementsPerBlock = 2048;
+constexpr std::int64_t jobItemsPerBlock = 2048;
 /// As in JobKernels.cuh. They are arguments, which must stay under 4 KiB.
 using MeasureJobs = std::array<MeasureJob, 48>;
 
@@ -25,7 +25,7 @@ public:
       std::ranges::copy(next, batch.begin());
       std::int64_t workers = 1;
       for (const MeasureJob &job : next)
-        workers = std::max(workers, ceilDiv(job.rows, 32) * ceilDiv(job.columns, elementsPerBlock));
+        workers = std::max(workers, ceilDiv(job.rows, 32) * ceilDiv(job.columns, jobItemsPerBlock));
       workers = std::min<std::int64_t>(workers, 4 * gpu.multiprocessors);
       gpu.launchWith(measureKernel, workers * std::ssize(next), stream, batch, workers);
       jobs = jobs.subspan(next.size());
@@ -33,11 +33,11 @@ public:
   }
 
   void convert(const ConvertJob &job, Stream stream) const override {
-    gpu.launchWith(convertKernel, ceilDiv(job.count, elementsPerBlock), stream, job);
+    gpu.launchWith(convertKernel, ceilDiv(job.count, jobItemsPerBlock), stream, job);
   }
 
   void placeScales(const ScalesJob &job, Stream stream) const override {
-    gpu.launchWith(scalesKernel, ceilDiv(job.cells(), elementsPerBlock), stream, job);
+    gpu.launchWith(scalesKernel, ceilDiv(job.cells(), jobItemsPerBlock), stream, job);
   }
 
   void transpose(void *to, const void *from, std::int64_t rows, std::int64_t columns,
@@ -48,7 +48,7 @@ public:
 
   void moveRecords(History *const *histories, unsigned *records, std::size_t count, bool back,
                    Stream stream) const override {
-    gpu.launchWith(recordsKernel, ceilDiv(static_cast<std::int64_t>(count), elementsPerBlock),
+    gpu.launchWith(recordsKernel, ceilDiv(static_cast<std::int64_t>(count), jobItemsPerBlock),
                    stream, histories, records, count, static_cast<int>(back));
   }
 

@@ -9,7 +9,7 @@ namespace f8c::runtime::cuda {
 namespace {
 
 /// It has the highest priority, so that a collective's few blocks do not queue behind a GEMM's.
-Handle<CUstream> createStream(const Gpu &gpu) {
+Handle<CUstream> createUrgentStream(const Gpu &gpu) {
   int lowest = 0, highest = 0;
   gpu.call("describe the GPU", gpu.driver.getPriorities, &lowest, &highest);
   CUstream stream = nullptr;
@@ -101,7 +101,7 @@ private:
   const Gpu gpu;
   const Driver &driver = gpu.driver;
   const Nccl &nccl = Nccl::get();
-  const Handle<CUstream> own = createStream(gpu);
+  const Handle<CUstream> own = createUrgentStream(gpu);
   const Handle<CUevent> mark = createEvent(gpu);
   Communicator communicator;
 };

@@ -9,8 +9,6 @@ namespace {
 using format::Phase;
 using format::Role;
 
-constexpr std::uint32_t never = UINT32_MAX;
-
 /// Values that are due within this many GEMMs may be joined. It is about one block of a
 /// transformer.
 constexpr std::uint32_t joinedGemms = 8;

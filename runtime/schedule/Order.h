@@ -9,6 +9,9 @@
 
 namespace f8c::runtime {
 
+/// A time later than any in a pass.
+constexpr std::uint32_t never = UINT32_MAX;
+
 /// One run of a step.
 struct Task {
   bool operator==(const Task &) const = default;

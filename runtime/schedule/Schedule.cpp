@@ -10,8 +10,6 @@ namespace {
 
 using format::Role;
 
-constexpr std::uint32_t never = UINT32_MAX;
-
 /// For each buffer, the task of a pass that first writes it, and the last to write or need it.
 struct Lifetimes {
   Lifetimes(const Flow &flow, const Pass &pass)

@@ -1,4 +1,4 @@
-# The suites on the stand-ins, and then the real NVRTC on every kernel that they ran.
+# The suites on the stand-ins, and then the real NVRTC on the kernels that they ran.
 
 f8c_test_program(f8c-cuda-tests
   cuda/CaptureTest.cpp cuda/FailureTest.cpp cuda/OwnCaptureTest.cpp cuda/SteadyStepTest.cpp

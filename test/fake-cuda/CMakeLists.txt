@@ -9,6 +9,7 @@ function(f8c_stand_in name version)
     OUTPUT_NAME ${name} SOVERSION ${version} LIBRARY_OUTPUT_DIRECTORY ${F8C_FAKE_CUDA})
   target_link_libraries(fake_${name} PRIVATE f8c_lib f8c_options fmt::fmt CUDA::toolkit)
   target_link_options(fake_${name} PRIVATE LINKER:--exclude-libs,ALL LINKER:-Bsymbolic-functions)
+  f8c_unite(fake_${name} cublaslt driver nccl nvrtc)
   # They check each access themselves, and a sanitizer in them would be several times as slow.
   target_compile_options(fake_${name} PRIVATE -O1 -fno-semantic-interposition -fno-sanitize=all)
 endfunction()

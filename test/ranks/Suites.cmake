@@ -5,6 +5,7 @@ add_executable(f8c-rank-tests
   ranks/TrainTest.cpp)
 target_link_libraries(f8c-rank-tests PRIVATE
   f8c_test_support f8c_mpi $<TARGET_NAME_IF_EXISTS:CUDA::toolkit>)
+f8c_unite(f8c-rank-tests ranks)
 
 # Open MPI leaks, from modules that it has unloaded by the time that a sanitizer looks.
 set(mpirun ${MPIEXEC_EXECUTABLE} --allow-run-as-root --oversubscribe --bind-to none -x OMP_NUM_THREADS=1

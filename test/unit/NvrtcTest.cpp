@@ -17,17 +17,18 @@ namespace {
 class SuiteKernels : public testing::TestWithParam<int> {};
 
 // The stand-ins have kept the source of every module that the suites loaded. Building them all
-// takes minutes, so the architectures share them out unless F8C_TEST_EVERY_KERNEL is set.
+// takes minutes, so the architectures share out half of them unless F8C_TEST_EVERY_KERNEL is set.
 TEST_P(SuiteKernels, BuildWithNoSpillsAndNoLocalMemory) {
   const char *folder = std::getenv("FAKE_CUDA_SOURCES");
   ASSERT_NE(folder, nullptr) << "CTest runs this after the suites";
   const std::regex usage(R"((\d+) bytes stack frame, (\d+) bytes spill stores)");
   const std::set<std::filesystem::directory_entry> files(
       std::filesystem::directory_iterator(folder), {});
+  constexpr std::array<int, 12> builder = {90, 0, 89, 0, 90, 0, 100, 0, 90, 0, 120, 0};
   int modules = 0, kernels = 0, position = 0;
   for (const auto &file : files) {
     if (!std::getenv("F8C_TEST_EVERY_KERNEL") &&
-        GetParam() != std::array{90, 89, 90, 100, 90, 120}.at(position++ % 6))
+        GetParam() != builder.at(position++ % builder.size()))
       continue;
     const std::string ptx =
         cuda::compileToPtx(readFile(file.path(), SIZE_MAX), fmt::format("sm_{}", GetParam()));

@@ -9,8 +9,6 @@ using namespace f8c::fake;
 
 namespace {
 
-constexpr cublasStatus_t invalid = CUBLAS_STATUS_INVALID_VALUE;
-
 template <typename Handle>
 cublasStatus_t create(std::string_view name, Handle *handle,
                       std::map<int, Attributes::Value> defaults) {

@@ -8,6 +8,9 @@
 
 namespace f8c::fake {
 
+constexpr cublasStatus_t invalid = CUBLAS_STATUS_INVALID_VALUE,
+                         unsupported = CUBLAS_STATUS_NOT_SUPPORTED;
+
 /// A descriptor of any kind. Like the real ones, it checks the size of a value and nothing else.
 class Attributes {
 public:

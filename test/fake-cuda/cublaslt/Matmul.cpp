@@ -14,9 +14,6 @@ struct cublasLtContext { // NOLINT(readability-identifier-naming): cublasLt.h na
 
 namespace {
 
-constexpr cublasStatus_t invalid = CUBLAS_STATUS_INVALID_VALUE,
-                         unsupported = CUBLAS_STATUS_NOT_SUPPORTED;
-
 /// What is inside a cublasLtMatmulAlgo_t.
 struct Algorithm {
   /// Like the real one, it is silently wrong when its split does not divide k.

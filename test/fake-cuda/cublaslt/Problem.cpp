@@ -11,8 +11,6 @@
 namespace f8c::fake {
 namespace {
 
-constexpr cublasStatus_t invalid = CUBLAS_STATUS_INVALID_VALUE,
-                         unsupported = CUBLAS_STATUS_NOT_SUPPORTED;
 constexpr ScaleMode scalar = CUBLASLT_MATMUL_MATRIX_SCALE_SCALAR_32F,
                     mx = CUBLASLT_MATMUL_MATRIX_SCALE_VEC32_UE8M0,
                     outerVector = CUBLASLT_MATMUL_MATRIX_SCALE_OUTER_VEC_32F,

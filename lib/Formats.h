@@ -7,7 +7,12 @@
 namespace f8c {
 
 /// Compiles a function once for each vector width; the loader picks the one for this CPU.
+#ifndef __SANITIZE_THREAD__
 #define F8C_VECTORIZED __attribute__((target_clones("arch=x86-64-v4", "arch=x86-64-v3", "default")))
+#else
+// The loader would run the code that picks a clone before TSan has started.
+#define F8C_VECTORIZED
+#endif
 
 constexpr bool isFloat8(DType type) { return type == DType::F8E4M3FN || type == DType::F8E5M2; }
 

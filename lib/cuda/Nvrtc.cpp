@@ -113,11 +113,12 @@ private:
 };
 
 /// The blocks that a kernel asks to share a multiprocessor bound its registers, and only the
-/// assembler can tell if those are enough. Takes a block from each kernel that `report` says has
-/// spilled, and returns whether any had one to give.
+/// assembler can tell if those are enough. Takes a block from each kernel that `report` says has a
+/// stack frame, and returns whether any had one to give. For sm_100, a kernel at its bound can get
+/// a frame that the report does not count as a spill.
 bool giveMoreRegisters(std::string &source, const std::string &report) {
   bool hasChanged = false;
-  const std::regex spills(R"(properties for (\w+)\n.* [1-9]\d* bytes spill stores)");
+  const std::regex spills(R"(properties for (\w+)\n.* [1-9]\d* bytes stack frame)");
   for (std::sregex_iterator match(report.begin(), report.end(), spills), end; match != end; ++match)
     if (const std::size_t bound = source.find(") void " + match->str(1) + "(");
         bound != std::string::npos && source[bound - 1] > '1' && source[bound - 1] <= '9') {

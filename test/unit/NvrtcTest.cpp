@@ -78,6 +78,17 @@ TEST(Nvrtc, NoTilingSpills) {
   }
 }
 
+TEST(Nvrtc, AStackFrameWithNoSpillAlsoGetsMoreRegisters) {
+  auto ptxOf = [](const std::string &body) {
+    const std::string head =
+        R"(extern "C" __global__ __launch_bounds__(256, 3) void kernel(int *to, int i, int j))";
+    return cuda::compileToPtx(head + body, "sm_100");
+  };
+  EXPECT_THAT(ptxOf("{ *to = i; }"), testing::HasSubstr(".minnctapersm 3"));
+  EXPECT_THAT(ptxOf("{ volatile int local[64]; local[i] = i; *to = local[j]; }"),
+              testing::HasSubstr(".minnctapersm 1"));
+}
+
 /// The stand-ins replace the inline PTX, so this holds it to NVIDIA's headers: the order of a pair,
 /// the rounding and the saturation must all give the same instruction on the same registers.
 TEST(Nvrtc, TheIntrinsicsAreThoseOfNvidiasHeaders) {

@@ -4,7 +4,7 @@
 #include "test/support/Trainer.h"
 
 // The linker defines them around this program's own code.
-// NOLINTNEXTLINE(readability-identifier-naming)
+// NOLINTNEXTLINE(bugprone-reserved-identifier, readability-identifier-naming)
 extern "C" char __executable_start[], etext[];
 
 namespace {

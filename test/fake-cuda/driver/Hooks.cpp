@@ -4,7 +4,7 @@
 
 using namespace f8c::fake;
 
-// NOLINTBEGIN(readability-identifier-naming)
+// NOLINTBEGIN(bugprone-reserved-identifier, readability-identifier-naming)
 extern "C" {
 
 void __tsan_init() {}
@@ -20,4 +20,4 @@ void __tsan_init() {}
 F8C_HOOKS(read, Access::Read)
 F8C_HOOKS(write, Access::Write)
 }
-// NOLINTEND(readability-identifier-naming)
+// NOLINTEND(bugprone-reserved-identifier, readability-identifier-naming)

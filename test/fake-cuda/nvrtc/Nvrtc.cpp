@@ -14,7 +14,7 @@
 
 using namespace f8c::fake;
 
-// NOLINTNEXTLINE(readability-identifier-naming): nvrtc.h names it.
+// NOLINTNEXTLINE(bugprone-reserved-identifier, readability-identifier-naming): nvrtc.h names it.
 struct _nvrtcProgram {
   std::string source, log = {}, cubin = {};
 };

@@ -118,8 +118,8 @@ private:
 /// a frame that the report does not count as a spill.
 bool giveMoreRegisters(std::string &source, const std::string &report) {
   bool hasChanged = false;
-  const std::regex spills(R"(properties for (\w+)\n.* [1-9]\d* bytes stack frame)");
-  for (std::sregex_iterator match(report.begin(), report.end(), spills), end; match != end; ++match)
+  const std::regex frames(R"(properties for (\w+)\n.* [1-9]\d* bytes stack frame)");
+  for (std::sregex_iterator match(report.begin(), report.end(), frames), end; match != end; ++match)
     if (const std::size_t bound = source.find(") void " + match->str(1) + "(");
         bound != std::string::npos && source[bound - 1] > '1' && source[bound - 1] <= '9') {
       --source[bound - 1];

@@ -9,9 +9,10 @@
 namespace f8c::runtime {
 namespace {
 
-using Space = Gather::Space;
-
 class Builder {
+  using Place = Gather::Place;
+  using Space = Gather::Space;
+
 public:
   Builder(Gather &gather, const ShardedPlan &sharded, const BufferSet &wanted)
       : gather(gather), sharded(sharded), flow(sharded.whole), plan(flow.plan), wanted(wanted) {}
@@ -56,20 +57,20 @@ private:
     return nullptr;
   }
 
-  Gather::Place transit(std::size_t bytes) {
+  Place transit(std::size_t bytes) {
     return {Space::Transit,
             std::exchange(gather.transitBytes, gather.transitBytes + aligned(bytes)), bytes};
   }
 
-  Gather::Place hold(BufferId id, std::size_t atLeast = 0) {
+  Place hold(BufferId id, std::size_t atLeast = 0) {
     const std::size_t bytes = std::max(byteSize(*plan.buffers[id], {}), atLeast);
     gather.offsets.emplace_back(id, gather.heldBytes);
     return {Space::Held, std::exchange(gather.heldBytes, gather.heldBytes + aligned(bytes)), bytes};
   }
 
-  void zero(const Gather::Place &place) { gather.before.push_back({place, {}, Gather::Zero()}); }
+  void zero(const Place &place) { gather.before.push_back({place, {}, Gather::Zero()}); }
 
-  Gather::Place stage(const Gather::Place &to, std::size_t weight, std::int64_t row) {
+  Place stage(const Place &to, std::size_t weight, std::int64_t row) {
     gather.before.push_back({to, {}, Gather::Stage{weight, row}});
     return {Space::Staged, stages++, to.bytes};
   }
@@ -104,7 +105,7 @@ private:
 
   void prepareCast(const Item &item) {
     const auto &[index, weight, form, twin] = item;
-    const Gather::Place staged = transit(byteSize(weight.type, {form.castRows, weight.columns}));
+    const Place staged = transit(byteSize(weight.type, {form.castRows, weight.columns}));
     local[weight.parameter] = stage(staged, index, item.row());
     addNeighbours(item, staged);
     for (const std::uint32_t part : weight.parts)
@@ -126,7 +127,7 @@ private:
 
   /// A kernel measures each block itself. So where the shard ends inside one, the row beside it
   /// gets the amaxes of the whole block, and stands for the other ranks' rows.
-  void addNeighbours(const Item &item, const Gather::Place &staged) {
+  void addNeighbours(const Item &item, const Place &staged) {
     const auto &[index, weight, form, twin] = item;
     if (weight.ownRows == 0 || form.cutBlocks.empty())
       return;
@@ -148,7 +149,7 @@ private:
   }
 
   /// Of what a part that casts `rows` rows reads or writes.
-  Gather::Place placeOf(BufferId id, std::int64_t rows) {
+  Place placeOf(BufferId id, std::int64_t rows) {
     const format::BufferT &buffer = *plan.buffers[id];
     if (buffer.role == format::Role::History)
       return {Space::History, id, sizeof(float)};
@@ -164,7 +165,7 @@ private:
   std::size_t addLaunch(std::size_t first) {
     const format::StepT &step = flow.stepOf(flow.parts[first]);
     Gather::Cast cast{
-        flow.parts[first].step, {step.writes.size() + step.reads.size(), Gather::Place()}, {}};
+        flow.parts[first].step, {step.writes.size() + step.reads.size(), Place()}, {}};
     for (; first < flow.parts.size() && flow.parts[first].step == cast.step; ++first) {
       const Flow::Part &part = flow.parts[first];
       std::int64_t &rows = cast.rowsOfParts.emplace_back();
@@ -185,8 +186,7 @@ private:
     const format::BufferT &buffer = *plan.buffers[form.matrix];
     const std::size_t piece = weight.matrixBytes(plan, form), all = piece * sharded.size,
                       whole = byteSize(buffer, {});
-    const Gather::Place to =
-        wanted[form.matrix] ? hold(form.matrix, all) : transit(std::max(whole, all));
+    const Place to = wanted[form.matrix] ? hold(form.matrix, all) : transit(std::max(whole, all));
     if (whole > all)
       zero(to.part(all, whole - all));
     gather.allGathers.push_back(
@@ -205,13 +205,13 @@ private:
                        each = weight.shardRows, piece = height * each,
                        castWidth = roundUp(form.castRows, padding),
                        width = roundUp(weight.rows, padding);
-    Gather::Place from = local[form.matrix].part(item.row(), piece);
+    Place from = local[form.matrix].part(item.row(), piece);
     if (castWidth != each)
       from = gather.before
                  .emplace_back(transit(piece), from,
                                Gather::Copy{{height, each}, {each, 1}, {castWidth, 1}})
                  .to;
-    const Gather::Place all = transit(piece * sharded.size), to = hold(form.matrix);
+    const Place all = transit(piece * sharded.size), to = hold(form.matrix);
     gather.allGathers.push_back({all, from, index, &form});
     if (width != weight.rows || height % padding != 0)
       zero(to);
@@ -227,18 +227,18 @@ private:
 
   void sendScales(const Item &item) {
     const auto &[index, weight, form, twin] = item;
-    const Gather::Place own = local[form.inverse.value_or(0)];
+    const Place own = local[form.inverse.value_or(0)];
     if (form.hasCommonScales()) {
       if (twin)
         gather.offsets.emplace_back(twin->inverse.value_or(0), own.offset);
       return;
     }
-    const Gather::Place all = transit(own.bytes * sharded.size);
+    const Place all = transit(own.bytes * sharded.size);
     gather.allGathers.push_back({all, own, index, &form, /*isScales=*/true});
     for (const Form *made : {&form, twin}) {
       if (!made || !made->inverse || !wanted[made->matrix])
         continue;
-      const Gather::Place to = hold(*made->inverse);
+      const Place to = hold(*made->inverse);
       const ScalesJob job{nullptr,
                           nullptr,
                           weight.gridOf(*made, weight.rows),
@@ -262,7 +262,7 @@ private:
   std::size_t stages = 0;
 
   /// Of the current round: where each buffer has this rank's rows, and what the casts write.
-  std::vector<Gather::Place> local;
+  std::vector<Place> local;
   BufferSet needed;
   std::vector<std::int64_t> rowsOfParts;
 };

@@ -24,6 +24,7 @@ TEST_P(SuiteKernels, BuildWithNoSpillsAndNoLocalMemory) {
   const std::regex usage(R"((\d+) bytes stack frame, (\d+) bytes spill stores)");
   const std::set<std::filesystem::directory_entry> files(
       std::filesystem::directory_iterator(folder), {});
+  // The architecture that builds each module in turn, or 0 for none.
   constexpr std::array<int, 12> builder = {90, 0, 89, 0, 90, 0, 100, 0, 90, 0, 120, 0};
   int modules = 0, kernels = 0, position = 0;
   for (const auto &file : files) {

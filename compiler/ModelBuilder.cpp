@@ -183,10 +183,12 @@ ModelValue ModelBuilder::linear(ModelValue x, ModelValue weight, const LinearOpt
     fail("expected a linear layer's weight to have rank 2, but it has rank {}", rank);
   if (!self.typeOf(weight).hasStaticShape())
     fail("expected a linear layer's weight to have a static shape");
-  RankedTensorType type = self.withWidth(x, self.typeOf(weight).getDimSize(0));
+  RankedTensorType type =
+      self.withWidth(x, self.typeOf(weight).getDimSize(options.transposed ? 1 : 0));
+  NamedAttrList attributes = self.flags({{"transposed", options.transposed}});
+  attributes.set("recipe", self.parse("recipe", options.recipe));
   return self.addOne("f8.linear", operands,
-                     options.dtype ? type.clone(self.elementOf(*options.dtype)) : type,
-                     {{"recipe", self.parse("recipe", options.recipe)}});
+                     options.dtype ? type.clone(self.elementOf(*options.dtype)) : type, attributes);
 }
 
 ModelValue ModelBuilder::rmsNorm(ModelValue x, double eps, const NormOptions &options) {

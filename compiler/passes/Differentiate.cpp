@@ -186,7 +186,8 @@ private:
         written && !wantsF32(linear->getOperand(operand)))
       type = type.clone(written);
     return step::LinearGradOp::create(builder, linear.getLoc(), type, kind, gradient,
-                                      linear.getInput(), linear.getWeight(), recipe);
+                                      linear.getInput(), linear.getWeight(), recipe,
+                                      linear.getTransposed());
   }
 
   func::FuncOp function;

@@ -17,6 +17,8 @@ struct Product {
   f8::RecipeAttr recipe;
   f8::GemmKind kind;
   Value input, weight, gradOutput, bias;
+  /// Whether the weight and its gradient are `[in, out]`.
+  bool transposed;
 };
 
 class Expander {
@@ -49,11 +51,12 @@ private:
   /// The values that replace the results of `op`; none if it stays.
   SmallVector<Value> expand(Operation *op) {
     if (auto linear = dyn_cast<f8::LinearOp>(op))
-      return {buildGemm(op, {linear.getRecipeOrDefault(), f8::GemmKind::Output, linear.getInput(),
-                             linear.getWeight(), Value(), linear.getBias()})};
+      return {
+          buildGemm(op, {linear.getRecipeOrDefault(), f8::GemmKind::Output, linear.getInput(),
+                         linear.getWeight(), Value(), linear.getBias(), linear.getTransposed()})};
     if (auto grad = dyn_cast<step::LinearGradOp>(op))
       return {buildGemm(op, {grad.getRecipe(), grad.getKind(), grad.getInput(), grad.getWeight(),
-                             grad.getGradOutput(), Value()})};
+                             grad.getGradOutput(), Value(), grad.getTransposed()})};
     if (auto quantize = dyn_cast<f8::QuantizeOp>(op)) {
       const CastTable::Results cast =
           casts.get(op, {quantize.getInput(), resolveCast(op->getContext(), quantize.getCastAttr()),
@@ -80,11 +83,15 @@ private:
     SmallVector<bool, 2> storedTransposed;
     SmallVector<Attribute, 2> layouts;
     step::OriginAttr origin;
-    for (const f8::Use use : operandsOf(product.kind)) {
+    std::array uses = operandsOf(product.kind);
+    if (product.transposed && product.kind == f8::GemmKind::GradWeight)
+      std::ranges::reverse(uses);
+    for (const f8::Use use : uses) {
       Value value = tensors[static_cast<unsigned>(firstUseOf(use))];
-      // A second use contracts the tensor's rows. Float8 GEMMs take one layout only, so it needs a
-      // transposed cast; a wide GEMM reads either.
-      const bool contractsRows = use != firstUseOf(use);
+      // A second use contracts the tensor's rows, or a transposed weight's columns. Float8 GEMMs
+      // take one layout only, so it needs a transposed cast; a wide GEMM reads either.
+      const bool contractsRows =
+          (use != firstUseOf(use)) != (product.transposed && firstUseOf(use) == f8::Use::Weight);
       storedTransposed.push_back(contractsRows && gemm.highPrecision);
       if (gemm.highPrecision) {
         operands.push_back(convert(op, value, getElementTypeOrSelf(product.input)));

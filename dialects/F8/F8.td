@@ -37,7 +37,8 @@ def F8_LinearOp : F8_Op<"linear", [Pure]> {
   let description = [{
     `x` is `[..., in]`, `w` is `[out, in]` and `b` is `[out]`. The product accumulates in f32 and
     is divided by the scales. The bias is rounded to the result type and added, and the sum rounds
-    once. The bias is optional, and the default recipe is `tensorwise`.
+    once. The bias is optional, and the default recipe is `tensorwise`. With `transposed`, `w` and
+    its gradient are stored as `[in, out]`, which costs no copy and changes no cast.
 
     ```mlir
     %y = f8.linear %x, %w {recipe = #f8.recipe<delayed>}
@@ -46,7 +47,7 @@ def F8_LinearOp : F8_Op<"linear", [Pure]> {
   }];
   let arguments = (ins
     F8_WideTensor:$input, F8_WideTensor:$weight, Optional<F8_WideTensor>:$bias,
-    OptionalAttr<F8_RecipeAttr>:$recipe);
+    OptionalAttr<F8_RecipeAttr>:$recipe, UnitAttr:$transposed);
   let results = (outs F8_WideTensor:$result);
   let assemblyFormat = [{
     $input `,` $weight (`,` $bias^)? attr-dict `:` functional-type(operands, results)

@@ -101,9 +101,11 @@ RecipeAttr LinearOp::getRecipeOrDefault() {
 LogicalResult LinearOp::verify() {
   RankedTensorType input = getInput().getType(), weight = getWeight().getType();
   if (weight.getRank() != 2 || !weight.hasStaticShape())
-    return emitOpError() << "expected the weight to be a static [out, in] matrix, but got "
+    return emitOpError() << "expected the weight to be a static "
+                         << (getTransposed() ? "[in, out]" : "[out, in]") << " matrix, but got "
                          << weight;
-  const int64_t out = weight.getDimSize(0), in = weight.getDimSize(1);
+  const int64_t out = weight.getDimSize(getTransposed() ? 1 : 0),
+                in = weight.getDimSize(getTransposed() ? 0 : 1);
   if (input.getRank() == 0 || input.getShape().back() != in)
     return emitOpError() << "expected the input's last dimension to be " << in << " for weight "
                          << weight << ", but got " << input;

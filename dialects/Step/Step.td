@@ -71,7 +71,7 @@ def Step_LinearGradOp : Step_Op<"linear_grad", [Pure]> {
   let summary = "the gradient of a linear layer's input or weight";
   let arguments = (ins
     F8_GemmKind:$kind, AnyRankedTensor:$gradOutput, AnyRankedTensor:$input,
-    AnyRankedTensor:$weight, F8_RecipeAttr:$recipe);
+    AnyRankedTensor:$weight, F8_RecipeAttr:$recipe, UnitAttr:$transposed);
   let results = (outs AnyRankedTensor:$result);
   let assemblyFormat = [{
     $kind $gradOutput `of` $input `,` $weight attr-dict `:` functional-type(operands, results)

@@ -26,6 +26,8 @@ struct LinearOptions {
   std::string recipe = "tensorwise";
   /// Of the result; by default that of `x`.
   std::optional<DType> dtype = {};
+  /// The weight is `[in, out]`.
+  bool transposed = false;
 };
 
 struct NormOptions {

@@ -33,6 +33,16 @@ TEST(Linear, RowsWiderThanATile) {
   expectStep(wide, in, seenTensorwise(in));
 }
 
+TEST(Linear, AWeightMayBeStoredTransposed) {
+  Arrays in = linearInputs(40, 33, 20);
+  Model float8(withTransposedWeights(linearText(33, 20))),
+      baseline(withTransposedWeights(linearText(33, 20, "none")));
+  EXPECT_EQ(float8.module.parameters()[0].shape, Shape({33, 20}));
+  float8.transposed = baseline.transposed = {"w", "w.grad"};
+  expectStep(float8, in, seenTensorwise(in));
+  expectStep(baseline, in, {exactly(in["x"]), exactly(in["w"]), exactly(in["y.grad"])});
+}
+
 TEST(Linear, EveryWideType) {
   for (DType type : {DType::BF16, DType::F16, DType::F32}) {
     Arrays in = linearInputs(40, 33, 20, 0, type);

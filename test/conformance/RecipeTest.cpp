@@ -61,6 +61,12 @@ TEST_P(Preset, NoSizeNeedBeAMultipleOfAnything) {
   }
 }
 
+TEST_P(Preset, AWeightMayBeStoredTransposed) {
+  Model model(withTransposedWeights(linearText(131, 530, GetParam().text)));
+  model.transposed = {"w", "w.grad"};
+  expectRecipe(model, GetParam(), unevenInputs(130, 131, 530));
+}
+
 TEST_P(Preset, RowsWiderThanATile) {
   Model model(linearText(4200, 3, GetParam().text));
   expectRecipe(model, GetParam(), unevenInputs(35, 4200, 3));

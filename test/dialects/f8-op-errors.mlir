@@ -25,8 +25,15 @@ func.func @f(%x: tensor<?x4xbf16>) {
 }
 // -----
 func.func @f(%x: tensor<?x4xbf16>, %w: tensor<2x4xbf16>) {
-  // expected-error @+1 {{expected 'recipe', but got 'recipie'}}
+  // expected-error @+1 {{expected 'recipe' or 'transposed', but got 'recipie'}}
   %y = f8.linear %x, %w {recipie = #f8.recipe<none>} : (tensor<?x4xbf16>, tensor<2x4xbf16>) -> tensor<?x2xbf16>
+  return
+}
+// -----
+func.func @f(%x: tensor<?x4xbf16>) {
+  %w = f8.param "w" : tensor<2x4xbf16>
+  // expected-error @+1 {{expected the input's last dimension to be 2 for weight}}
+  %y = f8.linear %x, %w {transposed} : (tensor<?x4xbf16>, tensor<2x4xbf16>) -> tensor<?x2xbf16>
   return
 }
 // -----

@@ -149,6 +149,11 @@ TEST_P(Gather, SoAreThoseOfShardsThatAreWholeBlocks) {
   onRanks({2, 4}, [&](const Team &team) { expectTheSameOperands(team, aligned); });
 }
 
+TEST_P(Gather, SoAreThoseOfTransposedWeights) {
+  const Module stored = compileOnAll(withTransposedWeights(twoLinears(GetParam().text)));
+  onRanks({3}, [&](const Team &team) { expectTheSameOperands(team, stored); });
+}
+
 TEST_P(Gather, ANanOnOneRankReachesAll) {
   onRanks({3}, [&](const Team &team) {
     Twins twins(team, module);

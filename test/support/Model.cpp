@@ -6,6 +6,7 @@
 #include <bit>
 #include <cmath>
 #include <cstring>
+#include <regex>
 
 namespace f8c::test {
 
@@ -26,6 +27,12 @@ std::string linearText(std::int64_t k, std::int64_t n, const std::string &recipe
       return %y : !y
     }})",
                      k, n, nameOf(type), recipe);
+}
+
+std::string withTransposedWeights(const std::string &text) {
+  return std::regex_replace(
+      std::regex_replace(text, std::regex(R"((!w\d? = tensor<)(\d+)x(\d+))"), "$1$3x$2"),
+      std::regex(R"(\{recipe)"), "{transposed, recipe");
 }
 
 Arrays linearInputs(std::int64_t m, std::int64_t k, std::int64_t n, unsigned seed, DType type) {
@@ -51,6 +58,17 @@ Tensor toDevice(const Device &device, DType type, const Array &array) {
   Tensor tensor(device, type, array.shape);
   tensor.write(array.values);
   return tensor;
+}
+
+Arrays Model::flip(Arrays arrays) const {
+  for (const std::string &name : transposed)
+    if (const auto found = arrays.find(name); found != arrays.end()) {
+      const auto [shape, values] = found->second;
+      found->second.shape = {shape[1], shape[0]};
+      for (std::int64_t i = 0; i < shape.elements(); ++i)
+        found->second.values[(i % shape[1] * shape[0]) + (i / shape[1])] = values[i];
+    }
+  return arrays;
 }
 
 Arrays Model::run(const Arrays &inputs, bool isTraining) {

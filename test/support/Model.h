@@ -17,6 +17,8 @@ Module compileForDevice(const std::string &text, const CompileOptions &options =
 /// `y = x w^T + b` over dynamic rows, with the tensors x, w, b and y all of `type`.
 std::string linearText(std::int64_t k, std::int64_t n, const std::string &recipe = "tensorwise",
                        DType type = DType::BF16);
+/// The same model with each weight stored as `[in, out]`.
+std::string withTransposedWeights(const std::string &text);
 /// Random x, w, b and y.grad for it.
 Arrays linearInputs(std::int64_t m, std::int64_t k, std::int64_t n, unsigned seed = 0,
                     DType type = DType::BF16);
@@ -37,9 +39,9 @@ public:
   explicit Model(const std::string &text, const CompileOptions &options = {})
       : Model(compileForDevice(text, options)) {}
 
-  Arrays infer(const Arrays &inputs) { return run(inputs, false); }
+  Arrays infer(const Arrays &inputs) { return flip(run(flip(inputs), false)); }
   /// Forward and backward. The outputs include each `<name>.grad`.
-  Arrays microBatch(const Arrays &inputs) { return run(inputs, true); }
+  Arrays microBatch(const Arrays &inputs) { return flip(run(flip(inputs), true)); }
   Arrays step(const Arrays &inputs);
   Arrays state() const { return stateOf(context); }
 
@@ -50,6 +52,8 @@ public:
 
   /// Tensors whose gradients are not asked for.
   std::set<std::string> unwanted;
+  /// Matrices that the module has transposed, and that go in and come out as if it had not.
+  std::set<std::string> transposed;
   /// If set, it is called between forward and backward, with the tensors of the arguments.
   std::function<void(Layer &, Tape &, const std::vector<Tensor> &)> betweenCalls;
   const Module module;
@@ -60,6 +64,7 @@ public:
   std::optional<Layer> layer;
 
 private:
+  Arrays flip(Arrays arrays) const;
   Arrays run(const Arrays &inputs, bool isTraining);
 };
 

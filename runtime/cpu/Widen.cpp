@@ -9,6 +9,7 @@
 
 #include <bit>
 
+#define F8C_AVX2 __attribute__((target("avx2,f16c")))
 #define F8C_AVX512 __attribute__((target("avx512f,avx512bw,avx512vl,bmi2")))
 
 namespace f8c::runtime::cpu {
@@ -25,6 +26,33 @@ F8C_VECTORIZED void scaleBlocks(float *values, std::int64_t count, std::int64_t 
     for (std::int64_t i = first; i < std::min(count, first + depth); ++i)
       values[i] *= inverse;
   }
+}
+
+/// Turns sign-extended codes into f16s. An e5m2 is the top of an f16. An e4m3 one bit lower is an
+/// f16 of 2^-8 times its value, subnormals included, once the top bit of the exponent is set for
+/// NaN alone.
+template <DType From, typename Vector>
+[[gnu::always_inline]] inline void makeHalves(Vector &codes) {
+  using Lanes [[gnu::vector_size(sizeof(Vector))]] = std::uint16_t;
+  Lanes bits = reinterpret_cast<Lanes>(codes) << (From == DType::F8E5M2 ? 8 : 7);
+  if (From == DType::F8E4M3FN)
+    bits ^= (bits + 0x80) & 0x4000;
+  codes = reinterpret_cast<Vector>(bits);
+}
+
+/// A faster `widen` for float8. That one runs on any host, and only this backend can count on F16C.
+template <DType From>
+F8C_AVX2 void widenCodes(const std::byte *from, float *to, std::int64_t count) {
+  constexpr int lanes = 8;
+  std::int64_t i = 0;
+#pragma GCC unroll 4
+  for (; i + lanes <= count; i += lanes) {
+    __m128i halves = _mm_cvtepi8_epi16(_mm_loadu_si64(from + i));
+    makeHalves<From>(halves);
+    const __m256 values = _mm256_cvtph_ps(halves);
+    _mm256_storeu_ps(to + i, From == DType::F8E4M3FN ? values * 256 : values);
+  }
+  widen(From, from + i, to + i, count - i);
 }
 
 template <DType From, DType To, bool HasBlocks>
@@ -76,17 +104,6 @@ private:
     return _bzhi_u32(~0U, std::min<std::int64_t>(from.k - column, lanes));
   }
 
-  /// An e5m2 is the top of an f16. An e4m3 one bit lower is an f16 of 2^-8 times its value,
-  /// subnormals included, once the top bit of the exponent is set for NaN alone.
-  F8C_AVX512 static __m512i toHalves(__m256i codes) {
-    const __m512i extended = _mm512_cvtepi8_epi16(codes);
-    if (From == DType::F8E5M2)
-      return _mm512_slli_epi16(extended, 8);
-    const __m512i shifted = _mm512_slli_epi16(extended, 7);
-    return shifted ^
-           (_mm512_add_epi16(shifted, _mm512_set1_epi16(0x80)) & _mm512_set1_epi16(0x4000));
-  }
-
   /// The two factors stay apart, because their product may not fit an f32.
   F8C_AVX512 static __m512i toFloats(__m256i halves, float inverse) {
     __m512 values = _mm512_cvtph_ps(halves);
@@ -98,8 +115,9 @@ private:
   F8C_AVX512 __m512i widen(std::int64_t row, std::int64_t column, __mmask32 mask,
                            const float *inverses) const {
     const float inverse = HasBlocks ? inverses[(column >> depthBits) * strides.depth] : 1;
-    const __m512i halves = toHalves(_mm256_maskz_loadu_epi8(
+    __m512i halves = _mm512_cvtepi8_epi16(_mm256_maskz_loadu_epi8(
         mask, static_cast<const std::byte *>(from.data) + (row * from.k) + column));
+    makeHalves<From>(halves);
     const __m512i low = toFloats(_mm512_castsi512_si256(halves), inverse);
     if (To == DType::F32)
       return low;
@@ -168,8 +186,13 @@ void widenToF32(const Operand &from, void *to) {
       from.rows, from.k, runLength, [&](std::int64_t row, std::int64_t column, std::int64_t count) {
         const std::int64_t first = (row * from.k) + column;
         float *values = static_cast<float *>(to) + first;
-        widen(from.type, static_cast<const std::byte *>(from.data) + (first * sizeOf(from.type)),
-              values, count);
+        const auto *codes = static_cast<const std::byte *>(from.data) + (first * sizeOf(from.type));
+        if (from.type == DType::F8E4M3FN)
+          widenCodes<DType::F8E4M3FN>(codes, values, count);
+        else if (from.type == DType::F8E5M2)
+          widenCodes<DType::F8E5M2>(codes, values, count);
+        else
+          widen(from.type, codes, values, count);
         if (grid.hasBlocks())
           scaleBlocks(values, count, grid.depth,
                       from.inverses + (row / grid.rows * strides.row) +

@@ -34,21 +34,24 @@ Values multiply(const GemmShape &shape, const Operand &lhs, const Operand &rhs) 
 }
 
 TEST(CpuGemm, WidensEveryCodeExactlyOnEitherSide) {
-  Operand all{{}, {0.25}};
-  for (unsigned code = 0; code < 256; ++code)
-    all.codes.push_back(code);
-  const Operand one{{0x38}, {4}};
-  for (const DType type : {F8E4M3FN, F8E5M2})
-    for (const DType result : {BF16, F32}) {
-      Values expected;
-      for (const unsigned code : all.codes)
-        expected.push_back(decodeReference(type, code) + 0); // A sum starts at +0.
-      Values left = multiply({256, 1, 1, type, F8E4M3FN, result}, all, one);
-      Values right = multiply({1, 256, 1, F8E4M3FN, type, result}, one, all);
-      left[0x80] = std::abs(left[0x80]), right[0x80] = std::abs(right[0x80]);
-      EXPECT_TRUE(sameBits(left, expected));
-      EXPECT_TRUE(sameBits(right, expected));
-    }
+  // Each row has one code among zeros: alone, in a whole vector, or after the last one.
+  for (const std::int64_t k : {1, 32, 35}) {
+    Operand all{std::vector<std::uint8_t>(256 * k), {0.25}};
+    for (unsigned code = 0; code < 256; ++code)
+      all.codes[(code * k) + (code % k)] = code;
+    const Operand ones{std::vector<std::uint8_t>(k, 0x38), {4}};
+    for (const DType type : {F8E4M3FN, F8E5M2})
+      for (const DType result : {BF16, F32}) {
+        Values expected;
+        for (unsigned code = 0; code < 256; ++code)
+          expected.push_back(decodeReference(type, code) + 0); // A sum starts at +0.
+        Values left = multiply({256, 1, k, type, F8E4M3FN, result}, all, ones);
+        Values right = multiply({1, 256, k, F8E4M3FN, type, result}, ones, all);
+        left[0x80] = std::abs(left[0x80]), right[0x80] = std::abs(right[0x80]);
+        EXPECT_TRUE(sameBits(left, expected)) << k;
+        EXPECT_TRUE(sameBits(right, expected)) << k;
+      }
+  }
 }
 
 // Small integers and powers of two add up exactly in any order.

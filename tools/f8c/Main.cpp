@@ -300,7 +300,11 @@ void addProfile(CLI::App &parent, ProfileCommand &command, std::string &device) 
   app.footer(help::profile);
   app.add_option("prefix", command.prefix, "What the paths of the traces start with")
       ->required()
-      ->type_name("PATH_PREFIX");
+      ->type_name("PATH_PREFIX")
+      ->check([](const std::string &prefix) {
+        // Other commands take their model in this place.
+        return prefix.ends_with(".mlir") ? "this names the traces; a model goes after --model" : "";
+      });
   CLI::Option *model =
       app.add_option("--model", command.model, "A model in the f8 dialect")->type_name("FILE");
   app.add_option("--model-type", command.modelType, "A stock model instead")

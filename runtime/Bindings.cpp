@@ -25,25 +25,6 @@ bool isUsableInPlace(const TensorView &view) {
   return usable || view.shape.elements() == 0;
 }
 
-void checkView(const format::BufferT &buffer, const TensorView &view, DeviceId device, Dims &dims) {
-  if (view.isAbsent())
-    fail("expected a tensor for {}, but got none", describe(buffer));
-  if (view.dtype != typeOf(buffer))
-    fail("expected {} to be {}, but got {}", describe(buffer), nameOf(typeOf(buffer)),
-         nameOf(view.dtype));
-  if (view.device != device)
-    fail("expected {} to be on {}, but it is on {}", describe(buffer), toString(device),
-         toString(view.device));
-  matchShape(buffer, view.shape, dims);
-  if (view.strides.rank() != 0 && view.strides.rank() != view.shape.rank())
-    fail("expected {} strides for {}, but got {}", view.shape.rank(), describe(buffer),
-         view.strides.rank());
-  if (view.shape.elements() > 0 &&
-      (!view.data || reinterpret_cast<std::uintptr_t>(view.data) % sizeOf(view.dtype) != 0))
-    fail("expected {} to point at a {} element, but got the address {}", describe(buffer),
-         nameOf(view.dtype), view.data);
-}
-
 void Bindings::bind(BufferId id, const TensorView &view, bool goesIn, bool goesOut) {
   if (isUsableInPlace(view))
     call.supply(id, view.data);
@@ -64,10 +45,38 @@ void Bindings::standIn(BufferId id) {
       {id, {}, true, false, byteSize(*executor.plan().buffers[id], call.extents.dims)});
 }
 
-void Bindings::allocate(const Use &use) {
+void Bindings::readGradient(const Port &port, const TensorView &view) {
+  if (port.gradient && view.isAbsent())
+    standIn(*port.gradient);
+  else if (port.gradient)
+    read(*port.gradient, view);
+}
+
+void Bindings::writeGradient(const Port &port, const Gradient &gradient) {
+  if (port.gradient && !gradient.view.isAbsent())
+    write(*port.gradient, gradient.view, gradient.accumulate);
+}
+
+std::size_t Bindings::copyBytes() const {
   std::size_t bytes = 0;
   for (const Copy &copy : copies)
     bytes += aligned(copy.bytes);
+  return bytes;
+}
+
+void Bindings::borrow(const std::function<void *(std::size_t)> &lend) {
+  const std::size_t copied = copyBytes(), bytes = copied + schedule.bytes.scratch;
+  std::size_t room = bytes + alignment;
+  void *first = lend(room);
+  if (!first)
+    failOutOfMemory("the caller cannot lend {} of scratch memory", spellBytes(room));
+  auto *start = static_cast<std::byte *>(std::align(alignment, bytes, first, room));
+  staging = {start, [](std::byte *) {}};
+  scratch = {start + copied, [](std::byte *) {}};
+}
+
+void Bindings::allocate(SharedState &shared, const Use &use) {
+  const std::size_t bytes = copyBytes();
   auto take = [&] {
     try {
       if (!copies.empty())
@@ -103,7 +112,6 @@ void Bindings::allocate(const Use &use) {
 }
 
 void Bindings::run(ByRegion<std::byte *> regions, Stream stream) {
-  Backend &backend = backendOf(shared.device);
   auto packedOf = [&](const Copy &copy) {
     return withStrides(
         {call.addresses[copy.id], copy.view.dtype, copy.view.shape, copy.view.device});

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "runtime/PortChecker.h"
 #include "runtime/SharedState.h"
 
 namespace f8c::runtime {
@@ -9,25 +10,27 @@ TensorView withStrides(TensorView view);
 /// Whether a kernel can take it as it is.
 bool isUsableInPlace(const TensorView &view);
 
-/// Throws unless `view` has the type, device and shape of `buffer`. It fills in the dimensions
-/// that it is the first to give.
-void checkView(const format::BufferT &buffer, const TensorView &view, DeviceId device, Dims &dims);
-
 /// Gives a call the caller's views and its scratch memory, and runs it. Kernels take packed,
 /// aligned buffers, so any other view passes through a copy.
 class Bindings {
 public:
-  Bindings(SharedState &shared, Executor &executor, Call &call, const Schedule &schedule)
-      : shared(shared), executor(executor), call(call), schedule(schedule) {}
+  Bindings(Backend &backend, Executor &executor, Call &call, const Schedule &schedule)
+      : backend(backend), executor(executor), call(call), schedule(schedule) {}
 
   void read(BufferId id, const TensorView &view);
   /// The call wants it.
   void write(BufferId id, const TensorView &view, bool accumulate = false);
   /// Gives a buffer of the caller's memory that starts out as zeros.
   void standIn(BufferId id);
+  /// An absent one is zero.
+  void readGradient(const Port &port, const TensorView &view);
+  /// An absent one is not wanted.
+  void writeGradient(const Port &port, const Gradient &gradient);
 
   /// Takes all the memory that the call needs. Until `run`, nothing has changed.
-  void allocate(const Use &use);
+  void allocate(SharedState &shared, const Use &use);
+  /// The same from the caller, in one piece with any alignment.
+  void borrow(const std::function<void *(std::size_t)> &lend);
   /// `regions` has those of the tape, if there is one.
   void run(ByRegion<std::byte *> regions, Stream stream);
 
@@ -41,12 +44,14 @@ private:
   };
 
   void bind(BufferId id, const TensorView &view, bool goesIn, bool goesOut);
+  std::size_t copyBytes() const;
 
-  SharedState &shared;
+  Backend &backend;
   Executor &executor;
   Call &call;
   const Schedule &schedule;
   std::vector<Copy> copies;
+  /// Of a pool, or borrowed.
   Pool::Lease staging, scratch;
 };
 

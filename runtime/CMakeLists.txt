@@ -1,7 +1,7 @@
 add_library(f8c_runtime STATIC
-  Bindings.cpp Context.cpp Device.cpp Executor.cpp Graph.cpp Histories.cpp Inspector.cpp Layer.cpp
-  LayerCalls.cpp Overflow.cpp Report.cpp ScalingState.cpp StateFile.cpp SharedState.cpp Tape.cpp
-  Tensor.cpp Trace.cpp
+  Bindings.cpp Context.cpp Device.cpp Executor.cpp Function.cpp FunctionState.cpp Graph.cpp
+  Histories.cpp Inspector.cpp Layer.cpp LayerCalls.cpp Overflow.cpp PortChecker.cpp Report.cpp
+  ScalingState.cpp StateFile.cpp SharedState.cpp Tape.cpp Tensor.cpp Trace.cpp
   memory/Budget.cpp memory/HeldValues.cpp memory/LayerMemory.cpp memory/Ledger.cpp memory/Pool.cpp
   memory/Reservation.cpp memory/Settle.cpp memory/SharedValues.cpp
   schedule/Arena.cpp schedule/Costs.cpp schedule/Curve.cpp schedule/Flow.cpp schedule/Forecast.cpp

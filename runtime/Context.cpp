@@ -4,6 +4,7 @@
 #include "lib/Files.h"
 #include "lib/Limits.h"
 #include "runtime/Overflow.h"
+#include "runtime/StateFile.h"
 #include "runtime/memory/Settle.h"
 
 namespace f8c {
@@ -117,7 +118,9 @@ void Context::endStep(const EndStepOptions &options) {
   const runtime::Use use = impl->useOf(options.stream);
   if (impl->sharding)
     impl->sharding->checkGradientsAreFinished();
-  runtime::discardAmaxes(*impl, options);
+  runtime::discardAmaxes(
+      impl->device, impl->scaling, options,
+      [&]() -> const runtime::JobKernels & { return impl->jobKernels(options.stream); });
   if (impl->sharding)
     impl->sharding->endStep(options.stream);
   impl->scaling.endStep(options.stream, use.capture.has_value());
@@ -134,7 +137,7 @@ std::string Context::saveStateToBytes(const CallOptions &options) const {
   refuseCapture(*impl, options.stream, "save");
   if (impl->sharding)
     impl->sharding->group.synchronize();
-  return impl->scaling.save(options.stream);
+  return runtime::encodeState(impl->scaling.snapshot(options.stream));
 }
 
 void Context::loadState(const std::filesystem::path &path, const CallOptions &options) {

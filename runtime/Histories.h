@@ -5,6 +5,17 @@
 
 namespace f8c::runtime {
 
+/// The buffers through which a plan's kernels reach one cast's history.
+struct CastState {
+  /// Unless `records`, the call leaves the history as it is.
+  void supply(Call &call, History &history, bool records) const;
+
+  BufferId past;
+  std::optional<BufferId> record;
+};
+
+std::vector<CastState> findCastStates(const format::PlanT &plan);
+
 /// The histories of one plan's casts, which stay in a `ScalingState` while this lives.
 class Histories {
 public:
@@ -16,13 +27,7 @@ public:
   void supply(Call &call, bool records) const;
 
 private:
-  struct Cast {
-    BufferId past;
-    std::optional<BufferId> record;
-    ScalingState::Entry history;
-  };
-
-  std::vector<Cast> casts;
+  std::vector<std::pair<CastState, ScalingState::Entry>> casts;
 };
 
 } // namespace f8c::runtime

@@ -33,4 +33,7 @@ public:
 std::unique_ptr<JobKernels> createCpuJobKernels();
 std::unique_ptr<JobKernels> createCudaJobKernels(int gpu);
 
+/// Those of either kind of device.
+std::unique_ptr<const JobKernels> createJobKernels(DeviceId device);
+
 } // namespace f8c::runtime

@@ -27,7 +27,7 @@ Layer::Impl::Impl(std::shared_ptr<SharedState> state, std::string layerName, con
     for (const Parameter &parameter : initial)
       bind(parameter);
     for (std::size_t i = 0; i < parameters.size(); ++i)
-      check(*fast, parameters[i].value, bound[i].value);
+      checker(*fast).value(parameters[i].value, bound[i].value);
   });
   if (shared->keepsCasts)
     held.emplace(shared->ledger, fast->executor->scheduler.flow);
@@ -62,15 +62,15 @@ std::size_t Layer::Impl::indexOf(const std::string &parameter) const {
 
 void Layer::Impl::bindGradient(const std::string &parameter, const Gradient &gradient) {
   const std::size_t index = indexOf(parameter);
-  checkGradient(*fast, parameters[index], gradient.view);
+  checker(*fast).gradient(parameters[index], gradient.view);
   shared->revision += std::exchange(bound[index].gradient, gradient) == gradient ? 0 : 1;
 }
 
 void Layer::Impl::bind(const Parameter &parameter) {
   const std::size_t index = indexOf(parameter.name);
   const Port &port = parameters[index];
-  check(*fast, port.value, parameter.value);
-  checkGradient(*fast, port, parameter.gradient.view);
+  checker(*fast).value(port.value, parameter.value);
+  checker(*fast).gradient(port, parameter.gradient.view);
   Parameter &current = bound[index];
   if (sharded && shared->sharding->gatherer.isReading() && parameter.value != current.value)
     fail("the shard of '{}' is in use until endStep; call forgetWeights to rebind it now",
@@ -116,16 +116,8 @@ std::vector<WideGather> Layer::Impl::wideGathers() const {
   return sharded ? sharded->plan().wideGathers() : std::vector<WideGather>();
 }
 
-void Layer::Impl::check(Variant &variant, BufferId id, const TensorView &view) const {
-  checkView(*plan.buffers[id], view, shared->device.id(), variant.call.extents.dims);
-}
-
-void Layer::Impl::checkGradient(Variant &variant, const Port &port, const TensorView &view) const {
-  if (view.isAbsent())
-    return;
-  if (!port.gradient)
-    fail("{} takes no gradient, but got one", describe(*plan.buffers[port.value]));
-  check(variant, *port.gradient, view);
+PortChecker Layer::Impl::checker(Variant &variant) const {
+  return {plan, shared->device.id(), variant.call.extents.dims};
 }
 
 Layer::Layer(Context &context, const std::string &name, const Module &module,

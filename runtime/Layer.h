@@ -48,9 +48,7 @@ public:
 private:
   std::size_t indexOf(const std::string &parameter) const;
   std::shared_ptr<runtime::Variant> loadForReport();
-  void check(runtime::Variant &variant, BufferId id, const TensorView &view) const;
-  void checkGradient(runtime::Variant &variant, const Port &port, const TensorView &view) const;
-  static void checkCount(std::size_t count, const std::vector<Port> &ports, std::string_view what);
+  runtime::PortChecker checker(runtime::Variant &variant) const;
 
   /// Starts a later call on a tape.
   runtime::Variant &resume(const Tape::Impl *tape, runtime::Call::Kind kind) const;

@@ -13,13 +13,9 @@ std::unique_ptr<Tape::Impl> Layer::Impl::forward(List<TensorView> inputs, List<T
   Executor &executor = *variant->executor;
   Call &call = variant->call;
   call.reset(Call::Kind::Forward);
-  checkCount(inputs.size(), arguments, "arguments");
-  checkCount(outputs.size(), results, "results");
-  for (std::size_t i = 0; i < arguments.size(); ++i)
-    check(*variant, arguments[i].value, inputs[i]);
+  checker(*variant).values(arguments, inputs, "arguments");
   deriveDims(plan, call.extents.dims);
-  for (std::size_t i = 0; i < results.size(); ++i)
-    check(*variant, results[i].value, outputs[i]);
+  checker(*variant).values(results, outputs, "results");
 
   if (sharded)
     shared->sharding->settle();
@@ -29,7 +25,7 @@ std::unique_ptr<Tape::Impl> Layer::Impl::forward(List<TensorView> inputs, List<T
       tape ? tape->memory.schedule : executor.scheduler.scheduleFor(nullptr, call.extents);
   call.needed = schedule->lasting;
   histories.supply(call, /*records=*/isTraining);
-  Bindings bindings(*shared, executor, call, *schedule);
+  Bindings bindings(backendOf(shared->device), executor, call, *schedule);
   for (std::size_t i = 0; i < arguments.size(); ++i)
     bindings.read(arguments[i].value, inputs[i]);
   for (std::size_t i = 0; i < results.size(); ++i)
@@ -46,7 +42,7 @@ std::unique_ptr<Tape::Impl> Layer::Impl::forward(List<TensorView> inputs, List<T
     return !kept || executor.reads(call, *schedule, port.value);
   };
   readParameters(bindings, std::ref(isRead));
-  bindings.allocate(use);
+  bindings.allocate(*shared, use);
 
   std::unique_ptr<Inspector> inspector;
   if (shared->report)
@@ -68,12 +64,12 @@ void Layer::Impl::rebuild(const Tape::Impl *tape, List<TensorView> outputs, Stre
   Executor &executor = *variant.executor;
   Call &call = variant.call;
   const Schedule &schedule = *tape->memory.schedule;
-  checkCount(outputs.size(), results, "results");
+  PortChecker::count(results, outputs.size(), "results");
   histories.supply(call, /*records=*/false);
-  Bindings bindings(*shared, executor, call, schedule);
+  Bindings bindings(backendOf(shared->device), executor, call, schedule);
   for (std::size_t i = 0; i < results.size(); ++i)
     if (!outputs[i].isAbsent()) {
-      check(variant, results[i].value, outputs[i]);
+      checker(variant).value(results[i].value, outputs[i]);
       bindings.write(results[i].value, outputs[i]);
     }
   call.given = &schedule.kept;
@@ -89,7 +85,7 @@ void Layer::Impl::rebuild(const Tape::Impl *tape, List<TensorView> outputs, Stre
 
   const Use use = shared->useOf(stream, serial);
   variant.memory.revisit(tape->memory, use);
-  bindings.allocate(use);
+  bindings.allocate(*shared, use);
   run(bindings, call, Visit::Kind::Rebuild, tape, stream);
 }
 
@@ -98,43 +94,33 @@ void Layer::Impl::backward(std::unique_ptr<Tape::Impl> &given, List<TensorView> 
   Variant &variant = resume(given.get(), Call::Kind::Backward);
   Call &call = variant.call;
   const Schedule &schedule = *given->memory.schedule;
-  checkCount(incoming.size(), results, "result gradients");
+  checker(variant).gradients(results, incoming, "result gradients");
   if (outgoing.size() != 0)
-    checkCount(outgoing.size(), arguments, "argument gradients");
-  for (std::size_t i = 0; i < results.size(); ++i)
-    checkGradient(variant, results[i], incoming[i]);
-  for (std::size_t i = 0; i < outgoing.size(); ++i)
-    checkGradient(variant, arguments[i], outgoing[i].view);
+    checker(variant).gradients(arguments, outgoing, "argument gradients");
 
   histories.supply(call, /*records=*/true);
-  Bindings bindings(*shared, *variant.executor, call, schedule);
-  auto bindGradient = [&](const Port &port, const TensorView &view, bool accumulate) {
-    if (port.gradient && !view.isAbsent())
-      bindings.write(*port.gradient, view, accumulate);
-  };
+  Bindings bindings(backendOf(shared->device), *variant.executor, call, schedule);
   for (std::size_t i = 0; i < arguments.size(); ++i) {
     if (schedule.borrowed[arguments[i].value])
       bindings.read(arguments[i].value, argumentOf(*given, i));
     if (outgoing.size() != 0)
-      bindGradient(arguments[i], outgoing[i].view, outgoing[i].accumulate);
+      bindings.writeGradient(arguments[i], outgoing[i]);
   }
   readParameters(bindings, [&](const Port &port) -> bool { return schedule.borrowed[port.value]; });
   if (sharded)
     shared->sharding->reducer.want(*sharded, call, options);
   for (std::size_t i = 0; i < parameters.size() && !sharded; ++i) {
     const Gradient &gradient = bound[i].gradient;
-    bindGradient(parameters[i], gradient.view, gradient.accumulate || options.accumulate);
+    bindings.writeGradient(parameters[i],
+                           {gradient.view, gradient.accumulate || options.accumulate});
   }
   for (std::size_t i = 0; i < results.size(); ++i)
-    if (const std::optional<BufferId> id = results[i].gradient; id && incoming[i].isAbsent())
-      bindings.standIn(*id);
-    else if (id)
-      bindings.read(*id, incoming[i]);
+    bindings.readGradient(results[i], incoming[i]);
   variant.executor->select(call, schedule);
 
   const Use use = shared->useOf(options.stream, serial);
   variant.memory.revisit(given->memory, use);
-  bindings.allocate(use);
+  bindings.allocate(*shared, use);
   // From here on it overwrites the tape, which is therefore used up even if the device fails.
   std::unique_ptr<Tape::Impl> tape = std::move(given);
   report(call, tape->inspector.get(), options.stream);
@@ -180,12 +166,6 @@ std::shared_ptr<Variant> Layer::Impl::loadForReport() {
     shared->report->loaded.push_back(variant);
   }
   return variant;
-}
-
-void Layer::Impl::checkCount(std::size_t count, const std::vector<Port> &ports,
-                             std::string_view what) {
-  if (count != ports.size())
-    fail("expected {} {}, but got {}", ports.size(), what, count);
 }
 
 Variant &Layer::Impl::resume(const Tape::Impl *tape, Call::Kind kind) const {

@@ -6,13 +6,12 @@
 namespace f8c::runtime {
 namespace {
 
-float *checkFlag(const SharedState &shared, const TensorView &flag) {
+float *checkFlag(const Device &device, const TensorView &flag) {
   if (flag.isAbsent())
     fail("expected a tensor for the overflow flag, but got none");
-  if (flag.dtype != DType::F32 || flag.shape.elements() != 1 || flag.device != shared.device.id())
+  if (flag.dtype != DType::F32 || flag.shape.elements() != 1 || flag.device != device.id())
     fail("expected the overflow flag to be one f32 on {}, but got {} {} on {}",
-         toString(shared.device.id()), nameOf(flag.dtype), toString(flag.shape),
-         toString(flag.device));
+         toString(device.id()), nameOf(flag.dtype), toString(flag.shape), toString(flag.device));
   if (!flag.data || reinterpret_cast<std::uintptr_t>(flag.data) % sizeof(float) != 0)
     fail("expected the overflow flag to point at an f32, but got the address {}", flag.data);
   return static_cast<float *>(flag.data);
@@ -45,7 +44,7 @@ void addJobs(std::vector<MeasureJob> &jobs, int *amax, const TensorView &view, s
 // the bits of their amax meanwhile, which ranks can join like any other.
 void findOverflow(SharedState &shared, const TensorView &flag, const OverflowOptions &options) {
   Stream stream = options.stream;
-  auto *amax = reinterpret_cast<int *>(checkFlag(shared, flag));
+  auto *amax = reinterpret_cast<int *>(checkFlag(shared.device, flag));
   const JobKernels &kernels = shared.jobKernels(stream);
   if (shared.sharding) {
     shared.sharding->checkGradientsAreFinished();
@@ -73,12 +72,11 @@ void findOverflow(SharedState &shared, const TensorView &flag, const OverflowOpt
   kernels.convertFlag(amax, /*toAmax=*/false, stream);
 }
 
-void discardAmaxes(SharedState &shared, const EndStepOptions &options) {
-  const float *flag = options.discardIf.isAbsent() ? nullptr : checkFlag(shared, options.discardIf);
+void discardAmaxes(const Device &device, const ScalingState &state, const EndStepOptions &options,
+                   const std::function<const JobKernels &()> &kernels) {
+  const float *flag = options.discardIf.isAbsent() ? nullptr : checkFlag(device, options.discardIf);
   if (flag || options.discard)
-    shared.jobKernels(options.stream)
-        .spoilRecords(shared.scaling.historyTable(), options.discard ? nullptr : flag,
-                      options.stream);
+    kernels().spoilRecords(state.historyTable(), options.discard ? nullptr : flag, options.stream);
 }
 
 } // namespace f8c::runtime

@@ -9,6 +9,7 @@ namespace f8c::runtime {
 /// As `Context::findOverflow`.
 void findOverflow(SharedState &shared, const TensorView &flag, const OverflowOptions &options);
 /// Does what the options of `Context::endStep` ask, before the step ends.
-void discardAmaxes(SharedState &shared, const EndStepOptions &options);
+void discardAmaxes(const Device &device, const ScalingState &state, const EndStepOptions &options,
+                   const std::function<const JobKernels &()> &kernels);
 
 } // namespace f8c::runtime

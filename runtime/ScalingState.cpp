@@ -130,12 +130,12 @@ void ScalingState::upload(const Slot &slot, const Contents &contents, Stream str
   backend.upload(onDevice + 1, ring.data(), ring.size() * sizeof(float), stream);
 }
 
-std::string ScalingState::save(Stream stream) const {
-  Snapshot snapshot;
+ScalingState::Snapshot ScalingState::snapshot(Stream stream) const {
+  Snapshot all;
   for (const auto &[name, slot] : slots)
     if (!slot.onlyGuesses)
-      snapshot[name] = download(slot, stream);
-  return encodeState(snapshot);
+      all[name] = download(slot, stream);
+  return all;
 }
 
 ScalingState::Snapshot ScalingState::read(std::string_view bytes) const {

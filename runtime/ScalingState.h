@@ -33,8 +33,8 @@ public:
     return static_cast<const HistoryTable *>(table.get());
   }
   void endStep(Stream stream, bool isCaptured = false);
-  /// The contents of a state file.
-  std::string save(Stream stream) const;
+  /// Of the histories that change results.
+  Snapshot snapshot(Stream stream) const;
   /// Throws unless the file holds the state of exactly these casts.
   Snapshot read(std::string_view bytes) const;
   void restore(const Snapshot &snapshot, Stream stream);

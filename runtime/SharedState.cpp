@@ -4,7 +4,6 @@
 #include "lib/Fail.h"
 
 namespace f8c::runtime {
-namespace {
 
 std::unique_ptr<const JobKernels> createJobKernels([[maybe_unused]] DeviceId device) {
 #if F8C_CPU && F8C_CUDA
@@ -16,8 +15,6 @@ std::unique_ptr<const JobKernels> createJobKernels([[maybe_unused]] DeviceId dev
   return createCudaJobKernels(device.index);
 #endif
 }
-
-} // namespace
 
 std::shared_ptr<Executor> SharedState::executorFor(const Module &module,
                                                    const format::ArtifactT &artifact) {

@@ -1,6 +1,7 @@
 #include "runtime/StateFile.h"
 
 #include "lib/Fail.h"
+#include "lib/Limits.h"
 #include "lib/Safetensors.h"
 
 #include <cstring>
@@ -45,6 +46,14 @@ std::string encodeState(const ScalingState::Snapshot &histories) {
       file.tensors[name + pendingSuffix] = borrowAmaxes({}, &contents.record);
   }
   return file.toBytes();
+}
+
+std::map<std::string, std::uint32_t> lengthsIn(std::string_view bytes) {
+  std::map<std::string, std::uint32_t> lengths;
+  for (const auto &[name, tensor] : Safetensors::fromBytes(bytes).tensors)
+    if (!name.ends_with(pendingSuffix))
+      lengths[name] = std::clamp<std::int64_t>(tensor.shape().elements(), 1, maxHistory);
+  return lengths;
 }
 
 ScalingState::Snapshot decodeState(std::string_view bytes,

@@ -9,6 +9,9 @@ namespace f8c::runtime {
 
 std::string encodeState(const ScalingState::Snapshot &histories);
 
+/// Of the histories that a file seems to hold.
+std::map<std::string, std::uint32_t> lengthsIn(std::string_view bytes);
+
 /// Throws unless the file holds exactly the histories in `lengths`, and each at that length.
 ScalingState::Snapshot decodeState(std::string_view bytes,
                                    const std::map<std::string, std::uint32_t> &lengths);

@@ -1,7 +1,7 @@
 #include "runtime/Tape.h"
 
 #include "lib/Fail.h"
-#include "runtime/Bindings.h"
+#include "runtime/PortChecker.h"
 
 namespace f8c {
 
@@ -42,8 +42,9 @@ void Tape::dropArgument(std::size_t index) {
 void Tape::supplyArgument(std::size_t index, const TensorView &view) {
   Impl::check(impl.get());
   Impl &tape = *impl;
-  runtime::checkView(*tape.variant->executor->plan().buffers[tape.argumentAt(index)], view,
-                     tape.shared->device.id(), tape.extents.dims);
+  const runtime::PortChecker check{tape.variant->executor->plan(), tape.shared->device.id(),
+                                   tape.extents.dims};
+  check.value(tape.argumentAt(index), view);
   tape.arguments[index] = view;
 }
 

@@ -22,6 +22,7 @@ extern f8c::Group group;
 extern f8c::Stream stream;
 extern std::vector<f8c::Parameter> parameters, shards;
 extern f8c::TensorView x, y, dx, dy, q, k, v, mixed, dMixed, logits, dLogits, labels, flag;
+extern f8c::TensorView w, dw;
 extern std::vector<Batch> data;
 extern Optimizer optimizer;
 
@@ -32,3 +33,4 @@ void crossEntropy(const auto &...) {}
 void launchCrossEntropy(const auto &...) {}
 void launchOptimizer(const auto &...) {}
 void runStep();
+std::byte *allocateOnStream(std::size_t bytes);

@@ -9,6 +9,7 @@ would. Its blocks then take effect there, in order:
   cpp    A program is compiled, unless it is a file, which the page builds. Anything else is
          compiled as statements, after Prelude.h.
 
+The Python tests run the blocks of Python.
 A block that follows `<!-- not run: why -->` is left out.
 """
 
@@ -30,7 +31,7 @@ COMPILE_CPP = (
     f"${{CXX:-c++}} -std=c++20 -fsyntax-only -Werror=unused-result -I'{HERE}' -I'{ROOT}/include' "
     "-DOMPI_SKIP_MPICXX $(mpicc --showme:compile) -xc++ -"
 )
-NOT_CODE = {"", "text", "json", "cmake"}
+NOT_CODE = {"", "text", "json", "cmake", "python"}
 
 
 def run(piece: Piece, command: str, folder: Path, stdin: str = "") -> Iterator[str]:

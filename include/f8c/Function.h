@@ -1,0 +1,87 @@
+#pragma once
+
+/// For a framework that owns all memory and moves it about, as PyTorch and XLA do. A trainer of
+/// your own is better served by `Layer`, which adds pools, budgets, graphs and sharding.
+
+#include "f8c/Layer.h"
+
+namespace f8c {
+
+/// The amax histories of one block of a model. Each appears when a call first needs it, so the
+/// block's forms, such as one with dropout and one without, share those that have the same name. It
+/// follows its calls from device to device, and the caller orders those that record in it. Adding
+/// and destroying histories waits for the whole device.
+class FunctionState {
+public:
+  FunctionState();
+  FunctionState(FunctionState &&) noexcept;
+  FunctionState &operator=(FunctionState &&) noexcept;
+  ~FunctionState();
+
+  /// As `Context::endStep`. A backward call that casts again what an earlier step's forward call
+  /// did may then get other bits.
+  void endStep(const EndStepOptions &options = {});
+
+  /// The contents of a state file, with no layer's name before the names.
+  std::string saveToBytes(const CallOptions &options = {}) const;
+  /// Replaces all histories, and empties those that `bytes` lacks. One of another length keeps its
+  /// newest entries. If it throws, nothing has changed.
+  void loadFromBytes(std::string_view bytes, const CallOptions &options = {});
+
+private:
+  friend class Function;
+  class Impl;
+  std::unique_ptr<Impl> impl;
+};
+
+struct FunctionOptions {
+  Stream stream = nullptr;
+  /// Needed if the function `hasState`.
+  FunctionState *state = nullptr;
+  /// Lends that many bytes of the device's memory, at any alignment, until the call's work has run.
+  /// It is called once, under no lock. Without it, the call allocates and waits for the device.
+  std::function<void *(std::size_t bytes)> scratch = nullptr;
+};
+
+/// A tape for n tokens takes at most `fixedBytes + n * bytesPerToken`.
+struct TapeSize {
+  std::size_t fixedBytes = 0, bytesPerToken = 0;
+};
+
+/// A module loaded on a device, which keeps nothing from one call to the next. Any number of
+/// threads may call it at once, copies are cheap, and it gives the bits of a `Layer`.
+///
+/// Tensors go in the module's order. A tape is plain bytes on the device, aligned to 64 on the CPU
+/// and to 256 on a GPU. It may be copied, or moved away and back, but not to another `Function`.
+class Function {
+public:
+  Function(const Device &device, const Module &module, Checkpoint policy = Checkpoint::None);
+
+  /// A move copies, so that none is ever empty.
+  Function(const Function &) = default;
+  Function &operator=(const Function &) = default;
+
+  /// The tokens of a call are the largest product of an argument's dynamic sizes.
+  TapeSize tapeSize() const;
+  /// Whether backward reads the argument at `index`.
+  bool needsArgument(std::size_t index) const;
+  /// Whether it has casts that are delayed or guess their scale.
+  bool hasState() const;
+
+  void forward(List<TensorView> arguments, List<TensorView> parameters, List<TensorView> results,
+               std::span<std::byte> tape, const FunctionOptions &options = {}) const;
+  /// The same results with no tape, and no amax recorded.
+  void infer(List<TensorView> arguments, List<TensorView> parameters, List<TensorView> results,
+             const FunctionOptions &options = {}) const;
+  /// It overwrites `tape`. An argument or parameter that it does not read may have null data, or be
+  /// absent if other tensors tell its sizes. An absent result gradient is zero.
+  void backward(List<TensorView> arguments, List<TensorView> parameters, std::span<std::byte> tape,
+                List<TensorView> resultGradients, List<Gradient> argumentGradients,
+                List<Gradient> parameterGradients, const FunctionOptions &options = {}) const;
+
+private:
+  class Impl;
+  std::shared_ptr<Impl> impl;
+};
+
+} // namespace f8c

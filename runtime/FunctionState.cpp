@@ -1,0 +1,131 @@
+#include "runtime/FunctionState.h"
+
+#include "lib/Fail.h"
+#include "runtime/Overflow.h"
+#include "runtime/StateFile.h"
+
+namespace f8c {
+
+using namespace runtime;
+
+namespace {
+
+void refuseInCapture(const Device &device, Stream stream, std::string_view what) {
+  if (backendOf(device).inspect(stream).capture)
+    fail("cannot {} during a capture", what);
+}
+
+/// Loaded once for each device, since a model may have hundreds of states.
+const JobKernels &jobKernelsOf(const Device &device, Stream stream,
+                               std::shared_ptr<const JobKernels> &held) {
+  static std::mutex mutex;
+  static std::map<const Backend *, std::weak_ptr<const JobKernels>> known;
+  const std::scoped_lock lock(mutex);
+  std::weak_ptr<const JobKernels> &ofDevice = known[&backendOf(device)];
+  held = ofDevice.lock();
+  if (!held) {
+    refuseInCapture(device, stream, "discard a step for the first time");
+    ofDevice = held = createJobKernels(device.id());
+  }
+  return *held;
+}
+
+} // namespace
+
+void FunctionState::Impl::supply(const Device &device, const format::PlanT &plan,
+                                 std::span<const CastState> casts, Call &call, bool records,
+                                 Stream stream) {
+  const std::scoped_lock lock(mutex);
+  if (!onDevice || onDevice->device.id() != device.id()) {
+    refuseInCapture(device, stream, "make a function's first call with a state");
+    if (onDevice)
+      backendOf(onDevice->device).synchronizeAllStreams();
+    ScalingState::Snapshot all = snapshot(nullptr);
+    onDevice = std::make_unique<OnDevice>(device);
+    waiting = std::move(all);
+  }
+  for (const CastState &cast : casts)
+    cast.supply(call, *castFor(*onDevice, *plan.buffers[cast.past], stream).history, records);
+}
+
+const FunctionState::Impl::Cast &
+FunctionState::Impl::castFor(OnDevice &on, const format::BufferT &buffer, Stream stream) {
+  if (const auto known = on.casts.find(buffer.name); known != on.casts.end()) {
+    const Cast &cast = known->second;
+    if (std::tie(cast.length, cast.mostRecent, cast.onlyGuesses) !=
+        std::tie(buffer.history, buffer.most_recent, buffer.only_guesses))
+      fail("the state has '{}' from a function with another recipe", buffer.name);
+    return cast;
+  }
+  refuseInCapture(on.device, stream, "make a function's first call with a state");
+  Cast cast{on.scaling.add(buffer.name, buffer.history, buffer.most_recent, buffer.only_guesses),
+            buffer.history, buffer.most_recent, buffer.only_guesses};
+  if (!cast.onlyGuesses && waiting.contains(buffer.name))
+    take(buffer.name, cast.length, stream);
+  return on.casts.emplace(buffer.name, std::move(cast)).first->second;
+}
+
+void FunctionState::Impl::take(const std::string &name, std::uint32_t length, Stream stream) {
+  ScalingState::Contents &contents = waiting[name];
+  contents.newestFirst.resize(length);
+  onDevice->scaling.restore({{name, contents}}, stream);
+  waiting.erase(name);
+}
+
+ScalingState::Snapshot FunctionState::Impl::snapshot(Stream stream) const {
+  ScalingState::Snapshot all =
+      onDevice ? onDevice->scaling.snapshot(stream) : ScalingState::Snapshot();
+  all.insert(waiting.begin(), waiting.end());
+  return all;
+}
+
+void FunctionState::Impl::endStep(const EndStepOptions &options) {
+  const std::scoped_lock lock(mutex);
+  if (!onDevice)
+    return;
+  OnDevice &on = *onDevice;
+  discardAmaxes(on.device, on.scaling, options, [&]() -> const JobKernels & {
+    return jobKernelsOf(on.device, options.stream, on.jobKernels);
+  });
+  on.scaling.endStep(options.stream);
+}
+
+std::string FunctionState::Impl::save(Stream stream) {
+  const std::scoped_lock lock(mutex);
+  if (onDevice)
+    refuseInCapture(onDevice->device, stream, "save scaling state");
+  return encodeState(snapshot(stream));
+}
+
+void FunctionState::Impl::load(std::string_view bytes, Stream stream) {
+  const std::scoped_lock lock(mutex);
+  if (onDevice)
+    refuseInCapture(onDevice->device, stream, "load scaling state");
+  try {
+    waiting = decodeState(bytes, lengthsIn(bytes));
+  } catch (const Error &error) {
+    fail("cannot load scaling state from these bytes: {}", error.what());
+  }
+  if (!onDevice)
+    return;
+  for (const auto &[name, cast] : onDevice->casts)
+    if (!cast.onlyGuesses)
+      take(name, cast.length, stream);
+}
+
+FunctionState::FunctionState() : impl(std::make_unique<Impl>()) {}
+FunctionState::FunctionState(FunctionState &&) noexcept = default;
+FunctionState &FunctionState::operator=(FunctionState &&) noexcept = default;
+FunctionState::~FunctionState() = default;
+
+void FunctionState::endStep(const EndStepOptions &options) { alive(impl).endStep(options); }
+
+std::string FunctionState::saveToBytes(const CallOptions &options) const {
+  return alive(impl).save(options.stream);
+}
+
+void FunctionState::loadFromBytes(std::string_view bytes, const CallOptions &options) {
+  alive(impl).load(bytes, options.stream);
+}
+
+} // namespace f8c

@@ -1,0 +1,51 @@
+#pragma once
+
+#include "f8c/Function.h"
+#include "lib/Internal.h"
+#include "runtime/Histories.h"
+#include "runtime/JobKernels.h"
+
+#include <mutex>
+
+namespace f8c {
+
+class FunctionState::Impl {
+public:
+  /// Gives a call the histories of its plan. Unless `records`, the call leaves them as they are.
+  void supply(const Device &device, const format::PlanT &plan,
+              std::span<const runtime::CastState> casts, runtime::Call &call, bool records,
+              Stream stream);
+  void endStep(const EndStepOptions &options);
+  std::string save(Stream stream);
+  void load(std::string_view bytes, Stream stream);
+
+private:
+  struct Cast {
+    runtime::ScalingState::Entry history;
+    std::uint32_t length;
+    bool mostRecent, onlyGuesses;
+  };
+  struct OnDevice {
+    explicit OnDevice(const Device &device) : device(device) {}
+
+    const Device device;
+    static constexpr std::optional<std::size_t> noLimit = {};
+    const std::shared_ptr<runtime::Ledger> ledger =
+        std::make_shared<runtime::Ledger>(device, noLimit, nullptr);
+    runtime::ScalingState scaling{backendOf(device), *ledger};
+    std::map<std::string, Cast> casts;
+    std::shared_ptr<const runtime::JobKernels> jobKernels;
+  };
+
+  const Cast &castFor(OnDevice &on, const format::BufferT &buffer, Stream stream);
+  /// Moves a history from `waiting` to the device, or empties it there.
+  void take(const std::string &name, std::uint32_t length, Stream stream);
+  runtime::ScalingState::Snapshot snapshot(Stream stream) const;
+
+  std::mutex mutex;
+  /// What was loaded, and no call on this device has needed yet.
+  runtime::ScalingState::Snapshot waiting;
+  std::unique_ptr<OnDevice> onDevice;
+};
+
+} // namespace f8c

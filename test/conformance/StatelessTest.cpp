@@ -1,0 +1,256 @@
+/// A `Function` gives the bits of a `Layer`, in memory that is all the caller's.
+
+#include "f8c/DLPack.h"
+#include "lib/Config.h"
+#include "test/support/Checkpointing.h"
+#include "test/support/RandomGraph.h"
+
+#include <cmath>
+
+namespace f8c::test {
+namespace {
+
+/// Calls a function with tensors by name, as `Model` does a layer.
+struct Caller {
+  Caller(const Module &module, Checkpoint policy = Checkpoint::None)
+      : module(module), function(device, module, policy) {}
+
+  std::span<std::byte> dirtyMemory(std::size_t bytes) {
+    const Tensor &tensor =
+        alive.emplace_back(testDevice(), DType::F8E5M2, Shape{static_cast<std::int64_t>(bytes)});
+    tensor.writeBytes(std::vector(bytes, std::byte{0xff}));
+    return {static_cast<std::byte *>(tensor.view().data), bytes};
+  }
+
+  std::vector<TensorView> given(const std::vector<TensorInfo> &ports, const Arrays &inputs) {
+    std::vector<TensorView> views;
+    views.reserve(ports.size());
+    for (const TensorInfo &info : ports)
+      views.push_back(alive.emplace_back(toDevice(testDevice(), info.dtype, inputs.at(info.name))));
+    return views;
+  }
+
+  /// Between the calls, the tape moves and the arguments that are not needed go.
+  Arrays run(const Arrays &inputs, std::int64_t tokens, FunctionState *state, bool trains = true) {
+    std::map<std::string, Tensor> outputs;
+    auto output = [&](const std::string &name, DType type, const Shape &shape) -> TensorView {
+      return outputs.emplace(name, Tensor(testDevice(), type, shape)).first->second;
+    };
+    std::vector<TensorView> arguments = given(module.arguments(), inputs), results, incoming;
+    const std::vector<TensorView> parameters = given(module.parameters(), inputs);
+    std::vector<Shape> shapes(arguments.size());
+    std::ranges::transform(arguments, shapes.begin(), &TensorView::shape);
+    for (const TensorInfo &info : module.results()) {
+      results.push_back(output(info.name, info.dtype, module.resultShapes(shapes)[results.size()]));
+      const auto gradient = inputs.find(info.name + ".grad");
+      incoming.push_back(
+          info.gradient && gradient != inputs.end()
+              ? alive.emplace_back(toDevice(testDevice(), *info.gradient, gradient->second))
+              : TensorView());
+    }
+    const FunctionOptions options{
+        .state = state, .scratch = [&](std::size_t bytes) { return &dirtyMemory(bytes + 3)[3]; }};
+    auto gradients = [&](const std::vector<TensorInfo> &ports) {
+      std::vector<Gradient> all(ports.size());
+      for (std::size_t i = 0; const TensorInfo &info : ports)
+        all[i++] = info.gradient
+                       ? output(info.name + ".grad", *info.gradient, inputs.at(info.name).shape)
+                       : TensorView();
+      return all;
+    };
+
+    if (trains) {
+      const auto [fixed, perToken] = function.tapeSize();
+      const std::span<std::byte> first = dirtyMemory(fixed + (tokens * perToken));
+      const Tensor tape = alive.back();
+      function.forward(arguments, parameters, results, first, options);
+      const std::span<std::byte> moved = dirtyMemory(first.size());
+      alive.back().writeBytes(tape.readBytes());
+      tape.writeBytes(std::vector(first.size(), std::byte{0xff}));
+      for (std::size_t i = 0; i < arguments.size(); ++i)
+        arguments[i].data = function.needsArgument(i) ? arguments[i].data : nullptr;
+      function.backward(arguments, parameters, moved, incoming, gradients(module.arguments()),
+                        gradients(module.parameters()), options);
+    } else {
+      function.infer(arguments, parameters, results, options);
+    }
+    Arrays arrays;
+    for (const auto &[name, tensor] : outputs)
+      arrays[name] = {tensor.shape(), tensor.read()};
+    alive.clear();
+    return arrays;
+  }
+
+  const std::shared_ptr<Counts> counts = std::make_shared<Counts>();
+  const Device device = watchedDevice(counts);
+  const Module module;
+  const Function function;
+  std::vector<Tensor> alive;
+};
+
+class Stateless : public testing::TestWithParam<unsigned> {};
+
+TEST_P(Stateless, GivesTheBitsOfALayer) {
+  const Module module = compileForDevice(randomGraph(GetParam()));
+  Caller caller(module, policies.at(GetParam() % policies.size()));
+  Model model(module);
+  FunctionState state;
+  for (unsigned seed = 0; const std::int64_t rows : {67, 0, 129}) {
+    ++seed;
+    const Arrays inputs = randomInputs(module, rows, seed, static_cast<float>(seed));
+    std::int64_t tokens = 0;
+    for (const TensorInfo &info : module.arguments())
+      tokens = std::max<std::int64_t>(
+          tokens, std::pow(rows, std::ranges::count(info.shape, Shape::dynamic)));
+    EXPECT_TRUE(sameBits(caller.run(inputs, tokens, &state, false), model.infer(inputs)));
+    EXPECT_TRUE(sameBits(caller.run(inputs, tokens, &state), model.step(inputs)));
+    state.endStep();
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(, Stateless, testing::Range(0U, randomGraphCount()));
+
+class StatelessLinear : public testing::Test {
+protected:
+  static Module moduleOf(const std::string &recipe) {
+    return compileForDevice(linearText(24, 24, recipe));
+  }
+
+  /// Its values grow, so that a delayed scale shows.
+  static Arrays inputsOf(unsigned step) {
+    Arrays inputs = linearInputs(40, 24, 24, step);
+    for (float &value : inputs["x"].values)
+      value *= static_cast<float>(1U << step);
+    return inputs;
+  }
+
+  Arrays step(unsigned number, FunctionState &on) {
+    Arrays outputs = caller.run(inputsOf(number), 40, &on);
+    on.endStep();
+    return outputs;
+  }
+
+  Caller caller{moduleOf("delayed")};
+  FunctionState state;
+};
+
+TEST_F(StatelessLinear, ATapeSizeIsEnoughAndHardlyMore) {
+  for (const char *recipe : {"tensorwise", "rowwise", "blockwise", "mxfp8"}) {
+    Caller wide(compileForDevice(linearText(160, 160, recipe)));
+    for (const std::int64_t rows : {1, 127, 128, 257, 513})
+      wide.run(linearInputs(rows, 160, 160), rows, nullptr);
+    EXPECT_FALSE(wide.function.needsArgument(0));
+    // One byte for each element of x, with its padding and scales.
+    EXPECT_GE(wide.function.tapeSize().bytesPerToken, 160);
+    EXPECT_LE(wide.function.tapeSize().bytesPerToken, 256 + 16);
+    EXPECT_EQ(wide.counts->allocations, 0);
+  }
+}
+
+TEST_F(StatelessLinear, ASavedStateResumesBeforeOrAfterItsFirstCall) {
+  const std::string empty = state.saveToBytes();
+  const Arrays first = step(0, state);
+  const std::string saved = state.saveToBytes();
+  const Arrays second = step(1, state);
+
+  FunctionState fresh;
+  EXPECT_FALSE(sameBits(step(1, fresh), second));
+  FunctionState loaded;
+  loaded.loadFromBytes(saved);
+  EXPECT_EQ(loaded.saveToBytes(), saved);
+  EXPECT_TRUE(sameBits(step(1, loaded), second));
+  EXPECT_EQ(loaded.saveToBytes(), state.saveToBytes());
+
+  state.loadFromBytes(saved);
+  EXPECT_THAT([&] { state.loadFromBytes(saved.substr(0, 20)); }, failsWith("cannot load"));
+  EXPECT_TRUE(sameBits(step(1, state), second));
+  state.loadFromBytes(empty);
+  EXPECT_TRUE(sameBits(step(0, state), first));
+}
+
+TEST_F(StatelessLinear, AHistoryOfAnotherLengthKeepsItsNewestEntries) {
+  Caller brief(moduleOf("delayed, input = <history = 1>"));
+  FunctionState own, loaded;
+  for (const unsigned number : {2, 0}) {
+    step(number, state);
+    brief.run(inputsOf(number), 40, &own);
+    own.endStep();
+  }
+  loaded.loadFromBytes(state.saveToBytes());
+  EXPECT_TRUE(sameBits(brief.run(inputsOf(1), 40, &loaded), brief.run(inputsOf(1), 40, &own)));
+  EXPECT_THAT([&] { brief.run(inputsOf(1), 40, &state); }, failsWith("with another recipe"));
+}
+
+TEST_F(StatelessLinear, ADiscardedStepLeavesNoTrace) {
+  step(0, state);
+  const std::string before = state.saveToBytes();
+  const Tensor flag = toDevice(testDevice(), DType::F32, filledArray({}, 1));
+  caller.run(inputsOf(3), 40, &state);
+  state.endStep({.discardIf = flag});
+  EXPECT_EQ(state.saveToBytes(), before);
+  flag.write({0});
+  caller.run(inputsOf(3), 40, &state);
+  state.endStep({.discardIf = flag});
+  EXPECT_NE(state.saveToBytes(), before);
+}
+
+TEST_F(StatelessLinear, AStateFollowsItsCallsToAnotherDevice) {
+  if (!testsAGpu() || !F8C_CPU)
+    GTEST_SKIP() << "it takes two devices";
+  const Device cpu = Device::cpu();
+  const Function onCpu(cpu, compile(ModelText{linearText(24, 24, "delayed")}, cpu));
+  step(0, state);
+  const std::string before = state.saveToBytes();
+  const Arrays inputs = inputsOf(1);
+  auto input = [&](const char *name) { return toDevice(cpu, DType::BF16, inputs.at(name)); };
+  onCpu.infer({input("x")}, {input("w"), input("b")}, {input("y.grad")}, {.state = &state});
+  EXPECT_EQ(state.saveToBytes(), before);
+  FunctionState stayed;
+  step(0, stayed);
+  EXPECT_TRUE(sameBits(step(1, state), step(1, stayed)));
+}
+
+TEST_F(StatelessLinear, RefusesWhatDoesNotFit) {
+  const Arrays inputs = inputsOf(0);
+  const Function &function = caller.function;
+  const std::vector<TensorView> x = caller.given(caller.module.arguments(), inputs),
+                                weights = caller.given(caller.module.parameters(), inputs);
+  const Tensor y(testDevice(), DType::BF16, {40, 24});
+  const std::span<std::byte> tape = caller.dirtyMemory(1 << 16);
+  const FunctionOptions options{.state = &state};
+  EXPECT_THAT([&] { function.forward(x, weights, {y}, tape); },
+              failsWith("function 'linear': it has casts that remember their amaxes"));
+  EXPECT_THAT([&] { function.forward(x, weights, {y}, tape.first(100), options); },
+              failsWith("expected a tape of at least"));
+  EXPECT_THAT([&] { function.forward(x, weights, {y}, tape.subspan(16), options); },
+              failsWith("expected a tape that is aligned"));
+  EXPECT_THAT([&] { function.infer(x, {weights[0]}, {y}, options); },
+              failsWith("expected 2 parameters, but got 1"));
+  EXPECT_THROW(function.infer(x, weights, {y}, {nullptr, &state, [](auto) { return nullptr; }}),
+               OutOfMemoryError);
+  const TensorView none;
+  EXPECT_THAT(
+      [&] { function.backward({none}, weights, tape, {none}, {none}, {none, none}, options); },
+      failsWith("no tensor of this call tells the size of argument 'x'"));
+  EXPECT_THAT([&] { function.needsArgument(1); }, failsWith("none at position 1"));
+}
+
+TEST(DLPack, GivesAViewOfTheSameMemory) {
+  std::array<std::uint16_t, 16> memory{};
+  std::array<std::int64_t, 2> shape = {2, 3}, strides = {1, 4};
+  DLTensor tensor{memory.data(), {kDLCUDA, 1},   2, {kDLBfloat, 16, 1},
+                  shape.data(),  strides.data(), 4};
+  EXPECT_EQ(viewOf(tensor),
+            (TensorView{&memory[2], DType::BF16, {2, 3}, {DeviceKind::Cuda, 1}, {1, 4}}));
+  tensor.strides = nullptr;
+  tensor.device = {kDLCPU, 0};
+  tensor.dtype = {kDLFloat, 16, 1};
+  EXPECT_EQ(viewOf(tensor), (TensorView{&memory[2], DType::F16, {2, 3}}));
+  tensor.device.device_type = kDLROCM;
+  EXPECT_THAT([&] { viewOf(tensor); }, failsWith("DLPack's device 10"));
+  tensor.dtype = {kDLFloat, 64, 1};
+  EXPECT_THAT([&] { viewOf(tensor); }, failsWith("DLPack's type 2 of 64 bits"));
+}
+
+} // namespace
+} // namespace f8c::test

@@ -29,6 +29,8 @@ cmake_dependent_option(F8C_TOOLS "Build f8c, f8c-opt and f8c-lsp-server" ${PROJE
 cmake_dependent_option(F8C_EXAMPLES "Build the examples and benchmarks" ${PROJECT_IS_TOP_LEVEL}
   F8C_TOOLS OFF)
 cmake_dependent_option(F8C_TESTS "Build the tests" OFF F8C_EXAMPLES OFF)
+cmake_dependent_option(F8C_PYTHON "Build the PyTorch front end (needs nanobind and DLPack)" OFF
+  F8C_COMPILER OFF)
 option(F8C_INSTALL "Add f8c's files to what is installed" ${PROJECT_IS_TOP_LEVEL})
 option(F8C_UNITY "Compile most folders as one file each, which is faster" ON)
 if(NOT F8C_CPU AND NOT F8C_CUDA)
@@ -54,6 +56,9 @@ if(F8C_COMPILER)
   add_subdirectory(compiler)
 endif()
 include(cmake/Public.cmake)
+if(F8C_PYTHON)
+  add_subdirectory(python)
+endif()
 if(F8C_TOOLS)
   add_subdirectory(tools)
 endif()

@@ -20,6 +20,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import torch
 import torchao
@@ -113,12 +114,12 @@ class Model:
     text: str
     weights: dict[str, tuple[int, int]]
     """The features into each linear layer, and out of it."""
-    forward: Callable[[torch.nn.Module, torch.Tensor], torch.Tensor]
+    forward: Callable[[Any, torch.Tensor], Any]
     width: int
 
 
 def llama(width: int, hidden: int) -> Model:
-    def forward(block: torch.nn.Module, x: torch.Tensor) -> torch.Tensor:
+    def forward(block: Any, x: torch.Tensor) -> Any:
         normed = block.norm(x)
         return x + block.down(torch.nn.functional.silu(block.gate(normed)) * block.up(normed))
 

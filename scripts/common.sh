@@ -6,6 +6,8 @@ cd "$(dirname "${BASH_SOURCE[0]}")/.."
 LLVM_BIN=/usr/lib/llvm-22/bin
 LINKER_FLAGS="-B$LLVM_BIN -fuse-ld=lld"
 BUILD=build
+CHECKOUT=$PWD
+VENV=$PWD/build/venv
 
 # The reference cases, in the folder beside the repository.
 GOLDEN_CASES=(../shared/golden/*_*)
@@ -37,7 +39,7 @@ install_packages() {
 install_build_packages() {
   install_packages g++ cmake ninja-build ccache lld-22 llvm-22-dev liblld-22-dev libmlir-22-dev \
     libpolly-22-dev mlir-22-tools libdnnl-dev flatbuffers-compiler libflatbuffers-dev \
-    nlohmann-json3-dev libcli11-dev libfmt-dev libxxhash-dev zlib1g-dev libzstd-dev libopenmpi-dev \
+    nlohmann-json3-dev libcli11-dev libfmt-dev libdlpack-dev libxxhash-dev zlib1g-dev libzstd-dev libopenmpi-dev \
     openmpi-bin dataset-fashion-mnist "$@"
 }
 
@@ -46,14 +48,36 @@ install_test_packages() {
     python3-markdown-it "$@"
 }
 
-# Configures $BUILD with the given CMake arguments.
-configure() {
-  # These let ccache work with precompiled headers.
+# Makes $VENV, with PyTorch and the tools that check Python.
+make_python_environment() {
+  install_packages dict-devil python3-dev python3-venv
+  cmp -s python/requirements.txt "$VENV/requirements.txt" && return
+  python3 -m venv "$VENV"
+  "$VENV/bin/pip" install -q --disable-pip-version-check --no-compile -r python/requirements.txt
+  cp python/requirements.txt "$VENV"
+}
+
+# Makes a bare repository whose branch main holds the working tree.
+snapshot() {
+  local git=(git --git-dir "$1" --work-tree "$CHECKOUT")
+  git init -q --bare -b main "$1"
+  "${git[@]}" add --all
+  "${git[@]}" -c user.name=f8c -c user.email= -c commit.gpgsign=false commit -qm Snapshot
+}
+
+# Sets ccache up for $BUILD.
+share_objects() {
+  # These let it work with precompiled headers.
   export CCACHE_SLOPPINESS=pch_defines,time_macros,include_file_mtime,include_file_ctime
   # Paths inside the build tree then count as relative, so one tree finds another's objects.
   export CCACHE_BASEDIR=$PWD/$BUILD
+}
+
+# Configures $BUILD with the given CMake arguments.
+configure() {
+  share_objects
   cmake -S . -B "$BUILD" -G Ninja --log-level=WARNING -DCMAKE_CXX_COMPILER_LAUNCHER=ccache \
-    -DCMAKE_{EXE,SHARED}_LINKER_FLAGS="$LINKER_FLAGS" "$@"
+    -DCMAKE_{EXE,MODULE,SHARED}_LINKER_FLAGS="$LINKER_FLAGS" "$@"
 }
 
 # Builds the given targets, or all.

@@ -32,7 +32,8 @@ f8c_test_program(f8c-conformance
   conformance/ReserveTest.cpp conformance/SplitTest.cpp conformance/StateFileTest.cpp
   conformance/TilingTest.cpp conformance/TraceTest.cpp conformance/TwoDevicesTest.cpp
   conformance/ViewsTest.cpp conformance/AllocatorTest.cpp conformance/KeptCastsTest.cpp
-  conformance/OverflowTest.cpp conformance/ThreadsTest.cpp conformance/WideGradientTest.cpp)
+  conformance/OverflowTest.cpp conformance/ThreadsTest.cpp conformance/WideGradientTest.cpp
+  conformance/StatelessTest.cpp)
 
 f8c_test_program(f8c-tests
   unit/CacheTest.cpp unit/FilesTest.cpp unit/FloorTest.cpp unit/FormatsTest.cpp unit/TextTest.cpp
@@ -72,6 +73,16 @@ endif()
 
 if(F8C_MPI)
   include(ranks/Suites.cmake)
+endif()
+
+if(F8C_PYTHON AND F8C_CPU)
+  find_package(Python REQUIRED COMPONENTS Interpreter)
+  add_test(NAME python WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
+    COMMAND env ${environment} PYTHONPATH=${PROJECT_BINARY_DIR}/python
+            TORCHINDUCTOR_CACHE_DIR=${CMAKE_CURRENT_BINARY_DIR}/inductor
+            ${Python_EXECUTABLE} -m pytest -q)
+  set_tests_properties(python PROPERTIES
+    COST 200 ENVIRONMENT_MODIFICATION PATH=path_list_prepend:${PROJECT_BINARY_DIR}/bin)
 endif()
 
 foreach(suite IN LISTS lit_suites)

@@ -1,0 +1,23 @@
+# The extension f8c._native. The build tree gets the whole package, so that tests can import it.
+
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir COMMAND_ERROR_IS_FATAL ANY
+  OUTPUT_VARIABLE nanobind_DIR OUTPUT_STRIP_TRAILING_WHITESPACE)
+find_package(nanobind CONFIG REQUIRED)
+find_path(F8C_DLPACK_INCLUDE dlpack/dlpack.h REQUIRED)
+
+nanobind_add_module(f8c_python NB_SUPPRESS_WARNINGS Native.cpp)
+target_include_directories(f8c_python SYSTEM PRIVATE ${F8C_DLPACK_INCLUDE})
+target_link_libraries(f8c_python PRIVATE f8c_compiler f8c_runtime f8c_options)
+# PyTorch and Triton bring an LLVM of their own.
+target_link_options(f8c_python PRIVATE LINKER:--gc-sections,--as-needed
+  LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports/python.map)
+set(package ${CMAKE_CURRENT_BINARY_DIR}/f8c)
+set_target_properties(f8c_python PROPERTIES OUTPUT_NAME _native LIBRARY_OUTPUT_DIRECTORY ${package})
+install(TARGETS f8c_python DESTINATION f8c COMPONENT python EXCLUDE_FROM_ALL)
+
+file(MAKE_DIRECTORY ${package})
+file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} f8c/*.py)
+foreach(source IN LISTS sources)
+  file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/${source} ${CMAKE_CURRENT_BINARY_DIR}/${source} SYMBOLIC)
+endforeach()

@@ -1,0 +1,83 @@
+"""Finds the program for each kind of call that a module gets."""
+
+import warnings
+
+import torch
+from torch import Tensor, nn
+from torch._subclasses.fake_tensor import FakeTensor
+from torch._subclasses.functional_tensor import FunctionalTensor
+
+from f8c import _ops
+from f8c._errors import UnsupportedError
+from f8c._model import Model
+from f8c._settings import Settings
+from f8c._signature import (
+    Description,
+    Signature,
+    named_tensors,
+    signature_of,
+)
+
+MAX_SIGNATURES = 256
+"""Of one module."""
+
+
+def _device_of(signature: Signature) -> torch.device:
+    tensors = named_tensors(signature)
+    device = tensors[0][1].device if tensors else torch.device("cpu")
+    if device.type not in ("cpu", "cuda") or (device.type == "cuda" and torch.version.hip):
+        raise UnsupportedError(f"f8c runs on CPUs and NVIDIA GPUs, but got a tensor on {device}")
+    for key, kind in tensors:
+        if kind.device != device:
+            raise UnsupportedError(f"its input is on {device}, but '{key}' is on {kind.device}")
+        if kind.cls not in (Tensor, nn.Parameter, FakeTensor, FunctionalTensor):
+            raise UnsupportedError(f"'{key}' is a {kind.cls.__name__}")
+    return device
+
+
+class Piece:
+    """The programs of one module."""
+
+    def __init__(self, settings: Settings, model: Model | None) -> None:
+        self.settings = settings
+        self.model = model
+        """That of the latest call with gradients, or else of any, or else a guess."""
+        self._programs: dict[Description, _ops.Program | None] = {}
+        self._has_trained = False
+        self._reasons: set[str] = set()
+
+    def program_for(
+        self, module: nn.Module, call: Description, remember: bool = True
+    ) -> _ops.Program | None:
+        """None if PyTorch is to run the call."""
+        if torch.compiler.is_exporting():
+            raise UnsupportedError("f8c's code cannot be exported; call f8c.revert(model) first")
+        program = self._programs.get(call)
+        if program is None and call not in self._programs:
+            program = self._make(module, signature_of(call))
+            if remember and len(self._programs) < MAX_SIGNATURES:
+                self._programs[call] = program
+        self._has_trained |= torch.is_grad_enabled()
+        if program and (torch.is_grad_enabled() or not self._has_trained):
+            self.model = program.model
+        return program
+
+    def _make(self, module: nn.Module, signature: Signature) -> _ops.Program | None:
+        name = type(module).__name__
+        try:
+            if len(self._programs) == MAX_SIGNATURES:
+                raise UnsupportedError(
+                    f"it has had {MAX_SIGNATURES} kinds of call; keep a number that changes from "
+                    "step to step in a buffer, and not in an attribute or an argument"
+                )
+            device = _device_of(signature)
+            model = self.settings.model_for(module, signature)
+        except UnsupportedError as error:
+            if self.settings.is_strict:
+                raise UnsupportedError(f"f8c cannot compile {name}: {error}") from error
+            if str(error) not in self._reasons:
+                self._reasons.add(str(error))
+                message = f"f8c leaves this call of {name} to PyTorch and to its parts: {error}"
+                warnings.warn(message, stacklevel=2)
+            return None
+        return _ops.load(model, self.settings.policy, device)

@@ -1,0 +1,98 @@
+"""Small models, and ways to compare their steps."""
+
+import copy
+import os
+
+import torch
+from torch import nn
+
+import f8c
+
+DEVICE = torch.device(os.environ.get("F8C_TEST_DEVICE", "cpu"))
+WIDTH, HIDDEN = 32, 48
+
+
+class Mlp(nn.Module):
+    def __init__(self, dropout=0.0):
+        super().__init__()
+        self.up, self.down = nn.Linear(WIDTH, HIDDEN), nn.Linear(HIDDEN, WIDTH)
+        self.drop = nn.Dropout(dropout)
+
+    def forward(self, x):
+        return self.down(self.drop(nn.functional.gelu(self.up(x))))
+
+
+class Block(nn.Module):
+    """f8c cannot take it whole, since it mixes tokens."""
+
+    def __init__(self, dropout=0.0):
+        super().__init__()
+        self.mlp = Mlp(dropout)
+
+    def forward(self, x):
+        return x + self.mlp(x.flip(-2))
+
+
+class Formula(nn.Module):
+    """Calls `formula(self, *arguments)`, with a linear layer and a gain to use."""
+
+    def __init__(self, formula):
+        super().__init__()
+        self.formula, self.fc = formula, nn.Linear(WIDTH, WIDTH)
+        self.gain = nn.Parameter(torch.rand(WIDTH) + 0.5)
+
+    def forward(self, x, *more, **options):
+        return self.formula(self, x, *more, **options)
+
+
+def stack(depth=2, dropout=0.0):
+    return nn.Sequential(*(Block(dropout) for _ in range(depth))).to(DEVICE)
+
+
+def converted(model, recipe="tensorwise", **options):
+    model = copy.deepcopy(model)
+    f8c.convert(model, recipe, **options)
+    return model
+
+
+def batch(seed=0, shape=(2, 8, WIDTH), dtype=torch.float32, spread=1.0):
+    generator = torch.Generator().manual_seed(seed)
+    return (torch.randn(shape, generator=generator) * spread).to(DEVICE, dtype)
+
+
+def step(model, x, call=None):
+    """The result and every gradient, by name. Dropout draws the same masks each time."""
+    model.zero_grad()
+    x = x.detach().requires_grad_()
+    torch.manual_seed(1)
+    y = (call or model)(x)
+    y.backward(batch(99, y.shape, y.dtype))
+    return {"y": y.detach(), "x": x.grad} | {k: v.grad for k, v in model.named_parameters()}
+
+
+def train(model, steps, call=None, optimizer=None):
+    """On inputs whose size jumps about, so that a delayed scale shows."""
+    optimizer = optimizer or torch.optim.SGD(model.parameters(), lr=1e-3)
+    for number in steps:
+        outcome = step(model, batch(number, spread=3.0 ** (number % 3)), call)
+        optimizer.step()
+    return outcome
+
+
+def assert_same(got, want):
+    torch.testing.assert_close(got, want, rtol=0, atol=0)
+
+
+def relative_error(got, want):
+    return float((got.double() - want.double()).norm() / want.double().norm())
+
+
+def assert_near(got, want, bound):
+    """Each tensor has the same type and shape, and a relative error in norm below the bound."""
+    assert got.keys() == want.keys()
+    for name, expected in want.items():
+        if expected is None:
+            assert got[name] is None, name
+            continue
+        assert (got[name].dtype, got[name].shape) == (expected.dtype, expected.shape), name
+        assert relative_error(got[name], expected) <= bound, name

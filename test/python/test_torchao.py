@@ -1,0 +1,123 @@
+"""Results and gradients beside torchao's, for each recipe that both have."""
+
+import copy
+import dataclasses
+
+import pytest
+import torch
+from support import DEVICE, HIDDEN, WIDTH, assert_near, assert_same, batch, converted, step
+from support import relative_error as error
+from torch import nn
+from torchao.float8 import CastConfig, Float8LinearConfig, convert_to_float8_training
+from torchao.float8.config import ScalingType
+from transformers.models.llama.modeling_llama import LlamaConfig, LlamaMLP
+from transformers.pytorch_utils import Conv1D
+
+import f8c
+
+PRESETS = ("tensorwise", "rowwise", "rowwise_with_gw_hp")
+
+
+def wide():
+    return CastConfig(scaling_type=ScalingType.DISABLED)
+
+
+CONFIGS = {name: Float8LinearConfig.from_recipe_name(name) for name in PRESETS} | {
+    "powers_of_two": Float8LinearConfig(round_scales_to_power_of_2=True),
+    "all_e4m3": Float8LinearConfig(
+        cast_config_grad_output=CastConfig(target_dtype=torch.float8_e4m3fn)
+    ),
+    "wide_grad_weight": Float8LinearConfig(
+        cast_config_input_for_grad_weight=wide(), cast_config_grad_output_for_grad_weight=wide()
+    ),
+}
+# The casts are the same bits, so a CPU differs only in the order of its sums. Tensor cores keep
+# fewer digits. Float8 itself is 30,000 times further off than the first.
+SUM_ERROR = 1e-6 if DEVICE.type == "cpu" else 2e-3
+
+
+def with_torchao(model, name):
+    config = dataclasses.replace(CONFIGS[name], emulate=DEVICE.type == "cpu")
+    return convert_to_float8_training(copy.deepcopy(model), config=config)
+
+
+def narrowing(model):
+    """torchao heeds only a GPU's autocast, under which its layers do this."""
+    for module in model.modules():
+        if isinstance(module, nn.Linear):
+            module.register_forward_pre_hook(lambda _, inputs: inputs[0].bfloat16())
+    return model
+
+
+def uneven(seed, shape, dtype=torch.float32):
+    """Rows and columns differ in size, so that a scale along the wrong axis shows."""
+    rows, columns = batch(seed + 1, (*shape[:-1], 1)), batch(seed + 2, shape[-1:])
+    return (batch(seed, shape) * rows.exp() * columns.exp()).to(dtype)
+
+
+def llama_mlp():
+    config = LlamaConfig(hidden_size=WIDTH, intermediate_size=HIDDEN, num_attention_heads=2)
+    return LlamaMLP(config).to(DEVICE)
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("name", CONFIGS)
+def test_a_linear_layer_has_torchaos_results_and_gradients(name, seed):
+    linear = nn.Linear(WIDTH, HIDDEN, device=DEVICE)
+    linear.weight.data = uneven(10 + seed, (HIDDEN, WIDTH))
+    x = uneven(seed, (2, 16 + 8 * seed, WIDTH))
+    want = step(with_torchao(linear, name), x)
+    assert_near(step(converted(linear, CONFIGS[name]), x), want, SUM_ERROR)
+    assert error(step(linear, x)["x"], want["x"]) > 0.02
+
+
+@pytest.mark.parametrize("name", PRESETS)
+def test_a_config_is_the_preset_of_its_name(name):
+    linear, x = nn.Linear(WIDTH, HIDDEN, device=DEVICE), uneven(0, (32, WIDTH))
+    assert_same(step(converted(linear, CONFIGS[name]), x), step(converted(linear, name), x))
+
+
+@pytest.mark.parametrize("name", PRESETS)
+def test_conv1d_is_a_linear_layer_with_its_weight_transposed(name):
+    linear, conv = nn.Linear(WIDTH, HIDDEN, device=DEVICE), Conv1D(HIDDEN, WIDTH).to(DEVICE)
+    linear.weight.data = uneven(5, (HIDDEN, WIDTH))
+    conv.load_state_dict({"weight": linear.weight.t(), "bias": linear.bias})
+    x = uneven(0, (2, 16, WIDTH))
+    got = step(converted(conv, name), x)
+    assert got["weight"].is_contiguous()
+    assert_near(got | {"weight": got["weight"].t()}, step(with_torchao(linear, name), x), SUM_ERROR)
+
+
+@pytest.mark.parametrize("mode", ["bf16", "autocast"])
+@pytest.mark.parametrize("name", PRESETS)
+def test_a_llama_mlp_is_one_function_and_follows_torchao(name, mode):
+    dtype = torch.bfloat16 if mode == "bf16" else torch.float32
+    mlp, x = llama_mlp().to(dtype), batch(0, (2, 32, WIDTH), dtype)
+    ours = copy.deepcopy(mlp)
+    assert f8c.convert(ours, name).taken == {"": "LlamaMLP, with 3 linear layers"}
+
+    def outcome(model):
+        return step(model, x, torch.autocast(DEVICE.type, torch.bfloat16, mode != "bf16")(model))
+
+    got, want, wide = outcome(ours), outcome(narrowing(with_torchao(mlp, name))), outcome(mlp)
+    assert (ours.mlir.count("func.func"), ours.mlir.count("f8.linear")) == (1, 3)
+    assert ours.mlir.count("arith.truncf") == (mode == "autocast")
+    # A last bit of bf16 can tip a later cast, so this is a share of float8's own error.
+    for key in want:
+        assert got[key].dtype == want[key].dtype
+        assert error(got[key], want[key]) < 0.25 * error(wide[key], want[key]), key
+
+
+def test_a_filter_is_asked_what_torchaos_is():
+    model, asked = nn.Sequential(llama_mlp(), nn.Linear(WIDTH, 16)), ([], [])
+    for convert, calls in zip((convert_to_float8_training, f8c.convert), asked, strict=True):
+        keyword = "filter" if convert is f8c.convert else "module_filter_fn"
+        convert(model, **{keyword: lambda m, name, calls=calls: calls.append((m, name))})
+    assert asked[0] == asked[1]
+    assert len(asked[0]) == 4
+
+
+def test_a_float8_all_gather_is_declined_aloud():
+    with pytest.warns(match="ignores enable_fsdp_float8_all_gather") as caught:
+        f8c.convert(llama_mlp(), Float8LinearConfig(enable_fsdp_float8_all_gather=True))
+    assert caught[0].filename == __file__

@@ -1,0 +1,282 @@
+"""What a trace takes means what it does in PyTorch, and the rest is refused with its reason."""
+
+import random
+import subprocess
+
+import numpy
+import pytest
+import torch
+import torch.nn.functional as F
+from support import DEVICE, WIDTH, Formula, Mlp, assert_near, assert_same, batch, step
+from torch import nn
+from transformers.activations import ACT2FN
+from transformers.models.llama.modeling_llama import LlamaRMSNorm
+
+import f8c
+
+HALF = WIDTH // 2
+
+
+def gated(m, x):
+    gate, up = m.fc(x).chunk(2, dim=-1)
+    return F.silu(gate) * up
+
+
+def in_place(m, x):
+    y = m.fc(x)
+    y[..., :].mul_(2)
+    y += x
+    return y.relu_()
+
+
+def flattened(m, x):
+    batches, tokens, width = x.shape
+    return m.fc(x.view(batches * tokens, width)).reshape(batches, tokens, -1).contiguous()
+
+
+def summed(*terms):
+    return sum(term * (index + 1) for index, term in enumerate(terms))
+
+
+TAKEN = {
+    "chunk": gated,
+    "split": lambda m, x: torch.mul(*m.fc(x).split([HALF - 3, 6, HALF - 3], -1)[::2]),
+    "slices": lambda m, x: m.fc(x[:, :])[..., 3:9] - x[..., -6:] * x[..., :6],
+    "in_place": in_place,
+    "flattened": flattened,
+    "matmul": lambda m, x: x @ m.fc.weight + x @ m.fc.weight.T + x @ m.fc.weight.transpose(1, 0),
+    "rounded_weight": lambda m, x: F.linear(x, m.fc.weight.half().float()),
+    "weight_formula": lambda m, x: F.linear(x, m.fc.weight * m.gain),
+    "broadcasts": lambda m, x: m.gain.view(1, 1, -1) * m.fc(x) / (2 + x[..., :1].sigmoid()),
+    "numbers": lambda m, x: summed(1 - x, torch.add(x, m.fc(x), alpha=0.3), 0.1 / m.gain * -x),
+    "powers": lambda m, x: summed(x.square(), x**3, (x.abs() + 1) ** -0.5, 2**x),
+    "functions": lambda m, x: summed(x.tanh(), x.erf(), x.exp().log1p().sqrt(), x.sin(), x.cos()),
+    "choices": lambda m, x: summed(
+        torch.where(x > 0.3, x, 0.0), x * (x <= m.gain), x.maximum(m.gain), F.leaky_relu(x, 0.2)
+    ),
+    "bounds": lambda m, x: summed(
+        x.clamp(-1, 0.5), x.clamp(max=1), x.clamp_max(0.5), x.clamp_min(0), F.relu6(x * 6)
+    ),
+    "norms": lambda m, x: summed(
+        F.rms_norm(x, [WIDTH], m.gain),
+        F.layer_norm(x, [WIDTH], m.gain, m.fc.bias),
+        F.layer_norm(x, [WIDTH], eps=0.5),
+        x / torch.sqrt((x * x).mean(-1, keepdim=True) + 0.25),
+    ),
+    "types": lambda m, x: m.fc(x).bfloat16().float() + x.half(),
+    "dropouts": lambda m, x: F.dropout(m.fc(F.dropout(x, 0.3)), 0.5) + F.dropout(x, 0.9, False),
+    "identity": lambda m, x: x,
+}
+
+
+BOUNDS = {"types": 1e-3}
+
+
+@pytest.mark.parametrize("name", TAKEN)
+def test_a_formula_has_pytorchs_results_and_gradients(name):
+    if name == "dropouts" and DEVICE.type != "cpu":
+        pytest.skip("PyTorch's fused dropout draws other masks")
+    module = Formula(TAKEN[name]).to(DEVICE)
+    # Halves put some values on the kinks.
+    x = torch.cat([batch(0), (batch(1) * 2).round() / 2])
+    assert_near(step(f8c.compile(module, "none"), x), step(module, x), BOUNDS.get(name, 2e-6))
+
+
+@pytest.mark.parametrize("name", ["gelu_new", "gelu_fast", "gelu_pytorch_tanh", "gelu_python"])
+def test_gelu_is_found_however_it_is_spelled(name):
+    module = nn.Sequential(nn.Linear(WIDTH, WIDTH), ACT2FN[name]).to(DEVICE)
+    compiled = f8c.compile(module, "none")
+    assert_near(step(compiled, batch()), step(module, batch()), 2e-6)
+    assert ('approximate = "tanh"' in compiled.mlir) == (name != "gelu_python")
+
+
+def test_a_formula_that_is_nearly_gelu_stays_as_it_is():
+    def nearly(m, x):
+        return 0.5 * x * (1 + torch.tanh(0.7978845608 * (m.fc(x) + 0.044715 * x.pow(3))))
+
+    compiled = f8c.compile(Formula(nearly))
+    assert "f8.gelu" not in compiled.mlir
+
+
+def test_a_number_is_not_rounded_to_bf16_before_it_multiplies():
+    module, x = Formula(lambda m, x: x * 1.0038).to(DEVICE), batch(dtype=torch.bfloat16)
+    assert_same(step(f8c.compile(module), x), step(module, x))
+    assert not torch.equal(module(x), x * torch.tensor(1.0038).bfloat16())
+
+
+def test_llamas_norm_joins_its_mlp():
+    module = nn.Sequential(LlamaRMSNorm(WIDTH), Mlp()).to(DEVICE, torch.bfloat16)
+    compiled, x = f8c.compile(module, "none"), batch(dtype=torch.bfloat16)
+    assert_near(step(compiled, x), step(module, x), 2**-7)
+    assert compiled.mlir.count("f8.rms_norm") == 1
+
+
+@pytest.mark.parametrize("shape", [(2, 8), (2, 1), (1, 8), (1, 1), (1,), ()])
+def test_a_branch_on_a_size_of_one_a_rank_or_the_grad_mode_is_followed(shape):
+    def formula(m, x):
+        kind = x.dim() + sum(4 << axis for axis, size in enumerate(x.shape) if size == 1)
+        return m.gain * m.fc(x) * (kind if torch.is_grad_enabled() else -kind)
+
+    module, x = Formula(formula).to(DEVICE), batch(shape=(*shape, WIDTH))
+    compiled = f8c.compile(module, "none")
+    compiled(batch())
+    assert_near(step(compiled, x), step(module, x), 1e-6)
+    with torch.no_grad():
+        assert_near({"y": compiled(x)}, {"y": module(x)}, 1e-6)
+
+
+def test_a_squeeze_that_takes_effect_is_refused():
+    compiled = f8c.compile(Formula(lambda m, x: m.fc(x).squeeze(1)).to(DEVICE))
+    assert compiled(batch()).shape == (2, 8, WIDTH)
+    with pytest.raises(f8c.UnsupportedError, match="lacks the leading sizes"):
+        compiled(batch(shape=(2, 1, WIDTH)))
+
+
+def test_several_arguments_and_results():
+    def formula(m, x, frozen, *, residual, twice):
+        return m.fc(x) * (2 if twice else 1) + residual, frozen.exp()
+
+    module = Formula(formula).to(DEVICE)
+    compiled, outcomes = f8c.compile(module, "none"), []
+    for each in (compiled, module):
+        for twice in (False, True):
+            x, residual = batch(0).requires_grad_(), batch(1).requires_grad_()
+            y, other = each(x, batch(2), residual=residual, twice=twice)
+            assert not other.requires_grad
+            y.square().sum().backward()
+            outcomes.append({"y": y.detach(), "other": other, "x": x.grad, "r": residual.grad})
+    assert_near(outcomes[0], outcomes[2], 1e-6)
+    assert_near(outcomes[1], outcomes[3], 1e-6)
+
+
+class Reversed(torch.autograd.Function):
+    forward = staticmethod(lambda ctx, x: x)
+    backward = staticmethod(lambda ctx, gradient: -gradient)
+
+
+def unrecorded(m, x):
+    with torch.no_grad():
+        y = x * 2
+    return m.fc(x) * y
+
+
+def counting(m, x):
+    m.calls = getattr(m, "calls", 0) + 1
+    return m.fc(x)
+
+
+def logging(m, x):
+    m.log.append(x)
+    return m.fc(x)
+
+
+def averaging(m, x):
+    m.total.add_(1)
+    return m.fc(x) * m.total
+
+
+def hooking(m, x):
+    y = m.fc(x)
+    y.register_hook(lambda gradient: gradient * 2)
+    return y
+
+
+REFUSED = [
+    (lambda m, x: m.fc(x).softmax(-1), "no op for aten._softmax"),
+    (lambda m, x: m.fc(x) - x.mean(1, keepdim=True), "no op for aten.mean"),
+    (lambda m, x: x * torch.rsqrt(x.pow(2).mean(1, keepdim=True) + 1), "no op for aten.mean"),
+    (lambda m, x: m.fc(x).view(*x.shape[:2], 2, HALF).flatten(-2), "reshapes a last dimension"),
+    (lambda m, x: m.fc(x).transpose(0, 1).transpose(0, 1), "no op for aten.transpose"),
+    (lambda m, x: m.fc(x).flatten(0, 1), "lacks the leading sizes"),
+    (lambda m, x: (x.unsqueeze(1) + x.unsqueeze(2)).sum(1), "mixes tokens"),
+    (lambda m, x: m.fc(x) / x.shape[1], "computes with the sizes"),
+    (lambda m, x: m.fc(x) if x.shape[1] < 4096 else x, "depends on the sizes"),
+    (lambda m, x: m.fc(x) if x.sum() > 0 else x, "tracing it raises"),
+    (lambda m, x: F.linear(x, m.fc.weight @ m.fc.weight), "not a linear layer"),
+    (lambda m, x: torch.div(x, 3, rounding_mode="floor"), "no op for aten.div"),
+    (lambda m, x: m.fc(x).double().float(), "computes in torch.float64"),
+    (lambda m, x: m.fc(x) + torch.rand_like(x), "no op for aten.rand_like"),
+    (lambda m, x: m.fc(x) * x.detach(), "Tensor.detach"),
+    (lambda m, x: m.fc(x) * torch.detach(x), "Tensor.detach"),
+    (lambda m, x: m.fc(x) * x.data, "Tensor.data"),
+    (lambda m, x: m.fc(Reversed.apply(x)), "autograd.Function"),
+    (lambda m, x: {"y": m.fc(x)}, "returns something other"),
+    (lambda m, x: (m.fc(x), None), "returns something other"),
+    (lambda m, x: m.fc(x.mul_(2)), "in-place|changes an argument"),
+    (lambda m, x: F.linear(x, (m.fc.weight * 20).to(torch.int8).float()), "computes in torch.int8"),
+    (lambda m, x: F.linear(x, m.fc.weight.to(torch.float8_e5m2).float()), "float8_e5m2"),
+    (lambda m, x: m.fc(x) if random.random() < 0.5 else x, "random numbers outside PyTorch"),
+    (lambda m, x: m.fc(x) * numpy.random.rand(), "random numbers outside PyTorch"),
+    (unrecorded, "no_grad"),
+    (counting, "sets 'calls' of Formula"),
+    (logging, "sets 'log' of Formula"),
+    (averaging, "changes an argument, a parameter or a buffer"),
+    (hooking, "Tensor.register_hook"),
+]
+
+
+@pytest.mark.parametrize(("formula", "reason"), REFUSED, ids=range(len(REFUSED)))
+def test_what_a_trace_would_lose_is_refused(formula, reason):
+    module = Formula(formula).to(DEVICE)
+    module.log = []
+    module.register_buffer("total", torch.zeros((), device=DEVICE))
+    with pytest.raises(f8c.UnsupportedError, match=f"cannot compile Formula: .*({reason})"):
+        f8c.compile(module)(batch().requires_grad_())
+    assert (module.log, module.total.item(), hasattr(module, "calls")) == ([], 0, False)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "reason"),
+    [
+        (lambda: (batch(), batch(shape=(2, 1, WIDTH))), "differ in their leading sizes"),
+        (lambda: (batch(), [1]), "argument 1 is a list"),
+        (lambda: (batch().to_sparse(), 1), "sparse"),
+        (lambda: (batch(shape=(2, 5)), 1), "must have same reduction dim"),
+        (lambda: (batch().to("meta"), 1), "got a tensor on meta"),
+        (lambda: (batch().double(), 1), "float64|Double"),
+        (lambda: (1, 1), "given no tensor"),
+    ],
+)
+def test_a_call_that_does_not_fit_is_refused(arguments, reason):
+    compiled = f8c.compile(Formula(lambda m, x, y: m.fc(x) * y).to(DEVICE))
+    with pytest.raises(f8c.UnsupportedError, match=reason):
+        compiled(*arguments())
+
+
+def test_the_text_runs_outside_python_with_a_state_dict(tmp_path):
+    from safetensors.torch import load_file, save_file
+
+    module = nn.Sequential()
+    module.add_module('a "quoted\\ naïve\n', Mlp())
+    compiled, x = f8c.compile(module, "rowwise"), batch(shape=(16, WIDTH)).cpu()
+    (tmp_path / "model.mlir").write_text(compiled.mlir, encoding="utf-8")
+    y = compiled(x)
+    y.backward(x)
+    save_file(compiled.state_dict() | {"input": x, "y.grad": x.clone()}, tmp_path / "in")
+    command = "f8c run model.mlir --device cpu --inputs in --output out"
+    subprocess.run(command.split(), cwd=tmp_path, check=True)
+    out = load_file(tmp_path / "out")
+    assert_same(out["y"], y)
+    for name, parameter in module.named_parameters():
+        assert_same(out[f"{name}.grad"], parameter.grad)
+
+
+@pytest.mark.parametrize(
+    ("norm", "activation"),
+    [(nn.RMSNorm, "gelu_new"), (nn.LayerNorm, "gelu"), (LlamaRMSNorm, "silu")],
+)
+def test_a_gpus_autocast_is_traced_with_no_gpu(norm, activation):
+    """It runs norms and powers in f32, which that of a CPU does not."""
+    module = nn.Sequential(norm(WIDTH), nn.Linear(WIDTH, 8), ACT2FN[activation], nn.Linear(8, 8))
+
+    def on_gpu(value):
+        if isinstance(value, tuple):
+            return tuple(map(on_gpu, value))
+        return torch.device("cuda", 0) if isinstance(value, torch.device) else value
+
+    module.requires_grad_(False)  # Autograd would ask for the driver.
+    arguments, modules, *_ = on_gpu(f8c._signature.describe_call(module, [batch()], {})[0])
+    signature = f8c._signature.signature_of((arguments, modules, torch.bfloat16, True))
+    model = f8c._model.write_model(module, signature, "tensorwise")
+    assert model.results[0].dtype == torch.bfloat16
+    assert "_norm" in model.text and "math." not in model.text

@@ -67,6 +67,17 @@ bool hasDirtyTiles(const Operand &operand) {
   return false;
 }
 
+/// Filling 32 MiB takes far longer than most tests' GEMMs. A buffer that overlaps the workspace by
+/// mistake most likely lies at one end, so the middle gets only a part of each page.
+void dirty(std::span<char> workspace) {
+  constexpr std::size_t page = 4096, part = 64, edge = 1 << 20;
+  for (std::size_t at = 0; at < workspace.size(); at += page) {
+    const std::size_t left = workspace.size() - at;
+    std::fill_n(&workspace[at], std::min(left, at < edge || left <= edge ? page : part),
+                static_cast<char>(AddressSpace::poison));
+  }
+}
+
 /// With element (r, l) at `l * outer + r`.
 std::vector<float> widenAll(const Operand &operand, const void *from) {
   std::vector<float> values(operand.outer() * operand.inner());
@@ -145,7 +156,7 @@ void Multiplication::run(int device) const {
   check(workspace.data(), workspace.size(), "a GEMM's workspace");
 
   // The library may write anywhere in its workspace, and anywhere in D before it has read A and B.
-  std::ranges::fill(workspace, static_cast<char>(AddressSpace::poison));
+  dirty(workspace);
   for (std::int64_t j = 0; j < problem.n && (addend == 0 || c != d); ++j)
     for (std::int64_t i = 0; i < problem.m; ++i)
       store(problem.d.type, d, (j * problem.d.ld) + i, NAN);

@@ -9,6 +9,7 @@ target_link_libraries(f8c_test_support PUBLIC
   f8c_compiler f8c_runtime f8c_options fmt::fmt GTest::gmock_main)
 target_compile_options(f8c_test_support PUBLIC $<$<CONFIG:Release>:-O1>)
 target_precompile_headers(f8c_test_support PUBLIC <gmock/gmock.h> <fmt/format.h> <filesystem> <random>)
+f8c_unite(f8c_test_support support)
 
 # Tests run side by side, so idle threads must sleep instead of spinning.
 set(environment F8C_CACHE_DIR=${CMAKE_CURRENT_BINARY_DIR}/cache OMP_WAIT_POLICY=passive)

@@ -8,6 +8,7 @@ add_library(f8c_cli STATIC
   f8c/bench/Timer.cpp)
 target_link_libraries(f8c_cli PUBLIC f8c_compiler f8c_runtime f8c_options CLI11::CLI11 fmt::fmt
   PRIVATE f8c_mlir nlohmann_json::nlohmann_json)
+f8c_unite(f8c_cli f8c f8c/bench)
 
 add_library(f8c_commands OBJECT
   f8c/Account.cpp f8c/Collectives.cpp f8c/Compile.cpp f8c/Devices.cpp f8c/Explain.cpp f8c/Main.cpp

@@ -46,7 +46,6 @@ add_executable(cuda-contract-tests
   tests/CaptureTest.cpp tests/DriverTest.cpp tests/GemmTest.cpp tests/KernelTest.cpp
   tests/StrictnessTest.cpp)
 target_link_libraries(cuda-contract-tests PRIVATE fake_cuda fake_cublasLt)
-target_precompile_headers(cuda-contract-tests PRIVATE <gmock/gmock.h> <fmt/format.h>)
 
 add_executable(cuda-likeness-tests tests/LikenessTest.cpp)
 target_compile_definitions(cuda-likeness-tests PRIVATE
@@ -64,4 +63,5 @@ foreach(tests cuda-contract-tests cuda-likeness-tests fake-nccl-tests)
   target_link_libraries(${tests} PRIVATE f8c_lib f8c_options fmt::fmt GTest::gmock_main CUDA::toolkit)
   target_compile_options(${tests} PRIVATE -O1)
   add_dependencies(${tests} fake-cuda)
+  f8c_unite(${tests} tests)
 endforeach()

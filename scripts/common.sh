@@ -31,16 +31,17 @@ install_packages() {
   done
   ((${#missing[@]})) || return 0
   echo "Installing ${missing[*]}"
-  as_root apt-get update -qq
-  as_root env DEBIAN_FRONTEND=noninteractive \
+  # Scripts may run side by side, and apt does not wait for its own locks.
+  as_root flock /var/lib/apt apt-get update -qq
+  as_root flock /var/lib/apt env DEBIAN_FRONTEND=noninteractive \
     apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
 }
 
 install_build_packages() {
   install_packages g++ cmake ninja-build ccache lld-22 llvm-22-dev liblld-22-dev libmlir-22-dev \
     libpolly-22-dev mlir-22-tools libdnnl-dev flatbuffers-compiler libflatbuffers-dev \
-    nlohmann-json3-dev libcli11-dev libfmt-dev libdlpack-dev libxxhash-dev zlib1g-dev libzstd-dev libopenmpi-dev \
-    openmpi-bin dataset-fashion-mnist "$@"
+    nlohmann-json3-dev libcli11-dev libfmt-dev libdlpack-dev libxxhash-dev zlib1g-dev libzstd-dev \
+    libopenmpi-dev openmpi-bin dataset-fashion-mnist "$@"
 }
 
 install_test_packages() {
@@ -48,13 +49,18 @@ install_test_packages() {
     python3-markdown-it "$@"
 }
 
-# Makes $VENV, with PyTorch and the tools that check Python.
-make_python_environment() {
+# Gives pip's arguments to $VENV, unless that is already whole.
+install_python_packages() {
   install_packages dict-devil python3-dev python3-venv
   cmp -s python/requirements.txt "$VENV/requirements.txt" && return
-  python3 -m venv "$VENV"
-  "$VENV/bin/pip" install -q --disable-pip-version-check --no-compile -r python/requirements.txt
-  cp python/requirements.txt "$VENV"
+  [[ -x $VENV/bin/pip ]] || python3 -m venv "$VENV"
+  "$VENV/bin/pip" install -q --disable-pip-version-check --no-compile "$@"
+}
+
+# Makes $VENV, with PyTorch and the tools that check Python.
+make_python_environment() {
+  install_python_packages -r python/requirements.txt
+  cp -u python/requirements.txt "$VENV"
 }
 
 # Makes a bare repository whose branch main holds the working tree.

@@ -59,6 +59,13 @@ endif()
 
 add_subdirectory(fuzz EXCLUDE_FROM_ALL)
 
+# For clang-tidy alone. scripts/check-install builds these against an installed f8c.
+if(F8C_MPI)
+  add_library(f8c_install_users OBJECT EXCLUDE_FROM_ALL
+    install/Loader.cpp install/Ranks.cpp install/Trainer.cpp)
+  target_link_libraries(f8c_install_users PRIVATE f8c_mpi f8c_options)
+endif()
+
 set(libraries $<TARGET_FILE:f8c_lib>)
 foreach(name IN LISTS F8C_LIBRARIES)
   list(APPEND libraries $<TARGET_FILE:f8c::${name}> $<TARGET_FILE:f8c_${name}>)

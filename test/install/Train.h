@@ -12,7 +12,7 @@
 inline bool train(f8c::Context &context, const f8c::Module &module) {
   const f8c::Device &device = context.device();
   const auto filled = [&](const f8c::Shape &shape, float spread) {
-    std::mt19937 random;
+    std::mt19937 random; // NOLINT(bugprone-random-generator-seed): tests repeat.
     std::vector<float> values(shape.elements());
     std::ranges::generate(values,
                           [&] { return spread * std::normal_distribution<float>()(random); });

@@ -8,7 +8,7 @@ using namespace mlir;
 namespace f8c {
 namespace {
 
-static_assert(static_cast<int>(plan::Role::Record) == static_cast<int>(format::Role::Record));
+static_assert(static_cast<int>(plan::Role::UsedAmax) == static_cast<int>(format::Role::UsedAmax));
 
 format::Type exportType(Type type) {
   return TypeSwitch<Type, format::Type>(getElementTypeOrSelf(type))

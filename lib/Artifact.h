@@ -8,7 +8,7 @@
 
 namespace f8c {
 
-constexpr std::uint32_t artifactVersion = 1;
+constexpr std::uint32_t artifactVersion = 2;
 
 std::string encodeArtifact(const format::ArtifactT &artifact);
 

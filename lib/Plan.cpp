@@ -25,7 +25,7 @@ void verifyExtent(const format::ExtentT &extent, const format::PlanT &plan) {
 
 void verifyBuffer(const format::PlanT &plan, BufferId id) {
   const format::BufferT &buffer = *plan.buffers[id];
-  require(buffer.role <= Role::Record && buffer.type <= format::Type::F8E5M2, "buffer");
+  require(buffer.role <= Role::UsedAmax && buffer.type <= format::Type::F8E5M2, "buffer");
   require(buffer.padding > 0 && buffer.padding <= maxColumns, "padding");
   verifyExtent(*buffer.rows, plan);
   verifyExtent(*buffer.columns, plan);
@@ -33,7 +33,7 @@ void verifyBuffer(const format::PlanT &plan, BufferId id) {
     require(size >= -static_cast<std::int64_t>(plan.dims), "shape");
   if (buffer.role == Role::History)
     require(buffer.history > 0 && buffer.history <= maxHistory, "history");
-  if (buffer.role == Role::Record)
+  if (buffer.role == Role::Record || buffer.role == Role::UsedAmax)
     require(findPartner(plan, id, Role::History).has_value(), "record");
 }
 
@@ -181,7 +181,7 @@ std::string describe(const format::BufferT &buffer) {
     return buffer.name;
   constexpr std::array kinds = {"",        "argument",        "parameter",
                                 "result",  "the gradient of", "the gradient of",
-                                "history", "history"};
+                                "history", "history",         "history"};
   return fmt::format("{} '{}'", kinds.at(static_cast<std::size_t>(buffer.role)), buffer.name);
 }
 

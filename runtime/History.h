@@ -16,7 +16,7 @@ struct alignas(16) History {
   unsigned length, newest, mostRecent;
   /// The largest amax of this step. Only a finite one is appended.
   alignas(16) unsigned record;
-  /// Of a dynamic cast: how often it has guessed its scale, and been right. Kernels find them here.
+  /// How often the cast has guessed its scale, and not had to cast again. Kernels find them here.
   unsigned guesses = 0, hits = 0;
 };
 

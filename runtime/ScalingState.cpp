@@ -171,12 +171,11 @@ std::vector<History *> ScalingState::delayedHistories() const {
 
 std::vector<GuessReport> ScalingState::countGuesses(Stream stream) const {
   std::vector<GuessReport> counts;
-  for (const auto &[name, slot] : slots)
-    if (slot.onlyGuesses) {
-      History header{};
-      backend.download(&header, slot.memory.get(), sizeof header, stream);
-      counts.push_back({name, header.guesses, header.hits});
-    }
+  for (const auto &[name, slot] : slots) {
+    History header{};
+    backend.download(&header, slot.memory.get(), sizeof header, stream);
+    counts.push_back({name, header.guesses, header.hits});
+  }
   return counts;
 }
 

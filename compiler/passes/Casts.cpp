@@ -114,7 +114,8 @@ CastTable::Results CastTable::get(Operation *user, const Request &request) {
 CastTable::Entry CastTable::buildScale(ImplicitLocOpBuilder &builder, const Request &request) {
   const f8::Cast &cast = request.cast;
   auto scaleFor = [&](float constant, ValueRange from) -> Value {
-    return step::ScaleOp::create(builder, from, APFloat(constant), cast.margin, cast.powerOfTwo);
+    return step::ScaleOp::create(builder, from, APFloat(constant), cast.margin, cast.powerOfTwo,
+                                 /*recast=*/cast.recast && from.size() == 2);
   };
   if (cast.scaling == f8::Scaling::Static)
     return {cast, scaleFor(cast.scale, {})};
@@ -132,7 +133,7 @@ CastTable::Entry CastTable::buildScale(ImplicitLocOpBuilder &builder, const Requ
                                       f8::AmaxRule::MostRecent, /*onlyGuesses=*/true);
     return {cast, scaleFor(limit, amax), scaleFor(limit, last.getPast()), last.getRecord()};
   }
-  // The history's scale is the right one unless the history is empty.
+  // The history's scale is the guess, which the measured amax then confirms or replaces.
   auto state = step::StateOp::create(builder, stateNames.unique(request.stateName), cast.history,
                                      cast.amax, /*onlyGuesses=*/false);
   return {cast, scaleFor(limit, {state.getPast(), amax}), scaleFor(limit, state.getPast()),

@@ -20,7 +20,7 @@ StringRef reasonFor(const Task &task) {
   if (task.stage == Stage::Redo)
     return "it exits at once unless a guessed scale was wrong";
   if (isa<step::AmaxOp>(task.op))
-    return onlyChecksGuesses(task.op) ? "the history takes its amax"
+    return onlyChecksGuesses(task.op) ? "its amax checks the guessed scale, and joins the history"
                                       : "a scale needs the amax of the whole tensor";
   if (auto amaxes = dyn_cast<step::AmaxesOp>(task.op))
     return amaxes.getOfColumns() ? "a column's scale needs all rows"

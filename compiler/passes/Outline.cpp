@@ -8,11 +8,22 @@ using namespace mlir;
 namespace f8c {
 namespace {
 
-/// Of the two layouts that share a dynamic cast's guess, the first counts it.
+/// A history's scale fits a tensor unless it clips more than this share off the tensor's amax, or
+/// is more than `maxScaleShortfall` times smaller than that amax allows. Within those bounds a cast
+/// of normally distributed values is about as accurate as a dynamic one.
+constexpr float maxClippedShare = 1.0F / 16, maxScaleShortfall = 16;
+
+/// Of the two layouts that share a guess, the first counts it.
 bool countsGuess(step::CastOp cast) {
-  return cast.getRecord().getDefiningOp<step::StateOp>().getOnlyGuesses() &&
-         llvm::none_of(cast.getRecord().getUsers(),
+  return llvm::none_of(cast.getRecord().getUsers(),
                        [&](Operation *other) { return other->isBeforeInBlock(cast); });
+}
+
+/// Where a cast notes the amax that it used. Null unless it has a state and may be recomputed.
+Value usedAmaxOf(step::CastOp cast) {
+  return cast.getRecord() && !step::isInBackward(cast)
+             ? cast.getRecord().getDefiningOp<step::StateOp>().getUsed()
+             : Value();
 }
 
 bool isGradient(Value value) {
@@ -74,6 +85,8 @@ private:
         outlined.results.insert(scalar);
     if (cast.getRecord())
       outlined.updates.insert(cast.getRecord());
+    if (Value used = usedAmaxOf(cast))
+      outlined.updates.insert(used);
   }
 
   Value addRef(Value value) {
@@ -191,6 +204,9 @@ private:
       return;
     Value record = refs.at(cast.getRecord());
     kernel::RecordOp::create(uniform, read(cast.getAmax()), record);
+    if (Value used = usedAmaxOf(cast))
+      kernel::WriteOp::create(uniform, amaxOf(cast.getScale().getDefiningOp<step::ScaleOp>()),
+                              refs.at(used));
     if (task.stage == Stage::Redo && countsGuess(cast))
       kernel::CountOp::create(uniform, isEqual(scale, scaleOf(cast.getGuess())), record);
   }
@@ -221,14 +237,44 @@ private:
     if (Value known = uniforms.lookup(scale))
       return known;
     auto op = scale.getDefiningOp<step::ScaleOp>();
-    Value amax;
-    for (Value candidate : op.getAmaxes()) {
-      Value next = read(candidate);
-      amax = amax ? arith::SelectOp::create(uniform, isEqual(amax, constant(0)), next, amax) : next;
-    }
-    return uniforms[scale] = amax ? kernel::ScaleOp::create(uniform, amax, op.getConstant(),
-                                                            op.getMargin(), op.getPowerOfTwo())
-                                  : constant(op.getConstant().convertToFloat());
+    Value result = op.getAmaxes().empty() ? constant(op.getConstant().convertToFloat())
+                                          : scaleFor(op, amaxOf(op));
+    return uniforms[scale] = result;
+  }
+
+  Value scaleFor(step::ScaleOp op, Value amax) {
+    return kernel::ScaleOp::create(uniform, amax, op.getConstant(), op.getMargin(),
+                                   op.getPowerOfTwo());
+  }
+
+  /// The amax that `op` takes its scale from.
+  Value amaxOf(step::ScaleOp op) {
+    Value &chosen = chosenAmaxes[op];
+    if (chosen)
+      return chosen;
+    Value first = read(op.getAmaxes().front());
+    if (op.getAmaxes().size() == 1)
+      return chosen = first;
+    Value measured = read(op.getAmaxes().back());
+    Value isUsable = arith::CmpFOp::create(uniform, arith::CmpFPredicate::OGT, first, constant(0));
+    if (op.getRecast())
+      isUsable = arith::AndIOp::create(uniform, isUsable, fits(op, first, measured));
+    return chosen = arith::SelectOp::create(uniform, isUsable, first, measured);
+  }
+
+  /// Whether the scale for the amax `past` suits a tensor whose amax is `measured`. It is false if
+  /// that is not finite.
+  Value fits(step::ScaleOp op, Value past, Value measured) {
+    auto times = [&](Value value, float factor) -> Value {
+      return arith::MulFOp::create(uniform, value, constant(factor));
+    };
+    Value scale = scaleFor(op, past);
+    Value largest = arith::MulFOp::create(uniform, measured, scale);
+    Value clipsLittle =
+        isAtMost(times(largest, 1 - maxClippedShare), constant(op.getConstant().convertToFloat()));
+    Value best = scaleFor(op, measured);
+    return arith::AndIOp::create(uniform, clipsLittle,
+                                 isAtMost(best, times(scale, maxScaleShortfall)));
   }
 
   Value read(Value scalar) {
@@ -244,6 +290,9 @@ private:
   Value isEqual(Value a, Value b) {
     return arith::CmpFOp::create(uniform, arith::CmpFPredicate::OEQ, a, b);
   }
+  Value isAtMost(Value a, Value b) {
+    return arith::CmpFOp::create(uniform, arith::CmpFPredicate::OLE, a, b);
+  }
 
   const TaskGroup &group;
   const Cone cone;
@@ -254,6 +303,8 @@ private:
   ImplicitLocOpBuilder uniform, each;
   /// From the function's values to their refs, elements and single values in the kernel.
   DenseMap<Value, Value> refs, values, uniforms;
+  /// For each `step.scale`, the result of `amaxOf`.
+  DenseMap<Operation *, Value> chosenAmaxes;
   /// The scales and records that another layout has already dealt with.
   DenseSet<Value> guarded, recorded;
   Value guessesHold;

@@ -110,6 +110,8 @@ private:
     history.setMostRecent(state.getRule() == f8::AmaxRule::MostRecent);
     history.setOnlyGuesses(state.getOnlyGuesses());
     declare(state.getRecord(), Role::Record).setName(state.getName());
+    if (!step::isInBackward(state))
+      declare(state.getUsed(), Role::UsedAmax).setName(state.getName());
   }
 
   void addLaunch(step::LaunchOp launch, plan::Phase phase) {

@@ -149,8 +149,9 @@ void visitKeys(Visitor &&visit, std::array<StringRef, sizeof...(Values)> keys, V
   (visit(*key++, values), ...);
 }
 
-constexpr std::array<StringRef, 8> castKeys = {"dtype",   "granularity", "scaling", "scale",
-                                               "history", "amax",        "margin",  "power_of_two"};
+constexpr std::array<StringRef, 9> castKeys = {"dtype",  "granularity",  "scaling",
+                                               "scale",  "history",      "amax",
+                                               "margin", "power_of_two", "recast"};
 constexpr std::array<StringRef, 3> gemmKeys = {"fast_accum", "high_precision", "dtype"};
 
 template <typename Visitor, typename Casts, typename Gemms>
@@ -186,18 +187,20 @@ Attribute CastAttr::parse(AsmParser &parser, Type) {
   using std::optional;
   return parseKeyed<CastAttr>(parser, castKeys, Type(), optional<Granularity>(),
                               optional<Scaling>(), FloatAttr(), optional<int64_t>(),
-                              optional<AmaxRule>(), optional<int64_t>(), optional<bool>());
+                              optional<AmaxRule>(), optional<int64_t>(), optional<bool>(),
+                              optional<bool>());
 }
 
 void CastAttr::print(AsmPrinter &printer) const {
   visitKeys(KeyPrinter(printer), castKeys, getDtype(), getGranularity(), getScaling(), getScale(),
-            getHistory(), getAmax(), getMargin(), getPowerOfTwo());
+            getHistory(), getAmax(), getMargin(), getPowerOfTwo(), getRecast());
 }
 
 LogicalResult CastAttr::verify(function_ref<InFlightDiagnostic()> emitError, Type dtype,
                                std::optional<Granularity>, std::optional<Scaling>, FloatAttr scale,
                                std::optional<int64_t> history, std::optional<AmaxRule>,
-                               std::optional<int64_t> margin, std::optional<bool>) {
+                               std::optional<int64_t> margin, std::optional<bool>,
+                               std::optional<bool>) {
   if (dtype && !isFloat8(dtype))
     return emitError() << "expected dtype to be f8E4M3FN or f8E5M2, but got " << dtype;
   if (scale && (!scale.getValue().isFiniteNonZero() || scale.getValue().isNegative()))

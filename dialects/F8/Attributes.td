@@ -57,7 +57,9 @@ def F8_AmaxRule : F8_Enum<"AmaxRule", "the entry of a history that gives the ama
 def F8_Preset : F8_Enum<"Preset", "a named recipe", [
   F8_Case<"Tensorwise", 0, "tensorwise">, F8_Case<"Delayed", 1, "delayed">,
   F8_Case<"Rowwise", 2, "rowwise">, F8_Case<"RowwiseWithGwHp", 3, "rowwise_with_gw_hp">,
-  F8_Case<"Blockwise", 4, "blockwise">, F8_Case<"Mxfp8", 5, "mxfp8">, F8_Case<"None", 6, "none">]>;
+  F8_Case<"Blockwise", 4, "blockwise">, F8_Case<"Mxfp8", 5, "mxfp8">,
+  F8_Case<"TensorwisePow2", 6, "tensorwise_pow2">,
+  F8_Case<"DelayedSaturating", 7, "delayed_saturating">, F8_Case<"None", 8, "none">]>;
 
 def F8_Use : F8_Enum<"Use", "an operand of one of a linear layer's GEMMs", [
   F8_Case<"Input", 0, "input">, F8_Case<"Weight", 1, "weight">,
@@ -90,6 +92,7 @@ def F8_CastAttr : F8_Attr<"Cast", "cast"> {
     | `scale` | For `static`: 1.0, or any positive finite f32, used as given |
     | `history` | For `delayed`: 16 steps, or any number from 1 |
     | `amax` | For `delayed`: the history's `max`, or its `most_recent` |
+    | `recast` | For `delayed`: `true` [casts again](numerics.md#delayed-scaling) if the history does not fit the tensor. `false` trusts the history, and saturates |
     | `margin` | 0, or more. It does not affect `static` or `mx32` |
     | `power_of_two` | `false`, `true`. It does not affect `static` or `mx32` |
 
@@ -106,7 +109,7 @@ def F8_CastAttr : F8_Attr<"Cast", "cast"> {
     OptionalParameter<"mlir::Type">:$dtype, F8_Key<"Granularity">:$granularity,
     F8_Key<"Scaling">:$scaling, OptionalParameter<"mlir::FloatAttr">:$scale,
     F8_Key<"int64_t">:$history, F8_Key<"AmaxRule">:$amax, F8_Key<"int64_t">:$margin,
-    F8_Key<"bool">:$powerOfTwo);
+    F8_Key<"bool">:$powerOfTwo, F8_Key<"bool">:$recast);
   let genVerifyDecl = 1;
 }
 
@@ -142,7 +145,9 @@ def F8_RecipeAttr : F8_Attr<"Recipe", "recipe"> {
     | Preset | Output: x, w | Gradient of x: dy, w | Gradient of w: dy, x | Types and scales |
     |---|---|---|---|---|
     | `tensorwise` | tensor, tensor | tensor, tensor | tensor, tensor | dy is e5m2, the rest e4m3 |
-    | `delayed` | The same | The same | The same | The same, with `scaling = delayed` |
+    | `tensorwise_pow2` | The same | The same | The same | `tensorwise`, with `power_of_two = true` |
+    | `delayed` | The same | The same | The same | `tensorwise`, with `scaling = delayed` |
+    | `delayed_saturating` | The same | The same | The same | `delayed`, with `recast = false` |
     | `rowwise` | row, row | row, row | row, row | e4m3, powers of two |
     | `rowwise_with_gw_hp` | row, row | row, tensor | High precision | e4m3, powers of two |
     | `blockwise` | 1x128, 128x128 | 1x128, 128x128 | 1x128, 1x128 | e4m3, powers of two |

@@ -18,6 +18,7 @@ void merge(Cast &cast, CastAttr keys) {
   cast.amax = keys.getAmax().value_or(cast.amax);
   cast.margin = keys.getMargin().value_or(cast.margin);
   cast.powerOfTwo = keys.getPowerOfTwo().value_or(cast.powerOfTwo);
+  cast.recast = keys.getRecast().value_or(cast.recast);
 }
 
 Cast dropIdleKeys(const Cast &cast) {
@@ -31,6 +32,7 @@ Cast dropIdleKeys(const Cast &cast) {
   if (cast.scaling == Scaling::Delayed) {
     kept.history = cast.history;
     kept.amax = cast.amax;
+    kept.recast = cast.recast;
   }
   return kept;
 }
@@ -39,10 +41,14 @@ Cast presetCast(MLIRContext *context, Preset preset, Use use) {
   Cast cast{Float8E4M3FNType::get(context)};
   switch (preset) {
   case Preset::Delayed:
+  case Preset::DelayedSaturating:
     cast.scaling = Scaling::Delayed;
+    cast.recast = preset == Preset::Delayed;
     [[fallthrough]];
   case Preset::Tensorwise:
+  case Preset::TensorwisePow2:
   case Preset::None:
+    cast.powerOfTwo = preset == Preset::TensorwisePow2;
     if (firstUseOf(use) == Use::GradOutput)
       cast.dtype = Float8E5M2Type::get(context);
     break;

@@ -19,6 +19,7 @@ struct Cast {
   AmaxRule amax = AmaxRule::Max;
   int64_t margin = 0;
   bool powerOfTwo = false;
+  bool recast = true;
 
   bool operator==(const Cast &) const = default;
 };

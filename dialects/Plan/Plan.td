@@ -18,7 +18,7 @@ def Plan_Role : I32EnumAttr<"Role", "who owns a buffer", [
   I32EnumAttrCase<"Parameter", 2, "parameter">, I32EnumAttrCase<"Result", 3, "result">,
   I32EnumAttrCase<"ResultGradient", 4, "result_gradient">,
   I32EnumAttrCase<"Gradient", 5, "gradient">, I32EnumAttrCase<"History", 6, "history">,
-  I32EnumAttrCase<"Record", 7, "record">]> {
+  I32EnumAttrCase<"Record", 7, "record">, I32EnumAttrCase<"UsedAmax", 8, "used_amax">]> {
   let cppNamespace = "::f8c::plan";
 }
 

@@ -177,22 +177,24 @@ def Step_StateOp : Step_Op<"state", [Pure]> {
   let summary = "what one cast remembers from step to step";
   let description = [{
     `past` is the amax that its history gives, and `record` is where this step's amax collects. A
-    state that `onlyGuesses` changes no result.
+    forward cast writes the amax that its scale came from to `used`, which replaces `past` when the
+    cast is recomputed. A state that `onlyGuesses` changes no result.
   }];
   let arguments = (ins StrAttr:$name, I64Attr:$history, F8_AmaxRule:$rule, UnitAttr:$onlyGuesses);
-  let results = (outs Step_Scalar:$past, Step_Scalar:$record);
+  let results = (outs Step_Scalar:$past, Step_Scalar:$record, Step_Scalar:$used);
   let assemblyFormat = "$name $rule `of` $history attr-dict";
 }
 
 def Step_ScaleOp : Step_Op<"scale", [Pure]> {
   let summary = "the scale for an amax, which is never stored";
   let description = [{
-    It uses the first of `amaxes` that is not zero, or else the last; with none, it is `constant`.
-    Each kernel that needs a scale computes it.
+    With no `amaxes` it is `constant`. With two, they are a history's and the measured one, and it
+    uses the history's unless that is zero or, with `recast`, does not fit the measured one. Each
+    kernel that needs a scale computes it.
   }];
   let arguments = (ins
     Variadic<Step_Scalar>:$amaxes, F32Attr:$constant,
-    DefaultValuedAttr<I64Attr, "0">:$margin, UnitAttr:$powerOfTwo);
+    DefaultValuedAttr<I64Attr, "0">:$margin, UnitAttr:$powerOfTwo, UnitAttr:$recast);
   let results = (outs Step_Scalar:$result);
   let assemblyFormat = "$constant (`over` $amaxes^)? attr-dict";
 }

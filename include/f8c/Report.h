@@ -31,8 +31,9 @@ struct GemmReport {
   double sqnr = 0;
 };
 
-/// A dynamic cast with one power of two for its scale, since its layer was made. A hit takes one
-/// pass over the tensor, and a miss two.
+/// The training calls of a cast that guesses its scale, since its layer was made. A delayed cast
+/// guesses from its history, and a dynamic power of two from the last step. A hit takes one pass
+/// over the tensor. After a miss the tensor is cast again, with the amax that the first pass found.
 struct GuessReport {
   /// As in `CastReport`.
   std::string name;

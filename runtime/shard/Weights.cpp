@@ -70,16 +70,18 @@ bool findParts(Weight &weight, const Flow &flow) {
     const auto writes =
                    std::span(step.writes).subspan(part.firstWrite, part.endWrite - part.firstWrite),
                reads = std::span(step.reads).subspan(part.firstRead, part.endRead - part.firstRead);
-    auto areOwnOr = [&](std::span<const BufferId> ids, Role role) {
-      return std::ranges::all_of(ids,
-                                 [&](BufferId id) { return isOwn[id] || flow.roleOf(id) == role; });
+    auto areOwnOrState = [&](std::span<const BufferId> ids) {
+      return std::ranges::all_of(ids, [&](BufferId id) {
+        const Role role = flow.roleOf(id);
+        return isOwn[id] || role == Role::History || role == Role::Record || role == Role::UsedAmax;
+      });
     };
     if (std::ranges::none_of(writes, [&](BufferId id) -> bool { return isOwn[id]; })) {
       if (std::ranges::any_of(reads, [&](BufferId id) { return isOwn[id] && !isForm[id]; }))
         return false;
       continue;
     }
-    if (!step.work.AsLaunch() || !areOwnOr(writes, Role::Record) || !areOwnOr(reads, Role::History))
+    if (!step.work.AsLaunch() || !areOwnOrState(writes) || !areOwnOrState(reads))
       return false;
     weight.parts.push_back(index);
     for (const BufferId id : writes)

@@ -26,13 +26,23 @@ TEST(Artifact, ALoadedModuleGivesTheSameBits) {
                          compiled.step(linearInputs(9, 17, 10, seed))));
 }
 
-TEST(Artifact, Version1StillRuns) {
-  Model stored(Module::load("data/artifact-v1.f8c"));
-  Model fresh(readFile("data/artifact-v1.mlir", SIZE_MAX));
+void expectItStillRuns(const std::filesystem::path &artifact, const std::string &source) {
+  Model stored(Module::load(artifact)), fresh(source);
   for (unsigned seed : {0, 1})
     EXPECT_TRUE(sameBits(stored.step(linearInputs(130, 40, 10, seed)),
                          fresh.step(linearInputs(130, 40, 10, seed))));
   EXPECT_TRUE(sameBits(stored.state(), fresh.state()));
+}
+
+// Its code has the delayed scaling of its time, which trusts the history.
+TEST(Artifact, Version1StillRuns) {
+  std::string source = readFile("data/artifact-v1.mlir", SIZE_MAX);
+  expectItStillRuns("data/artifact-v1.f8c",
+                    source.insert(source.find("history"), "recast = false, "));
+}
+
+TEST(Artifact, Version2StillRuns) {
+  expectItStillRuns("data/artifact-v2.f8c", readFile("data/artifact-v2.mlir", SIZE_MAX));
 }
 
 TEST(Artifact, DamageIsNamed) {
@@ -42,9 +52,9 @@ TEST(Artifact, DamageIsNamed) {
     EXPECT_THAT(decoding(whole.substr(0, size)), failsWith("cut off"));
   std::string flipped = whole, newer = whole;
   flipped[whole.size() / 2] ^= 1;
-  newer[4] = 2;
+  newer[4] = 3;
   EXPECT_THAT(decoding(flipped), failsWith("checksum"));
-  EXPECT_THAT(decoding(newer), failsWith("version 2, but this f8c reads up to version 1"));
+  EXPECT_THAT(decoding(newer), failsWith("version 3, but this f8c reads up to version 2"));
 }
 
 TEST(Artifact, OnePastTheLimitIsNotRead) {

@@ -1,6 +1,7 @@
 #include "test/support/Checkpointing.h"
 
 #include <cmath>
+#include <random>
 
 namespace f8c::test {
 namespace {
@@ -29,9 +30,103 @@ void expectAmaxesUsed(const std::string &keys, const std::vector<std::pair<float
 }
 
 TEST(Delayed, TheFirstStepMeasuresItselfAndTheWindowSlides) {
-  expectAmaxesUsed("history = 1", {{5, 5}, {9, 5}, {2, 9}, {3, 2}});
-  expectAmaxesUsed("history = 3", {{5, 5}, {9, 5}, {2, 9}, {3, 9}, {1, 9}, {1, 3}, {1, 3}, {1, 1}});
-  expectAmaxesUsed("history = 3, amax = most_recent", {{5, 5}, {9, 5}, {2, 9}, {3, 2}, {7, 3}});
+  expectAmaxesUsed("history = 1, recast = false", {{5, 5}, {9, 5}, {2, 9}, {3, 2}});
+  expectAmaxesUsed("history = 3", {{5, 5}, {9, 9}, {2, 9}, {3, 9}, {1, 9}, {1, 3}, {1, 3}, {1, 1}});
+  expectAmaxesUsed("history = 3, amax = most_recent, recast = false",
+                   {{5, 5}, {9, 5}, {2, 9}, {3, 2}, {7, 3}});
+}
+
+// The scale for 105 clips 112 by one part in 16. That for 448 is 16 times less than that for 28.
+TEST(Delayed, CastsAgainJustPastEitherBound) {
+  expectAmaxesUsed("history = 1",
+                   {{112, 112}, {105, 112}, {111.9F, 105}, {105, 111.9F}, {112.1F, 112.1F}});
+  expectAmaxesUsed("history = 1", {{448, 448}, {28, 448}, {448, 448}, {27.99F, 27.99F}});
+}
+
+TEST(Delayed, AMarginLeavesRoomForGrowth) {
+  expectAmaxesUsed("history = 1, margin = 2", {{5, 5}, {21, 5}, {91, 91}, {6, 91}, {0.37F, 0.37F}},
+                   2);
+}
+
+TEST(Delayed, ASpikeCostsPassesAndNoAccuracy) {
+  Model model = delayedCast("history = 4");
+  for (const float amax : {1.0F, 1.0F, 1e6F, 1.0F, 1.0F, 1.0F, 1.0F, 1.0F})
+    EXPECT_EQ(model.step(withAmax(amax))["scale"].values[0], 448 / amax);
+  const GuessReport counts = model.context.guessCounts().at(0);
+  EXPECT_EQ(counts.name, "layer/quantize.0");
+  EXPECT_EQ(counts.guesses, 8);
+  EXPECT_EQ(counts.hits, 2);
+}
+
+double decibelsOf(const Values &x, Arrays cast) {
+  double signal = 0, noise = 0;
+  for (std::size_t i = 0; i < x.size(); ++i) {
+    signal += std::pow(x[i], 2);
+    noise += std::pow((cast["q"].values[i] / double{cast["scale"].values[0]}) - x[i], 2);
+  }
+  return 10 * std::log10(signal / noise);
+}
+
+// Half of the steps drift by a little, which tries the bounds, and the others jump.
+TEST(Delayed, IsWithin3DecibelsOfDynamicHoweverATensorJumps) {
+  double worst = 0;
+  for (const DType type : {DType::F8E4M3FN, DType::F8E5M2})
+    for (const char *keys : {"history = 16", "history = 2, margin = 1", "amax = most_recent",
+                             "history = 3, power_of_two = true"}) {
+      Model dynamic(quantizeText(64, DType::BF16, type)),
+          delayed(quantizeText(64, DType::BF16, type, fmt::format("scaling = delayed, {}", keys)));
+      std::mt19937 random(std::string_view(keys).size());
+      float exponent = 0;
+      for (unsigned step = 0; step < 40; ++step) {
+        const float most = random() % 2 == 0 ? 0.1F : 6;
+        exponent += std::uniform_real_distribution<float>(-most, most)(random);
+        exponent = std::clamp(exponent, -9.0F, 9.0F);
+        const Arrays in = {{"x", randomArray({32, 64}, random(), std::pow(10.0F, exponent))}};
+        const Values &x = in.at("x").values;
+        const double loss = decibelsOf(x, dynamic.infer(in)) -
+                            decibelsOf(x, step % 5 == 4 ? delayed.infer(in) : delayed.step(in));
+        EXPECT_LT(loss, 3) << keys << " in step " << step;
+        worst = std::max(worst, loss);
+      }
+    }
+  RecordProperty("worst_loss_in_decibels", fmt::format("{:.2f}", worst));
+}
+
+// The jumps are so large that every cast is repeated, and so must be the dynamic one.
+TEST(Delayed, FollowsEveryTensorInInferenceAndUnderEveryPolicy) {
+  Model dynamic(linearText(17, 10));
+  const Module module = compileForDevice(linearText(17, 10, "delayed, input = <history = 1>"));
+  for (const Checkpoint policy : policies) {
+    Model model(module);
+    model.context.setMemoryOptions({.checkpoint = policy});
+    for (const float factor : {1.0F, 0x1p20F, 0x1p-20F}) {
+      Arrays in = linearInputs(20, 17, 10);
+      for (auto &[name, array] : in)
+        for (float &value : array.values)
+          value *= factor;
+      EXPECT_TRUE(sameBits(model.infer(in), dynamic.infer(in))) << factor;
+      EXPECT_TRUE(sameBits(model.step(in), dynamic.step(in))) << factor;
+    }
+  }
+}
+
+TEST(Delayed, ThePresetsAreTheirOverrides) {
+  for (const auto &[preset, base, keys] :
+       {std::tuple{"delayed_saturating", "delayed", "recast = false"},
+        {"tensorwise_pow2", "tensorwise", "power_of_two = true"}}) {
+    Model named(linearText(17, 10, preset)), plain(linearText(17, 10, base)),
+        spelled(linearText(
+            17, 10,
+            fmt::format("{0}, input = <{1}>, weight = <{1}>, grad_output = <{1}>", base, keys)));
+    Arrays in = linearInputs(20, 17, 10);
+    for (Model *model : {&named, &plain, &spelled})
+      model->step(in);
+    for (auto &[name, array] : in)
+      array.values[0] = 96;
+    const Arrays outcome = named.step(in);
+    EXPECT_TRUE(sameBits(outcome, spelled.step(in))) << preset;
+    EXPECT_FALSE(sameBits(outcome, plain.step(in))) << preset;
+  }
 }
 
 // The launch that mends a wrong guess has few blocks, and here each takes several tiles in turn.
@@ -42,19 +137,23 @@ TEST(Delayed, TheFirstStepOfATallTensorIsDynamic) {
 }
 
 TEST(Delayed, MarginAndPowerOfTwoApplyFromTheFirstStep) {
-  expectAmaxesUsed("margin = 3, power_of_two = true", {{5, 5}, {90, 5}, {1, 90}}, 3, true);
+  expectAmaxesUsed("margin = 3, power_of_two = true, recast = false", {{5, 5}, {90, 5}, {1, 90}}, 3,
+                   true);
 }
 
 TEST(Delayed, IsDynamicWheneverItsAmaxIsZero) {
-  expectAmaxesUsed("history = 1", {{0, 0}, {4, 4}, {0, 4}, {6, 6}});
+  expectAmaxesUsed("history = 1, recast = false", {{0, 0}, {4, 4}, {0, 4}, {6, 6}});
+  expectAmaxesUsed("history = 1, margin = 3", {{0, 0}, {2e-12F, 2e-12F}, {0, 2e-12F}, {6, 6}}, 3);
 }
 
 TEST(Delayed, NonFiniteAmaxesStayOutOfTheHistory) {
-  expectAmaxesUsed("history = 1", {{NAN, NAN}, {4, 4}, {INFINITY, 4}, {NAN, 4}, {6, 4}, {1, 6}});
+  expectAmaxesUsed("history = 1, recast = false",
+                   {{NAN, NAN}, {4, 4}, {INFINITY, 4}, {NAN, 4}, {6, 4}, {1, 6}});
+  expectAmaxesUsed("history = 1", {{4, 4}, {INFINITY, INFINITY}, {NAN, NAN}, {3, 4}});
 }
 
 TEST(Delayed, ALongHistoryForgetsExactlyOnTime) {
-  Model model = delayedCast("history = 1024");
+  Model model = delayedCast("history = 1024, recast = false");
   model.step(withAmax(448));
   for (int i = 0; i < 1024; ++i)
     ASSERT_EQ(model.step(withAmax(1))["scale"].values[0], 1) << i;
@@ -73,7 +172,8 @@ TEST(Delayed, AStepRecordsTheLargestOfItsMicroBatches) {
 TEST(Delayed, InferenceEmptyBatchesAndIdleStepsAppendNothing) {
   Model model = delayedCast("history = 2");
   model.step(withAmax(5));
-  EXPECT_EQ(model.infer(withAmax(50))["scale"].values[0], 448.0F / 5);
+  EXPECT_EQ(model.infer(withAmax(50))["scale"].values[0], 448.0F / 50);
+  EXPECT_EQ(model.infer(withAmax(2))["scale"].values[0], 448.0F / 5);
   model.context.endStep();
   model.step({{"x", filledArray({0, 2}, 0)}});
   EXPECT_THAT(model.state()["layer/quantize.0"].values, ElementsAre(5, 0));

@@ -113,8 +113,9 @@ TEST(Report, TheRangeOfScalesIsOfTheBlocksThatHaveNumbers) {
 }
 
 // docs/recipes.md quotes these.
-TEST(Report, ShowsOneSpikeStallDelayedScalingForAWholeWindow) {
-  Model model(quantizeText(256, DType::BF16, DType::F8E4M3FN, "scaling = delayed"), reporting());
+TEST(Report, ShowsOneSpikeStallASaturatingCastForAWholeWindow) {
+  Model model(quantizeText(256, DType::BF16, DType::F8E4M3FN, "scaling = delayed, recast = false"),
+              reporting());
   for (unsigned step = 0; step < 20; ++step) {
     Array x = randomArray({16, 256}, step);
     x.values[0] = step == 1 ? 1e6F : 5;

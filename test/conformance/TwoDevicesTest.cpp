@@ -45,9 +45,11 @@ TEST(TwoDevices, CastToTheSameBytesAndScales) {
         randomArray({130, 203}, 1, 3, from), randomArray({5, 203}, 2, 500, from),
         asMatrix(allValuesOf(from == DType::F32 ? DType::BF16 : from), 203),
         filledArray({1, 203}, -0.0F), randomArray({260, 203}, 3, 1e-3F, from)};
-    for (const auto &[to, keys] : {std::pair{DType::F8E4M3FN, "margin = 0, power_of_two = false"},
-                                   {DType::F8E5M2, "margin = 2, power_of_two = true"},
-                                   {DType::F8E4M3FN, "scaling = delayed, history = 2"}})
+    for (const auto &[to, keys] :
+         {std::pair{DType::F8E4M3FN, "margin = 0, power_of_two = false"},
+          {DType::F8E5M2, "margin = 2, power_of_two = true"},
+          {DType::F8E4M3FN, "scaling = delayed, history = 2"},
+          {DType::F8E4M3FN, "scaling = delayed, history = 2, recast = false"}})
       text += fmt::format("{} to {}, {}\n{}", nameOf(from), nameOf(to), keys,
                           describeCasts(quantizeText(203, from, to, keys), steps));
   }

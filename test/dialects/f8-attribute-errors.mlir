@@ -1,6 +1,6 @@
 // RUN: f8c-opt %s -split-input-file -verify-diagnostics
 
-// expected-error @+1 {{expected a key to be one of dtype, granularity, scaling, scale, history, amax, margin, power_of_two, but got 'histroy'}}
+// expected-error @+1 {{expected a key to be one of dtype, granularity, scaling, scale, history, amax, margin, power_of_two, recast, but got 'histroy'}}
 #a = #f8.cast<histroy = 1>
 // -----
 // expected-error @+1 {{expected each key once, but got 'margin' again}}
@@ -33,7 +33,7 @@
 // expected-error @+1 {{expected margin to be from 0 to 126, but got -1}}
 #a = #f8.cast<margin = -1>
 // -----
-// expected-error @+1 {{expected the preset to be one of tensorwise, delayed, rowwise, rowwise_with_gw_hp, blockwise, mxfp8, none, but got 'fast'}}
+// expected-error @+1 {{expected the preset to be one of tensorwise, delayed, rowwise, rowwise_with_gw_hp, blockwise, mxfp8, tensorwise_pow2, delayed_saturating, none, but got 'fast'}}
 #a = #f8.recipe<fast>
 // -----
 // expected-error @+1 {{gemm_grad_input, gemm_grad_weight, but got 'bias'}}

@@ -39,10 +39,10 @@ std::string faultOfRecipe(const std::string &recipe) {
   }
 }
 
-constexpr const char *recipeHelp =
-    "Replace every recipe but none: tensorwise, delayed, rowwise,\n"
-    "rowwise_with_gw_hp, blockwise, mxfp8 or none. Overrides may follow,\n"
-    "as in 'delayed, input = <history = 1>'";
+constexpr const char *recipeHelp = "Replace every recipe but none: tensorwise, delayed, rowwise,\n"
+                                   "rowwise_with_gw_hp, blockwise, mxfp8, tensorwise_pow2,\n"
+                                   "delayed_saturating or none. Overrides may follow,\n"
+                                   "as in 'delayed, input = <history = 1>'";
 
 /// Returns the flags, which only a model's source can take.
 std::vector<CLI::Option *> addSourceFlags(CLI::App &app, CompileOptions &options,

@@ -35,8 +35,8 @@ func.func @each_gemm_has_its_own_switches(%x: !x, %w: !w) -> !x {
 
 // CHECK-LABEL: @delayed_and_static
 // CHECK-NEXT: %[[AMAX:.*]] = step.amax %arg0
-// CHECK-NEXT: %[[PAST:.*]], %[[RECORD:.*]] = step.state "arg1.input" most_recent of 3
-// CHECK-NEXT: %[[SCALE:.*]] = step.scale 4.480000e+02 over %[[PAST]], %[[AMAX]] {margin = 1 : i64}
+// CHECK-NEXT: %[[PAST:.*]], %[[RECORD:.*]], %used = step.state "arg1.input" most_recent of 3
+// CHECK-NEXT: %[[SCALE:.*]] = step.scale 4.480000e+02 over %[[PAST]], %[[AMAX]] {margin = 1 : i64, recast}
 // CHECK-NEXT: %[[GUESS:.*]] = step.scale 4.480000e+02 over %[[PAST]] {margin = 1 : i64}
 // CHECK-NEXT: step.cast %arg0 by %[[SCALE]] guess %[[GUESS]] records %[[AMAX]] in %[[RECORD]]
 // CHECK-NEXT: step.cast transposed %arg0 by %[[SCALE]] guess %[[GUESS]]

@@ -57,19 +57,22 @@ func.func @dynamic(%x: !x, %w: !w, %b: tensor<32xbf16>) -> !x {
 // CHECK: kernel.amax
 // CHECK: kernel.store
 // CHECK-LABEL: kernel.func @recast
-// CHECK: %[[SCALE:.*]] = kernel.scale
 // CHECK: %[[GUESS:.*]] = kernel.scale
+// CHECK: %[[USED:.*]] = arith.select
+// CHECK: %[[SCALE:.*]] = kernel.scale {{.*}} over %[[USED]]
 // CHECK: %[[SAME:.*]] = arith.cmpf oeq, %[[SCALE]], %[[GUESS]]
 // CHECK: kernel.record
+// CHECK: kernel.write %[[USED]]
+// CHECK: kernel.count %[[SAME]]
 // CHECK: kernel.elements unless %[[SAME]]
 // CHECK-LABEL: func.func @delayed
 // CHECK: %[[FIRST:.*]]:2 = step.launch @amax_cast
-// CHECK-NEXT: step.launch @recast rows <d0> updates(%[[FIRST]]#1, %record :
+// CHECK-NEXT: step.launch @recast rows <d0> updates(%[[FIRST]]#1, %record, %used :
 // CHECK: return %[[FIRST]]#1
 
 // UNFUSED-LABEL: func.func @delayed
 // UNFUSED: step.launch @amax rows
-// UNFUSED-NEXT: step.launch @cast rows <d0> updates(%record :
+// UNFUSED-NEXT: step.launch @cast rows <d0> updates(%record, %used :
 func.func @delayed(%x: !x {f8.frozen}) -> !q {
   %q, %s = f8.quantize %x {cast = #f8.cast<scaling = delayed>} : (!x) -> (!q, tensor<f32>)
   return %q : !q

@@ -8,11 +8,12 @@
 // CHECK-NEXT: %[[DW:.*]] = plan.buffer gradient "w"
 // CHECK-NEXT: %[[PAST:.*]] = plan.buffer history "w.input" {history = 4 : i64, mostRecent}
 // CHECK-NEXT: %[[RECORD:.*]] = plan.buffer record "w.input"
+// CHECK-NEXT: %[[USED:.*]] = plan.buffer used_amax "w.input"
 // CHECK-NEXT: %[[AMAX:.*]] = plan.buffer temporary {zeroed}
 // CHECK-NEXT: %[[Q:.*]] = plan.buffer temporary {padding = 16 : i64} : tensor<?x5xf8E4M3FN
 // CHECK-NEXT: %[[QT:.*]] = plan.buffer temporary {padding = 16 : i64} : tensor<5x?xf8E4M3FN
 // CHECK-NEXT: plan.launch forward @amax_cast rows <d0 * d1> writes(%[[AMAX]], %[[Q]], %[[QT]]) reads(%[[X]], %[[PAST]]) {ends = {{.*}}, sources = {{\[}}[0], [0, 1], [0, 1]]}
-// CHECK: plan.launch forward @recast {{.*}} %[[Q]], %[[RECORD]], %[[QT]]) reads(%[[X]], %[[PAST]], %[[AMAX]])
+// CHECK: plan.launch forward @recast {{.*}} %[[Q]], %[[RECORD]], %[[USED]], %[[QT]]) reads(%[[X]], %[[PAST]], %[[AMAX]])
 // CHECK: plan.gemm forward writes(%[[Y]]) reads(%[[Q]], {{.*}} {fastAccum, name = "gemm_output", origin = #step.origin<argument = 1>}
 // CHECK: plan.launch backward @amax{{.*}} reads(%[[DY]])
 // CHECK: plan.gemm backward writes(%[[DW]]) reads(%{{[0-9]+}}, %[[QT]],

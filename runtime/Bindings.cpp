@@ -2,6 +2,7 @@
 
 #include "lib/Fail.h"
 #include "lib/Shape.h"
+#include "runtime/alias/Borrows.h"
 
 namespace f8c::runtime {
 namespace {
@@ -26,6 +27,7 @@ bool isUsableInPlace(const TensorView &view) {
 }
 
 void Bindings::bind(BufferId id, const TensorView &view, bool goesIn, bool goesOut) {
+  call.views.push_back({.id = id, .view = view, .range = rangeOf(view), .isWritten = goesOut});
   if (isUsableInPlace(view))
     call.supply(id, view.data);
   else
@@ -57,6 +59,29 @@ void Bindings::writeGradient(const Port &port, const Gradient &gradient) {
     write(*port.gradient, gradient.view, gradient.accumulate);
 }
 
+void Bindings::refuseOverlaps() {
+  const auto &buffers = executor.plan().buffers;
+  std::vector<Call::View> &views = call.views;
+  std::ranges::sort(views, {}, [](const Call::View &each) { return each.range.begin; });
+  for (auto first = views.begin(); first != views.end(); ++first)
+    for (auto second = first + 1; second != views.end() && second->range.begin < first->range.end;
+         ++second)
+      if ((first->isWritten || second->isWritten) && overlap(first->view, second->view)) {
+        const auto [written, other] =
+            first->isWritten ? std::pair(first, second) : std::pair(second, first);
+        fail("{} overlaps {}, and no call works in place; write it to other memory",
+             describe(*buffers[written->id]), describe(*buffers[other->id]));
+      }
+  for (const Call::View &each : views) {
+    if (!each.isWritten)
+      continue;
+    if (overlapsItself(each.view))
+      fail("expected each element of {} to have memory of its own, but got the strides {}",
+           describe(*buffers[each.id]), toString(each.view.strides));
+    Borrows::refuseWrite(each.view, *buffers[each.id]);
+  }
+}
+
 std::size_t Bindings::copyBytes() const {
   std::size_t bytes = 0;
   for (const Copy &copy : copies)
@@ -65,6 +90,7 @@ std::size_t Bindings::copyBytes() const {
 }
 
 void Bindings::borrow(const std::function<void *(std::size_t)> &lend) {
+  refuseOverlaps();
   const std::size_t copied = copyBytes(), bytes = copied + schedule.bytes.scratch;
   std::size_t room = bytes + alignment;
   void *first = lend(room);
@@ -76,6 +102,7 @@ void Bindings::borrow(const std::function<void *(std::size_t)> &lend) {
 }
 
 void Bindings::allocate(SharedState &shared, const Use &use) {
+  refuseOverlaps();
   const std::size_t bytes = copyBytes();
   auto take = [&] {
     try {

@@ -27,7 +27,8 @@ public:
   /// An absent one is not wanted.
   void writeGradient(const Port &port, const Gradient &gradient);
 
-  /// Takes all the memory that the call needs. Until `run`, nothing has changed.
+  /// Checks for overlaps, and takes all the memory that the call needs. Until `run`, nothing has
+  /// changed.
   void allocate(SharedState &shared, const Use &use);
   /// The same from the caller, in one piece with any alignment.
   void borrow(const std::function<void *(std::size_t)> &lend);
@@ -44,6 +45,8 @@ private:
   };
 
   void bind(BufferId id, const TensorView &view, bool goesIn, bool goesOut);
+  /// Throws if the call would write over another of its tensors, or one that a tape borrows.
+  void refuseOverlaps();
   std::size_t copyBytes() const;
 
   Backend &backend;

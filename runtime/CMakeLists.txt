@@ -2,6 +2,7 @@ add_library(f8c_runtime STATIC
   Bindings.cpp Context.cpp Device.cpp Executor.cpp Function.cpp FunctionState.cpp Graph.cpp
   Histories.cpp Inspector.cpp Layer.cpp LayerCalls.cpp Overflow.cpp PortChecker.cpp Report.cpp
   ScalingState.cpp StateFile.cpp SharedState.cpp Tape.cpp Tensor.cpp Trace.cpp
+  alias/Borrows.cpp alias/GradientTracker.cpp alias/Overlap.cpp
   memory/Budget.cpp memory/HeldValues.cpp memory/LayerMemory.cpp memory/Ledger.cpp memory/Pool.cpp
   memory/Reservation.cpp memory/Settle.cpp memory/SharedValues.cpp
   schedule/Arena.cpp schedule/Costs.cpp schedule/Curve.cpp schedule/Flow.cpp schedule/Forecast.cpp
@@ -10,7 +11,7 @@ add_library(f8c_runtime STATIC
   shard/Gather.cpp shard/Gatherer.cpp shard/Reducer.cpp shard/ShardedPlan.cpp shard/Sharding.cpp
   shard/Transport.cpp shard/Weights.cpp)
 target_link_libraries(f8c_runtime PUBLIC f8c_lib PRIVATE f8c_options fmt::fmt)
-f8c_unite(f8c_runtime . memory schedule shard cuda)
+f8c_unite(f8c_runtime . alias memory schedule shard cuda)
 
 if(F8C_CPU)
   # oneDNN's own package file asks for OpenCL's headers, which the CPU engine does not need.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "runtime/alias/Overlap.h"
 #include "runtime/schedule/Schedule.h"
 
 #include <algorithm>
@@ -18,6 +19,14 @@ struct Call {
     Backward,
   };
 
+  /// A tensor of the caller's that the call reads or writes.
+  struct View {
+    BufferId id;
+    TensorView view;
+    ByteRange range;
+    bool isWritten;
+  };
+
   explicit Call(const format::PlanT &plan) : addresses(plan.buffers.size()) {
     extents.dims.resize(plan.dims);
     reset(Kind::Forward);
@@ -28,6 +37,7 @@ struct Call {
     kind = next;
     inspector = nullptr;
     given = nullptr;
+    views.clear();
     std::ranges::fill(extents.dims, Shape::dynamic);
     for (BufferSet *set : {&supplied, &accumulated, &needed})
       set->assign(addresses.size(), false);
@@ -44,6 +54,7 @@ struct Call {
 
   Kind kind = Kind::Forward;
   Extents extents;
+  std::vector<View> views;
   std::vector<void *> addresses;
   BufferSet supplied, accumulated;
   /// At first what the call wants, and then all that it has to compute for that. Writes to the

@@ -38,7 +38,7 @@ void restore(runtime::SharedState &shared, Stream stream, const std::function<Sn
   }
   shared.scaling.restore(snapshot, stream);
   ++shared.weights;
-  ++shared.step;
+  shared.advanceStep();
 }
 
 } // namespace
@@ -109,7 +109,6 @@ void Context::forgetWeights(const CallOptions &options) {
 
 void Context::findOverflow(const TensorView &flag, const OverflowOptions &options) {
   const auto lock = alive(impl).lock();
-  impl->useOf(options.stream);
   runtime::findOverflow(*impl, flag, options);
 }
 
@@ -125,7 +124,8 @@ void Context::endStep(const EndStepOptions &options) {
     impl->sharding->endStep(options.stream);
   impl->scaling.endStep(options.stream, use.capture.has_value());
   impl->noteCapture(use);
-  ++impl->step;
+  impl->gradients.endStep();
+  impl->advanceStep();
 }
 
 void Context::saveState(const std::filesystem::path &path, const CallOptions &options) const {

@@ -31,7 +31,7 @@ std::unique_ptr<Program> load(const Device &device, const format::ArtifactT &art
 } // namespace
 
 Executor::Executor(const Device &device, const Module &module, const format::ArtifactT &artifact,
-                   const Sharding *sharding, bool keepsCasts)
+                   const Sharding *sharding, Sharing sharing)
     : device(device), module(module), program(load(device, artifact)),
       sharded(sharding
                   ? std::make_unique<ShardedPlan>(program->target, sharding->group.rank(),
@@ -40,9 +40,7 @@ Executor::Executor(const Device &device, const Module &module, const format::Art
       scheduler(
           sharded ? sharded->target : program->target,
           [&backend = backendOf(device)](const GemmShape &shape) { return backend.prepare(shape); },
-          keepsCasts ? Sharing::Held
-          : sharded  ? sharded->sharing()
-                     : Sharing::AsPolicySays) {}
+          sharded && sharing != Sharing::Held ? sharded->sharing() : sharing) {}
 
 void Executor::select(Call &call, const Schedule &schedule) const {
   for (BufferId id = 0; call.given && id < call.needed.size(); ++id)
@@ -103,12 +101,10 @@ void Executor::run(const Call &call, const Schedule &schedule, const ByRegion<st
   clear(regions.scratch, layout.zeroed.scratch);
   if (call.kind == Call::Kind::Forward) {
     clear(regions.tape, layout.zeroed.tape);
-    if (!call.given)
-      clear(regions.shared, layout.zeroed.shared);
-    else
-      for (const BufferId id : schedule.sharedValues)
-        if (const format::BufferT &buffer = *plan().buffers[id]; buffer.zeroed && call.needed[id])
-          clear(addressOf(id), byteSize(buffer, call.extents.dims));
+    for (BufferId id = 0; layout.zeroed.shared > 0 && id < call.needed.size(); ++id)
+      if (const format::BufferT &buffer = *plan().buffers[id];
+          scheduler.flow.held[id] && buffer.zeroed && call.needed[id])
+        clear(addressOf(id), byteSize(buffer, call.extents.dims));
   }
   for (std::size_t time = 0; time < pass.tasks.size(); ++time) {
     const Task &task = pass.tasks[time];
@@ -120,8 +116,10 @@ void Executor::run(const Call &call, const Schedule &schedule, const ByRegion<st
       if (const Flow::Write &write = scheduler.flow.writes[index];
           call.needed[write.buffer] && write.position < refs.size())
         refs[write.position] = addressOf(write.buffer);
-    for (const BufferId id : step.reads)
-      refs.push_back(addressOf(id));
+    for (const BufferId id : step.reads) {
+      const BufferId kept = scheduler.flow.sourceWhenRedone(id);
+      refs.push_back(addressOf(isBackward && schedule.kept[kept] ? kept : id));
+    }
     if (call.inspector)
       call.inspector->look(step, std::span(refs).last(step.reads.size()));
     auto span = [&](const std::string &name) -> Trace::Span {

@@ -17,7 +17,7 @@ public:
   /// Of the module's artifact, or of the one in it that is for reports. Throws if that was not
   /// compiled for the device.
   Executor(const Device &device, const Module &module, const format::ArtifactT &artifact,
-           const Sharding *sharding = nullptr, bool keepsCasts = false);
+           const Sharding *sharding = nullptr, Sharing sharing = Sharing::AsPolicySays);
 
   const format::PlanT &plan() const { return scheduler.flow.plan; }
 

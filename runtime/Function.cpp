@@ -10,8 +10,10 @@ using namespace runtime;
 
 class Function::Impl {
 public:
-  Impl(const Device &device, const Module &module, Checkpoint policy)
-      : device(device), executor(device, module, artifactOf(module)),
+  Impl(const Device &device, const Module &module, Checkpoint policy, WeightCasts weightCasts)
+      : device(device),
+        executor(device, module, artifactOf(module), /*sharding=*/nullptr,
+                 weightCasts == WeightCasts::Keep ? Sharing::AsPolicySays : Sharing::NoMatrices),
         keep(executor.scheduler.keepOf(policy)), name(module.name()) {}
 
   TapeSize tapeSize() const;
@@ -141,19 +143,18 @@ void Function::Impl::backward(List<TensorView> inputs, List<TensorView> weights,
   run(bindings, call, *schedule, tape, options);
 }
 
-// The caller's tape has the shared region, and then that of a layer's tape.
 void Function::Impl::run(Bindings &bindings, Call &call, const Schedule &schedule,
                          std::optional<std::span<std::byte>> tape, const FunctionOptions &options) {
   ByRegion<std::byte *> regions;
   if (tape) {
-    const std::size_t bytes = schedule.bytes.shared + schedule.bytes.tape,
+    const std::size_t bytes = schedule.bytes.tape,
                       multiple = device.id().kind == DeviceKind::Cpu ? 64 : alignment;
     if (tape->size() < bytes)
       fail("expected a tape of at least {} bytes, but got {}", bytes, tape->size());
     if (reinterpret_cast<std::uintptr_t>(tape->data()) % multiple != 0)
       fail("expected a tape that is aligned to {} bytes, but got the address {}", multiple,
            static_cast<void *>(tape->data()));
-    regions = {.tape = tape->data() + schedule.bytes.shared, .shared = tape->data()};
+    regions.tape = tape->data();
   }
   if (!casts.empty() && !options.state)
     fail("it has casts that remember their amaxes, so it needs a FunctionState");
@@ -167,9 +168,10 @@ void Function::Impl::run(Bindings &bindings, Call &call, const Schedule &schedul
   bindings.run(regions, options.stream);
 }
 
-Function::Function(const Device &device, const Module &module, Checkpoint policy) {
+Function::Function(const Device &device, const Module &module, Checkpoint policy,
+                   WeightCasts weightCasts) {
   checkPolicy(policy);
-  impl = std::make_shared<Impl>(device, module, policy);
+  impl = std::make_shared<Impl>(device, module, policy, weightCasts);
 }
 
 TapeSize Function::tapeSize() const { return impl->tapeSize(); }

@@ -21,11 +21,11 @@ public:
     // see each call, and ranks could not agree on when to capture.
     if (shared->report || shared->sharding || backend().inspect(stream).capture)
       return step(stream);
-    if (!memory || revision != shared->revision)
+    if (!memory || revision != shared->revision || (replay && !shared->gradients.replay(journal)))
       startOver();
 
     if (replay) {
-      shared->step += stepsEnded;
+      shared->advanceStep(stepsEnded);
     } else if (steadyAt == memory->pools.changes()) {
       const std::uint64_t before = shared->step;
       replay = backend().capture([&](Stream captured) { callStep(captured, true); });
@@ -68,8 +68,12 @@ private:
 
   void callStep(Stream stream, bool isCaptured) {
     RunningGraph running{stream, isCaptured, *memory};
-    const Handle<RunningGraph *> scope(shared->graph = &running,
-                                       [this](RunningGraph *) { shared->graph = nullptr; });
+    journal.clear();
+    shared->gradients.journal = isCaptured ? &journal : nullptr;
+    const Handle<RunningGraph *> scope(shared->graph = &running, [this](RunningGraph *) {
+      shared->graph = nullptr;
+      shared->gradients.journal = nullptr;
+    });
     shared->weights += isCaptured ? 1 : 0; // All of these captures have one number.
     step(stream);
     if (!memory->pools.tapes->isIdle()) {
@@ -86,6 +90,7 @@ private:
   /// The pools' changes before the last run. A budget may free their memory between runs too.
   std::optional<std::uint64_t> steadyAt;
   Replay replay;
+  GradientTracker::Journal journal;
 };
 
 Graph::Graph(Context &context, std::function<void(Stream)> step) {

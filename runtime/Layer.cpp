@@ -21,7 +21,7 @@ Layer::Impl::Impl(std::shared_ptr<SharedState> state, std::string layerName, con
                   List<Parameter> initial)
     : SharedOwner(std::move(state)), name(std::move(layerName)), serial(nextSerial()),
       module(module) {
-  if (shared->layers.contains(name))
+  if (shared->layerNames.contains(name))
     fail("this context already has a layer called '{}'", name);
   enter([&] {
     for (const Parameter &parameter : initial)
@@ -39,7 +39,8 @@ Layer::Impl::Impl(std::shared_ptr<SharedState> state, std::string layerName, con
                                              std::move(state.addresses));
     shared->sharding->add(*sharded);
   }
-  shared->layers.emplace(name, &bound);
+  shared->layerNames.insert(name);
+  gradients = &shared->gradients.add(bound);
   shared->budget.add(fast->memory);
   ++shared->revision;
 }
@@ -48,7 +49,9 @@ Layer::Impl::~Impl() {
   lockToTheEnd();
   if (sharded)
     shared->sharding->remove(*sharded);
-  shared->layers.erase(name);
+  shared->layerNames.erase(name);
+  shared->gradients.remove(*gradients);
+  Borrows::closeAll(this);
   shared->budget.remove(fast->memory);
   ++shared->revision;
 }
@@ -63,7 +66,10 @@ std::size_t Layer::Impl::indexOf(const std::string &parameter) const {
 void Layer::Impl::bindGradient(const std::string &parameter, const Gradient &gradient) {
   const std::size_t index = indexOf(parameter);
   checker(*fast).gradient(parameters[index], gradient.view);
-  shared->revision += std::exchange(bound[index].gradient, gradient) == gradient ? 0 : 1;
+  const Gradient before = std::exchange(bound[index].gradient, gradient);
+  shared->revision += before == gradient ? 0 : 1;
+  if (before.view != gradient.view)
+    shared->gradients.rebind(*gradients, index, /*isNewWeight=*/false);
 }
 
 void Layer::Impl::bind(const Parameter &parameter) {
@@ -75,12 +81,15 @@ void Layer::Impl::bind(const Parameter &parameter) {
   if (sharded && shared->sharding->gatherer.isReading() && parameter.value != current.value)
     fail("the shard of '{}' is in use until endStep; call forgetWeights to rebind it now",
          parameter.name);
-  if (held)
+  if (held) {
     held->outdate(port.value);
-  if (held || parameter.value != current.value)
     fast->memory.values.outdate();
+  }
   shared->revision += current == parameter ? 0 : 1;
-  current = parameter;
+  if (std::exchange(current, parameter).value != parameter.value)
+    Borrows::rebind(this, port.value, parameter.value);
+  if (gradients)
+    shared->gradients.rebind(*gradients, index, /*isNewWeight=*/true);
 }
 
 void Layer::Impl::setCheckpoint(std::optional<Checkpoint> policy) {

@@ -54,7 +54,9 @@ private:
   runtime::Variant &resume(const Tape::Impl *tape, runtime::Call::Kind kind) const;
   const TensorView &argumentOf(const Tape::Impl &tape, std::size_t index) const;
   std::unique_ptr<Tape::Impl> makeTape(const std::shared_ptr<runtime::Variant> &variant,
-                                       List<TensorView> inputs, const runtime::Use &use);
+                                       const runtime::Use &use);
+  /// Protects what the tape's backward call will read from the writes of later calls.
+  void lendTo(Tape::Impl &tape, List<TensorView> inputs) const;
   /// On one device it binds those that are `isRead`. Otherwise `run` gathers them.
   void readParameters(runtime::Bindings &bindings,
                       const std::function<bool(const Port &)> &isRead) const;
@@ -76,6 +78,8 @@ private:
                           results = findPorts(plan, format::Role::Result);
 
   std::vector<Parameter> bound{parameters.size()};
+  /// Null until the layer is whole.
+  runtime::GradientTracker::LayerRecord *gradients = nullptr;
   bool isEntered = false;
   runtime::Histories histories;
   /// Only if the context keeps casts.

@@ -20,7 +20,7 @@ std::unique_ptr<Tape::Impl> Layer::Impl::forward(List<TensorView> inputs, List<T
   if (sharded)
     shared->sharding->settle();
   variant->memory.addCapacity(call.extents, isTraining);
-  std::unique_ptr<Tape::Impl> tape = isTraining ? makeTape(variant, inputs, use) : nullptr;
+  std::unique_ptr<Tape::Impl> tape = isTraining ? makeTape(variant, use) : nullptr;
   const std::shared_ptr<const Schedule> schedule =
       tape ? tape->memory.schedule : executor.scheduler.scheduleFor(nullptr, call.extents);
   call.needed = schedule->lasting;
@@ -55,6 +55,7 @@ std::unique_ptr<Tape::Impl> Layer::Impl::forward(List<TensorView> inputs, List<T
   if (tape) {
     tape->memory.pool->touch(tape->memory.block, use);
     tape->inspector = std::move(inspector);
+    lendTo(*tape, inputs);
   }
   return tape;
 }
@@ -107,13 +108,11 @@ void Layer::Impl::backward(std::unique_ptr<Tape::Impl> &given, List<TensorView> 
       bindings.writeGradient(arguments[i], outgoing[i]);
   }
   readParameters(bindings, [&](const Port &port) -> bool { return schedule.borrowed[port.value]; });
+  shared->gradients.planBackward(*gradients, options.accumulate);
   if (sharded)
-    shared->sharding->reducer.want(*sharded, call, options);
-  for (std::size_t i = 0; i < parameters.size() && !sharded; ++i) {
-    const Gradient &gradient = bound[i].gradient;
-    bindings.writeGradient(parameters[i],
-                           {gradient.view, gradient.accumulate || options.accumulate});
-  }
+    shared->sharding->reducer.want(*sharded, call, gradients->targets, options);
+  for (std::size_t i = 0; i < parameters.size() && !sharded; ++i)
+    bindings.writeGradient(parameters[i], gradients->targets[i]);
   for (std::size_t i = 0; i < results.size(); ++i)
     bindings.readGradient(results[i], incoming[i]);
   variant.executor->select(call, schedule);
@@ -123,12 +122,13 @@ void Layer::Impl::backward(std::unique_ptr<Tape::Impl> &given, List<TensorView> 
   bindings.allocate(*shared, use);
   // From here on it overwrites the tape, which is therefore used up even if the device fails.
   std::unique_ptr<Tape::Impl> tape = std::move(given);
+  shared->gradients.noteBackward(*gradients, options.accumulate, shared->isInCallersGraph(use));
   report(call, tape->inspector.get(), options.stream);
   if (sharded)
     shared->sharding->reducer.begin(*sharded, call, options.stream);
   run(bindings, call, Visit::Kind::Backward, tape.get(), options.stream);
   if (sharded)
-    shared->sharding->reducer.end(*sharded, options);
+    shared->sharding->reducer.end(*sharded, gradients->targets, options);
   tape->clear();
   usedTapes.push_back(std::move(tape));
 }
@@ -190,7 +190,7 @@ const TensorView &Layer::Impl::argumentOf(const Tape::Impl &tape, std::size_t in
 }
 
 std::unique_ptr<Tape::Impl> Layer::Impl::makeTape(const std::shared_ptr<Variant> &variant,
-                                                  List<TensorView> inputs, const Use &use) {
+                                                  const Use &use) {
   if (usedTapes.empty())
     usedTapes.push_back(std::make_unique<Tape::Impl>(shared));
   std::unique_ptr<Tape::Impl> tape = std::move(usedTapes.back());
@@ -198,12 +198,21 @@ std::unique_ptr<Tape::Impl> Layer::Impl::makeTape(const std::shared_ptr<Variant>
   tape->step = shared->step;
   tape->extents = variant->call.extents;
   tape->variant = variant;
-  tape->arguments.assign(inputs.begin(), inputs.end());
   if (sharded)
     tape->gather = &sharded->plan().backwardGather(variant->memory.policy(),
                                                    shared->memory.budget.has_value());
   tape->memory = variant->memory.take(tape->extents, use);
   return tape;
+}
+
+void Layer::Impl::lendTo(Tape::Impl &tape, List<TensorView> inputs) const {
+  tape.borrows.open({.context = shared.get(), .layer = this, .plan = &plan, .layerName = &name});
+  tape.arguments.resize(inputs.size());
+  for (std::size_t i = 0; i < inputs.size(); ++i)
+    tape.setArgument(i, inputs[i]);
+  for (std::size_t i = 0; i < parameters.size(); ++i)
+    if (tape.memory.schedule->borrowed[parameters[i].value])
+      tape.borrows.borrow(parameters[i].value, bound[i].value);
 }
 
 void Layer::Impl::report(Call &call, Inspector *inspector, Stream stream) const {

@@ -44,6 +44,7 @@ void addJobs(std::vector<MeasureJob> &jobs, int *amax, const TensorView &view, s
 // the bits of their amax meanwhile, which ranks can join like any other.
 void findOverflow(SharedState &shared, const TensorView &flag, const OverflowOptions &options) {
   Stream stream = options.stream;
+  const Use use = shared.useOf(stream);
   auto *amax = reinterpret_cast<int *>(checkFlag(shared.device, flag));
   const JobKernels &kernels = shared.jobKernels(stream);
   if (shared.sharding) {
@@ -52,11 +53,10 @@ void findOverflow(SharedState &shared, const TensorView &flag, const OverflowOpt
   }
   thread_local std::vector<MeasureJob> jobs;
   jobs.clear();
-  for (const auto &[name, parameters] : shared.layers)
-    for (const Parameter &parameter : *parameters)
-      if (const TensorView &view = parameter.gradient.view;
-          !view.isAbsent() && view.shape.elements() > 0)
-        addJobs(jobs, amax, withStrides(view), 0, static_cast<const std::byte *>(view.data));
+  shared.gradients.forEachCurrent(shared.isInCallersGraph(use), [&](const TensorView &view) {
+    if (view.shape.elements() > 0)
+      addJobs(jobs, amax, withStrides(view), 0, static_cast<const std::byte *>(view.data));
+  });
 
   if (options.accumulate)
     kernels.convertFlag(amax, /*toAmax=*/true, stream);

@@ -2,6 +2,7 @@
 
 #include "lib/Config.h"
 #include "lib/Fail.h"
+#include "runtime/alias/Borrows.h"
 
 namespace f8c::runtime {
 
@@ -23,8 +24,9 @@ std::shared_ptr<Executor> SharedState::executorFor(const Module &module,
   std::shared_ptr<Executor> executor = known.lock();
   if (!executor) {
     // A report is to see every cast.
+    const bool holds = keepsCasts && &artifact == &artifactOf(module);
     known = executor = std::make_shared<Executor>(device, module, artifact, sharding.get(),
-                                                  keepsCasts && &artifact == &artifactOf(module));
+                                                  holds ? Sharing::Held : Sharing::AsPolicySays);
     ++loads;
   }
   return executor;
@@ -59,6 +61,12 @@ const JobKernels &SharedState::jobKernels(Stream stream) {
   loadedJobKernels = createJobKernels(device.id());
   ++loads;
   return *loadedJobKernels;
+}
+
+void SharedState::advanceStep(std::uint64_t count) {
+  step += count;
+  if (count > 0)
+    Borrows::closeAll(this);
 }
 
 Moment SharedState::momentOf(const Use &use) {

@@ -3,11 +3,13 @@
 #include "runtime/Executor.h"
 #include "runtime/Inspector.h"
 #include "runtime/ScalingState.h"
+#include "runtime/alias/GradientTracker.h"
 #include "runtime/memory/Budget.h"
 #include "runtime/memory/HeldValues.h"
 #include "runtime/shard/Sharding.h"
 
 #include <mutex>
+#include <set>
 
 namespace f8c::runtime {
 
@@ -71,9 +73,13 @@ public:
   Pools &pools();
   /// The first call loads them.
   const JobKernels &jobKernels(Stream stream);
+  /// Whether a call is being captured by the caller, so that the host will not see its replays.
+  bool isInCallersGraph(const Use &use) const { return use.capture && !graph; }
   /// For a call that makes casts or outdates them.
-  void noteCapture(const Use &use) { replaysUnseen |= use.capture && !graph; }
+  void noteCapture(const Use &use) { replaysUnseen |= isInCallersGraph(use); }
   Moment momentOf(const Use &use);
+  /// Counts `count` changes of the histories. After any, the tapes that are alive are unusable.
+  void advanceStep(std::uint64_t count = 1);
 
   const Device device;
   const Allocator allocator;
@@ -86,8 +92,8 @@ public:
   std::unique_ptr<const JobKernels> loadedJobKernels;
   /// Null on one device.
   std::unique_ptr<Sharding> sharding;
-  /// What each layer has bound, by its name.
-  std::map<std::string, const std::vector<Parameter> *> layers;
+  std::set<std::string> layerNames;
+  GradientTracker gradients;
   std::uint64_t loads = 0;
   /// Counts the changes of the histories, each of which ends the tapes made before it.
   std::uint64_t step = 0;

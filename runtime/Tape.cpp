@@ -16,7 +16,15 @@ BufferId Tape::Impl::argumentAt(std::size_t index) const {
   return variant->executor->scheduler.flow.arguments[index];
 }
 
+void Tape::Impl::setArgument(std::size_t index, const TensorView &view) {
+  const BufferId id = argumentAt(index);
+  arguments[index] = view;
+  if (memory.schedule->borrowed[id])
+    borrows.borrow(id, view);
+}
+
 void Tape::Impl::clear() {
+  borrows.close();
   memory.block.reset(); // Before its pool.
   memory = {};
   inspector.reset();
@@ -35,8 +43,7 @@ bool Tape::needsArgument(std::size_t index) const {
 
 void Tape::dropArgument(std::size_t index) {
   Impl::check(impl.get());
-  impl->argumentAt(index);
-  impl->arguments[index] = {};
+  impl->setArgument(index, {});
 }
 
 void Tape::supplyArgument(std::size_t index, const TensorView &view) {
@@ -45,7 +52,7 @@ void Tape::supplyArgument(std::size_t index, const TensorView &view) {
   const runtime::PortChecker check{tape.variant->executor->plan(), tape.shared->device.id(),
                                    tape.extents.dims};
   check.value(tape.argumentAt(index), view);
-  tape.arguments[index] = view;
+  tape.setArgument(index, view);
 }
 
 } // namespace f8c

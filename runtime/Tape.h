@@ -2,6 +2,7 @@
 
 #include "f8c/Layer.h"
 #include "runtime/SharedState.h"
+#include "runtime/alias/Borrows.h"
 
 namespace f8c {
 namespace runtime {
@@ -28,6 +29,8 @@ struct Tape::Impl : runtime::SharedOwner {
   static void check(const Impl *tape);
   /// Throws unless there is an argument at `index`.
   BufferId argumentAt(std::size_t index) const;
+  /// An absent view drops the argument.
+  void setArgument(std::size_t index, const TensorView &view);
   /// Lets go of all that is on the device.
   void clear();
 
@@ -37,6 +40,7 @@ struct Tape::Impl : runtime::SharedOwner {
   std::vector<TensorView> arguments;
   std::shared_ptr<runtime::Variant> variant;
   runtime::TapeMemory memory;
+  runtime::Borrows borrows;
   /// What backward gathers, if the weights are sharded.
   const runtime::Gather *gather = nullptr;
   /// Set if its forward call was reported.

@@ -42,12 +42,13 @@ f8c_test_program(f8c-conformance
   conformance/TilingTest.cpp conformance/TraceTest.cpp conformance/TwoDevicesTest.cpp
   conformance/ViewsTest.cpp conformance/AllocatorTest.cpp conformance/KeptCastsTest.cpp
   conformance/OverflowTest.cpp conformance/ThreadsTest.cpp conformance/WideGradientTest.cpp
-  conformance/StatelessTest.cpp conformance/LargeTest.cpp)
+  conformance/StatelessTest.cpp conformance/LargeTest.cpp conformance/TapeTest.cpp
+  conformance/TiedWeightsTest.cpp)
 
 f8c_test_program(f8c-tests
   unit/CacheTest.cpp unit/FilesTest.cpp unit/FloorTest.cpp unit/FormatsTest.cpp unit/TextTest.cpp
   unit/ModelBuilderTest.cpp unit/SafetensorsTest.cpp unit/ScaleModeTest.cpp unit/ScheduleTest.cpp
-  unit/GemmBoundTest.cpp)
+  unit/GemmBoundTest.cpp unit/OverlapTest.cpp)
 gtest_discover_tests(f8c-tests DISCOVERY_MODE PRE_TEST TEST_FILTER -*SuiteKernels*)
 
 add_test(NAME empty-filter-fails COMMAND sh -c

@@ -22,8 +22,8 @@ struct ContextOptions {
   /// If set, all the memory that `Context::memoryUse` counts comes from it.
   Allocator allocator = nullptr;
   /// Each layer casts its weights once in a step instead of in every call, and holds the casts
-  /// under any policy: about two bytes for each weight. With sharded weights it implies
-  /// `ShardingOptions::keepWeights`.
+  /// under any policy: about two bytes for each weight, for all of its tapes. With sharded weights
+  /// it implies `ShardingOptions::keepWeights`.
   ///
   /// No bit changes, so long as a parameter changes only just before or after `forgetWeights`, its
   /// `bind` in every layer that has it, or, unless it is frozen, `endStep`.
@@ -85,17 +85,19 @@ public:
   Counters counters() const;
 
   /// Makes the shards of all parameters' gradients ready for later work on the stream. Until then
-  /// they are f8c's. Those of a layer that is destroyed before may be lost. On one device it does
-  /// nothing.
+  /// they are f8c's. On one device it does nothing.
   void finishGradients(const CallOptions &options = {});
   /// Drops the casts that were kept, of frozen parameters too, and what was measured and gathered
   /// of sharded weights, so that parameters can change without ending a step.
   void forgetWeights(const CallOptions &options = {});
 
-  /// Sets `flag`, an f32 scalar on the device, to 1 if a gradient that is bound to any layer holds
-  /// a NaN or an infinity, and otherwise to 0. It reads them all, whether or not this step wrote
-  /// them, and does not wait for the device. With sharded weights it comes after `finishGradients`,
-  /// and all ranks get the same answer.
+  /// Sets `flag`, an f32 scalar on the device, to 1 if a bound gradient holds a NaN or an infinity,
+  /// and otherwise to 0. It leaves out the old gradients of layers that have sat this step out, and
+  /// does not wait for the device. With sharded weights it comes after `finishGradients`, and all
+  /// ranks get the same answer.
+  ///
+  /// Replays of the caller's own CUDA graphs cannot be seen. So a layer whose backward call is in
+  /// one counts in every step, and all layers count if this call is in one.
   void findOverflow(const TensorView &flag, const OverflowOptions &options = {});
 
   /// Ends a training step: appends each delayed cast's amax to its history. Call it once after the
@@ -119,8 +121,8 @@ public:
   void startReport();
   /// Goes back to full speed, and frees what the report took.
   [[nodiscard]] Report finishReport(const CallOptions &options = {});
-  /// How often each one-pass dynamic cast has guessed right, by name. It needs no report, and waits
-  /// for the stream.
+  /// How often each delayed or power-of-two cast has guessed its scale right, and so has not had to
+  /// cast again. It needs no report, and waits for the stream.
   std::vector<GuessReport> guessCounts(const CallOptions &options = {}) const;
 
 private:

@@ -21,8 +21,7 @@ public:
   FunctionState &operator=(FunctionState &&) noexcept;
   ~FunctionState();
 
-  /// As `Context::endStep`. A backward call that casts again what an earlier step's forward call
-  /// did may then get other bits.
+  /// As `Context::endStep`, except that earlier tapes stay usable: each keeps its own scales.
   void endStep(const EndStepOptions &options = {});
 
   /// The contents of a state file, with no layer's name before the names.
@@ -51,14 +50,25 @@ struct TapeSize {
   std::size_t fixedBytes = 0, bytesPerToken = 0;
 };
 
+/// Where backward gets the float8 copies of the weights from. The bits are the same either way.
+enum class WeightCasts : std::uint8_t {
+  /// The tape keeps them, as far as its checkpoint policy allows.
+  Keep,
+  /// Backward casts the parameters again with the scales that the tape keeps, so no tape holds a
+  /// weight's worth of memory. This suits weights that are sharded between the two passes.
+  Recompute,
+};
+
 /// A module loaded on a device, which keeps nothing from one call to the next. Any number of
 /// threads may call it at once, copies are cheap, and it gives the bits of a `Layer`.
 ///
-/// Tensors go in the module's order. A tape is plain bytes on the device, aligned to 64 on the CPU
+/// Tensors go in the module's order, and a call is refused if a tensor that it writes overlaps
+/// another of its tensors. A tape is plain bytes on the device, aligned to 64 on the CPU
 /// and to 256 on a GPU. It may be copied, or moved away and back, but not to another `Function`.
 class Function {
 public:
-  Function(const Device &device, const Module &module, Checkpoint policy = Checkpoint::None);
+  Function(const Device &device, const Module &module, Checkpoint policy = Checkpoint::None,
+           WeightCasts weightCasts = WeightCasts::Keep);
 
   /// A move copies, so that none is ever empty.
   Function(const Function &) = default;

@@ -67,8 +67,11 @@ struct ReserveOptions {
   Stream stream = nullptr;
 };
 
-/// What one forward call keeps for its backward call. Several may be alive at once. A tape borrows
-/// the arguments that it needs, which stay unchanged until backward, and never a result.
+/// What one forward call keeps for its backward call, with the scales and weight casts that it
+/// used. Several may be alive at once.
+///
+/// A tape borrows the arguments and parameters that backward reads, and never a result. They must
+/// stay unchanged until backward, so any call of a layer that would write over one is refused.
 class Tape {
 public:
   Tape();
@@ -92,8 +95,8 @@ private:
 
 /// A module bound to parameters, with scaling state of its own.
 ///
-/// Arguments and results go in the order of the model's function. What a call writes must not
-/// overlap anything else that it is given. A call that is refused has changed nothing.
+/// Arguments and results go in the order of the model's function. A call is refused if a tensor
+/// that it writes overlaps another of its tensors. A call that is refused has changed nothing.
 class Layer {
 public:
   /// `name` is unique in `context`, and prefixes the layer's entries in saved state. The layer
@@ -143,6 +146,10 @@ public:
   /// Writes the gradients of the parameters and arguments, and uses up `tape`, which it overwrites:
   /// a captured backward call can be replayed once for each replay of its forward call. An absent
   /// result gradient is zero. `argumentGradients` is empty, or has an item for each argument.
+  ///
+  /// Layers of a context that are bound to the same parameter and gradient are tied. Within a step,
+  /// the first of them to run overwrites that gradient, and the others add to it. A `bind`
+  /// between their calls stands for another weight in the same memory, whose gradient starts anew.
   void backward(Tape &&tape, List<TensorView> resultGradients, List<Gradient> argumentGradients,
                 const BackwardOptions &options = {});
 

@@ -20,7 +20,7 @@ enum class Checkpoint : std::uint8_t {
   /// Arguments, amaxes and scales. A block's scale is found again inside its cast, at no extra
   /// pass.
   Amax,
-  /// Arguments alone.
+  /// Arguments, and the one amax that each delayed or power-of-two cast of a tensor has used.
   Full,
 };
 

@@ -130,7 +130,7 @@ std::size_t Budget::bytesToAdd(const Choice &choice, const Tenant *caller, bool 
     if (!candidate && layer.request && shared.keepsCasts) {
       const Extents extents = Reservation::extentsOf(layer.scheduler.flow, *layer.request);
       const std::shared_ptr<const Schedule> own = layer.scheduler.scheduleFor(nullptr, extents);
-      bytes += layer.values.isBusy(own->sharedValues) ? 0 : own->bytes.shared;
+      bytes += layer.values.isBusy() ? 0 : own->bytes.shared;
     }
     if (!candidate ||
         (reservation && reservation->pool->isLocked && !shared.graph && &tenant != caller))
@@ -141,8 +141,8 @@ std::size_t Budget::bytesToAdd(const Choice &choice, const Tenant *caller, bool 
     const std::size_t tapes = planned > live ? planned - live : &tenant == caller ? 1 : 0;
     if (tapes == 0)
       continue;
-    bytes += (tapes * candidate->bytes.tape) +
-             (layer.values.isBusy(candidate->sharedValues) ? 0 : candidate->bytes.shared);
+    bytes +=
+        (tapes * candidate->bytes.tape) + (layer.values.isBusy() ? 0 : candidate->bytes.shared);
     scratch = std::max(scratch, candidate->bytes.scratch);
   }
   for (const void *stream : streams)

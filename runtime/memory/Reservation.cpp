@@ -32,7 +32,7 @@ void Reservation::unlock() {
 
 void Reservation::lock() {
   pool->isLocked = true;
-  if (schedule || !sharing->sharedValues.empty())
+  if (schedule || sharing->bytes.shared > 0)
     block = values.take(*sharing, /*mayAllocate=*/true);
 }
 

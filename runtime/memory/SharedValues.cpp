@@ -9,9 +9,8 @@ bool isIdle(const std::shared_ptr<SharedValues::Block> &block) { return block.us
 
 } // namespace
 
-bool SharedValues::serves(const Block &block, const std::vector<BufferId> &ids) const {
-  return block.ids == ids &&
-         (ids.empty() || block.version == version || block.readers.use_count() == 1);
+bool SharedValues::serves(const Block &block) const {
+  return block.bytes == 0 || block.version == version || block.readers.use_count() == 1;
 }
 
 std::shared_ptr<SharedValues::Block> SharedValues::take(const Schedule &schedule,
@@ -19,7 +18,7 @@ std::shared_ptr<SharedValues::Block> SharedValues::take(const Schedule &schedule
   // The one that was filled last may still be right.
   const std::shared_ptr<Block> *best = nullptr;
   for (const std::shared_ptr<Block> &block : blocks)
-    if (serves(*block, schedule.sharedValues) && (!best || block->version > (*best)->version))
+    if (serves(*block) && (!best || block->version > (*best)->version))
       best = &block;
   if (best) {
     (*best)->version = version;
@@ -29,13 +28,13 @@ std::shared_ptr<SharedValues::Block> SharedValues::take(const Schedule &schedule
     return nullptr;
   freeIdle();
   const std::size_t bytes = schedule.bytes.shared;
-  Block block{schedule.sharedValues, ledger->allocate(bytes), bytes, version};
+  Block block{ledger->allocate(bytes), bytes, version};
   return blocks.emplace_back(std::make_shared<Block>(std::move(block)));
 }
 
-bool SharedValues::isBusy(const std::vector<BufferId> &ids) const {
-  return std::ranges::any_of(
-      blocks, [&](const auto &block) { return !isIdle(block) && serves(*block, ids); });
+bool SharedValues::isBusy() const {
+  return std::ranges::any_of(blocks,
+                             [&](const auto &block) { return !isIdle(block) && serves(*block); });
 }
 
 std::size_t SharedValues::idleBytes() const {

@@ -5,16 +5,15 @@
 
 namespace f8c::runtime {
 
-/// The kept values of a layer that depend on its parameters alone, such as its weights' casts.
-/// Tapes that keep the same ones share one block, which each forward call fills anew, unless the
-/// parameters were rebound between them.
+/// The memory of the weight casts that a layer holds under `ContextOptions::keepCasts`. Tapes share
+/// one block until the parameters may have changed, and later ones then get another. Without that
+/// option the blocks are empty, since each tape has casts of its own.
 class SharedValues : public Ledger::Holder {
 public:
   /// It is idle while nothing else points at it.
   struct Block {
     std::byte *data() const { return static_cast<std::byte *>(memory.get()); }
 
-    std::vector<BufferId> ids;
     Memory memory;
     std::size_t bytes;
     /// Of the parameters that it was last filled from.
@@ -29,14 +28,14 @@ public:
   std::shared_ptr<Block> take(const Schedule &schedule, bool mayAllocate);
   /// The parameters may have other values from now on, which no earlier tape must see.
   void outdate() { ++version; }
-  /// Whether a block that would serve for these values is there and not idle.
-  bool isBusy(const std::vector<BufferId> &ids) const;
+  /// Whether a block that would serve is there and not idle.
+  bool isBusy() const;
 
   std::size_t idleBytes() const override;
   void freeIdle() override;
 
 private:
-  bool serves(const Block &block, const std::vector<BufferId> &ids) const;
+  bool serves(const Block &block) const;
 
   std::uint64_t version = 0;
   std::vector<std::shared_ptr<Block>> blocks;

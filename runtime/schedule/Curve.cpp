@@ -56,7 +56,7 @@ private:
 
   Node extend(std::uint32_t parent, std::size_t layer, std::uint32_t choice) const {
     const Node &node = nodes[parent];
-    const auto &[keep, sharedValues, bytes, total] = demands[layer].candidates[choice];
+    const auto &[keep, bytes, total] = demands[layer].candidates[choice];
     return {node.held + (demands[layer].tapes * bytes.tape) + bytes.shared,
             std::max(node.scratch, bytes.scratch),
             node.addedWork + (total.work - leastWork[layer]),

@@ -1,6 +1,7 @@
 #include "runtime/schedule/Flow.h"
 
 #include <algorithm>
+#include <numeric>
 
 namespace f8c::runtime {
 namespace {
@@ -26,12 +27,17 @@ bool dependsOnSizes(const format::StepT &step) {
 } // namespace
 
 Flow::Flow(const format::TargetT &target, Sharing sharing)
-    : target(target), plan(*target.plan), forwardWritesOf(bufferCount()), held(bufferCount()) {
+    : target(target), plan(*target.plan), forwardWritesOf(bufferCount()), held(bufferCount()),
+      redoneSources(bufferCount()) {
   for (std::uint32_t index = 0; index < plan.steps.size(); ++index)
     addStep(index);
   for (const BufferId id : buffersWithRole(plan, Role::Record))
     if (const std::optional<BufferId> history = findPartner(plan, id, Role::History))
       records.emplace_back(id, *history);
+  std::iota(redoneSources.begin(), redoneSources.end(), 0);
+  for (const BufferId id : buffersWithRole(plan, Role::UsedAmax))
+    if (const std::optional<BufferId> history = findPartner(plan, id, Role::History))
+      redoneSources[*history] = id;
   findShared();
   if (sharing == Sharing::Held)
     findHeld();
@@ -88,8 +94,11 @@ void Flow::findShared() {
 void Flow::findHeld() {
   for (const Write &write : writes)
     if (!shared[write.buffer] || !canRedo(write.buffer) || roleOf(write.buffer) == Role::Result)
-      for (const BufferId source : write.sources)
-        held[source] = shared[source] && canRedo(source) && roleOf(source) == Role::Temporary;
+      for (const BufferId read : write.sources) {
+        const BufferId id = sourceWhenRedone(read);
+        held[id] = shared[id] && canRedo(id) &&
+                   (roleOf(id) == Role::Temporary || roleOf(id) == Role::UsedAmax);
+      }
 }
 
 void Flow::findAllowed(bool keepsShared) {

@@ -43,8 +43,13 @@ struct Flow {
   const format::StepT &stepOf(const Part &part) const { return *plan.steps[part.step]; }
   /// Whether forward computes it, so that backward can as well.
   bool canRedo(BufferId id) const { return !forwardWritesOf[id].empty(); }
+  /// What a recomputed write reads in place of `source`. A history moves on with each step, so it
+  /// is replaced by the amax that the forward call used. Any other buffer stands for itself.
+  BufferId sourceWhenRedone(BufferId source) const { return redoneSources[source]; }
   /// An amax, a scale or a norm's sum, which is too small to choose about; or what is held.
-  bool isSummary(BufferId id) const { return allowedBy(Checkpoint::Amax)[id]; }
+  bool isSummary(BufferId id) const {
+    return allowedBy(Checkpoint::Amax)[id] || roleOf(id) == format::Role::UsedAmax;
+  }
   /// The most in any argument: the product of its dynamic sizes.
   std::int64_t tokensOf(const Dims &dims) const;
   /// What a policy keeps, as far as backward comes to read it.
@@ -60,9 +65,9 @@ struct Flow {
   std::vector<Write> writes;
   /// A buffer has several if it is written in pieces, or with a guess and then again.
   std::vector<std::vector<std::uint32_t>> forwardWritesOf;
-  /// What depends on the parameters alone, and so is the same for all tapes.
+  /// What depends on the parameters alone.
   BufferSet shared;
-  /// Under `Sharing::Held`; otherwise empty.
+  /// What a layer holds for all of its tapes. It is empty except under `Sharing::Held`.
   BufferSet held;
   /// Each record, and its history.
   std::vector<std::pair<BufferId, BufferId>> records;
@@ -73,6 +78,7 @@ private:
   void findHeld();
   void findAllowed(bool keepsShared);
 
+  std::vector<BufferId> redoneSources;
   std::array<BufferSet, 4> allowed;
 };
 

@@ -77,8 +77,12 @@ public:
 private:
   void add(std::uint32_t time, std::uint32_t write) {
     timed.emplace_back(time, write);
-    for (const BufferId source : flow.writes[write].sources)
+    for (const BufferId source : flow.writes[write].sources) {
       due[source] = std::min(due[source], time);
+      // A used amax cannot be computed again, so it is kept under every policy.
+      if (const BufferId used = flow.sourceWhenRedone(source); used != source)
+        kept[used] = true;
+    }
   }
 
   void keepOrRedo(const Flow::Part &part) {

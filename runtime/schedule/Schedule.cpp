@@ -20,7 +20,7 @@ struct Lifetimes {
         first[write.buffer] = std::min(first[write.buffer], time);
         last[write.buffer] = time;
         for (const BufferId source : write.sources)
-          last[source] = time;
+          last[source] = last[flow.sourceWhenRedone(source)] = time;
       }
   }
 
@@ -54,22 +54,20 @@ private:
         ids.push_back(id);
     std::ranges::sort(ids, {}, [&](BufferId id) {
       return std::tuple(!isZeroed(id),
-                        isZeroed(id) || flow.shared[id] ? 0 : never - lifetimes.last[id], id);
+                        isZeroed(id) || flow.held[id] ? 0 : never - lifetimes.last[id], id);
     });
 
     Layout &layout = schedule.forwardLayout;
     layout.ofBuffers.resize(flow.bufferCount());
     std::vector<std::size_t> inUse(schedule.backward.tasks.size());
     for (const BufferId id : ids) {
-      const Region region = flow.shared[id] ? Region::Shared : Region::Tape;
+      const Region region = flow.held[id] ? Region::Shared : Region::Tape;
       std::size_t &end = schedule.bytes[region];
       layout.ofBuffers[id] = {region, std::exchange(end, end + sizes.ofBuffers[id])};
       if (isZeroed(id))
         layout.zeroed[region] = end;
       if (region == Region::Tape)
         inUse[lifetimes.last[id]] = end;
-      else
-        schedule.sharedValues.push_back(id);
     }
     for (std::size_t time = inUse.size(); time-- > 1;)
       inUse[time - 1] = std::max(inUse[time - 1], inUse[time]);

@@ -10,7 +10,8 @@ enum class Region : std::uint8_t {
   Scratch,
   /// It lasts from a forward call to its backward call.
   Tape,
-  /// It has what depends on the parameters alone, for all of a layer's tapes.
+  /// It has the weights' casts that a layer holds for all of its tapes, if it keeps casts. All
+  /// schedules of a flow lay it out alike.
   Shared,
 };
 
@@ -55,8 +56,6 @@ struct Schedule : Order {
   Footprint bytes;
   /// The arguments and parameters that backward reads.
   BufferSet borrowed;
-  /// What is in the shared region. Schedules with the same values have them at the same places.
-  std::vector<BufferId> sharedValues;
 };
 
 } // namespace f8c::runtime

@@ -27,7 +27,7 @@ std::size_t peakOf(const Candidate &candidate) {
 bool covers(const Candidate &a, const Candidate &b) {
   const Footprint &x = a.bytes, &y = b.bytes;
   return a.total.work <= b.total.work && a.total.flops <= b.total.flops && x.tape <= y.tape &&
-         x.tape + x.shared <= y.tape + y.shared && peakOf(a) <= peakOf(b);
+         peakOf(a) <= peakOf(b);
 }
 
 class Search {

@@ -22,12 +22,10 @@ using Keep = std::shared_ptr<const Keeping>;
 struct Candidate {
   Candidate() = default;
   Candidate(const Schedule &schedule, const Costs &costs, bool joins = true)
-      : keep(std::make_shared<Keeping>(Keeping{schedule.kept, joins})),
-        sharedValues(schedule.sharedValues), bytes(schedule.bytes), total(costs.totalOf(schedule)) {
-  }
+      : keep(std::make_shared<Keeping>(Keeping{schedule.kept, joins})), bytes(schedule.bytes),
+        total(costs.totalOf(schedule)) {}
 
   Keep keep;
-  std::vector<BufferId> sharedValues;
   Footprint bytes;
   Costs::Total total;
 };

@@ -7,9 +7,9 @@ namespace f8c::runtime {
 namespace {
 
 /// Whether a backward call adds to sums that an earlier one has left.
-bool addsToSums(const ShardedLayer &layer, std::size_t index, const BackwardOptions &options) {
-  const Gradient &gradient = layer.parameters[layer.plan().reduces[index].weight].gradient;
-  return !layer.pending[index].view.isAbsent() && (gradient.accumulate || options.accumulate);
+bool addsToSums(const ShardedLayer &layer, std::size_t index, List<Gradient> targets) {
+  return !layer.pending[index].view.isAbsent() &&
+         targets[layer.plan().reduces[index].weight].accumulate;
 }
 
 } // namespace
@@ -26,7 +26,8 @@ void Reducer::plan(Needs &needs) {
     needs.emplace_back(&ring.at(index), most);
 }
 
-void Reducer::want(const ShardedLayer &layer, Call &call, const BackwardOptions &options) const {
+void Reducer::want(const ShardedLayer &layer, Call &call, List<Gradient> targets,
+                   const BackwardOptions &options) const {
   if (!options.reduce && !tools.options.wholeGradients)
     fail("backward can put off reducing its gradients only with ShardingOptions::wholeGradients");
   for (std::size_t index = 0; index < layer.pending.size(); ++index) {
@@ -41,7 +42,7 @@ void Reducer::want(const ShardedLayer &layer, Call &call, const BackwardOptions 
            parameter.name);
     call.needed[way.written] = true;
     call.accumulated[way.written] =
-        way.writtenAt == way.sumsAt && addsToSums(layer, index, options);
+        way.writtenAt == way.sumsAt && addsToSums(layer, index, targets);
   }
 }
 
@@ -56,15 +57,15 @@ void Reducer::begin(ShardedLayer &layer, Call &call, Stream stream) {
     call.supply(way.written, memory.at(way.writtenAt));
 }
 
-void Reducer::end(ShardedLayer &layer, const BackwardOptions &options) {
+void Reducer::end(ShardedLayer &layer, List<Gradient> targets, const BackwardOptions &options) {
   const ShardedPlan &plan = layer.plan();
   CollectiveMemory &memory = memoryOf(layer);
   for (std::size_t index = 0; index < plan.reduces.size(); ++index) {
     const ShardedPlan::Reduce &way = plan.reduces[index];
-    const Gradient &gradient = layer.parameters[way.weight].gradient;
+    const Gradient &gradient = targets[way.weight];
     if (gradient.view.isAbsent())
       continue;
-    const bool adds = addsToSums(layer, index, options);
+    const bool adds = addsToSums(layer, index, targets);
     const Weight &weight = plan.weights[way.weight];
     if (way.writtenAt != way.sumsAt)
       tools.kernels->convert(
@@ -73,7 +74,7 @@ void Reducer::end(ShardedLayer &layer, const BackwardOptions &options) {
            static_cast<int>(plan.target.plan->buffers[way.written]->type), adds ? 1 : 0},
           options.stream);
     if (!adds)
-      layer.pending[index] = {gradient.view, gradient.accumulate || options.accumulate};
+      layer.pending[index] = gradient;
     if (std::ranges::count(waiting, &layer) == 0)
       waiting.push_back(&layer);
     hasWork = true;

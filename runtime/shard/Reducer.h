@@ -17,10 +17,11 @@ public:
 
   /// Tells the call which gradients it writes. It throws if it cannot go ahead, and changes
   /// nothing.
-  void want(const ShardedLayer &layer, Call &call, const BackwardOptions &options) const;
+  void want(const ShardedLayer &layer, Call &call, List<Gradient> targets,
+            const BackwardOptions &options) const;
   /// Before and after the call's work goes on its stream.
   void begin(ShardedLayer &layer, Call &call, Stream stream);
-  void end(ShardedLayer &layer, const BackwardOptions &options);
+  void end(ShardedLayer &layer, List<Gradient> targets, const BackwardOptions &options);
 
   /// Reduces what was put off, and makes `stream` wait for every shard.
   void finish(Stream stream);

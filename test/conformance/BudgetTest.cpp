@@ -1,5 +1,6 @@
 /// One budget for the layers of a context, whatever they are asked to do.
 
+#include "lib/Shape.h"
 #include "test/support/Blocks.h"
 #include "test/support/Checkpointing.h"
 
@@ -114,8 +115,8 @@ TEST_F(Budget, HoldsForCallsInAnyOrder) {
       stack.backward(layer, *tape, batch);
       tape.reset();
     } else {
-      tape = stack.forward(layer, batch);
-      stack.layers[layer].rebuild(*tape, {stack.value(layer + 1, batch)});
+      tape = stack.layers[layer].forward({stack.value(layer, batch)}, {plain.value(1)});
+      stack.layers[layer].rebuild(*tape, {plain.value(1)});
     }
   }
   EXPECT_LE(stack.counts->peakBytes, budget);
@@ -247,7 +248,7 @@ TEST_F(Budget, ASmallTapeLeavesRoomForTheLargestSoFar) {
   for (const std::int64_t tokens : {rows / 8, rows})
     for (int layer = 0; layer < depth; ++layer) {
       stack.tokens = tokens;
-      tapes.push_back(stack.forward(layer));
+      tapes.push_back(stack.forward(layer, /*batch=*/tokens == rows ? 1 : 0));
     }
   EXPECT_EQ(stack.counts->allocations, allocations);
 }
@@ -268,11 +269,13 @@ TEST_F(Budget, LayersThatSitOutTheFirstStepGetNoShare) {
 }
 
 TEST_F(Budget, CopiesOfChangingSizesDoNotPileUp) {
-  Stack stack(module, 1, rows, {.budget = SIZE_MAX});
-  std::optional<std::size_t> bytes;
-  for (stack.tokens = rows; stack.tokens > 8; stack.tokens -= 8) {
-    stack.layers[0].backward(stack.forward(0), {TensorView()}, {});
-    EXPECT_EQ(stack.counts->bytes, *(bytes = bytes.value_or(stack.counts->bytes)));
+  Stack copying(module, 1, rows, {.budget = SIZE_MAX}),
+      direct(module, 1, rows, {.budget = SIZE_MAX});
+  for (std::int64_t tokens = rows; tokens > 8; tokens -= 8) {
+    copying.tokens = direct.tokens = tokens;
+    copying.layers[0].backward(copying.forward(0), {TensorView()}, {});
+    direct.layers[0].backward(direct.forward(0), {direct.gradient(1)}, {});
+    EXPECT_EQ(copying.counts->bytes - direct.counts->bytes, aligned(rows * 37 * 2)) << tokens;
   }
 }
 

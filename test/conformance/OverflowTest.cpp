@@ -86,6 +86,61 @@ TEST_F(Overflow, ADiscardedStepLeavesNoTraceEvenInAGraph) {
   }
 }
 
+class IdleLayer : public Overflow {
+protected:
+  /// One layer's forward and backward call.
+  void train(int layer, bool overflows, Stream stream = nullptr) {
+    trainer.layers[layer].backward(trainer.forward(layer, 0, stream),
+                                   {overflows ? infinite : finite}, {}, {.stream = stream});
+  }
+
+  Trainer trainer = [] {
+    Trainer loaded;
+    loaded.load(0);
+    return loaded;
+  }();
+  const Shape shape = {Trainer::rows, Trainer::width};
+  const Tensor finite = toDevice(testDevice(), DType::BF16, filledArray(shape, 1)),
+               infinite = toDevice(testDevice(), DType::BF16, filledArray(shape, INFINITY));
+};
+
+TEST_F(IdleLayer, RaisesNoOldOverflowWhetherTheSearchPrecedesTheEndOfTheStepOrFollowsIt) {
+  for (const bool endsFirst : {false, true}) {
+    auto finishStep = [&] {
+      if (endsFirst)
+        trainer.context.endStep();
+      const float found = find(trainer.context);
+      if (!endsFirst)
+        trainer.context.endStep();
+      return found;
+    };
+    train(0, /*overflows=*/false);
+    train(1, /*overflows=*/true);
+    EXPECT_EQ(finishStep(), 1);
+    train(0, /*overflows=*/false);
+    EXPECT_EQ(finishStep(), 0);
+    EXPECT_EQ(finishStep(), 0) << "with no layer at all";
+    train(1, /*overflows=*/true);
+    EXPECT_EQ(finishStep(), 1);
+  }
+}
+
+TEST_F(IdleLayer, IsToldFromABusyOneAcrossGraphs) {
+  Graph overflowing(trainer.context, [&](Stream stream) { train(1, /*overflows=*/true, stream); }),
+      finishing(trainer.context, [&](Stream stream) {
+        trainer.context.findOverflow(flag, {.stream = stream});
+        trainer.context.endStep({.stream = stream, .discardIf = flag});
+      });
+  for (int step = 0; step < 16; ++step) {
+    const bool overflows = step / 4 % 2 == 1;
+    train(0, /*overflows=*/false);
+    if (overflows)
+      overflowing.run();
+    finishing.run();
+    EXPECT_EQ(flag.read().front(), overflows ? 1 : 0) << step;
+  }
+}
+
 TEST_F(Overflow, AFlagThatIsSetMayStaySo) {
   Trainer trainer;
   trainer.load(0);

@@ -12,8 +12,9 @@ namespace {
 
 /// Calls a function with tensors by name, as `Model` does a layer.
 struct Caller {
-  Caller(const Module &module, Checkpoint policy = Checkpoint::None)
-      : module(module), function(device, module, policy) {}
+  Caller(const Module &module, Checkpoint policy = Checkpoint::None,
+         WeightCasts weightCasts = WeightCasts::Keep)
+      : module(module), function(device, module, policy, weightCasts) {}
 
   std::span<std::byte> dirtyMemory(std::size_t bytes) {
     const Tensor &tensor =
@@ -69,6 +70,8 @@ struct Caller {
       tape.writeBytes(std::vector(first.size(), std::byte{0xff}));
       for (std::size_t i = 0; i < arguments.size(); ++i)
         arguments[i].data = function.needsArgument(i) ? arguments[i].data : nullptr;
+      if (betweenCalls)
+        betweenCalls();
       function.backward(arguments, parameters, moved, incoming, gradients(module.arguments()),
                         gradients(module.parameters()), options);
     } else {
@@ -86,13 +89,15 @@ struct Caller {
   const Module module;
   const Function function;
   std::vector<Tensor> alive;
+  std::function<void()> betweenCalls;
 };
 
 class Stateless : public testing::TestWithParam<unsigned> {};
 
 TEST_P(Stateless, GivesTheBitsOfALayer) {
   const Module module = compileForDevice(randomGraph(GetParam()));
-  Caller caller(module, policies.at(GetParam() % policies.size()));
+  Caller caller(module, policies.at(GetParam() % policies.size()),
+                GetParam() % 3 == 0 ? WeightCasts::Recompute : WeightCasts::Keep);
   Model model(module);
   FunctionState state;
   for (unsigned seed = 0; const std::int64_t rows : {67, 0, 129}) {
@@ -144,6 +149,44 @@ TEST_F(StatelessLinear, ATapeSizeIsEnoughAndHardlyMore) {
     EXPECT_GE(wide.function.tapeSize().bytesPerToken, 160);
     EXPECT_LE(wide.function.tapeSize().bytesPerToken, 256 + 16);
     EXPECT_EQ(wide.counts->allocations, 0);
+  }
+}
+
+// Other calls change the forward casts' histories, by too little for a cast to be repeated.
+TEST_F(StatelessLinear, ATapeKeepsItsScalesWhicheverStepHasEndedSince) {
+  for (const char *preset : {"delayed", "delayed_saturating"}) {
+    const Module module = moduleOf(fmt::format("{}, grad_output = <scaling = dynamic>", preset));
+    Caller other(module);
+    auto gradientsOf = [&](Caller &&subject, bool isDisturbed) {
+      FunctionState own;
+      auto stepWith = [&](float factor) {
+        Arrays inputs = inputsOf(0);
+        inputs["x"].values[0] = inputs["w"].values[0] = factor;
+        other.run(inputs, 40, &own);
+        own.endStep();
+      };
+      stepWith(5);
+      if (isDisturbed)
+        subject.betweenCalls = [&] { stepWith(7); };
+      return subject.run(inputsOf(0), 40, &own);
+    };
+    const Arrays expected = gradientsOf(Caller(module), /*isDisturbed=*/false);
+    for (const Checkpoint policy : policies)
+      for (const WeightCasts casts : {WeightCasts::Keep, WeightCasts::Recompute})
+        EXPECT_TRUE(
+            sameBits(gradientsOf(Caller(module, policy, casts), /*isDisturbed=*/true), expected))
+            << preset << " under policy " << static_cast<int>(policy);
+  }
+}
+
+TEST_F(StatelessLinear, RecomputedWeightCastsLeaveNoWeightOnTheTape) {
+  for (const char *recipe : {"tensorwise", "delayed", "rowwise", "blockwise"}) {
+    const Module module = compileForDevice(linearText(160, 160, recipe));
+    const TapeSize kept = Function(testDevice(), module).tapeSize(),
+                   lean = Function(testDevice(), module, Checkpoint::None, WeightCasts::Recompute)
+                              .tapeSize();
+    EXPECT_GE(kept.fixedBytes - lean.fixedBytes, (160 * 160) - 1024) << recipe;
+    EXPECT_EQ(lean.bytesPerToken, kept.bytesPerToken) << recipe;
   }
 }
 
@@ -228,6 +271,8 @@ TEST_F(StatelessLinear, RefusesWhatDoesNotFit) {
               failsWith("expected 2 parameters, but got 1"));
   EXPECT_THROW(function.infer(x, weights, {y}, {nullptr, &state, [](auto) { return nullptr; }}),
                OutOfMemoryError);
+  EXPECT_THAT([&] { function.infer(x, weights, x, options); },
+              failsWith("result 'y' overlaps argument 'x'"));
   const TensorView none;
   EXPECT_THAT(
       [&] { function.backward({none}, weights, tape, {none}, {none}, {none, none}, options); },

@@ -1,0 +1,152 @@
+#include "runtime/alias/GradientTracker.h"
+
+#include "lib/Fail.h"
+
+namespace f8c::runtime {
+
+GradientTracker::LayerRecord &GradientTracker::add(const std::vector<Parameter> &bound) {
+  LayerRecord &layer = layers.emplace_back();
+  layer.targets.resize(bound.size());
+  for (const Parameter &parameter : bound)
+    layer.slots.push_back({.parameter = &parameter, .layer = &layer});
+  for (std::size_t index = 0; index < bound.size(); ++index)
+    rebind(layer, index, /*isNewWeight=*/false);
+  return layer;
+}
+
+void GradientTracker::remove(LayerRecord &layer) {
+  for (const Slot &slot : layer.slots)
+    if (slot.entry)
+      gradients.remove(*slot.entry);
+  layers.remove_if([&](const LayerRecord &each) { return &each == &layer; });
+}
+
+// A buffer that serves the gradients of different weights in turn is no tie.
+template <typename Visit>
+void GradientTracker::forEachTie(const Slot &slot, Visit visit) const {
+  const TensorView &own = slot.parameter->gradient.view;
+  gradients.forEachOverlapping(own, [&](Slot *other) {
+    if (other->layer == slot.layer || !overlap(other->parameter->value, slot.parameter->value))
+      return;
+    const TensorView &theirs = other->parameter->gradient.view;
+    const bool isWhole = rangeOf(own) == rangeOf(theirs) && own.dtype == theirs.dtype &&
+                         own.shape.elements() == theirs.shape.elements();
+    visit(*other, isWhole ? Coverage::Whole : Coverage::Part);
+  });
+}
+
+// A trainer that gathers or offloads weights binds one after another to the same memory.
+void GradientTracker::rebind(LayerRecord &layer, std::size_t index, bool isNewWeight) {
+  Slot &slot = layer.slots[index];
+  if (const auto old = std::exchange(slot.entry, std::nullopt))
+    gradients.remove(*old);
+  if (const TensorView &view = slot.parameter->gradient.view; !view.isAbsent())
+    slot.entry = gradients.add(view, &slot);
+  slot.marks = {.isNewWeight = isNewWeight || slot.marks.isNewWeight};
+  forEachTie(slot, [&](const Slot &other, Coverage shared) {
+    if (other.marks.wrote && !slot.marks.isNewWeight)
+      slot.marks.byOthers = std::max(slot.marks.byOthers, shared);
+  });
+}
+
+void GradientTracker::planBackward(LayerRecord &layer, bool accumulate) const {
+  for (std::size_t index = 0; index < layer.slots.size(); ++index) {
+    const Slot &slot = layer.slots[index];
+    const Parameter &parameter = *slot.parameter;
+    gradients.forEachOverlapping(parameter.gradient.view, [&](const Slot *other) {
+      if (other != &slot && other->layer == &layer)
+        fail("the gradients of '{}' and '{}' overlap; to tie weights inside one model, use one "
+             "parameter twice",
+             parameter.name, other->parameter->name);
+    });
+    Gradient &target = layer.targets[index] = parameter.gradient;
+    target.accumulate |= accumulate;
+    if (target.accumulate || slot.marks.wrote)
+      continue;
+    if (slot.marks.byOthers == Coverage::Part)
+      fail("the gradient of '{}' partly overlaps one that another layer has written in this step; "
+           "zero it before the step, and bind both to accumulate",
+           parameter.name);
+    target.accumulate = slot.marks.byOthers == Coverage::Whole;
+  }
+}
+
+void GradientTracker::noteBackward(LayerRecord &layer, bool accumulate, bool isUnseen) {
+  layer.activity = {.ranInStep = true, .runsUnseen = layer.activity.runsUnseen || isUnseen};
+  for (std::size_t index = 0; index < layer.slots.size(); ++index) {
+    Slot &slot = layer.slots[index];
+    const bool overwrites = !layer.targets[index].accumulate;
+    slot.marks = {.wrote = true, .byOthers = overwrites ? Coverage::Nothing : slot.marks.byOthers};
+    forEachTie(slot, [&](Slot &other, Coverage shared) {
+      if (overwrites)
+        other.marks = {.isNewWeight = other.marks.isNewWeight};
+      other.marks.byOthers = std::max(other.marks.byOthers, shared);
+    });
+  }
+  if (journal)
+    journal->emplace_back([this, &layer, accumulate, captured = layer.targets] {
+      planBackward(layer, accumulate);
+      noteBackward(layer, accumulate, /*isUnseen=*/false);
+      return layer.targets == captured;
+    });
+}
+
+// If no layer has run, the search may have been put after `endStep`, and must not miss that step.
+template <typename Visit>
+void GradientTracker::search(Visit visit) {
+  const bool anyRan =
+      std::ranges::any_of(layers, [](const LayerRecord &each) { return each.activity.ranInStep; });
+  for (LayerRecord &layer : layers) {
+    Activity &activity = layer.activity;
+    visit(layer, activity.runsUnseen || (anyRan ? activity.ranInStep : !activity.isOld));
+    activity.wasSearched = true;
+  }
+}
+
+void GradientTracker::forEachCurrent(bool isUnseen,
+                                     const std::function<void(const TensorView &)> &visit) {
+  std::vector<bool> captured;
+  search([&](const LayerRecord &layer, bool isCurrent) {
+    for (const Slot &slot : layer.slots)
+      if (slot.entry && (isCurrent || isUnseen))
+        visit(slot.parameter->gradient.view);
+    if (journal)
+      captured.push_back(isCurrent);
+  });
+  if (journal)
+    journal->emplace_back([this, captured] {
+      bool isSame = true;
+      auto next = captured.begin();
+      search([&](const LayerRecord &, bool isCurrent) { isSame &= isCurrent == *next++; });
+      return isSame;
+    });
+}
+
+void GradientTracker::endStep() {
+  for (LayerRecord &layer : layers) {
+    layer.activity.ranInStep = false;
+    layer.activity.isOld = layer.activity.wasSearched;
+    for (Slot &slot : layer.slots)
+      slot.marks = {};
+  }
+  if (journal)
+    journal->emplace_back([this] { return endStep(), true; });
+}
+
+bool GradientTracker::replay(const Journal &entries) {
+  for (LayerRecord &layer : layers) {
+    layer.savedActivity = layer.activity;
+    for (Slot &slot : layer.slots)
+      slot.savedMarks = slot.marks;
+  }
+  if (std::ranges::all_of(entries, [](const auto &repeat) { return repeat(); }))
+    return true;
+  for (LayerRecord &layer : layers) {
+    layer.activity = layer.savedActivity;
+    for (Slot &slot : layer.slots)
+      slot.marks = slot.savedMarks;
+  }
+  return false;
+}
+
+} // namespace f8c::runtime

@@ -3,6 +3,8 @@
 #include "lib/Handle.h"
 
 #include <filesystem>
+#include <functional>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -12,9 +14,27 @@ namespace f8c {
 /// Reads a whole file or pipe, and refuses one of more than `limit` bytes.
 std::string readFile(const std::filesystem::path &path, std::size_t limit);
 
+/// Reads a whole file or pipe, whose limit depends on its kind: `limitFor` is given the bytes read
+/// so far. Standard input is read from where it stands, and may be a socket.
+std::string readInput(const std::filesystem::path &path,
+                      const std::function<std::size_t(std::string_view)> &limitFor);
+
+/// The descriptor of this process that `path` names, through any symbolic links: 1 for /dev/stdout,
+/// /dev/fd/1 and /proc/self/fd/1.
+std::optional<int> descriptorNamedBy(const std::filesystem::path &path);
+
+/// Whether `writeFile` adds to `path` instead of replacing it: true for a device, a pipe, the name
+/// of a descriptor, and a file that standard output or standard error is redirected to.
+bool isStream(const std::filesystem::path &path);
+
+/// Whether `path` is the file, pipe or device that `descriptor` is open on.
+bool isOpenAs(const std::filesystem::path &path, int descriptor);
+
 /// Writes `parts` to a file beside `path` and renames it, so that `path` is never half written.
-/// When it returns, the file is on the disk. A device or pipe, which a rename would destroy, is
-/// written directly.
+/// When it returns, the file is on the disk.
+///
+/// A stream, which a rename would destroy, is written directly. The bytes follow whatever the
+/// process has printed so far, and nothing is truncated.
 ///
 /// A killed process leaves its draft behind. A later write to that folder removes it, once nothing
 /// has been written to it for an hour.

@@ -2,6 +2,9 @@
 #include "test/support/Mishaps.h"
 #include "test/support/Model.h"
 
+#include <fcntl.h>
+#include <sys/socket.h>
+
 #include <atomic>
 #include <thread>
 
@@ -28,6 +31,61 @@ TEST(Files, WritingKeepsALinkAndThePermissions) {
   EXPECT_TRUE(fs::is_symlink(folder / "link"));
   EXPECT_EQ(readFile(folder / "file", 100), "new");
   EXPECT_EQ(fs::status(folder / "file").permissions(), fs::perms::owner_all);
+}
+
+TEST(Files, WritingThroughADanglingLinkMakesItsTarget) {
+  const fs::path folder = scratchFolder();
+  fs::create_symlink("file", folder / "link");
+  writeFile(folder / "link", {"new"});
+  EXPECT_TRUE(fs::is_symlink(folder / "link"));
+  EXPECT_EQ(readFile(folder / "file", 100), "new");
+  fs::create_symlink("loop", folder / "loop");
+  EXPECT_THAT([&] { writeFile(folder / "loop", {"x"}); }, failsWith("Too many levels"));
+}
+
+TEST(Files, EveryNameOfADescriptorWritesAtItsPosition) {
+  const fs::path folder = scratchFolder();
+  const int descriptor = open((folder / "log").c_str(), O_WRONLY | O_CREAT, 0600);
+  fs::create_symlink(fmt::format("/dev/fd/{}", descriptor), folder / "link");
+  fs::create_symlink("link", folder / "chain");
+  fs::create_symlink("/proc/self/fd", folder / "descriptors");
+  std::string expected;
+  for (const fs::path &parent :
+       {fs::path("/dev/fd"), fs::path("/proc/thread-self/fd"),
+        fs::path(fmt::format("/proc/{}/fd", fs::read_symlink("/proc/self").string())),
+        folder / "descriptors"}) {
+    writeFile(parent / std::to_string(descriptor), {"a"});
+    writeFile(folder / "chain", {"b"});
+    ASSERT_EQ(write(descriptor, "c", 1), 1);
+    expected += "abc";
+  }
+  close(descriptor);
+  EXPECT_EQ(readFile(folder / "log", 100), expected);
+  EXPECT_THAT([&] { checkWritable({folder / "link"}); }, failsWith("Bad file descriptor"));
+}
+
+TEST(Files, AFileThatIsOpenForReadingIsNotReplacedThroughItsDescriptor) {
+  const fs::path folder = scratchFolder();
+  writeFile(folder / "file", {"old"});
+  const int descriptor = open((folder / "file").c_str(), O_RDONLY);
+  EXPECT_THAT([&] { writeFile(fmt::format("/dev/fd/{}", descriptor), {"new"}); },
+              failsWith("Bad file descriptor"));
+  close(descriptor);
+  EXPECT_EQ(readFile(folder / "file", 100), "old");
+}
+
+// A socket cannot be opened again by its name in /proc. Node.js and systemd give one as stdout.
+TEST(Files, StandardStreamsMayBeSockets) {
+  std::array<int, 2> ends{};
+  ASSERT_EQ(socketpair(AF_UNIX, SOCK_STREAM, 0, ends.data()), 0);
+  writeFile(fmt::format("/dev/fd/{}", ends[0]), {"model"});
+  close(ends[0]);
+  const pid_t child = startChild([&] {
+    dup2(ends[1], STDIN_FILENO);
+    return readInput("/dev/stdin", [](std::string_view) { return 100; }) == "model";
+  });
+  EXPECT_EQ(waitFor(child), 0);
+  close(ends[1]);
 }
 
 TEST(Files, AWriteRemovesOnlyDraftsThatAreStale) {

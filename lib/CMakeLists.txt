@@ -11,8 +11,9 @@ add_custom_target(f8c_generate_schema DEPENDS Artifact_generated.h)
 add_dependencies(f8c_generated f8c_generate_schema)
 
 add_library(f8c_lib STATIC
-  Artifact.cpp Cache.cpp Effort.cpp Files.cpp Formats.cpp Gemm.cpp GemmRoute.cpp HostCpu.cpp Module.cpp
-  Nesting.cpp Plan.cpp Safetensors.cpp SharedLibrary.cpp Shape.cpp)
+  Artifact.cpp Cache.cpp Dequantize.cpp Effort.cpp Files.cpp Formats.cpp Gemm.cpp GemmRoute.cpp
+  HostCpu.cpp Module.cpp Nesting.cpp Plan.cpp Safetensors.cpp SafetensorsSet.cpp SharedLibrary.cpp
+  Shape.cpp)
 add_dependencies(f8c_lib f8c_generate_schema)
 target_include_directories(f8c_lib PUBLIC ${PROJECT_SOURCE_DIR}/include)
 target_compile_features(f8c_lib PUBLIC cxx_std_20)

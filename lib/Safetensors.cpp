@@ -20,8 +20,31 @@ using Json = nlohmann::json;
 /// In the order of DType.
 constexpr std::array<std::string_view, 5> spellings = {"F32", "F16", "BF16", "F8_E4M3", "F8_E5M2"};
 constexpr std::string_view metadataKey = "__metadata__";
-/// The format's own limit.
-constexpr std::uint64_t maxHeaderBytes = 100'000'000;
+
+/// A kind of file that is often mistaken for safetensors.
+struct ForeignFormat {
+  std::string_view magic, advice;
+};
+
+constexpr std::string_view fromWeb =
+    "it is a web page, perhaps one that was saved in place of a download. Download the raw file";
+constexpr auto foreignFormats = std::to_array<ForeignFormat>(
+    {{"version https://git-lfs",
+      "it is a Git LFS pointer, and the tensors were never downloaded. Run 'git lfs pull' in its "
+      "repository"},
+     {"PK\x03\x04",
+      "it is a zip archive, as torch.save and numpy.savez write. Convert it in Python: "
+      "safetensors.torch.save_file(torch.load(PATH), 'weights.safetensors'), or "
+      "safetensors.numpy.save_file(dict(numpy.load(PATH)), 'weights.safetensors')"},
+     {"\x93NUMPY", "it is a NumPy array. Convert it in Python: "
+                   "safetensors.numpy.save_file({NAME: numpy.load(PATH)}, 'inputs.safetensors')"},
+     {"\x80\x02\x8a", "it is a pickle, as an old torch.save writes. Convert it in Python: "
+                      "safetensors.torch.save_file(torch.load(PATH), 'weights.safetensors')"},
+     {"GGUF", "it is a GGUF file. Use the model's safetensors checkpoint"},
+     {"\x1f\x8b\x08", "it is compressed with gzip. Unpack it first"},
+     {"<!DOCTYPE", fromWeb},
+     {"<!doctype", fromWeb},
+     {"<html", fromWeb}});
 
 /// Rounds to odd if a narrower rounding follows, so that the two together round once.
 float roundDouble(double value, bool narrowerFollows) {
@@ -41,7 +64,7 @@ std::vector<std::int64_t> parseSizes(const Json &list, const std::string &tensor
   return list.get<std::vector<std::int64_t>>();
 }
 
-void parse(std::string_view bytes, Safetensors &contents) {
+void parseSafetensors(std::string_view bytes, Safetensors &contents) {
   std::uint64_t headerBytes = 0;
   if (bytes.size() < sizeof headerBytes)
     fail("it is cut off: it has only {} bytes", bytes.size());
@@ -74,6 +97,16 @@ void parse(std::string_view bytes, Safetensors &contents) {
                               parseSizes(entry.at("shape"), name),
                               data.substr(range[0], range[1] - range[0])};
   }
+}
+
+void parse(std::string_view bytes, Safetensors &contents) try {
+  parseSafetensors(bytes, contents);
+} catch (const std::exception &) {
+  // Only after a failure, since the length of a valid header can look like a short magic number.
+  for (const auto &[magic, advice] : foreignFormats)
+    if (bytes.starts_with(magic))
+      fail("{}", advice);
+  throw;
 }
 
 /// The pieces of a file, of which the first is `head`.
@@ -119,6 +152,8 @@ Shape StoredTensor::shape() const {
     shape.append(size);
   return shape;
 }
+
+bool StoredTensor::isFloat8() const { return dtype == "F8_E4M3" || dtype == "F8_E5M2"; }
 
 std::vector<std::byte> StoredTensor::convertTo(DType type) const {
   const bool isDouble = dtype == "F64";

@@ -17,9 +17,14 @@ struct StoredTensor {
   static StoredTensor of(DType dtype, const Shape &shape, std::string_view bytes);
   bool operator==(const StoredTensor &) const = default;
   Shape shape() const;
+  /// Whether it is of one of the two float8 types that f8c reads.
+  bool isFloat8() const;
   /// The elements as `type`, rounded once to nearest even. Throws unless they are floats.
   std::vector<std::byte> convertTo(DType type) const;
 };
+
+/// The most bytes in the header of a safetensors file, as the format has it, or in an index.
+constexpr std::uint64_t maxHeaderBytes = 100'000'000;
 
 /// Throws unless a file can hold this name.
 void checkTensorName(const std::string &name);

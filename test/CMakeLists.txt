@@ -46,6 +46,7 @@ f8c_test_program(f8c-conformance
   conformance/TiedWeightsTest.cpp)
 
 f8c_test_program(f8c-tests
+  unit/DequantizeTest.cpp unit/SafetensorsSetTest.cpp
   unit/CacheTest.cpp unit/FilesTest.cpp unit/FloorTest.cpp unit/FormatsTest.cpp unit/TextTest.cpp
   unit/ModelBuilderTest.cpp unit/SafetensorsTest.cpp unit/ScaleModeTest.cpp unit/ScheduleTest.cpp
   unit/GemmBoundTest.cpp unit/OverlapTest.cpp)

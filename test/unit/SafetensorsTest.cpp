@@ -61,6 +61,16 @@ TEST(Safetensors, ABrokenFileIsNamed) {
               failsWith("cut off or damaged: tensor 'x'"));
 }
 
+TEST(Safetensors, AFileOfAnotherFormatGetsAdvice) {
+  auto reading = [](const std::string &start) {
+    return [=] { Safetensors::fromBytes(start + std::string(64, '1')); };
+  };
+  EXPECT_THAT(reading("version https://git-lfs.github.com/spec/v1\n"), failsWith("git lfs pull"));
+  EXPECT_THAT(reading("PK\x03\x04"), failsWith("safetensors.torch.save_file(torch.load("));
+  EXPECT_THAT(reading("\x93NUMPY"), failsWith("safetensors.numpy.save_file"));
+  EXPECT_THAT(reading("<!DOCTYPE html>"), failsWith("it is a web page"));
+}
+
 TEST(Safetensors, EveryCutIsRefused) {
   const std::filesystem::path path = scratchFolder() / "t";
   Safetensors{{{"a", StoredTensor::of(DType::F8E5M2, {2}, "xy")}}, {}}.save(path);

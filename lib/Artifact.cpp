@@ -1,7 +1,6 @@
 #include "lib/Artifact.h"
 
 #include "lib/Fail.h"
-#include "lib/Files.h"
 #include "lib/Plan.h"
 
 #include <xxhash.h>
@@ -94,10 +93,6 @@ std::unique_ptr<format::ArtifactT> decodeArtifact(std::string_view bytes) {
   return artifact;
 }
 
-bool isArtifact(const std::filesystem::path &path) {
-  std::error_code ignored;
-  return path.extension() == ".f8c" || (std::filesystem::is_regular_file(path, ignored) &&
-                                        MappedFile(path).bytes().starts_with(magic));
-}
+bool hasArtifactMagic(std::string_view bytes) { return bytes.starts_with(magic); }
 
 } // namespace f8c

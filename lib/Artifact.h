@@ -4,7 +4,7 @@
 
 #include "lib/Artifact_generated.h"
 
-#include <filesystem>
+#include <string_view>
 
 namespace f8c {
 
@@ -15,7 +15,7 @@ std::string encodeArtifact(const format::ArtifactT &artifact);
 /// Checks the version, size, checksum and every index. Throws an error that says which is wrong.
 std::unique_ptr<format::ArtifactT> decodeArtifact(std::string_view bytes);
 
-/// Whether the file is meant as an artifact, by its extension or its first bytes.
-bool isArtifact(const std::filesystem::path &path);
+/// Whether `bytes` begin as those of an artifact do.
+bool hasArtifactMagic(std::string_view bytes);
 
 } // namespace f8c

@@ -150,6 +150,15 @@ class RunnerTest(unittest.TestCase):
         self.assert_holds("report", "1.500 times bf16 (MISSES 1.80), 1.250 times compiled torchao")
         self.assertNotIn("quiet", (self.folder / "report").read_text())
 
+    def test_a_block_reports_its_time_outside_the_gemms(self) -> None:
+        table = self.folder / "block.csv"
+        rows = "variant,time_s\nfused,0.01\nfused_outside_gemms,0.002\n"
+        table.write_text(rows)
+        self.assertEqual(aims.of_step(table, "rowwise"), [])
+        table.write_text(f"{rows}unfused_outside_gemms,0.005\n")
+        (line,) = aims.of_step(table, "rowwise")
+        self.assertIn("2.000 ms fused, 5.000 ms unfused (2.50 times as long)", line)
+
     def test_each_group_ends_within_ten_minutes(self) -> None:
         for group in stages.GROUPS:
             seconds = DEVICES_SECONDS + sum(entry.seconds for entry in stages.expand([group]))

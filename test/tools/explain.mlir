@@ -33,6 +33,7 @@ func.func @f(%x: !x {f8.frozen}) -> !half {
 // CHECK: backward
 // CHECK: gemm_grad_weight
 // CHECK: in all fused unfused ratio
+// CHECK-NEXT: kernel launches {{[0-9]+ +[0-9]+}} 0.{{[0-9]+}}
 // CHECK: GEMM FLOPs 524.3 k 524.3 k 1.00
 
 // The relu reads only its slice: 64 x 16 bf16 in, and as many out. Backward keeps the GEMM's result,

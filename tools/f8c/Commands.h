@@ -8,6 +8,11 @@
 
 namespace f8c::cli {
 
+/// Wrong usage that shows only once a file has been read.
+struct UsageError : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
+
 /// "cpu", "cuda" or "auto", which says on standard error what it chose.
 Device openDevice(const std::string &name);
 /// Opens the device, runs `work` on it, and then names any GEMM route that was passed over
@@ -31,6 +36,8 @@ struct RunCommand {
   void run(const Device &device) const;
   /// As one of the processes that mpirun has started.
   void runOnRanks(const std::string &device, char **commandLine) const;
+  /// For a model that is compiled: throws `UsageError` if there is a `sourceFlag`.
+  void refuseSourceFlag() const;
 
   std::string model;
   CompileOptions options;
@@ -38,6 +45,8 @@ struct RunCommand {
   ShardingOptions sharding = {Reduction::Sum};
   std::vector<std::string> inputs;
   std::string output, loadState, saveState;
+  /// One of the given flags that a compiled model cannot take, if there is any.
+  std::string sourceFlag;
   std::int64_t tokens = 128;
   bool autotune = false;
 };
@@ -88,6 +97,8 @@ struct BenchModelCommand {
   MemoryOptions memory;
   std::int64_t tokens = 1024;
   BenchOptions bench;
+  /// The path of the results as JSON.
+  std::string json;
 };
 
 struct ProfileCommand {

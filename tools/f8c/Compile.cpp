@@ -1,6 +1,7 @@
 #include "compiler/Compile.h"
 #include "lib/Files.h"
 #include "tools/f8c/Commands.h"
+#include "tools/f8c/ModelFile.h"
 #include "tools/f8c/bench/Autotune.h"
 
 #include <fmt/format.h>
@@ -20,7 +21,7 @@ std::string defaultTarget(std::string_view form) {
 } // namespace
 
 void CompileCommand::run() const {
-  const ModelText text = ModelText::read(model);
+  const ModelText text = ModelFile::read(model).source();
   std::filesystem::path path = output;
   if (path.empty() && emit.empty())
     path = std::filesystem::path(model).filename().replace_extension(".f8c");

@@ -1,12 +1,14 @@
-#include "lib/Artifact.h"
-#include "lib/Fail.h"
+#include "compiler/Baseline.h"
 #include "lib/Shape.h"
 #include "tools/f8c/Account.h"
 #include "tools/f8c/Commands.h"
+#include "tools/f8c/ModelFile.h"
 
+#include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
+#include <cmath>
 
 namespace f8c::cli {
 namespace {
@@ -31,7 +33,7 @@ Json toJson(const std::vector<ValueReport> &values) {
   return list;
 }
 
-void printJson(const Account &account) {
+Json toJson(const Account &account) {
   Json steps = Json::array(), curve = Json::array();
   for (const StepReport &step : account.steps) {
     Json ops = Json::array();
@@ -58,13 +60,12 @@ void printJson(const Account &account) {
                      {"added_flops", point.addedFlops},
                      {"added_work", point.addedWork}});
   const PointReport &chosen = account.curve[account.chosen];
-  const Json all = {{"steps", steps},
-                    {"saved_bytes", chosen.savedBytes},
-                    {"peak_bytes", chosen.peakBytes},
-                    {"kept", toJson(account.kept)},
-                    {"redone", toJson(account.redone)},
-                    {"curve", curve}};
-  fmt::print("{}\n", all.dump(2, ' ', false, Json::error_handler_t::replace));
+  return {{"steps", steps},
+          {"saved_bytes", chosen.savedBytes},
+          {"peak_bytes", chosen.peakBytes},
+          {"kept", toJson(account.kept)},
+          {"redone", toJson(account.redone)},
+          {"curve", curve}};
 }
 
 /// Such as "1.5 G".
@@ -145,7 +146,8 @@ void printCurve(const Account &account) {
 }
 
 struct Total {
-  std::string label;
+  /// In the table, and in JSON.
+  std::string label, key;
   double value;
   bool isBytes;
 
@@ -163,54 +165,73 @@ std::vector<Total> totalsOf(const Account &account) {
     return total;
   };
   const PointReport &memory = account.curve[account.chosen];
-  return {{"kernel launches", sum("kernel", "", nullptr), false},
-          {"kernel bytes, forward", sum("kernel", "forward", &StepReport::bytes), true},
-          {"kernel bytes, recompute", sum("kernel", "recompute", &StepReport::bytes), true},
-          {"kernel bytes, backward", sum("kernel", "backward", &StepReport::bytes), true},
-          {"kernel FLOPs", sum("kernel", "", &StepReport::flops), false},
-          {"GEMMs", sum("gemm", "", nullptr), false},
-          {"GEMM bytes", sum("gemm", "", &StepReport::bytes), true},
-          {"GEMM FLOPs", sum("gemm", "", &StepReport::flops), false},
-          {"saved for backward", static_cast<double>(memory.savedBytes), true},
-          {"peak memory", static_cast<double>(memory.peakBytes), true}};
+  return {{"kernel launches", "kernel_launches", sum("kernel", "", nullptr), false},
+          {"kernel bytes, forward", "forward_kernel_bytes",
+           sum("kernel", "forward", &StepReport::bytes), true},
+          {"kernel bytes, recompute", "recompute_kernel_bytes",
+           sum("kernel", "recompute", &StepReport::bytes), true},
+          {"kernel bytes, backward", "backward_kernel_bytes",
+           sum("kernel", "backward", &StepReport::bytes), true},
+          {"kernel FLOPs", "kernel_flops", sum("kernel", "", &StepReport::flops), false},
+          {"GEMMs", "gemms", sum("gemm", "", nullptr), false},
+          {"GEMM bytes", "gemm_bytes", sum("gemm", "", &StepReport::bytes), true},
+          {"GEMM FLOPs", "gemm_flops", sum("gemm", "", &StepReport::flops), false},
+          {"saved for backward", "saved_bytes", static_cast<double>(memory.savedBytes), true},
+          {"peak memory", "peak_bytes", static_cast<double>(memory.peakBytes), true}};
+}
+
+Json toJson(const std::vector<Total> &totals) {
+  Json object = Json::object();
+  // A sum of FLOPs can pass 2^63.
+  for (const Total &total : totals)
+    object[total.key] = total.value < 0x1p63 ? Json(std::llround(total.value)) : Json(total.value);
+  return object;
 }
 
 void printTotals(std::string_view title, std::array<std::string_view, 2> columns,
                  std::span<const Total> left, std::span<const Total> right) {
   fmt::print("\n{:25}  {:>10}  {:>10}  {:>6}\n", title, columns[0], columns[1], "ratio");
+  // Equal zeros have a ratio of 1, and anything else over zero is infinite.
   for (std::size_t i = 0; i < left.size(); ++i)
-    fmt::print("  {:23}  {:>10}  {:>10}  {:6.2f}\n", left[i].label, left[i].spell(),
-               right[i].spell(), right[i].value > 0 ? left[i].value / right[i].value : 1);
+    fmt::print("  {:23}  {:>10}  {:>10}  {:>6.2f}\n", left[i].label, left[i].spell(),
+               right[i].spell(),
+               left[i].value == right[i].value ? 1 : left[i].value / right[i].value);
 }
 
 std::vector<Total> trafficOf(const Account &account) {
   std::vector<Total> totals;
   for (const char *kind : {"all_gather", "reduce_scatter", "all_reduce"}) {
-    totals.push_back({fmt::format("sent in {}", kind), 0, true});
+    totals.push_back({fmt::format("sent in {}", kind), kind, 0, true});
     for (const StepReport &step : account.steps)
       totals.back().value += step.name.starts_with(kind) ? static_cast<double>(step.sentBytes) : 0;
   }
-  totals.push_back(
-      {"peak memory", static_cast<double>(account.curve[account.chosen].peakBytes), true});
+  totals.push_back({"peak memory", "peak_bytes",
+                    static_cast<double>(account.curve[account.chosen].peakBytes), true});
   return totals;
 }
 
 } // namespace
 
 void ExplainCommand::run(const std::string &target) const {
-  if (isArtifact(model))
-    fail("'{}' is compiled, and no longer has its ops; explain the model that it came from", model);
-  const ModelText text = ModelText::read(model);
+  const ModelText text = ModelFile::read(model).source();
   const Explanation asked = explain(text, target, options, tokens);
   const Account account(asked, memory, ranks, sharding);
-  if (json)
-    return printJson(account);
 
-  auto accountWith = [&](bool fuse, const std::string &recipe) {
-    return Account(explain(text, target, {options.function, recipe, fuse}, tokens), memory, ranks,
-                   sharding, /*asCloseAsPossible=*/true);
+  auto accountOf = [&](const ModelText &variant, const CompileOptions &own) {
+    return Account(explain(variant, target, own, tokens), memory, ranks, sharding,
+                   /*asCloseAsPossible=*/true);
   };
-  const Account other = accountWith(!options.fuse, options.recipe);
+  CompileOptions opposite = options;
+  opposite.fuse = !options.fuse;
+  const Account other = accountOf(text, opposite);
+  const std::vector<Total> fused = totalsOf(options.fuse ? account : other),
+                           unfused = totalsOf(options.fuse ? other : account);
+  if (json) {
+    Json all = toJson(account);
+    all["totals"] = {{"fused", toJson(fused)}, {"unfused", toJson(unfused)}};
+    return fmt::print("{}\n", all.dump(2, ' ', false, Json::error_handler_t::replace));
+  }
+
   fmt::print("{}: one training step on {}{}{}\n", asked.function,
              ranks ? fmt::format("each of {} ranks of ", *ranks) : "", asked.target->name,
              asked.dims.empty() ? "" : fmt::format(", with {} tokens", tokens));
@@ -218,11 +239,10 @@ void ExplainCommand::run(const std::string &target) const {
   printValues("kept for backward", account.kept);
   printValues("redone in backward", account.redone);
   printCurve(account);
-  printTotals("in all", {"fused", "unfused"}, totalsOf(options.fuse ? account : other),
-              totalsOf(options.fuse ? other : account));
+  printTotals("in all", {"fused", "unfused"}, fused, unfused);
   if (ranks)
     printTotals("on each rank", {"as above", "no float8"}, trafficOf(account),
-                trafficOf(accountWith(options.fuse, "none")));
+                trafficOf(accountOf(withoutFloat8(text, options), options)));
 }
 
 } // namespace f8c::cli

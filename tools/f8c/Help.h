@@ -27,7 +27,8 @@ Examples:
 constexpr const char *run = R"(
 Inputs, output and state are safetensors files, with tensors under the model's names. If the inputs
 hold any <result>.grad, it runs one training step, and otherwise inference. With no inputs it runs
-a step on seeded random tensors. With no --output it prints a summary.
+a step on seeded random tensors. With no --output it prints a summary. A float8 input is scaled by
+the tensor beside it, such as <name>_scale or <name>_scale_inv.
 
 Examples:
   f8c run mlp.mlir --tokens 50 --recipe blockwise --report
@@ -65,7 +66,8 @@ Examples:
   f8c bench cast --M 256 --K 512 --plot casts.svg)";
 
 constexpr const char *benchModel = R"(
-It ends by saying whether float8 pays, for this model and size on this device.
+It also gives the time outside the GEMMs, fused and unfused, and ends by saying whether float8 pays
+for this model and size on this device.
 
 Examples:
   f8c bench model mlp.mlir --tokens 256 --recipe rowwise --out-filename step.csv)";

@@ -1,7 +1,6 @@
 /// The command line: flags, and the exit status.
 
 #include "compiler/Compile.h"
-#include "lib/Artifact.h"
 #include "lib/Config.h"
 #include "lib/Fail.h"
 #include "lib/Limits.h"
@@ -28,6 +27,20 @@ std::vector<std::string> normalize(std::span<char *> arguments) {
       std::replace(word.begin(), std::ranges::find(word, '='), '_', '-');
   return words;
 }
+
+/// For an option that names a file to read: `-` is standard input.
+CLI::Option *asInput(CLI::Option *option) {
+  return option->type_name("FILE")->transform(
+      [](const std::string &path) { return path == "-" ? "/dev/stdin" : path; });
+}
+
+/// For an option that names a file to write: `-` is standard output.
+CLI::Option *asOutput(CLI::Option *option) {
+  return option->type_name("FILE")->transform(
+      [](const std::string &path) { return path == "-" ? "/dev/stdout" : path; });
+}
+
+constexpr const char *modelHelp = "A model in the f8 dialect, or - for standard input";
 
 /// What is wrong with it, if anything.
 std::string faultOfRecipe(const std::string &recipe) {
@@ -61,7 +74,7 @@ std::vector<CLI::Option *> addSourceFlags(CLI::App &app, CompileOptions &options
 
 std::vector<CLI::Option *> addModelFlags(CLI::App &app, std::string &model,
                                          CompileOptions &options) {
-  app.add_option("model", model, "A model in the f8 dialect")->required()->type_name("FILE");
+  asInput(app.add_option("model", model, modelHelp))->required();
   return addSourceFlags(app, options);
 }
 
@@ -134,8 +147,7 @@ void addCompile(CLI::App &parent, CompileCommand &command, std::string &device) 
   CLI::App &app = *parent.add_subcommand("compile", "Compile a model to a .f8c file");
   app.footer(help::compile);
   addModelFlags(app, command.model, command.options);
-  app.add_option("-o,--output", command.output, "By default, the model's name with .f8c")
-      ->type_name("FILE");
+  asOutput(app.add_option("-o,--output", command.output, "By default, the model's name with .f8c"));
   CLI::Option *target =
       app.add_option("--target", command.targets,
                      "cpu (this machine), cpu-avx2, cpu-avx512, or a GPU such as sm_90;\n"
@@ -169,28 +181,38 @@ void addRun(CLI::App &parent, RunCommand &command, std::string &device, char **c
   CLI::App &app = *parent.add_subcommand("run", "Run one step of a model or a .f8c file");
   std::vector<CLI::Option *> sourceFlags = addModelFlags(app, command.model, command.options);
   app.footer(help::run)->get_option("model")->description(
-      "A model in the f8 dialect, or a .f8c file");
+      "A model in the f8 dialect, a .f8c file, or - for standard input");
   addDeviceFlag(app, device);
   addMemoryFlags(app, command.memory);
-  CLI::Option *inputs = app.add_option("--inputs", command.inputs,
-                                       "Arguments, parameters and result gradients; repeatable")
-                            ->type_name("FILE")
-                            ->allow_extra_args(false);
+  CLI::Option *inputs =
+      asInput(app.add_option("--inputs", command.inputs,
+                             "Arguments, parameters and result gradients: safetensors files,\n"
+                             "or a sharded checkpoint's index or folder; repeatable"))
+          ->allow_extra_args(false);
+  // `--inputs` itself takes one word, so that the model may follow it.
+  const auto more = std::make_shared<std::vector<std::string>>();
+  asInput(app.add_option("more-inputs", *more, "Further files for --inputs, as from a glob"))
+      ->needs(inputs);
   addTokensFlag(app, command.tokens)->excludes(inputs);
-  app.add_option("--output", command.output, "Write the results and gradients")->type_name("FILE");
-  app.add_option("--load-state", command.loadState, "Start from this scaling state")
-      ->type_name("FILE");
-  app.add_option("--save-state", command.saveState, "Write the scaling state")->type_name("FILE");
+  asOutput(app.add_option("--output", command.output, "Write the results and gradients"));
+  asInput(app.add_option("--load-state", command.loadState, "Start from this scaling state"));
+  asOutput(app.add_option("--save-state", command.saveState, "Write the scaling state"));
   CLI::Option *fsdp =
       addShardingFlags(app, command.sharding, "Share the rows and parameters among mpirun's ranks");
   app.add_flag("--report", command.options.report, "Print what float8 did to each cast and GEMM")
       ->excludes(fsdp);
   sourceFlags.push_back(
       app.add_flag("--autotune", command.autotune, autotuneHelp)->excludes(fsdp, inputs));
-  app.callback([&command, &device, sourceFlags, fsdp, commandLine] {
+  app.callback([&command, &device, sourceFlags, more, fsdp, commandLine] {
+    std::ranges::copy(*more, std::back_inserter(command.inputs));
+    // In `--inputs *.safetensors model.mlir`, the second file has taken the model's place.
+    if (!more->empty() && command.model.ends_with(".safetensors"))
+      std::swap(command.model, command.inputs.back());
     for (const CLI::Option *flag : sourceFlags)
-      if (flag->count() > 0 && isArtifact(command.model))
-        throw CLI::ValidationError(flag->get_name(), "a .f8c file is already compiled");
+      if (flag->count() > 0 && command.sourceFlag.empty())
+        command.sourceFlag = flag->get_name();
+    if (command.model.ends_with(".f8c"))
+      command.refuseSourceFlag();
     if (fsdp->count() > 0)
       command.runOnRanks(device, commandLine);
     else
@@ -225,14 +247,14 @@ void addTimingFlags(CLI::App &app, BenchOptions &options, std::string &device) {
   addDeviceFlag(app, device);
   app.add_option("--samples", options.samples, "Timings of each; by default 15, or fewer if slow")
       ->check(positive());
-  app.add_option("--out-filename", options.csv, "Write the medians as CSV")->type_name("FILE");
+  asOutput(app.add_option("--out-filename", options.csv, "Write the medians as CSV"));
   app.add_flag("--autotune", options.autotune, autotuneHelp);
 }
 
 template <typename Command>
 CLI::App &addBench(CLI::App &app, Command &command, std::string &device) {
   addTimingFlags(app, command.bench, device);
-  app.add_option("--plot", command.bench.plot, "Draw the results as SVG")->type_name("FILE");
+  asOutput(app.add_option("--plot", command.bench.plot, "Draw the results as SVG"));
   return *app.callback([&command, &device] { runCommand(command, device); });
 }
 
@@ -278,6 +300,7 @@ void addBenchModel(CLI::App &bench, BenchModelCommand &command, std::string &dev
   app.footer(help::benchModel);
   addModelFlags(app, command.model, command.options);
   app.remove_option(app.get_option("--no-fuse"));
+  asOutput(app.add_option("--out-json", command.json, "Write the results as JSON"));
   addTokensFlag(app, command.tokens)->check(positive());
   addMemoryFlags(app, command.memory);
 }
@@ -311,10 +334,11 @@ void addProfile(CLI::App &parent, ProfileCommand &command, std::string &device) 
       ->type_name("PATH_PREFIX")
       ->check([](const std::string &prefix) {
         // Other commands take their model in this place.
-        return prefix.ends_with(".mlir") ? "this names the traces; a model goes after --model" : "";
+        const bool isModel =
+            prefix == "-" || prefix.ends_with(".mlir") || prefix.ends_with(".mlirbc");
+        return isModel ? "this names the traces; a model goes after --model" : "";
       });
-  CLI::Option *model =
-      app.add_option("--model", command.model, "A model in the f8 dialect")->type_name("FILE");
+  CLI::Option *model = asInput(app.add_option("--model", command.model, modelHelp));
   app.add_option("--model-type", command.modelType, "A stock model instead")
       ->check(CLI::IsMember(stockModels()))
       ->capture_default_str()
@@ -388,6 +412,9 @@ int parseAndRun(std::span<char *> arguments) {
     app.parse(words);
   } catch (const CLI::ParseError &error) {
     return app.exit(error) == 0 ? 0 : usageStatus;
+  } catch (const UsageError &error) {
+    app.exit(CLI::ValidationError(error.what()));
+    return usageStatus;
   }
   return 0;
 }

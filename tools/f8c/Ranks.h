@@ -12,6 +12,8 @@ struct Ranks {
   static Ranks start(const std::string &device, char **commandLine);
   /// On rank 0, fills `tensor` with that of rank `from`. Both call it.
   void sendToFirst(int from, const Tensor &tensor) const;
+  /// Gives every rank the `bytes` of rank 0. All call it.
+  void broadcast(std::string &bytes) const;
   static void finish();
 
   Device device;

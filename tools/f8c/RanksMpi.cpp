@@ -5,6 +5,12 @@
 #include "lib/Shape.h"
 
 namespace f8c::cli {
+namespace {
+
+/// MPI counts in int.
+constexpr std::size_t maxMessageBytes = 1 << 30;
+
+} // namespace
 
 Ranks Ranks::start(const std::string &name, char **) {
   int level = 0;
@@ -19,14 +25,12 @@ Ranks Ranks::start(const std::string &name, char **) {
 }
 
 void Ranks::sendToFirst(int from, const Tensor &tensor) const {
-  // MPI counts in int.
-  constexpr std::size_t most = 1 << 30;
   const bool sends = group.rank() == from;
   std::vector<std::byte> bytes =
       sends ? tensor.readBytes()
             : std::vector<std::byte>(byteSize(tensor.view().dtype, tensor.view().shape));
-  for (std::size_t first = 0; first < bytes.size(); first += most) {
-    const auto count = static_cast<int>(std::min(most, bytes.size() - first));
+  for (std::size_t first = 0; first < bytes.size(); first += maxMessageBytes) {
+    const auto count = static_cast<int>(std::min(maxMessageBytes, bytes.size() - first));
     if (sends)
       MPI_Send(&bytes[first], count, MPI_BYTE, 0, 0, MPI_COMM_WORLD);
     else
@@ -34,6 +38,15 @@ void Ranks::sendToFirst(int from, const Tensor &tensor) const {
   }
   if (!sends)
     tensor.writeBytes(bytes);
+}
+
+void Ranks::broadcast(std::string &bytes) const {
+  std::uint64_t size = bytes.size();
+  MPI_Bcast(&size, 1, MPI_UINT64_T, 0, MPI_COMM_WORLD);
+  bytes.resize(size);
+  for (std::size_t first = 0; first < size; first += maxMessageBytes)
+    MPI_Bcast(&bytes[first], static_cast<int>(std::min(maxMessageBytes, size - first)), MPI_BYTE, 0,
+              MPI_COMM_WORLD);
 }
 
 void Ranks::finish() { MPI_Finalize(); }

@@ -18,8 +18,9 @@ Ranks Ranks::start(const std::string &, char **commandLine) {
        std::strerror(errno));
 }
 
-// Neither is reached, since no `Ranks` is ever made.
+// None of these is reached, since no `Ranks` is ever made.
 void Ranks::sendToFirst(int, const Tensor &) const {}
+void Ranks::broadcast(std::string &) const {}
 void Ranks::finish() {}
 
 } // namespace f8c::cli

@@ -1,11 +1,15 @@
 #include "f8c/f8c.h"
-#include "lib/Artifact.h"
+#include "lib/Dequantize.h"
 #include "lib/Fail.h"
 #include "lib/Internal.h"
 #include "lib/Shape.h"
 #include "tools/f8c/Commands.h"
+#include "tools/f8c/FileSource.h"
+#include "tools/f8c/ModelFile.h"
 #include "tools/f8c/Shares.h"
 #include "tools/f8c/bench/Autotune.h"
+
+#include <unistd.h>
 
 #include <cmath>
 #include <deque>
@@ -13,7 +17,7 @@
 namespace f8c::cli {
 namespace {
 
-void save(const NamedTensors &tensors, const std::string &path) {
+void save(const Module &module, const NamedTensors &tensors, const std::string &path) {
   Safetensors file;
   std::deque<std::vector<std::byte>> borrowed;
   for (const auto &[name, tensor] : tensors) {
@@ -22,14 +26,20 @@ void save(const NamedTensors &tensors, const std::string &path) {
         StoredTensor::of(tensor.view().dtype, tensor.view().shape,
                          {reinterpret_cast<const char *>(bytes.data()), bytes.size()});
   }
+  // Of the results, only those that come straight from f8.quantize have no gradient.
+  std::vector<std::string> scales;
+  for (const TensorInfo &result : module.results())
+    if (!result.gradient && result.dtype == DType::F32)
+      scales.push_back(result.name);
+  markQuantizeScales(file, scales);
   file.save(path);
 }
 
-void summarize(const NamedTensors &tensors) {
+void summarize(std::FILE *out, const NamedTensors &tensors) {
   std::size_t width = std::string_view("tensor").size();
   for (const auto &[name, tensor] : tensors)
     width = std::max(width, name.size());
-  fmt::print("{:{}}  {:8}  {:18}  {:>10}  {:>10}\n", "tensor", width, "type", "shape", "rms",
+  fmt::print(out, "{:{}}  {:8}  {:18}  {:>10}  {:>10}\n", "tensor", width, "type", "shape", "rms",
              "amax");
   for (const auto &[name, tensor] : tensors) {
     const std::vector<float> values = tensor.read();
@@ -39,59 +49,86 @@ void summarize(const NamedTensors &tensors) {
       squares += static_cast<double>(value) * value;
       amax = std::isnan(value) ? value : std::max(amax, std::abs(value));
     }
-    fmt::print("{:{}}  {:8}  {:18}  {:10.4g}  {:10.4g}\n", name, width, nameOf(tensor.view().dtype),
-               toString(tensor.view().shape),
+    fmt::print(out, "{:{}}  {:8}  {:18}  {:10.4g}  {:10.4g}\n", name, width,
+               nameOf(tensor.view().dtype), toString(tensor.view().shape),
                std::sqrt(squares / std::max(static_cast<double>(values.size()), 1.0)), amax);
   }
 }
 
+Module moduleOf(const RunCommand &command, const ModelFile &model, const Device &device) {
+  if (!model.isCompiled())
+    return compileStep(device, model.source(), command.options, command.tokens, command.memory,
+                       command.autotune);
+  command.refuseSourceFlag();
+  return model.load();
+}
+
+/// Opens `--inputs`, and throws if an output would replace a file that the command reads.
+SafetensorsSet openInputs(const RunCommand &command) {
+  refuseToReplace(command.model, {command.output, command.saveState});
+  refuseToReplace(command.loadState, {command.output});
+  refuseToReplace(command.output, {command.saveState});
+  SafetensorsSet tensors({command.inputs.begin(), command.inputs.end()});
+  for (const std::filesystem::path &input : tensors.paths())
+    refuseToReplace(input, {command.output, command.saveState});
+  return tensors;
+}
+
 /// What both ways to run start from.
 struct Inputs {
-  Inputs(const RunCommand &command, const Device &device)
-      : module(load(command, device)), files(command.inputs), random(module, command.tokens),
-        source(command.inputs.empty() ? static_cast<TensorSource &>(random) : files) {}
+  Inputs(const RunCommand &command, const ModelFile &model, const Device &device)
+      : modelName(model.name), module(moduleOf(command, model, device)),
+        files(openInputs(command), module), random(module, command.tokens),
+        isRandom(command.inputs.empty()) {}
 
-  static Module load(const RunCommand &command, const Device &device) {
-    for (const std::string &input : command.inputs)
-      refuseToReplace(input, {command.output, command.saveState});
-    refuseToReplace(command.model, {command.output, command.saveState});
-    refuseToReplace(command.loadState, {command.output});
-    refuseToReplace(command.output, {command.saveState});
-    return isArtifact(command.model)
-               ? Module::load(command.model)
-               : compileStep(device, ModelText::read(command.model), command.options,
-                             command.tokens, command.memory, command.autotune);
-  }
+  TensorSource &source() { return isRandom ? static_cast<TensorSource &>(random) : files; }
 
+  const std::string modelName;
   const Module module;
   FileSource files;
   RandomSource random;
-  TensorSource &source;
+  const bool isRandom;
 };
 
+/// mpirun gives its standard input to rank 0 alone.
+ModelFile readOnRanks(const std::string &path, const Ranks &ranks) {
+  if (descriptorNamedBy(path) != STDIN_FILENO)
+    return ModelFile::read(path);
+  ModelFile model =
+      ranks.group.rank() == 0 ? ModelFile::read(path) : ModelFile{ModelFile::standardInput, ""};
+  ranks.broadcast(model.bytes);
+  return model;
+}
+
 /// `title` says what ran, and where.
-void finish(const RunCommand &command, Context &context, const std::string &title,
-            const NamedTensors &outputs) {
-  const bool summarizes = command.inputs.empty() || command.output.empty();
+void finish(const RunCommand &command, const Inputs &inputs, Context &context,
+            const std::string &title, const NamedTensors &outputs) {
+  for (const std::string &warning : inputs.files.warnings())
+    fmt::print(stderr, "f8c: warning: {}\n", warning);
+  // Text would corrupt a safetensors file that goes to standard output.
+  const bool isTaken =
+      isOpenAs(command.output, STDOUT_FILENO) || isOpenAs(command.saveState, STDOUT_FILENO);
+  std::FILE *out = isTaken ? stderr : stdout;
+  const bool summarizes = inputs.isRandom || command.output.empty();
   if (summarizes) {
-    fmt::print("{}{}\n", title, command.inputs.empty() ? ", with random inputs" : "");
-    summarize(outputs);
+    fmt::print(out, "{}{}\n", title, inputs.isRandom ? ", with random inputs" : "");
+    summarize(out, outputs);
     if (!command.options.report)
-      fmt::print("peak memory: {} bytes ({})\n", context.memoryUse().peakBytes,
+      fmt::print(out, "peak memory: {} bytes ({})\n", context.memoryUse().peakBytes,
                  spellBytes(context.memoryUse().peakBytes));
   }
   if (command.options.report)
-    fmt::print("{}{}", summarizes ? "\n" : "", context.finishReport().toString());
+    fmt::print(out, "{}{}", summarizes ? "\n" : "", context.finishReport().toString());
   // The state goes last, so that a step whose output was lost can be run again.
   if (!command.output.empty())
-    save(outputs, command.output);
+    save(inputs.module, outputs, command.output);
   if (!command.saveState.empty())
     context.saveState(command.saveState);
 }
 
 void runAsRank(const RunCommand &command, const Ranks &ranks) {
-  Inputs inputs(command, ranks.device);
-  Shares shares(ranks, inputs.module, inputs.source);
+  Inputs inputs(command, readOnRanks(command.model, ranks), ranks.device);
+  Shares shares(ranks, inputs.module, inputs.source());
   Context context(ranks.device, ranks.group, command.sharding);
   Step step(context, inputs.module, shares, command.memory);
   if (!command.loadState.empty())
@@ -105,7 +142,7 @@ void runAsRank(const RunCommand &command, const Ranks &ranks) {
     fmt::print(stderr, "note: every rank computes all rows, because {}\n", shares.whyNotSplit);
   for (const auto &[parameter, reason] : step.wideGathers())
     fmt::print(stderr, "note: '{}' is not gathered in float8, because {}\n", parameter, reason);
-  finish(command, context,
+  finish(command, inputs, context,
          fmt::format("{}: {} on {} ranks of {}", inputs.module.name(), step.kind(),
                      ranks.group.size(), ranks.device.target()),
          outputs);
@@ -113,18 +150,23 @@ void runAsRank(const RunCommand &command, const Ranks &ranks) {
 
 } // namespace
 
+void RunCommand::refuseSourceFlag() const {
+  if (!sourceFlag.empty())
+    throw UsageError(sourceFlag + ": a .f8c file is already compiled");
+}
+
 void RunCommand::run(const Device &device) const {
-  Inputs given(*this, device);
+  Inputs given(*this, ModelFile::read(model), device);
   Context context(device);
-  Step step(context, given.module, given.source, memory);
+  Step step(context, given.module, given.source(), memory);
   if (!loadState.empty())
     context.loadState(loadState);
   if (options.report && !artifactOf(given.module).for_reports)
-    fail("'{}' has no code for a report; compile it with --report", model);
+    fail("'{}' has no code for a report; compile it with --report", given.modelName);
   if (options.report)
     context.startReport();
   step.run();
-  finish(*this, context,
+  finish(*this, given, context,
          fmt::format("{}: {} on {}", given.module.name(), step.kind(), device.target()),
          step.outputs());
 }

@@ -1,6 +1,5 @@
 #include "tools/f8c/TensorSource.h"
 
-#include "lib/Fail.h"
 #include "lib/Formats.h"
 #include "lib/Internal.h"
 #include "lib/Plan.h"
@@ -38,40 +37,6 @@ std::vector<std::byte> encode(DType dtype, const std::vector<float> &values) {
 
 } // namespace
 
-FileSource::FileSource(const std::vector<std::string> &paths) {
-  for (const std::string &path : paths)
-    files.emplace_back(path, SafetensorsFile(path));
-}
-
-bool FileSource::has(const std::string &name) const {
-  return std::ranges::any_of(files,
-                             [&](const auto &file) { return file.second.tensors.contains(name); });
-}
-
-Tensor FileSource::get(const Device &device, const std::string &name, DType dtype, const Shape &) {
-  const StoredTensor *stored = nullptr;
-  std::string_view origin;
-  for (const auto &[path, file] : files) {
-    const auto found = file.tensors.find(name);
-    if (found == file.tensors.end())
-      continue;
-    if (stored && *stored != found->second)
-      fail("'{}' and '{}' hold different tensors called '{}'", origin, path, name);
-    stored = &found->second;
-    origin = path;
-  }
-  if (!stored)
-    fail("the model needs a tensor '{}', which the inputs do not hold", name);
-  try {
-    const std::vector<std::byte> bytes = stored->convertTo(dtype);
-    Tensor tensor(device, dtype, stored->shape());
-    tensor.writeBytes(bytes);
-    return tensor;
-  } catch (const Error &error) {
-    fail("cannot read '{}' from '{}': {}", name, origin, error.what());
-  }
-}
-
 RandomSource::RandomSource(const Module &module, std::int64_t tokens) : tokens(tokens) {
   const format::PlanT &plan = *artifactOf(module).targets.front()->plan;
   const Dims dims = dimsForTokens(plan, tokens);
@@ -84,11 +49,12 @@ RandomSource::RandomSource(const Module &module, std::int64_t tokens) : tokens(t
 
 Tensor RandomSource::get(const Device &device, const std::string &name, DType dtype,
                          const Shape &shape) {
-  if (!made.contains(name))
-    made.emplace(name, randomTensor(device, name, dtype,
-                                    argumentShapes.contains(name) ? argumentShapes[name] : shape,
-                                    spreads.contains(name) ? spreads[name] : 1));
-  return made.at(name);
+  const std::pair key(name, dtype);
+  if (!made.contains(key))
+    made.emplace(key, randomTensor(device, name, dtype,
+                                   argumentShapes.contains(name) ? argumentShapes[name] : shape,
+                                   spreads.contains(name) ? spreads[name] : 1));
+  return made.at(key);
 }
 
 double RandomSource::bytesFor(const Module &module, const MemoryOptions &memory) const {
@@ -96,11 +62,15 @@ double RandomSource::bytesFor(const Module &module, const MemoryOptions &memory)
   const Dims dims = dimsForTokens(*target.plan, tokens);
   auto bytes = static_cast<double>(
       runtime::Forecast(target, dims, memory.checkpoint).choose(memory.budget).bytes);
-  for (const auto &buffer : target.plan->buffers)
-    if (buffer->role != format::Role::Temporary)
+  for (const auto &buffer : target.plan->buffers) {
+    using format::Role;
+    const Role role = buffer->role;
+    const bool isInput =
+        role == Role::Argument || role == Role::Parameter || role == Role::ResultGradient;
+    const std::string name = buffer->name + (role == Role::ResultGradient ? ".grad" : "");
+    if (role != Role::Temporary && !(isInput && made.contains({name, typeOf(*buffer)})))
       bytes += static_cast<double>(byteSize(*buffer, dims));
-  for (const auto &[name, tensor] : made)
-    bytes -= static_cast<double>(byteSize(tensor.view().dtype, tensor.view().shape));
+  }
   return bytes;
 }
 

@@ -3,7 +3,8 @@
 #include "f8c/Memory.h"
 #include "f8c/Module.h"
 #include "f8c/Tensor.h"
-#include "lib/Safetensors.h"
+
+#include <map>
 
 namespace f8c::cli {
 
@@ -18,18 +19,6 @@ public:
                      const Shape &shape) = 0;
 };
 
-/// The union of some safetensors files.
-class FileSource : public TensorSource {
-public:
-  explicit FileSource(const std::vector<std::string> &paths);
-
-  bool has(const std::string &name) const override;
-  Tensor get(const Device &device, const std::string &name, DType dtype, const Shape &) override;
-
-private:
-  std::vector<std::pair<std::string, SafetensorsFile>> files;
-};
-
 /// Seeded normal values. A weight's are scaled so that its layer keeps the size of its input.
 class RandomSource : public TensorSource {
 public:
@@ -37,7 +26,7 @@ public:
   RandomSource(const Module &module, std::int64_t tokens);
 
   bool has(const std::string &) const override { return true; }
-  /// It gives the same tensor for the same name.
+  /// Gives the same tensor for the same name and type.
   Tensor get(const Device &device, const std::string &name, DType dtype,
              const Shape &shape) override;
   /// About how much a training step of `module` on these tensors has yet to allocate.
@@ -47,7 +36,7 @@ private:
   const std::int64_t tokens;
   std::map<std::string, Shape> argumentShapes;
   std::map<std::string, float> spreads;
-  std::map<std::string, Tensor> made;
+  std::map<std::pair<std::string, DType>, Tensor> made;
 };
 
 /// Normal values, seeded by `name`. They repeat after about a million.

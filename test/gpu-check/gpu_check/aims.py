@@ -25,6 +25,18 @@ def of_casts(table: Path, label: str) -> list[str]:
     ]
 
 
+def of_step(table: Path, recipe: str) -> list[str]:
+    """From the CSV of `f8c bench model`, which lacks the rows of a step that did not fit."""
+    seconds = {row["variant"]: float(row["time_s"]) for row in _rows(table)}
+    fused, unfused = seconds.get("fused_outside_gemms"), seconds.get("unfused_outside_gemms")
+    if not fused or not unfused:
+        return []
+    return [
+        f"{recipe} block, outside the GEMMs: {fused * 1e3:.3f} ms fused, "
+        f"{unfused * 1e3:.3f} ms unfused ({unfused / fused:.2f} times as long)"
+    ]
+
+
 def of_linear(table: Path) -> list[str]:
     """From the CSV of `peers.py linear`. The fastest of its bf16 sides counts."""
     seconds: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))

@@ -87,11 +87,18 @@ def gemms(machine: Machine) -> list[Job]:
 
 
 def blocks(machine: Machine) -> list[Job]:
-    """Every recipe's Llama 8B block, beside bf16 and its bare GEMMs"""
-    return [
-        _f8c(machine, recipe, *_step(machine, recipe, machine.tokens))
-        for recipe in _recipes(machine)
-    ]
+    """Every recipe's Llama 8B block: fused, unfused, in bf16 and as bare GEMMs"""
+
+    def job(recipe: str) -> Job:
+        table = machine.scratch / f"{recipe}-block.csv"
+
+        def verify(output: str) -> Outcome:
+            return _count_rows_left_out(output) + Outcome(figures=aims.of_step(table, recipe))
+
+        words = [*_step(machine, recipe, machine.tokens), "--out-filename", table]
+        return replace(_f8c(machine, recipe, *words), verify=verify)
+
+    return [job(recipe) for recipe in _recipes(machine)]
 
 
 def linear(machine: Machine) -> list[Job]:

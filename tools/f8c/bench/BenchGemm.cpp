@@ -1,5 +1,6 @@
 /// Times float8 GEMMs beside bf16 ones.
 
+#include "compiler/Baseline.h"
 #include "compiler/Explain.h"
 #include "tools/f8c/bench/Autotune.h"
 #include "tools/f8c/bench/RandomGemm.h"
@@ -60,8 +61,9 @@ Contest recipeContest(const NamedSize &size, std::size_t gemm, const std::string
       return %y : tensor<?x{1}xbf16>
     }})",
                                      size.k, size.n)};
-  auto shapeUnder = [&](const std::string &own) {
-    const Explanation explained = explain(linear, target, {.recipe = own}, size.m);
+  const CompileOptions options = {.recipe = recipe};
+  auto shapeIn = [&](const ModelText &model) {
+    const Explanation explained = explain(model, target, options, size.m);
     std::vector<GemmShape> shapes;
     for (const auto &step : explained.target->plan->steps)
       if (step->work.AsGemm())
@@ -69,7 +71,7 @@ Contest recipeContest(const NamedSize &size, std::size_t gemm, const std::string
     return shapes.at(gemm);
   };
   return {fmt::format("{}.{}", size.name, gemmNames.at(gemm)),
-          {shapeUnder("none"), shapeUnder(recipe)}};
+          {shapeIn(bf16Baseline(linear, options)), shapeIn(linear)}};
 }
 
 /// The times of bf16 and of float8, and the speedup.

@@ -1,14 +1,20 @@
 /// Times a model's training step, beside the same step unfused, in bf16, and as its bare GEMMs.
+/// Also times the part of the step that lies outside its GEMMs, which is all that fusion changes.
 
+#include "compiler/Baseline.h"
 #include "f8c/f8c.h"
 #include "lib/Fail.h"
 #include "lib/Files.h"
 #include "lib/Formats.h"
 #include "lib/Internal.h"
+#include "runtime/schedule/Forecast.h"
+#include "tools/f8c/ModelFile.h"
 #include "tools/f8c/Step.h"
 #include "tools/f8c/bench/Autotune.h"
 #include "tools/f8c/bench/RandomGemm.h"
 #include "tools/f8c/bench/Results.h"
+
+#include <nlohmann/json.hpp>
 
 #include <deque>
 #include <set>
@@ -26,18 +32,54 @@ struct CapturedStep {
   Graph graph{context, [this](Stream stream) { step.run(stream); }};
 };
 
-/// The library's calls in a step that recomputes nothing. Those of one shape share their operands.
-class BareGemms {
+/// A step whose kernels are timed one by one, as `f8c profile` times them. The difference between
+/// a step and its bare GEMMs would carry the noise of both, which can exceed the figure itself.
+class TracedStep {
 public:
-  BareGemms(const Module &module, std::int64_t tokens) {
-    const format::PlanT &plan = *artifactOf(module).targets.front()->plan;
-    for (const auto &step : plan.steps)
-      if (step->work.AsGemm())
-        shapes.push_back(gemmShapeOf(plan, *step, dimsForTokens(plan, tokens)));
+  TracedStep(const Device &device, const Module &module, TensorSource &source,
+             const MemoryOptions &memory)
+      : context(device), step(context, module, source, memory), trace(backendOf(device)) {
+    // Casts with a guess are steady from the second step.
+    for (int i = 0; i < 2; ++i)
+      sample();
+    outsideGemms.clear();
   }
 
+  void sample() {
+    double &seconds = outsideGemms.emplace_back(0);
+    for (const runtime::Trace::Span &span : trace.record([this] { step.run(); }))
+      seconds += span.isGemm ? 0 : span.seconds;
+  }
+
+  /// In seconds, for each sample.
+  std::vector<double> outsideGemms;
+
+private:
+  Context context;
+  Step step;
+  runtime::Trace trace;
+};
+
+/// The GEMMs that a step runs, in order, with those that backward recomputes.
+std::vector<GemmShape> gemmsOf(const Module &module, const BenchModelCommand &command) {
+  const format::TargetT &target = *artifactOf(module).targets.front();
+  const Dims dims = dimsForTokens(*target.plan, command.tokens);
+  runtime::Forecast forecast(target, dims, command.memory.checkpoint);
+  const auto schedule = forecast.scheduleAt(forecast.choose(command.memory.budget));
+  std::vector<GemmShape> shapes;
+  for (const runtime::Pass *pass : {&schedule->forward, &schedule->backward})
+    for (const runtime::Task &task : pass->tasks)
+      if (const format::StepT &step = *target.plan->steps[task.step]; step.work.AsGemm())
+        shapes.push_back(gemmShapeOf(*target.plan, step, dims));
+  return shapes;
+}
+
+/// The library's calls in a step. Those of one shape share their operands.
+class BareGemms {
+public:
+  explicit BareGemms(std::vector<GemmShape> shapes) : shapes(std::move(shapes)) {}
+
   bool isEmpty() const { return shapes.empty(); }
-  bool hasFloat8() const { return std::ranges::any_of(shapes, isFloat8, &GemmShape::lhs); }
   double bytesOn(const Device &device) const {
     double bytes = 0;
     for (const GemmShape &shape : std::set(shapes.begin(), shapes.end()))
@@ -77,61 +119,136 @@ void printVerdict(const Device &device, const std::map<std::string_view, Timer> 
                speedup.high < 1 ? "slower than" : "within the noise of");
 }
 
+/// One run of the command, whose rows go to the table, the CSV, the plot and the JSON alike.
+class ModelBenchmark {
+public:
+  ModelBenchmark(const BenchModelCommand &command, const Device &device, const ModelText &text)
+      : command(command), device(device), plain(compile(text, device, command.options)),
+        results(command.bench, {fmt::format("A training step of {} with {} tokens on {}",
+                                            plain.name(), command.tokens, backendOf(device).name()),
+                                fmt::format(layout, "variant", "time (ms)", "time over bf16's"),
+                                "variant,time_s", "time, over that of bf16"}),
+        source(plain, command.tokens) {
+    CompileOptions unfused = command.options;
+    unfused.fuse = false;
+    addVariant("fused", text, command.options);
+    addVariant("bf16", bf16Baseline(text, command.options), command.options);
+    addVariant("unfused", text, unfused);
+  }
+
+  void run() {
+    timeSteps();
+    const std::optional<Spread> gain = timeOutsideGemms();
+    results.finish();
+    if (!command.json.empty())
+      writeFile(command.json, {json.dump(2), "\n"});
+    if (gain)
+      fmt::print("Outside the GEMMs, the unfused step takes {} times as long as the fused one.\n",
+                 gain->toString(2));
+    printVerdict(device, timers,
+                 std::ranges::any_of(gemmsOf(plain, command), isFloat8, &GemmShape::lhs));
+  }
+
+private:
+  static constexpr std::string_view layout = "{:21}  {:>34}  {}";
+
+  void addVariant(std::string_view name, const ModelText &text, const CompileOptions &options) {
+    modules.emplace(name, compileStep(device, text, options, command.tokens, command.memory,
+                                      command.bench.autotune));
+  }
+
+  /// Frees the steps' memory when it returns, so the timers can then only be read.
+  void timeSteps() {
+    std::deque<CapturedStep> steps;
+    // They are made in the order of their worth, in case not all fit.
+    for (const std::string_view name : {"fused", "bf16", "unfused"})
+      if (hasRoom(device, source.bytesFor(modules.at(name), command.memory), name)) {
+        const Progress progress(fmt::format("warming up {}", name));
+        Graph &graph = steps.emplace_back(device, modules.at(name), source, command.memory).graph;
+        timers.try_emplace(name, device, [&graph] { graph.run(); });
+      }
+    BareGemms gemms(gemmsOf(modules.at("fused"), command));
+    if (!gemms.isEmpty() && hasRoom(device, gemms.bytesOn(device), "gemms_only"))
+      timers.try_emplace("gemms_only", device, [&] { gemms.run(device); });
+
+    std::vector<std::string_view> names;
+    std::vector<Timer *> turns;
+    for (const std::string_view name : {"fused", "unfused", "bf16", "gemms_only"})
+      if (timers.contains(name))
+        turns.push_back(&timers.at(names.emplace_back(name)));
+    std::optional<Progress> progress("timing");
+    alternate(turns, command.bench.samples);
+    progress.reset();
+
+    for (const std::string_view name : names) {
+      const Timer &timer = timers.at(name);
+      nlohmann::ordered_json &row = addRow(
+          std::string(name), timer.seconds(),
+          timers.contains("bf16") ? std::optional(timer.over(timers.at("bf16"))) : std::nullopt);
+      row["gemms"] = nlohmann::ordered_json::array();
+      for (const GemmShape &gemm :
+           gemmsOf(modules.at(modules.contains(name) ? name : "fused"), command))
+        row["gemms"].push_back({{"lhs", nameOf(gemm.lhs)},
+                                {"rhs", nameOf(gemm.rhs)},
+                                {"result", nameOf(gemm.result)}});
+    }
+  }
+
+  /// Returns the unfused step's time over the fused one's, if both fit and run any kernel.
+  std::optional<Spread> timeOutsideGemms() {
+    std::optional<Progress> progress("timing each kernel");
+    std::map<std::string_view, TracedStep> steps;
+    std::vector<std::function<void()>> turns;
+    for (const std::string_view name : {"fused", "unfused"})
+      if (timers.contains(name))
+        turns.emplace_back(std::bind_front(
+            &TracedStep::sample,
+            &steps.try_emplace(name, device, modules.at(name), source, command.memory)
+                 .first->second));
+    alternate(turns, command.bench.samples);
+    progress.reset();
+
+    for (const auto &[name, step] : steps) {
+      const Spread seconds = Spread::of(step.outsideGemms);
+      addRow(fmt::format("{}_outside_gemms", name), seconds,
+             timers.contains("bf16")
+                 ? std::optional(seconds.times(1 / timers.at("bf16").seconds().median))
+                 : std::nullopt);
+    }
+    if (steps.size() < 2 || std::ranges::count(steps.at("fused").outsideGemms, 0) > 0)
+      return std::nullopt;
+    std::vector<double> ratios = steps.at("unfused").outsideGemms;
+    std::ranges::transform(ratios, steps.at("fused").outsideGemms, ratios.begin(), std::divides());
+    return Spread::of(ratios);
+  }
+
+  nlohmann::ordered_json &addRow(const std::string &name, const Spread &seconds,
+                                 const std::optional<Spread> &overBf16) {
+    results.add(fmt::format(layout, name, seconds.times(1e3).toString(3),
+                            overBf16 ? overBf16->toString(2) : ""),
+                fmt::format("{},{:.6g}", name, seconds.median),
+                {name, overBf16.value_or(Spread())});
+    return json[name] = {{"time_s", seconds.median}, {"quartiles_s", {seconds.low, seconds.high}}};
+  }
+
+  const BenchModelCommand &command;
+  const Device &device;
+  /// The fused step, untuned.
+  const Module plain;
+  Results results;
+  RandomSource source;
+  std::map<std::string_view, Module> modules;
+  std::map<std::string_view, Timer> timers;
+  nlohmann::ordered_json json = nlohmann::ordered_json::object();
+};
+
 } // namespace
 
 void BenchModelCommand::run(const Device &device) const {
-  refuseToReplace(model, {bench.csv, bench.plot});
-  const ModelText text = ModelText::read(model);
-  const Module plain = compile(text, {device.target()}, options);
-  constexpr std::string_view layout = "{:10}  {:>34}  {}";
-  Results results(bench, {fmt::format("A training step of {} with {} tokens on {}", plain.name(),
-                                      tokens, backendOf(device).name()),
-                          fmt::format(layout, "variant", "time (ms)", "time over bf16's"),
-                          "variant,time_s", "time, over that of bf16"});
-
-  // They are made in the order of their worth, in case not all fit.
-  const std::vector<std::pair<std::string_view, CompileOptions>> variants = {
-      {"fused", options},
-      {"bf16", {.function = options.function, .recipe = "none"}},
-      {"unfused", {.function = options.function, .recipe = options.recipe, .fuse = false}}};
-  std::vector<Module> modules;
-  modules.reserve(variants.size());
-  for (const auto &[name, own] : variants)
-    modules.push_back(compileStep(device, text, own, tokens, memory, bench.autotune));
-  RandomSource source(plain, tokens);
-  std::deque<CapturedStep> steps;
-  BareGemms gemms(modules.front(), tokens);
-  std::map<std::string_view, Timer> timers;
-  for (std::size_t i = 0; i < variants.size(); ++i)
-    if (const std::string_view name = variants[i].first;
-        hasRoom(device, source.bytesFor(modules[i], memory), name)) {
-      const Progress progress(fmt::format("warming up {}", name));
-      Graph &graph = steps.emplace_back(device, modules[i], source, memory).graph;
-      timers.try_emplace(name, device, [&graph] { graph.run(); });
-    }
-  if (!gemms.isEmpty() && hasRoom(device, gemms.bytesOn(device), "gemms_only"))
-    timers.try_emplace("gemms_only", device, [&] { gemms.run(device); });
-
-  std::vector<std::string_view> names;
-  std::vector<Timer *> turns;
-  for (const std::string_view name : {"fused", "unfused", "bf16", "gemms_only"})
-    if (timers.contains(name))
-      turns.push_back(&timers.at(names.emplace_back(name)));
-  std::optional<Progress> progress("timing");
-  alternate(turns, bench.samples);
-  progress.reset();
-
-  for (const std::string_view name : names) {
-    const Timer &timer = timers.at(name);
-    const std::string row = fmt::format("{},{:.6g}", name, timer.seconds().median);
-    const std::optional<Spread> ratio =
-        timers.contains("bf16") ? std::optional(timer.over(timers.at("bf16"))) : std::nullopt;
-    results.add(fmt::format(layout, name, timer.seconds().times(1e3).toString(3),
-                            ratio ? ratio->toString(2) : ""),
-                row, {std::string(name), ratio.value_or(Spread())});
-  }
-  results.finish();
-  printVerdict(device, timers, gemms.hasFloat8());
+  refuseToReplace(model, {bench.csv, bench.plot, json});
+  refuseToReplace(json, {bench.csv, bench.plot});
+  checkWritable({json});
+  ModelBenchmark(*this, device, ModelFile::read(model).source()).run();
 }
 
 } // namespace f8c::cli

@@ -1,7 +1,9 @@
 /// Times each kernel of a training step, in float8 and in bf16.
 
+#include "compiler/Baseline.h"
 #include "lib/Fail.h"
 #include "lib/Files.h"
+#include "tools/f8c/ModelFile.h"
 #include "tools/f8c/Step.h"
 #include "tools/f8c/bench/Autotune.h"
 #include "tools/f8c/bench/Results.h"
@@ -169,8 +171,8 @@ void printCategories(const std::deque<Experiment> &experiments) {
 
 void ProfileCommand::run(const Device &device) const {
   auto pathOf = [&](const std::string &name) { return fmt::format("{}_{}.json", prefix, name); };
-  const StockModel chosen =
-      model.empty() ? stockModels().at(modelType) : StockModel{ModelText::read(model), 1024};
+  const StockModel chosen = model.empty() ? stockModels().at(modelType)
+                                          : StockModel{ModelFile::read(model).source(), 1024};
   const std::int64_t size = tokens.value_or(chosen.tokens);
   std::vector<std::pair<std::string, Module>> modules;
   for (const std::string name : {"float8", "bfloat16"}) {
@@ -179,9 +181,8 @@ void ProfileCommand::run(const Device &device) const {
     refuseToReplace(model, {bench.csv, pathOf(name)});
     refuseToReplace(bench.csv, {pathOf(name)});
     checkWritable({bench.csv, pathOf(name)});
-    CompileOptions own = options;
-    own.recipe = name == "float8" ? own.recipe : "none";
-    modules.emplace_back(name, compileStep(device, chosen.text, own, size, memory, bench.autotune));
+    const ModelText text = name == "float8" ? chosen.text : bf16Baseline(chosen.text, options);
+    modules.emplace_back(name, compileStep(device, text, options, size, memory, bench.autotune));
   }
 
   fmt::print("A training step of {} with {} tokens on {}: medians, with their quartiles\n",

@@ -44,10 +44,10 @@ void Results::add(const std::string &tableRow, const std::string &csvRow, Bar ba
   save(/*isLast=*/false);
 }
 
-// What goes to a pipe cannot be replaced, so a pipe gets only the last.
+// What goes to a stream cannot be replaced, so a stream gets only the final version.
 void Results::save(bool isLast) const {
   auto isDue = [&](const std::string &path) {
-    return !path.empty() && (isLast || !std::filesystem::is_other(path));
+    return !path.empty() && (isLast || !isStream(path));
   };
   if (isDue(options.csv))
     writeFile(options.csv, {csv});

@@ -1,11 +1,12 @@
 add_library(f8c_compiler STATIC
-  Baseline.cpp
-  Compile.cpp Explain.cpp Export.cpp ModelBuilder.cpp Pipeline.cpp Real.cpp Source.cpp Target.cpp
+  Baseline.cpp Compile.cpp Explain.cpp Export.cpp ModelBuilder.cpp
+  Pipeline.cpp Real.cpp Source.cpp Target.cpp
   passes/Bundle.cpp passes/Casts.cpp passes/CheckModel.cpp passes/Describe.cpp
   passes/Differentiate.cpp passes/Elementwise.cpp passes/Expand.cpp passes/Flatten.cpp
   passes/Functions.cpp passes/Fuse.cpp passes/Maps.cpp passes/Norm.cpp
   passes/Outline.cpp passes/Partition.cpp passes/Passes.cpp passes/Plan.cpp
-  passes/ReplaceRecipes.cpp passes/Stores.cpp passes/TaskGroup.cpp passes/Views.cpp)
+  passes/ReplaceRecipes.cpp passes/Stores.cpp
+  passes/TaskGroup.cpp passes/Views.cpp)
 target_link_libraries(f8c_compiler PUBLIC f8c_lib PRIVATE f8c_dialects fmt::fmt)
 target_precompile_headers(f8c_compiler REUSE_FROM f8c_dialects)
 f8c_tablegen(f8c_compiler passes/Passes.td .h.inc "-gen-pass-decls -name F8c")
@@ -28,7 +29,8 @@ if(F8C_CPU)
   # UBSan finds no type information in some objects that LLVM's own libraries make.
   set_source_files_properties(cpu/MachineCode.cpp PROPERTIES COMPILE_OPTIONS -fno-sanitize=vptr)
   # The cache knows machine code by its kernels and by the source that lowers them.
-  file(GLOB lowering cpu/*.cpp cpu/*.h Real.* Target.* ${PROJECT_SOURCE_DIR}/dialects/*/*)
+  file(GLOB lowering cpu/*.cpp cpu/*.h passes/Functions.* Real.* Target.*
+    ${PROJECT_SOURCE_DIR}/dialects/*/*)
   f8c_read(text ${lowering})
   string(SHA256 digest "${text}")
   file(CONFIGURE OUTPUT cpu/Digest.inc CONTENT "\"${digest}\"\n")
@@ -48,6 +50,7 @@ if(F8C_CUDA)
     cuda/device/Exchange.cuh cuda/device/RowTotals.cuh cuda/device/Amaxes.cuh
     cuda/device/Scales.cuh)
   f8c_embed(cuda/Cluster.inc cuda/device/Cluster.cuh)
+  f8c_embed(cuda/Sine.inc cuda/device/Sine.cuh)
   target_sources(f8c_compiler PRIVATE
     cuda/CudaTarget.cpp cuda/PrintBundle.cpp cuda/PrintKernel.cpp cuda/Spelling.cpp cuda/Tiling.cpp)
 endif()

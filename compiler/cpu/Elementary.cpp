@@ -1,6 +1,6 @@
 #include "compiler/cpu/Elementary.h"
 
-#include "compiler/Real.h"
+#include "compiler/passes/Functions.h"
 
 #include <bit>
 #include <cmath>
@@ -63,6 +63,52 @@ Real log(Emitter &emit, Real x, bool isBinary) {
   return select(x > 0, select(x < INFINITY, value, x), atOrBelowZero);
 }
 
+/// Writes `x` as `turns * pi / 2 + rest`, with `turns` right modulo 4, by Payne and Hanek's method.
+/// 1 / (2 pi) is split into parts of 28 bits. The product of an f32 with each is exact in f64, so
+/// whole turns drop out with no error. An infinity gives NaN.
+std::pair<Real, Real> reduceLargeAngle(Emitter &emit, Real x) {
+  constexpr std::array parts = {0xa2f9836p-30,  0xe4e4415p-58,  0x29fc275p-86, 0x7d1f534p-114,
+                                0xddc0db6p-142, 0x295993cp-170, 0x439041fp-198};
+  auto constant = [&](ArrayRef<double> values, VectorType type) {
+    return Real(emit, arith::ConstantOp::create(emit, DenseElementsAttr::get(type, values)));
+  };
+  auto nearest = [](Real value) { return Real::make<math::RoundEvenOp>({value}); };
+  const VectorType doubles = emit.vectorOf(emit.getF64Type());
+  const Real wide(emit, arith::ExtFOp::create(emit, doubles, Value(x))),
+      zero = constant(0.0, doubles);
+  const Value table = constant(parts, VectorType::get(parts.size(), emit.getF64Type()));
+
+  auto addPart = [&](OpBuilder &, Location, Value index, ValueRange sums) {
+    const Value part = LLVM::ExtractElementOp::create(emit, table, index);
+    const Real product = wide * Real(emit, emit.splat(part));
+    const Real quarters =
+        fma(product - nearest(product), constant(4.0, doubles), Real(emit, sums[1]));
+    const Real whole = nearest(quarters);
+    scf::YieldOp::create(emit, ValueRange{Real(emit, sums[0]) + whole, quarters - whole});
+  };
+  const Value begin = emit.constant(0), end = emit.constant(parts.size()), step = emit.constant(1);
+  auto loop = scf::ForOp::create(emit, begin, end, step, ValueRange{zero, zero}, addPart);
+  auto narrow = [&](Value value) {
+    return Real(emit, arith::TruncFOp::create(emit, Value(x).getType(), value));
+  };
+  const Real turns = narrow(loop.getResult(0));
+  return {turns, narrow(Real(emit, loop.getResult(1)) * constant(std::numbers::pi / 2, doubles))};
+}
+
+/// `sin(x + quarterTurns * pi / 2)` in the lanes past `functions::largeAngle`, and `x` in the
+/// others.
+Value sinOfLarge(Emitter &emit, Real x, int quarterTurns) {
+  const Real isLarge = abs(x) > functions::largeAngle;
+  const Value isAnyLarge = vector::ReductionOp::create(emit, vector::CombiningKind::OR, isLarge);
+  auto compute = [&](OpBuilder &, Location) {
+    const auto [turns, rest] = reduceLargeAngle(emit, x);
+    const Real sine = functions::sinOfReduced(turns + quarterTurns, rest);
+    scf::YieldOp::create(emit, Value(select(isLarge, sine, x)));
+  };
+  auto skip = [&](OpBuilder &, Location) { scf::YieldOp::create(emit, Value(x)); };
+  return scf::IfOp::create(emit, isAnyLarge, compute, skip).getResult(0);
+}
+
 } // namespace
 
 Value vectorize(Emitter &emit, Operation *op, ValueRange operands) {
@@ -72,6 +118,8 @@ Value vectorize(Emitter &emit, Operation *op, ValueRange operands) {
       .Case([&](math::Exp2Op) { return exp2(emit, x); })
       .Case([&](math::LogOp) { return log(emit, x, /*isBinary=*/false); })
       .Case([&](math::Log2Op) { return log(emit, x, /*isBinary=*/true); })
+      .Case([&](math::SinOp) { return sinOfLarge(emit, x, 0); })
+      .Case([&](math::CosOp) { return sinOfLarge(emit, x, 1); })
       // LLVM would approximate a marked division differently on each CPU.
       .Case([&](arith::DivFOp) { return x / Real(emit, operands[1]); })
       .Default([&](Operation *) {

@@ -4,8 +4,8 @@
 
 namespace f8c::cpu {
 
-/// The value of an `arith` or `math` op of a kernel for vectors of operands. The exponentials and
-/// logarithms become polynomials, so that no code calls the C library.
+/// The value of an `arith` or `math` op of a kernel for vectors of operands. The exponentials,
+/// logarithms and sines become polynomials, so that no code calls the C library.
 mlir::Value vectorize(Emitter &emit, mlir::Operation *op, mlir::ValueRange operands);
 
 } // namespace f8c::cpu

@@ -21,6 +21,12 @@ std::string sourceOf(ModuleOp module, const Target &target, int capability) {
     source +=
 #include "compiler/cuda/Cluster.inc"
         ;
+  if (llvm::any_of(module.getOps<kernel::FuncOp>(), [](kernel::FuncOp kernel) {
+        return kernel.has<math::SinOp>() || kernel.has<math::CosOp>();
+      }))
+    source +=
+#include "compiler/cuda/Sine.inc"
+        ;
   llvm::raw_string_ostream stream(source);
   stream << "using namespace f8c;\n";
   for (kernel::FuncOp kernel : module.getOps<kernel::FuncOp>())

@@ -61,6 +61,8 @@ std::string_view patternOf(Operation *op) {
       .Case([](math::Exp2Op) { return "exp2f({})"; })
       .Case([](math::LogOp) { return "logf({})"; })
       .Case([](math::Log2Op) { return "log2f({})"; })
+      .Case([](math::SinOp) { return "sineOfLarge({}, 0)"; })
+      .Case([](math::CosOp) { return "sineOfLarge({}, 1)"; })
       .Case([](arith::SelectOp) { return "choose({}, {}, {})"; })
       .Case([](arith::ExtFOp) { return "widen({})"; })
       .Case([](arith::CmpFOp compare) { return patternOf(compare.getPredicate()); });

@@ -61,11 +61,7 @@ std::optional<Real> simplePow(Real x, double y) {
 // Adding one half itself would round the largest value below it up to 1.
 Real round(Real x) { return Real::make<math::TruncOp>({x + copySign(0.5 - 0x1p-25, x)}); }
 
-Real sin(Real x, int quarterTurns) {
-  const Real turns = Real::make<math::RoundEvenOp>({x * (2 / std::numbers::pi)});
-  Real rest = x;
-  for (const double partOfHalfPi : {0x1.921fb6p+0, -0x1.777a5cp-25, -0x1.ee59dap-50})
-    rest = fma(turns, -partOfHalfPi, rest);
+Real sinOfReduced(Real turns, Real rest) {
   const Real square = rest * rest;
   const Real sine =
       fma(rest * square,
@@ -73,9 +69,23 @@ Real sin(Real x, int quarterTurns) {
   const Real cosine =
       polynomial(square, {1, -0.49999997F, 0.041666407F, -0.0013881903F, 2.405844e-05F});
 
-  const Real shifted = turns + quarterTurns, quadrant = fma(floor(shifted * 0.25), -4, shifted);
-  const Real value = select((quadrant == 1) | (quadrant == 3), cosine, select(x == 0, x, sine));
-  return select(abs(x) > 0x1p21, NAN, select(quadrant > 1, -value, value));
+  const Real quadrant = fma(floor(turns * 0.25), -4, turns);
+  const Real value = select((quadrant == 1) | (quadrant == 3), cosine, sine);
+  return select(quadrant > 1, -value, value);
+}
+
+// Cody and Waite's reduction, with pi / 2 in three parts.
+Real sin(Real x, int quarterTurns) {
+  const Real large =
+      quarterTurns == 1 ? Real::make<math::CosOp>({x}) : Real::make<math::SinOp>({x});
+  const Real turns = Real::make<math::RoundEvenOp>({x * (2 / std::numbers::pi)});
+  Real rest = x;
+  for (const double partOfHalfPi : {0x1.921fb6p+0, -0x1.777a5cp-25, -0x1.ee59dap-50})
+    rest = fma(turns, -partOfHalfPi, rest);
+  const Real small = sinOfReduced(turns + quarterTurns, rest), isLarge = abs(x) > largeAngle;
+  // The polynomial would lose the sign of a zero, which `large` keeps.
+  return select(quarterTurns == 1 ? isLarge : isLarge | (x == 0),
+                quarterTurns == 2 ? -large : large, small);
 }
 
 Real sigmoid(Real x) { return reciprocal(1 + exp(-x)); }

@@ -20,8 +20,14 @@ std::optional<Real> simplePow(Real x, double y);
 /// Halves go away from zero.
 Real round(Real x);
 
-/// `sin(x + quarterTurns * pi / 2)`, or NaN if `|x| > 2^21`.
+/// Past this magnitude, reducing an angle takes more precision than f32 arithmetic has.
+constexpr float largeAngle = 0x1p20F;
+/// `sin(x + quarterTurns * pi / 2)`, for 0, 1 or 2 quarter turns. Arguments past `largeAngle` go to
+/// `math.sin` or `math.cos`. A target implements those two ops for such arguments only, behind a
+/// branch, and returns any other argument unchanged.
 Real sin(Real x, int quarterTurns = 0);
+/// `sin(turns * pi / 2 + rest)`, for a whole number of `turns` and `|rest| <= pi / 4`.
+Real sinOfReduced(Real turns, Real rest);
 
 Real sigmoid(Real x);
 Real tanh(Real x);

@@ -6,6 +6,7 @@
 #include <cmath>
 #include <numbers>
 #include <random>
+#include <utility>
 
 namespace f8c::test {
 namespace {
@@ -22,7 +23,6 @@ struct Function {
   double slopeTerms = 0;
   /// An error of the argument that the function magnifies: this many more units for x.
   Exact extra = [](double) { return 0.0; };
-  float domain = INFINITY;
 };
 
 double sigmoid(double x) { return 1 / (1 + std::exp(-x)); }
@@ -45,12 +45,8 @@ std::vector<Function> functions() {
       {"math.sqrt %x", std::sqrt, [](double x) { return 0.5 / std::sqrt(x); }, 0.5},
       {"math.rsqrt %x", [](double x) { return 1 / std::sqrt(x); },
        [](double x) { return -0.5 / std::sqrt(x) / x; }, 2},
-      {.op = "math.sin %x", .value = std::sin, .slope = std::cos, .error = 2, .domain = 0x1p21F},
-      {.op = "math.cos %x",
-       .value = std::cos,
-       .slope = [](double x) { return -std::sin(x); },
-       .error = 2,
-       .domain = 0x1p21F},
+      {"math.sin %x", std::sin, std::cos, 2},
+      {"math.cos %x", std::cos, [](double x) { return -std::sin(x); }, 2},
       {"math.tanh %x", std::tanh, [](double x) { return 1 - (std::tanh(x) * std::tanh(x)); }, 3, 1},
       {"math.erf %x", std::erf, [](double x) { return 2 * bell(x); }, 3},
       {"math.erfc %x", std::erfc, [](double x) { return -2 * bell(x); }, 10},
@@ -105,7 +101,7 @@ TEST(Functions, ValuesAndGradientsAreWithinTheirStatedErrors) {
     std::pair<double, float> worst, worstSlope;
     for (std::size_t i = 0; i < x.values.size(); ++i) {
       const float at = x.values[i], y = got["y"].values[i];
-      const double want = std::abs(at) > function.domain ? NAN : function.value(at);
+      const double want = function.value(at);
       EXPECT_TRUE(at != 0 || std::signbit(y) == std::signbit(want)) << function.op << " of " << at;
       const double extra = std::isfinite(at) ? function.extra(at) : 0;
       worst = std::max(worst, {unitsApart(y, want, 0) - extra, at});
@@ -120,6 +116,43 @@ TEST(Functions, ValuesAndGradientsAreWithinTheirStatedErrors) {
     RecordProperty(function.op.substr(0, function.op.find(' ')) +
                        (function.op.ends_with("}") ? "_tanh" : ""),
                    fmt::format("{:.2f}, {:.2f}", worst.first, worstSlope.first));
+  }
+}
+
+/// The f32 values that lie nearest to multiples of pi / 2, where the reduction cancels most: in
+/// each binade, those whose mantissas are denominators of the continued fraction of 2^exponent * 2
+/// / pi.
+Values nearMultiplesOfHalfPi() {
+  Values values;
+  for (int exponent = -23; exponent <= 104; ++exponent) {
+    const long double unit = std::ldexp(1.0L, exponent);
+    // The C library reduces exactly, and a tangent repeats after pi.
+    long double fraction =
+        std::abs(std::atan(std::tan(2 * unit))) / std::numbers::pi_v<long double>;
+    for (long double previous = 0, mantissa = 1; mantissa < 0x1p24L;) {
+      for (const long double factor : {1, -1, 2, -2})
+        values.push_back(static_cast<float>(mantissa * unit * factor));
+      const long double term = std::floor(1 / fraction);
+      fraction = (1 / fraction) - term;
+      previous = std::exchange(mantissa, (term * mantissa) + previous);
+    }
+  }
+  return values;
+}
+
+TEST(Functions, SinesKeepTheirAccuracyNearEveryZero) {
+  const Array x = asMatrix(nearMultiplesOfHalfPi(), width);
+  ASSERT_THAT(x.values, testing::Contains(0x1.f37c8ap+95F)) << "the nearest of all is missing";
+  Arrays sine = stepOn("%y = math.sin %x", x, x), cosine = stepOn("%y = math.cos %x", x, x);
+  for (std::size_t i = 0; i < x.values.size(); ++i) {
+    const long double at = x.values[i];
+    const auto sin = static_cast<double>(std::sin(at)), cos = static_cast<double>(std::cos(at));
+    ASSERT_LE(std::max({unitsApart(sine["y"].values[i], sin, 0),
+                        unitsApart(sine["x.grad"].values[i], cos, 0),
+                        unitsApart(cosine["y"].values[i], cos, 0),
+                        unitsApart(cosine["x.grad"].values[i], -sin, 0)}),
+              2)
+        << "at " << x.values[i];
   }
 }
 

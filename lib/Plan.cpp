@@ -5,6 +5,8 @@
 #include "lib/Limits.h"
 #include "lib/Shape.h"
 
+#include <unordered_map>
+
 namespace f8c {
 namespace {
 
@@ -152,9 +154,12 @@ std::vector<BufferId> buffersWithRole(const format::PlanT &plan, Role role) {
 }
 
 std::optional<BufferId> findPartner(const format::PlanT &plan, BufferId owner, Role role) {
-  for (BufferId id = 0; id < plan.buffers.size(); ++id)
-    if (plan.buffers[id]->role == role && plan.buffers[id]->name == plan.buffers[owner]->name)
-      return id;
+  // Nearest first, since a history and its record are neighbours. Below 0, an id wraps around.
+  for (BufferId distance = 0; distance < plan.buffers.size(); ++distance)
+    for (const BufferId id : {owner - distance, owner + distance})
+      if (id < plan.buffers.size() && plan.buffers[id]->role == role &&
+          plan.buffers[id]->name == plan.buffers[owner]->name)
+        return id;
   return std::nullopt;
 }
 
@@ -171,8 +176,11 @@ std::vector<Port> findPorts(const format::PlanT &plan, Role role) {
   const Role gradientRole = role == Role::Result ? Role::ResultGradient : Role::Gradient;
   const std::vector<bool> isRead = buffersReadIn(plan, format::Phase::Backward);
   std::vector<Port> ports;
+  std::unordered_map<std::string_view, std::optional<BufferId>> gradients;
+  for (BufferId id : buffersWithRole(plan, gradientRole))
+    gradients.try_emplace(plan.buffers[id]->name, id);
   for (BufferId id : buffersWithRole(plan, role))
-    ports.push_back({id, findPartner(plan, id, gradientRole), isRead[id]});
+    ports.push_back({id, gradients[plan.buffers[id]->name], isRead[id]});
   return ports;
 }
 

@@ -5,7 +5,7 @@ add_library(f8c_compiler STATIC
   passes/Differentiate.cpp passes/Elementwise.cpp passes/Expand.cpp passes/Flatten.cpp
   passes/Functions.cpp passes/Fuse.cpp passes/Maps.cpp passes/Norm.cpp
   passes/Outline.cpp passes/Partition.cpp passes/Passes.cpp passes/Plan.cpp
-  passes/ReplaceRecipes.cpp passes/Stores.cpp
+  passes/ReplaceRecipes.cpp passes/Shift.cpp passes/Stores.cpp
   passes/TaskGroup.cpp passes/Views.cpp)
 target_link_libraries(f8c_compiler PUBLIC f8c_lib PRIVATE f8c_dialects fmt::fmt)
 target_precompile_headers(f8c_compiler REUSE_FROM f8c_dialects)

@@ -69,6 +69,8 @@ public:
                   LLVM::LoadOp::create(
                       emit, given.getType().isInteger() ? given.getType() : emit.pointerType(),
                       slotOf(emit, entry->getArgument(0), given.getArgNumber())));
+    for (const kernel::Shift &shift : kernel::shiftsOf(kernel))
+      scalars.map(shift.ref, memory.shifted(shift));
     for (Operation &op : *elements.getBody())
       allocateFor(&op);
     for (Operation &op : llvm::drop_end(*kernel.getBody()))

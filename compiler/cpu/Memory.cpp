@@ -31,6 +31,12 @@ Int Memory::isOn(Value ref) const { return emit.addressOf(baseOf(ref)).exceeds(0
 
 void Memory::whenOn(Value ref, Emitter::Body body) const { emit.when(isOn(ref), body); }
 
+Value Memory::shifted(const kernel::Shift &shift) const {
+  const Int bytes = emit.wrap(arguments.lookup(shift.columns)) * bytesOf(shift.ref);
+  return emit.offset(baseOf(shift.ref),
+                     isOn(shift.ref).select(shift.isTransposed ? bytes * rows : bytes, 0));
+}
+
 Value Memory::streams(kernel::StoreOp store) {
   Value &known = streamed[store];
   if (known)

@@ -21,6 +21,8 @@ public:
   void acrossRow(const Place &first, const Int &width, llvm::function_ref<void(Place)> body) const;
 
   mlir::Value baseOf(mlir::Value ref) const { return arguments.lookup(ref); }
+  /// The base of a ref after its shift.
+  mlir::Value shifted(const kernel::Shift &shift) const;
   /// False if the launch has switched off the writes to `ref`.
   Int isOn(mlir::Value ref) const;
   void whenOn(mlir::Value ref, Emitter::Body body) const;

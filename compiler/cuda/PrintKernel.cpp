@@ -63,11 +63,12 @@ private:
                : names[value];
   }
 
-  /// Whether a block does one tile, even where there are no rows. A kernel that takes sizes must
-  /// not: it divides by them, and they may then be zero.
+  /// Whether a block does one tile, even where there are no rows. A kernel that takes sizes other
+  /// than shifts must not: it divides by them, and they may then be zero.
   bool isOneTile() {
     return !elements.getUnless() && shape.span == Span::Tile &&
-           llvm::all_of(kernel.getBody()->getArgumentTypes(), llvm::IsaPred<kernel::RefType>);
+           llvm::all_of(kernel.getBody()->getArguments().drop_back(kernel::shiftsOf(kernel).size()),
+                        [](Value argument) { return isa<kernel::RefType>(argument.getType()); });
   }
 
   void printScalars() {
@@ -87,7 +88,14 @@ private:
          goesInGroups(kernel) ? fmt::format("inGroups<{}>(worker)", strips) : "worker");
   }
 
+  void printShifts() {
+    for (const auto &[ref, columns, isTransposed] : kernel::shiftsOf(kernel))
+      line("if ({0})\n  {0} += {1}{2};", names[ref], names[columns],
+           isTransposed ? fmt::format(" * padded<{}>(rows)", typeOf(ref).getPadding()) : "");
+  }
+
   void printBody() {
+    printShifts();
     Value exits = elements.getUnless();
     if (!isOneTile())
       printScalars();

@@ -2,6 +2,7 @@
 #include "compiler/passes/Outline.h"
 #include "compiler/passes/Partition.h"
 #include "compiler/passes/Passes.h"
+#include "compiler/passes/Shift.h"
 
 #include "mlir/IR/Dominance.h"
 #include "mlir/Transforms/CSE.h"
@@ -25,24 +26,39 @@ public:
     DominanceInfo dominance;
     eliminateCommonSubExpressions(rewriter, dominance, *kernel);
 
-    SmallVector<kernel::FuncOp> &namesakes = kernels[kernel->getSymName()];
-    for (kernel::FuncOp other : namesakes)
+    SmallVector<kernel::FuncOp, 1> &alike = kernels[{kernel->getSymNameAttr(), hashOf(*kernel)}];
+    for (kernel::FuncOp other : alike)
       if (other.getColumns() == kernel->getColumns() &&
+          other.getShiftedAttr() == kernel->getShiftedAttr() &&
           OperationEquivalence::isRegionEquivalentTo(&other.getRegion(), &kernel->getRegion(),
                                                      OperationEquivalence::IgnoreLocations))
         return other.getSymName();
     StringRef stem = kernel->getSymName();
-    for (size_t number = std::max<size_t>(namesakes.size(), 1);
+    for (size_t number = std::max<size_t>(namesakes[stem]++, 1);
          symbols.lookup(kernel->getSymName());)
       kernel->setSymName((stem + "_" + Twine(number++)).str());
-    namesakes.push_back(kernel.release());
-    symbols.insert(namesakes.back(), user->getIterator());
-    return namesakes.back().getSymName();
+    alike.push_back(kernel.release());
+    symbols.insert(alike.back(), user->getIterator());
+    return alike.back().getSymName();
   }
 
 private:
+  /// Covers the ops and their attributes, but not which values they take.
+  static llvm::hash_code hashOf(kernel::FuncOp kernel) {
+    llvm::hash_code hash(0);
+    kernel.walk([&](Operation *op) {
+      constexpr auto ignore = OperationEquivalence::ignoreHashValue;
+      hash =
+          llvm::hash_combine(hash, OperationEquivalence::computeHash(
+                                       op, ignore, ignore, OperationEquivalence::IgnoreLocations));
+    });
+    return hash;
+  }
+
   SymbolTable symbols;
-  llvm::StringMap<SmallVector<kernel::FuncOp>> kernels;
+  /// By the name that each came with, and its hash.
+  DenseMap<std::pair<StringAttr, llvm::hash_code>, SmallVector<kernel::FuncOp, 1>> kernels;
+  llvm::StringMap<size_t> namesakes;
 };
 
 /// Writes the groups into the function, in their order, in place of the ops that they cover.
@@ -74,6 +90,7 @@ void replaceOps(func::FuncOp function, ArrayRef<TaskGroup> groups, const TargetT
         call->erase();
       continue;
     }
+    shiftWindows(kernel);
     Location loc = kernel.function->getLoc();
     auto launch = step::LaunchOp::create(
         builder, loc, ValueRange(kernel.results.getArrayRef()).getTypes(),

@@ -37,8 +37,8 @@ public:
         uniform(locationOf(group), context()), each(uniform) {}
 
   OutlinedKernel run() && {
-    outlined.function =
-        kernel::FuncOp::create(uniform, nameOf(group), step::widthOf(group.domain()), StringAttr());
+    outlined.function = kernel::FuncOp::create(
+        uniform, nameOf(group), step::widthOf(group.domain()), StringAttr(), DenseI64ArrayAttr());
     uniform.createBlock(&outlined.function->getRegion());
     auto elements = kernel::ElementsOp::create(uniform, Value());
     uniform.setInsertionPoint(elements);
@@ -112,9 +112,7 @@ private:
   }
 
   DenseI64ArrayAttr windowOf(const Task &task) {
-    return task.piece ? windowIn(task.whole(),
-                                 task.whole().getDefiningOp<step::ConcatOp>().offsetOf(*task.piece))
-                      : nullptr;
+    return task.piece ? windowIn(task.whole(), task.firstColumn) : nullptr;
   }
 
   Value emitLoad(Value value) {

@@ -87,20 +87,24 @@ public:
     for (const SetVector<unsigned> &ofGroup : followers)
       for (const unsigned follower : ofGroup)
         ++unmet[follower];
-    std::priority_queue<unsigned, std::vector<unsigned>, std::greater<>> ready;
+    // A barrier goes as soon as it can, so that it delays nothing.
+    using Turn = std::pair<bool, unsigned>;
+    std::priority_queue<Turn, std::vector<Turn>, std::greater<>> ready;
+    auto release = [&](unsigned index) { ready.emplace(!groups[index].tasks.empty(), index); };
     for (unsigned index = 0; index < groups.size(); ++index)
       if (unmet[index] == 0)
-        ready.push(index);
+        release(index);
     std::vector<TaskGroup> ordered;
     while (!ready.empty()) {
-      const unsigned index = ready.top();
+      const unsigned index = ready.top().second;
       ready.pop();
       ordered.push_back(std::move(groups[index]));
       for (const unsigned follower : followers[index])
         if (--unmet[follower] == 0)
-          ready.push(follower);
+          release(follower);
     }
     assert(ordered.size() == groups.size() && "joining made a cycle");
+    std::erase_if(ordered, [](const TaskGroup &group) { return group.tasks.empty(); });
     return ordered;
   }
 
@@ -151,16 +155,30 @@ private:
   /// Adds `task` once for each piece of its concat, if it can take them one by one.
   void addPieces(Task task) {
     auto concat = task.whole().getDefiningOp<step::ConcatOp>();
-    SmallVector<unsigned> hosts;
-    if (concat && (task.op == concat || takesPieces(task.op, concat)))
-      for (const unsigned piece : llvm::seq(concat->getNumOperands())) {
+    unsigned writer = 0;
+    if (concat && (task.op == concat || takesPieces(task.op, concat))) {
+      SmallVector<unsigned> hosts;
+      for (const auto [piece, offset] : llvm::enumerate(concat.offsets())) {
         task.piece = piece;
+        task.firstColumn = offset;
         hosts.push_back(place(task));
       }
-    else
-      hosts.push_back(place(task));
+      writer = addBarrier(hosts);
+    } else {
+      writer = place(task);
+    }
     for (Value result : task.op->getResults())
-      writers[result] = hosts;
+      writers[result] = writer;
+  }
+
+  /// Adds a group with no tasks that follows all of `hosts`. When n pieces each read what n others
+  /// write, that takes 2n edges in place of n^2.
+  unsigned addBarrier(ArrayRef<unsigned> hosts) {
+    for (const unsigned host : hosts)
+      followers[host].insert(groups.size());
+    groups.emplace_back();
+    followers.emplace_back();
+    return groups.size() - 1;
   }
 
   unsigned place(Task task) {
@@ -178,13 +196,14 @@ private:
       groups[index].tasks.push_back(task);
     }
     for (Value load : cone.loads)
-      if (!llvm::is_contained(writers.lookup(load), index))
+      if (const auto writer = writers.find(load);
+          writer == writers.end() || writer->second != index)
         groups[index].loaded.insert(load);
     for (const unsigned need : needs.all)
       if (need != index)
         followers[need].insert(index);
     for (Value value : touched)
-      touchers[value].insert(index);
+      touchersOf(value, groups[index]).insert(index);
     return index;
   }
 
@@ -215,10 +234,10 @@ private:
       reads.push_back(cast.getAmaxes());
     Needs needs;
     for (Value read : reads)
-      for (const unsigned writer : writers.lookup(step::storageOf(read))) {
-        needs.all.insert(writer);
+      if (const auto writer = writers.find(step::storageOf(read)); writer != writers.end()) {
+        needs.all.insert(writer->second);
         if (stored.lookup_or(read, Reuse::FromMemory) == Reuse::FromMemory)
-          needs.finished.insert(writer);
+          needs.finished.insert(writer->second);
       }
     return needs;
   }
@@ -235,17 +254,24 @@ private:
     return !(reducesRows && isHigh);
   }
 
+  /// The groups that touch `value`, and that have the pass, the guard and the size of `like`.
+  SetVector<unsigned> &touchersOf(Value value, const TaskGroup &like) {
+    Type domain = like.domain().getType();
+    return touchers[{value, step::rowsOf(domain), step::columnsOf(domain),
+                     (like.backward ? 2 : 0) + (like.isGuarded() ? 1 : 0)}];
+  }
+
   /// The group that shares most with `alone` and that it can join.
   std::optional<unsigned> findHost(const TaskGroup &alone, ArrayRef<Value> touched,
                                    const Needs &needs) {
     std::map<unsigned, int64_t> shared;
-    for (Value value : touched)
-      for (const unsigned index : touchers[value])
-        if (const TaskGroup &group = groups[index];
-            group.backward == alone.backward && group.isGuarded() == alone.isGuarded() &&
-            step::haveSameSize(group.domain(), alone.domain()) && !needs.finished.contains(index) &&
-            !group.isFull)
+    for (Value value : touched) {
+      SetVector<unsigned> &candidates = touchersOf(value, alone);
+      candidates.remove_if([&](unsigned index) { return groups[index].isFull; });
+      for (const unsigned index : candidates)
+        if (!needs.finished.contains(index))
           shared[index] += alone.bytesOf(value);
+    }
     // Newest first, so that each search can end at a group that the last one ruled out.
     SetVector<unsigned> earlier = needs.all;
     std::optional<unsigned> best;
@@ -264,12 +290,14 @@ private:
   /// Whether `start` must run before one of `goals`. Going forwards keeps the search short, because
   /// a group that shares a value with a new task is mostly recent.
   bool leadsTo(unsigned start, const SetVector<unsigned> &goals) const {
-    SetVector<unsigned> reached = followers[start];
-    for (size_t next = 0; next < reached.size(); ++next) {
-      if (goals.contains(reached[next]))
-        return true;
-      reached.set_union(followers[reached[next]]);
-    }
+    SetVector<unsigned> reached;
+    reached.insert(start);
+    for (size_t next = 0; next < reached.size(); ++next)
+      for (const unsigned follower : followers[reached[next]]) {
+        if (goals.contains(follower))
+          return true;
+        reached.insert(follower);
+      }
     return false;
   }
 
@@ -280,8 +308,9 @@ private:
   std::vector<TaskGroup> groups;
   /// For each group, those that read what it writes.
   std::vector<SetVector<unsigned>> followers;
-  DenseMap<Value, SmallVector<unsigned>> writers;
-  DenseMap<Value, SetVector<unsigned>> touchers;
+  /// The group that writes each value, or the barrier after those that write its pieces.
+  DenseMap<Value, unsigned> writers;
+  DenseMap<std::tuple<Value, Attribute, Attribute, int>, SetVector<unsigned>> touchers;
 };
 
 } // namespace

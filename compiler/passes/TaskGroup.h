@@ -20,6 +20,8 @@ struct Task {
   Stage stage = Stage::Whole;
   /// Set if the task takes only one piece of a concat, so that the concat need never exist.
   std::optional<unsigned> piece = {};
+  /// Where that piece begins.
+  int64_t firstColumn = 0;
   /// For people: why a map is stored although only kernels read it.
   llvm::StringRef reason = {};
 

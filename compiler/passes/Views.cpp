@@ -25,11 +25,28 @@ bool shouldCopy(step::MapOp map) {
   return maps.size() <= maxMapsCopied;
 }
 
+/// Finds the pieces of concats by their first columns.
+class PieceIndex {
+public:
+  /// Null if none begins at `offset`.
+  Value pieceAt(step::ConcatOp concat, int64_t offset) {
+    if (indexed.insert(concat).second)
+      for (const auto [piece, first] : llvm::enumerate(concat.offsets()))
+        positions[{concat, first}] = piece;
+    const auto found = positions.find({concat, offset});
+    return found == positions.end() ? Value() : concat.getPieces()[found->second];
+  }
+
+private:
+  DenseSet<Operation *> indexed;
+  DenseMap<std::pair<Operation *, int64_t>, unsigned> positions;
+};
+
 /// Takes one range of columns from any number of values.
 class Slicer {
 public:
-  Slicer(Operation *user, int64_t offset, int64_t width)
-      : builder(user->getLoc(), user), offset(offset), width(width) {}
+  Slicer(Operation *user, PieceIndex &index, int64_t offset, int64_t width)
+      : builder(user->getLoc(), user), index(index), offset(offset), width(width) {}
 
   /// A value of one column is spread over all, and stays as it is.
   Value slice(Value value) {
@@ -52,9 +69,8 @@ private:
     if (auto map = value.getDefiningOp<step::MapOp>(); map && shouldCopy(map))
       return copy(map);
     if (auto concat = value.getDefiningOp<step::ConcatOp>())
-      for (const auto [index, piece] : llvm::enumerate(concat.getPieces()))
-        if (concat.offsetOf(index) == offset && step::widthOf(piece) == width)
-          return piece;
+      if (Value piece = index.pieceAt(concat, offset); piece && step::widthOf(piece) == width)
+        return piece;
     auto outer = value.getDefiningOp<step::SliceOp>();
     return step::SliceOp::create(builder, step::withWidth(value, width),
                                  outer ? outer.getInput() : value,
@@ -62,6 +78,7 @@ private:
   }
 
   ImplicitLocOpBuilder builder;
+  PieceIndex &index;
   int64_t offset, width;
   IRMapping known;
 };
@@ -80,17 +97,18 @@ step::ConcatOp concatBehind(step::MapOp map) {
   return nullptr;
 }
 
-void sink(Operation *op) {
+void sink(Operation *op, PieceIndex &index) {
   if (auto slice = dyn_cast<step::SliceOp>(op))
     return slice.replaceAllUsesWith(
-        Slicer(op, slice.getOffsetAttr().getInt(), step::widthOf(slice)).slice(slice.getInput()));
+        Slicer(op, index, slice.getOffsetAttr().getInt(), step::widthOf(slice))
+            .slice(slice.getInput()));
   auto map = dyn_cast<step::MapOp>(op);
   step::ConcatOp concat = map ? concatBehind(map) : nullptr;
   if (!concat)
     return;
   SmallVector<Value> pieces;
-  for (const auto [index, piece] : llvm::enumerate(concat.getPieces()))
-    pieces.push_back(Slicer(op, concat.offsetOf(index), step::widthOf(piece)).copy(map));
+  for (const auto [offset, piece] : llvm::zip(concat.offsets(), concat.getPieces()))
+    pieces.push_back(Slicer(op, index, offset, step::widthOf(piece)).copy(map));
   OpBuilder builder(op);
   map.replaceAllUsesWith(
       step::ConcatOp::create(builder, op->getLoc(), map.getType(), pieces).getResult());
@@ -112,7 +130,9 @@ void copyIfNeeded(Operation *view) {
 } // namespace
 
 void arrangeViews(func::FuncOp function) {
-  llvm::for_each(step::opsOf(function), sink);
+  PieceIndex index;
+  for (Operation *op : step::opsOf(function))
+    sink(op, index);
   if (step::BackwardOp backward = step::getBackward(function))
     eraseUnused(*backward.getBody());
   eraseUnused(function.front());

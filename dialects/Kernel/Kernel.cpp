@@ -82,6 +82,17 @@ Window windowOf(Operation *access) {
   return {0, access->getParentOfType<FuncOp>().getColumnsAttr().getInt()};
 }
 
+SmallVector<Shift> shiftsOf(FuncOp kernel) {
+  const ArrayRef<int64_t> positions = kernel.getShifted().value_or(ArrayRef<int64_t>());
+  const Block::BlockArgListType arguments = kernel.getBody()->getArguments();
+  SmallVector<Shift> shifts;
+  for (const auto [position, size] : llvm::zip(positions, arguments.take_back(positions.size()))) {
+    auto store = dyn_cast<StoreOp>(*arguments[position].user_begin());
+    shifts.push_back({arguments[position], size, store && store.getTransposed()});
+  }
+  return shifts;
+}
+
 unsigned positionOf(Value ref) { return cast<BlockArgument>(ref).getArgNumber(); }
 
 BlockCastOp blockCastBehind(Operation *op) {

@@ -28,6 +28,14 @@ struct Window {
 };
 Window windowOf(mlir::Operation *access);
 
+/// A ref whose windows a launch moves by `columns`, a size. A null ref must stay null.
+struct Shift {
+  mlir::Value ref, columns;
+  /// Whether the ref holds the transpose, in which a column takes a whole padded row.
+  bool isTransposed;
+};
+llvm::SmallVector<Shift> shiftsOf(FuncOp kernel);
+
 /// The position of a ref among its kernel's operands.
 unsigned positionOf(mlir::Value ref);
 /// Null unless `op` stores one of the results of a block cast.

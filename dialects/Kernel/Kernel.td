@@ -51,9 +51,13 @@ def Kernel_FuncOp : Kernel_Op<"func", [IsolatedFromAbove, Symbol, SingleBlock, N
     Its block takes the refs that it writes, then those that it reads, then any sizes that it
     needs, as i64. It holds work on single values, such as constants and scales, and ends with a
     `kernel.elements`, which may use them. A private kernel runs only as a part of a bundle.
+
+    `shifted` has the positions of refs whose windows each launch moves to the right. The kernel's
+    last sizes say by how many columns, one for each such ref. They are multiples of 32.
   }];
   let arguments = (ins SymbolNameAttr:$sym_name, I64Attr:$columns,
-                       OptionalAttr<StrAttr>:$sym_visibility);
+                       OptionalAttr<StrAttr>:$sym_visibility,
+                       OptionalAttr<DenseI64ArrayAttr>:$shifted);
   let regions = (region SizedRegion<1>:$region);
   let assemblyFormat = "$sym_name `columns` $columns attr-dict-with-keyword $region";
   let hasRegionVerifier = 1;

@@ -80,8 +80,10 @@ LogicalResult MapOp::verifyRegions() {
   return success();
 }
 
-int64_t ConcatOp::offsetOf(unsigned piece) {
-  return llvm::sum_of(llvm::map_range(getPieces().take_front(piece), widthOf));
+SmallVector<int64_t> ConcatOp::offsets() {
+  int64_t next = 0;
+  return llvm::map_to_vector(
+      getPieces(), [&](Value piece) { return std::exchange(next, next + widthOf(piece)); });
 }
 
 ExtentAttr rowsOf(Type type) { return extentOf(type, 2); }

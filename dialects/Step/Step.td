@@ -136,8 +136,8 @@ def Step_ConcatOp : Step_Op<"concat", [Pure]> {
   let results = (outs AnyRankedTensor:$result);
   let assemblyFormat = "$pieces attr-dict `:` functional-type(operands, results)";
   let extraClassDeclaration = [{
-    /// The first column of a piece.
-    int64_t offsetOf(unsigned piece);
+    /// The first column of each piece.
+    llvm::SmallVector<int64_t> offsets();
   }];
 }
 

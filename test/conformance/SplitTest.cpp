@@ -83,5 +83,35 @@ TEST(Split, APackedLayerGetsTheGradientThatAPlainOneWould) {
   }
 }
 
+/// Among so many slices, each launch tells a shared kernel where its own lie.
+TEST(Split, ManySlicesGetTheGradientThatAPlainLayerWould) {
+  constexpr int count = 19;
+  for (const auto &[recipe, width] : {std::pair{"delayed", 16}, {"rowwise", 32}}) {
+    SCOPED_TRACE(recipe);
+    ModelBuilder packed("f");
+    const ModelValue x = packed.argument("x", DType::BF16, {Shape::dynamic, 20});
+    const ModelValue w = packed.parameter("w", DType::BF16, {count * width, 20});
+    const ModelValue b = packed.parameter("b", DType::BF16, {count * width});
+    const std::vector<ModelValue> slices =
+        packed.split(packed.linear(x, w, {.bias = b, .recipe = recipe}),
+                     std::vector<std::int64_t>(count, width));
+
+    Arrays in = linearInputs(35, 20, count * width, 1);
+    Arrays want = Model(linearText(20, count * width, recipe)).step(in);
+    for (std::int64_t i = 0; i < count; ++i) {
+      const std::string name = fmt::format("y{}", i);
+      packed.result(name, slices[i]);
+      in[name + ".grad"] = columnsOf(in["y.grad"], i * width, width);
+      want[name] = columnsOf(want["y"], i * width, width);
+    }
+    want.erase("y");
+    Model model(packed.text().text);
+    EXPECT_TRUE(sameBits(model.step(in), want));
+    // A write that is switched off stays so, wherever its window lies.
+    model.unwanted = {"w", "b"};
+    EXPECT_TRUE(sameBits(model.step(in)["x.grad"].values, want["x.grad"].values));
+  }
+}
+
 } // namespace
 } // namespace f8c::test

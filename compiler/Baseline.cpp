@@ -86,17 +86,18 @@ void dropFloat8(f8::LinearOp linear, bool inBf16) {
 
 ModelText buildBaseline(const ModelText &model, const CompileOptions &options, bool inBf16) {
   Source source(model.text, model.name);
-  OwningOpRef<ModuleOp> module = source.parse(options.function);
+  OwningOpRef<ModuleOp> module = source.parse(options);
   // Checked first, so that an error points into the user's own text.
   PassManager passes(source.context());
   if (!options.recipe.empty())
-    passes.addNestedPass<func::FuncOp>(createReplaceRecipesPass({options.recipe}));
-  passes.addNestedPass<func::FuncOp>(createCheckModelPass());
+    passes.addPass(createReplaceRecipesPass({options.recipe}));
+  passes.addPass(createCheckModelPass());
   source.check(passes.run(*module));
 
   auto function = cast<func::FuncOp>(module->getBody()->front());
   for (const f8::LinearOp linear : function.getOps<f8::LinearOp>())
     dropFloat8(linear, inBf16);
+  module->walk([](Operation *op) { op->removeDiscardableAttr(f8::recipeAttr); });
   if (inBf16)
     convertToBf16(function);
   return {toText(*module), "the baseline of " + model.name};

@@ -1,5 +1,5 @@
 add_library(f8c_compiler STATIC
-  Baseline.cpp Compile.cpp Explain.cpp Export.cpp ModelBuilder.cpp
+  Advice.cpp Baseline.cpp Bytecode.cpp Compile.cpp Explain.cpp Export.cpp ModelBuilder.cpp
   Pipeline.cpp Real.cpp Source.cpp Target.cpp
   passes/Bundle.cpp passes/Casts.cpp passes/CheckModel.cpp passes/Describe.cpp
   passes/Differentiate.cpp passes/Elementwise.cpp passes/Expand.cpp passes/Flatten.cpp

@@ -57,7 +57,7 @@ Module compileFor(const ModelText &model, std::span<const std::unique_ptr<Target
   if (targets.empty())
     fail("expected at least one target to compile for");
   Source source(model.text, model.name);
-  OwningOpRef<ModuleOp> parsed = source.parse(options.function);
+  OwningOpRef<ModuleOp> parsed = source.parse(options);
   auto build = [&](bool isForReports) {
     auto artifact = std::make_unique<format::ArtifactT>();
     artifact->name = cast<func::FuncOp>(parsed->getBody()->front()).getSymName();
@@ -82,7 +82,7 @@ std::string emit(const ModelText &model, const std::string &targetName,
                  const CompileOptions &options, const std::string &form) {
   const std::unique_ptr<Target> target = createTarget(targetName);
   Source source(model.text, model.name);
-  OwningOpRef<ModuleOp> module = source.parse(options.function);
+  OwningOpRef<ModuleOp> module = source.parse(options);
   if (llvm::is_contained(phaseNames, form)) {
     source.check(runPipeline(*module, options, target->traits(), form));
     return toText(*module);
@@ -93,13 +93,19 @@ std::string emit(const ModelText &model, const std::string &targetName,
   fail("the target {} has no form '{}'", target->name(), form);
 }
 
-void checkRecipe(const std::string &recipe) {
-  Source source(recipe, "recipe");
+std::vector<std::string> checkRecipe(const std::string &recipe) {
+  Source source("", "recipe");
   std::string problem;
-  const ScopedDiagnosticHandler handler(source.context(),
-                                        [&](Diagnostic &error) { problem = error.str(); });
+  std::vector<std::string> warnings;
+  const ScopedDiagnosticHandler handler(source.context(), [&](Diagnostic &diagnostic) {
+    if (diagnostic.getSeverity() == DiagnosticSeverity::Warning)
+      warnings.push_back(diagnostic.str());
+    else if (problem.empty())
+      problem = diagnostic.str();
+  });
   if (!parseRecipe(source.context(), recipe))
     throw Error(problem);
+  return warnings;
 }
 
 } // namespace f8c

@@ -30,7 +30,4 @@ Module compileFor(const ModelText &model, std::span<const std::unique_ptr<Target
 std::string emit(const ModelText &model, const std::string &target, const CompileOptions &options,
                  const std::string &form);
 
-/// Throws unless `recipe` is valid as `CompileOptions::recipe`.
-void checkRecipe(const std::string &recipe);
-
 } // namespace f8c

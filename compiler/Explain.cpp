@@ -116,7 +116,7 @@ Explanation explain(const ModelText &model, const std::string &targetName,
                     const CompileOptions &options, std::int64_t tokens) {
   const std::unique_ptr<Target> target = createTarget(targetName);
   Source source(model.text, model.name);
-  OwningOpRef<ModuleOp> module = source.parse(options.function);
+  OwningOpRef<ModuleOp> module = source.parse(options);
   source.check(runPipeline(*module, options, target->traits()));
 
   plan::ProgramOp program = *module->getOps<plan::ProgramOp>().begin();

@@ -1,5 +1,6 @@
 #include "f8c/ModelBuilder.h"
 
+#include "compiler/Advice.h"
 #include "compiler/Source.h"
 #include "dialects/F8/Recipe.h"
 #include "lib/Fail.h"
@@ -80,7 +81,7 @@ public:
   Operation *add(StringRef name, ValueRange operands, TypeRange results,
                  ArrayRef<NamedAttribute> attributes = {}) {
     if (!RegisteredOperationName::lookup(name, source.context()))
-      fail("there is no op '{}'", name.str());
+      fail("there is no op '{}'; {}", name.str(), adviceForOp(source.context(), name));
     if (++ops > maxOps)
       fail("a function can have at most {} ops", maxOps);
     OwningOpRef<Operation *> op =
@@ -125,15 +126,19 @@ public:
   Source source{"", "model"};
   OpBuilder builder{source.context()};
   const Location loc = builder.getUnknownLoc();
+  /// Only `text` gives it its signature, since MLIR would keep a copy of each earlier one.
   OwningOpRef<func::FuncOp> function;
+  SmallVector<DictionaryAttr> ofArguments, ofResults;
 
 private:
   static inline std::atomic<std::uint64_t> builders;
   const std::uint64_t serial = ++builders;
-  /// The first diagnostic, which has no place in a text to name.
+  /// The first error, which has no place in a text to name. `compile` gives the warnings.
   std::string problem;
   const ScopedDiagnosticHandler handler{source.context(), [this](Diagnostic &error) {
-                                          problem = problem.empty() ? error.str() : problem;
+                                          if (problem.empty() &&
+                                              error.getSeverity() == DiagnosticSeverity::Error)
+                                            problem = error.str();
                                         }};
   std::vector<Value> values;
   std::size_t ops = 0;
@@ -149,10 +154,9 @@ ModelValue ModelBuilder::argument(const std::string &name, DType dtype, const Sh
   Impl &self = alive(impl);
   NamedAttrList attributes = self.flags({{f8::frozenAttr, options.frozen}});
   attributes.set(f8::nameAttr, self.builder.getStringAttr(name));
-  func::FuncOp function = *self.function;
-  self.check(function.insertArgument(function.getNumArguments(), self.tensorOf(dtype, shape),
-                                     attributes.getDictionary(function.getContext()), self.loc));
-  return self.wrap(function.getArguments().back());
+  const Value added = self.function->front().addArgument(self.tensorOf(dtype, shape), self.loc);
+  self.ofArguments.push_back(attributes.getDictionary(self.source.context()));
+  return self.wrap(added);
 }
 
 ModelValue ModelBuilder::parameter(const std::string &name, DType dtype, const Shape &shape,
@@ -166,12 +170,10 @@ ModelValue ModelBuilder::parameter(const std::string &name, DType dtype, const S
 
 void ModelBuilder::result(const std::string &name, ModelValue value) {
   Impl &self = alive(impl);
-  func::FuncOp function = *self.function;
-  const NamedAttribute named(f8::nameAttr, self.builder.getStringAttr(name));
-  self.check(function.insertResult(function.getNumResults(), self.typeOf(value),
-                                   self.builder.getDictionaryAttr(named)));
-  Operation &last = function.front().back();
+  Operation &last = self.function->front().back();
   last.insertOperands(last.getNumOperands(), self.get(value));
+  const NamedAttribute named(f8::nameAttr, self.builder.getStringAttr(name));
+  self.ofResults.push_back(self.builder.getDictionaryAttr(named));
 }
 
 ModelValue ModelBuilder::linear(ModelValue x, ModelValue weight, const LinearOptions &options) {
@@ -289,6 +291,11 @@ Quantized ModelBuilder::quantize(ModelValue x, const std::string &cast) {
 ModelText ModelBuilder::text() const {
   Impl &self = alive(impl);
   func::FuncOp function = *self.function;
+  Block &body = function.front();
+  function.setFunctionType(
+      self.builder.getFunctionType(body.getArgumentTypes(), body.back().getOperandTypes()));
+  function.setAllArgAttrs(self.ofArguments);
+  function.setAllResultAttrs(self.ofResults);
   std::string text;
   llvm::raw_string_ostream(text) << function << "\n";
   return {text, function.getSymName().str() + ".mlir"};

@@ -17,8 +17,7 @@ LogicalResult runPipeline(ModuleOp module, const CompileOptions &options, Target
     module.walk([](f8::ParamOp parameter) { parameter.setF32Gradient(true); });
   PassManager passes(module.getContext());
   if (!options.recipe.empty())
-    passes.addNestedPass<func::FuncOp>(createReplaceRecipesPass({options.recipe}));
-  passes.addNestedPass<func::FuncOp>(createCheckModelPass());
+    passes.addPass(createReplaceRecipesPass({options.recipe}));
 
   std::unique_ptr<Pass> phases[] = {
       createFlattenPass(), createDifferentiatePass({target.bandRows}),
@@ -27,8 +26,7 @@ LogicalResult runPipeline(ModuleOp module, const CompileOptions &options, Target
       createPlanPass({isForReports})};
   for (std::unique_ptr<Pass> &phase : phases) {
     const bool isLast = phase->getArgument() == ("f8-" + last).str();
-    const bool isOnModule = phase->getOpName() == ModuleOp::getOperationName();
-    (isOnModule ? passes : passes.nest<func::FuncOp>()).addPass(std::move(phase));
+    passes.addPass(std::move(phase));
     if (isLast)
       break;
   }

@@ -1,5 +1,7 @@
 #include "compiler/Source.h"
 
+#include "compiler/Advice.h"
+#include "compiler/Bytecode.h"
 #include "lib/Fail.h"
 #include "lib/Limits.h"
 #include "lib/Nesting.h"
@@ -72,6 +74,37 @@ std::optional<std::pair<size_t, std::string>> findHazard(StringRef text) {
   return std::nullopt;
 }
 
+/// MLIR's parser drops a key that it does not know from the `<{...}>` of an op in generic form.
+/// Returns the first such key, as a part of `text`.
+std::optional<StringRef> findUnknownProperty(MLIRContext *context, StringRef text) {
+  const std::string blanked = blankStringsAndComments(text);
+  const StringRef bare = blanked;
+  std::optional<RegisteredOperationName> op;
+  for (size_t offset = 0, depth = 0, operands = 0; offset < bare.size(); ++offset) {
+    const char c = bare[offset];
+    if (!op) {
+      operands = c == '(' ? offset : operands;
+      if (c != ')' || operands == 0 || !bare.substr(offset + 1).ltrim().starts_with("<"))
+        continue;
+      StringRef before = text.take_front(std::exchange(operands, 0)).rtrim();
+      if (before.consume_back("\""))
+        op = RegisteredOperationName::lookup(before.rsplit('"').second, context);
+      continue;
+    }
+    depth += StringRef("([{<").contains(c) ? 1 : 0;
+    if (StringRef(")]}>").contains(c) && bare[offset - 1] != '-' && --depth == 0)
+      op.reset();
+    if (depth != 2 || (c != '{' && c != ','))
+      continue;
+    const StringRef key = text.substr(offset + 1).ltrim(" \t\r\n\"").take_while([](char next) {
+      return llvm::isAlnum(next) || next == '_' || next == '.';
+    });
+    if (!key.empty() && !llvm::is_contained(op->getAttributeNames(), key))
+      return key;
+  }
+  return std::nullopt;
+}
+
 /// Returns what `parse` does, or null if it reports an error. After an attribute, MLIR
 /// reports some stray characters and then goes on as if they were not there.
 template <typename Parse>
@@ -92,24 +125,80 @@ auto parseStrictly(MLIRContext *context, Parse parse) -> decltype(parse()) {
 Source::Source(std::string_view text, const std::string &name) : name(name) {
   if (text.size() > maxModelBytes)
     fail("'{}' is larger than the limit of {} MiB", name, maxModelBytes >> 20);
-  StringRef body = text;
-  body.consume_front("\xEF\xBB\xBF");
-  if (body.contains('\0'))
-    fail("expected '{}' to be UTF-8 text, but it has zero bytes, as UTF-16 and binary files do",
-         name);
-  if (const auto hazard = findHazard(body))
-    fail("{}:{}: error: {}", name, body.take_front(hazard->first).count('\n') + 1, hazard->second);
-  buffers.AddNewSourceBuffer(llvm::MemoryBuffer::getMemBufferCopy(body, name), SMLoc());
   mlirContext
       .loadDialect<arith::ArithDialect, func::FuncDialect, math::MathDialect, f8::F8Dialect>();
   mlirContext.printOpOnDiagnostic(false);
+
+  StringRef body = text;
+  std::string printed, label = name;
+  if (isBytecode(body)) {
+    body = printed = bytecodeToText(&mlirContext, body, name);
+    label += " (as text)";
+  }
+  body.consume_front("\xEF\xBB\xBF");
+  if (body.contains('\0'))
+    fail("expected '{}' to be UTF-8 text or MLIR bytecode, but it has zero bytes, as UTF-16 and "
+         "other binary files do",
+         name);
+  if (const auto hazard = findHazard(body))
+    fail("{}:{}: error: {}", label, body.take_front(hazard->first).count('\n') + 1, hazard->second);
+  buffers.AddNewSourceBuffer(llvm::MemoryBuffer::getMemBufferCopy(body, label), SMLoc());
 }
 
-OwningOpRef<ModuleOp> Source::parse(const std::string &function) {
+LogicalResult Source::collectWarning(Diagnostic &diagnostic) {
+  if (diagnostic.getSeverity() != DiagnosticSeverity::Warning)
+    return failure();
+  // MLIR takes the text of an attribute that is parsed by itself for the name of its file.
+  const auto place = diagnostic.getLocation()->findInstanceOf<FileLineColLoc>();
+  std::string where = name;
+  if (place && place.getFilename().getValue().starts_with("#f8."))
+    where = "recipe";
+  else if (place)
+    where = fmt::format("{}:{}:{}", place.getFilename().str(), place.getLine(), place.getColumn());
+  const auto [entry, isNew] = seenWarnings.insert(where + ": warning: " + diagnostic.str());
+  if (isNew)
+    pendingWarnings.push_back(entry->getKey().str());
+  return success();
+}
+
+OwningOpRef<ModuleOp> Source::parseAll() {
+  const llvm::MemoryBuffer &buffer = *buffers.getMemoryBuffer(buffers.getMainFileID());
+  bool isFirst = true;
+  const ScopedDiagnosticHandler adviser(&mlirContext, [&](Diagnostic &error) {
+    if (error.getSeverity() != DiagnosticSeverity::Error || !std::exchange(isFirst, false))
+      return failure();
+    const auto place = dyn_cast<FileLineColLoc>(error.getLocation());
+    SMLoc at;
+    if (place && place.getFilename() == buffer.getBufferIdentifier())
+      at = buffers.FindLocForLineAndColumn(buffers.getMainFileID(), place.getLine(),
+                                           place.getColumn());
+    if (!at.isValid())
+      return failure();
+    const std::string advised = withAdvice(&mlirContext, error.str(), buffer.getBuffer(),
+                                           at.getPointer() - buffer.getBufferStart());
+    if (advised == error.str())
+      return failure();
+    handler.emitDiagnostic(place, advised, DiagnosticSeverity::Error);
+    return success();
+  });
   OwningOpRef<ModuleOp> module =
       parseStrictly(&mlirContext, [&] { return parseSourceFile<ModuleOp>(buffers, &mlirContext); });
+  if (!module)
+    return nullptr;
+  if (const std::optional<StringRef> key = findUnknownProperty(&mlirContext, buffer.getBuffer())) {
+    buffers.PrintMessage(stream, SMLoc::getFromPointer(key->data()), llvm::SourceMgr::DK_Error,
+                         "this op has no property '" + *key + "'");
+    return nullptr;
+  }
+  return module;
+}
+
+OwningOpRef<ModuleOp> Source::parse(const CompileOptions &options) {
+  onWarning = options.onWarning;
+  OwningOpRef<ModuleOp> module = parseAll();
   check(success(module.get()));
 
+  const std::string &function = options.function;
   std::vector<std::string> names;
   func::FuncOp chosen;
   for (func::FuncOp candidate : module->getOps<func::FuncOp>()) {
@@ -118,7 +207,8 @@ OwningOpRef<ModuleOp> Source::parse(const std::string &function) {
       chosen = candidate;
   }
   if (names.empty())
-    fail("expected a 'func.func' in '{}', but it has none", name);
+    fail("expected a 'func.func' in '{}', but it has none{}", name,
+         module->getOps<ModuleOp>().empty() ? "" : " outside nested modules");
   if (!chosen)
     fail("'{}' has no function '{}'; it has: {}", name, function, fmt::join(names, ", "));
   if (function.empty() && names.size() > 1)
@@ -126,11 +216,15 @@ OwningOpRef<ModuleOp> Source::parse(const std::string &function) {
          fmt::join(names, ", "));
 
   OwningOpRef<ModuleOp> alone = ModuleOp::create(module->getLoc());
+  (*alone)->setDiscardableAttrs(llvm::to_vector((*module)->getDiscardableAttrs()));
   chosen->moveBefore(alone->getBody(), alone->getBody()->end());
   return alone;
 }
 
 void Source::check(LogicalResult result) {
+  for (const std::string &warning : std::exchange(pendingWarnings, {}))
+    if (onWarning)
+      onWarning(warning);
   if (failed(result))
     throw Error(StringRef(std::exchange(diagnostics, {})).rtrim().str());
 }
@@ -145,6 +239,8 @@ Attribute parseInside(MLIRContext *context, StringRef kind, StringRef text) {
                   " bytes");
   if (const auto hazard = findHazard(text))
     return refuse(hazard->second);
+  if (text.ltrim().starts_with("#f8."))
+    return refuse("expected only the text inside #f8." + kind + "<...>");
   return parseStrictly(
       context, [&] { return parseAttribute(("#f8." + kind + "<" + text + ">").str(), context); });
 }

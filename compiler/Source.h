@@ -1,31 +1,44 @@
 #pragma once
 
 #include "dialects/F8/F8.h"
+#include "f8c/Compiler.h"
 
 #include "llvm/Support/SourceMgr.h"
 
 namespace f8c {
 
 /// A model's text, with the MLIR context that works on it. Diagnostics collect here, with their
-/// source lines, and leave as an `Error`: no exception may pass through MLIR.
+/// source lines, and leave through `check`: no exception may pass through MLIR.
 class Source {
 public:
-  /// `name` is what errors call the text.
+  /// `text` may also be MLIR bytecode. `name` is what errors call it.
   Source(std::string_view text, const std::string &name);
 
-  /// A module with only the function `function`, which may be empty if there is just one.
-  mlir::OwningOpRef<mlir::ModuleOp> parse(const std::string &function);
+  /// A module with only the function that `options` choose. From here on, `check` passes warnings
+  /// to their `onWarning`.
+  mlir::OwningOpRef<mlir::ModuleOp> parse(const CompileOptions &options);
 
   mlir::MLIRContext *context() { return &mlirContext; }
-  /// Throws the diagnostics so far, unless `result` is a success.
+  /// Passes on the new warnings. Then throws the errors so far, unless `result` is a success.
   void check(mlir::LogicalResult result);
 
 private:
+  /// Null after an error.
+  mlir::OwningOpRef<mlir::ModuleOp> parseAll();
+  /// Fails for any other diagnostic, which leaves it to `handler`.
+  mlir::LogicalResult collectWarning(mlir::Diagnostic &diagnostic);
+
   std::string name, diagnostics;
   llvm::raw_string_ostream stream{diagnostics};
+  std::function<void(const std::string &)> onWarning;
+  /// The pipeline runs once for each target, and would repeat its warnings.
+  llvm::StringSet<> seenWarnings;
+  std::vector<std::string> pendingWarnings;
   llvm::SourceMgr buffers;
   mlir::MLIRContext mlirContext{mlir::MLIRContext::Threading::DISABLED};
   mlir::SourceMgrDiagnosticHandler handler{buffers, &mlirContext, stream};
+  mlir::ScopedDiagnosticHandler warningHandler{
+      &mlirContext, [this](mlir::Diagnostic &diagnostic) { return collectWarning(diagnostic); }};
 };
 
 /// Parses the text inside `#f8.<kind><...>`. Reports an error and returns null if it is invalid.

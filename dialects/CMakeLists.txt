@@ -1,6 +1,6 @@
 add_library(f8c_dialects STATIC
-  F8/Attributes.cpp F8/Ops.cpp F8/Recipe.cpp Step/Step.cpp Kernel/Cost.cpp Kernel/Kernel.cpp
-  Kernel/Sweeps.cpp Plan/Plan.cpp)
+  F8/Attributes.cpp F8/IdleKeys.cpp F8/Ops.cpp F8/Recipe.cpp F8/Syntax.cpp Step/Step.cpp
+  Kernel/Cost.cpp Kernel/Kernel.cpp Kernel/Sweeps.cpp Plan/Plan.cpp)
 target_link_libraries(f8c_dialects PUBLIC f8c_options f8c_mlir PRIVATE fmt::fmt)
 target_precompile_headers(f8c_dialects PRIVATE Mlir.h)
 

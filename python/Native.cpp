@@ -189,6 +189,7 @@ NB_MODULE(_native, module) {
       .def_static("cpu", &Device::cpu)
       .def_static("cuda", &Device::cuda, Released())
       .def_prop_ro("fallbacks", &Device::fallbacks);
+  module.def("check_recipe", &checkRecipe);
   bindBuilder(module);
   bindState(module);
   bindFunction(module);

@@ -2,6 +2,7 @@
 
 #include "compiler/cpu/Emitter.h"
 #include "compiler/cpu/LowerToVector.h"
+#include "compiler/passes/Passes.h"
 
 using namespace mlir;
 
@@ -24,6 +25,13 @@ struct LowerToVectorPass : PassWrapper<LowerToVectorPass, OperationPass<ModuleOp
                     scf::SCFDialect, vector::VectorDialect>();
   }
   void runOnOperation() override {
+    if (lanes != 32 && lanes != 64) {
+      emitError(getOperation().getLoc())
+          << "expected lanes to be 32 or 64, but got " << lanes.getValue();
+      return signalPassFailure();
+    }
+    if (failed(enterPhase(*this, getOperation(), {"fuse", "plan", "bundle"})))
+      return signalPassFailure();
     getOperation().getRegion().takeBody(lowerToVector(getOperation(), lanes)->getRegion());
   }
 

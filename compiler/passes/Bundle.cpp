@@ -169,6 +169,8 @@ private:
 
 struct BundleLaunches : impl::BundlePassBase<BundleLaunches> {
   void runOnOperation() override {
+    if (failed(enterPhase(*this, getOperation(), {"plan"})))
+      return signalPassFailure();
     for (plan::ProgramOp program : getOperation().getOps<plan::ProgramOp>())
       Bundler(getOperation(), program).run();
   }

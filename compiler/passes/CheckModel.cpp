@@ -1,3 +1,4 @@
+#include "compiler/Advice.h"
 #include "compiler/passes/Elementwise.h"
 #include "compiler/passes/Passes.h"
 #include "lib/Limits.h"
@@ -77,14 +78,23 @@ LogicalResult checkElementwise(Operation *op) {
   return getElementTypeOrSelf(result).isSignlessInteger(1) ? checkMask(op) : checkWide(result);
 }
 
-/// Other dialects' attributes are theirs, but one that looks meant for f8c must not pass in
-/// silence.
-LogicalResult checkAttributes(ArrayRef<NamedAttribute> attributes, Location loc,
-                              ArrayRef<StringRef> known = {}) {
-  for (NamedAttribute attribute : attributes)
-    if (StringRef name = attribute.getName();
-        (name.starts_with("f8") || name.starts_with("step.")) && !llvm::is_contained(known, name))
-      return emitError(loc) << "the attribute '" << name << "' has no meaning here";
+/// An attribute under another dialect's prefix belongs to that dialect, unless it looks like a
+/// misspelling of one of f8c's.
+bool looksMeantForF8c(NamedAttribute attribute) {
+  const StringRef name = attribute.getName();
+  const auto [prefix, key] = name.split('.');
+  return key.empty() || prefix == "step" ||
+         (prefix.starts_with_insensitive("f") && prefix.contains('8')) ||
+         llvm::is_contained({"recipe", "frozen", "f32_gradient"}, key) ||
+         isa<f8::F8Dialect>(attribute.getValue().getDialect());
+}
+
+/// The dialect's own verifier has seen the attributes that begin with `f8.`.
+template <typename Attributes>
+LogicalResult checkAttributes(const Attributes &attributes, Location loc) {
+  for (const NamedAttribute attribute : attributes)
+    if (!attribute.getName().getValue().starts_with("f8.") && looksMeantForF8c(attribute))
+      return f8::refuseAttribute(loc, attribute.getName());
   return success();
 }
 
@@ -99,13 +109,13 @@ LogicalResult checkOp(Operation *op) {
       (!isElementwise(op) || isa<step::BroadcastOp>(op)))
     return op->emitError()
            << "expected an f8 op or an elementwise float op that f8c knows, but got '"
-           << op->getName() << "'";
+           << op->getName() << "'; " << adviceForOp(op->getContext(), op->getName().getStringRef());
   if (failed(checkCount(op->getLoc(), op->getNumResults(), maxPorts, "results")))
     return failure();
   for (Value result : op->getResults())
     if (!result.getType().isIntOrFloat() && failed(checkShape(result)))
       return failure();
-  if (failed(checkAttributes(op->getAttrs(), op->getLoc())))
+  if (failed(checkAttributes(op->getDiscardableAttrs(), op->getLoc())))
     return failure();
   return isElementwise(op) ? checkElementwise(op) : success();
 }
@@ -134,7 +144,7 @@ private:
   llvm::StringMap<Location> names;
 };
 
-LogicalResult checkModel(func::FuncOp function) {
+LogicalResult checkFunction(func::FuncOp function) {
   if (!function.getBody().hasOneBlock() || function.getNumResults() == 0 ||
       !isa<func::ReturnOp>(function.front().back()))
     return function.emitError("expected a function with one block that returns a result");
@@ -148,10 +158,11 @@ LogicalResult checkModel(func::FuncOp function) {
   function.getAllArgAttrs(ofTensors);
   function.getAllResultAttrs(ofTensors);
   for (DictionaryAttr attributes : ofTensors)
-    if (failed(checkAttributes(attributes.getValue(), function.getLoc(),
-                               {f8::nameAttr, f8::frozenAttr})))
+    if (failed(checkAttributes(attributes, loc)))
       return failure();
-  if (failed(checkAttributes(function->getAttrs(), function.getLoc())))
+  Operation *returned = function.front().getTerminator();
+  if (failed(checkAttributes(function->getDiscardableAttrs(), loc)) ||
+      failed(checkAttributes(returned->getDiscardableAttrs(), returned->getLoc())))
     return failure();
 
   NameTable names;
@@ -164,7 +175,6 @@ LogicalResult checkModel(func::FuncOp function) {
     if (failed(checkOp(&op)) || (parameter && failed(names.add(parameter.getName(), op.getLoc()))))
       return failure();
   }
-  Operation *returned = function.front().getTerminator();
   for (const auto [index, result] : llvm::enumerate(returned->getOperands()))
     if (failed(checkShape(result)) ||
         (!f8::isFloat8(getElementTypeOrSelf(result)) && failed(checkWide(result))) ||
@@ -175,10 +185,26 @@ LogicalResult checkModel(func::FuncOp function) {
 
 struct CheckModel : impl::CheckModelPassBase<CheckModel> {
   void runOnOperation() override {
-    if (failed(checkModel(getOperation())))
-      signalPassFailure();
+    if (failed(expectPhase(*this, getOperation(), {"model"})) || failed(checkModel(getOperation())))
+      return signalPassFailure();
+    markAllAnalysesPreserved();
   }
 };
 
 } // namespace
+
+LogicalResult checkModel(ModuleOp module) {
+  if (failed(checkAttributes(module->getDiscardableAttrs(), module.getLoc())))
+    return failure();
+  for (Operation &op : *module.getBody()) {
+    auto function = dyn_cast<func::FuncOp>(op);
+    if (!function)
+      return emitError(op.getLoc())
+             << "expected only functions in a model's module, but got '" << op.getName() << "'";
+    if (failed(checkFunction(function)))
+      return failure();
+  }
+  return success();
+}
+
 } // namespace f8c

@@ -201,7 +201,14 @@ private:
 
 struct Differentiate : impl::DifferentiatePassBase<Differentiate> {
   using Base::Base;
-  void runOnOperation() override { Differentiator(getOperation(), bandRows).run(); }
+
+  void runOnOperation() override {
+    if (failed(expectPositive(getOperation(), "band-rows", bandRows)) ||
+        failed(enterPhase(*this, getOperation(), {"flatten"})))
+      return signalPassFailure();
+    for (func::FuncOp function : getOperation().getOps<func::FuncOp>())
+      Differentiator(function, bandRows).run();
+  }
 };
 
 } // namespace

@@ -254,6 +254,10 @@ Inputs inputsOf(Operation *op, MapBuilder &map) {
 
 } // namespace
 
+SmallVector<StringRef> elementwiseOpNames() {
+  return llvm::map_to_vector(rules, [](const Rule &rule) -> StringRef { return rule.name; });
+}
+
 bool isElementwise(Operation *op) { return findRule(op) != nullptr; }
 bool hasElementwiseGradient(Operation *op) { return findRule(op)->gradient != nullptr; }
 

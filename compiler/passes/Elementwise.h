@@ -6,6 +6,8 @@
 
 namespace f8c {
 
+/// Their full names, such as "arith.addf".
+llvm::SmallVector<llvm::StringRef> elementwiseOpNames();
 bool isElementwise(mlir::Operation *op);
 /// False for those that are flat wherever they are continuous, such as a comparison.
 bool hasElementwiseGradient(mlir::Operation *op);

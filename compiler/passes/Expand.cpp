@@ -165,7 +165,13 @@ struct Expand : impl::ExpandPassBase<Expand> {
   using Base::Base;
 
   void runOnOperation() override {
-    func::FuncOp function = getOperation();
+    if (failed(enterPhase(*this, getOperation(), {"differentiate"})))
+      return signalPassFailure();
+    for (func::FuncOp function : getOperation().getOps<func::FuncOp>())
+      expandFunction(function);
+  }
+
+  void expandFunction(func::FuncOp function) {
     Expander expander(function, order, probes);
     expander.expand(function.front());
     arrangeViews(function);

@@ -172,23 +172,37 @@ void turnParametersIntoArguments(func::FuncOp function) {
 /// Writes down what callers see, before the types stop showing it.
 void describeSignature(func::FuncOp function, const DynamicDims &dims) {
   Builder builder(function.getContext());
-  for (const auto [i, argument] : llvm::enumerate(function.getArguments())) {
-    function.setArgAttr(i, f8::nameAttr, argumentName(function, i));
-    function.setArgAttr(i, step::shapeAttr, builder.getDenseI64ArrayAttr(dims.shapeOf(argument)));
-  }
-  for (const auto [i, result] : llvm::enumerate(function.front().back().getOperands())) {
-    function.setResultAttr(i, f8::nameAttr, resultName(function, i));
-    function.setResultAttr(i, step::shapeAttr, builder.getDenseI64ArrayAttr(dims.shapeOf(result)));
-    if (result.getDefiningOp<f8::QuantizeOp>())
-      function.setResultAttr(i, step::noGradAttr, builder.getUnitAttr());
-  }
+  auto describe = [&](DictionaryAttr given, StringAttr name, Value value) {
+    NamedAttrList list(given);
+    list.set(f8::nameAttr, name);
+    list.set(step::shapeAttr, builder.getDenseI64ArrayAttr(dims.shapeOf(value)));
+    if (value.getDefiningOp<f8::QuantizeOp>())
+      list.set(step::noGradAttr, builder.getUnitAttr());
+    return list.getDictionary(function.getContext());
+  };
+  // Setting them one by one would copy the whole list each time.
+  SmallVector<DictionaryAttr> ofArguments, ofResults;
+  for (const auto [i, argument] : llvm::enumerate(function.getArguments()))
+    ofArguments.push_back(
+        describe(function.getArgAttrDict(i), argumentName(function, i), argument));
+  for (const auto [i, result] : llvm::enumerate(function.front().back().getOperands()))
+    ofResults.push_back(describe(function.getResultAttrDict(i), resultName(function, i), result));
+  function.setAllArgAttrs(ofArguments);
+  function.setAllResultAttrs(ofResults);
   if (const SmallVector<int64_t> derived = dims.listDerived(); !derived.empty())
     function->setAttr(step::derivedDimsAttr, builder.getDenseI64ArrayAttr(derived));
 }
 
 struct Flatten : impl::FlattenPassBase<Flatten> {
   void runOnOperation() override {
-    func::FuncOp function = getOperation();
+    ModuleOp module = getOperation();
+    if (failed(enterPhase(*this, module, {"model"})) || failed(checkModel(module)))
+      return signalPassFailure();
+    for (func::FuncOp function : module.getOps<func::FuncOp>())
+      flattenFunction(function);
+  }
+
+  void flattenFunction(func::FuncOp function) {
     Block &body = function.front();
     turnParametersIntoArguments(function);
     // Whatever comes of an op keeps its location, and so remembers its name.

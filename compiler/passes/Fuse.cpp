@@ -114,6 +114,11 @@ struct Fuse : impl::FusePassBase<Fuse> {
   using Base::Base;
 
   void runOnOperation() override {
+    if (failed(expectPositive(getOperation(), "padding", padding)) ||
+        failed(expectPositive(getOperation(), "block-padding", blockPadding)) ||
+        failed(expectPositive(getOperation(), "band-rows", bandRows)) ||
+        failed(enterPhase(*this, getOperation(), {"expand"})))
+      return signalPassFailure();
     const TargetTraits target{padding, blockPadding, bandRows};
     KernelTable kernels(getOperation());
     for (func::FuncOp function : getOperation().getOps<func::FuncOp>())

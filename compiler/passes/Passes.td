@@ -1,6 +1,9 @@
 include "mlir/Pass/PassBase.td"
 
-def ReplaceRecipesPass : Pass<"f8-replace-recipes", "mlir::func::FuncOp"> {
+// Each pass takes the IR of one phase, and refuses any other: see `enterPhase`. They all run on the
+// module, because a plan has no function left to run on.
+
+def ReplaceRecipesPass : Pass<"f8-replace-recipes", "mlir::ModuleOp"> {
   let summary = "Give every linear layer one recipe, except those under `none`";
   let description = [{ Each GEMM keeps its `dtype`, so the function's signature stays the same. }];
   let options = [Option<"recipe", "recipe", "std::string", [{"tensorwise"}],
@@ -8,12 +11,12 @@ def ReplaceRecipesPass : Pass<"f8-replace-recipes", "mlir::func::FuncOp"> {
   let dependentDialects = ["f8::F8Dialect"];
 }
 
-def CheckModelPass : Pass<"f8-check-model", "mlir::func::FuncOp"> {
+def CheckModelPass : Pass<"f8-check-model", "mlir::ModuleOp"> {
   let summary = "Refuse, by name and location, whatever f8c cannot compile";
-  let description = [{ The later passes rely on this one, and cannot fail. }];
+  let description = [{ `f8-flatten` makes the same checks first, and the later passes rely on them. }];
 }
 
-def FlattenPass : Pass<"f8-flatten", "mlir::func::FuncOp"> {
+def FlattenPass : Pass<"f8-flatten", "mlir::ModuleOp"> {
   let summary = "Turn tensors into matrices of known extent, and parameters into arguments";
   let description = [{
     Dynamic dimensions that some op ties together become one. Ops that no result needs go away.
@@ -21,7 +24,7 @@ def FlattenPass : Pass<"f8-flatten", "mlir::func::FuncOp"> {
   let dependentDialects = ["step::StepDialect"];
 }
 
-def DifferentiatePass : Pass<"f8-differentiate", "mlir::func::FuncOp"> {
+def DifferentiatePass : Pass<"f8-differentiate", "mlir::ModuleOp"> {
   let summary = "Append the backward pass, for every argument that is not frozen";
   let description = [{ Norms become row sums and maps, which their gradients share. }];
   let options = [Option<"bandRows", "band-rows", "int64_t", "128",
@@ -30,7 +33,7 @@ def DifferentiatePass : Pass<"f8-differentiate", "mlir::func::FuncOp"> {
                            "step::StepDialect"];
 }
 
-def ExpandPass : Pass<"f8-expand", "mlir::func::FuncOp"> {
+def ExpandPass : Pass<"f8-expand", "mlir::ModuleOp"> {
   let summary = "Expand recipes into amax, scale, cast and GEMM ops, and merge equal casts";
   let description = [{
     Elementwise ops become `step.map`, and splits `step.slice`. Each result and gradient gets a value that nothing else

@@ -148,6 +148,8 @@ struct Plan : impl::PlanPassBase<Plan> {
   using Base::Base;
 
   void runOnOperation() override {
+    if (failed(enterPhase(*this, getOperation(), {"fuse"})))
+      return signalPassFailure();
     const SymbolTable kernels(getOperation());
     for (func::FuncOp function :
          llvm::make_early_inc_range(getOperation().getOps<func::FuncOp>())) {

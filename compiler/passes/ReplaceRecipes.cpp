@@ -24,6 +24,8 @@ struct ReplaceRecipes : impl::ReplaceRecipesPassBase<ReplaceRecipes> {
   using Base::Base;
 
   void runOnOperation() override {
+    if (failed(expectPhase(*this, getOperation(), {"model"})))
+      return signalPassFailure();
     f8::RecipeAttr replacement = parseRecipe(&getContext(), recipe);
     if (!replacement)
       return signalPassFailure();

@@ -1,6 +1,8 @@
 /// The syntax of the attributes: `<key = value, ...>`, with errors that list what is allowed.
 
+#include "dialects/F8/IdleKeys.h"
 #include "dialects/F8/Recipe.h"
+#include "dialects/F8/Syntax.h"
 #include "lib/Limits.h"
 
 #include <fmt/format.h>
@@ -24,8 +26,13 @@ ParseResult parseOneOf(AsmParser &parser, StringRef what, ArrayRef<StringRef> wo
     index = llvm::find(words, word) - words.begin();
     return success();
   }
-  return parser.emitError(loc) << "expected " << what << " to be one of " << words
-                               << (word.empty() ? "" : ", but got '" + word + "'");
+  InFlightDiagnostic error = parser.emitError(loc)
+                             << "expected " << what << " to be one of " << words;
+  if (StringRef("\"'").contains(*loc.getPointer()))
+    return error << ", without quotes";
+  if (!word.empty())
+    error << ", but got '" << word << "'";
+  return error;
 }
 
 template <typename Enum>
@@ -52,28 +59,23 @@ ParseResult parseValue(AsmParser &parser, StringRef, std::optional<int64_t> &val
 }
 
 ParseResult parseValue(AsmParser &parser, StringRef, Type &value) {
-  return parser.parseType(value);
+  return parseDtype(parser, value);
 }
 
-/// Takes `2` as well as `2.0`.
 ParseResult parseValue(AsmParser &parser, StringRef, FloatAttr &value) {
-  const double sign = succeeded(parser.parseOptionalMinus()) ? -1 : 1;
-  APInt whole;
-  double magnitude = 0;
-  if (const OptionalParseResult isWhole = parser.parseOptionalInteger(whole); isWhole.has_value()) {
-    if (failed(*isWhole))
-      return failure();
-    magnitude = whole.signedRoundToDouble();
-  } else if (parser.parseFloat(magnitude)) {
+  double number = 0;
+  if (parseNumber(parser, number))
     return failure();
-  }
-  value = FloatAttr::get(Float32Type::get(parser.getContext()), sign * magnitude);
+  value = FloatAttr::get(Float32Type::get(parser.getContext()), number);
   return success();
 }
 
 template <typename Attr>
   requires llvm::is_one_of<Attr, CastAttr, GemmAttr>::value
-ParseResult parseValue(AsmParser &parser, StringRef, Attr &value) {
+ParseResult parseValue(AsmParser &parser, StringRef key, Attr &value) {
+  if (const SMLoc loc = parser.getCurrentLocation(); !StringRef("<#").contains(*loc.getPointer()))
+    return parser.emitError(loc) << "expected keys in angle brackets: " << key
+                                 << " = <key = value, ...>";
   return parser.parseCustomAttributeWithFallback(value);
 }
 
@@ -93,11 +95,14 @@ public:
     size_t index = 0;
     if (parseOneOf(parser, "a key", keys, index))
       return failure();
-    if (!seen.insert(index).second)
+    if (!places.try_emplace(keys[index], loc).second)
       return parser.emitError(loc)
              << "expected each key once, but got '" << keys[index] << "' again";
     return failure(parser.parseEqual() || readers[index]());
   }
+
+  /// Where a key that has been read stands.
+  Location locate(StringRef key) const { return parser.getEncodedSourceLoc(places.at(key)); }
 
   ParseResult parseAll() {
     return parser.parseCommaSeparatedList(AsmParser::Delimiter::LessGreater,
@@ -108,7 +113,7 @@ private:
   AsmParser &parser;
   SmallVector<StringRef> keys;
   SmallVector<std::function<ParseResult()>> readers;
-  llvm::SmallDenseSet<size_t> seen;
+  llvm::StringMap<SMLoc> places;
 };
 
 /// Prints `<key = value, ...>` for the values that are present.
@@ -154,6 +159,13 @@ constexpr std::array<StringRef, 9> castKeys = {"dtype",  "granularity",  "scalin
                                                "margin", "power_of_two", "recast"};
 constexpr std::array<StringRef, 3> gemmKeys = {"fast_accum", "high_precision", "dtype"};
 
+template <typename Visitor>
+void visitCast(Visitor &&visit, CastAttr cast) {
+  visitKeys(visit, castKeys, cast.getDtype(), cast.getGranularity(), cast.getScaling(),
+            cast.getScale(), cast.getHistory(), cast.getAmax(), cast.getMargin(),
+            cast.getPowerOfTwo(), cast.getRecast());
+}
+
 template <typename Visitor, typename Casts, typename Gemms>
 void visitOverrides(Visitor &&visit, Casts &&casts, Gemms &&gemms) {
   for (unsigned i = 0; i < numUses; ++i)
@@ -191,9 +203,17 @@ Attribute CastAttr::parse(AsmParser &parser, Type) {
                               optional<bool>());
 }
 
-void CastAttr::print(AsmPrinter &printer) const {
-  visitKeys(KeyPrinter(printer), castKeys, getDtype(), getGranularity(), getScaling(), getScale(),
-            getHistory(), getAmax(), getMargin(), getPowerOfTwo(), getRecast());
+void CastAttr::print(AsmPrinter &printer) const { visitCast(KeyPrinter(printer), *this); }
+
+SmallVector<StringRef> keysOf(CastAttr cast) {
+  SmallVector<StringRef> keys;
+  auto note = [&](StringRef key, const auto &value) {
+    if (value)
+      keys.push_back(key);
+  };
+  if (cast)
+    visitCast(note, cast);
+  return keys;
 }
 
 LogicalResult CastAttr::verify(function_ref<InFlightDiagnostic()> emitError, Type dtype,
@@ -240,8 +260,12 @@ Attribute RecipeAttr::parse(AsmParser &parser, Type) {
       return {};
   if (parser.parseGreater())
     return {};
-  return parser.getChecked<RecipeAttr>(loc, parser.getContext(), *preset, ArrayRef(casts),
-                                       ArrayRef(gemms));
+  const auto recipe = parser.getChecked<RecipeAttr>(loc, parser.getContext(), *preset,
+                                                    ArrayRef(casts), ArrayRef(gemms));
+  // A verifier would repeat the warnings for each layer that shares the recipe.
+  if (recipe)
+    warnOfIdleKeys(recipe, [&](StringRef key) { return pairs.locate(key); });
+  return recipe;
 }
 
 void RecipeAttr::print(AsmPrinter &printer) const {

@@ -28,10 +28,12 @@ def F8_Dialect : Dialect {
     |---|---|---|
     | `f8.name` | An argument or result | Its name in files and the API; else `arg0`, `result0`... |
     | `f8.frozen` | An argument | No gradient, and none of the work that only it needed |
+    | `f8.recipe` | A function or the module | The recipe of each linear layer that has none. A function's comes before the module's |
 
     All names, those of parameters too, and each name followed by `.grad`, must differ.
   }];
   let useDefaultAttributePrinterParser = 1;
+  let hasOperationAttrVerify = 1;
   let hasRegionArgAttrVerify = 1;
   let hasRegionResultAttrVerify = 1;
 }
@@ -81,12 +83,12 @@ class F8_Key<string type> : OptionalParameter<"std::optional<" # type # ">">;
 def F8_CastAttr : F8_Attr<"Cast", "cast"> {
   let summary = "how a tensor is scaled and rounded to float8";
   let description = [{
-    `#f8.cast` takes these keys in any order. The first value is the default. A key that does not
-    apply to the cast's `scaling` has no effect.
+    `#f8.cast` takes these keys in any order. The first value is the default. A key that has no
+    effect on its cast gets a warning.
 
     | Key | Values |
     |---|---|
-    | `dtype` | `f8E4M3FN`, `f8E5M2` |
+    | `dtype` | `f8E4M3FN`, `f8E5M2`; also spelled `e4m3` and `e5m2`, or as in PyTorch |
     | `granularity` | `tensor`, `row`, `block1x128`, `block128x128`, `mx32` |
     | `scaling` | `dynamic`, `delayed`, `static`. The last two need `tensor` |
     | `scale` | For `static`: 1.0, or any positive finite f32, used as given |

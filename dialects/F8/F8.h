@@ -6,6 +6,13 @@ namespace f8c::f8 {
 
 /// Attributes of a model's arguments and results.
 constexpr llvm::StringLiteral nameAttr = "f8.name", frozenAttr = "f8.frozen";
+/// On a function or a module: the recipe of the linear layers that have none.
+constexpr llvm::StringLiteral recipeAttr = "f8.recipe";
+/// On a module that is no longer a model: the last phase of the compiler that ran on it.
+constexpr llvm::StringLiteral phaseAttr = "f8.phase";
+
+/// Reports that the attribute `name` has no meaning at `loc`, and which attributes have one where.
+mlir::LogicalResult refuseAttribute(mlir::Location loc, llvm::StringRef name);
 
 /// bf16, f16 or f32.
 bool isWide(mlir::Type type);

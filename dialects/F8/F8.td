@@ -37,8 +37,9 @@ def F8_LinearOp : F8_Op<"linear", [Pure]> {
   let description = [{
     `x` is `[..., in]`, `w` is `[out, in]` and `b` is `[out]`. The product accumulates in f32 and
     is divided by the scales. The bias is rounded to the result type and added, and the sum rounds
-    once. The bias is optional, and the default recipe is `tensorwise`. With `transposed`, `w` and
-    its gradient are stored as `[in, out]`, which costs no copy and changes no cast.
+    once. The bias is optional. The default recipe is the `f8.recipe` of the function or module, or
+    else `tensorwise`. With `transposed`, `w` and its gradient are stored as `[in, out]`, which
+    costs no copy and changes no cast.
 
     ```mlir
     %y = f8.linear %x, %w {recipe = #f8.recipe<delayed>}
@@ -116,7 +117,9 @@ def F8_GeluOp : F8_ActivationOp<"gelu"> {
 class F8_NormOp<string mnemonic> : F8_Op<mnemonic, [Pure]> {
   let arguments = (ins F8_WideTensor:$input, Variadic<F8_WideTensor>:$affine, F64Attr:$eps);
   let results = (outs F8_WideTensor:$result);
-  let assemblyFormat = "operands attr-dict `:` functional-type(operands, results)";
+  let assemblyFormat = [{
+    operands `` custom<NormAttributes>(attr-dict) `:` functional-type(operands, results)
+  }];
   let hasVerifier = 1;
 }
 

@@ -1,4 +1,6 @@
+#include "dialects/F8/IdleKeys.h"
 #include "dialects/F8/Recipe.h"
+#include "dialects/F8/Syntax.h"
 
 #include "dialects/F8/F8Dialect.cpp.inc"
 
@@ -67,6 +69,28 @@ LogicalResult verifyNoUnknownAttributes(Operation *op) {
   return error << ", but got '" << op->getDiscardableAttrs().begin()->getName().getValue() << "'";
 }
 
+LogicalResult refuseAttribute(Location loc, StringRef name) {
+  return emitError(loc) << "the attribute '" << name << "' has no meaning here; f8c reads "
+                        << recipeAttr << " on a function or module, " << nameAttr
+                        << " on an argument or result, and " << frozenAttr << " on an argument";
+}
+
+LogicalResult F8Dialect::verifyOperationAttribute(Operation *op, NamedAttribute attribute) {
+  // These ops have a better error, which lists their own attributes.
+  if (op->getDialect() == this)
+    return success();
+  if (attribute.getName() == phaseAttr && isa<ModuleOp>(op) &&
+      isa<StringAttr>(attribute.getValue()))
+    return success();
+  if (attribute.getName() != recipeAttr || !isa<ModuleOp, func::FuncOp>(op))
+    return refuseAttribute(op->getLoc(), attribute.getName());
+  if (isa<RecipeAttr>(attribute.getValue()))
+    return success();
+  return emitError(op->getLoc()) << "expected " << recipeAttr
+                                 << " to be a recipe such as #f8.recipe<rowwise>, but got "
+                                 << attribute.getValue();
+}
+
 LogicalResult F8Dialect::verifyRegionArgAttribute(Operation *op, unsigned, unsigned,
                                                   NamedAttribute attribute) {
   if (attribute.getName() == nameAttr)
@@ -95,7 +119,10 @@ LogicalResult ParamOp::verify() {
 }
 
 RecipeAttr LinearOp::getRecipeOrDefault() {
-  return getRecipe().value_or(getPreset(getContext(), Preset::Tensorwise));
+  RecipeAttr recipe = getRecipeAttr();
+  for (Operation *outer = (*this)->getParentOp(); outer && !recipe; outer = outer->getParentOp())
+    recipe = outer->getAttrOfType<RecipeAttr>(recipeAttr);
+  return recipe ? recipe : getPreset(getContext(), Preset::Tensorwise);
 }
 
 LogicalResult LinearOp::verify() {
@@ -127,6 +154,9 @@ LogicalResult QuantizeOp::verify() {
   RankedTensorType input = getInput().getType();
   if (input.getRank() != 2)
     return emitOpError() << "expected an input of rank 2, but got " << input;
+  // Each later phase verifies the op again.
+  if (auto module = (*this)->getParentOfType<ModuleOp>(); !module || !module->hasAttr(phaseAttr))
+    warnOfIdleKeys(getCastAttr(), getLoc());
   const Cast cast = resolveCast(getContext(), getCastAttr());
   Type scale = getScale().getType().clone(scaleShape(input, cast.granularity),
                                           Float32Type::get(getContext()));

@@ -31,6 +31,9 @@ struct Gemm {
   mlir::Type dtype = {};
 };
 
+/// The keys that `cast`, which may be null, spells out.
+llvm::SmallVector<llvm::StringRef> keysOf(CastAttr cast);
+
 /// `cast` may be null.
 Cast resolveCast(mlir::MLIRContext *context, CastAttr cast);
 Cast resolveCast(RecipeAttr recipe, Use use);

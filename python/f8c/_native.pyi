@@ -10,6 +10,8 @@ _Lender: TypeAlias = Callable[[int], _Capsule]
 
 class Error(RuntimeError): ...
 
+def check_recipe(recipe: str, /) -> list[str]: ...
+
 class DType(enum.Enum):
     float32 = 0
     float16 = 1

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from f8c._native import Builder, DType, Error
+from f8c._native import Error, check_recipe
 
 _GEMMS = {
     "output": ("input", "weight"),
@@ -52,7 +52,6 @@ def recipe_text(recipe: object) -> str:
         raise TypeError(
             f"expected a recipe as a str or a Float8LinearConfig, but got {type(recipe).__name__}"
         )
-    builder = Builder("check")
-    matrix = builder.argument("x", DType.bfloat16, (1, 1), False)
-    builder.linear(matrix, matrix, None, recipe, False)
+    for warning in check_recipe(recipe):
+        warnings.warn(warning, stacklevel=4)
     return recipe

@@ -21,8 +21,9 @@ MLIRContext *sharedContext() {
 void f8c::test::fuzz(std::string_view input) {
   MLIRContext *context = sharedContext();
   bool hasError = false;
-  const ScopedDiagnosticHandler handler(
-      context, [&](Diagnostic &error) { hasError = !error.str().empty(); });
+  const ScopedDiagnosticHandler handler(context, [&](Diagnostic &error) {
+    hasError |= error.getSeverity() == DiagnosticSeverity::Error && !error.str().empty();
+  });
   const f8::RecipeAttr recipe = parseRecipe(context, input);
   require(!recipe == hasError, "it gives either a recipe or an error");
   if (!recipe)

@@ -128,6 +128,15 @@ def test_a_filter_is_asked_what_torchaos_is():
     assert len(asked[0]) == 4
 
 
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("name", ["tensorwise", "rowwise", "rowwise_with_gw_hp"])
+def test_only_a_key_that_the_user_wrote_warns_of_having_no_effect(name):
+    f8c.convert(llama_mlp(), Float8LinearConfig.from_recipe_name(name))
+    with pytest.warns(UserWarning, match="'history' has no effect on input") as caught:
+        f8c.convert(llama_mlp(), name + ", input = <history = 4>")
+    assert [warning.filename for warning in caught] == [__file__]
+
+
 def test_a_float8_all_gather_is_declined_aloud():
     with pytest.warns(match="ignores enable_fsdp_float8_all_gather") as caught:
         f8c.convert(llama_mlp(), Float8LinearConfig(enable_fsdp_float8_all_gather=True))

@@ -12,6 +12,7 @@
 
 #include <CLI/CLI.hpp>
 
+#include <set>
 #include <span>
 
 namespace f8c::cli {
@@ -52,6 +53,13 @@ std::string faultOfRecipe(const std::string &recipe) {
   }
 }
 
+/// Prints each warning once, though a command may compile its model several times.
+void printWarning(const std::string &warning) {
+  static std::set<std::string> printed;
+  if (printed.insert(warning).second)
+    fmt::print(stderr, "{}\n", warning);
+}
+
 constexpr const char *recipeHelp = "Replace every recipe but none: tensorwise, delayed, rowwise,\n"
                                    "rowwise_with_gw_hp, blockwise, mxfp8, tensorwise_pow2,\n"
                                    "delayed_saturating or none. Overrides may follow,\n"
@@ -60,6 +68,7 @@ constexpr const char *recipeHelp = "Replace every recipe but none: tensorwise, d
 /// Returns the flags, which only a model's source can take.
 std::vector<CLI::Option *> addSourceFlags(CLI::App &app, CompileOptions &options,
                                           const std::string &recipeFlag = "--recipe") {
+  options.onWarning = printWarning;
   return {app.add_option("--func", options.function, "The function, if the model has several")
               ->type_name("NAME"),
           app.add_option(recipeFlag, options.recipe, recipeHelp)

@@ -90,8 +90,8 @@ func.func @f(%x: tensor<2x4xf32>) -> tensor<2x4xi1> {
   return %y : tensor<2x4xi1>
 }
 // -----
-// expected-error @+1 {{the attribute 'f8.recipe' has no meaning here}}
-func.func @f(%x: tensor<f32>) -> tensor<f32> attributes {f8.recipe = #f8.recipe<none>} {
+// expected-error @+1 {{the attribute 'f8.recipie' has no meaning here}}
+func.func @f(%x: tensor<f32>) -> tensor<f32> attributes {f8.recipie = #f8.recipe<none>} {
   return %x : tensor<f32>
 }
 // -----

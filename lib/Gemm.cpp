@@ -48,7 +48,10 @@ GemmShape gemmShapeOf(const format::PlanT &plan, const format::StepT &step, cons
   GemmShape shape = unsizedGemmOf(plan, step);
   shape.m = evaluate(*result.rows, dims);
   shape.n = evaluate(*result.columns, dims);
-  shape.k = evaluate(work.transposed_lhs ? *lhs.rows : *lhs.columns, dims);
+  const format::ExtentT &depth = work.transposed_lhs ? *lhs.rows : *lhs.columns;
+  shape.k = evaluate(depth, dims);
+  shape.dynamicM = !result.rows->dims.empty();
+  shape.dynamicK = !depth.dims.empty();
   shape.accumulate = accumulate;
   if (const format::TunedT *tuned = work.tuned.get();
       tuned && tuned->m == shape.m && tuned->n == shape.n && tuned->k == shape.k)

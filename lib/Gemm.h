@@ -45,6 +45,8 @@ struct GemmShape {
   GemmAlgorithm algorithm = {};
   /// The operands' rows and columns are stored rounded up to a multiple of this.
   std::int64_t padding = 1;
+  /// Whether the size counts tokens, and so may be different in every call.
+  bool dynamicM = false, dynamicK = false;
 
   bool isEmpty() const { return m == 0 || n == 0 || k == 0; }
   auto operator<=>(const GemmShape &) const = default;

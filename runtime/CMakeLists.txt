@@ -26,8 +26,9 @@ if(F8C_CPU)
   endif()
   find_package(OpenMP REQUIRED COMPONENTS CXX)
   target_sources(f8c_runtime PRIVATE
-    cpu/CpuBackend.cpp cpu/Finish.cpp cpu/Gemm.cpp cpu/JobKernels.cpp cpu/Widen.cpp)
-  set_source_files_properties(cpu/Finish.cpp cpu/JobKernels.cpp cpu/Widen.cpp
+    cpu/CpuBackend.cpp cpu/Finish.cpp cpu/Gemm.cpp cpu/JobKernels.cpp cpu/Matmul.cpp
+    cpu/TeamPolicy.cpp cpu/Widen.cpp)
+  set_source_files_properties(cpu/Finish.cpp cpu/JobKernels.cpp cpu/Matmul.cpp cpu/Widen.cpp
     PROPERTIES COMPILE_OPTIONS -O3)
   # GCC 12 reports this inside its own AVX-512 intrinsics.
   set_property(SOURCE cpu/Widen.cpp APPEND PROPERTY

@@ -61,7 +61,7 @@ if(F8C_CPU)
   gtest_discover_tests(f8c-conformance DISCOVERY_MODE PRE_TEST TEST_PREFIX cpu. NO_PRETTY_VALUES
     ${in_test_folder})
   target_sources(f8c-tests PRIVATE unit/AutotuneTest.cpp unit/CpuGemmTest.cpp unit/CpuTest.cpp
-    unit/KillTest.cpp)
+    unit/KillTest.cpp unit/TeamPolicyTest.cpp)
   target_link_libraries(f8c-tests PRIVATE f8c_cli f8c_dialects OpenMP::OpenMP_CXX)
   foreach(isa AVX2 AVX512_CORE)
     add_test(NAME CpuGemm.${isa}

@@ -163,7 +163,7 @@ public:
   StreamState inspect(Stream) override { return {}; }
   Replay capture(const std::function<void(Stream)> &) override { return nullptr; }
 
-  std::size_t prepare(const GemmShape &shape) override { return gemms.workspaceBytes(shape); }
+  std::size_t prepare(const GemmShape &shape) override { return Gemm::workspaceBytes(shape); }
   std::vector<GemmAlgorithm> otherAlgorithms(const GemmShape &) override { return {}; }
   void gemm(const GemmShape &shape, const GemmOperands &operands, Stream) override {
     gemms.run(shape, operands);

@@ -1,6 +1,9 @@
 /// The CPU's GEMM, whose route depends on the instructions that oneDNN may use.
 
+#include "lib/Formats.h"
 #include "runtime/Backend.h"
+#include "runtime/cpu/Matmul.h"
+#include "runtime/cpu/TeamPolicy.h"
 #include "test/support/Model.h"
 
 #include <omp.h>
@@ -9,6 +12,8 @@
 #include <cstring>
 #include <numeric>
 #include <random>
+#include <set>
+#include <thread>
 
 namespace f8c::test {
 namespace {
@@ -20,8 +25,8 @@ struct Operand {
   Values inverses;
 };
 
-Values multiply(const GemmShape &shape, const Operand &lhs, const Operand &rhs) {
-  const Device device = Device::cpu();
+Values multiply(const GemmShape &shape, const Operand &lhs, const Operand &rhs,
+                const Device &device = Device::cpu()) {
   const Tensor result(device, shape.result, {shape.m, shape.n});
   const std::size_t bytes = backendOf(device).prepare(shape);
   const runtime::Memory workspace = backendOf(device).allocate(bytes);
@@ -31,6 +36,142 @@ Values multiply(const GemmShape &shape, const Operand &lhs, const Operand &rhs) 
                           lhs.inverses.data(), rhs.inverses.data(), nullptr, workspace.get()},
                          nullptr);
   return result.read();
+}
+
+/// A matrix of `rows` in any type, stored by columns if `transposed`. Only float8 has a scale.
+Operand operandOf(const Values &values, std::int64_t rows, DType type, bool transposed,
+                  float inverse) {
+  const std::int64_t k = std::ssize(values) / rows;
+  Values stored = values;
+  for (std::int64_t i = 0; transposed && i < rows * k; ++i)
+    stored[(i % k * rows) + (i / k)] = values[i];
+  std::vector<std::uint8_t> codes(values.size() * sizeOf(type));
+  if (!isFloat8(type)) {
+    narrow(type, stored.data(), codes.data(), stored.size());
+    return {codes, {}};
+  }
+  Values magnitudes(0x7e);
+  for (unsigned code = 0; code < magnitudes.size(); ++code)
+    magnitudes[code] = decodeReference(type, code);
+  std::ranges::transform(stored, codes.begin(), [&](float value) {
+    return (std::ranges::lower_bound(magnitudes, std::abs(value)) - magnitudes.begin()) |
+           (value < 0 ? 0x80 : 0);
+  });
+  return {codes, {inverse}};
+}
+
+/// The GEMMs of a linear layer of `in` x `out` in float8, bf16 and f32: tokens are the rows of two,
+/// and the third sums over them.
+std::vector<GemmShape> gemmsOfLinear(std::int64_t tokens, std::int64_t in, std::int64_t out) {
+  std::vector<GemmShape> shapes;
+  for (const auto &[type, result] :
+       {std::pair{F8E4M3FN, BF16}, {F8E4M3FN, F32}, {BF16, BF16}, {F32, F32}}) {
+    const bool isWide = type != F8E4M3FN;
+    shapes.emplace_back(GemmShape{tokens, out, in, type, type, result}).dynamicM = true;
+    shapes.emplace_back(GemmShape{tokens, in, out, type, type, result, false, isWide}).dynamicM =
+        true;
+    shapes.emplace_back(GemmShape{out, in, tokens, type, type, result, isWide, isWide}).dynamicK =
+        true;
+  }
+  return shapes;
+}
+
+Values multiplyValues(const GemmShape &shape, const Values &a, const Values &b,
+                      const Device &device) {
+  return multiply(shape, operandOf(a, shape.m, shape.lhs, shape.transposedLhs, 8),
+                  operandOf(b, shape.n, shape.rhs, shape.transposedRhs, 0.125), device);
+}
+
+Device cpuWithThreads(int threads) {
+  const int usual = omp_get_max_threads();
+  omp_set_num_threads(threads);
+  const Device device = Device::cpu();
+  omp_set_num_threads(usual);
+  return device;
+}
+
+std::string spell(const GemmShape &shape) {
+  return fmt::format("{} x {} x {} from {} to {}, transposed: {} {}", shape.m, shape.n, shape.k,
+                     nameOf(shape.lhs), nameOf(shape.result), shape.transposedLhs,
+                     shape.transposedRhs);
+}
+
+TEST(CpuGemm, BandsAndTilesCoverAnyTokenCount) {
+  const Device device = cpuWithThreads(6);
+  std::mt19937 random(0);
+  for (const auto &[tokens, in, out] : std::vector<std::array<std::int64_t, 3>>{
+           {1, 1, 1}, {5, 1, 70}, {7, 70, 1}, {17, 33, 65}, {96, 64, 128}, {301, 130, 200}})
+    for (const GemmShape &shape : gemmsOfLinear(tokens, in, out)) {
+      const std::int64_t k = shape.k;
+      Values a(shape.m * k), b(shape.n * k), expected(shape.m * shape.n);
+      for (Values *values : {&a, &b})
+        std::ranges::generate(*values, [&] { return static_cast<float>(random() % 7) - 3; });
+      for (std::int64_t i = 0; i < std::ssize(expected); ++i)
+        expected[i] = roundReference(shape.result, std::inner_product(&a[i / shape.n * k],
+                                                                      &a[i / shape.n * k] + k,
+                                                                      &b[i % shape.n * k], 0.0F));
+      EXPECT_TRUE(multiplyValues(shape, a, b, device) == expected) << spell(shape);
+    }
+}
+
+TEST(CpuGemm, ATileOfALargeResultIsRoundedInPlace) {
+  GemmShape shape{1100, 1000, 5, BF16, BF16, BF16, true, true};
+  shape.dynamicK = true;
+  Values a(shape.m * shape.k), b(shape.n * shape.k), expected;
+  for (std::int64_t row = 0; row < shape.m; ++row)
+    a[row * shape.k] = static_cast<float>(row % 13);
+  for (std::int64_t row = 0; row < shape.n; ++row)
+    b[row * shape.k] = static_cast<float>(row % 17);
+  for (std::int64_t i = 0; i < shape.m * shape.n; ++i)
+    expected.push_back(static_cast<float>((i / shape.n % 13) * (i % shape.n % 17)));
+  EXPECT_TRUE(multiplyValues(shape, a, b, cpuWithThreads(1)) == expected);
+}
+
+TEST(CpuGemm, ThousandsOfTokenCountsShareAFewKernels) {
+  runtime::cpu::Matmuls matmuls;
+  std::set<std::shared_ptr<const void>> kernels;
+  for (std::int64_t tokens = 1; tokens <= 4096; ++tokens)
+    for (const auto &plan :
+         {matmuls.plan({tokens, 32, 16, F32, F32, false, false, false, false}, true, false),
+          matmuls.plan({32, 16, tokens, F32, F32, true, true, false, false}, false, true)})
+      kernels.insert(plan.bands.begin(), plan.bands.end());
+  EXPECT_LE(kernels.size(), 48);
+  EXPECT_EQ(kernels.empty(), !runtime::cpu::uses(dnnl::cpu_isa::avx512_core));
+}
+
+TEST(CpuGemm, AModelSaysWhichSizeCountsTokens) {
+  const auto counts = std::make_shared<Counts>();
+  counts->onGemm = [](const GemmShape &shape, const auto &...) {
+    EXPECT_EQ(shape.dynamicM, shape.m == 5) << spell(shape);
+    EXPECT_EQ(shape.dynamicK, shape.k == 5) << spell(shape);
+  };
+  for (const char *recipe : {"tensorwise", "none"})
+    Model(compileForDevice(linearText(24, 40, recipe)), Context(watchedDevice(counts)))
+        .step(linearInputs(5, 24, 40));
+  EXPECT_EQ(counts->gemms, 6);
+}
+
+// The sizes include those at which oneDNN shares a sum among threads.
+TEST(CpuGemm, GivesTheSameBitsWhenABusyMachineKeepsItFromItsTeam) {
+  using runtime::cpu::TeamPolicy;
+  for (const int threads : {2, 16})
+    std::jthread([&] {
+      omp_set_num_threads(threads);
+      const Device device = Device::cpu();
+      for (const auto &[tokens, in, out] : std::vector<std::array<std::int64_t, 3>>{
+               {256, 200, 70}, {3, 2100, 40}, {1024, 32, 32}, {2048, 32, 32}, {3001, 48, 64}})
+        for (const GemmShape &shape : gemmsOfLinear(tokens, in, out)) {
+          const Values a = unevenArray({shape.m, shape.k}, 0).values,
+                       b = randomArray({shape.n, shape.k}, 1).values;
+          TeamPolicy &policy = TeamPolicy::ofThread();
+          policy = {};
+          const Values shared = multiplyValues(shape, a, b, device);
+          policy.record(1, -std::chrono::hours(1),
+                        TeamPolicy::Clock::now() + std::chrono::hours(1));
+          EXPECT_TRUE(sameBits(multiplyValues(shape, a, b, device), shared)) << spell(shape);
+          EXPECT_EQ(omp_get_max_threads(), threads);
+        }
+    }).join();
 }
 
 TEST(CpuGemm, WidensEveryCodeExactlyOnEitherSide) {

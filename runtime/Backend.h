@@ -95,6 +95,19 @@ public:
   virtual std::vector<double> read() = 0;
 };
 
+/// A point in a stream's work, as a CUDA event is. It stays valid after the stream is destroyed.
+class Fence {
+public:
+  virtual ~Fence() = default;
+
+  /// Moves it to the end of the work that is now on `stream`.
+  virtual void record(Stream stream) = 0;
+  /// Makes later work on `stream` wait for it. The host does not wait.
+  virtual void await(Stream stream) = 0;
+  /// True for one that was never recorded.
+  virtual bool hasPassed() = 0;
+};
+
 class Backend : public std::enable_shared_from_this<Backend> {
 public:
   virtual ~Backend() = default;
@@ -128,6 +141,8 @@ public:
 
   /// The backend must outlive it.
   virtual std::unique_ptr<Clock> createClock() = 0;
+  /// The backend must outlive it. Null on a device that has finished its work when a call returns.
+  virtual std::unique_ptr<Fence> createFence() { return nullptr; }
   virtual StreamState inspect(Stream stream) = 0;
   /// Records what `work` puts on the stream that it is given. A device without graphs does not call
   /// it, and returns null.

@@ -103,6 +103,7 @@ void Bindings::borrow(const std::function<void *(std::size_t)> &lend) {
 
 void Bindings::allocate(SharedState &shared, const Use &use) {
   refuseOverlaps();
+  fence = use.fence;
   const std::size_t bytes = copyBytes();
   auto take = [&] {
     try {
@@ -139,6 +140,10 @@ void Bindings::allocate(SharedState &shared, const Use &use) {
 }
 
 void Bindings::run(ByRegion<std::byte *> regions, Stream stream) {
+  runFenced(fence.get(), stream, [&] { enqueue(regions, stream); });
+}
+
+void Bindings::enqueue(ByRegion<std::byte *> regions, Stream stream) {
   auto packedOf = [&](const Copy &copy) {
     return withStrides(
         {call.addresses[copy.id], copy.view.dtype, copy.view.shape, copy.view.device});

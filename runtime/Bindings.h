@@ -48,6 +48,7 @@ private:
   /// Throws if the call would write over another of its tensors, or one that a tape borrows.
   void refuseOverlaps();
   std::size_t copyBytes() const;
+  void enqueue(ByRegion<std::byte *> regions, Stream stream);
 
   Backend &backend;
   Executor &executor;
@@ -56,6 +57,8 @@ private:
   std::vector<Copy> copies;
   /// Of a pool, or borrowed.
   Pool::Lease staging, scratch;
+  /// Set if other streams may take that memory over.
+  std::shared_ptr<Fence> fence;
 };
 
 } // namespace f8c::runtime

@@ -4,7 +4,7 @@ add_library(f8c_runtime STATIC
   ScalingState.cpp StateFile.cpp SharedState.cpp Tape.cpp Tensor.cpp Trace.cpp
   alias/Borrows.cpp alias/GradientTracker.cpp alias/Overlap.cpp
   memory/Budget.cpp memory/HeldValues.cpp memory/LayerMemory.cpp memory/Ledger.cpp memory/Pool.cpp
-  memory/Reservation.cpp memory/Settle.cpp memory/SharedValues.cpp
+  memory/Reservation.cpp memory/Settle.cpp memory/SharedValues.cpp memory/StreamFences.cpp
   schedule/Arena.cpp schedule/Costs.cpp schedule/Curve.cpp schedule/Flow.cpp schedule/Forecast.cpp
   schedule/Order.cpp schedule/Schedule.cpp schedule/Scheduler.cpp schedule/Search.cpp
   schedule/Shedding.cpp schedule/Sizes.cpp
@@ -44,14 +44,16 @@ if(F8C_CUDA)
   f8c_embed(cuda/JobKernels.inc History.h Jobs.h cuda/JobKernels.cuh)
   target_sources(f8c_runtime PRIVATE
     cuda/Capture.cpp cuda/Copy.cpp cuda/CudaBackend.cpp cuda/Driver.cpp cuda/EventClock.cpp
-    cuda/ExactGemm.cpp cuda/Gemm.cpp cuda/GemmCheck.cpp cuda/GemmPasses.cpp cuda/Gpu.cpp
-    cuda/JobKernels.cpp cuda/KnownDefects.cpp cuda/Matmul.cpp cuda/PresetGemms.cpp
+    cuda/EventFence.cpp cuda/ExactGemm.cpp cuda/Gemm.cpp cuda/GemmCheck.cpp cuda/GemmPasses.cpp
+    cuda/Gpu.cpp cuda/JobKernels.cpp cuda/KnownDefects.cpp cuda/Matmul.cpp cuda/PresetGemms.cpp
     cuda/Support.cpp)
   target_link_libraries(f8c_runtime PRIVATE CUDA::toolkit)
 endif()
 
 if(F8C_NCCL)
-  target_sources(f8c_runtime PRIVATE cuda/Communicator.cpp cuda/NcclTransport.cpp)
+  f8c_embed(cuda/CollectiveGuard.inc cuda/GuardState.h cuda/CollectiveGuard.cuh)
+  target_sources(f8c_runtime PRIVATE
+    cuda/CollectiveGuard.cpp cuda/Communicator.cpp cuda/NcclTransport.cpp)
   target_include_directories(f8c_runtime SYSTEM PRIVATE ${F8C_NCCL_INCLUDE})
 endif()
 

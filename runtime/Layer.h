@@ -63,6 +63,8 @@ private:
   /// `casts` are those that are held, for a call with no tape.
   void run(runtime::Bindings &bindings, runtime::Call &call, runtime::Visit::Kind kind,
            const Tape::Impl *tape, Stream stream, std::byte *casts = nullptr);
+  /// Makes sure that nothing which was computed from a failed gather passes as a value.
+  void poisonOnFailure(List<TensorView> written, Stream stream) const;
   void report(runtime::Call &call, runtime::Inspector *inspector, Stream stream) const;
 
   const std::string name;

@@ -50,6 +50,7 @@ std::unique_ptr<Tape::Impl> Layer::Impl::forward(List<TensorView> inputs, List<T
   report(call, inspector.get(), stream);
   run(bindings, call, isTraining ? Visit::Kind::Forward : Visit::Kind::Inference, tape.get(),
       stream, casts ? casts->data() : nullptr);
+  poisonOnFailure(outputs, stream);
   if (kept)
     kept->note(call);
   if (tape) {
@@ -88,6 +89,7 @@ void Layer::Impl::rebuild(const Tape::Impl *tape, List<TensorView> outputs, Stre
   variant.memory.revisit(tape->memory, use);
   bindings.allocate(*shared, use);
   run(bindings, call, Visit::Kind::Rebuild, tape, stream);
+  poisonOnFailure(outputs, stream);
 }
 
 void Layer::Impl::backward(std::unique_ptr<Tape::Impl> &given, List<TensorView> incoming,
@@ -127,6 +129,8 @@ void Layer::Impl::backward(std::unique_ptr<Tape::Impl> &given, List<TensorView> 
   if (sharded)
     shared->sharding->reducer.begin(*sharded, call, options.stream);
   run(bindings, call, Visit::Kind::Backward, tape.get(), options.stream);
+  for (const Gradient &gradient : outgoing)
+    poisonOnFailure({gradient.view}, options.stream);
   if (sharded)
     shared->sharding->reducer.end(*sharded, gradients->targets, options);
   tape->clear();
@@ -153,6 +157,11 @@ void Layer::Impl::run(Bindings &bindings, Call &call, Visit::Kind kind, const Ta
   // The next gather into the same memory must wait for this work, whichever stream asks for it.
   if (sharded)
     shared->sharding->tools.transport.follow(stream);
+}
+
+void Layer::Impl::poisonOnFailure(List<TensorView> written, Stream stream) const {
+  if (sharded)
+    shared->sharding->tools.transport.poisonOnFailure({written.begin(), written.size()}, stream);
 }
 
 std::shared_ptr<Variant> Layer::Impl::loadForReport() {

@@ -68,6 +68,7 @@ void findOverflow(SharedState &shared, const TensorView &flag, const OverflowOpt
     transport.follow(stream);
     const Collective all{Collective::Kind::AllReduce, amax, amax, 1};
     transport.await(transport.start({&all, 1}, "looks for an overflow", nullptr), stream);
+    transport.poisonOnFailure({&flag, 1}, stream);
   }
   kernels.convertFlag(amax, /*toAmax=*/false, stream);
 }

@@ -50,7 +50,8 @@ Use SharedState::useOf(Stream stream, std::uint64_t layer) const {
   if (graph && capture)
     capture = 0;
   // The runs of one graph are ordered, whichever streams they go on.
-  return {graph && stream == graph->stream ? &graph->memory : identity, layer, capture};
+  return {graph && stream == graph->stream ? &graph->memory : identity, layer, capture,
+          layer == 0 || graph || capture ? nullptr : fences.of(identity)};
 }
 
 const JobKernels &SharedState::jobKernels(Stream stream) {

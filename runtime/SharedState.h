@@ -6,6 +6,7 @@
 #include "runtime/alias/GradientTracker.h"
 #include "runtime/memory/Budget.h"
 #include "runtime/memory/HeldValues.h"
+#include "runtime/memory/StreamFences.h"
 #include "runtime/shard/Sharding.h"
 
 #include <mutex>
@@ -87,6 +88,7 @@ public:
   MemoryOptions memory;
   const std::shared_ptr<Ledger> ledger = std::make_shared<Ledger>(device, memory.budget, allocator);
   Budget budget{*this};
+  mutable StreamFences fences{backendOf(device)};
   Pools plainPools{ledger};
   ScalingState scaling{backendOf(device), *ledger};
   std::unique_ptr<const JobKernels> loadedJobKernels;

@@ -41,14 +41,9 @@ void settle(ncclComm_t communicator, std::chrono::milliseconds timeout, std::str
   }
 }
 
-Handle<CUevent> createEvent(const Gpu &gpu) {
-  CUevent event = nullptr;
-  gpu.call("create an event", gpu.driver.createEvent, &event, CU_EVENT_DISABLE_TIMING);
-  return {event, gpu.driver.destroyEvent};
-}
-
-Communicator::Communicator(const Gpu &gpu, std::chrono::milliseconds timeout, ncclComm_t parent)
-    : gpu(gpu), timeout(timeout) {
+Communicator::Communicator(const Gpu &gpu, std::chrono::milliseconds timeout, ncclComm_t parent,
+                           CollectiveGuard &guard)
+    : gpu(gpu), timeout(timeout), guard(guard) {
   const Gpu::Scope scope = gpu.enter();
   ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
   config.blocking = 1;
@@ -92,15 +87,43 @@ Communicator::~Communicator() {
 void Communicator::abort(const Error &cause) {
   if (failure.empty())
     failure = cause.what();
+  guard.noteAbort();
   if (own && (!running || Clock::now() > running->deadline))
     nccl.ncclCommAbort(std::exchange(own, nullptr));
+}
+
+void Communicator::abandon(const Error &cause) {
+  const std::scoped_lock lock(mutex);
+  abort(cause);
+}
+
+void Communicator::checkHealth(std::string_view what) {
+  // Ranks that differ may also upset NCCL, but the vote before that tells the cause. A missing
+  // ballot is the other way round: NCCL knows why.
+  std::exception_ptr fromNccl;
+  try {
+    settle(own, timeout, what);
+  } catch (const Error &) {
+    fromNccl = std::current_exception();
+  }
+  const std::optional<CollectiveGuard::Failure> found = guard.failure();
+  if (fromNccl && !(found && found->isOtherCall))
+    std::rethrow_exception(fromNccl);
+  if (!found)
+    return;
+  if (const auto work = std::ranges::lower_bound(inFlight, found->vote, {}, &Work::lastVote);
+      work != inFlight.end())
+    what = work->what;
+  if (found->isOtherCall)
+    fail("the ranks disagree: rank {} makes another call as this one {}", found->rank, what);
+  fail("rank {} failed or gave up as this one {}", found->rank, what);
 }
 
 void Communicator::checkLocked(std::string_view what) {
   try {
     if (!failure.empty())
       throw Error(failure);
-    settle(own, timeout, what);
+    checkHealth(what);
   } catch (const Error &error) {
     abort(error);
     throw;
@@ -153,7 +176,8 @@ void Communicator::watch(std::uint64_t ticket, CUstream stream, std::string what
   if (spare.empty())
     spare.push_back(createEvent(gpu));
   gpu.call("record an event", gpu.driver.recordEvent, spare.back().get(), stream);
-  inFlight.push_back({ticket, std::move(spare.back()), Clock::now() + timeout, std::move(what)});
+  inFlight.push_back(
+      {ticket, guard.votes(), std::move(spare.back()), Clock::now() + timeout, std::move(what)});
   spare.pop_back();
 }
 
@@ -173,7 +197,7 @@ void Communicator::patrol() {
   for (; own && !inFlight.empty(); inFlight.pop_front()) {
     Work &oldest = inFlight.front();
     const CUresult state = gpu.driver.queryEvent(oldest.done.get());
-    settle(own, timeout, oldest.what);
+    checkHealth(oldest.what);
     if (state == CUDA_ERROR_NOT_READY && Clock::now() > oldest.deadline)
       failToFollow(timeout, oldest.what);
     if (state == CUDA_ERROR_NOT_READY)

@@ -1,6 +1,7 @@
 #pragma once
 
-#include "runtime/cuda/Gpu.h"
+#include "runtime/cuda/CollectiveGuard.h"
+#include "runtime/cuda/EventFence.h"
 #include "runtime/cuda/Nccl.h"
 
 #include <condition_variable>
@@ -13,7 +14,8 @@ namespace f8c::runtime::cuda {
 
 /// An NCCL communicator with a timeout. If a peer dies or never comes, its kernels spin for ever,
 /// and the caller may be waiting for them anywhere. So a watchdog thread follows the work in
-/// flight, and aborts the communicator on an error or a deadline. Every later call then throws.
+/// flight, and aborts the communicator on an error, a failed vote or a deadline. Every later call
+/// then throws.
 ///
 /// The communicator is a blocking one, because NCCL starts a thread for each group of a
 /// non-blocking one. A call can then wait inside NCCL, as when it first connects to its peers. The
@@ -21,8 +23,9 @@ namespace f8c::runtime::cuda {
 class Communicator {
 public:
   /// Splits itself off `parent`, which stays the caller's. The timeout applies to the split only if
-  /// `parent` is non-blocking.
-  Communicator(const Gpu &gpu, std::chrono::milliseconds timeout, ncclComm_t parent);
+  /// `parent` is non-blocking. `guard` must outlive it.
+  Communicator(const Gpu &gpu, std::chrono::milliseconds timeout, ncclComm_t parent,
+               CollectiveGuard &guard);
   Communicator(const Communicator &) = delete;
   /// No work may be in flight.
   ~Communicator();
@@ -36,11 +39,15 @@ public:
   void await(std::uint64_t ticket, CUstream waiter);
   /// Throws if it has failed.
   void check();
+  /// Aborts, so that every later call throws `cause`.
+  void abandon(const Error &cause);
 
 private:
   using Clock = std::chrono::steady_clock;
   struct Work {
     std::uint64_t ticket;
+    /// The number of the last vote in it.
+    std::uint64_t lastVote;
     Handle<CUevent> done;
     Clock::time_point deadline;
     std::string what;
@@ -58,6 +65,9 @@ private:
                    std::string_view what);
   // The caller holds the lock for these.
   void checkLocked(std::string_view what);
+  /// Throws if NCCL or the guard knows of a failure. `what` is the call under way, if none is
+  /// older.
+  void checkHealth(std::string_view what);
   /// Records the failure, and aborts unless a call is running that has not timed out.
   void abort(const Error &cause);
   void patrol();
@@ -65,6 +75,7 @@ private:
   const Gpu &gpu;
   const Nccl &nccl = Nccl::get();
   const std::chrono::milliseconds timeout;
+  CollectiveGuard &guard;
 
   std::mutex mutex;
   /// Null once it is aborted.
@@ -80,8 +91,5 @@ private:
 /// Polls a communicator until its last call has finished, and throws on an error or at the timeout.
 /// `what` completes "this rank".
 void settle(ncclComm_t communicator, std::chrono::milliseconds timeout, std::string_view what);
-
-/// An event that records no timestamp.
-Handle<CUevent> createEvent(const Gpu &gpu);
 
 } // namespace f8c::runtime::cuda

@@ -3,6 +3,7 @@
 #include "lib/cuda/Nvrtc.h"
 #include "runtime/cuda/Capture.h"
 #include "runtime/cuda/EventClock.h"
+#include "runtime/cuda/EventFence.h"
 #include "runtime/cuda/Gemm.h"
 
 #include <bit>
@@ -126,6 +127,7 @@ public:
   void synchronizeAllStreams() override { gpu.call("finish its work", driver.synchronizeContext); }
 
   std::unique_ptr<Clock> createClock() override { return std::make_unique<EventClock>(gpu); }
+  std::unique_ptr<Fence> createFence() override { return std::make_unique<EventFence>(gpu); }
   StreamState inspect(Stream stream) override { return cuda::inspect(gpu, stream); }
   Replay capture(const std::function<void(Stream)> &work) override {
     return cuda::capture(gpu, work);

@@ -59,6 +59,8 @@ public:
   F8C_DRIVER(getMemory, cuMemGetInfo, 3020);
   F8C_DRIVER(allocate, cuMemAlloc, 3020);
   F8C_DRIVER(free, cuMemFree, 3020);
+  F8C_DRIVER(allocateOnHost, cuMemHostAlloc, 2020);
+  F8C_DRIVER(freeOnHost, cuMemFreeHost, 2000);
   F8C_DRIVER(allocateOnStream, cuMemAllocAsync, 11020);
   F8C_DRIVER(freeOnStream, cuMemFreeAsync, 11020);
   F8C_DRIVER(fill, cuMemsetD8Async, 3020);

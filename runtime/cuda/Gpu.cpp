@@ -157,6 +157,13 @@ Handle<void *> Gpu::allocate(std::size_t bytes) const {
           }};
 }
 
+Handle<void *> Gpu::allocateOnHost(std::size_t bytes) const {
+  void *memory = nullptr;
+  call("allocate pinned memory", driver.allocateOnHost, &memory, bytes, CU_MEMHOSTALLOC_DEVICEMAP);
+  return {memory,
+          [this](void *owned) { releaseWhenIdle(std::bind_front(driver.freeOnHost, owned)); }};
+}
+
 Handle<void *> Gpu::allocateOn(void *stream, std::size_t bytes) const {
   auto *queue = static_cast<CUstream>(stream);
   CUdeviceptr pointer = 0;

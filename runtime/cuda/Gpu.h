@@ -46,6 +46,8 @@ public:
 
   /// The `Gpu` must outlive it.
   Handle<void *> allocate(std::size_t bytes) const;
+  /// Pinned host memory, which kernels reach at the same address.
+  Handle<void *> allocateOnHost(std::size_t bytes) const;
   /// Allocated and freed in the order of the stream's work, so neither waits, and both may be
   /// captured. It must be dropped within the scope of `enter`.
   Handle<void *> allocateOn(void *stream, std::size_t bytes) const;

@@ -23,8 +23,13 @@ public:
   NcclTransport(int rank, int size, int index, const GroupOptions &options,
                 std::shared_ptr<Transport> host, ncclComm_t parent)
       : Transport(rank, size, {DeviceKind::Cuda, index}, options), host(std::move(host)),
-        gpu(index), communicator(gpu, timeout, parent) {}
-  ~NcclTransport() override { drain(); }
+        gpu(index), communicator(gpu, timeout, parent, guard) {}
+  ~NcclTransport() override {
+    try {
+      synchronize();
+    } catch (const Error &) { // NOLINT(bugprone-empty-catch): nobody is left to tell.
+    }
+  }
 
   Stream stream() const override { return own.get(); }
 
@@ -35,11 +40,26 @@ public:
 
   Ticket start(std::span<const Collective> collectives, const std::string &claim,
                std::function<void()> then) override {
+    const std::uint64_t hash = ClaimSummary(claim).hash;
+    const std::string what = claim.substr(0, claim.find('\n'));
+    // Collectives that differ in size may hang, so the ranks compare their calls first.
     if (host || carefulStarts > 0) {
-      carefulStarts -= carefulStarts > 0 ? 1 : 0;
       agree(claim);
+      carefulStarts -= carefulStarts > 0 ? 1 : 0;
+    } else {
+      vote(hash, what);
     }
-    return launch(collectives, claim.substr(0, claim.find('\n')), then);
+    launch(collectives, ncclUint8, what);
+    // This vote passes only if every rank has come through them without an abort.
+    vote(hash, what);
+    if (then)
+      then();
+    communicator.watch(++latest, own.get(), what);
+    return latest;
+  }
+
+  void poisonOnFailure(std::span<const TensorView> views, Stream on) override {
+    guard.poison(views, static_cast<CUstream>(on));
   }
 
   void await(Ticket ticket, Stream waiter) override {
@@ -61,7 +81,9 @@ public:
     gpu.call("copy to the GPU", driver.upload, std::bit_cast<CUdeviceptr>(mine), bytes.data(),
              bytes.size(), own.get());
     const Collective gather{Collective::Kind::AllGather, memory.get(), mine, bytes.size()};
-    launch({&gather, 1}, "compares itself with the others", nullptr);
+    const std::string what = "compares itself with the others";
+    launch({&gather, 1}, ncclChar, what);
+    communicator.watch(++latest, own.get(), what);
     synchronize();
     gpu.call("copy from the GPU", driver.download, all.data(),
              std::bit_cast<CUdeviceptr>(memory.get()), all.size(), own.get());
@@ -70,26 +92,38 @@ public:
   }
 
 private:
-  Ticket launch(std::span<const Collective> collectives, const std::string &what,
-                const std::function<void()> &then) {
+  [[noreturn]] void abandon(const Error &cause) override {
+    communicator.abandon(cause);
+    throw cause;
+  }
+
+  void vote(std::uint64_t hash, std::string_view what) {
+    static_assert(sizeof(Ballot) == sizeof(ClaimSummary));
+    guard.cast(hash);
+    const Collective gather{Collective::Kind::AllGather, guard.ballots(), guard.ballots() + rank,
+                            sizeof(Ballot)};
+    launch({&gather, 1}, ncclChar, what);
+    guard.count();
+  }
+
+  /// `bytes` is the type of an all-gather. As under MPI, what the ranks compare travels as chars,
+  /// so that a profile tells it from tensors.
+  void launch(std::span<const Collective> collectives, ncclDataType_t bytes,
+              std::string_view what) {
     communicator.run(
         [&](ncclComm_t all) {
           for (const Collective &each : collectives)
-            if (const ncclResult_t result = enqueue(each, all);
+            if (const ncclResult_t result = enqueue(each, bytes, all);
                 result != ncclSuccess && result != ncclInProgress)
               return result;
           return ncclSuccess;
         },
         what);
-    if (then)
-      then();
-    communicator.watch(++latest, own.get(), what);
-    return latest;
   }
 
-  ncclResult_t enqueue(const Collective &work, ncclComm_t all) const {
+  ncclResult_t enqueue(const Collective &work, ncclDataType_t bytes, ncclComm_t all) const {
     if (work.kind == Collective::Kind::AllGather)
-      return nccl.ncclAllGather(work.from, work.to, work.count, ncclUint8, all, own.get());
+      return nccl.ncclAllGather(work.from, work.to, work.count, bytes, all, own.get());
     if (work.kind == Collective::Kind::AllReduce)
       return nccl.ncclAllReduce(work.from, work.to, work.count, ncclInt32, ncclMax, all, own.get());
     return nccl.ncclReduceScatter(work.from, work.to, work.count,
@@ -103,6 +137,7 @@ private:
   const Nccl &nccl = Nccl::get();
   const Handle<CUstream> own = createUrgentStream(gpu);
   const Handle<CUevent> mark = createEvent(gpu);
+  CollectiveGuard guard{gpu, rank, size, own.get()};
   Communicator communicator;
 };
 

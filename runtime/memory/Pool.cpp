@@ -17,6 +17,19 @@ bool Pool::mayServe(const Block &block, std::size_t bytes, const Use &use) const
   return fits && (!holdsTapes || (use.capture && use.capture == block.owner));
 }
 
+bool Pool::mayChangeStream(const Block &block) const {
+  const Use &last = block.lastUse;
+  return block.isFree && !stays(block) && last.fence &&
+         !(reservations && reservations->holdsFor(0, last.stream)) && last.fence->hasPassed() &&
+         (!block.earlierFence || block.earlierFence->hasPassed());
+}
+
+void Pool::noteUse(Block &block, const Use &use) {
+  if (block.lastUse.fence != use.fence)
+    block.earlierFence = block.lastUse.fence;
+  block.lastUse = use;
+}
+
 // The old memory goes first, since there may be no room for both.
 void Pool::grow(Block &block, std::size_t bytes) {
   const std::size_t before = std::exchange(block.bytes, 0);
@@ -34,23 +47,36 @@ void Pool::grow(Block &block, std::size_t bytes) {
 }
 
 Pool::Lease Pool::take(std::size_t bytes, const Use &use, std::size_t spareBytes) {
-  auto isEligible = [&](const Block &block) {
-    return mayServe(block, bytes, use) && (use.capture || stays(block) || block.bytes <= bytes ||
-                                           block.bytes - bytes <= spareBytes);
+  auto isTooLarge = [&](const Block &block) {
+    return !use.capture && !stays(block) && block.bytes > bytes && block.bytes - bytes > spareBytes;
   };
   // Best is the smallest block that fits, and next the largest, which then grows. Among equals, one
   // that is pinned already leaves the others for other captures.
-  auto best = std::ranges::min_element(blocks, {}, [&](const Block &block) {
+  auto rankOf = [&](const Block &block) {
     const bool fits = block.memory && block.bytes >= bytes;
-    return std::tuple(!isEligible(block), !fits, fits ? block.bytes : bytes - block.bytes,
-                      !block.isPinned);
-  });
-  if (best == blocks.end() || !isEligible(*best)) {
+    return std::tuple(!fits, fits ? block.bytes : bytes - block.bytes, !block.isPinned);
+  };
+  auto bestOf = [&](auto isEligible) {
+    auto found = blocks.end();
+    for (auto block = blocks.begin(); block != blocks.end(); ++block)
+      if ((found == blocks.end() || rankOf(*block) < rankOf(*found)) && !isTooLarge(*block) &&
+          isEligible(*block))
+        found = block;
+    return found;
+  };
+  auto best = bestOf([&](const Block &block) { return mayServe(block, bytes, use); });
+  if (use.fence && (best == blocks.end() || !best->memory))
+    if (const auto other = bestOf([&](const Block &block) { return mayChangeStream(block); });
+        other != blocks.end()) {
+      best = other;
+      best->lastUse.fence = best->earlierFence = nullptr;
+    }
+  if (best == blocks.end()) {
     if (use.capture)
       return nullptr;
     best = blocks.emplace(blocks.end());
   }
-  best->lastUse = use;
+  noteUse(*best, use);
   if (!best->memory || best->bytes < bytes)
     grow(*best, bytes);
   best->isFree = false;
@@ -66,7 +92,7 @@ Pool::Block &Pool::blockOf(const Lease &lease) {
 
 void Pool::touch(const Lease &lease, const Use &use) {
   Block &block = blockOf(lease);
-  block.lastUse = use;
+  noteUse(block, use);
   block.owner = !block.isPinned || block.owner == use.capture ? use.capture : std::nullopt;
   block.isPinned |= use.capture.has_value();
 }

@@ -14,15 +14,19 @@ struct Use {
   std::uint64_t layer = 0;
   /// Set if the work goes into a graph, which may be replayed at any later time.
   std::optional<std::uint64_t> capture;
+  /// That of the stream. Null on the CPU, and for a graph, whose memory must stay with its streams.
+  std::shared_ptr<Fence> fence = nullptr;
 };
 
 /// Device memory that is handed out again instead of freed, so that a steady step allocates
 /// nothing. A block comes back while the device may still be working on it, so it goes only to work
-/// that is sure to run later. A block that a graph has captured stays where it is.
+/// that is sure to run later: on the same stream, or on any once that stream's fence has passed. So
+/// the pool grows with the streams that work at once, not with all that ever did. A block that a
+/// graph has captured stays where it is.
 class Pool : public Ledger::Holder {
 public:
   enum class Contents : std::uint8_t {
-    /// They last for one call. A block serves one stream.
+    /// They last for one call. A block serves one stream at a time.
     Scratch,
     /// They last from one call to another. A block may follow its layer to another stream, since
     /// the calls of one layer are ordered. Once captured, it serves that capture alone, since
@@ -33,8 +37,10 @@ public:
   /// Gives its block back when it goes. It must not outlive the pool.
   using Lease = Handle<std::byte *>;
 
-  Pool(std::shared_ptr<Ledger> ledger, Contents contents)
-      : Holder(std::move(ledger)), contents(contents) {}
+  /// A stream that has reserved memory in `reservations` keeps its blocks of this pool too, since a
+  /// capture on it may count on them.
+  Pool(std::shared_ptr<Ledger> ledger, Contents contents, const Pool *reservations = nullptr)
+      : Holder(std::move(ledger)), contents(contents), reservations(reservations) {}
 
   /// Null if the use is captured and no free block fits: a capture cannot allocate. Any other use
   /// gets a block of at most `spareBytes` more than it asks for.
@@ -68,17 +74,23 @@ private:
     std::size_t bytes = 0;
     bool isFree = true;
     Use lastUse = {};
+    /// The fence of the stream before that of `lastUse`, whose call may have failed before it ran.
+    std::shared_ptr<Fence> earlierFence = nullptr;
     bool isPinned = false, isReserved = false;
     /// The capture that pinned it, while no other work has touched it since.
     std::optional<std::uint64_t> owner = {};
   };
 
   bool mayServe(const Block &block, std::size_t bytes, const Use &use) const;
+  /// Whether the block is free and its last stream has finished with it.
+  bool mayChangeStream(const Block &block) const;
+  static void noteUse(Block &block, const Use &use);
   void grow(Block &block, std::size_t bytes);
   Block &blockOf(const Lease &lease);
   bool stays(const Block &block) const { return block.isPinned || (block.isReserved && isLocked); }
 
   const Contents contents;
+  const Pool *const reservations;
   std::vector<Block> blocks;
   std::uint64_t changeCount = 0;
 };
@@ -90,7 +102,8 @@ using Retained = std::set<std::shared_ptr<void>>;
 /// small holds a large block.
 struct Pools {
   explicit Pools(const std::shared_ptr<Ledger> &ledger)
-      : scratch(ledger, Pool::Contents::Scratch), staging(ledger, Pool::Contents::Scratch),
+      : scratch(ledger, Pool::Contents::Scratch),
+        staging(ledger, Pool::Contents::Scratch, &scratch),
         tapes(std::make_shared<Pool>(ledger, Pool::Contents::Tapes)) {}
 
   std::uint64_t changes() const { return scratch.changes() + staging.changes() + tapes->changes(); }

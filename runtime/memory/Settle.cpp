@@ -63,7 +63,8 @@ void plan(SharedState &shared, std::vector<Item> &items, const LayerMemory *rene
 }
 
 /// The layout of every call follows the capacity, on whichever stream.
-void reserveScratch(Pool &pool, const std::vector<Item> &items) {
+void reserveScratch(SharedState &shared, const std::vector<Item> &items) {
+  Pool &pool = shared.plainPools.scratch;
   std::map<const void *, std::size_t> ofStreams;
   for (const Item &item : items) {
     const Reservation &reservation = item.moves ? *item.next : *item.layer->reservation;
@@ -74,7 +75,7 @@ void reserveScratch(Pool &pool, const std::vector<Item> &items) {
       ofStreams[stream] = std::max(ofStreams[stream], bytes);
   }
   for (const auto &[stream, bytes] : ofStreams)
-    pool.reserve(pool.take(bytes, {stream, 0, {}}));
+    pool.reserve(pool.take(bytes, {stream, 0, {}, shared.fences.of(stream)}));
 }
 
 void checkLiveTapes(SharedState &shared) {
@@ -124,7 +125,7 @@ void settleReservations(SharedState &shared, LayerMemory *renewed) {
   for (Item &item : items)
     if (item.moves)
       item.next = item.layer->allocate(item.keep);
-  reserveScratch(shared.plainPools.scratch, items);
+  reserveScratch(shared, items);
   for (Item &item : items)
     if (item.moves)
       item.layer->adopt(std::move(item.next));

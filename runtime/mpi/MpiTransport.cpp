@@ -68,7 +68,10 @@ public:
     return ++latest;
   }
 
+  void poisonOnFailure(std::span<const TensorView>, Stream) override {}
+
   void await(Ticket ticket, Stream) override {
+    peers.communicator(); // After a timeout, what was to be started is missing too.
     while (latest - batches.size() < ticket) {
       finish(batches.front());
       const std::function<void()> then = std::move(batches.front().then);

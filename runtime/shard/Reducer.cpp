@@ -75,6 +75,8 @@ void Reducer::end(ShardedLayer &layer, List<Gradient> targets, const BackwardOpt
           options.stream);
     if (!adds)
       layer.pending[index] = gradient;
+    if (std::ranges::count(layer.owed, gradient.view) == 0)
+      layer.owed.push_back(gradient.view);
     if (std::ranges::count(waiting, &layer) == 0)
       waiting.push_back(&layer);
     hasWork = true;
@@ -103,14 +105,65 @@ void Reducer::reduceNext() {
     claim += fmt::format("reduces the gradient of '{}' in layer '{}'\n",
                          layer.parameters[way.weight].name, layer.name);
   }
-  memory.ticket = tools.transport.start(
-      collectives, claim,
-      [this, &plan, &memory, life = std::weak_ptr(layer.life),
-       targets = std::exchange(layer.pending, std::vector<Gradient>(plan.reduces.size()))] {
-        for (std::size_t index = 0; index < targets.size() && !life.expired(); ++index)
-          if (!targets[index].view.isAbsent() && targets[index].view.shape.elements() > 0)
-            deliver(plan.reduces[index], targets[index], memory);
-      });
+  auto deliverAll = [this, &plan, &memory, life = std::weak_ptr(layer.life),
+                     targets =
+                         std::exchange(layer.pending, std::vector<Gradient>(plan.reduces.size()))] {
+    if (life.expired())
+      return;
+    std::vector<TensorView> shards;
+    for (std::size_t index = 0; index < targets.size(); ++index)
+      if (!targets[index].view.isAbsent() && targets[index].view.shape.elements() > 0) {
+        deliver(plan.reduces[index], targets[index], memory);
+        shards.push_back(targets[index].view);
+      }
+    tools.transport.poisonOnFailure(shards, tools.transport.stream());
+  };
+  try {
+    memory.ticket = tools.transport.start(collectives, claim, std::move(deliverAll));
+  } catch (const Error &) {
+    forfeit(layer);
+    throw;
+  }
+}
+
+void Reducer::remove(ShardedLayer &layer) {
+  Transport &transport = tools.transport;
+  bool isLost = false;
+  try {
+    transport.synchronize();
+    // While an exception unwinds this rank, the others may not come to a new collective.
+    while (std::uncaught_exceptions() == 0 && std::ranges::count(waiting, &layer) > 0)
+      reduceNext();
+    transport.await(transport.latest, transport.stream());
+    transport.synchronize();
+  } catch (const Error &) {
+    isLost = true;
+  }
+  if (std::erase(waiting, &layer) > 0 || isLost)
+    forfeit(layer);
+}
+
+void Reducer::forfeit(ShardedLayer &layer) try {
+  if (layer.owed.empty())
+    return;
+  Stream stream = tools.transport.stream();
+  try {
+    // A CPU would otherwise deliver earlier reductions later, over the NaN.
+    tools.transport.await(tools.transport.latest, stream);
+  } catch (const Error &) { // NOLINT(bugprone-empty-catch): then it never delivers them.
+  }
+  constexpr std::uint32_t nanInEveryFormat = UINT32_MAX;
+  const Memory source = tools.backend.allocate(sizeof nanInEveryFormat);
+  tools.backend.upload(source.get(), &nanInEveryFormat, sizeof nanInEveryFormat, stream);
+  for (const TensorView &shard : std::exchange(layer.owed, {})) {
+    TensorView broadcast{source.get(), shard.dtype, shard.shape, shard.device};
+    for (std::size_t axis = 0; axis < shard.shape.rank(); ++axis)
+      broadcast.strides.append(0);
+    if (shard.shape.elements() > 0)
+      tools.backend.copy(withStrides(shard), broadcast, stream);
+  }
+  tools.backend.synchronize(stream);
+} catch (const Error &) { // NOLINT(bugprone-empty-catch): nothing can be read from a lost device.
 }
 
 void Reducer::deliver(const ShardedPlan::Reduce &way, const Gradient &to,
@@ -136,6 +189,8 @@ void Reducer::finish(Stream stream) {
     reduceNext();
   tools.transport.await(tools.transport.latest, stream);
   hasWork = false;
+  for (ShardedLayer *layer : tools.layers)
+    layer->owed.clear();
 }
 
 } // namespace f8c::runtime

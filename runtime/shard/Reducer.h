@@ -13,7 +13,9 @@ public:
   explicit Reducer(ShardingTools &tools) : tools(tools) {}
 
   void plan(Needs &needs);
-  void remove(const ShardedLayer &layer) { std::erase(waiting, &layer); }
+  /// For a layer's destructor: reduces what it has put off, and waits on the host until every
+  /// collective has ended. A shard whose gradient cannot be delivered gets NaN.
+  void remove(ShardedLayer &layer);
 
   /// Tells the call which gradients it writes. It throws if it cannot go ahead, and changes
   /// nothing.
@@ -33,6 +35,8 @@ private:
   void reduceNext();
   void deliver(const ShardedPlan::Reduce &way, const Gradient &to,
                const CollectiveMemory &memory) const;
+  /// Fills the shards that the layer still owes a gradient with NaN.
+  void forfeit(ShardedLayer &layer);
 
   ShardingTools &tools;
   std::array<CollectiveMemory, 2> ring;

@@ -64,6 +64,8 @@ struct ShardedLayer {
   CollectiveMemory gradients = {};
   /// For each of the plan's reduces, where the sums that are not yet reduced will go.
   std::vector<Gradient> pending = {};
+  /// The shards that its backward calls have promised a gradient since `finishGradients`.
+  std::vector<TensorView> owed = {};
 };
 
 } // namespace f8c::runtime

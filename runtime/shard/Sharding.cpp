@@ -40,10 +40,9 @@ void Sharding::add(ShardedLayer &layer) {
   tools.layers.push_back(&layer);
 }
 
-void Sharding::remove(const ShardedLayer &layer) {
-  tools.transport.drain();
-  std::erase(tools.layers, &layer);
+void Sharding::remove(ShardedLayer &layer) {
   reducer.remove(layer);
+  std::erase(tools.layers, &layer);
   unsettle();
 }
 
@@ -128,7 +127,12 @@ void Sharding::endStep(Stream stream) {
     transport.follow(stream);
     move(false);
     const Collective all{Collective::Kind::AllReduce, flat, flat, recordCount};
-    transport.start({&all, 1}, "ends the step", [move] { move(true); });
+    transport.start({&all, 1}, "ends the step", [this, flat, move] {
+      // No history appends a NaN.
+      const TensorView joined{flat, DType::F32, {static_cast<std::int64_t>(recordCount)}};
+      tools.transport.poisonOnFailure({&joined, 1}, tools.transport.stream());
+      move(true);
+    });
   }
   forgetWeights(stream);
 }

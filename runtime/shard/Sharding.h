@@ -15,7 +15,8 @@ public:
   static std::size_t bytesFor(ShardedPlan &plan, Checkpoint policy, bool hasBudget);
 
   void add(ShardedLayer &layer);
-  void remove(const ShardedLayer &layer);
+  /// Delivers its gradients, and waits for the collectives that use its memory.
+  void remove(ShardedLayer &layer);
   /// The ranks compare their layers at the next call, and measure and gather anew.
   void unsettle();
   /// Makes `stream` wait for all that reads the shards and histories.

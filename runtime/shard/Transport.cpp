@@ -17,12 +17,6 @@ namespace {
 
 constexpr std::string_view failed = "failed: ";
 
-struct Summary {
-  bool operator==(const Summary &) const = default;
-
-  std::uint64_t hash, length;
-};
-
 std::string_view lineAt(std::string_view text, std::size_t position) {
   const std::size_t start = text.substr(0, position).rfind('\n') + 1;
   const std::string_view line = text.substr(start, text.find('\n', start) - start);
@@ -48,6 +42,9 @@ std::string_view lineAt(std::string_view text, std::size_t position) {
 
 } // namespace
 
+ClaimSummary::ClaimSummary(std::string_view claim)
+    : hash(XXH3_64bits(claim.data(), claim.size())), length(claim.size()) {}
+
 Transport::Transport(int rank, int size, DeviceId device, const GroupOptions &options)
     : rank(rank), size(size), device(device), timeout(options.timeout) {
   if (timeout.count() <= 0 || timeout > std::chrono::years(1))
@@ -55,22 +52,21 @@ Transport::Transport(int rank, int size, DeviceId device, const GroupOptions &op
          timeout.count());
 }
 
-void Transport::drain() {
-  try {
-    synchronize();
-  } catch (const Error &) { // NOLINT(bugprone-empty-catch): the transport keeps it.
-  }
-}
-
 void Transport::agree(const std::string &claim) {
-  const Summary own{XXH3_64bits(claim.data(), claim.size()), claim.size()};
-  std::vector<Summary> all(size);
-  std::memcpy(all.data(), exchange({reinterpret_cast<const char *>(&own), sizeof own}).data(),
+  const ClaimSummary own(claim);
+  std::vector<ClaimSummary> all(size);
+  std::memcpy(static_cast<void *>(all.data()),
+              exchange({reinterpret_cast<const char *>(&own), sizeof own}).data(),
               size * sizeof own);
   if (std::ranges::count(all, own) == size)
     return;
 
-  const std::size_t longest = std::ranges::max(all, {}, &Summary::length).length;
+  // No text will follow from a rank that has left the comparison to its device.
+  const auto wordiest = std::ranges::max_element(all, {}, &ClaimSummary::length);
+  const std::size_t longest = wordiest->length;
+  if (longest > UINT32_MAX)
+    abandon(Error(fmt::format("the ranks disagree: rank {} makes another call as this one {}",
+                              wordiest - all.begin(), lineAt(claim, 0))));
   const std::string texts = exchange(claim + std::string(longest - claim.size(), ' '));
   std::vector<std::string> claims(size);
   for (int other = 0; other < size; ++other)

@@ -2,6 +2,7 @@
 
 /// What sharding asks of MPI or NCCL. All ranks make the same calls in the same order.
 
+#include "f8c/Error.h"
 #include "lib/Internal.h"
 
 #include <functional>
@@ -28,6 +29,14 @@ struct Collective {
   DType type = DType::F32;
 };
 
+/// What the ranks exchange first to compare their claims.
+struct ClaimSummary {
+  explicit ClaimSummary(std::string_view claim = {});
+  bool operator==(const ClaimSummary &) const = default;
+
+  std::uint64_t hash, length;
+};
+
 class Transport {
 public:
   /// Counts the calls of `start` from 1.
@@ -43,8 +52,9 @@ public:
   virtual void follow(Stream other) = 0;
 
   /// Starts some collectives. `then` puts what follows them on the transport's stream; a CPU calls
-  /// it when it awaits them. `claim` is as for `agree`, and is checked if that stalls no device, or
-  /// as one of the `carefulStarts`.
+  /// it when it awaits them. `claim` is as for `agree`, and is always checked: before this
+  /// returns if that stalls no device or this is one of the `carefulStarts`, and else on the
+  /// device, so that a later call throws.
   virtual Ticket start(std::span<const Collective> collectives, const std::string &claim,
                        std::function<void()> then) = 0;
   /// Makes later work on `waiter` wait for all that was started up to `ticket`.
@@ -52,8 +62,9 @@ public:
   /// Waits on the host until no collective is in flight, and throws if one has failed. A CPU calls
   /// no `then` for it.
   virtual void synchronize() = 0;
-  /// The same for a destructor. The next call throws the error.
-  void drain();
+  /// Fills the views with NaN if a collective that `stream` has waited for has failed. A CPU does
+  /// nothing, since there the wait itself throws.
+  virtual void poisonOnFailure(std::span<const TensorView> views, Stream stream) = 0;
 
   /// The bytes of every rank in turn, from as many on each. It waits on the host.
   virtual std::string exchange(std::string_view own) = 0;
@@ -70,6 +81,10 @@ public:
   Ticket latest = 0;
   /// How many of the next are to check their claims at any cost.
   std::size_t carefulStarts = 0;
+
+protected:
+  /// Throws an error after which the ranks' collectives no longer pair up.
+  [[noreturn]] virtual void abandon(const Error &cause) { throw cause; }
 };
 
 /// Between GPUs, with `host` for start-up and for its `agree`.

@@ -40,6 +40,7 @@ protected:
   }
 
   const runtime::cuda::Gpu gpu{0};
+  runtime::cuda::CollectiveGuard guard{gpu, 0, 1, nullptr};
 };
 
 TEST_F(Communicators, CollectivesStartNoThreadInsideNccl) {
@@ -55,7 +56,7 @@ TEST_F(Communicators, CollectivesStartNoThreadInsideNccl) {
   settleAll(parents);
   EXPECT_EQ(countLaunches(), before + 1);
 
-  Communicator communicator(gpu, 1min, parents[0].get());
+  Communicator communicator(gpu, 1min, parents[0].get(), guard);
   communicator.run(reduce, "reduces");
   EXPECT_CUDA(cuStreamSynchronize(stream.get()));
   EXPECT_EQ(countLaunches(), before + 1);
@@ -64,7 +65,7 @@ TEST_F(Communicators, CollectivesStartNoThreadInsideNccl) {
 // NCCL connects ranks inside their first collective, and waits there until it is aborted.
 TEST_F(Communicators, TheWatchdogEndsACallThatIsStuckInsideNccl) {
   const auto parents = joinAll(1);
-  Communicator communicator(gpu, 1s, parents[0].get());
+  Communicator communicator(gpu, 1s, parents[0].get(), guard);
   auto waitForAbort = [](ncclComm_t all) {
     ncclResult_t state = ncclSuccess;
     while (nccl().ncclCommGetAsyncError(all, &state) == ncclSuccess && state == ncclSuccess)
@@ -79,7 +80,7 @@ TEST_F(Communicators, TheWatchdogEndsACallThatIsStuckInsideNccl) {
 TEST_F(Communicators, ASplitThatEndsAfterItsTimeoutWritesToNoFreedMemory) {
   const auto parents = joinAll(2);
   alignas(Communicator) std::array<char, sizeof(Communicator)> memory{};
-  EXPECT_THAT([&] { new (memory.data()) Communicator(gpu, 20ms, parents[0].get()); },
+  EXPECT_THAT([&] { new (memory.data()) Communicator(gpu, 20ms, parents[0].get(), guard); },
               failsWith("did not follow within 20 ms as this one joins the group"));
   memory.fill('x');
 

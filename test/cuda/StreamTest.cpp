@@ -44,6 +44,7 @@ TEST_F(Streams, TwoLayersWorkOnTwoStreamsAtOnce) {
 }
 
 TEST_F(Streams, SoDoTwoThreadsOnTheirOwnDefaultStreams) {
+  SKIP_UNLESS_STAND_IN();
   std::promise<void> hasRun, mayEnd;
   std::thread other([&] {
     (void)trainer.forward(0, 0, CU_STREAM_PER_THREAD);
@@ -97,6 +98,60 @@ TEST_F(Streams, ForwardAndBackwardOnDifferentStreamsReachASteadyState) {
   const int before = trainer.counts->allocations;
   run();
   EXPECT_EQ(trainer.counts->allocations, before);
+}
+
+TEST_F(Streams, MemoryDoesNotGrowWithTheStreamsThatHaveBeenUsed) {
+  const std::size_t before = trainer.context.memoryUse().bytes;
+  // They all stay alive, so that no two have one handle.
+  std::vector<Handle<CUstream>> streams;
+  for (int i = 0; i < 8; ++i) {
+    EXPECT_CUDA(cuCtxSynchronize());
+    trainer.step(streams.emplace_back(newStream()).get());
+    plain.step();
+  }
+  EXPECT_EQ(trainer.context.memoryUse().bytes, before);
+  EXPECT_TRUE(sameBits(trainer.outcome(), plain.outcome()));
+}
+
+TEST_F(Streams, NorWithLayersThatComeAndGoWithTheirStreams) {
+  const Trainer::Activations &batch = trainer.batches[0];
+  Context context(testDevice());
+  std::vector<Handle<CUstream>> streams;
+  std::vector<std::size_t> bytes;
+  for (int i = 0; i < 8; ++i) {
+    CUstream stream = streams.emplace_back(newStream()).get();
+    Layer layer(context, "brief", trainer.module, trainer.parametersOf(0));
+    if (i % 2 == 0)
+      layer.reserve({.tokens = Trainer::rows, .stream = stream});
+    // The absent gradient takes memory for its zeros.
+    layer.backward(layer.forward({batch.values[0]}, {batch.values[1]}, {stream}), {TensorView()},
+                   {}, {stream});
+    EXPECT_CUDA(cuStreamSynchronize(stream));
+    bytes.push_back(context.memoryUse().bytes);
+  }
+  EXPECT_EQ(bytes.back(), bytes[1]);
+}
+
+TEST_F(Streams, OneThatIsStillWorkingKeepsItsMemory) {
+  SKIP_UNLESS_STAND_IN();
+  EXPECT_CUDA(cuCtxSynchronize());
+  (void)trainer.forward(0, 0, first.get());
+  const std::size_t before = trainer.context.memoryUse().bytes;
+  (void)trainer.forward(1, 1, second.get());
+  EXPECT_GT(trainer.context.memoryUse().bytes, before + (4 << 20));
+}
+
+TEST_F(Streams, OneThatHasAReservationKeepsWhatACaptureNeeds) {
+  const Trainer::Activations &batch = trainer.batches[0];
+  auto run = [&](int layer, CUstream stream) {
+    trainer.layers[layer].backward(trainer.forward(layer, 0, stream), {TensorView()},
+                                   {batch.gradients[0]}, {stream});
+  };
+  trainer.layers[0].reserve({.tokens = Trainer::rows, .stream = first.get()});
+  run(0, first.get());
+  EXPECT_CUDA(cuCtxSynchronize());
+  run(1, second.get());
+  capture(first.get(), [&] { run(0, first.get()); });
 }
 
 TEST_F(Streams, ALayerMayBeDestroyedWithItsWorkUnfinished) {

@@ -6,7 +6,8 @@ f8c_test_program(f8c-cuda-tests
 target_link_libraries(f8c-cuda-tests PRIVATE fake_cuda CUDA::toolkit)
 f8c_unite(f8c-cuda-tests cuda)
 if(F8C_NCCL)
-  target_sources(f8c-cuda-tests PRIVATE cuda/CommunicatorTest.cpp cuda/OneRankTest.cpp)
+  target_sources(f8c-cuda-tests PRIVATE
+    cuda/CollectiveGuardTest.cpp cuda/CommunicatorTest.cpp cuda/OneRankTest.cpp)
   target_include_directories(f8c-cuda-tests SYSTEM PRIVATE ${F8C_NCCL_INCLUDE})
 endif()
 add_dependencies(f8c_test_support fake-cuda)

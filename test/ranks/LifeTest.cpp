@@ -93,24 +93,91 @@ TEST_F(Life, ATapeOutlivesItsPolicyAndTheArrivalOfALayer) {
   });
 }
 
-TEST_F(Life, ALayerThatGoesWritesNoGradient) {
+TEST_F(Life, ALayerThatGoesDeliversItsGradients) {
+  enum class Goes : std::uint8_t { Nothing, First, Second, BothInAnyOrder, TheContextToo };
   onRanks({2}, [&](const Team &team) {
-    const Shards stays(team, 0), goes(team, 2);
-    Context context(testDevice(), team.group);
-    Layer first(context, "a", module, stays.bound());
-    {
-      Layer second(context, "b", module, goes.bound());
-      Tape tape = second.forward({x}, {h});
-      first.backward(first.forward({h}, {y}), {x}, {dh.view()});
-      second.backward(std::move(tape), {dh}, {});
-      // On a GPU its work is on a stream already, which freeing memory waits for.
-      if (testsAGpu())
-        team.group.synchronize();
-      goes.dw.write(filledArray(goes.dw.view().shape, 7).values);
+    auto gradientsIf = [&](Goes goes, bool whole, bool reduce) {
+      const Shards a(team, 0), b(team, 2);
+      std::optional<Context> context(std::in_place, testDevice(), team.group,
+                                     ShardingOptions{.wholeGradients = whole});
+      std::array<std::optional<Layer>, 2> layers = {Layer(*context, "a", module, a.bound()),
+                                                    Layer(*context, "b", module, b.bound())};
+      for (const bool accumulate : {false, true}) {
+        Tape tape = layers[0]->forward({x}, {h});
+        const BackwardOptions options{.accumulate = accumulate, .reduce = reduce};
+        layers[1]->backward(layers[1]->forward({h}, {y}), {x}, {dh.view()}, options);
+        layers[0]->backward(std::move(tape), {dh}, {}, options);
+      }
+      if (goes == Goes::TheContextToo)
+        context.reset();
+      if (goes == Goes::First || goes == Goes::Second)
+        layers.at(goes == Goes::First ? 0 : 1).reset();
+      for (int i = 0; i < 2 && goes >= Goes::BothInAnyOrder; ++i)
+        layers.at((team.rank + i) % 2).reset();
+      if (context)
+        context->finishGradients();
+      return Arrays{{"a", {{}, a.dw.read()}}, {"b", {{}, b.dw.read()}}};
+    };
+    for (const auto &[whole, reduce] : {std::pair{false, true}, {true, false}}) {
+      const Arrays want = gradientsIf(Goes::Nothing, whole, reduce);
+      for (const Goes goes : {Goes::First, Goes::Second, Goes::BothInAnyOrder, Goes::TheContextToo})
+        EXPECT_TRUE(sameBits(gradientsIf(goes, whole, reduce), want))
+            << static_cast<int>(goes) << reduce;
     }
-    context.finishGradients();
-    EXPECT_THAT(goes.dw.read(), testing::Each(7));
-    EXPECT_THAT(stays.dw.read(), testing::Not(testing::Contains(7)));
+  });
+}
+
+TEST_F(Life, AGradientGoesToTheShardThatWasBoundInBackward) {
+  onRanks({2}, [&](const Team &team) {
+    const Shards kept(team, 0), first(team, 0), second(team, 0);
+    for (const Shards *shards : {&kept, &first}) {
+      Context context(testDevice(), team.group, {.wholeGradients = true});
+      Layer layer(context, "a", module, shards->bound());
+      layer.backward(layer.forward({x}, {y}), {x}, {}, {.reduce = false});
+      if (shards == &kept)
+        context.finishGradients();
+      else
+        layer.bindGradient("w", second.dw);
+    }
+    EXPECT_TRUE(sameBits(first.dw.read(), kept.dw.read()));
+    EXPECT_THAT(second.dw.read(), testing::Each(7));
+  });
+}
+
+TEST_F(Life, AnExceptionStartsNoReductionAndLeavesNan) {
+  onRanks({2}, [&](const Team &team) {
+    const Shards shards(team, 0);
+    auto failHalfway = [&] {
+      Context context(testDevice(), team.group, {.wholeGradients = true});
+      Layer layer(context, "a", module, shards.bound());
+      layer.backward(layer.forward({x}, {y}), {x}, {}, {.reduce = false});
+      throw Error("the trainer's own");
+    };
+    const Traffic before = Traffic::now();
+    EXPECT_THAT(failHalfway, failsWith("the trainer's own"));
+    EXPECT_EQ((Traffic::now() - before).reductions, 0);
+    EXPECT_THAT(shards.dw.read(), testing::Each(testing::IsNan()));
+  });
+}
+
+TEST_F(Life, AReductionThatTheRanksRefuseLeavesNan) {
+  onRanks({2}, [&](const Team &team) {
+    const Shards shards(team, 0);
+    Context context(testDevice(), team.group, {.wholeGradients = true});
+    std::optional<Layer> layer(std::in_place, context, "a", module, shards.bound());
+    layer->backward(layer->forward({x}, {y}), {x}, {}, {.reduce = false});
+    if (team.rank == 0)
+      layer.reset();
+    else
+      EXPECT_THAT([&] { layer->infer({x}, {y}); }, failsWith("the ranks disagree"));
+    if (team.rank == 0)
+      context.finishGradients();
+    else
+      EXPECT_THAT([&] { context.finishGradients(); }, failsWith("the ranks disagree"));
+    if (team.rank == 0) {
+      EXPECT_THAT([&] { context.endStep(); }, failsWith("the ranks disagree"));
+    }
+    EXPECT_THAT(shards.dw.read(), testing::Each(testing::IsNan()));
   });
 }
 

@@ -105,6 +105,9 @@ TEST_F(Mismatch, ARankThatNeverComesIsNamed) {
     for (int attempt = 0; attempt < 2 && team.rank != 1; ++attempt)
       EXPECT_THAT([&] { net.forward(x); },
                   failsWith("rank 1 did not make the same call within 5000 ms"));
+    if (team.rank != 1 && !testsAGpu()) {
+      EXPECT_THAT([&] { net.context.finishGradients(); }, failsWith("rank 1 did not"));
+    }
     waitForAll(communicator);
   });
 }

@@ -39,16 +39,20 @@ public:
   /// What this rank holds of them.
   std::size_t ownBytes() const;
 
+private:
+  struct Weight {
+    Tensor value, gradient;
+  };
+  /// They outlive the layers.
+  std::map<std::string, Weight> weights;
+
+public:
   const std::shared_ptr<Counts> counts = std::make_shared<Counts>();
   Stream stream = streamOfTests();
   Context context;
   std::vector<Layer> layers;
 
 private:
-  struct Weight {
-    Tensor value, gradient;
-  };
-
   static Stream streamOfTests();
   Tensor upload(const Array &array) const;
   Values run(const Array &x, bool isTraining);
@@ -56,7 +60,6 @@ private:
 
   const Team *team;
   const DType type;
-  std::map<std::string, Weight> weights;
   std::vector<Tensor> values;
   std::vector<Tape> tapes;
 };

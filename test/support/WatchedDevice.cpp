@@ -80,6 +80,7 @@ public:
   }
   void synchronize(Stream stream) override { real.synchronize(stream); }
   void synchronizeAllStreams() override { real.synchronizeAllStreams(); }
+  std::unique_ptr<Fence> createFence() override { return real.createFence(); }
   StreamState inspect(Stream stream) override { return real.inspect(stream); }
   Replay capture(const std::function<void(Stream)> &work) override { return real.capture(work); }
   std::size_t prepare(const GemmShape &shape) override { return real.prepare(shape); }

@@ -106,6 +106,7 @@ __attribute__((noinline)) inline unsigned __byte_perm(unsigned low, unsigned hig
 inline void __syncthreads(int line = __builtin_LINE()) { f8c::fake::waitForBlock(line); }
 inline void __syncwarp(unsigned mask = ~0u) { f8c::fake::waitForWarp(mask); }
 inline void __threadfence() {}
+inline void __threadfence_system() {}
 inline void __trap() { f8c::fake::trap(); }
 
 template <typename T>

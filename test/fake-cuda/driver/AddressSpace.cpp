@@ -72,6 +72,12 @@ char *AddressSpace::allocate(std::size_t bytes, int device) {
   return start + lead;
 }
 
+char *AddressSpace::allocatePinned(std::size_t bytes, int device) {
+  char *start = allocate(bytes, device);
+  setOpen(offsetOf(start) / granule, true);
+  return start;
+}
+
 std::size_t AddressSpace::free(const void *start, int device) {
   const std::size_t first = offsetOf(start) / granule;
   if (!holds(start, 1, device) || owners[first].begin != offsetOf(start))

@@ -27,6 +27,8 @@ public:
 
   /// Aligned to 256 bytes, and never to 512. Freed addresses stay unused as long as they can.
   char *allocate(std::size_t bytes, int device);
+  /// The same, but open to the host too.
+  char *allocatePinned(std::size_t bytes, int device);
   /// Returns its size, or zero if no allocation on `device` starts there.
   std::size_t free(const void *start, int device);
 

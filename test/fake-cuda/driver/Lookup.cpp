@@ -65,6 +65,8 @@ const std::vector<Entry> &entries = *new std::vector<Entry>{
     F8C_REVISED(2000, 3020, cuMemGetInfo),
     F8C_REVISED(2000, 3020, cuMemAlloc),
     F8C_REVISED(2000, 3020, cuMemFree),
+    F8C_SINCE(2020, cuMemHostAlloc),
+    F8C_SINCE(2000, cuMemFreeHost),
     F8C_SINCE(11020, cuMemAllocAsync),
     F8C_SINCE(11020, cuMemFreeAsync),
     F8C_REVISED(2000, 3020, cuMemcpyHtoD),

@@ -99,6 +99,26 @@ CUresult cuMemFree(CUdeviceptr pointer) {
   });
 }
 
+CUresult cuMemHostAlloc(void **pointer, size_t bytes, unsigned flags) {
+  return call(__func__, [&] {
+    const Context &context = currentContext();
+    checkUnsafeCall();
+    require(bytes > 0, CUDA_ERROR_INVALID_VALUE, "the size is zero");
+    require(flags == CU_MEMHOSTALLOC_DEVICEMAP, CUDA_ERROR_NOT_SUPPORTED,
+            "only mapped memory is modelled");
+    *pointer = AddressSpace::get().allocatePinned(bytes, context.device);
+  });
+}
+
+CUresult cuMemFreeHost(void *pointer) {
+  return call(__func__, [&] {
+    const Context &context = currentContext();
+    checkUnsafeCall();
+    require(AddressSpace::get().free(pointer, context.device) > 0, CUDA_ERROR_INVALID_VALUE,
+            "no allocation starts there");
+  });
+}
+
 CUresult cuMemAllocAsync(CUdeviceptr *pointer, size_t bytes, CUstream stream) {
   return call(__func__, [&] { *pointer = allocate(findStream(stream).context, bytes); });
 }

@@ -133,6 +133,13 @@ void Collective::pack(std::span<char> message) {
                 packed * width);
 }
 
+void Collective::spoil() {
+  const std::size_t width = bytesOf(type);
+  for (std::size_t block = 0; block < outputBlocks(*this); ++block)
+    std::memset(output + (((block * count) + done) * width), 0x3c, (count - done) * width);
+  done = count;
+}
+
 void Collective::unpack(std::span<const char *const> messages) {
   const std::size_t width = bytesOf(type), first = std::exchange(done, done + packed);
   if (kind == AllGather) {

@@ -20,12 +20,15 @@ struct Collective {
   /// All that the ranks must agree on, in words.
   std::string subject() const;
   bool isDone() const { return done == count; }
-  /// For the next two. Refuses with an illegal address if a buffer has been freed.
+  /// For the next three. Refuses with an illegal address if a buffer has been freed.
   void openBuffers() const;
   /// Copies out as much of the remaining input as fits.
   void pack(std::span<char> message);
   /// Writes the results for what every rank has packed.
   void unpack(std::span<const char *const> messages);
+  /// Ends it early, as an abort does. The results that are still missing get a value that is small
+  /// and finite in every format, so that nothing but a check can tell them from real ones.
+  void spoil();
 
   Kind kind;
   const char *input;

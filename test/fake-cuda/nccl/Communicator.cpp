@@ -224,6 +224,11 @@ bool Communicator::advance(Collective &collective) {
   const std::scoped_lock lock(mutex);
   if (tryOnce(exchange) == ncclInProgress)
     return false;
+  if (!collective.isDone() && context.stickyError == CUDA_SUCCESS)
+    context.stickyError = answer<CUresult>("on the GPU", [&] {
+      collective.openBuffers();
+      collective.spoil();
+    });
   pending.pop_front();
   ++finished;
   return true;

@@ -30,7 +30,7 @@ public:
   ncclResult_t poll();
   /// Finishes this rank's collectives first.
   void destroy();
-  /// Ends a collective that is waiting, and makes the later ones do nothing.
+  /// Ends a collective that is waiting, and the later ones too, with garbage for results.
   void abort();
 
   /// Refuses if it has failed, or if a call has yet to be polled to its end.

@@ -1,7 +1,7 @@
 #pragma once
 
 /// For tests of what a step sends. `name` is "ncclAllGather", "ncclReduceScatter" or
-/// "ncclAllReduce".
+/// "ncclAllReduce". Calls on `ncclChar`, which is how ranks compare themselves, do not count.
 
 /// How often this process has called it.
 extern "C" long fakeNcclCalls(const char *name);

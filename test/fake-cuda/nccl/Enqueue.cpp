@@ -40,8 +40,10 @@ thread_local Group *group = nullptr;
 ncclResult_t issue(const char *name, ncclComm_t handle, CUstream stream, Collective collective) {
   const ncclResult_t result = callNccl(name, [&] {
     const std::scoped_lock lock(driverMutex());
-    ++tallies[name].calls;
-    tallies[name].bytes += static_cast<long>(collective.count * bytesOf(collective.type));
+    if (collective.type != ncclChar) {
+      ++tallies[name].calls;
+      tallies[name].bytes += static_cast<long>(collective.count * bytesOf(collective.type));
+    }
 
     const std::shared_ptr<Communicator> communicator = Communicator::find(handle);
     communicator->checkReady();

@@ -10,6 +10,9 @@ namespace {
 
 using testing::ElementsAre;
 
+/// What a collective that fails leaves in each word of its result.
+constexpr unsigned garbage = 0x3c3c3c3c;
+
 TEST_ON_RANKS(NcclFailure, BadArgumentsAreRefusedAndHarmNothing) {
   join();
   const CUdeviceptr p = allocate(64);
@@ -82,7 +85,7 @@ TEST_ON_RANKS(NcclFailure, RanksThatDisagreeAllFailAndCudaGoesOn) {
     EXPECT_NCCL(isLast ? issue() : takeMax(word, 1, ncclFloat));
     testing::internal::CaptureStderr();
     meet();
-    EXPECT_THAT(await(word), ElementsAre(rank));
+    EXPECT_THAT(await(isLast ? p : word), ElementsAre(garbage));
     meet();
     EXPECT_THAT(testing::internal::GetCapturedStderr(),
                 testing::HasSubstr(fmt::format("fake-cuda: NCCL rank {} of {}: ", rank, size)));
@@ -107,7 +110,7 @@ TEST_ON_RANKS(NcclFailure, APeerThatHasGoneIsNamed) {
   for (int i = 0; const char *how : {"aborted", "destroyed", "ended"}) {
     comm = comms[i++];
     EXPECT_NCCL(takeMax(word));
-    EXPECT_THAT(await(word), ElementsAre(rank));
+    EXPECT_THAT(await(word), ElementsAre(garbage));
     expectError(state(), ncclRemoteError, fmt::format("rank {} has {}", size - 1, how));
   }
   comm = comms[3];
@@ -129,7 +132,7 @@ TEST_ON_RANKS_WITHIN(0.2, NcclFailure, PatienceWithAPeerThatDoesNotIssueEnds) {
     meet();
   EXPECT_EQ(takeMax(word), ncclInProgress);
   EXPECT_NCCL(settle());
-  EXPECT_THAT(await(word), ElementsAre(rank));
+  EXPECT_THAT(await(word), ElementsAre(garbage));
   expectError(state(), ncclRemoteError, "has not (issued|reached).* within");
   if (!isLast)
     meet();
@@ -184,7 +187,7 @@ TEST_ON_RANKS(NcclFailure, AWatchdogEndsAWaitByAborting) {
     }
     EXPECT_NCCL(ncclCommAbort(comm));
   });
-  EXPECT_THAT(await(word), ElementsAre(rank));
+  EXPECT_THAT(await(word), ElementsAre(garbage));
   watchdog.join();
   EXPECT_CUDA(cuEventSynchronize(event.get()));
   meet();

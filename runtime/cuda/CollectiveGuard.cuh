@@ -1,0 +1,61 @@
+// The kernels of CollectiveGuard.h. `hasFailed` repeats the verdict in device memory.
+using namespace f8c;
+using namespace f8c::runtime::cuda;
+
+// A rank that has failed casts an empty ballot, so that every other rank fails too.
+extern "C" __global__ void f8c_cast_ballot(Ballot *to, const Ballot own, const unsigned *hasFailed,
+                                           const volatile GuardState *state) {
+  if (threadIdx.x != 0)
+    return;
+  const bool isSound = !*hasFailed && !state->isAborted;
+  to->hash = isSound ? own.hash : 0;
+  to->number = isSound ? own.number : 0;
+}
+
+// It runs as one block.
+extern "C" __global__ void f8c_count_ballots(const Ballot *all, int ranks, int self,
+                                             const Ballot own, unsigned *hasFailed,
+                                             volatile GuardState *state) {
+  unsigned verdict = GuardState::sound;
+  for (int rank = threadIdx.x; rank < ranks; rank += blockThreads) {
+    const unsigned long long hash = all[rank].hash, number = all[rank].number;
+    const bool isBallot = number == own.number, isSummary = number != 0 && number >> 32 == 0;
+    if (!isBallot || hash != own.hash)
+      verdict = larger(verdict,
+                       (rank << GuardState::rankShift) |
+                           (isBallot || isSummary ? GuardState::otherCall : GuardState::noBallot));
+  }
+  verdict = blockMax(verdict);
+  if (threadIdx.x != 0 || *hasFailed)
+    return;
+  // An abort lets NCCL's kernels end early, even if every ballot has come since.
+  if (verdict == GuardState::sound && state->isAborted)
+    verdict = (self << GuardState::rankShift) | GuardState::noBallot;
+  if (verdict != GuardState::sound) {
+    *hasFailed = 1;
+    state->number = own.number;
+    __threadfence_system();
+    state->verdict = verdict;
+  }
+}
+
+// Bits that are all set are NaN in every format.
+extern "C" __global__ void f8c_poison(const PoisonTargets targets, const unsigned *hasFailed) {
+  if (!*hasFailed)
+    return;
+#pragma unroll
+  for (int index = 0; index < PoisonTargets::capacity; ++index) {
+    const PoisonTargets::Target &target = targets.at[index];
+    for (Index i = Index(blockIdx.x) * blockThreads + threadIdx.x;
+         index < targets.count && i < target.count; i += Index(gridDim.x) * blockThreads) {
+      Index offset = 0, rest = i;
+#pragma unroll
+      for (int axis = 0; axis < PoisonTargets::maxRank; ++axis)
+        if (axis < target.rank) {
+          offset += rest % target.sizes[axis] * target.strides[axis];
+          rest /= target.sizes[axis];
+        }
+      target.words[offset] = 0xffff;
+    }
+  }
+}

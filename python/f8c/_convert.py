@@ -92,6 +92,9 @@ class _Choice:
             raise UnsupportedError("f8c has no attention, and it never calls its linear layer")
         if is_linear(module) and self.wants and not self.wants(module, name):
             raise UnsupportedError("the filter refuses it")
+        parts = module.modules()
+        if self.wants and any(_has_other_matrices(m) and not is_linear(m) for m in parts):
+            raise UnsupportedError("it has weights outside linear layers, which no filter allows")
         if "forward" in vars(module):
             raise UnsupportedError("its forward has been replaced")
         if nn.utils.parametrize.is_parametrized(module):

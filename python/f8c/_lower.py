@@ -236,6 +236,8 @@ class Lowering:
             raise UnsupportedError("it takes a slice that is not a run of the last dimension")
         width = value_of(x).shape[-1]
         first, past, _ = slice(start, end).indices(width)
+        if past <= first:
+            raise UnsupportedError("it takes an empty slice")
         widths = [each for each in (first, past - first, width - past) if each > 0]
         return self.builder.split(self.tensor(x), widths)[1 if first > 0 else 0]
 

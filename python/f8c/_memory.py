@@ -1,13 +1,15 @@
 """How f8c gets PyTorch's tensors, streams and memory."""
 
 import threading
+import weakref
 from collections.abc import Iterable
 
 import torch
 from torch import Tensor
 from torch.utils.dlpack import to_dlpack  # type: ignore[attr-defined]
 
-_of_thread = threading.local()
+MAX_SMALL_CALLS = 1024
+"""After this many calls in a row that use under half of a scratch tensor, it is given back."""
 
 
 def capsule(tensor: Tensor | None) -> object:
@@ -41,12 +43,31 @@ def empty_bytes(count: int, device: torch.device) -> Tensor:
     return torch.empty(count, dtype=torch.uint8, device=device)
 
 
+class _CpuScratch(threading.local):
+    """Each thread's scratch tensor, which is kept because new pages cost more than the casts do."""
+
+    tensor: Tensor | None = None
+    size = 0
+    small_calls = 0
+
+    def take(self, count: int) -> Tensor:
+        self.small_calls = self.small_calls + 1 if 2 * count < self.size else 0
+        if self.tensor is None or self.size < count or self.small_calls > MAX_SMALL_CALLS:
+            self.tensor = None  # The old one is freed first.
+            self.tensor, self.size = empty_bytes(count, torch.device("cpu")), count
+            self.small_calls = 0
+        return self.tensor
+
+
+_shared: "weakref.WeakValueDictionary[str, _CpuScratch]" = weakref.WeakValueDictionary()
+
+
+def cpu_scratch() -> _CpuScratch:
+    """All callers share one, whose tensors are freed when the last of them drops it."""
+    return _shared.get("cpu") or _shared.setdefault("cpu", _CpuScratch())
+
+
 def lend(device: torch.device, count: int) -> object:
     """Scratch memory for one call. PyTorch pools that of a GPU, in the order of its stream."""
-    if device.type != "cpu":
-        return to_dlpack(empty_bytes(count, device))
-    # On the CPU it does not, and new pages would cost more than the casts do.
-    if getattr(_of_thread, "count", -1) < count:
-        _of_thread.scratch, _of_thread.count = None, -1
-        _of_thread.scratch, _of_thread.count = empty_bytes(count, device), count
-    return to_dlpack(_of_thread.scratch)
+    is_cpu = device.type == "cpu"
+    return to_dlpack(cpu_scratch().take(count) if is_cpu else empty_bytes(count, device))

@@ -6,6 +6,10 @@ from typing import Any, SupportsIndex
 
 import torch
 from torch import Tensor, nn
+from torch._dynamo.comptime import comptime
+from torch._dynamo.guards import GuardBuilder, install_guard
+from torch._dynamo.source import AttrSource
+from torch.autograd import forward_ad
 
 from f8c import _ops
 from f8c._errors import UnsupportedError
@@ -38,9 +42,45 @@ def _names_in_dynamo(handle: Tensor, path: str) -> tuple[str, ...]:
 
 
 @torch.compiler.assume_constant_result
-def _program_in_dynamo(handle: Tensor, call: Description) -> tuple[_ops.Program | None, int]:
+def _program_in_dynamo(handle: Tensor, call: Description) -> tuple[_ops.Program | None, str, int]:
+    """Also returns the name of its variant, and a number for the call."""
     owner: Any = state_of(handle).owner()
-    return owner._f8c_piece.program_for(owner, call, remember=False), next(_call_numbers)
+    piece = owner._f8c_piece
+    if (found := piece.find(owner, call, remember=False)) is None:
+        return None, "", 0
+    program, variant = found
+    # Dynamo gives an unused result a gradient of zeros, so its own parameters would not get None.
+    if len(set(filter(any, program.model.reaches))) > 1 and not piece.settings.is_strict:
+        return None, "", 0
+    return program, variant.name, next(_call_numbers)
+
+
+def _guard_in_dynamo(module: "Compiled", variant: str) -> None:
+    """Has Dynamo check `module._f8c_holds.<variant>` before each run of the graph being traced.
+
+    It does so without tracing that property, which may read objects that Dynamo cannot trace.
+    """
+
+    def install(context: Any) -> None:
+        if name := context.get_local("variant").as_python_constant():
+            owner = context.get_local("module")._i_will_not_complain_if_bc_breaks_VariableTracker()
+            source = AttrSource(AttrSource(owner.source, "_f8c_holds"), name)
+            install_guard(source.make_guard(GuardBuilder.CONSTANT_MATCH))
+
+    comptime(install)
+
+
+class _VariantChecks:
+    """Has an attribute for each variant, which says whether that holds for the module."""
+
+    def __init__(self, module: Any) -> None:
+        self.module = module
+
+    def __getattr__(self, name: str) -> bool:
+        variant = self.module._f8c_piece.settings.by_name.get(name)
+        if variant is None:
+            raise AttributeError(name)
+        return bool(variant.holds(self.module))
 
 
 class Compiled(nn.Module):
@@ -62,6 +102,10 @@ class Compiled(nn.Module):
         self._f8c_family = settings.family_of(self)
 
     @property
+    def _f8c_holds(self) -> _VariantChecks:
+        return _VariantChecks(self)
+
+    @property
     def mlir(self) -> str:
         """The model in f8c's dialect, as its latest training call ran it.
 
@@ -76,12 +120,15 @@ class Compiled(nn.Module):
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         if self._f8c_piece is not None:
+            if forward_ad._current_level >= 0:
+                raise UnsupportedError("f8c has no forward-mode gradients")
             handle = self._f8c_handle
             if torch.compiler.is_dynamo_compiling():
                 call, tensors = describe_call(
                     self, args, kwargs, lambda _, path: _names_in_dynamo(handle, path)
                 )
-                program, number = _program_in_dynamo(handle, call)
+                program, name, number = _program_in_dynamo(handle, call)
+                _guard_in_dynamo(self, name)
             else:
                 call, tensors = describe_call(self, args, kwargs)
                 program, number = self._f8c_piece.program_for(self, call), 0

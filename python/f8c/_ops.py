@@ -100,13 +100,18 @@ def _forward(
 ) -> list[Tensor]:
     (program, function), device = _programs[key], arguments[0].device
     new = _new_results(key, arguments, parameters, handle, is_training, number)
+    state = None
+    if handle is not None:
+        state = state_of(handle).for_forward(
+            device, is_training=is_training, is_compiled=number != 0
+        )
     function.forward(
         matrices(arguments),
         capsules(parameters),
         matrices(new[: len(program.model.results)]),
         capsule(new[-1] if is_training else None),
         stream_of(device),
-        None if handle is None else state_of(handle).on(device, in_backward=False),
+        state,
         functools.partial(lend, device),
     )
     for cause in _device(device).fallbacks:
@@ -163,7 +168,7 @@ def _backward(
         matrices(gradients[:count]),
         capsules(gradients[count:]),
         stream_of(device),
-        None if handle is None else state_of(handle).on(device, in_backward=True),
+        None if handle is None else state_of(handle).for_backward(device),
         functools.partial(lend, device),
     )
     return new
@@ -204,20 +209,37 @@ class _Call(torch.autograd.Function):
         saved = [each for each, saves in zip(arguments, program.saves, strict=True) if saves]
         ctx.save_for_backward(tape, *parameters, *saved)
         ctx.program, ctx.handle = program, handle
+        ctx.leading = results[0].shape[:-1]
+        if len(results) > 1:
+            ctx.set_materialize_grads(False)
         ports = zip(results, program.model.results, strict=True)
         ctx.mark_non_differentiable(*[each for each, port in ports if not port.has_gradient])
         return tuple(results)
 
     @staticmethod
-    def backward(ctx: Any, *incoming: Tensor) -> Any:
+    def backward(ctx: Any, *incoming: Tensor | None) -> Any:
         if torch.is_grad_enabled():
             raise _native.Error("f8c has no second derivatives, so it cannot serve create_graph")
         program, (tape, *rest) = ctx.program, ctx.saved_tensors
-        count = len(program.model.trained)
+        model, count = program.model, len(program.model.trained)
+        dense = [
+            tape.new_zeros((*ctx.leading, port.width), dtype=port.dtype) if each is None else each
+            for each, port in zip(incoming, model.results, strict=True)
+        ]
         gradients = torch.ops.f8c.backward.default(
-            program.key, rest[count:], rest[:count], tape, incoming, ctx.handle
+            program.key, rest[count:], rest[:count], tape, dense, ctx.handle
         )
-        return None, None, None, *_scatter(gradients, _has_gradient(program.model))
+        # As in PyTorch, a tensor that only feeds unused results gets None, which optimizers skip.
+        used = [model.reaches[index] for index, each in enumerate(incoming) if each is not None]
+        return (
+            None,
+            None,
+            None,
+            *[
+                each if any(reaches[index] for reaches in used) else None
+                for index, each in enumerate(_scatter(gradients, _has_gradient(model)))
+            ],
+        )
 
 
 def run(program: Program, handle: Tensor, number: int, tensors: Sequence[Tensor]) -> object:

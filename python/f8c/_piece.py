@@ -10,7 +10,7 @@ from torch._subclasses.functional_tensor import FunctionalTensor
 from f8c import _ops
 from f8c._errors import UnsupportedError
 from f8c._model import Model
-from f8c._settings import Settings
+from f8c._settings import Settings, Variant
 from f8c._signature import (
     Description,
     Signature,
@@ -42,27 +42,32 @@ class Piece:
         self.settings = settings
         self.model = model
         """That of the latest call with gradients, or else of any, or else a guess."""
-        self._programs: dict[Description, _ops.Program | None] = {}
+        self._programs: dict[Description, tuple[_ops.Program, Variant] | None] = {}
         self._has_trained = False
         self._reasons: set[str] = set()
 
-    def program_for(
-        self, module: nn.Module, call: Description, remember: bool = True
-    ) -> _ops.Program | None:
+    def program_for(self, module: nn.Module, call: Description) -> _ops.Program | None:
         """None if PyTorch is to run the call."""
+        found = self.find(module, call)
+        return None if found is None else found[0]
+
+    def find(
+        self, module: nn.Module, call: Description, remember: bool = True
+    ) -> tuple[_ops.Program, Variant] | None:
         if torch.compiler.is_exporting():
             raise UnsupportedError("f8c's code cannot be exported; call f8c.revert(model) first")
-        program = self._programs.get(call)
-        if program is None and call not in self._programs:
-            program = self._make(module, signature_of(call))
+        found = self._programs.get(call)
+        if call not in self._programs if found is None else not found[1].holds(module):
+            self._programs.pop(call, None)
+            found = self._make(module, signature_of(call))
             if remember and len(self._programs) < MAX_SIGNATURES:
-                self._programs[call] = program
+                self._programs[call] = found
         self._has_trained |= torch.is_grad_enabled()
-        if program and (torch.is_grad_enabled() or not self._has_trained):
-            self.model = program.model
-        return program
+        if found and (torch.is_grad_enabled() or not self._has_trained):
+            self.model = found[0].model
+        return found
 
-    def _make(self, module: nn.Module, signature: Signature) -> _ops.Program | None:
+    def _make(self, module: nn.Module, signature: Signature) -> tuple[_ops.Program, Variant] | None:
         name = type(module).__name__
         try:
             if len(self._programs) == MAX_SIGNATURES:
@@ -71,7 +76,7 @@ class Piece:
                     "step to step in a buffer, and not in an attribute or an argument"
                 )
             device = _device_of(signature)
-            model = self.settings.model_for(module, signature)
+            variant = self.settings.variant_for(module, signature)
         except UnsupportedError as error:
             if self.settings.is_strict:
                 raise UnsupportedError(f"f8c cannot compile {name}: {error}") from error
@@ -80,4 +85,4 @@ class Piece:
                 message = f"f8c leaves this call of {name} to PyTorch and to its parts: {error}"
                 warnings.warn(message, stacklevel=2)
             return None
-        return _ops.load(model, self.settings.policy, device)
+        return _ops.load(variant.model, self.settings.policy, device), variant

@@ -30,11 +30,15 @@ def _from_torchao(config: Any) -> str:
         for use, cast in zip(uses, casts, strict=True):
             if cast.target_dtype not in _DTYPES:
                 raise Error(f"expected e4m3fn or e5m2 for {use}, but got {cast.target_dtype}")
-            if cast.scaling_type.name not in ("DYNAMIC", "DISABLED"):
+            if cast.scaling_type.name not in ("DYNAMIC", "DELAYED", "DISABLED"):
                 raise Error(f"expected dynamic scaling for {use}, but got {cast.scaling_type}")
+            scaling = ""
+            if cast.scaling_type.name == "DELAYED":  # Only older releases of torchao have it.
+                length = config.delayed_scaling_config.history_len
+                scaling = f"scaling = delayed, history = {length}, "
             if not is_wide:
                 parts.append(
-                    f"{use} = <dtype = {_DTYPES[cast.target_dtype]}, "
+                    f"{use} = <{scaling}dtype = {_DTYPES[cast.target_dtype]}, "
                     f"granularity = {_GRANULARITIES[cast.scaling_granularity.name]}, "
                     f"power_of_two = {str(config.round_scales_to_power_of_2).lower()}>"
                 )

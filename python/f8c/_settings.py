@@ -5,7 +5,7 @@ import inspect
 import itertools
 import threading
 import weakref
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from f8c._errors import TraceError, UnsupportedError
 from f8c._model import Model, write_model
 from f8c._native import Checkpoint
+from f8c._reads import Read
 from f8c._signature import (
     Signature,
     TensorKind,
@@ -22,6 +23,8 @@ from f8c._signature import (
     signature_of,
 )
 
+MAX_VARIANTS = 256
+"""Of one kind of call."""
 _MAX_GUESSED_ARGUMENTS = 2
 
 _serials = itertools.count()
@@ -40,6 +43,17 @@ def input_width(linear: Any) -> int:
     return int(linear.in_features if isinstance(linear, nn.Linear) else linear.weight.shape[0])
 
 
+class Variant(NamedTuple):
+    """A model, which is right for its kind of call for as long as `reads` hold."""
+
+    name: str
+    model: Model
+    reads: tuple[Read, ...]
+
+    def holds(self, module: nn.Module) -> bool:
+        return all(each.holds(module) for each in self.reads)
+
+
 class Settings:
     """What one `compile` or `convert` was given, and the traces that its like modules share."""
 
@@ -53,7 +67,8 @@ class Settings:
         self.is_strict: bool = stored["strict"]
         """Whether a call that f8c cannot take is an error, and does not go to PyTorch."""
         self._families: dict[tuple[object, ...], tuple[str, list[object]]] = {}
-        self._models: dict[tuple[str, Signature], Model | UnsupportedError] = {}
+        self._variants: dict[tuple[str, Signature], list[Variant] | UnsupportedError] = {}
+        self.by_name: dict[str, Variant] = {}
 
     @classmethod
     def restore(cls, stored: dict[str, Any]) -> "Settings":
@@ -73,18 +88,31 @@ class Settings:
         key = *(name for name, _ in attributes), *map(id, objects)
         return self._families.setdefault(key, (f"family {next(_serials)}", objects))[0]
 
-    def model_for(self, module: nn.Module, signature: Signature) -> Model:
+    def variant_for(self, module: nn.Module, signature: Signature) -> Variant:
         with _lock:
             key = self.family_of(module), signature
-            if key not in self._models:
-                try:
-                    self._models[key] = write_model(module, signature, self.recipe)
-                except UnsupportedError as error:
-                    self._models[key] = copy.copy(error)  # Without the frames that it holds.
-                    raise
-        if isinstance(model := self._models[key], UnsupportedError):
-            raise copy.copy(model)
-        return model
+            if isinstance(variants := self._variants.setdefault(key, []), UnsupportedError):
+                raise copy.copy(variants)
+            for each in variants:
+                if each.holds(module):
+                    return each
+            if len(variants) == MAX_VARIANTS:
+                raise UnsupportedError(
+                    f"the globals and objects that it reads have changed {MAX_VARIANTS} times; "
+                    "keep a number that changes from step to step in a buffer"
+                )
+            reads: list[Read] = []
+            try:
+                model = write_model(module, signature, self.recipe, reads)
+                if model.needs_every_result and not self.is_strict:
+                    raise UnsupportedError("if one of its results were unused, it could give NaNs")
+            except UnsupportedError as error:
+                if not variants:
+                    self._variants[key] = copy.copy(error)  # Without the frames that it holds.
+                raise
+            variants.append(variant := Variant(f"variant_{next(_serials)}", model, tuple(reads)))
+            self.by_name[variant.name] = variant
+            return variant
 
     def guess_model(self, module: nn.Module) -> Model:
         """For arguments of a batch of sequences, with a type and widths that its weights have."""
@@ -111,9 +139,8 @@ class Settings:
         for sizes in itertools.product(widths[:4], repeat=max(count, 1)):
             kinds = (TensorKind(Tensor, weights[0].dtype, cpu, (-1, -1, n), True) for n in sizes)
             try:
-                return self.model_for(
-                    module, Signature(tuple(enumerate(kinds)), modules, None, True)
-                )
+                signature = Signature(tuple(enumerate(kinds)), modules, None, True)
+                return self.variant_for(module, signature).model
             except TraceError as error:
                 errors.append(error)
         raise UnsupportedError(f"on a guessed input, {errors[0]}")

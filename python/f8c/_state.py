@@ -9,7 +9,8 @@ from torch import Tensor
 from torch.optim.optimizer import Optimizer, register_optimizer_step_post_hook
 
 from f8c import _native
-from f8c._memory import capsule, stream_of
+from f8c._memory import capsule, cpu_scratch, stream_of
+from f8c._recompute import Recomputation
 
 _serials = itertools.count()
 _by_serial: "weakref.WeakValueDictionary[int, State]" = weakref.WeakValueDictionary()
@@ -19,12 +20,12 @@ _by_address: "weakref.WeakValueDictionary[tuple[torch.device, int], State]" = (
 _trained: "weakref.WeakSet[State]" = weakref.WeakSet()
 """The states whose backward pass has run since their last step."""
 _captured: dict[int, object] = {}
-"""The memory of each state that a CUDA graph has used, which is never freed.
+"""The memory of each state that a CUDA graph has used, if PyTorch cannot tie it to the graph.
 
-Nothing tells when a graph is gone, and a captured optimizer step may refer to the state of any
-model. torch.compile also tells its graphs apart by the addresses of the handles, so no later state
-may get the same.
+It must outlive the graph even if its model does not, since a captured optimizer step may refer to
+the state of any model, and torch.compile tells its graphs apart by the addresses of the handles.
 """
+_EMPTY = _native.State().save(0)
 
 
 class State:
@@ -37,6 +38,9 @@ class State:
         self._device = torch.device("cpu")
         self._is_replayed = False
         """A CUDA graph may run its backward pass at any time, unseen."""
+        self._recomputation = Recomputation()
+        self._scratch = cpu_scratch()
+        """Held so that the scratch memory lives as long as any converted module does."""
         _by_serial[self._serial] = self
 
     def new_handle(self, device: torch.device) -> Tensor:
@@ -56,27 +60,45 @@ class State:
         torch._dynamo.mark_static_address(handle, guard=False)
         return handle
 
-    def on(self, device: torch.device, *, in_backward: bool) -> _native.State:
-        """For a call on that device."""
+    def for_forward(
+        self, device: torch.device, *, is_training: bool, is_compiled: bool
+    ) -> _native.State:
         self._device = device
         is_captured = self._outlive_any_capture()
-        if in_backward:
-            _watch_optimizers()
-            _trained.add(self)
-            self._is_replayed |= is_captured
+        earlier = self._recomputation.forward(is_training=is_training, is_compiled=is_compiled)
+        return self._native if earlier is None or is_captured else earlier
+
+    def for_backward(self, device: torch.device) -> _native.State:
+        self._device = device
+        self._is_replayed |= self._outlive_any_capture()
+        self._recomputation.backward()
+        _watch_optimizers()
+        _trained.add(self)
         return self._native
+
+    def _is_capturing(self) -> bool:
+        return self._device.type == "cuda" and torch.cuda.is_current_stream_capturing()
 
     def _outlive_any_capture(self) -> bool:
         """Returns whether the current stream is being captured."""
-        if self._device.type != "cuda" or not torch.cuda.is_current_stream_capturing():
+        if not self._is_capturing():
             return False
-        _captured[self._serial] = self._native, self._serial_on
+        memory = self._native, self._serial_on
+        if hasattr(torch.cuda.CUDAGraph, "retain_object"):
+            torch.cuda.CUDAGraph.get_currently_capturing_graph().retain_object(memory)
+        else:
+            _captured[self._serial] = memory
         return True
+
+    def _histories(self) -> bytes | None:
+        """None if there are none, or if a capture forbids reading them."""
+        return None if self._is_capturing() or (saved := self.save()) == _EMPTY else saved
 
     def end_step(self, discard_if: Tensor | None = None) -> None:
         if not self._is_replayed:
             _trained.discard(self)
         self._outlive_any_capture()
+        self._recomputation.end_step(self._histories)
         flag = None if discard_if is None else discard_if.to(self._device, torch.float32)
         self._native.end_step(stream_of(self._device), capsule(flag))
 
@@ -87,9 +109,8 @@ class State:
         """None empties it."""
         if not isinstance(saved, bytes | None):
             raise TypeError(f"expected scaling state as bytes, but got {type(saved).__name__}")
-        self._native.load(
-            _native.State().save(0) if saved is None else saved, stream_of(self._device)
-        )
+        self._recomputation.end_step(self._histories)
+        self._native.load(_EMPTY if saved is None else saved, stream_of(self._device))
 
 
 def state_of(handle: Tensor) -> State:

@@ -3,9 +3,6 @@
 import contextlib
 import copy
 import logging
-import pickle
-import random
-import sys
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
@@ -19,6 +16,7 @@ from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv, Stateles
 from torch.overrides import TorchFunctionMode
 
 from f8c._errors import TraceError, UnsupportedError
+from f8c._reads import Read, watch_reads
 from f8c._signature import (
     MODULE_INTERNALS,
     Opaque,
@@ -28,13 +26,20 @@ from f8c._signature import (
     tensor_arguments,
 )
 
+_CHANGE_GRADIENTS = {
+    *("detach", "detach_", "data", "register_hook", "retain_grad", "requires_grad_"),
+    *("tensor", "new_tensor", "asarray", "__deepcopy__"),  # Their copies are detached.
+}
+
 
 class Trace(NamedTuple):
     graph: fx.Graph
     """It changes no tensor. Its inputs are those of `named_tensors`, and it returns a list."""
     returns: type
     """Tensor, tuple if it is one of tensors, or else object."""
-    differentiable: list[bool]
+    sources: list[set[int]]
+    """For each result, the positions of the inputs that its gradient reaches."""
+    reads: list[Read]
 
 
 class _GradientWatch(TorchFunctionMode):
@@ -47,19 +52,21 @@ class _GradientWatch(TorchFunctionMode):
             raise UnsupportedError("it uses no_grad or an autograd.Function")
         # A property comes as its getter.
         name = getattr(func.__self__ if func.__name__ == "__get__" else func, "__name__", "")
-        if name in ("detach", "detach_", "data", "register_hook", "retain_grad"):
+        if name in _CHANGE_GRADIENTS:
             raise UnsupportedError(f"it uses Tensor.{name}")
         return func(*args, **(kwargs or {}))
 
 
-def _refuse_custom_gradients(results: Sequence[Tensor]) -> None:
-    waiting, seen = [result.grad_fn for result in results], set()
+def _gradient_sources(result: Tensor, inputs: Sequence[Tensor]) -> set[int]:
+    waiting, seen = [result.grad_fn], set()
     while waiting:
         if isinstance(node := waiting.pop(), BackwardCFunction):
             raise UnsupportedError("it uses an autograd.Function")
         if node is not None and node not in seen:
             seen.add(node)
             waiting += [earlier for earlier, _ in node.next_functions]
+    leaves = {id(result), *(id(getattr(node, "variable", None)) for node in seen)}
+    return {i for i, each in enumerate(inputs) if each.requires_grad and id(each) in leaves}
 
 
 class _StandIn:
@@ -127,12 +134,6 @@ def _make_fakes(mode: FakeTensorMode, signature: Signature) -> list[Tensor]:
         ]
 
 
-def _random_state() -> bytes:
-    """Of the generators that a trace does not see."""
-    numpy = sys.modules.get("numpy.random")
-    return pickle.dumps((random.getstate(), numpy and numpy.get_state()))
-
-
 def _changes_tensors(graph: fx.Graph) -> bool:
     return any(
         isinstance(node.target, torch._ops.OpOverload) and node.target._schema.is_mutable
@@ -150,6 +151,7 @@ def _trace(module: nn.Module, signature: Signature) -> Trace:
         torch.set_autocast_dtype(device, signature.autocast)
         torch.set_autocast_cache_enabled(False)
     returned: list[Any] = []
+    reads: list[Read] = []
 
     def run(given: list[Tensor]) -> list[Tensor]:
         tensors = iter(given)
@@ -157,21 +159,21 @@ def _trace(module: nn.Module, signature: Signature) -> Trace:
             key: next(tensors) if isinstance(value, TensorKind) else value
             for key, value in signature.arguments
         }
-        stand_in, seeds = _StandIn(module, tensors), _random_state()
-        with _GradientWatch() if signature.is_grad_enabled else contextlib.nullcontext():
+        stand_in = _StandIn(module, tensors)
+        with (
+            watch_reads(module, reads),
+            _GradientWatch() if signature.is_grad_enabled else contextlib.nullcontext(),
+        ):
             result = stand_in.forward(
                 *(value for key, value in values.items() if isinstance(key, int)),
                 **{key: value for key, value in values.items() if isinstance(key, str)},
             )
         stand_in.refuse_changes()
-        if _random_state() != seeds:
-            raise UnsupportedError("it draws random numbers outside PyTorch")
         items = result if type(result) is tuple else (result,)
         results = [each for each in items if isinstance(each, Tensor)]
         returns = Tensor if isinstance(result, Tensor) else tuple
-        _refuse_custom_gradients(results)
         returned.append(returns if 0 < len(results) == len(items) else object)
-        returned.append([each.requires_grad for each in results])
+        returned.append([_gradient_sources(each, given) for each in results])
         return results
 
     traced = make_fx(run, tracing_mode="symbolic")(fakes)
@@ -183,7 +185,7 @@ def _trace(module: nn.Module, signature: Signature) -> Trace:
         traced = make_fx(torch.func.functionalize(traced), tracing_mode="symbolic")(fakes)
     if _changes_tensors(traced.graph):
         raise UnsupportedError("it changes an argument, a parameter or a buffer")
-    return Trace(traced.graph, *returned)
+    return Trace(traced.graph, returned[0], returned[1], reads)
 
 
 def trace(module: nn.Module, signature: Signature) -> Trace:
@@ -208,7 +210,10 @@ def trace(module: nn.Module, signature: Signature) -> Trace:
     # A new thread is outside whatever the caller is in: no_grad, a checkpoint, or another trace.
     with ThreadPoolExecutor(1) as thread:
         try:
-            return thread.submit(_trace, module, signature).result()
+            traced = thread.submit(_trace, module, signature).result()
+            if not all(each.holds(module) for each in traced.reads):
+                raise UnsupportedError("it reads a value that belongs to a thread or a context")
+            return traced
         except UnsupportedError:
             raise
         except Exception as error:

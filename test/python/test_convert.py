@@ -205,6 +205,13 @@ def test_weights_outside_linear_layers_are_reported():
     assert left == {"1": "Bilinear: its weights are not in linear layers"}
 
 
+def test_a_filter_keeps_a_product_with_a_bare_parameter_wide():
+    model, x = Formula(lambda m, x: (m.fc(x), x @ m.router)).to(DEVICE), batch()
+    model.router = nn.Parameter(batch(shape=(WIDTH, 4)))
+    assert list(f8c.convert(model, filter=lambda module, name: True).taken) == ["fc"]
+    assert_same(model(x)[1], x @ model.router)
+
+
 def test_revert_gives_the_plain_model_back_for_export():
     plain = stack(1)
     model = converted(plain)

@@ -1,16 +1,19 @@
 """DDP and FSDP2 on two ranks. This file is also the program of each rank."""
 
 import copy
+import pickle
 import subprocess
 import sys
 
 import pytest
+import safetensors.torch
 import torch
 import torch.distributed as dist
 import torch.distributed.checkpoint as dcp
-from support import WIDTH, Block, assert_same, batch, converted, only_in_full, step
+from support import DEVICE, WIDTH, Block, assert_same, batch, converted, step
 from torch import nn
 from torch.distributed.algorithms._checkpoint.checkpoint_wrapper import checkpoint_wrapper
+from torch.distributed.checkpoint.state_dict import get_model_state_dict, set_model_state_dict
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import FSDPModule, MixedPrecisionPolicy, fully_shard
 
@@ -48,6 +51,76 @@ def check_wrappers(plain, recipe):
     return want, f8c.scaling_state(ddp)
 
 
+def histories(model):
+    """Those that are not empty."""
+    return {
+        (module, cast): amaxes.tolist()
+        for module, saved in f8c.scaling_state(model).items()
+        for cast, amaxes in safetensors.torch.load(saved).items()
+        if amaxes.any()
+    }
+
+
+class Checkpointed:
+    """A model as PyTorch's tutorials wrap it for torch.distributed.checkpoint."""
+
+    def __init__(self, model):
+        self.model = model
+
+    def state_dict(self):
+        return {"model": get_model_state_dict(self.model), "f8c": f8c.scaling_state(self.model)}
+
+    def load_state_dict(self, state):
+        set_model_state_dict(self.model, state["model"])
+        f8c.load_scaling_state(self.model, state["f8c"])
+
+
+def load_histories(model, folder):
+    state = {"f8c": f8c.scaling_state(model)}
+    dcp.load(state, checkpoint_id=folder)
+    f8c.load_scaling_state(model, state["f8c"])
+    return histories(model)
+
+
+def check_checkpoints(plain, folder, want):
+    rank, first = dist.get_rank(), shard(converted(plain, "delayed"))
+    run(first, range(2))
+    own, everyones = histories(first), [None, None]
+    dist.all_gather_object(everyones, own)
+    assert everyones[0] != everyones[1]
+
+    dcp.save({"app": Checkpointed(first)}, checkpoint_id=f"{folder}/app")
+    second = shard(converted(plain, "delayed"))
+    dcp.load({"app": Checkpointed(second)}, checkpoint_id=f"{folder}/app")
+    assert_same(run(second, [2]), want)
+
+    def through_a_checkpoint(name, state, model=second, save=dcp.save):
+        save({"f8c": state}, checkpoint_id=f"{folder}/{name}")
+        return load_histories(model, f"{folder}/{name}")
+
+    def save_in_a_thread(*given, **options):
+        dcp.async_save(*given, **options).result()
+
+    assert through_a_checkpoint("two", f8c.scaling_state(first), save=save_in_a_thread) == own
+    # A copy is plain bytes, of which the checkpoint keeps one rank's.
+    copied = through_a_checkpoint("copied", pickle.loads(pickle.dumps(f8c.scaling_state(first))))
+    assert 0 < len(copied) < len(own) and copied.items() <= own.items()
+
+    # Pipeline stages, of which one has a layer that the other lacks, and both have a "0.mlp".
+    stages = [converted(plain[rank:], "delayed") for _ in range(2)]
+    run(stages[0], range(2))
+    got = through_a_checkpoint("stages", f8c.scaling_state(stages[0]), stages[1])
+    assert got == histories(stages[0]) != {}
+
+    if rank == 0:
+        torch.save(f8c.scaling_state(first), f"{folder}/scales.pt")
+        torch.save(own, f"{folder}/histories.pt")
+    dist.barrier()
+    f8c.load_scaling_state(second, torch.load(f"{folder}/scales.pt", weights_only=True))
+    assert histories(second) == (own if rank == 0 else {})
+    assert load_histories(second, f"{folder}/one") == torch.load(f"{folder}/one.pt")
+
+
 def check_variants(plain, folder):
     for recipe in ("rowwise", "delayed"):
         want, state = check_wrappers(plain, recipe)
@@ -71,12 +144,8 @@ def check_variants(plain, folder):
 
     first, second = stacked(), stacked()
     run(first, range(2))
-    own = f"f8c.{dist.get_rank()}"
-    dcp.save({"model": first.state_dict(), own: f8c.scaling_state(first)}, checkpoint_id=folder)
-    loaded = {"model": second.state_dict(), own: f8c.scaling_state(second)}
-    dcp.load(loaded, checkpoint_id=folder)
-    second.load_state_dict(loaded["model"])
-    f8c.load_scaling_state(second, loaded[own])
+    dcp.save({"app": Checkpointed(first)}, checkpoint_id=folder)
+    dcp.load({"app": Checkpointed(second)}, checkpoint_id=folder)
     assert_same(run(second, [2]), want)
 
     policy = MixedPrecisionPolicy(param_dtype=torch.bfloat16, reduce_dtype=torch.float32)
@@ -86,12 +155,10 @@ def check_variants(plain, folder):
     assert_same(got["0.mlp.up.weight"].full_tensor(), want["0.mlp.up.weight"].float())
 
 
-@pytest.mark.cpu
-@pytest.mark.parametrize("extent", ["wrappers", only_in_full("variants")])
-def test_two_ranks_get_the_bits_of_averaging_by_hand(extent, tmp_path, monkeypatch):
+def run_two_ranks(extent, folder, monkeypatch):
     monkeypatch.setenv("F8C_TEST_DEVICE", "cpu")
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
-    command = [sys.executable, "-W", "error:f8c ", __file__, extent, tmp_path]
+    command = [sys.executable, "-W", "error:f8c ", __file__, extent, folder]
     ranks = [subprocess.Popen([*command, rank]) for rank in "01"]
     try:
         assert [rank.wait(timeout=600) for rank in ranks] == [0, 0]
@@ -100,13 +167,32 @@ def test_two_ranks_get_the_bits_of_averaging_by_hand(extent, tmp_path, monkeypat
             rank.kill()
 
 
+@pytest.mark.cpu
+@pytest.mark.filterwarnings("ignore:torch.distributed is")
+def test_two_ranks_get_the_bits_of_averaging_by_hand_and_resume_with_them(tmp_path, monkeypatch):
+    """This process has no group. The ranks load its checkpoint, and it loads theirs."""
+    model = converted(nn.Sequential(Block(), Block()), "delayed")
+    step(model, batch().cpu(), lambda x: model(x).to(DEVICE))
+    f8c.end_step(model)
+    dcp.save({"f8c": f8c.scaling_state(model)}, checkpoint_id=tmp_path / "one")
+    torch.save(histories(model), tmp_path / "one.pt")
+    run_two_ranks("wrappers", tmp_path, monkeypatch)
+    assert load_histories(model, tmp_path / "two") == torch.load(tmp_path / "histories.pt")
+
+
+@pytest.mark.cpu
+@pytest.mark.full
+def test_so_do_other_recipes_and_ways_to_wrap(tmp_path, monkeypatch):
+    run_two_ranks("variants", tmp_path, monkeypatch)
+
+
 if __name__ == "__main__":
     extent, folder, rank = sys.argv[1:]
     dist.init_process_group("gloo", f"file://{folder}/store", rank=int(rank), world_size=2)
     torch.manual_seed(0)
     blocks = nn.Sequential(Block(), Block())
     if extent == "wrappers":
-        check_wrappers(blocks, "delayed")
+        check_checkpoints(blocks, folder, check_wrappers(blocks, "delayed")[0])
     else:
         check_variants(blocks, f"{folder}/checkpoint")
     dist.destroy_process_group()

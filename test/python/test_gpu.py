@@ -159,6 +159,22 @@ def test_the_collector_may_free_another_model_during_a_capture(when):
 
 
 @pytest.mark.cuda
+@pytest.mark.skipif(not hasattr(torch.cuda.CUDAGraph, "retain_object"), reason="PyTorch is too old")
+def test_histories_are_freed_with_the_last_graph_that_used_them():
+    trainer = Trainer("delayed")
+    warm_up(trainer)
+    graph = capture(trainer.step)
+    (serial,) = f8c._state.state_of(trainer.model[0].mlp._f8c_handle)._serial_on.values()
+    serial = weakref.ref(serial)
+    del trainer
+    gc.collect()
+    assert serial() is not None
+    del graph
+    gc.collect()
+    assert serial() is None
+
+
+@pytest.mark.cuda
 @pytest.mark.parametrize(
     ("recipe", "part"), [("delayed", "model"), ("tensorwise", "model"), ("delayed", "each block")]
 )

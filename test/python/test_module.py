@@ -12,6 +12,7 @@ from support import (
     HIDDEN,
     PRESETS,
     WIDTH,
+    Formula,
     Mlp,
     assert_near,
     assert_same,
@@ -23,6 +24,7 @@ from support import (
     train,
 )
 from torch import nn
+from torch.autograd import forward_ad
 from torch.utils.checkpoint import checkpoint
 
 import f8c
@@ -126,6 +128,66 @@ def test_what_autograd_cannot_have_is_an_error():
         model[0].mlp.up.weight.add_(1)
     with pytest.raises(RuntimeError, match="modified by an inplace operation"):
         loss.backward()
+
+
+@pytest.mark.parametrize("policy", ["none", "full"])
+@pytest.mark.parametrize("target", ["weight", "input", "result"])
+def test_a_change_in_place_before_backward_is_an_error_or_harmless(target, policy):
+    model, x = converted(Mlp().to(DEVICE), checkpoint=policy), batch()
+    want = torch.autograd.grad(model(x).sum(), model.up.weight)
+    loss = (y := model(x)).sum()
+    {"weight": model.down.weight, "input": x, "result": y}[target].detach().mul_(2)
+    if target == "weight" or (target, policy) == ("input", "full"):
+        with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+            loss.backward()
+    else:
+        assert_same(torch.autograd.grad(loss, model.up.weight), want)
+
+
+def test_forward_mode_is_an_error_even_with_frozen_weights():
+    model = converted(Mlp().to(DEVICE)).requires_grad_(False)
+    with forward_ad.dual_level(), pytest.raises(f8c.UnsupportedError, match="forward-mode"):
+        model(forward_ad.make_dual(batch(), batch(1)))
+
+
+@pytest.mark.parametrize("compiles", [False, True])
+@pytest.mark.parametrize(
+    "other", [lambda m, h: h * m.gain, lambda m, h: (h * m.gain).relu().sqrt()], ids=["", "steep"]
+)
+def test_an_unused_result_adds_nothing_to_any_gradient(other, compiles):
+    """Zeros for None would let weight decay move a weight, and 0 times an infinite slope is NaN."""
+    plain = Formula(lambda m, x: (h := m.fc(x), other(m, h))).to(DEVICE)
+    model = converted(plain, "none")
+
+    def first(x):
+        return model(x)[0]
+
+    call = torch.compile(first, backend="aot_eager", fullgraph=True) if compiles else first
+    want = step(plain, batch(), lambda x: plain(x)[0])
+    assert want["gain"] is None
+    assert_near(step(model, batch(), call), want, 1e-6)
+
+
+def test_a_parameter_that_is_only_compared_gets_no_gradient():
+    plain = Formula(lambda m, x: m.fc(x) * (x > m.gain)).to(DEVICE)
+    assert_near(step(f8c.compile(plain, "none"), batch()), step(plain, batch()), 1e-6)
+
+
+@pytest.mark.cpu
+def test_scratch_memory_shrinks_with_the_calls_and_goes_with_the_last_model(monkeypatch):
+    monkeypatch.setattr(f8c._memory, "_shared", weakref.WeakValueDictionary())
+    monkeypatch.setattr(f8c._memory, "MAX_SMALL_CALLS", 3)
+    model = converted(Mlp())
+    step(model, batch(shape=(4096, WIDTH)).cpu())
+    large = weakref.ref(f8c._memory.cpu_scratch().tensor)
+    for _ in range(2):
+        assert large() is not None
+        step(model, batch().cpu())
+    small = weakref.ref(f8c._memory.cpu_scratch().tensor)
+    assert large() is None and small() is not None
+    del model
+    gc.collect()
+    assert small() is None
 
 
 @pytest.fixture(scope="module", params=["delayed", only_in_full("tensorwise")])

@@ -1,0 +1,93 @@
+"""Gives a forward call that activation checkpointing repeats the histories of its first run.
+
+PyTorch repeats the call during backward, by which time a step may have ended or a state been
+loaded. Autograd numbers its nodes in the order of their creation, so the number of the node whose
+backward pass is running tells in which step the first run was.
+"""
+
+import collections
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+
+from f8c import _native
+
+MAX_EARLIER_STEPS = 64
+"""How many steps a state remembers, of those that ended while a call could still be repeated."""
+
+
+class _EarlierStep(NamedTuple):
+    nodes: range
+    """The sequence numbers of the autograd nodes that were created in the step."""
+    histories: bytes
+
+
+def _keeps_graph() -> bool:
+    return torch._C._autograd._get_current_graph_task_keep_graph()
+
+
+def _may_be_repeated(is_training: bool, is_compiled: bool) -> bool:
+    """Whether the current forward call may be inside a checkpoint."""
+    if is_training:
+        return is_compiled or torch._C._autograd._top_saved_tensors_default_hooks(False) is not None
+    # A reentrant checkpoint's first run is in an autograd.Function, which turns off both AD modes.
+    return not (torch._C._is_fwd_grad_enabled() or torch.is_inference_mode_enabled())
+
+
+@dataclass
+class _Calls:
+    """Counts of one step's forward calls."""
+
+    unrepeated: int = 0
+    """Those that may be in a checkpoint, and have not been repeated for the last time."""
+    unfinished: int = 0
+    """Those whose last backward pass has not run."""
+    has_repeats: bool = False
+
+    def may_come_again(self) -> bool:
+        # Offloading and torch.compile look like checkpoints, but never repeat a call.
+        return self.unrepeated > 0 and (self.has_repeats or self.unfinished > 0)
+
+
+class Recomputation:
+    """Tracks the calls of one state, and copies its histories only if a step ends too early."""
+
+    def __init__(self) -> None:
+        self._earlier: collections.deque[_EarlierStep] = collections.deque(maxlen=MAX_EARLIER_STEPS)
+        self._calls = _Calls()
+        self._first_node = 0
+        self._thread = 0
+
+    def forward(self, *, is_training: bool, is_compiled: bool) -> _native.State | None:
+        """Returns a copy of the histories if this call repeats one of an earlier step."""
+        node = torch._C._current_autograd_node()
+        if node is None:
+            may_be_repeated = _may_be_repeated(is_training, is_compiled)
+            self._calls.unrepeated += may_be_repeated
+            self._calls.unfinished += may_be_repeated or is_training
+            self._thread = threading.get_ident()
+            return None
+        self._calls.has_repeats = True
+        for step in self._earlier:
+            if node._sequence_nr() in step.nodes:
+                state = _native.State()
+                state.load(step.histories, 0)
+                return state
+        self._calls.unrepeated -= not _keeps_graph()
+        return None
+
+    def backward(self) -> None:
+        self._calls.unfinished -= not _keeps_graph()
+
+    def end_step(self, save: Callable[[], bytes | None]) -> None:
+        """Call it before the histories change. `save` returns them, or None if there are none."""
+        # Each thread numbers its nodes separately.
+        if threading.get_ident() == self._thread:
+            nodes = range(self._first_node, torch._C._autograd._get_sequence_nr())
+            if self._calls.may_come_again() and (histories := save()):
+                self._earlier.append(_EarlierStep(nodes, histories))
+            self._first_node = nodes.stop
+        self._calls = _Calls()

@@ -132,8 +132,9 @@ void bindFunction(nb::module_ &module) {
   nb::class_<Function>(module, "Function")
       .def(
           "__init__",
-          [](Function *self, const Device &device, const std::string &text, Checkpoint policy) {
-            new (self) Function(device, compile(ModelText{text}, device), policy);
+          [](Function *self, const Device &device, const std::string &text, Checkpoint policy,
+             WeightCasts weightCasts) {
+            new (self) Function(device, compile(ModelText{text}, device), policy, weightCasts);
           },
           Released())
       .def_prop_ro("fixed_bytes", [](const Function &self) { return self.tapeSize().fixedBytes; })
@@ -185,6 +186,9 @@ NB_MODULE(_native, module) {
       .value("selective", Checkpoint::Selective)
       .value("amax", Checkpoint::Amax)
       .value("full", Checkpoint::Full);
+  nb::enum_<WeightCasts>(module, "WeightCasts")
+      .value("keep", WeightCasts::Keep)
+      .value("recompute", WeightCasts::Recompute);
   nb::class_<Device>(module, "Device")
       .def_static("cpu", &Device::cpu)
       .def_static("cuda", &Device::cuda, Released())

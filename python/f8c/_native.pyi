@@ -23,6 +23,10 @@ class Checkpoint(enum.Enum):
     amax = 2
     full = 3
 
+class WeightCasts(enum.Enum):
+    keep = 0
+    recompute = 1
+
 class Device:
     @staticmethod
     def cpu() -> Device: ...
@@ -62,7 +66,9 @@ class State:
     def load(self, saved: bytes, stream: int, /) -> None: ...
 
 class Function:
-    def __init__(self, device: Device, text: str, policy: Checkpoint, /) -> None: ...
+    def __init__(
+        self, device: Device, text: str, policy: Checkpoint, weight_casts: WeightCasts, /
+    ) -> None: ...
     @property
     def fixed_bytes(self) -> int: ...
     @property

@@ -36,6 +36,13 @@ class Program(NamedTuple):
     bytes_per_token: int
 
 
+class TapePolicy(NamedTuple):
+    """What a tape keeps for backward."""
+
+    checkpoint: _native.Checkpoint
+    weight_casts: _native.WeightCasts
+
+
 _lock = threading.Lock()
 _programs: dict[str, tuple[Program, _native.Function]] = {}
 
@@ -51,12 +58,12 @@ def _warn_once(device: torch.device, cause: str) -> None:
 
 
 @functools.cache
-def _function(text: str, policy: _native.Checkpoint, device: torch.device) -> _native.Function:
-    return _native.Function(_device(device), text, policy)
+def _function(text: str, policy: TapePolicy, device: torch.device) -> _native.Function:
+    return _native.Function(_device(device), text, *policy)
 
 
 @functools.cache
-def _load(model: Model, policy: _native.Checkpoint, device: torch.device) -> Program:
+def _load(model: Model, policy: TapePolicy, device: torch.device) -> Program:
     function = _function(model.text, policy, device)
     saves = tuple(map(function.needs_argument, range(len(model.arguments))))
     facts = model, saves, function.has_state, function.fixed_bytes, function.bytes_per_token
@@ -66,7 +73,7 @@ def _load(model: Model, policy: _native.Checkpoint, device: torch.device) -> Pro
     return program
 
 
-def load(model: Model, policy: _native.Checkpoint, device: torch.device) -> Program:
+def load(model: Model, policy: TapePolicy, device: torch.device) -> Program:
     """Compiles each model once, however many modules trace to it."""
     with _lock:
         return _load(model, policy, device)

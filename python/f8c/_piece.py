@@ -10,6 +10,7 @@ from torch._subclasses.functional_tensor import FunctionalTensor
 from f8c import _ops
 from f8c._errors import UnsupportedError
 from f8c._model import Model
+from f8c._native import WeightCasts
 from f8c._settings import Settings, Variant
 from f8c._signature import (
     Description,
@@ -33,6 +34,11 @@ def _device_of(signature: Signature) -> torch.device:
         if kind.cls not in (Tensor, nn.Parameter, FakeTensor, FunctionalTensor):
             raise UnsupportedError(f"'{key}' is a {kind.cls.__name__}")
     return device
+
+
+def _is_sharded(signature: Signature) -> bool:
+    """Whether FSDP may free its weights between the passes. Both versions set this attribute."""
+    return any(("_is_fsdp_managed_module", True) in each.attributes for each in signature.modules)
 
 
 class Piece:
@@ -85,4 +91,6 @@ class Piece:
                 message = f"f8c leaves this call of {name} to PyTorch and to its parts: {error}"
                 warnings.warn(message, stacklevel=2)
             return None
-        return _ops.load(variant.model, self.settings.policy, device), variant
+        weight_casts = WeightCasts.recompute if _is_sharded(signature) else WeightCasts.keep
+        policy = _ops.TapePolicy(self.settings.policy, weight_casts)
+        return _ops.load(variant.model, policy, device), variant

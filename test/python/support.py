@@ -11,7 +11,8 @@ import f8c
 
 DEVICE = torch.device(os.environ.get("F8C_TEST_DEVICE", "cpu"))
 WIDTH, HIDDEN = 32, 48
-PRESETS = ["tensorwise", "delayed", "rowwise", "rowwise_with_gw_hp", "blockwise", "mxfp8"]
+PRESETS = ["tensorwise", "tensorwise_pow2", "delayed", "delayed_saturating"]
+PRESETS += ["rowwise", "rowwise_with_gw_hp", "blockwise", "mxfp8"]
 
 
 def only_in_full(*values):

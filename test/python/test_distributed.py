@@ -16,6 +16,7 @@ from torch.distributed.algorithms._checkpoint.checkpoint_wrapper import checkpoi
 from torch.distributed.checkpoint.state_dict import get_model_state_dict, set_model_state_dict
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import FSDPModule, MixedPrecisionPolicy, fully_shard
+from torch.distributed.tensor import DTensor
 
 import f8c
 
@@ -49,6 +50,43 @@ def check_wrappers(plain, recipe):
     assert_same(run(ddp, range(3)), want)
     assert_same(run(shard(converted(plain, recipe)), range(3)), want)
     return want, f8c.scaling_state(ddp)
+
+
+def kept_bytes(model, x):
+    """The memory that autograd holds once a forward pass has ended and FSDP2 has resharded."""
+    saved = []
+    with torch.autograd.graph.saved_tensors_hooks(lambda t: saved.append(t) or t, lambda t: t):
+        y = model(x)
+    storages = {each.untyped_storage() for each in saved}
+    total = sum(each.nbytes() for each in storages)
+    y.sum().backward()
+    return total
+
+
+def check_no_weight_is_kept(recipe="delayed", is_frozen=False, compiles=False, **options):
+    """The first block is converted before it is sharded, and the second afterwards."""
+    plain = nn.Sequential(Block(), Block())
+    for block in plain:
+        block.mlp.up, block.mlp.down = nn.Linear(WIDTH, 2048), nn.Linear(2048, WIDTH)
+        block.mlp.requires_grad_(not is_frozen)
+    model, dtype = copy.deepcopy(plain), torch.bfloat16 if options else torch.float32
+    whole = converted(plain, recipe).to(dtype)
+    f8c.convert(model[0], recipe)
+    shard(model, reshard_after_forward=True, **options)
+    f8c.convert(model[1], recipe)
+    for block in model if compiles else ():
+        block.compile(backend="aot_eager")
+    # Both ranks have the same input, so that averaging changes no gradient.
+    x = batch(shape=(2, WIDTH), dtype=dtype).cpu().requires_grad_()
+    for _ in range(2):
+        got, want = step(model, x), step(whole, x)
+        for name, value in got.items():
+            value = value.full_tensor().to(dtype) if isinstance(value, DTensor) else value
+            assert_same(value, want[name])
+        f8c.end_step(model), f8c.end_step(whole)
+    # A float8 copy of one weight for each of the two blocks would pass this limit.
+    limit, parameters = 2 * WIDTH * 2048, sum(each.nbytes for each in whole.parameters())
+    assert kept_bytes(model, x) < limit < kept_bytes(whole, x) - parameters
 
 
 def histories(model):
@@ -154,6 +192,11 @@ def check_variants(plain, folder):
     got, want = step(mixed, x), step(narrow, x)
     assert_same(got["0.mlp.up.weight"].full_tensor(), want["0.mlp.up.weight"].float())
 
+    check_no_weight_is_kept("tensorwise", mp_policy=policy)
+    check_no_weight_is_kept("tensorwise", compiles=True)
+    for recipe in ("tensorwise_pow2", "rowwise", "blockwise"):
+        check_no_weight_is_kept(recipe, is_frozen=recipe == "rowwise")
+
 
 def run_two_ranks(extent, folder, monkeypatch):
     monkeypatch.setenv("F8C_TEST_DEVICE", "cpu")
@@ -193,6 +236,7 @@ if __name__ == "__main__":
     blocks = nn.Sequential(Block(), Block())
     if extent == "wrappers":
         check_checkpoints(blocks, folder, check_wrappers(blocks, "delayed")[0])
+        check_no_weight_is_kept()
     else:
         check_variants(blocks, f"{folder}/checkpoint")
     dist.destroy_process_group()

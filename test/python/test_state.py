@@ -45,7 +45,7 @@ def test_end_step_serves_an_update_of_ones_own():
 
 
 def test_eval_uses_the_scales_of_training():
-    model = converted(stack(1, dropout=0.5), "delayed")
+    model = converted(stack(1, dropout=0.5), "delayed_saturating")
     train(model, [0])
     fresh = copy.deepcopy(model)
     fresh.load_state_dict(dict(model.state_dict()))

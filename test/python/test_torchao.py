@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -15,6 +16,7 @@ from support import (
     converted,
     only_in_full,
     step,
+    train,
 )
 from support import relative_error as error
 from torch import nn
@@ -33,7 +35,7 @@ def wide():
 
 
 CONFIGS = {name: Float8LinearConfig.from_recipe_name(name) for name in PRESETS} | {
-    "powers_of_two": Float8LinearConfig(round_scales_to_power_of_2=True),
+    "tensorwise_pow2": Float8LinearConfig(round_scales_to_power_of_2=True),
     "all_e4m3": Float8LinearConfig(
         cast_config_grad_output=CastConfig(target_dtype=torch.float8_e4m3fn)
     ),
@@ -82,7 +84,7 @@ def test_a_linear_layer_has_torchaos_results_and_gradients(name, seed):
     assert error(step(linear, x)["x"], want["x"]) > 0.02
 
 
-@pytest.mark.parametrize("name", PRESETS)
+@pytest.mark.parametrize("name", [*PRESETS, "tensorwise_pow2"])
 def test_a_config_is_the_preset_of_its_name(name):
     linear, x = nn.Linear(WIDTH, HIDDEN, device=DEVICE), uneven(0, (32, WIDTH))
     assert_same(step(converted(linear, CONFIGS[name]), x), step(converted(linear, name), x))
@@ -135,6 +137,21 @@ def test_only_a_key_that_the_user_wrote_warns_of_having_no_effect(name):
     with pytest.warns(UserWarning, match="'history' has no effect on input") as caught:
         f8c.convert(llama_mlp(), name + ", input = <history = 4>")
     assert [warning.filename for warning in caught] == [__file__]
+
+
+def test_an_older_torchaos_delayed_scaling_checks_its_history():
+    """Recent releases have dropped delayed scaling, so the config is put together by hand."""
+    config = SimpleNamespace(**vars(Float8LinearConfig()))
+    config.delayed_scaling_config = SimpleNamespace(history_len=3)
+    for name, cast in vars(config).items():
+        if name.startswith("cast_config"):
+            delayed = {"scaling_type": SimpleNamespace(name="DELAYED")}
+            setattr(config, name, SimpleNamespace(**vars(cast) | delayed))
+    linear = nn.Linear(WIDTH, HIDDEN, device=DEVICE)
+    recipe = "delayed, input = <history = 3>, weight = <history = 3>, grad_output = <history = 3>"
+    got, want = converted(linear, config), converted(linear, recipe)
+    assert_same(train(got, range(3)), train(want, range(3)))
+    assert f8c.scaling_state(got) == f8c.scaling_state(want)
 
 
 def test_a_float8_all_gather_is_declined_aloud():

@@ -58,24 +58,33 @@ private:
   std::mutex mutex;
 };
 
-// A buffer grows in steps of some tokens, so each further 128 add no more than the first did.
+// Padding and blocks make a buffer grow in steps that repeat every 128 tokens, so a line that lies
+// above its sizes up to 128 tokens lies above them all.
 TapeSize Function::Impl::tapeSize() const {
-  constexpr std::int64_t tokens = 128;
+  constexpr std::size_t period = 128;
   TapeSize size;
   for (BufferId id = 0; id < plan.buffers.size(); ++id) {
     if (!outline.kept[id])
       continue;
     const format::BufferT &buffer = *plan.buffers[id];
     const std::size_t empty = byteSize(buffer, Dims(plan.dims));
-    std::size_t most = empty;
-    for (std::size_t dim = 0; dim < plan.dims; ++dim) {
-      Dims dims(plan.dims, 1);
-      dims[dim] = tokens;
-      deriveDims(plan, dims);
-      most = std::max(most, byteSize(buffer, dims));
-    }
-    size.fixedBytes += aligned(most) + (most > empty ? alignment : 0);
-    size.bytesPerToken += most > empty ? roundUp(most, tokens) / tokens : 0;
+    auto bytesFor = [&](std::size_t tokens) {
+      std::size_t most = empty;
+      for (std::size_t dim = 0; dim < plan.dims; ++dim) {
+        Dims dims(plan.dims, 1);
+        dims[dim] = static_cast<std::int64_t>(tokens);
+        deriveDims(plan, dims);
+        most = std::max(most, byteSize(buffer, dims));
+      }
+      return most;
+    };
+    const std::size_t most = bytesFor(period),
+                      perToken = most > empty ? (most + period - 1) / period : 0;
+    std::size_t fixed = empty;
+    for (std::size_t tokens = 1; tokens < period; ++tokens)
+      fixed = std::max(fixed + (tokens * perToken), bytesFor(tokens)) - (tokens * perToken);
+    size.fixedBytes += aligned(fixed) + (perToken > 0 ? alignment : 0);
+    size.bytesPerToken += perToken;
   }
   return size;
 }

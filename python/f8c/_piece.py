@@ -37,7 +37,7 @@ def _device_of(signature: Signature) -> torch.device:
 
 
 def _is_sharded(signature: Signature) -> bool:
-    """Whether FSDP may free its weights between the passes. Both versions set this attribute."""
+    """Whether FSDP may free its weights between the passes. It marks the modules for Dynamo."""
     return any(("_is_fsdp_managed_module", True) in each.attributes for each in signature.modules)
 
 

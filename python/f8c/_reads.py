@@ -148,7 +148,7 @@ class _Search:
             self._objects.setdefault(id(value), (value, set()))
 
     def _search(self) -> None:
-        count = None
+        count = (-1, -1)
         while count != (count := (len(self._objects), len(self._names))):
             if count[0] > MAX_VALUES:
                 raise ValueError(f"it reaches over {MAX_VALUES} objects")

@@ -6,6 +6,7 @@
 
 #include "examples/FashionMnist.h"
 #include "examples/Job.h"
+#include "examples/Recasts.h"
 
 #include <CLI/CLI.hpp>
 #include <fmt/format.h>
@@ -169,6 +170,8 @@ double train(const Job &job, const char *title, const std::string &recipe, const
     }
   }
 
+  if (job.isFirst())
+    printRecasts(context);
   if (settings.report)
     fmt::print("\n{}\n", context.finishReport().toString());
 

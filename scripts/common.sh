@@ -11,8 +11,9 @@ VENV=$PWD/build/venv
 # $VENV is installed without bytecode, and compiling PyTorch's takes each process ten seconds.
 export PYTHONDONTWRITEBYTECODE= PYTHONPYCACHEPREFIX=$PWD/build/pycache
 
-# The reference cases, in the folder beside the repository.
-GOLDEN_CASES=(../shared/golden/*_*)
+# The reference cases, in the folder beside the repository. Those of delayed scaling expect it to
+# saturate, so they are taken from saturating/, where they ask for that.
+GOLDEN_CASES=(../shared/golden/{block_*,quantize_*,linear_[!d]*,saturating/*})
 
 # Prints the script's opening comment, and exits.
 usage() {

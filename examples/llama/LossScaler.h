@@ -15,7 +15,7 @@ struct LossScaler {
     }
   }
 
-  /// A delayed cast clips the first gradient after the scale has doubled, so that should be rare.
+  /// Each doubling risks an overflow, which costs a step, so it should be rare.
   static constexpr std::int32_t patience = 2000;
 
   float scale = 65536;

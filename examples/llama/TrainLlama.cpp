@@ -3,6 +3,7 @@
 /// f8c runs everything but attention, the loss and the optimizer. Those are the trainer's own, and
 /// are kept on the host here so that the same code serves any device.
 
+#include "examples/Recasts.h"
 #include "examples/llama/Checkpoint.h"
 #include "examples/llama/CountingAllocator.h"
 #include "examples/llama/Model.h"
@@ -84,6 +85,7 @@ void train(const Settings &settings) {
     if (!settings.checkpoint.empty())
       saveCheckpoint(settings.checkpoint, state);
   }
+  printRecasts(context);
 }
 
 } // namespace

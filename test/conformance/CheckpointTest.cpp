@@ -103,11 +103,7 @@ INSTANTIATE_TEST_SUITE_P(Checkpoint, AnyModel, testing::Range(0U, randomGraphCou
 class AnyPreset : public testing::TestWithParam<std::string> {};
 
 TEST_P(AnyPreset, GivesTheSameBitsAcrossLayersWithTwoTapesAlive) {
-  const std::string recipe =
-      GetParam() == "one_pass"
-          ? "tensorwise, input = <power_of_two = true>, weight = <power_of_two = true>"
-          : GetParam();
-  const Module module = compileForDevice(blockText(Block::Llama, 600, 48), {.recipe = recipe});
+  const Module module = compileForDevice(blockText(Block::Llama, 600, 48), {.recipe = GetParam()});
   Stack plain(module, 2, 35);
   const std::vector expected = {plain.step(1, 2), plain.step(2, 2)};
   ASSERT_TRUE(std::isnormal(amaxReference(expected[1].at("gate1.grad 0").values)));
@@ -130,7 +126,7 @@ TEST_P(AnyPreset, GivesTheSameBitsAcrossLayersWithTwoTapesAlive) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Checkpoint, AnyPreset,
-                         testing::Values("tensorwise", "delayed", "one_pass", "rowwise",
+                         testing::Values("tensorwise", "delayed", "tensorwise_pow2", "rowwise",
                                          "rowwise_with_gw_hp", "blockwise", "mxfp8", "none"),
                          [](const auto &info) { return info.param; });
 

@@ -8,9 +8,6 @@ namespace f8c::test {
 namespace {
 
 constexpr DType e4m3 = DType::F8E4M3FN;
-constexpr auto everyUse =
-    "tensorwise, input = <power_of_two = true>, weight = <power_of_two = true>, "
-    "grad_output = <power_of_two = true>";
 
 /// Values below 1, and `amax` as the last.
 Array withAmax(float amax, const Shape &shape, unsigned seed) {
@@ -53,7 +50,8 @@ TEST(OnePass, EqualsTheReferenceAndCountsItsHitsAsTheAmaxJumps) {
 }
 
 TEST(OnePass, GivesTheBitsOfTwoPassesInEveryGemm) {
-  Model one(linearText(40, 24, everyUse)), two(linearText(40, 24, everyUse), {.fuse = false});
+  Model one(linearText(40, 24, "tensorwise_pow2")),
+      two(linearText(40, 24, "tensorwise_pow2"), {.fuse = false});
   const std::array<float, 9> amaxes = {3, 3, 512, 0x1p-9, 0, 0, 3, NAN, 3};
   for (unsigned step = 0; step < 2 * amaxes.size(); ++step) {
     // Each tensor jumps in another step, and within a step too.
@@ -74,7 +72,7 @@ TEST(OnePass, GivesTheBitsOfTwoPassesInEveryGemm) {
 }
 
 TEST(OnePass, AGuessIsNoPartOfTheSavedState) {
-  Model model(linearText(40, 24, everyUse)), plain(linearText(17, 10));
+  Model model(linearText(40, 24, "tensorwise_pow2")), plain(linearText(17, 10));
   const Arrays in = linearInputs(33, 40, 24), first = model.step(in);
   EXPECT_THAT(model.state(), testing::IsEmpty());
   const std::filesystem::path path = scratchFolder() / "state";

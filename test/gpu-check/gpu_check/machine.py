@@ -14,7 +14,15 @@ from pathlib import Path
 
 from gpu_check.runner import Skip
 
-RECIPES = ("tensorwise", "delayed", "rowwise", "rowwise_with_gw_hp", "blockwise", "mxfp8")
+RECIPES = (
+    "tensorwise",
+    "tensorwise_pow2",
+    "delayed",
+    "rowwise",
+    "rowwise_with_gw_hp",
+    "blockwise",
+    "mxfp8",
+)
 CORES = len(os.sched_getaffinity(0))
 DEVICES_SECONDS = 30
 """For the first `f8c devices`, which comes before any stage and tries each GEMM route."""

@@ -95,6 +95,7 @@ void Context::finishGradients(const CallOptions &options) {
     return;
   impl->useOf(options.stream);
   impl->sharding->reducer.finish(options.stream);
+  impl->sharding->gatherer.expectUpdate();
 }
 
 void Context::forgetWeights(const CallOptions &options) {

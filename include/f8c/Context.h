@@ -65,9 +65,9 @@ public:
   /// the same calls on the context and its layers, in the same order, with token counts of its own;
   /// only `bind`, `saveState` and the questions are for any rank alone.
   ///
-  /// Any call of any layer may read the shards of all. So from the first call, `infer` too, until
-  /// `endStep` or `forgetWeights`, they stay in place; only an optimizer after `finishGradients`
-  /// may change them.
+  /// Any call of any layer may read the shards of all. So they may change only between two passes
+  /// of inference, after `finishGradients`, `endStep` or `forgetWeights`, and never between a
+  /// forward call and its backward call. Rebinding them needs one of the last two.
   Context(const Device &device, const Group &group, const ShardingOptions &sharding = {},
           const ContextOptions &options = {});
   Context(Context &&) = default;

@@ -34,7 +34,7 @@ void Gatherer::plan(bool hasBudget, Needs &needs) {
 }
 
 void Gatherer::outdate() {
-  isMeasured = false;
+  isMeasured = hasTrained = expectsUpdate = false;
   last = {};
   ++round;
   for (GatherBlock &block : ring)
@@ -50,9 +50,25 @@ void Gatherer::forgetOrder() {
     layer->successors = {};
 }
 
+// That is after an optimizer, or after a pass of inference outside a training step, as when a
+// trainer evaluates other weights. Kept weights are the caller's promise that neither happens.
+bool Gatherer::mayHaveChanged(const Visit &visit) const {
+  const bool trains = visit.kind == Visit::Kind::Forward;
+  if (tools.options.keepWeights || (!trains && visit.kind != Visit::Kind::Inference))
+    return false;
+  return expectsUpdate || (isMeasured && !hasTrained && last.kind == Visit::Kind::Inference &&
+                           (trains || visit.layer->rounds.at(indexOf(visit.kind)) == round));
+}
+
 void Gatherer::begin(const Visit &visit, Call &call, Stream stream) {
   if (visit.gather->allGathers.empty())
     return;
+  if (mayHaveChanged(visit)) {
+    if (last.layer)
+      last.layer->successors.at(indexOf(last.kind)) = {};
+    outdate();
+  }
+  hasTrained |= visit.kind == Visit::Kind::Forward;
   tools.transport.follow(stream);
   if (!isMeasured)
     measure();

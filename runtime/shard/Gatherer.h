@@ -28,6 +28,8 @@ public:
   void plan(bool hasBudget, Needs &needs);
   /// The parameters or histories may have changed, so all amaxes and gathers are made anew.
   void outdate();
+  /// The gradients are ready, so an optimizer may run before the next forward or inference call.
+  void expectUpdate() { expectsUpdate = true; }
   /// Once the layers or their policies have changed.
   void forgetOrder();
   /// Whether any shard has been read since the last `outdate`.
@@ -37,6 +39,8 @@ public:
   void begin(const Visit &visit, Call &call, Stream stream);
 
 private:
+  /// Whether the caller may have changed the shards since they were measured, without saying so.
+  bool mayHaveChanged(const Visit &visit) const;
   void measure();
   void record(ShardedLayer &layer, Stream stream);
   GatherBlock &fetch(const Visit &visit);
@@ -50,7 +54,8 @@ private:
   ShardingTools &tools;
   CollectiveMemory amaxes, transit;
   std::size_t slotCount = 0;
-  bool isMeasured = false;
+  /// These three say what has happened since the last `outdate`.
+  bool isMeasured = false, hasTrained = false, expectsUpdate = false;
   std::array<GatherBlock, 2> ring;
   /// The block of the last call.
   std::size_t current = 0;

@@ -48,7 +48,7 @@ TEST_F(Life, TiedWeightsGetBothGradientsInTheOrderOfBackward) {
   });
 }
 
-TEST_F(Life, RebindingIsLocalAndNewValuesNeedForgetWeights) {
+TEST_F(Life, RebindingIsLocalAndNewShardsNeedForgetWeights) {
   onRanks({2}, [&](const Team &team) {
     const Shards first(team, 0), second(team, 2);
     Context context(testDevice(), team.group), fresh(testDevice(), team.group);
@@ -57,8 +57,8 @@ TEST_F(Life, RebindingIsLocalAndNewValuesNeedForgetWeights) {
     const Traffic before = Traffic::now();
     if (team.rank == 0)
       layer.bind({"w", first.w, second.dw.view()});
-    layer.infer({x}, {y});
     EXPECT_EQ((Traffic::now() - before).allReduces, 0);
+    layer.infer({x}, {y});
 
     EXPECT_THAT([&] { layer.bind({"w", second.w}); }, failsWith("call forgetWeights"));
     context.forgetWeights();

@@ -104,6 +104,10 @@ void Bindings::borrow(const std::function<void *(std::size_t)> &lend) {
 void Bindings::allocate(SharedState &shared, const Use &use) {
   refuseOverlaps();
   fence = use.fence;
+  if (shared.graph && shared.graph->isCaptured)
+    for (const Call::View &each : call.views)
+      if (each.isWritten)
+        shared.graph->memory.writes.emplace_back(each.view, executor.plan().buffers[each.id].get());
   const std::size_t bytes = copyBytes();
   auto take = [&] {
     try {

@@ -38,6 +38,7 @@ void restore(runtime::SharedState &shared, Stream stream, const std::function<Sn
   }
   shared.scaling.restore(snapshot, stream);
   ++shared.weights;
+  shared.gradients.forgetSums();
   shared.advanceStep();
 }
 
@@ -102,6 +103,7 @@ void Context::forgetWeights(const CallOptions &options) {
   const auto lock = alive(impl).lock();
   impl->noteCapture(impl->useOf(options.stream));
   ++impl->weights;
+  impl->gradients.forgetSums();
   for (runtime::LayerMemory *layer : impl->budget.layers())
     layer->values.outdate();
   if (impl->sharding)

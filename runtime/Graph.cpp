@@ -2,6 +2,7 @@
 
 #include "lib/Fail.h"
 #include "runtime/SharedState.h"
+#include "runtime/alias/Borrows.h"
 
 namespace f8c {
 
@@ -21,7 +22,7 @@ public:
     // see each call, and ranks could not agree on when to capture.
     if (shared->report || shared->sharding || backend().inspect(stream).capture)
       return step(stream);
-    if (!memory || revision != shared->revision || (replay && !shared->gradients.replay(journal)))
+    if (!memory || revision != shared->revision || (replay && !admitReplay()))
       startOver();
 
     if (replay) {
@@ -60,6 +61,14 @@ private:
     return true;
   }
 
+  /// Does on the host what the captured calls would. It throws if one of them would be refused, and
+  /// returns false if one would now do other work.
+  bool admitReplay() {
+    for (const auto &[view, buffer] : memory->writes)
+      Borrows::refuseWrite(view, *buffer);
+    return shared->gradients.replay(journal);
+  }
+
   void startOver() {
     replay = nullptr;
     steadyAt.reset();
@@ -69,6 +78,7 @@ private:
   void callStep(Stream stream, bool isCaptured) {
     RunningGraph running{stream, isCaptured, *memory};
     journal.clear();
+    memory->writes.clear();
     shared->gradients.journal = isCaptured ? &journal : nullptr;
     const Handle<RunningGraph *> scope(shared->graph = &running, [this](RunningGraph *) {
       shared->graph = nullptr;

@@ -66,10 +66,11 @@ std::size_t Layer::Impl::indexOf(const std::string &parameter) const {
 void Layer::Impl::bindGradient(const std::string &parameter, const Gradient &gradient) {
   const std::size_t index = indexOf(parameter);
   checker(*fast).gradient(parameters[index], gradient.view);
-  const Gradient before = std::exchange(bound[index].gradient, gradient);
-  shared->revision += before == gradient ? 0 : 1;
-  if (before.view != gradient.view)
-    shared->gradients.rebind(*gradients, index, /*isNewWeight=*/false);
+  const Parameter before{.name = {},
+                         .value = bound[index].value,
+                         .gradient = std::exchange(bound[index].gradient, gradient)};
+  shared->revision += before.gradient == gradient ? 0 : 1;
+  shared->gradients.rebind(*gradients, index, before, /*bindsWeight=*/false);
 }
 
 void Layer::Impl::bind(const Parameter &parameter) {
@@ -86,10 +87,13 @@ void Layer::Impl::bind(const Parameter &parameter) {
     fast->memory.values.outdate();
   }
   shared->revision += current == parameter ? 0 : 1;
-  if (std::exchange(current, parameter).value != parameter.value)
+  const Parameter before{.name = {}, .value = current.value, .gradient = current.gradient};
+  current = parameter;
+  servedForward[index] = false;
+  if (before.value != parameter.value)
     Borrows::rebind(this, port.value, parameter.value);
   if (gradients)
-    shared->gradients.rebind(*gradients, index, /*isNewWeight=*/true);
+    shared->gradients.rebind(*gradients, index, before, /*bindsWeight=*/true);
 }
 
 void Layer::Impl::setCheckpoint(std::optional<Checkpoint> policy) {

@@ -57,8 +57,9 @@ private:
                                        const runtime::Use &use);
   /// Protects what the tape's backward call will read from the writes of later calls.
   void lendTo(Tape::Impl &tape, List<TensorView> inputs) const;
-  /// On one device it binds those that are `isRead`. Otherwise `run` gathers them.
-  void readParameters(runtime::Bindings &bindings,
+  /// On one device it binds those that are `isRead`. Otherwise `run` gathers them. `tape` is null
+  /// for a forward call.
+  void readParameters(runtime::Bindings &bindings, const Tape::Impl *tape,
                       const std::function<bool(const Port &)> &isRead) const;
   /// `casts` are those that are held, for a call with no tape.
   void run(runtime::Bindings &bindings, runtime::Call &call, runtime::Visit::Kind kind,
@@ -80,6 +81,8 @@ private:
                           results = findPorts(plan, format::Role::Result);
 
   std::vector<Parameter> bound{parameters.size()};
+  /// For each of those, whether a forward or inference call has run since it was last bound.
+  std::vector<bool> servedForward = std::vector<bool>(parameters.size());
   /// Null until the layer is whole.
   runtime::GradientTracker::LayerRecord *gradients = nullptr;
   bool isEntered = false;

@@ -41,8 +41,9 @@ std::unique_ptr<Tape::Impl> Layer::Impl::forward(List<TensorView> inputs, List<T
   auto isRead = [&](const Port &port) {
     return !kept || executor.reads(call, *schedule, port.value);
   };
-  readParameters(bindings, std::ref(isRead));
+  readParameters(bindings, nullptr, std::ref(isRead));
   bindings.allocate(*shared, use);
+  servedForward.assign(parameters.size(), true);
 
   std::unique_ptr<Inspector> inspector;
   if (shared->report)
@@ -80,7 +81,7 @@ void Layer::Impl::rebuild(const Tape::Impl *tape, List<TensorView> outputs, Stre
   for (std::size_t i = 0; i < arguments.size(); ++i)
     if (isRead(arguments[i]))
       bindings.read(arguments[i].value, argumentOf(*tape, i));
-  readParameters(bindings, std::ref(isRead));
+  readParameters(bindings, tape, std::ref(isRead));
   for (std::size_t i = 0; i < results.size(); ++i)
     if (outputs[i].isAbsent() && isRead(results[i]))
       bindings.standIn(results[i].value);
@@ -109,8 +110,11 @@ void Layer::Impl::backward(std::unique_ptr<Tape::Impl> &given, List<TensorView> 
     if (outgoing.size() != 0)
       bindings.writeGradient(arguments[i], outgoing[i]);
   }
-  readParameters(bindings, [&](const Port &port) -> bool { return schedule.borrowed[port.value]; });
-  shared->gradients.planBackward(*gradients, options.accumulate);
+  readParameters(bindings, given.get(),
+                 [&](const Port &port) -> bool { return schedule.borrowed[port.value]; });
+  const Use use = shared->useOf(options.stream, serial);
+  const bool isUnseen = shared->isInCallersGraph(use);
+  shared->gradients.planBackward(*gradients, options.accumulate, isUnseen);
   if (sharded)
     shared->sharding->reducer.want(*sharded, call, gradients->targets, options);
   for (std::size_t i = 0; i < parameters.size() && !sharded; ++i)
@@ -119,12 +123,11 @@ void Layer::Impl::backward(std::unique_ptr<Tape::Impl> &given, List<TensorView> 
     bindings.readGradient(results[i], incoming[i]);
   variant.executor->select(call, schedule);
 
-  const Use use = shared->useOf(options.stream, serial);
   variant.memory.revisit(given->memory, use);
   bindings.allocate(*shared, use);
   // From here on it overwrites the tape, which is therefore used up even if the device fails.
   std::unique_ptr<Tape::Impl> tape = std::move(given);
-  shared->gradients.noteBackward(*gradients, options.accumulate, shared->isInCallersGraph(use));
+  shared->gradients.noteBackward(*gradients, options.accumulate, isUnseen);
   report(call, tape->inspector.get(), options.stream);
   if (sharded)
     shared->sharding->reducer.begin(*sharded, call, options.stream);
@@ -137,11 +140,19 @@ void Layer::Impl::backward(std::unique_ptr<Tape::Impl> &given, List<TensorView> 
   usedTapes.push_back(std::move(tape));
 }
 
-void Layer::Impl::readParameters(Bindings &bindings,
+// A parameter that is bound just for this call has only moved, as when a trainer gathers it again.
+// One that a later forward call has used may be a newer version of the weight.
+void Layer::Impl::readParameters(Bindings &bindings, const Tape::Impl *tape,
                                  const std::function<bool(const Port &)> &isRead) const {
-  for (std::size_t i = 0; i < parameters.size() && !sharded; ++i)
-    if (isRead(parameters[i]))
-      bindings.read(parameters[i].value, bound[i].value);
+  for (std::size_t i = 0; i < parameters.size() && !sharded; ++i) {
+    if (!isRead(parameters[i]))
+      continue;
+    if (tape && servedForward[i] && tape->parameters[i] != bound[i].value.data)
+      fail("this call reads the parameter '{}', which was rebound for a later forward call; first "
+           "bind it to the values that this tape was made with",
+           bound[i].name);
+    bindings.read(parameters[i].value, bound[i].value);
+  }
 }
 
 void Layer::Impl::run(Bindings &bindings, Call &call, Visit::Kind kind, const Tape::Impl *tape,
@@ -219,9 +230,12 @@ void Layer::Impl::lendTo(Tape::Impl &tape, List<TensorView> inputs) const {
   tape.arguments.resize(inputs.size());
   for (std::size_t i = 0; i < inputs.size(); ++i)
     tape.setArgument(i, inputs[i]);
-  for (std::size_t i = 0; i < parameters.size(); ++i)
+  tape.parameters.clear();
+  for (std::size_t i = 0; i < parameters.size(); ++i) {
+    tape.parameters.push_back(bound[i].value.data);
     if (tape.memory.schedule->borrowed[parameters[i].value])
       tape.borrows.borrow(parameters[i].value, bound[i].value);
+  }
 }
 
 void Layer::Impl::report(Call &call, Inspector *inspector, Stream stream) const {

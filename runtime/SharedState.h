@@ -23,6 +23,8 @@ struct GraphMemory {
   Retained retained;
   /// What each forward call of the last run kept, with its layer. The capture keeps the same.
   std::vector<std::pair<std::uint64_t, Keep>> keeps;
+  /// The caller's tensors that the captured calls write, each with its buffer in a layer's plan.
+  std::vector<std::pair<TensorView, const format::BufferT *>> writes;
 };
 
 /// A `Graph` whose step is being called.

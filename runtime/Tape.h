@@ -38,6 +38,8 @@ struct Tape::Impl : runtime::SharedOwner {
   runtime::Extents extents;
   /// Absent once dropped.
   std::vector<TensorView> arguments;
+  /// Where each parameter was during the forward call.
+  std::vector<const void *> parameters;
   std::shared_ptr<runtime::Variant> variant;
   runtime::TapeMemory memory;
   runtime::Borrows borrows;

@@ -65,9 +65,9 @@ public:
   /// the same calls on the context and its layers, in the same order, with token counts of its own;
   /// only `bind`, `saveState` and the questions are for any rank alone.
   ///
-  /// Any call of any layer may read the shards of all. So they may change only between two passes
-  /// of inference, after `finishGradients`, `endStep` or `forgetWeights`, and never between a
-  /// forward call and its backward call. Rebinding them needs one of the last two.
+  /// Any call of any layer may read the shards of all. So they are rebound only after `endStep` or
+  /// `forgetWeights`. Their values may also change after `finishGradients`, and between
+  /// evaluations that start with the same layer and come before the step's first `forward`.
   Context(const Device &device, const Group &group, const ShardingOptions &sharding = {},
           const ContextOptions &options = {});
   Context(Context &&) = default;
@@ -88,11 +88,13 @@ public:
   /// they are f8c's. On one device it does nothing.
   void finishGradients(const CallOptions &options = {});
   /// Drops the casts that were kept, of frozen parameters too, and what was measured and gathered
-  /// of sharded weights, so that parameters can change without ending a step.
+  /// of sharded weights, so that parameters can change without ending a step. Tied layers
+  /// then start a new sum of gradients.
   void forgetWeights(const CallOptions &options = {});
 
   /// Sets `flag`, an f32 scalar on the device, to 1 if a bound gradient holds a NaN or an infinity,
-  /// and otherwise to 0. It leaves out the old gradients of layers that have sat this step out, and
+  /// and otherwise to 0. It leaves out the old gradients of layers that have sat this step out.
+  /// Just after `endStep` it covers the step that has ended, unless that was searched already. It
   /// does not wait for the device. With sharded weights it comes after `finishGradients`, and all
   /// ranks get the same answer.
   ///
@@ -101,7 +103,7 @@ public:
   void findOverflow(const TensorView &flag, const OverflowOptions &options = {});
 
   /// Ends a training step: appends each delayed cast's amax to its history. Call it once after the
-  /// last micro-batch. Tapes that are still alive can no longer be used.
+  /// last micro-batch, under every recipe. Tapes that are still alive can no longer be used.
   void endStep(const EndStepOptions &options = {});
 
   /// Writes the scaling state of every layer as safetensors. A failure leaves an earlier file

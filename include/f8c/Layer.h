@@ -108,7 +108,10 @@ public:
   ~Layer();
 
   /// Rebinds one parameter and its gradient, for all later calls, and drops any casts kept of it.
-  /// A tape that is alive keeps the casts that it was made with.
+  ///
+  /// A tape that is alive keeps the casts that it was made with. If it reads the parameter itself,
+  /// it takes a new binding as the same values in other memory. Once a later forward call has used
+  /// that binding, the tape is refused until the parameter is bound again.
   void bind(const Parameter &parameter);
   /// Rebinds the gradient alone, and so drops no casts.
   void bindGradient(const std::string &parameter, const Gradient &gradient);
@@ -148,8 +151,8 @@ public:
   /// result gradient is zero. `argumentGradients` is empty, or has an item for each argument.
   ///
   /// Layers of a context that are bound to the same parameter and gradient are tied. Within a step,
-  /// the first of them to run overwrites that gradient, and the others add to it. A `bind`
-  /// between their calls stands for another weight in the same memory, whose gradient starts anew.
+  /// the first of them to run overwrites that gradient, and the others add to it. If one runs again
+  /// without `accumulate`, the sum starts anew.
   void backward(Tape &&tape, List<TensorView> resultGradients, List<Gradient> argumentGradients,
                 const BackwardOptions &options = {});
 

@@ -10,7 +10,7 @@ GradientTracker::LayerRecord &GradientTracker::add(const std::vector<Parameter> 
   for (const Parameter &parameter : bound)
     layer.slots.push_back({.parameter = &parameter, .layer = &layer});
   for (std::size_t index = 0; index < bound.size(); ++index)
-    rebind(layer, index, /*isNewWeight=*/false);
+    rebind(layer, index, {}, /*bindsWeight=*/false);
   return layer;
 }
 
@@ -35,21 +35,26 @@ void GradientTracker::forEachTie(const Slot &slot, Visit visit) const {
   });
 }
 
-// A trainer that gathers or offloads weights binds one after another to the same memory.
-void GradientTracker::rebind(LayerRecord &layer, std::size_t index, bool isNewWeight) {
+void GradientTracker::rebind(LayerRecord &layer, std::size_t index, const Parameter &before,
+                             bool bindsWeight) {
   Slot &slot = layer.slots[index];
-  if (const auto old = std::exchange(slot.entry, std::nullopt))
-    gradients.remove(*old);
-  if (const TensorView &view = slot.parameter->gradient.view; !view.isAbsent())
-    slot.entry = gradients.add(view, &slot);
-  slot.marks = {.isNewWeight = isNewWeight || slot.marks.isNewWeight};
-  forEachTie(slot, [&](const Slot &other, Coverage shared) {
-    if (other.marks.wrote && !slot.marks.isNewWeight)
-      slot.marks.byOthers = std::max(slot.marks.byOthers, shared);
-  });
+  const TensorView &view = slot.parameter->gradient.view;
+  if (view != before.gradient.view || slot.parameter->value != before.value) {
+    if (slot.entry)
+      gradients.remove(*slot.entry);
+    slot = {.parameter = slot.parameter, .layer = &layer};
+    if (!view.isAbsent())
+      slot.entry = gradients.add(view, &slot);
+    forEachTie(slot, [&](const Slot &other, Coverage shared) {
+      if (other.marks.wrote)
+        slot.marks.byOthers = std::max(slot.marks.byOthers, shared);
+    });
+  }
+  if (bindsWeight && slot.marks.byOthers == Coverage::Whole)
+    slot.marks.byOthers = Coverage::BeforeRebinding;
 }
 
-void GradientTracker::planBackward(LayerRecord &layer, bool accumulate) const {
+void GradientTracker::planBackward(LayerRecord &layer, bool accumulate, bool isUnseen) const {
   for (std::size_t index = 0; index < layer.slots.size(); ++index) {
     const Slot &slot = layer.slots[index];
     const Parameter &parameter = *slot.parameter;
@@ -61,13 +66,28 @@ void GradientTracker::planBackward(LayerRecord &layer, bool accumulate) const {
     });
     Gradient &target = layer.targets[index] = parameter.gradient;
     target.accumulate |= accumulate;
-    if (target.accumulate || slot.marks.wrote)
+    if (target.accumulate)
       continue;
-    if (slot.marks.byOthers == Coverage::Part)
-      fail("the gradient of '{}' partly overlaps one that another layer has written in this step; "
-           "zero it before the step, and bind both to accumulate",
-           parameter.name);
-    target.accumulate = slot.marks.byOthers == Coverage::Whole;
+    auto refuse = [&](std::string_view why) {
+      fail("cannot tell whether to overwrite the gradient of '{}' or add to it: {}. If the weight "
+           "is tied, bind the gradient to accumulate. If it is another weight in the same memory, "
+           "call forgetWeights first",
+           parameter.name, why);
+    };
+    const Coverage written = slot.marks.wrote ? Coverage::Nothing : slot.marks.byOthers;
+    if (written == Coverage::Part)
+      refuse("another layer has written a part of it in this step");
+    if (written == Coverage::BeforeRebinding)
+      refuse("another layer wrote it in this step, and the weight was then bound again");
+    target.accumulate = written == Coverage::Whole;
+    if (!target.accumulate && !isUnseen && !layer.activity.runsUnseen)
+      forEachTie(slot, [&](const Slot &other, Coverage) {
+        if (other.isOverwrittenUnseen)
+          fail("the gradient of '{}' is tied to a layer that overwrites it in a CUDA graph of the "
+               "caller's, whose replays f8c cannot see; bind it to accumulate, and run this layer "
+               "after the replay",
+               parameter.name);
+      });
   }
 }
 
@@ -77,21 +97,23 @@ void GradientTracker::noteBackward(LayerRecord &layer, bool accumulate, bool isU
     Slot &slot = layer.slots[index];
     const bool overwrites = !layer.targets[index].accumulate;
     slot.marks = {.wrote = true, .byOthers = overwrites ? Coverage::Nothing : slot.marks.byOthers};
+    slot.isOverwrittenUnseen |= overwrites && isUnseen;
     forEachTie(slot, [&](Slot &other, Coverage shared) {
       if (overwrites)
-        other.marks = {.isNewWeight = other.marks.isNewWeight};
+        other.marks = {};
       other.marks.byOthers = std::max(other.marks.byOthers, shared);
     });
   }
   if (journal)
     journal->emplace_back([this, &layer, accumulate, captured = layer.targets] {
-      planBackward(layer, accumulate);
+      planBackward(layer, accumulate, /*isUnseen=*/false);
       noteBackward(layer, accumulate, /*isUnseen=*/false);
       return layer.targets == captured;
     });
 }
 
-// If no layer has run, the search may have been put after `endStep`, and must not miss that step.
+// A trainer may call `findOverflow` after `endStep`. So while no layer has run in the new step, the
+// gradients of the last one still count, unless they were searched before it ended.
 template <typename Visit>
 void GradientTracker::search(Visit visit) {
   const bool anyRan =
@@ -122,12 +144,19 @@ void GradientTracker::forEachCurrent(bool isUnseen,
     });
 }
 
+void GradientTracker::forgetSums() {
+  for (LayerRecord &layer : layers)
+    for (Slot &slot : layer.slots)
+      slot.marks = {};
+  if (journal)
+    journal->emplace_back([this] { return forgetSums(), true; });
+}
+
 void GradientTracker::endStep() {
+  forgetSums();
   for (LayerRecord &layer : layers) {
     layer.activity.ranInStep = false;
     layer.activity.isOld = layer.activity.wasSearched;
-    for (Slot &slot : layer.slots)
-      slot.marks = {};
   }
   if (journal)
     journal->emplace_back([this] { return endStep(), true; });

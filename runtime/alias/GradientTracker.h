@@ -17,12 +17,16 @@ namespace f8c::runtime {
 /// - The search for an overflow leaves out layers that sat the step out, whose gradients are old.
 class GradientTracker {
   /// What other layers have written of a gradient's memory.
-  enum class Coverage : std::uint8_t { Nothing, Whole, Part };
+  enum class Coverage : std::uint8_t {
+    Nothing,
+    Whole,
+    /// All of it, but the weight was then bound again, and may be another one in the same memory.
+    BeforeRebinding,
+    Part,
+  };
   struct Marks {
     bool wrote = false;
     Coverage byOthers = Coverage::Nothing;
-    /// It was bound to a new weight, so earlier writes to the same memory were for another.
-    bool isNewWeight = false;
   };
   struct Activity {
     bool ranInStep = false;
@@ -54,15 +58,19 @@ public:
   /// `bound` must outlive the record, and keep its size.
   LayerRecord &add(const std::vector<Parameter> &bound);
   void remove(LayerRecord &layer);
-  /// After the gradient at `index` was bound anew, alone or together with its weight.
-  void rebind(LayerRecord &layer, std::size_t index, bool isNewWeight);
+  /// After the parameter at `index` was bound again. `before` is what it was, and `bindsWeight`
+  /// tells `Layer::bind` from `Layer::bindGradient`.
+  void rebind(LayerRecord &layer, std::size_t index, const Parameter &before, bool bindsWeight);
 
   /// Sets the layer's `targets`, and changes nothing else. Throws if a tie cannot be summed.
-  void planBackward(LayerRecord &layer, bool accumulate) const;
-  /// Once that call is sure to run. `isUnseen` if it goes into a graph of the caller's.
+  /// `isUnseen` says that the call goes into a graph of the caller's.
+  void planBackward(LayerRecord &layer, bool accumulate, bool isUnseen) const;
+  /// Once that call is sure to run.
   void noteBackward(LayerRecord &layer, bool accumulate, bool isUnseen);
   /// Visits each gradient that may hold this step's overflow. With `isUnseen`, those of all layers.
   void forEachCurrent(bool isUnseen, const std::function<void(const TensorView &)> &visit);
+  /// The weights may have changed, so no later gradient is added to an earlier one unasked.
+  void forgetSums();
   void endStep();
 
   /// Does the bookkeeping for a replay. If a call would now decide otherwise, it changes nothing
@@ -78,6 +86,8 @@ private:
     const LayerRecord *layer;
     std::optional<ViewIndex<Slot *>::Entry> entry = {};
     Marks marks = {}, savedMarks = {};
+    /// A graph of the caller's overwrites this gradient, at times that the host does not see.
+    bool isOverwrittenUnseen = false;
   };
 
   /// Calls `visit` with each other slot that is tied to `slot`, and with how much they share.

@@ -50,8 +50,8 @@ void Gatherer::forgetOrder() {
     layer->successors = {};
 }
 
-// That is after an optimizer, or after a pass of inference outside a training step, as when a
-// trainer evaluates other weights. Kept weights are the caller's promise that neither happens.
+// Trainers change weights without `endStep` or `forgetWeights` in two places: in an optimizer after
+// `finishGradients`, and between evaluations. Under `keepWeights` they have promised not to.
 bool Gatherer::mayHaveChanged(const Visit &visit) const {
   const bool trains = visit.kind == Visit::Kind::Forward;
   if (tools.options.keepWeights || (!trains && visit.kind != Visit::Kind::Inference))

@@ -26,6 +26,32 @@ TEST_F(Tapes, EachKeepsTheWeightsOfItsOwnForwardCall) {
   }
 }
 
+TEST_F(Tapes, OneThatReadsAParameterIsNotGivenThatOfALaterForwardCall) {
+  const Tensor newer = filled(3, {width, width}), moved = filled(1, {width, width});
+  layer.setCheckpoint(Checkpoint::Full);
+  Tape early = layer.forward({x}, {y});
+  layer.bind({"w", newer, dw});
+  Tape late = layer.forward({x}, {y});
+  EXPECT_THAT([&] { layer.backward(std::move(early), {dy}, {dx}); },
+              failsWith("'w', which was rebound for a later forward call"));
+  layer.backward(std::move(late), {dy}, {dx});
+  EXPECT_THAT(dx.read(), Each(6 * width));
+  layer.bind({"w", moved, dw});
+  layer.backward(std::move(early), {dy}, {dx});
+  EXPECT_THAT(dx.read(), Each(2 * width));
+}
+
+TEST_F(Tapes, AGraphsReplayIsRefusedAsItsCallsWouldBe) {
+  Graph graph(context, [&](Stream stream) { layer.infer({x}, {y}, {.stream = stream}); });
+  for (int run = 0; run < 4; ++run)
+    graph.run();
+  {
+    const Tape tape = layer.forward({y}, {dx});
+    EXPECT_THAT([&] { graph.run(); }, failsWith("which a live tape"));
+  }
+  EXPECT_NO_THROW(graph.run());
+}
+
 TEST_F(Tapes, ACallThatWritesOverItsOwnTensorsIsRefused) {
   EXPECT_THAT([&] { (void)layer.forward({x}, {x}); },
               failsWith("result 'y' overlaps argument 'x'"));

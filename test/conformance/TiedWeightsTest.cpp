@@ -74,6 +74,8 @@ TEST_F(TiedWeights, MemoryThatServesOneWeightAfterAnotherIsNoTie) {
   train(apart);
   EXPECT_THAT(dw.read(), Each(rows));
   second.bind({"w", w, dw});
+  EXPECT_THAT([&] { train(second); }, failsWith("the weight was then bound again"));
+  context.forgetWeights();
   train(second);
   EXPECT_THAT(dw.read(), Each(rows));
 }
@@ -83,7 +85,7 @@ TEST_F(TiedWeights, APartialTieIsRefusedUnlessItAccumulates) {
   layer.bind({"w", slice(values, 0, 0, width), slice(sums, 0, 0, width)});
   second.bind({"w", slice(values, 0, 1, width), slice(sums, 0, 1, width)});
   train(layer);
-  EXPECT_THAT([&] { train(second); }, failsWith("the gradient of 'w' partly overlaps"));
+  EXPECT_THAT([&] { train(second); }, failsWith("has written a part of it"));
   train(second, {.accumulate = true});
   EXPECT_EQ(sums.read()[width], 2 * rows);
 }

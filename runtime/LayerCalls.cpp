@@ -116,7 +116,7 @@ void Layer::Impl::backward(std::unique_ptr<Tape::Impl> &given, List<TensorView> 
   const bool isUnseen = shared->isInCallersGraph(use);
   shared->gradients.planBackward(*gradients, options.accumulate, isUnseen);
   if (sharded)
-    shared->sharding->reducer.want(*sharded, call, gradients->targets, options);
+    shared->sharding->reducer.want(*sharded, call, options);
   for (std::size_t i = 0; i < parameters.size() && !sharded; ++i)
     bindings.writeGradient(parameters[i], gradients->targets[i]);
   for (std::size_t i = 0; i < results.size(); ++i)

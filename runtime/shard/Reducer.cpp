@@ -7,9 +7,9 @@ namespace f8c::runtime {
 namespace {
 
 /// Whether a backward call adds to sums that an earlier one has left.
-bool addsToSums(const ShardedLayer &layer, std::size_t index, List<Gradient> targets) {
-  return !layer.pending[index].view.isAbsent() &&
-         targets[layer.plan().reduces[index].weight].accumulate;
+bool addsToSums(const ShardedLayer &layer, std::size_t index, const BackwardOptions &options) {
+  const Gradient &gradient = layer.parameters[layer.plan().reduces[index].weight].gradient;
+  return !layer.pending[index].view.isAbsent() && (gradient.accumulate || options.accumulate);
 }
 
 } // namespace
@@ -26,8 +26,7 @@ void Reducer::plan(Needs &needs) {
     needs.emplace_back(&ring.at(index), most);
 }
 
-void Reducer::want(const ShardedLayer &layer, Call &call, List<Gradient> targets,
-                   const BackwardOptions &options) const {
+void Reducer::want(const ShardedLayer &layer, Call &call, const BackwardOptions &options) const {
   if (!options.reduce && !tools.options.wholeGradients)
     fail("backward can put off reducing its gradients only with ShardingOptions::wholeGradients");
   for (std::size_t index = 0; index < layer.pending.size(); ++index) {
@@ -42,7 +41,7 @@ void Reducer::want(const ShardedLayer &layer, Call &call, List<Gradient> targets
            parameter.name);
     call.needed[way.written] = true;
     call.accumulated[way.written] =
-        way.writtenAt == way.sumsAt && addsToSums(layer, index, targets);
+        way.writtenAt == way.sumsAt && addsToSums(layer, index, options);
   }
 }
 
@@ -65,7 +64,7 @@ void Reducer::end(ShardedLayer &layer, List<Gradient> targets, const BackwardOpt
     const Gradient &gradient = targets[way.weight];
     if (gradient.view.isAbsent())
       continue;
-    const bool adds = addsToSums(layer, index, targets);
+    const bool adds = addsToSums(layer, index, options);
     const Weight &weight = plan.weights[way.weight];
     if (way.writtenAt != way.sumsAt)
       tools.kernels->convert(

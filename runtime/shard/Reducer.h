@@ -19,9 +19,9 @@ public:
 
   /// Tells the call which gradients it writes. It throws if it cannot go ahead, and changes
   /// nothing.
-  void want(const ShardedLayer &layer, Call &call, List<Gradient> targets,
-            const BackwardOptions &options) const;
-  /// Before and after the call's work goes on its stream.
+  void want(const ShardedLayer &layer, Call &call, const BackwardOptions &options) const;
+  /// Before and after the call's work goes on its stream. `targets` says for each parameter whether
+  /// its reduced gradient overwrites the shard or is added to it.
   void begin(ShardedLayer &layer, Call &call, Stream stream);
   void end(ShardedLayer &layer, List<Gradient> targets, const BackwardOptions &options);
 

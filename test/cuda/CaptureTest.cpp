@@ -53,6 +53,35 @@ protected:
   unsigned number = 0;
 };
 
+TEST_F(Capture, ALayerIsNeverTakenToBeIdleOnceItsBackwardCallIsInAGraph) {
+  reserve();
+  const Tensor flag(trainer.device, DType::F32, {});
+  trainer.load(0);
+  add([&] { trainer.backward(1, 0, trainer.forward(1, 0, stream), stream); });
+  for (const float value : {1.0F, INFINITY}) {
+    trainer.context.endStep({stream});
+    trainer.batches[0].gradients.back().write(Values(Trainer::rows * Trainer::width, value),
+                                              stream);
+    EXPECT_CUDA(cuGraphLaunch(graphs.front().get(), stream));
+    trainer.backward(0, 1, trainer.forward(0, 1, stream), stream);
+    trainer.context.findOverflow(flag, {stream});
+    EXPECT_EQ(flag.read(stream).front(), value == 1 ? 0 : 1);
+  }
+}
+
+TEST_F(Capture, APlainCallMustNotOverwriteAGradientThatAGraphWrites) {
+  Layer tied(trainer.context, "tied", trainer.module, trainer.parametersOf(1));
+  reserve();
+  add([&] { trainer.backward(1, 0, trainer.forward(1, 0, stream), stream); });
+  trainer.context.endStep({stream});
+  const Trainer::Activations &batch = trainer.batches[1];
+  Tape tape = tied.forward({batch.values[0]}, {batch.values[1]}, {stream});
+  EXPECT_THAT([&] { tied.backward(std::move(tape), {batch.gradients[1]}, {}, {.stream = stream}); },
+              failsWith("whose replays f8c cannot see"));
+  EXPECT_NO_THROW(tied.backward(std::move(tape), {batch.gradients[1]}, {},
+                                {.stream = stream, .accumulate = true}));
+}
+
 TEST_F(Capture, TrustsNoCastsFromBeforeAndLeavesNoneThatAReplayOutdates) {
   Trainer keeping({.keepCasts = true});
   for (Layer &layer : keeping.layers)

@@ -56,7 +56,8 @@ TEST_P(Freshness, TiedShardsAddUpWithoutBeingAskedTo) {
       Context context(testDevice(), team.group, {.wholeGradients = true});
       Layer first(context, "first", module, {{"w", w, {dw.view(), accumulates}}, {"b", b}}),
           second(context, "second", module, {{"w", w, dw}, {"b", b}});
-      for (Layer *layer : {&second, &first})
+      // The second pair starts the sum anew.
+      for (Layer *layer : {&second, &first, &second, &first})
         layer->backward(layer->forward({x}, {y}), {x}, {}, {.reduce = reduces});
       context.finishGradients();
       return dw.read();

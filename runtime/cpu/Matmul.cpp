@@ -94,9 +94,10 @@ Matmuls::Plan Matmuls::plan(const MatmulShape &shape, bool dynamicM, bool dynami
   if (!uses(dnnl::cpu_isa::avx512_core) || (dynamicK && !isRound(shape.k)) ||
       (dynamicM && shape.transposedLhs))
     return made;
+  const bool isCut = dynamicM && !staysUncut(shape);
   MatmulShape band = shape;
   for (std::int64_t left = shape.m; left > 0; left -= band.m) {
-    band.m = dynamicM && left > smallBand
+    band.m = isCut && left > smallBand
                  ? static_cast<std::int64_t>(std::bit_floor(static_cast<std::uint64_t>(left)))
                  : left;
     if (!made.bands.emplace_back(kernelFor(band)))
@@ -123,6 +124,19 @@ void Matmuls::run(const Plan &plan, const MatmulOperands &operands) {
          operands.factors});
     row += band->shape.m;
   }
+}
+
+bool Matmuls::staysUncut(MatmulShape shape) {
+  if (shape.m <= smallBand || std::has_single_bit(static_cast<std::uint64_t>(shape.m)))
+    return true;
+  // How a sum is split depends on the number of rows.
+  if (maySplitSums(shape))
+    return false;
+  shape.offersPanels = false;
+  const std::scoped_lock lock(mutex);
+  if (uncut.size() < maxUncut)
+    uncut.insert(shape);
+  return uncut.contains(shape);
 }
 
 std::shared_ptr<Matmuls::Kernel> Matmuls::kernelFor(const MatmulShape &shape) {

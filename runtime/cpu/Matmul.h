@@ -8,6 +8,7 @@
 #include <atomic>
 #include <map>
 #include <mutex>
+#include <set>
 
 namespace f8c::runtime::cpu {
 
@@ -37,16 +38,19 @@ struct MatmulOperands {
 /// Matrix products on oneDNN, from a bounded set of primitives.
 ///
 /// Under AVX-512, oneDNN generates code for each shape, and keeps it in a cache that belongs to the
-/// whole process. So token counts must not reach it as they come. Tokens that are rows are cut into
-/// bands of a few sizes. Tokens that are summed over get code of their own only at round counts.
+/// whole process. So token counts must not reach it as they come. Where tokens are rows, the first
+/// few shapes get code of their own, and later ones are cut into bands of a few sizes, which gives
+/// each row the same bits. Tokens that are summed over get code of their own only at round counts.
 /// All else runs in tiles, on a primitive that takes its sizes at run time.
 ///
-/// Bands and tiles depend on the shape and on the thread count at construction, and on nothing
-/// else, so neither do the bits.
+/// The bits depend on the shape and on the thread count at construction, and on nothing else.
 class Matmuls {
   struct Kernel;
 
 public:
+  /// How many shapes are not cut into bands, which keeps a steady token count at full speed.
+  static constexpr std::size_t maxUncut = 64;
+
   struct Plan {
     MatmulShape shape;
     /// Whether the right operand must be in panels.
@@ -70,6 +74,8 @@ private:
     std::atomic<double> fastest = 1;
   };
 
+  /// Whether all rows may take one kernel, whatever their number.
+  bool staysUncut(MatmulShape shape);
   /// Null if oneDNN generates no code for the shape.
   std::shared_ptr<Kernel> kernelFor(const MatmulShape &shape);
   std::shared_ptr<Kernel> makeKernel(const MatmulShape &shape) const;
@@ -87,6 +93,7 @@ private:
   const int threads = omp_get_max_threads();
   std::mutex mutex;
   std::map<MatmulShape, std::shared_ptr<Kernel>> kernels;
+  std::set<MatmulShape> uncut;
   std::map<std::tuple<DType, bool, bool>, dnnl::matmul> generics;
 };
 

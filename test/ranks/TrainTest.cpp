@@ -247,7 +247,12 @@ TEST_F(TrainDelayed, AllRanksLearnOfAnOverflowAndDiscardTogether) {
     EXPECT_EQ(find(), 0);
     net.context.endStep({.stream = net.stream, .discard = team.rank == 2});
     EXPECT_TRUE(sameBits(stateOf(net.context, net.stream), before));
-    net.layers.front().bind({"b", gradient, gradient});
+    net.layers.front().bindGradient("b", gradient);
+    const Values overflowed = gradient.read();
+    net.forward(team.shardOf(batchOf(2)));
+    net.backward(team.shardOf(batchOf(3)));
+    net.context.finishGradients({net.stream});
+    gradient.write(overflowed, net.stream);
     EXPECT_EQ(find(), 1);
   });
 }

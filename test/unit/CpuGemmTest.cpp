@@ -96,7 +96,7 @@ std::string spell(const GemmShape &shape) {
                      shape.transposedRhs);
 }
 
-TEST(CpuGemm, BandsAndTilesCoverAnyTokenCount) {
+TEST(CpuGemm, EveryLayoutIsExactAtAnyTokenCount) {
   const Device device = cpuWithThreads(6);
   std::mt19937 random(0);
   for (const auto &[tokens, in, out] : std::vector<std::array<std::int64_t, 3>>{
@@ -112,6 +112,26 @@ TEST(CpuGemm, BandsAndTilesCoverAnyTokenCount) {
                                                                       &b[i % shape.n * k], 0.0F));
       EXPECT_TRUE(multiplyValues(shape, a, b, device) == expected) << spell(shape);
     }
+}
+
+TEST(CpuGemm, GivesTheSameBitsOnceItCutsTokensIntoBands) {
+  for (const int threads : {1, 16}) {
+    const Device seasoned = cpuWithThreads(threads);
+    for (std::size_t i = 0; i < runtime::cpu::Matmuls::maxUncut; ++i) {
+      const GemmShape shape = gemmsOfLinear(257 + static_cast<std::int64_t>(i), 1, 1).front();
+      multiplyValues(shape, Values(shape.m), Values(1), seasoned);
+    }
+    const Device fresh = cpuWithThreads(threads);
+    for (const auto &[tokens, in, out] :
+         std::vector<std::array<std::int64_t, 3>>{{17, 33, 65}, {45, 1100, 70}, {311, 130, 200}})
+      for (const GemmShape &shape : gemmsOfLinear(tokens, in, out)) {
+        const Values a = unevenArray({shape.m, shape.k}, 0).values,
+                     b = randomArray({shape.n, shape.k}, 1).values;
+        EXPECT_TRUE(
+            sameBits(multiplyValues(shape, a, b, seasoned), multiplyValues(shape, a, b, fresh)))
+            << spell(shape);
+      }
+  }
 }
 
 TEST(CpuGemm, ATileOfALargeResultIsRoundedInPlace) {
@@ -135,7 +155,7 @@ TEST(CpuGemm, ThousandsOfTokenCountsShareAFewKernels) {
          {matmuls.plan({tokens, 32, 16, F32, F32, false, false, false, false}, true, false),
           matmuls.plan({32, 16, tokens, F32, F32, true, true, false, false}, false, true)})
       kernels.insert(plan.bands.begin(), plan.bands.end());
-  EXPECT_LE(kernels.size(), 48);
+  EXPECT_LE(kernels.size(), 48 + runtime::cpu::Matmuls::maxUncut);
   EXPECT_EQ(kernels.empty(), !runtime::cpu::uses(dnnl::cpu_isa::avx512_core));
 }
 

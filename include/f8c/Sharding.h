@@ -38,9 +38,8 @@ public:
   /// scalar counts as a vector of one.
   Shard shardOf(const Shape &whole) const;
 
-  /// Waits on the host for all collectives, and throws if one has failed. On a GPU, the work behind
-  /// a failed one runs on undefined values until a call throws, so ask before you save or trust a
-  /// result.
+  /// Waits on the host for all collectives, and throws if one has failed or the ranks' calls have
+  /// differed. On a GPU the host runs ahead, so the calls before the one that throws give NaN.
   void synchronize() const;
 
 private:

@@ -43,8 +43,10 @@ void GradientTracker::rebind(LayerRecord &layer, std::size_t index, const Parame
     if (slot.entry)
       gradients.remove(*slot.entry);
     slot = {.parameter = slot.parameter, .layer = &layer};
-    if (!view.isAbsent())
+    if (!view.isAbsent()) {
       slot.entry = gradients.add(view, &slot);
+      layer.activity.wasSearched = layer.activity.isOld = false;
+    }
     forEachTie(slot, [&](const Slot &other, Coverage shared) {
       if (other.marks.wrote)
         slot.marks.byOthers = std::max(slot.marks.byOthers, shared);

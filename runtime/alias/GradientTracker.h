@@ -30,7 +30,8 @@ class GradientTracker {
   };
   struct Activity {
     bool ranInStep = false;
-    /// Since its last backward call, an overflow was sought; and after that a step has ended.
+    /// Since its last backward call or new binding, an overflow was sought; and after that a step
+    /// has ended.
     bool wasSearched = false, isOld = false;
     /// The caller has captured its backward call, whose replays the host does not see.
     bool runsUnseen = false;

@@ -57,6 +57,7 @@ TEST_F(Capture, ALayerIsNeverTakenToBeIdleOnceItsBackwardCallIsInAGraph) {
   reserve();
   const Tensor flag(trainer.device, DType::F32, {});
   trainer.load(0);
+  trainer.microBatches(stream);
   add([&] { trainer.backward(1, 0, trainer.forward(1, 0, stream), stream); });
   for (const float value : {1.0F, INFINITY}) {
     trainer.context.endStep({stream});
@@ -141,8 +142,10 @@ TEST_F(Capture, AResultThatIsDroppedAndRebuilt) {
     for (int batch = 0; batch < 2; ++batch) {
       const TensorView between = trainer.batches[batch].values[1];
       Tape first = trainer.forward(0, batch, stream), second = trainer.forward(1, batch, stream);
+      second.dropArgument(0);
       trainer.layers[0].infer({trainer.batches[batch].gradients[2]}, {between}, {stream});
       trainer.layers[0].rebuild(first, {between}, {stream});
+      second.supplyArgument(0, between);
       trainer.backward(1, batch, std::move(second), stream);
       trainer.backward(0, batch, std::move(first), stream);
     }

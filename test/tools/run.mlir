@@ -52,7 +52,7 @@
 
 func.func @net(%x: tensor<?x2xf32> {f8.name = "x"}) -> (tensor<?x1xf32> {f8.name = "y"}) {
   %w = f8.param "w" : tensor<1x2xf32>
-  %y = f8.linear %x, %w {recipe = #f8.recipe<tensorwise, input = <scaling = delayed, history = 3>>}
+  %y = f8.linear %x, %w {recipe = #f8.recipe<tensorwise, input = <scaling = delayed, history = 3, recast = false>>}
       : (tensor<?x2xf32>, tensor<1x2xf32>) -> tensor<?x1xf32>
   return %y : tensor<?x1xf32>
 }

@@ -99,7 +99,7 @@ std::optional<StringRef> findUnknownProperty(MLIRContext *context, StringRef tex
     const StringRef key = text.substr(offset + 1).ltrim(" \t\r\n\"").take_while([](char next) {
       return llvm::isAlnum(next) || next == '_' || next == '.';
     });
-    if (!key.empty() && !llvm::is_contained(op->getAttributeNames(), key))
+    if (op && !key.empty() && !llvm::is_contained(op->getAttributeNames(), key))
       return key;
   }
   return std::nullopt;
@@ -186,7 +186,7 @@ OwningOpRef<ModuleOp> Source::parseAll() {
   if (!module)
     return nullptr;
   if (const std::optional<StringRef> key = findUnknownProperty(&mlirContext, buffer.getBuffer())) {
-    buffers.PrintMessage(stream, SMLoc::getFromPointer(key->data()), llvm::SourceMgr::DK_Error,
+    buffers.PrintMessage(stream, SMLoc::getFromPointer(key->begin()), llvm::SourceMgr::DK_Error,
                          "this op has no property '" + *key + "'");
     return nullptr;
   }

@@ -7,7 +7,7 @@
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
-#include <cstdio>
+#include <regex>
 
 namespace f8c {
 namespace {
@@ -87,14 +87,14 @@ std::vector<fs::path> filesEndingIn(const fs::path &folder, std::string_view end
 /// `files`, and the first too. Over all files, that finds any gap.
 void checkNeighbours(const fs::path &file, const std::vector<fs::path> &files) {
   const std::string stem = file.stem();
-  const std::size_t length = std::string_view("-00002-of-00004").size();
-  unsigned number = 0, count = 0;
-  if (stem.size() < length ||
-      std::sscanf(&stem[stem.size() - length], "-%5u-of-%5u", &number, &count) != 2)
+  static const std::regex numbered(R"((.*)-(\d{5})-of-(\d{5}))");
+  std::smatch parts;
+  if (!std::regex_match(stem, parts, numbered))
     return;
+  const unsigned number = std::stoul(parts[2]), count = std::stoul(parts[3]);
   auto pathOf = [&](unsigned other) {
-    return file.parent_path() / fmt::format("{}-{:05}-of-{:05}.safetensors",
-                                            stem.substr(0, stem.size() - length), other, count);
+    return file.parent_path() /
+           fmt::format("{}-{:05}-of-{:05}.safetensors", parts.str(1), other, count);
   };
   // Some checkpoints count from 0, and so end one earlier.
   const unsigned first = std::ranges::binary_search(files, pathOf(0)) ? 0 : 1;

@@ -50,10 +50,10 @@ void Borrows::replace(BufferId id, const TensorView &view) {
 void Borrows::closeLocked() {
   if (!position)
     return;
+  const std::size_t vacated = *position;
   for (BufferId id = 0; id < entries.size(); ++id)
     replace(id, {});
   std::vector<Borrows *> &tapes = registry().openTapes;
-  const std::size_t vacated = *position;
   tapes[vacated] = tapes.back();
   tapes[vacated]->position = vacated;
   tapes.pop_back();

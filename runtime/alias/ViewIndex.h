@@ -21,7 +21,7 @@ class ViewIndex {
 
 public:
   /// It stays valid until it is removed.
-  using Entry = typename Items::const_iterator;
+  using Entry = Items::const_iterator;
 
   Entry add(const TensorView &view, Tag tag) {
     const auto [begin, end] = rangeOf(view);

@@ -59,7 +59,13 @@ set(runtime PROGRAM $<TARGET_FILE:f8c-cuda-tests>)
 set(contract PROGRAM $<TARGET_FILE:cuda-contract-tests>)
 set(huge *OffsetsPastTwoToThe31)
 
-f8c_test_on_stand_ins(conformance sm_90 ${conformance} SKIP ${huge} COST 1000)
+# These compile many kernels to test what is the same on every device, and have run on the CPU.
+set(repeats Checkpoint.EveryPoint* Fusion.StackedBlocks* Delayed.IsWithin3* Delayed.ThePresets*
+  Checkpoint/AnyPreset.*/tensorwise* Checkpoint/AnyPreset.*/rowwise_with_gw_hp
+  Checkpoint/AnyPreset.*/mxfp8 Checkpoint/AnyPreset.*/none)
+
+f8c_test_on_stand_ins(conformance sm_90 ${conformance} SKIP ${huge} ${repeats} COST 1000)
+f8c_test_on_stand_ins(repeats sm_90 FULL ${conformance} ONLY ${repeats})
 f8c_test_on_stand_ins(runtime sm_90 ${runtime})
 f8c_test_on_stand_ins(huge sm_90 FULL ${conformance} ONLY ${huge})
 

@@ -98,7 +98,7 @@ std::string spell(const GemmShape &shape) {
 
 TEST(CpuGemm, EveryLayoutIsExactAtAnyTokenCount) {
   const Device device = cpuWithThreads(6);
-  std::mt19937 random(0);
+  std::mt19937 random(0); // NOLINT(bugprone-random-generator-seed): tests repeat.
   for (const auto &[tokens, in, out] : std::vector<std::array<std::int64_t, 3>>{
            {1, 1, 1}, {5, 1, 70}, {7, 70, 1}, {17, 33, 65}, {96, 64, 128}, {301, 130, 200}})
     for (const GemmShape &shape : gemmsOfLinear(tokens, in, out)) {

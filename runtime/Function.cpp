@@ -16,7 +16,6 @@ public:
                  weightCasts == WeightCasts::Keep ? Sharing::AsPolicySays : Sharing::NoMatrices),
         keep(executor.scheduler.keepOf(policy)), name(module.name()) {}
 
-  TapeSize tapeSize() const;
   /// With no tape, it infers.
   void forward(List<TensorView> inputs, List<TensorView> weights, List<TensorView> outputs,
                std::optional<std::span<std::byte>> tape, const FunctionOptions &options);
@@ -48,8 +47,10 @@ public:
       executor.scheduler.flow,
       Sizes(executor.scheduler.flow, {dimsForTokens(plan, 1)}, [](const GemmShape &) { return 0; }),
       orderTraining(executor.scheduler.flow, keep->values, keep->joins)};
+  const TapeSize tapeSize = findTapeSize();
 
 private:
+  TapeSize findTapeSize() const;
   std::shared_ptr<const Schedule> scheduleFor(const Call &call, bool isTraining);
   void run(Bindings &bindings, Call &call, const Schedule &schedule,
            std::optional<std::span<std::byte>> tape, const FunctionOptions &options);
@@ -60,7 +61,7 @@ private:
 
 // Padding and blocks make a buffer grow in steps that repeat every 128 tokens, so a line that lies
 // above its sizes up to 128 tokens lies above them all.
-TapeSize Function::Impl::tapeSize() const {
+TapeSize Function::Impl::findTapeSize() const {
   constexpr std::size_t period = 128;
   TapeSize size;
   for (BufferId id = 0; id < plan.buffers.size(); ++id) {
@@ -81,7 +82,7 @@ TapeSize Function::Impl::tapeSize() const {
     const std::size_t most = bytesFor(period),
                       perToken = most > empty ? (most + period - 1) / period : 0;
     std::size_t fixed = empty;
-    for (std::size_t tokens = 1; tokens < period; ++tokens)
+    for (std::size_t tokens = 1; perToken > 0 && tokens < period; ++tokens)
       fixed = std::max(fixed + (tokens * perToken), bytesFor(tokens)) - (tokens * perToken);
     size.fixedBytes += aligned(fixed) + (perToken > 0 ? alignment : 0);
     size.bytesPerToken += perToken;
@@ -183,7 +184,7 @@ Function::Function(const Device &device, const Module &module, Checkpoint policy
   impl = std::make_shared<Impl>(device, module, policy, weightCasts);
 }
 
-TapeSize Function::tapeSize() const { return impl->tapeSize(); }
+TapeSize Function::tapeSize() const { return impl->tapeSize; }
 
 bool Function::needsArgument(std::size_t index) const {
   if (index >= impl->arguments.size())

@@ -66,11 +66,10 @@ std::size_t Layer::Impl::indexOf(const std::string &parameter) const {
 void Layer::Impl::bindGradient(const std::string &parameter, const Gradient &gradient) {
   const std::size_t index = indexOf(parameter);
   checker(*fast).gradient(parameters[index], gradient.view);
-  const Parameter before{.name = {},
-                         .value = bound[index].value,
-                         .gradient = std::exchange(bound[index].gradient, gradient)};
-  shared->revision += before.gradient == gradient ? 0 : 1;
-  shared->gradients.rebind(*gradients, index, before, /*bindsWeight=*/false);
+  const Gradient before = std::exchange(bound[index].gradient, gradient);
+  shared->revision += before == gradient ? 0 : 1;
+  shared->gradients.rebind(*gradients, index, /*hasMoved=*/before.view != gradient.view,
+                           /*bindsWeight=*/false);
 }
 
 void Layer::Impl::bind(const Parameter &parameter) {
@@ -87,13 +86,14 @@ void Layer::Impl::bind(const Parameter &parameter) {
     fast->memory.values.outdate();
   }
   shared->revision += current == parameter ? 0 : 1;
-  const Parameter before{.name = {}, .value = current.value, .gradient = current.gradient};
+  const bool valueMoves = current.value != parameter.value,
+             hasMoved = valueMoves || current.gradient.view != parameter.gradient.view;
   current = parameter;
   servedForward[index] = false;
-  if (before.value != parameter.value)
+  if (valueMoves)
     Borrows::rebind(this, port.value, parameter.value);
   if (gradients)
-    shared->gradients.rebind(*gradients, index, before, /*bindsWeight=*/true);
+    shared->gradients.rebind(*gradients, index, hasMoved, /*bindsWeight=*/true);
 }
 
 void Layer::Impl::setCheckpoint(std::optional<Checkpoint> policy) {

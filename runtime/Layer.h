@@ -81,9 +81,9 @@ private:
                           results = findPorts(plan, format::Role::Result);
 
   std::vector<Parameter> bound{parameters.size()};
-  /// For each of those, whether a forward or inference call has run since it was last bound.
+  /// For each parameter, whether a forward or inference call has run since it was last bound.
   std::vector<bool> servedForward = std::vector<bool>(parameters.size());
-  /// Null until the layer is whole.
+  /// The layer's entry in the context's tracker. It is null while the constructor binds.
   runtime::GradientTracker::LayerRecord *gradients = nullptr;
   bool isEntered = false;
   runtime::Histories histories;

@@ -10,7 +10,7 @@ GradientTracker::LayerRecord &GradientTracker::add(const std::vector<Parameter> 
   for (const Parameter &parameter : bound)
     layer.slots.push_back({.parameter = &parameter, .layer = &layer});
   for (std::size_t index = 0; index < bound.size(); ++index)
-    rebind(layer, index, {}, /*bindsWeight=*/false);
+    rebind(layer, index, /*hasMoved=*/true, /*bindsWeight=*/false);
   return layer;
 }
 
@@ -35,11 +35,11 @@ void GradientTracker::forEachTie(const Slot &slot, Visit visit) const {
   });
 }
 
-void GradientTracker::rebind(LayerRecord &layer, std::size_t index, const Parameter &before,
+void GradientTracker::rebind(LayerRecord &layer, std::size_t index, bool hasMoved,
                              bool bindsWeight) {
   Slot &slot = layer.slots[index];
   const TensorView &view = slot.parameter->gradient.view;
-  if (view != before.gradient.view || slot.parameter->value != before.value) {
+  if (hasMoved) {
     if (slot.entry)
       gradients.remove(*slot.entry);
     slot = {.parameter = slot.parameter, .layer = &layer};

@@ -59,9 +59,9 @@ public:
   /// `bound` must outlive the record, and keep its size.
   LayerRecord &add(const std::vector<Parameter> &bound);
   void remove(LayerRecord &layer);
-  /// After the parameter at `index` was bound again. `before` is what it was, and `bindsWeight`
-  /// tells `Layer::bind` from `Layer::bindGradient`.
-  void rebind(LayerRecord &layer, std::size_t index, const Parameter &before, bool bindsWeight);
+  /// After the parameter at `index` was bound again. `hasMoved` says that its weight or gradient is
+  /// now another view, and `bindsWeight` tells `Layer::bind` from `Layer::bindGradient`.
+  void rebind(LayerRecord &layer, std::size_t index, bool hasMoved, bool bindsWeight);
 
   /// Sets the layer's `targets`, and changes nothing else. Throws if a tie cannot be summed.
   /// `isUnseen` says that the call goes into a graph of the caller's.

@@ -57,7 +57,7 @@ bool Gatherer::mayHaveChanged(const Visit &visit) const {
   if (tools.options.keepWeights || (!trains && visit.kind != Visit::Kind::Inference))
     return false;
   return expectsUpdate || (isMeasured && !hasTrained && last.kind == Visit::Kind::Inference &&
-                           (trains || visit.layer->rounds.at(indexOf(visit.kind)) == round));
+                           (trains || startsRound(visit)));
 }
 
 void Gatherer::begin(const Visit &visit, Call &call, Stream stream) {
@@ -90,15 +90,17 @@ void Gatherer::begin(const Visit &visit, Call &call, Stream stream) {
     fetch(next);
 }
 
-// A call that comes for the second time starts a new round, such as the next micro-batch. Whether
-// one will come is never known, so nothing is gathered ahead for it.
+bool Gatherer::startsRound(const Visit &visit) const {
+  return visit.layer->rounds.at(indexOf(visit.kind)) == round;
+}
+
+// Whether another round will come is never known, so nothing is gathered ahead for it.
 void Gatherer::learnOrder(const Visit &visit) {
-  std::uint64_t &seenIn = visit.layer->rounds.at(indexOf(visit.kind));
-  const bool startsRound = seenIn == round;
+  const bool isFirst = startsRound(visit);
   if (last.layer)
-    last.layer->successors.at(indexOf(last.kind)) = startsRound ? Visit() : visit;
-  round += startsRound ? 1 : 0;
-  seenIn = round;
+    last.layer->successors.at(indexOf(last.kind)) = isFirst ? Visit() : visit;
+  round += isFirst ? 1 : 0;
+  visit.layer->rounds.at(indexOf(visit.kind)) = round;
   last = visit;
 }
 

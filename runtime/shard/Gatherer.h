@@ -49,12 +49,15 @@ private:
   void stage(const Gather::Step &step, const Gather::Stage &work, const ShardedLayer &layer);
   std::byte *addressOf(const Gather::Place &place, const ShardedLayer &layer,
                        const GatherBlock &block) const;
+  /// A call that comes for the second time starts a new round, such as the next micro-batch.
+  bool startsRound(const Visit &visit) const;
   void learnOrder(const Visit &visit);
 
   ShardingTools &tools;
   CollectiveMemory amaxes, transit;
   std::size_t slotCount = 0;
-  /// These three say what has happened since the last `outdate`.
+  /// Since the last `outdate`: were the shards measured, has a training call run, and were the
+  /// gradients finished?
   bool isMeasured = false, hasTrained = false, expectsUpdate = false;
   std::array<GatherBlock, 2> ring;
   /// The block of the last call.

@@ -130,4 +130,16 @@ Explanation explain(const ModelText &model, const std::string &targetName,
   return explanation;
 }
 
+std::vector<StepInfo> listSteps(const ModelText &model, const std::string &target,
+                                std::int64_t tokens, const CompileOptions &options) {
+  std::vector<StepInfo> steps;
+  for (const StepReport &step : explain(model, target, options, tokens).steps) {
+    StepInfo &info = steps.emplace_back(std::string(step.phase), std::string(step.kind), step.name,
+                                        step.bytes, step.flops);
+    for (const SourceOp &op : step.ops)
+      info.ops.push_back(op.name);
+  }
+  return steps;
+}
+
 } // namespace f8c

@@ -168,12 +168,13 @@ ModelValue ModelBuilder::parameter(const std::string &name, DType dtype, const S
   return self.addOne("f8.param", {}, self.tensorOf(dtype, shape), attributes);
 }
 
-void ModelBuilder::result(const std::string &name, ModelValue value) {
+void ModelBuilder::result(const std::string &name, ModelValue value, const ResultOptions &options) {
   Impl &self = alive(impl);
   Operation &last = self.function->front().back();
   last.insertOperands(last.getNumOperands(), self.get(value));
-  const NamedAttribute named(f8::nameAttr, self.builder.getStringAttr(name));
-  self.ofResults.push_back(self.builder.getDictionaryAttr(named));
+  NamedAttrList attributes = self.flags({{f8::frozenAttr, options.frozen}});
+  attributes.set(f8::nameAttr, self.builder.getStringAttr(name));
+  self.ofResults.push_back(attributes.getDictionary(self.source.context()));
 }
 
 ModelValue ModelBuilder::linear(ModelValue x, ModelValue weight, const LinearOptions &options) {

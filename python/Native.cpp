@@ -1,21 +1,11 @@
-/// The part of the C++ API that the Python package uses. f8c/_native.pyi has its types.
+#include "python/Native.h"
 
 #include "f8c/DLPack.h"
-#include "f8c/f8c.h"
 
-#include <nanobind/nanobind.h>
-#include <nanobind/stl/optional.h>
-#include <nanobind/stl/string.h>
-#include <nanobind/stl/vector.h>
-
-#include <bit>
-
-namespace nb = nanobind;
 using namespace f8c;
+using namespace f8c::python;
 
 namespace {
-
-using Released = nb::call_guard<nb::gil_scoped_release>;
 
 /// The capsule stays the owner.
 const DLTensor &tensorIn(nb::handle capsule) {
@@ -46,15 +36,6 @@ std::span<std::byte> bytesOf(nb::handle capsule) {
           static_cast<std::size_t>(tensor.shape[0])};
 }
 
-Shape shapeOf(const std::vector<std::int64_t> &sizes) {
-  Shape shape;
-  for (const std::int64_t size : sizes)
-    shape.append(size);
-  return shape;
-}
-
-Stream streamAt(std::uintptr_t address) { return std::bit_cast<Stream>(address); }
-
 /// Calls `work` with the options of a call, and lets other Python threads run meanwhile.
 template <typename Work>
 void call(std::uintptr_t stream, FunctionState *state, const nb::callable &lend, Work work) {
@@ -66,64 +47,6 @@ void call(std::uintptr_t stream, FunctionState *state, const nb::callable &lend,
                                 }};
   const nb::gil_scoped_release released;
   work(options);
-}
-
-void bindBuilder(nb::module_ &module) {
-  using Value = ModelValue;
-  using Optional = std::optional<ModelValue>;
-  using Sizes = const std::vector<std::int64_t> &;
-  using Text = const std::string &;
-  const nb::class_<Value> value(module, "Value");
-  nb::class_<ModelBuilder>(module, "Builder")
-      .def(nb::init<Text>())
-      .def("argument",
-           [](ModelBuilder &self, Text name, DType dtype, Sizes shape, bool frozen) {
-             return self.argument(name, dtype, shapeOf(shape), {frozen});
-           })
-      .def("parameter",
-           [](ModelBuilder &self, Text name, DType dtype, Sizes shape, bool frozen) {
-             return self.parameter(name, dtype, shapeOf(shape), {frozen});
-           })
-      .def("result", &ModelBuilder::result)
-      .def("linear",
-           [](ModelBuilder &self, Value x, Value weight, Optional bias, Text recipe,
-              bool transposed) {
-             return self.linear(x, weight, {bias.value_or(Value()), recipe, {}, transposed});
-           })
-      .def("rms_norm", [](ModelBuilder &self, Value x, double eps,
-                          Optional gain) { return self.rmsNorm(x, eps, {gain.value_or(Value())}); })
-      .def("layer_norm",
-           [](ModelBuilder &self, Value x, double eps, Optional gain, Optional shift) {
-             return self.layerNorm(x, eps, {gain.value_or(Value()), shift.value_or(Value())});
-           })
-      .def("gelu", [](ModelBuilder &self, Value x,
-                      bool tanh) { return self.gelu(x, tanh ? Gelu::Tanh : Gelu::Exact); })
-      .def("elementwise", &ModelBuilder::elementwise)
-      .def("compare", &ModelBuilder::compare)
-      .def("convert", &ModelBuilder::convert)
-      .def("broadcast", &ModelBuilder::broadcast)
-      .def("constant", &ModelBuilder::constant)
-      .def("split", &ModelBuilder::split)
-      .def("text", [](const ModelBuilder &self) { return self.text().text; });
-}
-
-void bindState(nb::module_ &module) {
-  nb::class_<FunctionState>(module, "State")
-      .def(nb::init<>())
-      .def("end_step",
-           [](FunctionState &self, std::uintptr_t stream, std::optional<nb::capsule> discardIf) {
-             const TensorView flag = discardIf ? viewOfCapsule(*discardIf) : TensorView();
-             const nb::gil_scoped_release released;
-             self.endStep({.stream = streamAt(stream), .discardIf = flag});
-           })
-      .def("save",
-           [](const FunctionState &self, std::uintptr_t stream) {
-             const std::string bytes = self.saveToBytes({streamAt(stream)});
-             return nb::bytes(bytes.data(), bytes.size());
-           })
-      .def("load", [](FunctionState &self, const nb::bytes &bytes, std::uintptr_t stream) {
-        self.loadFromBytes({bytes.c_str(), bytes.size()}, {streamAt(stream)});
-      });
 }
 
 void bindFunction(nb::module_ &module) {
@@ -141,6 +64,7 @@ void bindFunction(nb::module_ &module) {
       .def_prop_ro("bytes_per_token",
                    [](const Function &self) { return self.tapeSize().bytesPerToken; })
       .def_prop_ro("has_state", &Function::hasState)
+      .def_prop_ro("history_names", &Function::historyNames)
       .def("needs_argument", &Function::needsArgument)
       .def("forward",
            [](const Function &self, Capsules arguments, Capsules parameters, Capsules results,
@@ -192,9 +116,11 @@ NB_MODULE(_native, module) {
   nb::class_<Device>(module, "Device")
       .def_static("cpu", &Device::cpu)
       .def_static("cuda", &Device::cuda, Released())
-      .def_prop_ro("fallbacks", &Device::fallbacks);
-  module.def("check_recipe", &checkRecipe);
-  bindBuilder(module);
+      .def_prop_ro("fallbacks", &Device::fallbacks)
+      .def_prop_ro("fallback_count", &Device::fallbackCount)
+      .def_prop_ro("target", &Device::target);
+  bindCompiler(module);
   bindState(module);
   bindFunction(module);
+  bindLauncher(module);
 }

@@ -121,6 +121,7 @@ public:
   virtual void tryPresets() const {}
   /// Each cause for which a GEMM has taken a slower route so far, with its details.
   virtual Facts fallbacks() const { return {}; }
+  virtual std::size_t fallbackCount() const { return 0; }
   /// Loads the target that suits this device best; null if the artifact has none for it.
   virtual std::unique_ptr<Program> load(const format::ArtifactT &artifact) = 0;
 

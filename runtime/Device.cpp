@@ -68,6 +68,7 @@ std::vector<std::string> Device::fallbacks() const {
     causes.push_back(std::move(cause));
   return causes;
 }
+std::size_t Device::fallbackCount() const { return impl->fallbackCount(); }
 std::shared_ptr<void> Device::allocate(std::size_t bytes) const { return impl->allocate(bytes); }
 void Device::synchronize(Stream stream) const { impl->synchronize(stream); }
 

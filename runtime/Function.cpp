@@ -52,6 +52,7 @@ public:
 private:
   TapeSize findTapeSize() const;
   std::shared_ptr<const Schedule> scheduleFor(const Call &call, bool isTraining);
+  History &historyOf(const format::BufferT &buffer, const FunctionOptions &options) const;
   void run(Bindings &bindings, Call &call, const Schedule &schedule,
            std::optional<std::span<std::byte>> tape, const FunctionOptions &options);
 
@@ -153,6 +154,19 @@ void Function::Impl::backward(List<TensorView> inputs, List<TensorView> weights,
   run(bindings, call, *schedule, tape, options);
 }
 
+History &Function::Impl::historyOf(const format::BufferT &buffer,
+                                   const FunctionOptions &options) const {
+  const std::string_view full = buffer.name;
+  ScopedState chosen{"", options.state};
+  for (const ScopedState &scope : options.scopes)
+    if (scope.prefix.size() >= chosen.prefix.size() && full.starts_with(scope.prefix))
+      chosen = scope;
+  if (!chosen.state)
+    fail("it has casts that remember their amaxes, so it needs a FunctionState for '{}'", full);
+  return alive(chosen.state->impl)
+      .historyFor(device, full.substr(chosen.prefix.size()), buffer, options.stream);
+}
+
 void Function::Impl::run(Bindings &bindings, Call &call, const Schedule &schedule,
                          std::optional<std::span<std::byte>> tape, const FunctionOptions &options) {
   ByRegion<std::byte *> regions;
@@ -166,10 +180,8 @@ void Function::Impl::run(Bindings &bindings, Call &call, const Schedule &schedul
            static_cast<void *>(tape->data()));
     regions.tape = tape->data();
   }
-  if (!casts.empty() && !options.state)
-    fail("it has casts that remember their amaxes, so it needs a FunctionState");
-  if (!casts.empty())
-    alive(options.state->impl).supply(device, plan, casts, call, tape.has_value(), options.stream);
+  for (const CastState &cast : casts)
+    cast.supply(call, historyOf(*plan.buffers[cast.past], options), tape.has_value());
   executor.select(call, schedule);
   std::shared_ptr<void> own;
   bindings.borrow([&](std::size_t bytes) {
@@ -194,6 +206,14 @@ bool Function::needsArgument(std::size_t index) const {
 }
 
 bool Function::hasState() const { return !impl->casts.empty(); }
+
+std::vector<std::string> Function::historyNames() const {
+  std::vector<std::string> names;
+  names.reserve(impl->casts.size());
+  for (const CastState &cast : impl->casts)
+    names.push_back(impl->plan.buffers[cast.past]->name);
+  return names;
+}
 
 void Function::forward(List<TensorView> arguments, List<TensorView> parameters,
                        List<TensorView> results, std::span<std::byte> tape,

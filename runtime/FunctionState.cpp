@@ -1,6 +1,7 @@
 #include "runtime/FunctionState.h"
 
 #include "lib/Fail.h"
+#include "lib/Safetensors.h"
 #include "runtime/Overflow.h"
 #include "runtime/StateFile.h"
 
@@ -62,38 +63,41 @@ FunctionState::Impl::~Impl() {
     parked().add(std::move(onDevice));
 }
 
-void FunctionState::Impl::supply(const Device &device, const format::PlanT &plan,
-                                 std::span<const CastState> casts, Call &call, bool records,
-                                 Stream stream) {
-  const std::scoped_lock lock(mutex);
-  if (!onDevice || onDevice->device.id() != device.id()) {
-    refuseInCapture(device, stream, "make a function's first call with a state");
-    parked().release(device.id());
-    if (onDevice)
-      backendOf(onDevice->device).synchronizeAllStreams();
-    ScalingState::Snapshot all = snapshot(nullptr);
-    onDevice = std::make_unique<OnDevice>(device);
-    waiting = std::move(all);
-  }
-  for (const CastState &cast : casts)
-    cast.supply(call, *castFor(*onDevice, *plan.buffers[cast.past], stream).history, records);
+void FunctionState::Impl::moveTo(const Device &device, Stream stream) {
+  refuseInCapture(device, stream, "make a function's first call with a state");
+  parked().release(device.id());
+  if (onDevice)
+    backendOf(onDevice->device).synchronizeAllStreams();
+  ScalingState::Snapshot all = snapshot(nullptr);
+  onDevice = std::make_unique<OnDevice>(device);
+  waiting = std::move(all);
 }
 
-const FunctionState::Impl::Cast &
-FunctionState::Impl::castFor(OnDevice &on, const format::BufferT &buffer, Stream stream) {
-  if (const auto known = on.casts.find(buffer.name); known != on.casts.end()) {
+std::optional<DeviceId> FunctionState::Impl::deviceId() {
+  const std::scoped_lock lock(mutex);
+  return onDevice ? std::optional(onDevice->device.id()) : std::nullopt;
+}
+
+History &FunctionState::Impl::historyFor(const Device &device, std::string_view name,
+                                         const format::BufferT &buffer, Stream stream) {
+  const std::scoped_lock lock(mutex);
+  if (!onDevice || onDevice->device.id() != device.id())
+    moveTo(device, stream);
+  OnDevice &on = *onDevice;
+  if (const auto known = on.casts.find(name); known != on.casts.end()) {
     const Cast &cast = known->second;
     if (std::tie(cast.length, cast.mostRecent, cast.onlyGuesses) !=
         std::tie(buffer.history, buffer.most_recent, buffer.only_guesses))
       fail("the state has '{}' from a function with another recipe", buffer.name);
-    return cast;
+    return *cast.history;
   }
   refuseInCapture(on.device, stream, "make a function's first call with a state");
-  Cast cast{on.scaling.add(buffer.name, buffer.history, buffer.most_recent, buffer.only_guesses),
+  const std::string key(name);
+  Cast cast{on.scaling.add(key, buffer.history, buffer.most_recent, buffer.only_guesses),
             buffer.history, buffer.most_recent, buffer.only_guesses};
-  if (!cast.onlyGuesses && waiting.contains(buffer.name))
-    take(buffer.name, cast.length, stream);
-  return on.casts.emplace(buffer.name, std::move(cast)).first->second;
+  if (!cast.onlyGuesses && waiting.contains(key))
+    take(key, cast.length, stream);
+  return *on.casts.emplace(key, std::move(cast)).first->second.history;
 }
 
 void FunctionState::Impl::take(const std::string &name, std::uint32_t length, Stream stream) {
@@ -144,6 +148,41 @@ void FunctionState::Impl::load(std::string_view bytes, Stream stream) {
       take(name, cast.length, stream);
 }
 
+// Neither state is locked while the other is, or while `rename` runs.
+void FunctionState::Impl::copyFrom(Impl &other, const Rename &rename, Stream stream) {
+  if (!rename)
+    fail("expected a function that names the histories to copy, but got an empty one");
+  const std::optional<DeviceId> own = deviceId();
+  ScalingState::Snapshot source, renamed;
+  {
+    const std::scoped_lock lock(other.mutex);
+    // The stream belongs to this state's device, if it has one.
+    const bool isElsewhere = own && other.onDevice && other.onDevice->device.id() != *own;
+    if (isElsewhere)
+      backendOf(other.onDevice->device).synchronizeAllStreams();
+    else if (other.onDevice)
+      refuseInCapture(other.onDevice->device, stream, "copy scaling state");
+    source = other.snapshot(isElsewhere ? nullptr : stream);
+  }
+  for (auto &[name, contents] : source)
+    if (const std::optional<std::string> target = rename(name)) {
+      checkTensorName(*target);
+      renamed[*target] = std::move(contents);
+    }
+
+  const std::scoped_lock lock(mutex);
+  if (onDevice)
+    refuseInCapture(onDevice->device, stream, "copy scaling state");
+  for (auto &[name, contents] : renamed) {
+    waiting[name] = std::move(contents);
+    if (!onDevice)
+      continue;
+    if (const auto cast = onDevice->casts.find(name);
+        cast != onDevice->casts.end() && !cast->second.onlyGuesses)
+      take(name, cast->second.length, stream);
+  }
+}
+
 FunctionState::FunctionState() : impl(std::make_unique<Impl>()) {}
 FunctionState::FunctionState(FunctionState &&) noexcept = default;
 FunctionState &FunctionState::operator=(FunctionState &&) noexcept = default;
@@ -157,6 +196,11 @@ std::string FunctionState::saveToBytes(const CallOptions &options) const {
 
 void FunctionState::loadFromBytes(std::string_view bytes, const CallOptions &options) {
   alive(impl).load(bytes, options.stream);
+}
+
+void FunctionState::copyFrom(const FunctionState &other, const Rename &rename,
+                             const CallOptions &options) {
+  alive(impl).copyFrom(alive(other.impl), rename, options.stream);
 }
 
 } // namespace f8c

@@ -14,13 +14,13 @@ public:
   /// Makes no call to a GPU: see `Parked`.
   ~Impl();
 
-  /// Gives a call the histories of its plan. Unless `records`, the call leaves them as they are.
-  void supply(const Device &device, const format::PlanT &plan,
-              std::span<const runtime::CastState> casts, runtime::Call &call, bool records,
-              Stream stream);
+  /// The history called `name`, in `device`'s memory. The first call adds it as `buffer` describes.
+  runtime::History &historyFor(const Device &device, std::string_view name,
+                               const format::BufferT &buffer, Stream stream);
   void endStep(const EndStepOptions &options);
   std::string save(Stream stream);
   void load(std::string_view bytes, Stream stream);
+  void copyFrom(Impl &other, const Rename &rename, Stream stream);
 
 private:
   struct Cast {
@@ -36,7 +36,7 @@ private:
     const std::shared_ptr<runtime::Ledger> ledger =
         std::make_shared<runtime::Ledger>(device, noLimit, nullptr);
     runtime::ScalingState scaling{backendOf(device), *ledger};
-    std::map<std::string, Cast> casts;
+    std::map<std::string, Cast, std::less<>> casts;
     std::shared_ptr<const runtime::JobKernels> jobKernels;
   };
 
@@ -47,7 +47,8 @@ private:
   struct Parked;
   static Parked &parked();
 
-  const Cast &castFor(OnDevice &on, const format::BufferT &buffer, Stream stream);
+  void moveTo(const Device &device, Stream stream);
+  std::optional<DeviceId> deviceId();
   /// Moves a history from `waiting` to the device, or empties it there.
   void take(const std::string &name, std::uint32_t length, Stream stream);
   runtime::ScalingState::Snapshot snapshot(Stream stream) const;

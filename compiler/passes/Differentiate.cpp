@@ -45,6 +45,10 @@ public:
       op->replaceAllUsesWith(ValueRange(norm.result));
       op->erase();
     }
+    for (auto stop : llvm::make_early_inc_range(function.getOps<f8::StopGradientOp>())) {
+      stop.replaceAllUsesWith(stop.getInput());
+      stop.erase();
+    }
   }
 
 private:
@@ -54,7 +58,8 @@ private:
       if (!function.getArgAttr(argument.getArgNumber(), f8::frozenAttr))
         active.insert(argument);
     for (Operation &op : function.front().without_terminator())
-      if (!isa<f8::QuantizeOp>(op) && (!isElementwise(&op) || hasElementwiseGradient(&op)) &&
+      if (!isa<f8::QuantizeOp, f8::StopGradientOp>(op) &&
+          (!isElementwise(&op) || hasElementwiseGradient(&op)) &&
           llvm::any_of(op.getOperands(), [&](Value operand) { return active.contains(operand); }))
         active.insert_range(op.getResults());
   }

@@ -172,21 +172,22 @@ void turnParametersIntoArguments(func::FuncOp function) {
 /// Writes down what callers see, before the types stop showing it.
 void describeSignature(func::FuncOp function, const DynamicDims &dims) {
   Builder builder(function.getContext());
-  auto describe = [&](DictionaryAttr given, StringAttr name, Value value) {
+  auto describe = [&](DictionaryAttr given, StringAttr name, Value value, bool isResult) {
     NamedAttrList list(given);
     list.set(f8::nameAttr, name);
     list.set(step::shapeAttr, builder.getDenseI64ArrayAttr(dims.shapeOf(value)));
-    if (value.getDefiningOp<f8::QuantizeOp>())
+    if (isResult && (list.erase(f8::frozenAttr) || value.getDefiningOp<f8::QuantizeOp>()))
       list.set(step::noGradAttr, builder.getUnitAttr());
     return list.getDictionary(function.getContext());
   };
   // Setting them one by one would copy the whole list each time.
   SmallVector<DictionaryAttr> ofArguments, ofResults;
   for (const auto [i, argument] : llvm::enumerate(function.getArguments()))
-    ofArguments.push_back(
-        describe(function.getArgAttrDict(i), argumentName(function, i), argument));
+    ofArguments.push_back(describe(function.getArgAttrDict(i), argumentName(function, i), argument,
+                                   /*isResult=*/false));
   for (const auto [i, result] : llvm::enumerate(function.front().back().getOperands()))
-    ofResults.push_back(describe(function.getResultAttrDict(i), resultName(function, i), result));
+    ofResults.push_back(describe(function.getResultAttrDict(i), resultName(function, i), result,
+                                 /*isResult=*/true));
   function.setAllArgAttrs(ofArguments);
   function.setAllResultAttrs(ofResults);
   if (const SmallVector<int64_t> derived = dims.listDerived(); !derived.empty())

@@ -114,6 +114,17 @@ def F8_GeluOp : F8_ActivationOp<"gelu"> {
   let hasVerifier = 1;
 }
 
+def F8_StopGradientOp : F8_ActivationOp<"stop_gradient"> {
+  let summary = "`x` itself, through which no gradient flows";
+  let description = [{
+    It is PyTorch's `detach`, and costs no kernel or copy. Other uses of `x` keep their gradients.
+
+    ```mlir
+    %y = f8.stop_gradient %x : tensor<?x96xbf16>
+    ```
+  }];
+}
+
 class F8_NormOp<string mnemonic> : F8_Op<mnemonic, [Pure]> {
   let arguments = (ins F8_WideTensor:$input, Variadic<F8_WideTensor>:$affine, F64Attr:$eps);
   let results = (outs F8_WideTensor:$result);

@@ -71,8 +71,8 @@ LogicalResult verifyNoUnknownAttributes(Operation *op) {
 
 LogicalResult refuseAttribute(Location loc, StringRef name) {
   return emitError(loc) << "the attribute '" << name << "' has no meaning here; f8c reads "
-                        << recipeAttr << " on a function or module, " << nameAttr
-                        << " on an argument or result, and " << frozenAttr << " on an argument";
+                        << recipeAttr << " on a function or module, and " << nameAttr << " and "
+                        << frozenAttr << " on an argument or result";
 }
 
 LogicalResult F8Dialect::verifyOperationAttribute(Operation *op, NamedAttribute attribute) {
@@ -91,25 +91,27 @@ LogicalResult F8Dialect::verifyOperationAttribute(Operation *op, NamedAttribute 
                                  << attribute.getValue();
 }
 
-LogicalResult F8Dialect::verifyRegionArgAttribute(Operation *op, unsigned, unsigned,
-                                                  NamedAttribute attribute) {
+/// `port` is "an argument" or "a result".
+static LogicalResult verifyPortAttribute(Operation *op, NamedAttribute attribute, StringRef port) {
   if (attribute.getName() == nameAttr)
     return verifyName(op, attribute);
   if (attribute.getName() != frozenAttr)
-    return op->emitError() << "expected " << nameAttr << " or " << frozenAttr
-                           << " on an argument, but got " << attribute.getName().getValue();
+    return op->emitError() << "expected " << nameAttr << " or " << frozenAttr << " on " << port
+                           << ", but got " << attribute.getName().getValue();
   if (!isa<UnitAttr>(attribute.getValue()))
     return op->emitError() << "expected " << frozenAttr << " to have no value, but got "
                            << attribute.getValue();
   return success();
 }
 
+LogicalResult F8Dialect::verifyRegionArgAttribute(Operation *op, unsigned, unsigned,
+                                                  NamedAttribute attribute) {
+  return verifyPortAttribute(op, attribute, "an argument");
+}
+
 LogicalResult F8Dialect::verifyRegionResultAttribute(Operation *op, unsigned, unsigned,
                                                      NamedAttribute attribute) {
-  if (attribute.getName() == nameAttr)
-    return verifyName(op, attribute);
-  return op->emitError() << "expected " << nameAttr << " on a result, but got "
-                         << attribute.getName().getValue();
+  return verifyPortAttribute(op, attribute, "a result");
 }
 
 LogicalResult ParamOp::verify() {

@@ -59,4 +59,23 @@ inline Module compile(const std::filesystem::path &model, const Device &device,
   return compile(ModelText::read(model), device, options);
 }
 
+/// One kernel launch or GEMM of a training step.
+struct StepInfo {
+  /// "forward", "backward" or "update".
+  std::string phase;
+  /// "kernel" or "gemm".
+  std::string kind;
+  std::string name;
+  /// Each buffer that it reads or writes counts once. Both are zero for a kernel that mostly exits
+  /// at once, such as one that casts again after a wrong guess of a scale.
+  std::int64_t bytes = 0, flops = 0;
+  /// The model's ops that it computes, casts for, or takes a gradient of, such as "f8.linear".
+  std::vector<std::string> ops = {};
+};
+
+/// The work of one training step on `target`, in order, with every gradient and no checkpointing.
+/// No code is generated, and no device is needed.
+std::vector<StepInfo> listSteps(const ModelText &model, const std::string &target,
+                                std::int64_t tokens, const CompileOptions &options = {});
+
 } // namespace f8c

@@ -37,6 +37,9 @@ public:
   /// Each cause for which GEMMs have taken a slower route than their GPU should have, such as
   /// "outer_vec is refused". Their results are still right.
   std::vector<std::string> fallbacks() const;
+  /// Counts the failures behind `fallbacks`, so it is zero while that list is empty and grows
+  /// whenever the list changes. It is cheap enough to ask after every call.
+  std::size_t fallbackCount() const;
   /// Its memory, aligned to 256 bytes, as a context takes it by default. Freeing it waits for the
   /// work that uses it.
   std::shared_ptr<void> allocate(std::size_t bytes) const;

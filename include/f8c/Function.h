@@ -30,19 +30,36 @@ public:
   /// newest entries. If it throws, nothing has changed.
   void loadFromBytes(std::string_view bytes, const CallOptions &options = {});
 
+  /// Gives a history's name in the state that it is copied to, or none to leave it out.
+  using Rename = std::function<std::optional<std::string>(const std::string &name)>;
+  /// Copies histories that `other` would save, with the amaxes of its current step. Each replaces
+  /// this state's history of the name that `rename` gives, and the others stay as they are. `other`
+  /// may be this state, or on another device. If it throws, nothing has changed.
+  void copyFrom(const FunctionState &other, const Rename &rename, const CallOptions &options = {});
+
 private:
   friend class Function;
   class Impl;
   std::unique_ptr<Impl> impl;
 };
 
+/// The state that holds a function's histories whose names start with `prefix`. It knows each by
+/// the rest of its name, so functions that name one layer differently can share that layer's state.
+struct ScopedState {
+  std::string_view prefix;
+  FunctionState *state = nullptr;
+};
+
 struct FunctionOptions {
   Stream stream = nullptr;
-  /// Needed if the function `hasState`.
+  /// Holds the histories that no scope takes, and is needed if there are any.
   FunctionState *state = nullptr;
   /// Lends that many bytes of the device's memory, at any alignment, until the call's work has run.
   /// It is called once, under no lock. Without it, the call allocates and waits for the device.
   std::function<void *(std::size_t bytes)> scratch = nullptr;
+  /// A history goes to the scope with the longest prefix of its name. One state may serve several
+  /// scopes.
+  std::span<const ScopedState> scopes = {};
 };
 
 /// A tape for n tokens takes at most `fixedBytes + n * bytesPerToken`.
@@ -80,6 +97,8 @@ public:
   bool needsArgument(std::size_t index) const;
   /// Whether it has casts that are delayed or guess their scale.
   bool hasState() const;
+  /// The names of those casts' histories, such as "fc.weight.input".
+  std::vector<std::string> historyNames() const;
 
   void forward(List<TensorView> arguments, List<TensorView> parameters, List<TensorView> results,
                std::span<std::byte> tape, const FunctionOptions &options = {}) const;

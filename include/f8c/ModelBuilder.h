@@ -20,6 +20,11 @@ struct ParameterOptions {
   bool f32Gradient = false;
 };
 
+struct ResultOptions {
+  /// The result takes no gradient, and the backward work that only it needed is left out.
+  bool frozen = false;
+};
+
 struct LinearOptions {
   ModelValue bias = {};
   /// The text inside `#f8.recipe<...>`.
@@ -58,7 +63,7 @@ public:
                       const ArgumentOptions &options = {});
   ModelValue parameter(const std::string &name, DType dtype, const Shape &shape,
                        const ParameterOptions &options = {});
-  void result(const std::string &name, ModelValue value);
+  void result(const std::string &name, ModelValue value, const ResultOptions &options = {});
 
   ModelValue linear(ModelValue x, ModelValue weight, const LinearOptions &options = {});
   ModelValue rmsNorm(ModelValue x, double eps, const NormOptions &options = {});
@@ -71,7 +76,9 @@ public:
   ModelValue multiply(ModelValue a, ModelValue b) { return elementwise("arith.mulf", {a, b}); }
   ModelValue relu(ModelValue x) { return elementwise("f8.relu", {x}); }
   ModelValue silu(ModelValue x) { return elementwise("f8.silu", {x}); }
-  /// A mask, by a predicate of `arith.cmpf` such as "ogt".
+  ModelValue stopGradient(ModelValue x) { return elementwise("f8.stop_gradient", {x}); }
+  /// A mask, by a predicate of `arith.cmpf` such as "ogt". `elementwise` combines masks with
+  /// "arith.andi", "arith.ori" and "arith.xori"; to negate one, xor it with the predicate "true".
   ModelValue compare(const std::string &predicate, ModelValue a, ModelValue b);
   /// To another wide type. It also takes a mask, and what `quantize` gives.
   ModelValue convert(ModelValue x, DType dtype);

@@ -4,6 +4,9 @@ import enum
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
+import torch
+from torch import Tensor
+
 _Capsule: TypeAlias = object
 """Of DLPack. It stays the owner of its memory, and None stands for an absent tensor."""
 _Lender: TypeAlias = Callable[[int], _Capsule]
@@ -34,6 +37,26 @@ class Device:
     def cuda(index: int, /) -> Device: ...
     @property
     def fallbacks(self) -> list[str]: ...
+    @property
+    def fallback_count(self) -> int: ...
+    @property
+    def target(self) -> str: ...
+
+class Step:
+    @property
+    def phase(self) -> str: ...
+    @property
+    def kind(self) -> str: ...
+    @property
+    def name(self) -> str: ...
+    @property
+    def bytes(self) -> int: ...
+    @property
+    def flops(self) -> int: ...
+    @property
+    def ops(self) -> list[str]: ...
+
+def explain(text: str, target: str, tokens: int) -> list[Step]: ...
 
 class Value: ...
 
@@ -43,7 +66,7 @@ class Builder:
     def parameter(
         self, name: str, dtype: DType, shape: Sequence[int], frozen: bool, /
     ) -> Value: ...
-    def result(self, name: str, value: Value, /) -> None: ...
+    def result(self, name: str, value: Value, frozen: bool = False) -> None: ...
     def linear(
         self, x: Value, weight: Value, bias: Value | None, recipe: str, transposed: bool, /
     ) -> Value: ...
@@ -62,6 +85,7 @@ class Builder:
 
 class State:
     def end_step(self, stream: int, discard_if: _Capsule, /) -> None: ...
+    def copy_from(self, other: State, rename: Callable[[str], str | None], stream: int, /) -> None: ...
     def save(self, stream: int, /) -> bytes: ...
     def load(self, saved: bytes, stream: int, /) -> None: ...
 
@@ -75,6 +99,8 @@ class Function:
     def bytes_per_token(self) -> int: ...
     @property
     def has_state(self) -> bool: ...
+    @property
+    def history_names(self) -> list[str]: ...
     def needs_argument(self, index: int, /) -> bool: ...
     def forward(
         self,
@@ -100,3 +126,41 @@ class Function:
         lend: _Lender,
         /,
     ) -> None: ...
+
+class Launcher:
+    """Calls a function on tensors of any strides, and allocates what it returns.
+
+    Each argument and result is `[?, width]` in the model, and `(*leading, width)` here.
+    `tensors` are the arguments and then the parameters. `states` has one for each of `scopes`, or
+    none if the function has no state. A tape gets `tape[0] + tokens * tape[1]` bytes, and `lend`
+    gives a call its scratch memory, as a uint8 vector of at least the size that it is asked for.
+    """
+
+    def __init__(
+        self,
+        function: Function,
+        device: torch.device,
+        arguments: Sequence[tuple[int, torch.dtype]],
+        parameters: Sequence[tuple[Sequence[int], torch.dtype]],
+        results: Sequence[tuple[int, torch.dtype]],
+        scopes: Sequence[str],
+        tape: tuple[int, int],
+        lend: Callable[[int], Tensor],
+    ) -> None: ...
+    def forward(
+        self, tensors: Sequence[Tensor], is_training: bool, states: Sequence[State], stream: int
+    ) -> list[Tensor]:
+        """Returns the results, and then the tape if `is_training`."""
+    def backward(
+        self,
+        tensors: Sequence[Tensor | None],
+        tape: Tensor,
+        incoming: Sequence[Tensor | None],
+        wanted: Sequence[bool],
+        states: Sequence[State],
+        stream: int,
+    ) -> list[Tensor | None]:
+        """Returns a gradient for each wanted tensor, and overwrites the tape.
+
+        A tensor that backward does not read may be None, and so may all but one of `incoming`.
+        """

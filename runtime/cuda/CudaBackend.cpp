@@ -77,6 +77,7 @@ public:
       gemms.tryPresets();
   }
   Facts fallbacks() const override { return gemms.fallbacks(); }
+  std::size_t fallbackCount() const override { return gemms.fallbackCount(); }
 
   std::unique_ptr<Program> load(const format::ArtifactT &artifact) override {
     std::unique_ptr<Program> program = loadKernels(artifact);

@@ -101,6 +101,11 @@ std::vector<std::string> Gemm::tryPresets() {
   return routes;
 }
 
+std::size_t Gemm::fallbackCount() {
+  const std::scoped_lock lock(mutex);
+  return failures.size();
+}
+
 Facts Gemm::fallbacks() {
   const std::scoped_lock lock(mutex);
   Facts causes;

@@ -26,6 +26,7 @@ public:
   /// For each faster method that has been passed over: a phrase such as "outer_vec is refused", and
   /// the reason.
   Facts fallbacks();
+  std::size_t fallbackCount();
   const KnownDefects &defects() const { return context.defects; }
 
 private:

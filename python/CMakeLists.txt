@@ -6,7 +6,7 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir COMMAND_ERR
 find_package(nanobind CONFIG REQUIRED)
 find_path(F8C_DLPACK_INCLUDE dlpack/dlpack.h REQUIRED)
 
-nanobind_add_module(f8c_python NB_SUPPRESS_WARNINGS
+nanobind_add_module(f8c_python NB_SUPPRESS_WARNINGS NOMINSIZE
   Compiler.cpp Launcher.cpp Native.cpp State.cpp Torch.cpp)
 target_include_directories(f8c_python SYSTEM PRIVATE ${F8C_DLPACK_INCLUDE})
 if(F8C_PYTHON_SHARED)

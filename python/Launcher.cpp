@@ -24,6 +24,7 @@ using ParameterList = std::vector<std::pair<Sizes, nb::object>>;
 
 std::vector<Matrix> matricesIn(const MatrixList &list) {
   std::vector<Matrix> matrices;
+  matrices.reserve(list.size());
   for (const auto &[width, dtype] : list)
     matrices.push_back({width, ElementType(dtype)});
   return matrices;

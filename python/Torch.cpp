@@ -116,7 +116,9 @@ ElementType::ElementType(nb::object dtype) : torch(std::move(dtype)), own(DType:
     throw Error("expected torch.float32, torch.float16 or torch.bfloat16, but got " + name);
 }
 
-std::string Role::spell() const { return kind + (index ? " " + std::to_string(*index) : ""); }
+std::string Role::spell() const {
+  return index ? std::string(kind).append(" ").append(std::to_string(*index)) : kind;
+}
 
 TorchDevice::TorchDevice(nb::object given) : device(std::move(given)) {
   const std::string type = spell(device.attr("type"));

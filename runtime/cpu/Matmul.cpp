@@ -44,8 +44,8 @@ private:
   const int before = omp_get_max_threads();
 };
 
-void execute(const dnnl::matmul &primitive, const dnnl::engine &engine,
-             const std::unordered_map<int, dnnl::memory> &arguments) {
+void executeOnce(const dnnl::matmul &primitive, const dnnl::engine &engine,
+                 const std::unordered_map<int, dnnl::memory> &arguments) {
   dnnl::stream stream(engine);
   primitive.execute(stream, arguments);
   stream.wait();
@@ -85,8 +85,10 @@ F8C_VECTORIZED void applyFactors(float *sums, std::int64_t count, std::array<flo
 } // namespace
 
 bool uses(dnnl::cpu_isa isa) {
+  // oneDNN fixes its instruction set at the first query.
+  static const auto effective = static_cast<unsigned>(dnnl::get_effective_cpu_isa());
   const auto needed = static_cast<unsigned>(isa);
-  return (static_cast<unsigned>(dnnl::get_effective_cpu_isa()) & needed) == needed;
+  return (effective & needed) == needed;
 }
 
 Matmuls::Plan Matmuls::plan(const MatmulShape &shape, bool dynamicM, bool dynamicK) {
@@ -185,29 +187,59 @@ bool Matmuls::maySplitSums(const MatmulShape &shape) const {
          (shape.transposedLhs || (threads >= 16 && uses(dnnl::cpu_isa::avx512_core_amx)));
 }
 
-void Matmuls::runBand(Kernel &kernel, MatmulOperands operands) const {
-  const dnnl::matmul::primitive_desc &description = kernel.description;
+Matmuls::Binding::Binding(const Kernel &kernel, const dnnl::engine &engine,
+                          const dnnl::memory::desc &scalar)
+    : stream(engine), scratchBytes(kernel.description.scratchpad_desc().get_size()) {
+  auto add = [&](int role, const dnnl::memory::desc &description) {
+    arguments.push_back({role, memories.emplace_back(description, engine, nullptr).get()});
+  };
+  add(DNNL_ARG_SRC, kernel.description.src_desc());
+  add(DNNL_ARG_WEIGHTS, kernel.description.weights_desc());
+  add(DNNL_ARG_DST, kernel.description.dst_desc());
+  add(DNNL_ARG_SCRATCHPAD, kernel.description.scratchpad_desc());
+  for (int i = 0; kernel.shape.takesFactors && i < 2; ++i)
+    add(DNNL_ARG_ATTR_MULTIPLE_POST_OP(i) | DNNL_ARG_SRC_1, scalar);
+}
+
+void Matmuls::execute(Kernel &kernel, MatmulOperands operands, int workers) const {
+  std::unique_ptr<Binding> binding;
+  if (const std::scoped_lock lock(kernel.mutex); !kernel.idle.empty()) {
+    binding = std::move(kernel.idle.back());
+    kernel.idle.pop_back();
+  }
+  if (!binding)
+    binding = std::make_unique<Binding>(kernel, engine, scalar);
   // oneDNN may need more of this for fewer tokens, so it cannot be a part of reserved memory.
   thread_local std::vector<std::byte> scratch;
-  scratch.resize(std::max(scratch.size(), description.scratchpad_desc().get_size()));
-  std::unordered_map<int, dnnl::memory> arguments = {
-      {DNNL_ARG_SRC, {description.src_desc(), engine, const_cast<void *>(operands.lhs)}},
-      {DNNL_ARG_WEIGHTS, {description.weights_desc(), engine, const_cast<void *>(operands.rhs)}},
-      {DNNL_ARG_DST, {description.dst_desc(), engine, operands.result}},
-      {DNNL_ARG_SCRATCHPAD, {description.scratchpad_desc(), engine, scratch.data()}}};
-  for (int i = 0; kernel.shape.takesFactors && i < 2; ++i)
-    arguments[DNNL_ARG_ATTR_MULTIPLE_POST_OP(i) | DNNL_ARG_SRC_1] = {scalar, engine,
-                                                                     &operands.factors.at(i)};
+  scratch.resize(std::max(scratch.size(), binding->scratchBytes));
+  const std::array<const void *, 6> addresses = {operands.lhs,
+                                                 operands.rhs,
+                                                 operands.result,
+                                                 scratch.data(),
+                                                 &operands.factors.front(),
+                                                 &operands.factors.back()};
+  for (std::size_t i = 0; i < binding->memories.size(); ++i)
+    binding->memories[i].set_data_handle(const_cast<void *>(addresses.at(i)));
 
-  TeamPolicy &policy = TeamPolicy::ofThread();
+  const TeamSize team(workers);
+  dnnl::error::wrap_c_api(dnnl_primitive_execute(kernel.primitive.get(), binding->stream.get(),
+                                                 static_cast<int>(binding->arguments.size()),
+                                                 binding->arguments.data()),
+                          "could not execute a primitive");
+  binding->stream.wait();
+  const std::scoped_lock lock(kernel.mutex);
+  kernel.idle.push_back(std::move(binding));
+}
+
+void Matmuls::runBand(Kernel &kernel, const MatmulOperands &operands) const {
   const std::int64_t elements = elementsLike(kernel.shape);
+  const bool needsTeam = maySplitSums(kernel.shape);
+  if (!needsTeam && elements / elementsPerThread <= 1)
+    return execute(kernel, operands, 1);
+  TeamPolicy &policy = TeamPolicy::ofThread();
   const TeamPolicy::Clock::time_point start = TeamPolicy::Clock::now();
-  const bool usesTeam = maySplitSums(kernel.shape) || policy.usesTeam(elements, start);
-  const int workers = usesTeam ? omp_get_max_threads() : 1;
-  {
-    const TeamSize team(workers);
-    execute(kernel.primitive, engine, arguments);
-  }
+  const int workers = needsTeam || policy.usesTeam(elements, start) ? omp_get_max_threads() : 1;
+  execute(kernel, operands, workers);
   // oneDNN's threads cannot be timed, so one thread's time is estimated from the fastest run. That
   // run may have been held up too, so the estimate is at most the time of a very slow core.
   const TeamPolicy::Clock::time_point end = TeamPolicy::Clock::now();
@@ -264,18 +296,18 @@ void Matmuls::runInTiles(const MatmulShape &shape, const MatmulOperands &operand
     if (rounds)
       sums.resize(std::max<std::size_t>(sums.size(), rows * columns));
     const DType type = shape.operands;
-    execute(primitive, engine,
-            {{DNNL_ARG_SRC,
-              {describePart(type, rows, shape.k, shape.transposedLhs ? shape.m : shape.k,
-                            shape.transposedLhs),
-               engine, at(operands.lhs, type, shape.transposedLhs ? top : top * shape.k)}},
-             {DNNL_ARG_WEIGHTS,
-              {describePart(type, shape.k, columns, shape.transposedRhs ? shape.n : shape.k,
-                            !shape.transposedRhs),
-               engine, at(operands.rhs, type, shape.transposedRhs ? left : left * shape.k)}},
-             {DNNL_ARG_DST,
-              {describePart(DType::F32, rows, columns, rounds ? columns : shape.n, false), engine,
-               rounds ? static_cast<void *>(sums.data()) : resultAt(0)}}});
+    executeOnce(primitive, engine,
+                {{DNNL_ARG_SRC,
+                  {describePart(type, rows, shape.k, shape.transposedLhs ? shape.m : shape.k,
+                                shape.transposedLhs),
+                   engine, at(operands.lhs, type, shape.transposedLhs ? top : top * shape.k)}},
+                 {DNNL_ARG_WEIGHTS,
+                  {describePart(type, shape.k, columns, shape.transposedRhs ? shape.n : shape.k,
+                                !shape.transposedRhs),
+                   engine, at(operands.rhs, type, shape.transposedRhs ? left : left * shape.k)}},
+                 {DNNL_ARG_DST,
+                  {describePart(DType::F32, rows, columns, rounds ? columns : shape.n, false),
+                   engine, rounds ? static_cast<void *>(sums.data()) : resultAt(0)}}});
     for (std::int64_t row = 0; rounds && row < rows; ++row) {
       if (shape.takesFactors)
         applyFactors(&sums[row * columns], columns, operands.factors);

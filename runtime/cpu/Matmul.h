@@ -64,6 +64,18 @@ public:
   void run(const Plan &plan, const MatmulOperands &operands);
 
 private:
+  /// The objects through which one thread at a time gives a kernel its operands. They are reused,
+  /// because making them takes longer than a small product does.
+  struct Binding {
+    Binding(const Kernel &kernel, const dnnl::engine &engine, const dnnl::memory::desc &scalar);
+
+    dnnl::stream stream;
+    /// The two operands, the result, the scratchpad, and any factors.
+    std::vector<dnnl::memory> memories;
+    std::vector<dnnl_exec_arg_t> arguments;
+    std::size_t scratchBytes;
+  };
+
   /// Code for one shape.
   struct Kernel {
     MatmulShape shape;
@@ -72,6 +84,9 @@ private:
     dnnl::matmul primitive;
     /// The shortest run so far, in seconds.
     std::atomic<double> fastest = 1;
+    /// Guards `idle`.
+    std::mutex mutex = {};
+    std::vector<std::unique_ptr<Binding>> idle = {};
   };
 
   /// Whether all rows may take one kernel, whatever their number.
@@ -81,7 +96,9 @@ private:
   std::shared_ptr<Kernel> makeKernel(const MatmulShape &shape) const;
   /// Whether the kernel may share one sum among threads, so that its bits depend on their number.
   bool maySplitSums(const MatmulShape &shape) const;
-  void runBand(Kernel &kernel, MatmulOperands operands) const;
+  /// Chooses how many threads the kernel gets.
+  void runBand(Kernel &kernel, const MatmulOperands &operands) const;
+  void execute(Kernel &kernel, MatmulOperands operands, int workers) const;
 
   /// The primitive for any sizes and strides, with a result of f32.
   dnnl::matmul genericFor(const MatmulShape &shape);

@@ -40,6 +40,7 @@ public:
       gradients.push_back(gradient ? gradient : buildZeros(builder, loc, gradientTypeOf(argument)));
     }
     step::YieldOp::create(builder, function.getLoc(), gradients);
+    eraseUnused(*backward.getBody());
 
     for (const auto &[op, norm] : norms) {
       op->replaceAllUsesWith(ValueRange(norm.result));
@@ -152,6 +153,14 @@ private:
         })
         .Case([&](step::RepeatOp repeat) {
           return buildConvert(builder, loc, fold(repeat, gradient), sumTypeFor(operand.get()));
+        })
+        .Case([&](arith::ExtFOp) -> Value {
+          // A sum that rounds its own result saves the launch of a kernel for one row.
+          auto sum = gradient.getDefiningOp<step::ColumnSumOp>();
+          if (!sum || !getElementTypeOrSelf(sum).isF32())
+            return buildElementwiseGradient(builder, operand, gradient);
+          return step::ColumnSumOp::create(builder, sum.getLoc(), operand.get().getType(),
+                                           sum.getInput(), IntegerAttr());
         })
         .Default([&](Operation *) { return buildElementwiseGradient(builder, operand, gradient); });
   }

@@ -60,5 +60,5 @@ func.func private @f(tensor<f32> {f8.frozn})
 // expected-error @+1 {{expected f8.frozen to have no value, but got false}}
 func.func private @f(tensor<f32> {f8.frozen = false})
 // -----
-// expected-error @+1 {{expected f8.name on a result, but got f8.frozen}}
-func.func private @f() -> (tensor<f32> {f8.frozen})
+// expected-error @+1 {{expected f8.name or f8.frozen on a result, but got f8.frozn}}
+func.func private @f() -> (tensor<f32> {f8.frozn})

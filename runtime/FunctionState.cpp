@@ -1,7 +1,6 @@
 #include "runtime/FunctionState.h"
 
 #include "lib/Fail.h"
-#include "lib/Safetensors.h"
 #include "runtime/Overflow.h"
 #include "runtime/StateFile.h"
 
@@ -166,7 +165,7 @@ void FunctionState::Impl::copyFrom(Impl &other, const Rename &rename, Stream str
   }
   for (auto &[name, contents] : source)
     if (const std::optional<std::string> target = rename(name)) {
-      checkTensorName(*target);
+      checkHistoryName(*target);
       renamed[*target] = std::move(contents);
     }
 

@@ -2,7 +2,6 @@
 
 #include "lib/Fail.h"
 #include "lib/Limits.h"
-#include "lib/Safetensors.h"
 #include "lib/Shape.h"
 #include "runtime/StateFile.h"
 #include "runtime/Trace.h"
@@ -53,7 +52,7 @@ ScalingState::Entry ScalingState::add(const std::string &name, std::uint32_t len
     fail("two layers both call their scaling state '{}'; rename one of them", name);
   // The first save may be hours away.
   if (!onlyGuesses)
-    checkTensorName(name);
+    checkHistoryName(name);
   if (slots.size() == maxDelayedCasts)
     fail("a context can hold at most {} casts that are delayed or guess their scale",
          maxDelayedCasts);

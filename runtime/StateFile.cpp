@@ -37,6 +37,12 @@ std::vector<std::uint32_t> takeAmaxes(Safetensors &file, const std::string &name
 
 } // namespace
 
+void checkHistoryName(const std::string &name) {
+  checkTensorName(name);
+  if (name == "__metadata__" || name.ends_with(pendingSuffix))
+    fail("a history cannot be called '{}', since state files give that name another meaning", name);
+}
+
 std::string encodeState(const ScalingState::Snapshot &histories) {
   Safetensors file{.tensors = {}, .metadata = {{versionKey, version}}};
   for (const auto &[name, contents] : histories) {

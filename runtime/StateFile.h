@@ -7,6 +7,9 @@
 
 namespace f8c::runtime {
 
+/// Throws unless a state file can hold a history of this name.
+void checkHistoryName(const std::string &name);
+
 std::string encodeState(const ScalingState::Snapshot &histories);
 
 /// Of the histories that a file seems to hold.

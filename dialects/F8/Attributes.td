@@ -27,7 +27,7 @@ def F8_Dialect : Dialect {
     | Attribute | On | Meaning |
     |---|---|---|
     | `f8.name` | An argument or result | Its name in files and the API; else `arg0`, `result0`... |
-    | `f8.frozen` | An argument | No gradient, and none of the work that only it needed |
+    | `f8.frozen` | An argument or result | An argument gets no gradient, and a result takes none. The work that only that gradient needed is left out |
     | `f8.recipe` | A function or the module | The recipe of each linear layer that has none. A function's comes before the module's |
 
     All names, those of parameters too, and each name followed by `.grad`, must differ.

@@ -50,7 +50,9 @@ struct Caller {
               : TensorView());
     }
     const FunctionOptions options{
-        .state = state, .scratch = [&](std::size_t bytes) { return &dirtyMemory(bytes + 3)[3]; }};
+        .state = state,
+        .scratch = [&](std::size_t bytes) { return &dirtyMemory(bytes + 3)[3]; },
+        .scopes = scopes};
     auto gradients = [&](const std::vector<TensorInfo> &ports) {
       std::vector<Gradient> all(ports.size());
       for (std::size_t i = 0; const TensorInfo &info : ports)
@@ -90,6 +92,7 @@ struct Caller {
   const Function function;
   std::vector<Tensor> alive;
   std::function<void()> betweenCalls;
+  std::vector<ScopedState> scopes;
 };
 
 class Stateless : public testing::TestWithParam<unsigned> {};
@@ -222,6 +225,72 @@ TEST_F(StatelessLinear, AHistoryOfAnotherLengthKeepsItsNewestEntries) {
   loaded.loadFromBytes(state.saveToBytes());
   EXPECT_TRUE(sameBits(brief.run(inputsOf(1), 40, &loaded), brief.run(inputsOf(1), 40, &own)));
   EXPECT_THAT([&] { brief.run(inputsOf(1), 40, &state); }, failsWith("with another recipe"));
+}
+
+/// Gives what follows `prefix` in the names that start with it.
+FunctionState::Rename without(const std::string &prefix) {
+  return [=](const std::string &name) {
+    return name.starts_with(prefix) ? std::optional(name.substr(prefix.size())) : std::nullopt;
+  };
+}
+
+std::string savedPart(const FunctionState &whole, const std::string &prefix) {
+  FunctionState part;
+  part.copyFrom(whole, without(prefix));
+  return part.saveToBytes();
+}
+
+TEST_F(StatelessLinear, AHistoryLivesInTheScopeWithTheLongestPrefix) {
+  EXPECT_THAT(caller.function.historyNames(),
+              testing::UnorderedElementsAre("w.input", "w.weight", "w.grad_output"));
+  Caller scoped(caller.module);
+  FunctionState shared, rest, unused;
+  scoped.scopes = {{"w.in", &shared}, {"w.i", &unused}, {"w.we", &shared}, {"v.", &unused}};
+  for (const unsigned number : {2, 0, 1}) {
+    EXPECT_TRUE(sameBits(scoped.run(inputsOf(number), 40, &rest), step(number, state)));
+    shared.endStep();
+    rest.endStep();
+  }
+  EXPECT_EQ(savedPart(shared, "pu"), savedPart(state, "w.inpu"));
+  EXPECT_EQ(savedPart(shared, "igh"), savedPart(state, "w.weigh"));
+  EXPECT_EQ(savedPart(rest, "w.g"), savedPart(state, "w.g"));
+  EXPECT_EQ(savedPart(rest, "w.i"), FunctionState().saveToBytes());
+  EXPECT_EQ(unused.saveToBytes(), FunctionState().saveToBytes());
+  EXPECT_THAT([&] { scoped.run(inputsOf(0), 40, nullptr); },
+              failsWith("needs a FunctionState for 'w.grad_output'"));
+}
+
+TEST_F(StatelessLinear, ACopyReplacesTheHistoriesThatItNames) {
+  FunctionState used, loaded, fresh;
+  step(2, state);
+  step(0, used);
+  // This step has not ended, so its amaxes are pending.
+  caller.run(inputsOf(3), 40, &state);
+  const std::string ofGradient = savedPart(used, "w.g"), before = used.saveToBytes();
+  EXPECT_THAT(
+      [&] {
+        used.copyFrom(state, [](const std::string &name) -> std::string {
+          return name == "w.weight" ? "w.input.pending" : name;
+        });
+      },
+      failsWith("cannot be called 'w.input.pending'"));
+  EXPECT_EQ(used.saveToBytes(), before);
+
+  used.copyFrom(state, [](const std::string &name) {
+    return name == "w.input" ? std::optional(name) : std::nullopt;
+  });
+  EXPECT_EQ(savedPart(used, "w.i"), savedPart(state, "w.i"));
+  EXPECT_EQ(savedPart(used, "w.g"), ofGradient);
+  EXPECT_NE(savedPart(state, "w.g"), ofGradient);
+
+  loaded.loadFromBytes(state.saveToBytes());
+  fresh.copyFrom(loaded, without(""));
+  used.copyFrom(state, without(""));
+  const Arrays expected = step(1, state);
+  for (FunctionState *copy : {&fresh, &used}) {
+    EXPECT_TRUE(sameBits(step(1, *copy), expected));
+    EXPECT_EQ(copy->saveToBytes(), state.saveToBytes());
+  }
 }
 
 TEST_F(StatelessLinear, ADiscardedStepLeavesNoTrace) {

@@ -36,6 +36,15 @@ TEST_F(Routes, NoneFallsBackOnASoundGpu) {
   EXPECT_THAT(device.description(), namesNoFault());
 }
 
+// Suites.cmake also runs this on a library that refuses the fast route.
+TEST_F(Routes, TheCountOfFallbacksFollowsTheirList) {
+  const Device device = Device::cuda();
+  EXPECT_EQ(device.fallbackCount(), 0);
+  Model(compileForDevice(linearText(160, 160, "blockwise")), device)
+      .step(linearInputs(32, 160, 160));
+  EXPECT_EQ(device.fallbackCount() == 0, device.fallbacks().empty());
+}
+
 TEST_F(Routes, AreTriedWhenALayerIsMadeAndThenFoundInTheCache) {
   SKIP_UNLESS_STAND_IN();
   const Module module = compileForDevice(linearText(160, 160, "blockwise"));

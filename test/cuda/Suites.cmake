@@ -93,6 +93,7 @@ foreach(fault refuses-float8 refuses-bias refuses-short-blocks mps)
   f8c_test_on_stand_ins(${fault} sm_90 FAULT ${fault} ${conformance}
     ONLY Linear.AWeightMayBeStoredTransposed Recipes/Preset.AWeightMayBeStoredTransposed/*)
 endforeach()
+f8c_test_on_stand_ins(fallback-count sm_90 FAULT refuses-modes ${runtime} ONLY Routes.TheCount*)
 f8c_test_on_stand_ins(refuses-late-in-a-capture sm_90 FAULT refuses-late ${runtime}
   ONLY Capture.AWholeStep*)
 

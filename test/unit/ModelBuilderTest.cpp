@@ -2,6 +2,7 @@
 #include "test/support/OwnCache.h"
 #include "test/support/RandomGraph.h"
 
+#include <cmath>
 #include <thread>
 
 namespace f8c::test {
@@ -65,6 +66,87 @@ TEST(ModelBuilder, GivesTheModelThatOneWouldType) {
   const Arrays inputs = randomInputs(typed.module, 9, 1);
   EXPECT_TRUE(sameBits(built.step(inputs), typed.step(inputs)));
   EXPECT_TRUE(sameBits(built.state(), typed.state()));
+}
+
+TEST(ModelBuilder, CombinesNegatesAndSelectsMasks) {
+  ModelBuilder b("f");
+  const ModelValue x = b.argument("x", DType::F32, {any, 4});
+  const ModelValue odd = b.compare("oeq", b.elementwise("math.absf", {x}), b.constant(1, x)),
+                   positive = b.compare("ogt", x, b.constant(0, x)),
+                   negated = b.elementwise("arith.xori", {positive, b.compare("true", x, x)});
+  b.result("and", b.convert(b.elementwise("arith.andi", {odd, positive}), DType::F32));
+  b.result("or", b.convert(b.elementwise("arith.ori", {odd, positive}), DType::F32));
+  b.result("not", b.convert(negated, DType::F32));
+  b.result("select",
+           b.convert(b.elementwise("arith.select", {odd, positive, negated}), DType::F32));
+  const Arrays outputs =
+      Model(compile(b.text(), testDevice())).infer({{"x", {{1, 4}, {NAN, -1, 1, 2}}}});
+  EXPECT_THAT(outputs.at("and").values, testing::ElementsAre(0, 0, 1, 0));
+  EXPECT_THAT(outputs.at("or").values, testing::ElementsAre(0, 1, 1, 1));
+  EXPECT_THAT(outputs.at("not").values, testing::ElementsAre(1, 1, 0, 0));
+  EXPECT_THAT(outputs.at("select").values, testing::ElementsAre(1, 0, 1, 0));
+}
+
+TEST(ModelBuilder, NoGradientPassesAStopOrComesFromAFrozenResult) {
+  for (const bool isAllFrozen : {false, true}) {
+    ModelBuilder b("f");
+    const ModelValue x = b.argument("x", DType::F32, {any, 1, 2}),
+                     scale = b.parameter("scale", DType::F32, {});
+    const ModelValue scaled = b.multiply(b.stopGradient(x), b.broadcast(b.stopGradient(scale), x));
+    b.result("y", b.multiply(x, scaled), {.frozen = isAllFrozen});
+    b.result("twice", b.add(x, x), {.frozen = true});
+    const Module module = compile(b.text(), testDevice());
+    EXPECT_FALSE(module.results().at(1).gradient);
+    Arrays inputs = {{"x", {{1, 1, 2}, {2, 3}}}, {"scale", filledArray({}, 5)}};
+    if (!isAllFrozen)
+      inputs["y.grad"] = filledArray({1, 1, 2}, 1);
+    const Arrays outputs = Model(module).step(inputs);
+    EXPECT_THAT(outputs.at("y").values, testing::ElementsAre(20, 45));
+    EXPECT_THAT(outputs.at("twice").values, testing::ElementsAre(4, 6));
+    EXPECT_THAT(outputs.at("x.grad").values,
+                testing::ElementsAre(isAllFrozen ? 0 : 10, isAllFrozen ? 0 : 15));
+    EXPECT_THAT(outputs.at("scale.grad").values, testing::ElementsAre(0));
+  }
+}
+
+/// Hugging Face's models widen a norm's input and apply the gain themselves: Llama's after
+/// rounding, and Gemma's in f32 and with an offset of 1.
+TEST(ListSteps, ANormCostsTheSameHoweverItIsSpelled) {
+  using Spelling = std::function<ModelValue(ModelBuilder &, ModelValue x, ModelValue gain)>;
+  auto stepsOf = [](const Spelling &norm) {
+    ModelBuilder b("f");
+    const ModelValue x = b.argument("x", DType::BF16, {any, 256}),
+                     gain = b.parameter("gain", DType::BF16, {256});
+    b.result("y", b.linear(norm(b, x, gain), b.parameter("w", DType::BF16, {64, 256})));
+    return listSteps(b.text(), "sm_90", 512);
+  };
+  auto costsOf = [](const std::vector<StepInfo> &steps) {
+    std::vector<std::tuple<std::string, std::string, std::int64_t>> costs;
+    costs.reserve(steps.size());
+    for (const StepInfo &step : steps)
+      costs.emplace_back(step.phase, step.kind, step.bytes);
+    return costs;
+  };
+  const std::vector<StepInfo> own = stepsOf(
+      [](ModelBuilder &b, ModelValue x, ModelValue gain) { return b.rmsNorm(x, 1e-5, {gain}); });
+  const auto gemm = std::ranges::find(own, "gemm", &StepInfo::kind);
+  ASSERT_NE(gemm, own.end());
+  EXPECT_EQ(gemm->phase, "forward");
+  EXPECT_EQ(gemm->flops, 2 * 512 * 64 * 256);
+  EXPECT_THAT(gemm->ops, testing::ElementsAre("f8.linear"));
+
+  const Spelling llama = [](ModelBuilder &b, ModelValue x, ModelValue gain) {
+    const ModelValue normed = b.convert(b.rmsNorm(b.convert(x, DType::F32), 1e-5), DType::BF16);
+    return b.multiply(b.broadcast(gain, normed), normed);
+  };
+  const Spelling gemma = [](ModelBuilder &b, ModelValue x, ModelValue gain) {
+    const ModelValue normed = b.rmsNorm(b.convert(x, DType::F32), 1e-5),
+                     wide = b.convert(gain, DType::F32);
+    return b.convert(b.multiply(normed, b.broadcast(b.add(b.constant(1, wide), wide), normed)),
+                     DType::BF16);
+  };
+  EXPECT_EQ(costsOf(stepsOf(llama)), costsOf(own));
+  EXPECT_EQ(costsOf(stepsOf(gemma)), costsOf(own));
 }
 
 TEST(ModelBuilder, AnyNameStaysText) {

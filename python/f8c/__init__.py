@@ -3,20 +3,24 @@
 # PyTorch comes first, so that f8c finds its OpenMP and its CUDA libraries already loaded.
 import torch  # noqa: F401
 
-from f8c._convert import Report, compile, convert, revert
+from f8c._convert import compile, convert, revert
 from f8c._errors import UnsupportedError
+from f8c._explain import Explanation, explain
 from f8c._module import Compiled
 from f8c._native import Error
+from f8c._report import Report
 from f8c._steps import end_step, load_scaling_state, scaling_state
 
 __all__ = [
     "Compiled",
     "Error",
+    "Explanation",
     "Report",
     "UnsupportedError",
     "compile",
     "convert",
     "end_step",
+    "explain",
     "load_scaling_state",
     "revert",
     "scaling_state",

@@ -1,126 +1,25 @@
-"""Chooses the pieces of a model that f8c takes."""
+"""The calls that convert a model, and that undo it."""
 
 import copy
-import re
-from collections.abc import Callable
-from dataclasses import dataclass
+from typing import Any
 
 from torch import nn
 
+from f8c._conversion import Conversion, Filter, apply
 from f8c._errors import UnsupportedError
-from f8c._model import Model
-from f8c._module import Compiled, release, take
+from f8c._module import Compiled, release
 from f8c._native import Checkpoint
 from f8c._recipe import recipe_text
-from f8c._settings import Settings, is_linear
-
-Filter = Callable[[nn.Module, str], bool]
+from f8c._report import Report
 
 
-@dataclass(frozen=True)
-class Report:
-    """What `convert` did. Print it to see like layers on one line."""
-
-    taken: dict[str, str]
-    """The largest pieces, by their names in the model, and what each is."""
-    left: dict[str, str]
-    """Each other module that holds a linear layer or a matrix of weights, and why it stays."""
-
-    def __str__(self) -> str:
-        lines = []
-        for title, entries in (("f8c took", self.taken), ("PyTorch keeps", self.left)):
-            groups: dict[tuple[str, str], list[str]] = {}
-            for name, text in entries.items():
-                pattern = re.sub(r"\b\d+\b", "*", name), re.sub(r"\b\d+(?=[.'])", "*", text)
-                groups.setdefault(pattern, []).append(name)
-            lines.append(f"{title}:" if entries else f"{title} nothing.")
-            for (names_like, _), names in groups.items():
-                label = f"{names_like} ({len(names)})" if len(names) > 1 else names[0]
-                lines.append(f"  {label or 'the model'}: {entries[names[0]]}")
-        return "\n".join(lines)
-
-
-def _settings(module: object, recipe: object, checkpoint: str, is_strict: bool) -> Settings:
+def _stored(module: object, recipe: object, checkpoint: str) -> dict[str, Any]:
     if not isinstance(module, nn.Module):
         raise TypeError(f"expected a torch.nn.Module, but got {type(module).__name__}")
     if checkpoint not in Checkpoint.__members__:
         policies = ", ".join(map(repr, Checkpoint.__members__))
         raise ValueError(f"expected checkpoint to be one of {policies}, but got {checkpoint!r}")
-    return Settings.restore(
-        {"recipe": recipe_text(recipe), "checkpoint": checkpoint, "strict": is_strict}
-    )
-
-
-def _has_other_matrices(module: nn.Module) -> bool:
-    """As the experts of a mixture may, which users would expect to hear of."""
-    return not isinstance(module, nn.Embedding | nn.Linear) and any(
-        not nn.parameter.is_lazy(each) and each.dim() > 1 for each in module.parameters(False)
-    )
-
-
-class _Choice:
-    """Decides from the leaves up, and changes nothing."""
-
-    def __init__(self, settings: Settings, wants: Filter | None) -> None:
-        self.settings, self.wants = settings, wants
-        self.models: dict[nn.Module, Model] = {}
-        """Those inside a larger piece too, which serve a call that it cannot take."""
-        self.reasons: dict[nn.Module, str] = {}
-
-    def visit(self, module: nn.Module, name: str) -> str | None:
-        """Returns what PyTorch keeps of it: its path from there, or "" for itself, or None."""
-        if module not in self.models and module not in self.reasons:
-            inner = {
-                key: self.visit(child, f"{name}.{key}".lstrip("."))
-                for key, child in module.named_children()
-                if not isinstance(module, nn.MultiheadAttention)
-                and any(map(is_linear, child.modules()))
-            }
-            kept = [f"{key}.{path}".rstrip(".") for key, path in inner.items() if path is not None]
-            if type(module).forward is nn.Module.forward:
-                return kept[0] if kept else None
-            try:
-                if kept:
-                    raise UnsupportedError(f"it holds '{kept[0]}'")
-                self.models[module] = self._model_of(module, name)
-            except UnsupportedError as error:
-                self.reasons[module] = str(error)
-        return "" if module in self.reasons else None
-
-    def _model_of(self, module: nn.Module, name: str) -> Model:
-        if isinstance(module, nn.MultiheadAttention):
-            raise UnsupportedError("f8c has no attention, and it never calls its linear layer")
-        if is_linear(module) and self.wants and not self.wants(module, name):
-            raise UnsupportedError("the filter refuses it")
-        parts = module.modules()
-        if self.wants and any(_has_other_matrices(m) and not is_linear(m) for m in parts):
-            raise UnsupportedError("it has weights outside linear layers, which no filter allows")
-        if "forward" in vars(module):
-            raise UnsupportedError("its forward has been replaced")
-        if nn.utils.parametrize.is_parametrized(module):
-            raise UnsupportedError("it is parametrized")
-        if type(module).__name__.endswith("Attention"):
-            # A trace would only say so less clearly, and later.
-            raise UnsupportedError("f8c has no attention")
-        model = self.settings.guess_model(module)
-        if model.linears == 0:
-            raise UnsupportedError("it runs no linear layer")
-        return model
-
-    def report(self, root: nn.Module) -> Report:
-        taken: dict[str, str] = {}
-        left: dict[str, str] = {}
-        inside: set[nn.Module] = set()
-        for name, module in root.named_modules():
-            if module in self.reasons:
-                left[name] = f"{type(module).__name__}: {self.reasons[module]}"
-            elif module in self.models and module not in inside:
-                inside.update(module.modules())
-                fused = f", with {self.models[module].linears} linear layers"
-                taken[name] = type(module).__name__ + fused * (self.models[module].linears > 1)
-            elif module not in inside and _has_other_matrices(module):
-                left[name] = f"{type(module).__name__}: its weights are not in linear layers"
-        return Report(taken, left)
+    return {"recipe": recipe_text(recipe), "checkpoint": checkpoint}
 
 
 def convert(
@@ -128,27 +27,29 @@ def convert(
     recipe: object = "tensorwise",
     *,
     filter: Filter | None = None,
+    insist: Filter | bool = False,
     checkpoint: str = "none",
 ) -> Report:
-    """Has f8c run the largest pieces of `model` that it can fuse, in place.
+    """Makes the linear layers of `model` float8, in place, and fuses the ops around them.
 
     Args:
         recipe: A preset and any overrides, as inside `#f8.recipe<...>`, or a torchao
             `Float8LinearConfig`.
-        filter: Is given each linear layer and its name, as torchao's `module_filter_fn` is. One
-            for which it is false stays as it is.
-        checkpoint: What backward keeps of each piece: "none", "selective", "amax" or "full".
+        filter: Is given each linear layer and its name, as torchao's `module_filter_fn` is, now and
+            when the model gets more. One for which it is false stays as it is.
+        insist: Makes float8 even the layers that stay wide by default: routers, those with fewer
+            than 16 outputs, and those that the model widens to f32. It is a function like `filter`,
+            or True for all.
+        checkpoint: What backward keeps of each region: "none", "selective", "amax" or "full".
     """
-    choice = _Choice(_settings(model, recipe, checkpoint, is_strict=False), filter)
-    if any(map(is_linear, model.modules())):
-        choice.visit(model, "")
-    # A piece from an earlier call would hide a part that now has other settings.
-    for module in choice.reasons:
-        if not is_linear(module) and not choice.models.keys().isdisjoint(module.modules()):
-            release(module)
-    for module, traced in choice.models.items():
-        take(module, choice.settings, traced)
-    return choice.report(model)
+    stored = _stored(model, recipe, checkpoint)
+    if not (filter is None or callable(filter)) or not (
+        isinstance(insist, bool) or callable(insist)
+    ):
+        raise TypeError("expected filter and insist to be functions of a layer and its name")
+    stored |= {"strict": False, "has_filter": filter is not None, "insists": insist is True}
+    apply(model, Conversion(stored, filter, insist))
+    return Report(model)
 
 
 def _twin_of(module: nn.Module, twins: dict[nn.Module, nn.Module]) -> nn.Module:
@@ -171,16 +72,20 @@ def compile(
 ) -> Compiled:
     """Returns a module that runs all of `module` as one f8c function, and shares its parameters.
 
-    Its arguments are as for `convert`. A call that f8c cannot take raises UnsupportedError.
+    Its arguments are as for `convert`, but every product with a weight is float8. A call that f8c
+    cannot take raises UnsupportedError.
     """
-    settings = _settings(module, recipe, checkpoint, is_strict=True)
-    if "forward" in vars(module):
+    stored = _stored(module, recipe, checkpoint) | {"strict": True}
+    twin = None if "forward" in vars(module) else _twin_of(module, {})
+    if twin is not None:
+        apply(twin, Conversion(stored, None, True))
+    if not isinstance(twin, Compiled):
         name = type(module).__name__
-        raise UnsupportedError(f"f8c cannot compile {name}: its forward has been replaced")
-    return take(_twin_of(module, {}), settings, None)
+        raise UnsupportedError(f"f8c cannot compile {name}: its forward is replaced or wrapped")
+    return twin
 
 
 def revert(model: nn.Module) -> None:
-    """Gives every piece of `model` back to PyTorch, in place, and drops their scaling state."""
+    """Gives every part of `model` back to PyTorch, in place, and drops their scaling state."""
     for module in model.modules():
         release(module)

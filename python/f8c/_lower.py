@@ -1,22 +1,19 @@
-"""The dialect's ops for each node of a simplified trace."""
+"""The dialect's ops for each node of the ATen graph."""
 
 import math
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import fx
 
-from f8c import _idioms
+from f8c._aten import WIDE_TYPES, aten, has_one_row, is_static, meta_of, op_of, same_rows
 from f8c._errors import UnsupportedError
-from f8c._idioms import aten, is_static, op_of, value_of
 from f8c._native import Builder, DType, Value
+from f8c._region import MASK_DTYPE
 
 _DTYPES = {getattr(torch, dtype.name): dtype for dtype in DType}
-MASK_DTYPE = torch.bfloat16
-_SIZE = object()
-"""The value of a node that is a leading size, or follows from one."""
 
 
 def _passes_gradient_at_bound(op: Any) -> bool:
@@ -33,233 +30,10 @@ _PASSES_GRADIENT_AT_BOUND: dict[object, bool] = {
 """Releases of PyTorch differ: `clamp` passes it in 2.11, and not in 2.16."""
 
 
-class Port(NamedTuple):
-    """An argument or a result, as a matrix of tokens."""
-
-    width: int
-    dtype: torch.dtype
-    has_gradient: bool
-
-
 def native_dtype(dtype: torch.dtype) -> DType:
     if dtype not in _DTYPES:
         raise UnsupportedError(f"it computes in {dtype}")
     return _DTYPES[dtype]
-
-
-class Lowering:
-    """Each method that takes a node first, and then its operands, lowers one kind of op."""
-
-    def __init__(self, name: str, recipe: str, taken_names: set[str]) -> None:
-        self.builder, self.recipe = Builder(name), recipe
-        self.values: dict[fx.Node, Any] = {}
-        self.conversions: dict[tuple[fx.Node, torch.dtype], Value] = {}
-        self.names = taken_names
-        self.arguments: list[Port] = []
-        self.keep_rates: list[float] = []
-        self.linears = 0
-
-    def unique(self, name: str) -> str:
-        while name in self.names:
-            name += "_"
-        self.names.add(name)
-        return name
-
-    def argument(self, name: str, port: Port) -> Value:
-        self.arguments.append(port)
-        shape, frozen = (-1, port.width), not port.has_gradient
-        return self.builder.argument(self.unique(name), native_dtype(port.dtype), shape, frozen)
-
-    def get(self, operand: Any, dtype: torch.dtype | None = None) -> Any:
-        """The value of a node, in that type if one is given; or else a constant."""
-        value = self.values[operand] if isinstance(operand, fx.Node) else operand
-        if value is _SIZE:
-            raise UnsupportedError("it computes with the sizes of its input")
-        if isinstance(value, Value) and dtype is not None and dtype != torch.bool:
-            if (operand, dtype) not in self.conversions:
-                self.conversions[operand, dtype] = self.builder.convert(value, native_dtype(dtype))
-            return self.conversions[operand, dtype]
-        return value
-
-    def tensor(self, operand: Any, dtype: torch.dtype | None = None) -> Value:
-        if not isinstance(value := self.get(operand, dtype), Value):
-            raise UnsupportedError("it computes with a constant tensor")
-        return value
-
-    def spread(self, node: fx.Node, operands: Sequence[Any], dtype: torch.dtype) -> list[Value]:
-        """In one type, and with the shape of the node."""
-        result = value_of(node)
-
-        def is_whole(operand: Any) -> bool:
-            if not isinstance(operand, fx.Node) or not isinstance(self.values[operand], Value):
-                return False
-            own = value_of(operand)
-            if is_static(node):
-                return own.shape == result.shape
-            return not is_static(operand) and own.shape[-1] == result.shape[-1]
-
-        whole = next(filter(is_whole, node.all_input_nodes), None)
-        if whole is None:
-            raise UnsupportedError(f"no operand of {node.target} has the shape of its result")
-        like = self.tensor(whole, dtype)
-
-        def spread_one(operand: Any) -> Value:
-            if not isinstance(value := self.get(operand, dtype), Value):
-                return self.builder.constant(value, like)
-            return value if is_whole(operand) else self.builder.broadcast(value, like)
-
-        return [spread_one(operand) for operand in operands]
-
-    def compute(self, node: fx.Node, operands: Sequence[Any], work: Callable[..., Value]) -> Value:
-        """As in PyTorch, a number that the node's type cannot hold takes part in f32."""
-        dtype = value_of(node).dtype
-        native_dtype(dtype)
-        numbers = [each for each in map(self.get, operands) if not isinstance(each, Value)]
-        holds_all = all(_round(number, dtype) == number for number in numbers)
-        result = work(*self.spread(node, operands, dtype if holds_all else torch.float32))
-        return self.builder.convert(result, native_dtype(dtype))
-
-    def op(self, name: str) -> Callable[..., Value]:
-        return lambda *operands: self.builder.elementwise(name, operands)
-
-    def add(self, node: fx.Node, a: Any, b: Any, alpha: float = 1) -> Value:
-        if op_of(node) is aten.rsub:
-            a, b = b, a
-        join = self.op("arith.addf" if op_of(node) is aten.add else "arith.subf")
-        if alpha == 1:
-            return self.compute(node, (a, b), join)
-        wide = self.spread(node, (a, b, alpha), torch.float32)
-        result = join(wide[0], self.op("arith.mulf")(*wide[1:]))
-        return self.builder.convert(result, native_dtype(value_of(node).dtype))
-
-    def power(self, node: fx.Node, base: Any, exponent: Any) -> Value:
-        times = self.op("arith.mulf")
-        if exponent == 2:
-            return self.compute(node, [base], lambda x: times(x, x))
-        return self.compute(node, (base, exponent), self.op("math.powf"))
-
-    def compare(self, node: fx.Node, a: Any, b: Any) -> Value:
-        dtype = torch.result_type(*(value_of(x) if isinstance(x, fx.Node) else x for x in (a, b)))
-        return self.builder.compare(_PREDICATES[op_of(node)], *self.spread(node, (a, b), dtype))
-
-    def where(self, node: fx.Node, mask: fx.Node, a: Any, b: Any) -> Value:
-        choices = self.spread(node, (a, b), value_of(node).dtype)
-        return self.op("arith.select")(self.tensor(mask), *choices)
-
-    def leaky_relu(self, node: fx.Node, x: fx.Node, negative_slope: float = 0.01) -> Value:
-        def work(x: Value, zero: Value, slope: Value) -> Value:
-            is_positive = self.builder.compare("ogt", x, zero)
-            return self.op("arith.select")(is_positive, x, self.op("arith.mulf")(x, slope))
-
-        return self.compute(node, (x, 0.0, negative_slope), work)
-
-    def clamp(self, node: fx.Node, x: fx.Node, low: Any = None, high: Any = None) -> Value:
-        if op_of(node) is aten.hardtanh:
-            low, high = -1.0 if low is None else low, 1.0 if high is None else high
-        elif op_of(node) is aten.clamp_max:
-            low, high = None, low
-        value = self.tensor(x, value_of(node).dtype)
-        predicates = ("olt", "ogt") if _PASSES_GRADIENT_AT_BOUND[op_of(node)] else ("ole", "oge")
-        for bound, predicate in zip((low, high), predicates, strict=True):
-            if isinstance(bound, fx.Node):
-                raise UnsupportedError("it clamps to a tensor")
-            if bound is not None:
-                limit = self.builder.constant(bound, value)
-                is_past = self.builder.compare(predicate, value, limit)
-                value = self.op("arith.select")(is_past, limit, value)
-        return value
-
-    def convert(self, node: fx.Node, x: fx.Node, **_: object) -> Value:
-        if value_of(node).device != value_of(x).device:
-            raise UnsupportedError("it moves a tensor to another device")
-        native_dtype(value_of(node).dtype)
-        return self.tensor(x, value_of(node).dtype)
-
-    def gelu(self, node: fx.Node, x: fx.Node, approximate: str = "none") -> Value:
-        return self.builder.gelu(self.tensor(x, value_of(node).dtype), approximate == "tanh")
-
-    def linear(
-        self, node: fx.Node, x: fx.Node, weight: fx.Node, bias: fx.Node | None, transposed: bool
-    ) -> Value:
-        self.linears += 1
-        operands = self.tensor(x, value_of(node).dtype), self.tensor(weight), self.get(bias)
-        return self.builder.linear(*operands, self.recipe, transposed)
-
-    def rms_norm(
-        self, node: fx.Node, x: fx.Node, sizes: list[int], gain: Any, eps: float | None
-    ) -> Value | list[Value]:
-        if len(sizes) != 1:
-            raise UnsupportedError("it has a norm over several dimensions")
-        is_fused = op_of(node) is not aten.rms_norm
-        dtype = (node.meta["val"][0] if is_fused else value_of(node)).dtype
-        eps = torch.finfo(torch.float32).eps if eps is None else eps
-        result = self.builder.rms_norm(self.tensor(x, dtype), eps, self.get(gain))
-        return [result] if is_fused else result
-
-    def layer_norm(
-        self, node: fx.Node, x: fx.Node, sizes: list[int], gain: Any, shift: Any, eps: float
-    ) -> list[Value]:
-        if len(sizes) != 1:
-            raise UnsupportedError("it has a norm over several dimensions")
-        return [self.builder.layer_norm(self.tensor(x), eps, self.get(gain), self.get(shift))]
-
-    def dropout(self, node: fx.Node, x: fx.Node, rate: float, train: bool | None) -> list[Value]:
-        """PyTorch draws the mask, so its seeds and its checkpoints work as they always do."""
-        if train is False:
-            return [self.tensor(x)]
-        if is_static(x):
-            raise UnsupportedError("it has dropout on a parameter")
-        self.keep_rates.append(1 - rate)
-        mask = self.argument("dropout_mask", Port(value_of(x).shape[-1], MASK_DTYPE, False))
-        times, wide = self.op("arith.mulf"), self.tensor(x, torch.float32)
-        scale = self.builder.constant(1 / (1 - rate) if rate < 1 else 0, wide)
-        result = times(wide, times(self.builder.convert(mask, DType.float32), scale))
-        return [self.builder.convert(result, native_dtype(value_of(x).dtype))]
-
-    def split(self, node: fx.Node, x: fx.Node, _: object, dim: int = 0) -> list[Value]:
-        if (dim + 1) % node.meta["val"][0].dim() != 0:
-            raise UnsupportedError("it splits a dimension other than the last")
-        return self.builder.split(self.tensor(x), [part.shape[-1] for part in node.meta["val"]])
-
-    def slice(
-        self,
-        node: fx.Node,
-        x: fx.Node,
-        dim: int = 0,
-        start: int | None = None,
-        end: int | None = None,
-        step: int = 1,
-    ) -> Value:
-        if not start and (end is None or end == 2**63 - 1) and step == 1:
-            return self.tensor(x)
-        if (dim + 1) % value_of(node).dim() != 0 or step != 1:
-            raise UnsupportedError("it takes a slice that is not a run of the last dimension")
-        width = value_of(x).shape[-1]
-        first, past, _ = slice(start, end).indices(width)
-        if past <= first:
-            raise UnsupportedError("it takes an empty slice")
-        widths = [each for each in (first, past - first, width - past) if each > 0]
-        return self.builder.split(self.tensor(x), widths)[1 if first > 0 else 0]
-
-    def item(self, node: fx.Node, several: fx.Node, index: int) -> Value:
-        values: list[Value] = self.values[several]
-        if index >= len(values):
-            raise UnsupportedError(f"it uses a further result of {several.target}")
-        return values[index]
-
-    def lower(self, node: fx.Node) -> object:
-        op = op_of(node)
-        if isinstance(node.meta.get("val"), torch.SymInt | torch.SymFloat):
-            return _SIZE
-        if op in _ELEMENTWISE and not any(node.kwargs.values()):
-            return self.compute(node, node.args, self.op(_ELEMENTWISE[op]))
-        if op in _RULES:
-            return _RULES[op](self, node, *node.args, **node.kwargs)
-        if op in (aten.view, aten._unsafe_view):
-            raise UnsupportedError("it reshapes a last dimension, as attention does into heads")
-        if node.op == "get_attr":
-            raise UnsupportedError("it uses a tensor that is no parameter or buffer")
-        raise UnsupportedError(f"f8c has no op for {op}")
 
 
 def _round(number: float, dtype: torch.dtype) -> float:
@@ -269,6 +43,296 @@ def _round(number: float, dtype: torch.dtype) -> float:
         return math.nan
     fraction, exponent = math.frexp(number)
     return math.ldexp(round(fraction * 2 / limits.eps) * limits.eps / 2, exponent)
+
+
+class Expr:
+    """A value of the dialect with Python's operators, so that a rule reads as its formula."""
+
+    def __init__(self, builder: Builder, value: Value) -> None:
+        self.builder, self.value = builder, value
+
+    def _operand(self, other: "Expr | float") -> Value:
+        return other.value if isinstance(other, Expr) else self.builder.constant(other, self.value)
+
+    def apply(self, op: str, *others: "Expr | float") -> "Expr":
+        operands = [self.value, *map(self._operand, others)]
+        return Expr(self.builder, self.builder.elementwise(op, operands))
+
+    def compare(self, predicate: str, other: "Expr | float") -> "Expr":
+        return Expr(self.builder, self.builder.compare(predicate, self.value, self._operand(other)))
+
+    def where(self, mask: "Expr", other: "Expr | float") -> "Expr":
+        """As `Tensor.where`: itself where the mask is set, and `other` elsewhere."""
+        operands = [mask.value, self.value, self._operand(other)]
+        return Expr(self.builder, self.builder.elementwise("arith.select", operands))
+
+    def __add__(self, other: "Expr | float") -> "Expr":
+        return self.apply("arith.addf", other)
+
+    def __sub__(self, other: "Expr | float") -> "Expr":
+        return self.apply("arith.subf", other)
+
+    def __mul__(self, other: "Expr | float") -> "Expr":
+        return self.apply("arith.mulf", other)
+
+    def __truediv__(self, other: "Expr | float") -> "Expr":
+        return self.apply("arith.divf", other)
+
+    def at_most(self, bound: float) -> "Expr":
+        """NaN stays NaN, and the bound itself passes its gradient."""
+        return self.where(self.compare("ule", bound), bound)
+
+
+# The branch that a formula does not choose gets a bounded operand. Its gradient of zero would
+# otherwise meet an infinite derivative.
+def _softplus(x: Expr, beta: float = 1, threshold: float = 20) -> Expr:
+    smooth = (x * beta).at_most(threshold).apply("math.exp").apply("math.log1p") / beta
+    return x.where((x * beta).compare("ogt", threshold), smooth)
+
+
+def _elu(x: Expr, alpha: float = 1, scale: float = 1, input_scale: float = 1) -> Expr:
+    negative = (x.at_most(0) * input_scale).apply("math.expm1") * (alpha * scale)
+    return (x * scale).where(x.compare("ogt", 0), negative)
+
+
+def _hardsigmoid(x: Expr) -> Expr:
+    inside = ((x + 3) / 6).where(x.compare("ugt", -3), 0)
+    return inside.where(x.compare("ult", 3), 1)
+
+
+def _lerp(start: Expr, end: Expr, weight: Expr) -> Expr:
+    """As in PyTorch, it is exact at both ends."""
+    is_small, span = weight.apply("math.absf").compare("olt", 0.5), end - start
+    return (start + weight * span).where(is_small, end + span * (weight - 1))
+
+
+_ACTIVATIONS: dict[object, Callable[..., Expr]] = {
+    aten.celu: lambda x, alpha=1: _elu(x, alpha, 1, 1 / alpha),
+    aten.elu: _elu,
+    aten.hardsigmoid: _hardsigmoid,
+    aten.hardswish: lambda x: x * _hardsigmoid(x),
+    aten.leaky_relu: lambda x, negative_slope=0.01: x.where(
+        x.compare("ogt", 0), x * negative_slope
+    ),
+    aten.mish: lambda x: x * _softplus(x).apply("math.tanh"),
+    aten.softplus: _softplus,
+}
+"""Functions of one tensor and some numbers. Each is computed in f32, and rounds once."""
+
+
+class Lowering:
+    """Each method that takes a node first, and then its operands, lowers one kind of op."""
+
+    def __init__(self, builder: Builder) -> None:
+        self.builder = builder
+        self.values: dict[fx.Node, Any] = {}
+        """A Value, a list of them, or a number."""
+        self._conversions: dict[tuple[object, torch.dtype], Value] = {}
+
+    def lower(self, node: fx.Node) -> None:
+        op = op_of(node)
+        if op in _ELEMENTWISE and not any(node.kwargs.values()):
+            value: Any = self.compute(node, node.args, lambda x, *y: x.apply(_ELEMENTWISE[op], *y))
+        elif op in _RULES:
+            value = _RULES[op](self, node, *node.args, **node.kwargs)
+        elif op in (aten.view, aten._unsafe_view):
+            raise UnsupportedError("it reshapes a last dimension, as attention does into heads")
+        else:
+            raise UnsupportedError(f"f8c has no op for {op}")
+        self.values[node] = value
+
+    def get(self, operand: Any, dtype: torch.dtype | None = None) -> Any:
+        """The value of a node, in that type if one is given; or else a constant."""
+        value = self.values[operand] if isinstance(operand, fx.Node) else operand
+        if not isinstance(value, Value | int | float | None):
+            raise UnsupportedError("it has a setting that changes from call to call")
+        if isinstance(value, Value) and dtype is not None and dtype != meta_of(operand).dtype:
+            if (value, dtype) not in self._conversions:
+                self._conversions[value, dtype] = self._convert(value, dtype)
+            return self._conversions[value, dtype]
+        return value
+
+    def _convert(self, value: Value, dtype: torch.dtype) -> Value:
+        if dtype == torch.bool:
+            return Expr(self.builder, value).compare("une", 0).value
+        return self.builder.convert(value, native_dtype(dtype))
+
+    def tensor(self, operand: Any, dtype: torch.dtype | None = None) -> Value:
+        if not isinstance(value := self.get(operand, dtype), Value):
+            raise UnsupportedError("it computes with a constant tensor")
+        return value
+
+    def number(self, operand: Any) -> float:
+        if not isinstance(value := self.get(operand), int | float):
+            raise UnsupportedError(
+                "it has a tensor or a changing number where f8c takes a constant"
+            )
+        return value
+
+    def _is_whole(self, node: fx.Node, operand: Any) -> bool:
+        """Whether the operand needs no broadcast."""
+        if not isinstance(operand, fx.Node) or not isinstance(self.values[operand], Value):
+            return False
+        own, result = meta_of(operand), meta_of(node)
+        if own.device != result.device:
+            raise UnsupportedError("it uses tensors of two devices")
+        if is_static(node):
+            return own.shape == result.shape
+        if not (has_one_row(own) if is_static(operand) else same_rows(own, result)):
+            raise UnsupportedError("it broadcasts a tensor along some of its leading dimensions")
+        return not is_static(operand) and own.width == result.width
+
+    def spread(self, node: fx.Node, operands: Sequence[Any], dtype: torch.dtype) -> list[Expr]:
+        """In one type, and with the shape of the node."""
+        wholes = [each for each in node.all_input_nodes if self._is_whole(node, each)]
+        if not wholes:
+            raise UnsupportedError(f"no operand of {node.target} has the shape of its result")
+
+        def spread_one(operand: Any) -> Expr:
+            if operand in wholes:
+                return Expr(self.builder, self.tensor(operand, dtype))
+            # The dialect broadcasts no masks, so one passes through numbers.
+            carrier = MASK_DTYPE if dtype == torch.bool else dtype
+            value, like = self.get(operand, carrier), self.tensor(wholes[0], carrier)
+            spread = self.builder.broadcast if isinstance(value, Value) else self.builder.constant
+            result = Expr(self.builder, spread(value, like))
+            return result.compare("une", 0) if dtype == torch.bool else result
+
+        return [spread_one(operand) for operand in operands]
+
+    def in_f32(self, node: fx.Node, operands: Sequence[Any], work: Callable[..., Expr]) -> Value:
+        result = work(*self.spread(node, operands, torch.float32))
+        return self.builder.convert(result.value, native_dtype(meta_of(node).dtype))
+
+    def compute(self, node: fx.Node, operands: Sequence[Any], work: Callable[..., Expr]) -> Value:
+        """As in PyTorch, an operand that the node's type cannot hold takes part in f32."""
+        dtype = meta_of(node).dtype
+        native_dtype(dtype)
+
+        def fits(operand: Any) -> bool:
+            if isinstance(value := self.get(operand), Value):
+                return meta_of(operand).dtype in (dtype, torch.bool)
+            return bool(_round(value, dtype) == value)
+
+        if not all(map(fits, operands)):
+            return self.in_f32(node, operands, work)
+        return work(*self.spread(node, operands, dtype)).value
+
+    def add(self, node: fx.Node, a: Any, b: Any, alpha: Any = 1) -> Value:
+        a, b = (b, a) if op_of(node) is aten.rsub else (a, b)
+        join = operator.add if op_of(node) is aten.add else operator.sub
+        if alpha == 1:
+            return self.compute(node, (a, b), join)
+        return self.in_f32(node, (a, b, alpha), lambda a, b, alpha: join(a, b * alpha))
+
+    def addcmul(self, node: fx.Node, base: Any, a: Any, b: Any, value: Any = 1) -> Value:
+        join = operator.mul if op_of(node) is aten.addcmul else operator.truediv
+        return self.in_f32(node, (base, a, b, value), lambda x, a, b, k: x + join(k * a, b))
+
+    def activation(self, node: fx.Node, x: fx.Node, *numbers: Any, **named: Any) -> Value:
+        settings = [self.number(each) for each in (*numbers, *named.values())]
+        return self.in_f32(node, [x], lambda x: _ACTIVATIONS[op_of(node)](x, *settings))
+
+    def power(self, node: fx.Node, base: Any, exponent: Any) -> Value:
+        if exponent == 2:
+            return self.compute(node, [base], lambda x: x * x)
+        return self.compute(node, (base, exponent), lambda x, y: x.apply("math.powf", y))
+
+    def compare(self, node: fx.Node, a: fx.Node, b: Any) -> Value:
+        # A scalar is rounded to the type of the tensor that it is compared with.
+        tensors = [meta_of(each) for each in node.all_input_nodes]
+        dtypes = [each.dtype for each in tensors if each.shape] or [tensors[0].dtype]
+        dtype = torch.promote_types(dtypes[0], dtypes[-1])
+        left, right = self.spread(node, (a, b), torch.float32 if dtype == torch.bool else dtype)
+        return left.compare(_PREDICATES[op_of(node)], right).value
+
+    def logic(self, node: fx.Node, a: fx.Node, b: Any = True) -> Value:
+        if meta_of(node).dtype != torch.bool:
+            raise UnsupportedError(f"it computes in {meta_of(node).dtype}")
+        left, right = self.spread(node, (a, b), torch.bool)
+        return left.apply(_LOGIC[op_of(node)], right).value
+
+    def where(self, node: fx.Node, mask: fx.Node, a: Any, b: Any) -> Value:
+        chosen, other = self.spread(node, (a, b), meta_of(node).dtype)
+        return chosen.where(self.spread(node, [mask], torch.bool)[0], other).value
+
+    def fill(self, node: fx.Node, like: fx.Node, number: Any = None, **_: object) -> Value:
+        number = float(op_of(node) is aten.ones_like) if number is None else number
+        return self.spread(node, [number], meta_of(node).dtype)[0].value
+
+    def clamp(self, node: fx.Node, x: fx.Node, low: Any = None, high: Any = None) -> Value:
+        if op_of(node) is aten.hardtanh:
+            low, high = -1.0 if low is None else low, 1.0 if high is None else high
+        elif op_of(node) is aten.clamp_max:
+            low, high = None, low
+        value = Expr(self.builder, self.tensor(x, meta_of(node).dtype))
+        predicates = ("uge", "ule") if _PASSES_GRADIENT_AT_BOUND[op_of(node)] else ("ugt", "ult")
+        for bound, predicate in zip((low, high), predicates, strict=True):
+            if bound is not None:
+                limit = self.number(bound)
+                value = value.where(value.compare(predicate, limit), limit)
+        return value.value
+
+    def copy(self, node: fx.Node, x: fx.Node, **_: object) -> Value:
+        if meta_of(node).device != meta_of(x).device:
+            raise UnsupportedError("it moves a tensor to another device")
+        return self.tensor(x, meta_of(node).dtype)
+
+    def detach(self, node: fx.Node, x: fx.Node) -> Value:
+        if meta_of(x).dtype not in WIDE_TYPES:
+            return self.tensor(x)
+        return self.builder.elementwise("f8.stop_gradient", [self.tensor(x)])
+
+    def gelu(self, node: fx.Node, x: fx.Node, approximate: str = "none") -> Value:
+        return self.builder.gelu(self.tensor(x, meta_of(node).dtype), approximate == "tanh")
+
+    def norm(self, node: fx.Node, x: fx.Node, sizes: list[int], *more: Any) -> Value | list[Value]:
+        """`more` is the gain, a layer norm's shift, and eps."""
+        if len(sizes) != 1 or not all(
+            is_static(each) for each in more if isinstance(each, fx.Node)
+        ):
+            raise UnsupportedError("it has a norm over several dimensions")
+        has_statistics = op_of(node) in (aten._fused_rms_norm, aten.native_layer_norm)
+        dtype = (node.meta["val"][0] if has_statistics else meta_of(node)).dtype
+        *affine, eps = more
+        eps = torch.finfo(torch.float32).eps if eps is None else self.number(eps)
+        build: Any = self.builder.rms_norm if len(affine) == 1 else self.builder.layer_norm
+        result: Value = build(self.tensor(x, dtype), eps, *map(self.get, affine))
+        return [result] if has_statistics else result
+
+    def split(self, node: fx.Node, x: fx.Node, _: object, dim: int = 0) -> list[Value]:
+        if (dim + 1) % len(node.meta["val"][0].shape) != 0:
+            raise UnsupportedError("it splits a dimension other than the last")
+        return self._split(x, [part.width for part in node.meta["val"]])
+
+    def _split(self, x: fx.Node, widths: list[Any]) -> list[Value]:
+        if not all(isinstance(each, int) and each > 0 for each in widths):
+            raise UnsupportedError("it takes an empty slice, or one whose width changes")
+        return self.builder.split(self.tensor(x), widths)
+
+    def slice(
+        self,
+        node: fx.Node,
+        x: fx.Node,
+        dim: int = 0,
+        start: Any = None,
+        end: Any = None,
+        step: Any = 1,
+    ) -> Value:
+        if not start and (end is None or end == 2**63 - 1) and step == 1:
+            return self.tensor(x)
+        if (dim + 1) % len(meta_of(node).shape) != 0 or step != 1:
+            raise UnsupportedError("it takes a slice that is not a run of the last dimension")
+        width, own = meta_of(x).width, meta_of(node).width
+        first = slice(int(self.number(start or 0)), None).indices(width)[0]
+        before, after = ([each] if each else [] for each in (first, width - first - own))
+        return self._split(x, [*before, own, *after])[len(before)]
+
+    def item(self, node: fx.Node, several: fx.Node, index: int) -> Value:
+        values: list[Value] = self.values[several]
+        if index >= len(values):
+            raise UnsupportedError(f"it uses a further result of {several.target}")
+        return values[index]
 
 
 _MATH = "cos erf erfc exp exp2 expm1 log log10 log1p log2 rsqrt sin sqrt tanh"
@@ -290,22 +354,45 @@ _PREDICATES: dict[object, str] = {
     aten.le: "ole",
     aten.lt: "olt",
 }
+_LOGIC: dict[object, str] = {
+    getattr(aten, f"{family}_{name}"): f"arith.{op}"
+    for family in ("logical", "bitwise")
+    for name, op in (("and", "andi"), ("or", "ori"), ("xor", "xori"), ("not", "xori"))
+}
+_FILLS = (aten.zeros_like, aten.ones_like, aten.full_like)
+_NORMS = (aten.rms_norm, aten._fused_rms_norm, aten.layer_norm, aten.native_layer_norm)
 _RULES: dict[object, Callable[..., object]] = {
     **dict.fromkeys((aten.add, aten.sub, aten.rsub), Lowering.add),
-    **dict.fromkeys(_PASSES_GRADIENT_AT_BOUND, Lowering.clamp),
-    **dict.fromkeys((aten.rms_norm, aten._fused_rms_norm), Lowering.rms_norm),
+    **dict.fromkeys((aten.addcmul, aten.addcdiv), Lowering.addcmul),
+    **dict.fromkeys((aten.clone, aten._to_copy), Lowering.copy),
     **dict.fromkeys((aten.split, aten.split_with_sizes), Lowering.split),
+    **dict.fromkeys(_ACTIVATIONS, Lowering.activation),
+    **dict.fromkeys(_FILLS, Lowering.fill),
+    **dict.fromkeys(_LOGIC, Lowering.logic),
+    **dict.fromkeys(_NORMS, Lowering.norm),
+    **dict.fromkeys(_PASSES_GRADIENT_AT_BOUND, Lowering.clamp),
     **dict.fromkeys(_PREDICATES, Lowering.compare),
-    _idioms.linear: Lowering.linear,
-    aten._to_copy: Lowering.convert,
+    aten.detach: Lowering.detach,
     aten.gelu: Lowering.gelu,
-    aten.leaky_relu: Lowering.leaky_relu,
-    aten.native_dropout: Lowering.dropout,
-    aten.native_layer_norm: Lowering.layer_norm,
+    aten.lerp: lambda self, node, *operands: self.in_f32(node, operands, _lerp),
+    aten.masked_fill: lambda self, node, x, mask, value: self.where(node, mask, value, x),
     aten.pow: Lowering.power,
-    aten.reciprocal: lambda self, node, x: self.compute(node, (1.0, x), self.op("arith.divf")),
-    aten.scalar_tensor: lambda self, node, number, **_: float(number),
+    aten.reciprocal: lambda self, node, x: self.compute(node, (1.0, x), operator.truediv),
+    aten.scalar_tensor: lambda self, node, number, **_: self.get(number),
     aten.slice: Lowering.slice,
     aten.where: Lowering.where,
     operator.getitem: Lowering.item,
 }
+
+WITHOUT_GRADIENT = {aten.detach, *_FILLS, *_PREDICATES, *_LOGIC}
+_STEEP = {
+    *(aten.addcdiv, aten.div, aten.pow, aten.reciprocal, aten.rsqrt, aten.sqrt),
+    *(aten.exp, aten.exp2, aten.expm1, aten.log, aten.log10, aten.log1p, aten.log2),
+}
+
+
+def is_steep(node: fx.Node) -> bool:
+    """Whether its derivative is infinite for some finite operands."""
+    if op_of(node) in (aten.div, aten.pow) and isinstance(number := node.args[1], int | float):
+        return op_of(node) is aten.pow and number < 1
+    return op_of(node) in _STEEP

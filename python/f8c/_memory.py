@@ -2,37 +2,19 @@
 
 import threading
 import weakref
-from collections.abc import Iterable
 
 import torch
 from torch import Tensor
-from torch.utils.dlpack import to_dlpack  # type: ignore[attr-defined]
 
 MAX_SMALL_CALLS = 1024
 """After this many calls in a row that use under half of a scratch tensor, it is given back."""
 
 
-def capsule(tensor: Tensor | None) -> object:
-    if tensor is None:
-        return None
-    # No kernel can read elements at odd addresses, as one in a mapped file may have.
-    return to_dlpack(tensor.clone() if tensor.data_ptr() % tensor.element_size() else tensor)
-
-
-def capsules(tensors: Iterable[Tensor | None]) -> list[object]:
-    return list(map(capsule, tensors))
-
-
 def align_parameters(module: torch.nn.Module) -> None:
     """Moves those that lie misaligned in a mapped file once, so that no call has to copy them."""
-    for each in module.parameters():
+    for each in module.parameters(recurse=False):
         if type(each) is torch.nn.Parameter and each.untyped_storage().data_ptr() % 16:
             each.data = each.data.clone()
-
-
-def matrices(tensors: Iterable[Tensor | None]) -> list[object]:
-    """With a row for each token. That is a view, unless no strides can express it."""
-    return capsules(t if t is None else t.reshape(-1, t.shape[-1]) for t in tensors)
 
 
 def stream_of(device: torch.device) -> int:
@@ -67,7 +49,6 @@ def cpu_scratch() -> _CpuScratch:
     return _shared.get("cpu") or _shared.setdefault("cpu", _CpuScratch())
 
 
-def lend(device: torch.device, count: int) -> object:
+def lend(device: torch.device, count: int) -> Tensor:
     """Scratch memory for one call. PyTorch pools that of a GPU, in the order of its stream."""
-    is_cpu = device.type == "cpu"
-    return to_dlpack(cpu_scratch().take(count) if is_cpu else empty_bytes(count, device))
+    return cpu_scratch().take(count) if device.type == "cpu" else empty_bytes(count, device)

@@ -2,28 +2,25 @@
 
 import functools
 import itertools
+import types
+from collections.abc import Callable
 from typing import Any, SupportsIndex
 
 import torch
 from torch import Tensor, nn
-from torch._dynamo.comptime import comptime
-from torch._dynamo.guards import GuardBuilder, install_guard
-from torch._dynamo.source import AttrSource
 from torch.autograd import forward_ad
+from torch.overrides import TorchFunctionMode
 
-from f8c import _ops
+from f8c import _review, _rules
+from f8c._capture import Capture
 from f8c._errors import UnsupportedError
-from f8c._memory import align_parameters
-from f8c._model import Model
-from f8c._native import Error
-from f8c._piece import Piece
-from f8c._settings import Settings
-from f8c._signature import Description, attribute_names, describe_call, objects_in
-from f8c._state import State, state_of
+from f8c._explain import mlir_of
+from f8c._linear import LINEAR, compute_dtype, float8_product, why_unsupported, wide_product
+from f8c._options import LayerOptions, decode_options
+from f8c._state import HANDLE, State, is_taken, state_of
+from f8c._steps import has_state, restore_state
 
 _METADATA_KEY = "f8c_scaling_state"
-_PICKLE_VERSION = 1
-_call_numbers = itertools.count(1)
 
 
 def _home_of(module: nn.Module) -> torch.device:
@@ -32,122 +29,164 @@ def _home_of(module: nn.Module) -> torch.device:
     return next((each.device for each in weights if each.is_cuda), torch.device("cpu"))
 
 
-# These two run while Dynamo traces. Its graph then serves every module with the same description.
-@torch.compiler.assume_constant_result
-def _names_in_dynamo(handle: Tensor, path: str) -> tuple[str, ...]:
-    """Only recent versions of Dynamo can list attributes, and none can tell all objects apart."""
-    owner: Any = state_of(handle).owner()
-    part = owner.get_submodule(path[:-1])
-    return tuple(name for name in attribute_names(part) if not objects_in(getattr(part, name)))
+class _OwnWeight(TorchFunctionMode):
+    """Finds `F.linear` of a layer's own weight, in a subclass's forward that cannot be captured."""
 
+    def __init__(self, layer: "Compiled") -> None:
+        super().__init__()
+        self.layer, self.has_found = layer, False
 
-@torch.compiler.assume_constant_result
-def _program_in_dynamo(handle: Tensor, call: Description) -> tuple[_ops.Program | None, str, int]:
-    """Also returns the name of its variant, and a number for the call."""
-    owner: Any = state_of(handle).owner()
-    piece = owner._f8c_piece
-    if (found := piece.find(owner, call, remember=False)) is None:
-        return None, "", 0
-    program, variant = found
-    # Dynamo gives an unused result a gradient of zeros, so its own parameters would not get None.
-    if len(set(filter(any, program.model.reaches))) > 1 and not piece.settings.is_strict:
-        return None, "", 0
-    return program, variant.name, next(_call_numbers)
-
-
-def _guard_in_dynamo(module: "Compiled", variant: str) -> None:
-    """Has Dynamo check `module._f8c_holds.<variant>` before each run of the graph being traced.
-
-    It does so without tracing that property, which may read objects that Dynamo cannot trace.
-    """
-
-    def install(context: Any) -> None:
-        if name := context.get_local("variant").as_python_constant():
-            owner = context.get_local("module")._i_will_not_complain_if_bc_breaks_VariableTracker()
-            source = AttrSource(AttrSource(owner.source, "_f8c_holds"), name)
-            install_guard(source.make_guard(GuardBuilder.CONSTANT_MATCH))
-
-    comptime(install)
-
-
-class _VariantChecks:
-    """Has an attribute for each variant, which says whether that holds for the module."""
-
-    def __init__(self, module: Any) -> None:
-        self.module = module
-
-    def __getattr__(self, name: str) -> bool:
-        variant = self.module._f8c_piece.settings.by_name.get(name)
-        if variant is None:
-            raise AttributeError(name)
-        return bool(variant.holds(self.module))
+    def __torch_function__(
+        self, func: Any, types: object, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        if func is nn.functional.linear and not kwargs and args[1] is self.layer.weight:
+            self.has_found = True
+            return self.layer._f8c_product(args[0], args[2] if args[2:] else None)
+        return func(*args, **(kwargs or {}))
 
 
 class Compiled(nn.Module):
-    """The added base of each module that f8c runs. The module keeps its own class as the other."""
+    """The added base of each float8 layer, and of each module that holds one.
+
+    The module keeps its own class as the other base.
+    """
 
     __module__ = "f8c"
-    _f8c_original: type[nn.Module]
-    _f8c_piece: Piece | None = None
-    """Without one, it is the module that it was."""
+    _f8c_original: Any
+    _f8c_is_stock: bool
+    """Whether it is a linear layer with the usual forward."""
+    _f8c_options: str = ""
+    """Without them, it is the module that it was."""
+    _f8c_handle: Tensor
+    _f8c_conversion: Any
+    _f8c_capture: Capture | None
+    _f8c_has_bare_matrices: bool
 
-    def __new__(cls, *args: object, **kwargs: object) -> Any:
-        # Such as a slice of a Sequential, which f8c has not taken.
-        return cls._f8c_original(*args, **kwargs) if args or kwargs else object.__new__(cls)
+    def _f8c_start(self, conversion: Any, options: LayerOptions, name: str) -> None:
+        """Gives it an empty state."""
+        vars(self)[HANDLE] = State(self, name).new_handle(_home_of(self))
+        self._f8c_configure(conversion, options)
 
-    def _f8c_start(self, settings: Settings, model: Model | None) -> None:
-        self._f8c_piece = Piece(settings, model)
-        self._f8c_handle = State(self).new_handle(_home_of(self))
-        # A description has it, so torch.compile shares a graph only within a family.
-        self._f8c_family = settings.family_of(self)
-
-    @property
-    def _f8c_holds(self) -> _VariantChecks:
-        return _VariantChecks(self)
+    def _f8c_configure(self, conversion: Any, options: LayerOptions) -> None:
+        vars(self).update(
+            _f8c_conversion=conversion,
+            _f8c_options=options.encode(),
+            _f8c_capture=Capture(conversion.families, conversion.is_strict)
+            if options.is_block
+            else None,
+            _f8c_has_bare_matrices=has_bare_matrices(self, options),
+        )
 
     @property
     def mlir(self) -> str:
-        """The model in f8c's dialect, as its latest training call ran it.
+        """A function in f8c's dialect for each region that its layers last trained in.
 
-        Before any call, it is traced for an input with the type of its weights.
+        A layer that has not run yet has the function that it would run by itself.
         """
-        if (piece := self._f8c_piece) is None:
-            raise Error(f"f8c no longer runs this {type(self).__name__}")
-        try:
-            return (piece.model or piece.settings.guess_model(self)).text
-        except UnsupportedError as error:
-            raise UnsupportedError(f"call {type(self).__name__} first: {error}") from error
+        return mlir_of(self)
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
-        if self._f8c_piece is not None:
-            if forward_ad._current_level >= 0:
-                raise UnsupportedError("f8c has no forward-mode gradients")
-            handle = self._f8c_handle
-            if torch.compiler.is_dynamo_compiling():
-                call, tensors = describe_call(
-                    self, args, kwargs, lambda _, path: _names_in_dynamo(handle, path)
-                )
-                program, name, number = _program_in_dynamo(handle, call)
-                _guard_in_dynamo(self, name)
-            else:
-                call, tensors = describe_call(self, args, kwargs)
-                program, number = self._f8c_piece.program_for(self, call), 0
-            if program is not None:
-                return _ops.run(program, handle, number, tensors)
-        return self._f8c_plain_forward(*args, **kwargs)
+        if not self._f8c_options:
+            return self._f8c_plain_forward(*args, **kwargs)
+        if torch.compiler.is_exporting():
+            raise UnsupportedError("f8c's code cannot be exported; call f8c.revert(model) first")
+        if forward_ad._current_level >= 0:
+            raise UnsupportedError("f8c has no forward-mode gradients")
+        if torch.compiler.is_dynamo_compiling():
+            return self._f8c_forward_in_graph(args, kwargs)
+        if self._f8c_capture or self._f8c_is_stock:
+            return self._f8c_run(args, kwargs)
+        with _rules.inside(self):
+            return self._f8c_plain_forward(*args, **kwargs)
 
     def _f8c_plain_forward(self, *args: Any, **kwargs: Any) -> Any:
         return super().forward(*args, **kwargs)
 
+    def _f8c_forward_in_graph(self, args: Any, kwargs: Any) -> Any:
+        """What Dynamo traces, for f8c or for the user."""
+        if self._f8c_is_stock and len(args) + len(kwargs) == 1:
+            x, weight, bias = (*args, *kwargs.values())[0], self.weight, self.bias
+            if not (reason := why_unsupported(x, weight, bias)):  # type: ignore[arg-type]
+                return LINEAR(
+                    x, weight, bias, self._f8c_handle, self._f8c_options, _is_sharded(self)
+                )
+            _review.note_fallback(self._f8c_handle, reason)
+            return self._f8c_plain_forward(*args, **kwargs)
+        _review.begin()
+        result = self._f8c_plain_forward(*args, **kwargs)
+        for path in _review.review(self._f8c_handle, self._f8c_options):
+            owner: Any = self.get_submodule(path) if path else self
+            _review.claim(path, owner._f8c_handle, owner._f8c_options, _is_sharded(owner))
+        return result
+
+    # The user's torch.compile must not trace f8c's own Python, if it has given up on this frame.
+    @torch.compiler.disable
+    def _f8c_run(self, args: Any, kwargs: Any) -> Any:
+        if torch._C._are_functorch_transforms_active():
+            raise UnsupportedError("f8c cannot run under torch.func")
+        if self._f8c_capture:
+            return self._f8c_capture(self, args, kwargs)
+        return self._f8c_run_parts(args, kwargs, "")
+
+    def _f8c_run_parts(self, args: Any, kwargs: Any, reason: str) -> Any:
+        """Runs it with no capture, for `reason`. Its layers are still float8."""
+        if self._f8c_is_stock and len(args) + len(kwargs) == 1:
+            return self._f8c_product((*args, *kwargs.values())[0], self.bias)  # type: ignore[arg-type]
+        usage = state_of(self._f8c_handle).usage
+        lost = [name for name, why in usage.why_wide.items() if not why and name != "weight"]
+        if _rules.is_linear(self):
+            with _OwnWeight(self) as mode:
+                result = self._f8c_plain_forward(*args, **kwargs)
+            lost += [] if mode.has_found else ["weight"]
+        else:
+            with _rules.inside(self):
+                result = self._f8c_plain_forward(*args, **kwargs)
+        for name in lost:
+            usage.fall_back(name, reason)
+        return result
+
+    def _f8c_product(self, x: Tensor, bias: Tensor | None) -> Tensor:
+        weight: Tensor = self.weight  # type: ignore[assignment]
+        options, usage = decode_options(self._f8c_options), state_of(self._f8c_handle).usage
+        if reason := why_unsupported(x, weight, bias):
+            result = wide_product(x, weight, bias, options.is_transposed)
+            usage.fall_back("weight", reason)
+            return result
+        if not options.insists and (
+            reason := _rules.why_demoted(usage.demotions.get("weight", ""), compute_dtype(x))
+        ):
+            usage.demote("weight", reason)
+            return wide_product(x, weight, bias, options.is_transposed)
+        return float8_product(
+            x, weight, bias, self._f8c_handle, self._f8c_options, _is_sharded(self)
+        )
+
+    def _f8c_move_handle(self) -> None:
+        if self._f8c_options and (home := _home_of(self)) != self._f8c_handle.device:
+            vars(self)[HANDLE] = state_of(self._f8c_handle).new_handle(home)
+
     def _apply(self, *args: Any, **kwargs: Any) -> Any:
         """Every move to another device comes through here."""
         super()._apply(*args, **kwargs)
-        if self._f8c_piece:
-            self._f8c_handle = state_of(self._f8c_handle).new_handle(_home_of(self))
+        self._f8c_move_handle()
         return self
 
     def _get_name(self) -> str:
-        return ("f8c." if self._f8c_piece else "") + type(self).__name__
+        # Trainers look up a model by this name, so only layers are marked.
+        is_marked = self._f8c_options and _rules.is_linear(self)
+        return ("f8c." if is_marked else "") + super()._get_name()
+
+    def extra_repr(self) -> str:
+        is_layer = self._f8c_options and _rules.is_linear(self)
+        recipe = f"recipe={decode_options(self._f8c_options).recipe!r}" if is_layer else ""
+        own = super().extra_repr()
+        if _rules.stock_class(type(self)) not in (None, nn.Linear):
+            own = f"nf={self.nf}, nx={self.nx}"
+        return ", ".join(filter(None, (own, recipe)))
+
+    def __repr__(self) -> str:
+        # Conv1D has a __repr__ of its own, which would hide the recipe.
+        return nn.Module.__repr__(self) if self._f8c_is_stock else super().__repr__()
 
     def _replicate_for_data_parallel(self) -> Any:
         raise UnsupportedError("f8c cannot run under nn.DataParallel; use DistributedDataParallel")
@@ -155,34 +194,31 @@ class Compiled(nn.Module):
     # The state travels in a state_dict's metadata, so that its keys stay those of the plain model.
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
         super()._save_to_state_dict(destination, prefix, keep_vars)
-        if self._f8c_piece and hasattr(destination, "_metadata"):
+        if has_state(self) and hasattr(destination, "_metadata"):
             destination._metadata[prefix[:-1]][_METADATA_KEY] = state_of(self._f8c_handle).save()
 
     def _load_from_state_dict(
         self, state_dict: Any, prefix: str, local_metadata: Any, *args: Any, **kwargs: Any
     ) -> None:
-        if self._f8c_piece and any(key.startswith(prefix) for key in state_dict):
-            state_of(self._f8c_handle).load(local_metadata.get(_METADATA_KEY))
+        if self._f8c_options and any(key.startswith(prefix) for key in state_dict):
+            restore_state(self, local_metadata.get(_METADATA_KEY))
         super()._load_from_state_dict(state_dict, prefix, local_metadata, *args, **kwargs)
+        self._f8c_move_handle()
 
     def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[Any, ...]:
-        attributes = {k: v for k, v in self.__getstate__().items() if not k.startswith("_f8c")}
-        state = {"version": _PICKLE_VERSION, "attributes": attributes}
-        if self._f8c_piece:
-            state["settings"] = self._f8c_piece.settings.stored
-            state["scaling_state"] = state_of(self._f8c_handle).save()
-        return new_compiled, (_class_without_f8c(self),), state
+        from f8c._pickling import pickled_state
+
+        return new_compiled, (_class_without_f8c(self),), pickled_state(self, self.__getstate__())
 
     def __setstate__(self, state: Any) -> None:
-        if state["version"] != _PICKLE_VERSION:
-            raise Error(
-                f"the pickled module has version {state['version']}, but this f8c reads up to "
-                f"version {_PICKLE_VERSION}"
-            )
-        super().__setstate__(state["attributes"])
-        if "settings" in state:
-            self._f8c_start(Settings.restore(state["settings"]), None)
-            state_of(self._f8c_handle).load(state["scaling_state"])
+        from f8c._pickling import unpickle
+
+        unpickle(self, state, super().__setstate__)
+
+
+def _is_sharded(module: nn.Module) -> bool:
+    """Whether FSDP may free its weights between the passes. It marks the modules for Dynamo."""
+    return getattr(module, "_is_fsdp_managed_module", False)
 
 
 def _class_without_f8c(module: nn.Module) -> Any:
@@ -190,15 +226,28 @@ def _class_without_f8c(module: nn.Module) -> Any:
     return vars(type(module)).get("_f8c_original", type(module))
 
 
+def _own_code(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Dynamo limits the graphs of each code object, which unlike classes should not share."""
+    return types.FunctionType(function.__code__.replace(), function.__globals__)
+
+
+def _forward(self: Compiled, *args: Any, **kwargs: Any) -> Any:
+    return Compiled.forward(self, *args, **kwargs)
+
+
 @functools.cache
 def _compiled_class(original: Any) -> type[Compiled]:
     """It keeps the name, by which wrapping policies find blocks, and the signature of forward."""
-
-    @functools.wraps(original.forward)
-    def forward(self: Compiled, *args: Any, **kwargs: Any) -> Any:
-        return Compiled.forward(self, *args, **kwargs)
-
-    members = {"_f8c_original": original, "forward": forward, "__module__": original.__module__}
+    stock = _rules.stock_class(original)
+    members = {
+        "__module__": original.__module__,
+        "_f8c_original": original,
+        "_f8c_is_stock": stock is not None and original.forward is stock.forward,
+        "forward": functools.wraps(original.forward)(_own_code(_forward)),
+    }
+    if issubclass(original, nn.TransformerEncoderLayer):
+        # This turns off the fast path of evaluation, which would call none of its layers.
+        members["activation_relu_or_gelu"] = property(lambda _: 0, lambda _, value: None)
     return type(original.__name__, (Compiled, original), members)
 
 
@@ -207,21 +256,30 @@ def new_compiled(cls: Any) -> Any:
     return object.__new__(cls if issubclass(cls, Compiled) else _compiled_class(cls))
 
 
-def is_taken(module: nn.Module) -> bool:
-    return isinstance(module, Compiled) and module._f8c_piece is not None
+def has_bare_matrices(module: nn.Module, options: LayerOptions) -> bool:
+    """Whether it may own float8 products other than the usual one of a linear layer."""
+    if _rules.is_linear(module):
+        return not getattr(module, "_f8c_is_stock", False)
+    parts = [
+        module,
+        *(part for child in module.children() if not is_taken(child) for part in child.modules()),
+    ]
+    return (
+        options.is_block
+        and options.takes_bare_products
+        and any(map(_rules.has_other_matrices, parts))
+    )
 
 
-def take(module: nn.Module, settings: Settings, model: Model | None) -> Compiled:
-    """In place. A module that f8c has already gets the new settings, and an empty state."""
+def take(module: Any, conversion: Any, options: LayerOptions, name: str) -> None:
+    """In place. A module that f8c has already gets the new options, and an empty state."""
     module.__class__ = type(new_compiled(type(module)))
-    assert isinstance(module, Compiled)
-    module._f8c_start(settings, model)
-    align_parameters(module)
-    return module
+    vars(module).pop(_rules.LEFT, None)
+    module._f8c_start(conversion, options, name)
 
 
 def release(module: nn.Module) -> None:
     """Undoes `take`, if it was done."""
-    if is_taken(module):
-        del module._f8c_piece, module._f8c_handle, module._f8c_family
-        module.__class__ = _class_without_f8c(module)
+    for name in [each for each in vars(module) if each.startswith("_f8c")]:
+        del vars(module)[name]
+    module.__class__ = _class_without_f8c(module)

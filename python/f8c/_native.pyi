@@ -9,7 +9,6 @@ from torch import Tensor
 
 _Capsule: TypeAlias = object
 """Of DLPack. It stays the owner of its memory, and None stands for an absent tensor."""
-_Lender: TypeAlias = Callable[[int], _Capsule]
 
 class Error(RuntimeError): ...
 
@@ -104,30 +103,6 @@ class Function:
     @property
     def history_names(self) -> list[str]: ...
     def needs_argument(self, index: int, /) -> bool: ...
-    def forward(
-        self,
-        arguments: list[_Capsule],
-        parameters: list[_Capsule],
-        results: list[_Capsule],
-        tape: _Capsule,
-        stream: int,
-        state: State | None,
-        lend: _Lender,
-        /,
-    ) -> None: ...
-    def backward(
-        self,
-        arguments: list[_Capsule],
-        parameters: list[_Capsule],
-        tape: _Capsule,
-        result_gradients: list[_Capsule],
-        argument_gradients: list[_Capsule],
-        parameter_gradients: list[_Capsule],
-        stream: int,
-        state: State | None,
-        lend: _Lender,
-        /,
-    ) -> None: ...
 
 class Launcher:
     """Calls a function on tensors of any strides, and allocates what it returns.

@@ -1,4 +1,7 @@
-"""Compiled models as two PyTorch ops, f8c::forward and f8c::backward, joined by autograd.
+"""Programs as differentiable PyTorch calls.
+
+An ordinary call goes straight to the extension. Under torch.compile or a dispatch mode it passes
+through two ops instead, so that they can trace, count or cache it.
 
 A tape is an ordinary tensor, which checkpoints may drop and hooks may offload. Backward works in it
 without telling PyTorch, which would copy it. That is sound while each tape has one reader, so the
@@ -6,260 +9,191 @@ forward calls in a compiled graph have a `number` each, which keeps equal ones f
 """
 
 import functools
-import hashlib
+import itertools
 import math
-import threading
-import warnings
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
+from torch.fx.experimental.proxy_tensor import get_proxy_mode
+from torch.utils.flop_counter import register_flop_formula
 
-from f8c import _native
-from f8c._lower import MASK_DTYPE
-from f8c._memory import capsule, capsules, empty_bytes, lend, matrices, stream_of
-from f8c._model import Model
-from f8c._state import state_of
+from f8c._memory import empty_bytes
+from f8c._native import Error
+from f8c._program import Program, load
+from f8c._region import MASK_DTYPE, decode
+from f8c._selective import treat_as_matmul
+from f8c._torch_state import has_dispatch_mode
 
-
-class Program(NamedTuple):
-    """A model on a device, as constants that torch.compile can put in a graph."""
-
-    key: str
-    """A digest of all the rest, which therefore means the same in PyTorch's caches on disk."""
-    model: Model
-    saves: tuple[bool, ...]
-    """Whether backward reads each argument."""
-    has_state: bool
-    fixed_bytes: int
-    bytes_per_token: int
-
-
-class TapePolicy(NamedTuple):
-    """What a tape keeps for backward."""
-
-    checkpoint: _native.Checkpoint
-    weight_casts: _native.WeightCasts
-
-
-_lock = threading.Lock()
-_programs: dict[str, tuple[Program, _native.Function]] = {}
+library = torch.library.Library("f8c_ops", "DEF")
+"""The profiler's names that start with `f8c::` are left to the calls, which name their layers."""
+_call_numbers = itertools.count(1)
 
 
 @functools.cache
-def _device(device: torch.device) -> _native.Device:
-    return _native.Device.cuda(device.index) if device.type == "cuda" else _native.Device.cpu()
-
-
-@functools.cache
-def _warn_once(device: torch.device, cause: str) -> None:
-    warnings.warn(f"On {device}, f8c's GEMMs take a slower route because {cause}", stacklevel=1)
-
-
-@functools.cache
-def _function(text: str, policy: TapePolicy, device: torch.device) -> _native.Function:
-    return _native.Function(_device(device), text, *policy)
-
-
-@functools.cache
-def _load(model: Model, policy: TapePolicy, device: torch.device) -> Program:
-    function = _function(model.text, policy, device)
-    saves = tuple(map(function.needs_argument, range(len(model.arguments))))
-    facts = model, saves, function.has_state, function.fixed_bytes, function.bytes_per_token
-    digest = hashlib.sha256(repr((facts, policy, device)).encode()).hexdigest()
-    program = Program(digest[:32], *facts)
-    _programs[program.key] = program, function
-    return program
-
-
-def load(model: Model, policy: TapePolicy, device: torch.device) -> Program:
-    """Compiles each model once, however many modules trace to it."""
-    with _lock:
-        return _load(model, policy, device)
-
-
-def _new_results(
-    key: str,
-    arguments: Sequence[Tensor],
-    parameters: Sequence[Tensor],
-    handle: Tensor | None,
-    is_training: bool,
-    number: int,
-) -> list[Tensor]:
-    """In training, the last is the tape."""
-    program, first = _programs[key][0], arguments[0]
-    leading = first.shape[:-1]
-    new = [first.new_empty((*leading, r.width), dtype=r.dtype) for r in program.model.results]
-    if is_training:
-        count = program.fixed_bytes + math.prod(leading) * program.bytes_per_token
-        new.append(empty_bytes(count, first.device))
-    return new
+def _program(encoded: str, device: torch.device) -> Program:
+    return load(decode(encoded), device)
 
 
 def _forward(
-    key: str,
-    arguments: Sequence[Tensor],
-    parameters: Sequence[Tensor],
-    handle: Tensor | None,
+    region: str,
+    tensors: Sequence[Tensor],
+    handles: Sequence[Tensor],
     is_training: bool,
     number: int,
 ) -> list[Tensor]:
-    (program, function), device = _programs[key], arguments[0].device
-    new = _new_results(key, arguments, parameters, handle, is_training, number)
-    state = None
-    if handle is not None:
-        state = state_of(handle).for_forward(
-            device, is_training=is_training, is_compiled=number != 0
-        )
-    function.forward(
-        matrices(arguments),
-        capsules(parameters),
-        matrices(new[: len(program.model.results)]),
-        capsule(new[-1] if is_training else None),
-        stream_of(device),
-        state,
-        functools.partial(lend, device),
-    )
-    for cause in _device(device).fallbacks:
-        _warn_once(device, cause)
-    return new
+    return _program(region, tensors[0].device).forward(tensors, handles, is_training, number != 0)
 
 
-def _new_gradients(
-    key: str,
-    saved: Sequence[Tensor],
-    parameters: Sequence[Tensor],
-    tape: Tensor,
-    incoming: Sequence[Tensor],
-    handle: Tensor | None,
+def _fake_forward(
+    region: str,
+    tensors: Sequence[Tensor],
+    handles: Sequence[Tensor],
+    is_training: bool,
+    number: int,
 ) -> list[Tensor]:
-    """For each argument, and then each parameter, that has one."""
-    model, leading = _programs[key][0].model, incoming[0].shape[:-1]
-    ports = [port for port in model.arguments if port.has_gradient]
-    return [tape.new_empty((*leading, port.width), dtype=port.dtype) for port in ports] + [
-        each.new_empty(each.shape)
-        for each, is_trained in zip(parameters, model.trained, strict=True)
-        if is_trained
-    ]
-
-
-def _scatter(present: Sequence[Tensor], where: Sequence[bool]) -> list[Tensor | None]:
-    items = iter(present)
-    return [next(items) if is_present else None for is_present in where]
-
-
-def _has_gradient(model: Model) -> list[bool]:
-    return [*(port.has_gradient for port in model.arguments), *model.trained]
+    first, leading = tensors[0], tensors[0].shape[:-1]
+    new = [first.new_empty((*leading, *r.shape), dtype=r.dtype) for r in decode(region).results]
+    if is_training:
+        fixed, per_token = _program(region, first.device).tape_size
+        new.append(empty_bytes(fixed + math.prod(leading) * per_token, first.device))
+    return new
 
 
 def _backward(
-    key: str,
-    saved: Sequence[Tensor],
-    parameters: Sequence[Tensor],
+    region: str,
     tape: Tensor,
-    incoming: Sequence[Tensor],
-    handle: Tensor | None,
+    tensors: Sequence[Tensor | None],
+    incoming: Sequence[Tensor | None],
+    wanted: Sequence[bool],
+    handles: Sequence[Tensor],
 ) -> list[Tensor]:
-    (program, function), device = _programs[key], tape.device
-    new = _new_gradients(key, saved, parameters, tape, incoming, handle)
-    gradients, count = _scatter(new, _has_gradient(program.model)), len(program.saves)
-    # f8c works in the tape, so under retain_graph it gets a copy.
-    if torch._C._autograd._get_current_graph_task_keep_graph():
-        tape = tape.clone()
-    function.backward(
-        matrices(_scatter(saved, program.saves)),
-        capsules(parameters),
-        capsule(tape),
-        matrices(incoming),
-        matrices(gradients[:count]),
-        capsules(gradients[count:]),
-        stream_of(device),
-        None if handle is None else state_of(handle).for_backward(device),
-        functools.partial(lend, device),
-    )
-    return new
+    gradients = _program(region, tape.device).backward(tensors, tape, incoming, wanted, handles)
+    return [each for each in gradients if each is not None]
 
 
-# Inductor takes an op's device from its first tensor. The handle comes last, because it stays on
+def _fake_backward(
+    region: str,
+    tape: Tensor,
+    tensors: Sequence[Tensor | None],
+    incoming: Sequence[Tensor | None],
+    wanted: Sequence[bool],
+    handles: Sequence[Tensor],
+) -> list[Tensor]:
+    leading = next(each for each in incoming if each is not None).shape[:-1]
+    ports = [((*leading, *each.shape), each.dtype) for each in decode(region).arguments]
+    ports += [(each.shape, each.dtype) for each in decode(region).parameters]
+    return [
+        tape.new_empty(shape, dtype=dtype) for shape, dtype in itertools.compress(ports, wanted)
+    ]
+
+
+# Inductor takes an op's device from its first tensor. The handles come last, because they stay on
 # the CPU if the weights were moved without Module.to.
-_library = torch.library.Library("f8c", "DEF")
 for _schema, _real, _fake in (
     (
-        "forward(str key, Tensor[] arguments, Tensor[] parameters, Tensor? handle, "
-        "bool is_training, int number) -> Tensor[]",
+        "forward(str region, Tensor[] tensors, Tensor[] handles, bool is_training, int number) "
+        "-> Tensor[]",
         _forward,
-        _new_results,
+        _fake_forward,
     ),
     (
-        "backward(str key, Tensor[] saved, Tensor[] parameters, Tensor tape, Tensor[] incoming, "
-        "Tensor? handle) -> Tensor[]",
+        "backward(str region, Tensor tape, Tensor?[] tensors, Tensor?[] incoming, bool[] wanted, "
+        "Tensor[] handles) -> Tensor[]",
         _backward,
-        _new_gradients,
+        _fake_backward,
     ),
 ):
-    _name = _library.define(_schema)
-    _library.impl(_name, _real, "CompositeExplicitAutograd")
-    torch.library.register_fake(f"f8c::{_name}", _fake, lib=_library)
+    _name = library.define(_schema)
+    library.impl(_name, _real, "CompositeExplicitAutograd")
+    torch.library.register_fake(f"f8c_ops::{_name}", _fake, lib=library)
+FORWARD, BACKWARD = torch.ops.f8c_ops.forward.default, torch.ops.f8c_ops.backward.default
 
 
-class _Call(torch.autograd.Function):
+@register_flop_formula(torch.ops.f8c_ops.forward)
+def _forward_flops(region: str, shapes: Sequence[torch.Size], *_: object, **__: object) -> int:
+    return math.prod(shapes[0][:-1]) * decode(region).flops_per_token[0]
+
+
+@register_flop_formula(torch.ops.f8c_ops.backward)
+def _backward_flops(region: str, *shapes: Any, **_: object) -> int:
+    tokens = math.prod(next(each for each in shapes[2] if each is not None)[:-1])
+    return int(tokens * decode(region).flops_per_token[1])
+
+
+def _run_forward(
+    program: Program, tensors: Sequence[Tensor], handles: Sequence[Tensor], is_training: bool
+) -> list[Tensor]:
+    if not has_dispatch_mode():
+        return program.forward(tensors, handles, is_training, False)
+    treat_as_matmul(FORWARD)
+    number = next(_call_numbers) if is_training and get_proxy_mode() else 0
+    results: list[Tensor] = FORWARD(program.encoded, tensors, handles, is_training, number)
+    return results
+
+
+class Float8(torch.autograd.Function):
     @staticmethod
-    def forward(
-        ctx: Any, program: Program, handle: Tensor | None, number: int, *tensors: Tensor
-    ) -> Any:
-        count = len(program.saves)
-        arguments, parameters = tensors[:count], tensors[count:]
-        *results, tape = torch.ops.f8c.forward.default(
-            program.key, arguments, parameters, handle, True, number
-        )
-        saved = [each for each, saves in zip(arguments, program.saves, strict=True) if saves]
-        ctx.save_for_backward(tape, *parameters, *saved)
-        ctx.program, ctx.handle = program, handle
-        ctx.leading = results[0].shape[:-1]
-        if len(results) > 1:
-            ctx.set_materialize_grads(False)
-        ports = zip(results, program.model.results, strict=True)
+    def forward(ctx: Any, call: tuple[Program, Sequence[Tensor]], *tensors: Tensor) -> Any:
+        program, handles = ctx.call = call
+        *results, tape = _run_forward(program, tensors, handles, True)
+        # As with F.linear, backward sees a weight as it is now, even if a hook replaces its `data`.
+        weights = [each.detach() for each in tensors[len(program.saves) :]]
+        arguments = [
+            each if saves else None for each, saves in zip(tensors, program.saves, strict=False)
+        ]
+        ctx.save_for_backward(tape, *arguments, *weights)
+        ctx.set_materialize_grads(False)
+        ports = zip(results, program.region.results, strict=True)
         ctx.mark_non_differentiable(*[each for each, port in ports if not port.has_gradient])
         return tuple(results)
 
     @staticmethod
     def backward(ctx: Any, *incoming: Tensor | None) -> Any:
         if torch.is_grad_enabled():
-            raise _native.Error("f8c has no second derivatives, so it cannot serve create_graph")
-        program, (tape, *rest) = ctx.program, ctx.saved_tensors
-        model, count = program.model, len(program.model.trained)
-        dense = [
-            tape.new_zeros((*ctx.leading, port.width), dtype=port.dtype) if each is None else each
-            for each, port in zip(incoming, model.results, strict=True)
-        ]
-        gradients = torch.ops.f8c.backward.default(
-            program.key, rest[count:], rest[:count], tape, dense, ctx.handle
-        )
+            raise Error("f8c has no second derivatives, so it cannot serve create_graph")
+        (program, handles), (tape, *tensors) = ctx.call, ctx.saved_tensors
+        region = program.region
         # As in PyTorch, a tensor that only feeds unused results gets None, which optimizers skip.
-        used = [model.reaches[index] for index, each in enumerate(incoming) if each is not None]
-        return (
-            None,
-            None,
-            None,
-            *[
-                each if any(reaches[index] for reaches in used) else None
-                for index, each in enumerate(_scatter(gradients, _has_gradient(model)))
-            ],
-        )
+        used = [row for row, each in zip(region.reaches, incoming, strict=True) if each is not None]
+        wanted = [a and any(b) for a, *b in zip(ctx.needs_input_grad[1:], *used, strict=True)]
+        if not any(wanted):
+            return (None,) * (len(wanted) + 1)
+        if program.can_rerun and len(used) < sum(each.has_gradient for each in region.results):
+            unused = (
+                i for i, each in enumerate(incoming) if each is None and any(region.reaches[i])
+            )
+            program = load(region.without_gradients(frozenset(unused)), program.device)
+            tape = _run_forward(program, tensors, handles, True)[-1]
+        if not has_dispatch_mode():
+            return None, *program.backward(tensors, tape, incoming, wanted, handles)
+        gradients = iter(BACKWARD(program.encoded, tape, tensors, incoming, wanted, handles))
+        return None, *[next(gradients) if each else None for each in wanted]
 
 
-def run(program: Program, handle: Tensor, number: int, tensors: Sequence[Tensor]) -> object:
-    """`tensors` are those of `describe_call`. Returns what the module's own forward would."""
-    model = program.model
-    arguments = [tensors[index] for index in model.argument_sources]
-    parameters = [tensors[index] for index in model.parameter_sources]
-    for port, rate in zip(model.arguments[len(arguments) :], model.keep_rates, strict=True):
-        shape = (*tensors[0].shape[:-1], port.width)
-        arguments.append(tensors[0].new_empty(shape, dtype=MASK_DTYPE).bernoulli_(rate))
-    state = handle if program.has_state else None
-    if any(port.has_gradient for port in model.results):
-        results = _Call.apply(program, state, number, *arguments, *parameters)
-    else:
-        results = torch.ops.f8c.forward.default(program.key, arguments, parameters, state, False, 0)
-    return tuple(results) if model.returns_tuple else results[0]
+def run(program: Program, tensors: Sequence[Tensor], handles: Sequence[Tensor]) -> Sequence[Tensor]:
+    """`tensors` lack the dropout masks, which it draws."""
+    if rates := program.region.keep_rates:
+        first, count = tensors[0], len(program.saves) - len(rates)
+        masks = [
+            first.new_empty((*first.shape[:-1], *port.shape), dtype=MASK_DTYPE).bernoulli_(rate)
+            for port, rate in zip(program.region.arguments[count:], rates, strict=True)
+        ]
+        tensors = [*tensors[:count], *masks, *tensors[count:]]
+    if program.trains:
+        results: Sequence[Tensor] = Float8.apply((program, handles), *tensors)
+        return results
+    if has_dispatch_mode():
+        tensors = [each.detach() for each in tensors]
+    return _run_forward(program, tensors, handles, False)
+
+
+def _region(region: str, tensors: Sequence[Tensor], handles: Sequence[Tensor]) -> list[Tensor]:
+    return list(run(_program(region, tensors[0].device), tensors, handles))
+
+
+library.define("region(str region, Tensor[] tensors, Tensor[] handles) -> Tensor[]")
+library.impl("region", _region, "CompositeImplicitAutograd")
+REGION = torch.ops.f8c_ops.region.default
+"""`run`, for a graph that Inductor is to trace and cache."""

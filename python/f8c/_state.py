@@ -1,16 +1,23 @@
-"""The scaling state of each module that f8c has taken, and when its steps end."""
+"""The scaling state of each float8 layer, and when its steps end."""
 
 import functools
 import itertools
 import weakref
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
 from torch.optim.optimizer import Optimizer, register_optimizer_step_post_hook
+from torch.utils.dlpack import to_dlpack  # type: ignore[attr-defined]
 
 from f8c import _native
-from f8c._memory import capsule, cpu_scratch, stream_of
+from f8c._memory import cpu_scratch, stream_of
 from f8c._recompute import Recomputation
+from f8c._usage import Usage
+
+HANDLE = "_f8c_handle"
+"""The attribute in which a module keeps the handle of its state."""
+Rename = Callable[[str], str | None]
 
 _serials = itertools.count()
 _by_serial: "weakref.WeakValueDictionary[int, State]" = weakref.WeakValueDictionary()
@@ -25,12 +32,19 @@ _captured: dict[int, object] = {}
 It must outlive the graph even if its model does not, since a captured optimizer step may refer to
 the state of any model, and torch.compile tells its graphs apart by the addresses of the handles.
 """
-_EMPTY = _native.State().save(0)
+EMPTY = _native.State().save(0)
 
 
 class State:
-    def __init__(self, owner: torch.nn.Module) -> None:
+    """The histories of the weights that one module owns, named by weight and cast."""
+
+    def __init__(self, owner: torch.nn.Module, name: str = "") -> None:
         self.owner = weakref.ref(owner)
+        self.usage = Usage(name or type(owner).__name__)
+        self._leaders: dict[str, tuple[State, str]] = {}
+        """For each weight whose input another layer casts for it: that layer, and its weight."""
+        self.inherited: list[tuple[State, Rename]] = []
+        """Histories that were saved with an enclosing module, which is being loaded."""
         self._serial = next(_serials)
         self._serial_on: dict[torch.device, Tensor] = {}
         """The memory of its handles."""
@@ -61,7 +75,7 @@ class State:
         return handle
 
     def for_forward(
-        self, device: torch.device, *, is_training: bool, is_compiled: bool
+        self, device: torch.device, is_training: bool, is_compiled: bool
     ) -> _native.State:
         self._device = device
         is_captured = self._outlive_any_capture()
@@ -92,7 +106,7 @@ class State:
 
     def _histories(self) -> bytes | None:
         """None if there are none, or if a capture forbids reading them."""
-        return None if self._is_capturing() or (saved := self.save()) == _EMPTY else saved
+        return None if self._is_capturing() or (saved := self.save()) == EMPTY else saved
 
     def end_step(self, discard_if: Tensor | None = None) -> None:
         if not self._is_replayed:
@@ -100,9 +114,29 @@ class State:
         self._outlive_any_capture()
         self._recomputation.end_step(self._histories)
         flag = None if discard_if is None else discard_if.to(self._device, torch.float32)
-        self._native.end_step(stream_of(self._device), capsule(flag))
+        self._native.end_step(stream_of(self._device), None if flag is None else to_dlpack(flag))
+
+    def follow(self, weight: str, leader: "tuple[State, str] | None") -> None:
+        """Says whose cast of the input `weight` is multiplied with. None means its own.
+
+        Only the leader records that cast, so its history is copied when the two part or are saved.
+        """
+        if self._leaders.get(weight) != leader:
+            if not self._is_capturing():
+                self._catch_up()
+            self._leaders.pop(weight, None)
+            self._leaders.update({weight: leader} if leader else {})
+
+    def _catch_up(self) -> None:
+        for weight, (state, other) in self._leaders.items():
+            self.copy_from(state, _renaming(f"{other}.input", f"{weight}.input"))
+
+    def copy_from(self, other: "State", rename: Rename) -> None:
+        """Replaces each history for which `rename` gives one of the other's a name."""
+        self._native.copy_from(other._native, rename, stream_of(other._device))
 
     def save(self) -> bytes:
+        self._catch_up()
         return self._native.save(stream_of(self._device))
 
     def load(self, saved: bytes | None) -> None:
@@ -110,7 +144,21 @@ class State:
         if not isinstance(saved, bytes | None):
             raise TypeError(f"expected scaling state as bytes, but got {type(saved).__name__}")
         self._recomputation.end_step(self._histories)
-        self._native.load(_EMPTY if saved is None else saved, stream_of(self._device))
+        self._native.load(EMPTY if saved is None else saved, stream_of(self._device))
+        self._leaders.clear()
+        self.usage.latest = None
+
+
+def _renaming(old: str, new: str) -> Rename:
+    return lambda name: new + name[len(old) :] if name.startswith(old) else None
+
+
+def is_taken(module: torch.nn.Module) -> bool:
+    return HANDLE in vars(module)
+
+
+def state_in(module: torch.nn.Module) -> State:
+    return state_of(vars(module)[HANDLE])
 
 
 def state_of(handle: Tensor) -> State:

@@ -1,223 +1,272 @@
-"""Traces a module into ATen ops, on fake tensors whose leading sizes are symbols."""
+"""One graph of a block's call, which Dynamo traces and guards, with its regions fused.
+
+Each trace has a code object of its own, which Dynamo compiles once and whole, and from then on only
+looks up. So f8c meets none of Dynamo's limits on recompiling, and leaves nothing in the caches of the
+model's own functions, where the user's torch.compile would find it.
+"""
 
 import contextlib
-import copy
+import inspect
 import logging
-from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from typing import Any, NamedTuple
+import threading
+import types
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import torch
-from torch import Tensor, fx, nn
+from torch import Tensor, fx
 from torch._subclasses.fake_tensor import FakeTensorMode
-from torch.autograd.function import BackwardCFunction
-from torch.fx.experimental.proxy_tensor import make_fx
-from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv, StatelessSymbolicContext
-from torch.overrides import TorchFunctionMode
 
-from f8c._errors import TraceError, UnsupportedError
-from f8c._reads import Read, watch_reads
-from f8c._signature import (
-    MODULE_INTERNALS,
-    Opaque,
-    Signature,
-    TensorKind,
-    named_tensors,
-    tensor_arguments,
+from f8c import _ops
+from f8c._errors import UnsupportedError
+from f8c._expand import example_of
+from f8c._fuse import fuse
+from f8c._program import Program
+from f8c._region import Region
+from f8c._torch_state import (
+    MODE_SWITCHES,
+    ModeState,
+    dispatch_modes,
+    has_dispatch_mode,
+    resume,
+    suspend,
 )
 
-_CHANGE_GRADIENTS = {
-    *("detach", "detach_", "data", "register_hook", "retain_grad", "requires_grad_"),
-    *("tensor", "new_tensor", "asarray", "__deepcopy__"),  # Their copies are detached.
+MISSED = NotImplemented
+"""What a trace returns, having done nothing, for a call that its guards do not allow."""
+Fused = tuple[Callable[..., Any], list[Region]]
+
+_SETTINGS = {
+    # Dynamo's defaults leave out these guards for speed.
+    "skip_nnmodule_hook_guards": False,
+    "skip_tensor_guards_with_matching_dict_tags": False,
+    "skip_fsdp_guards": False,
+    "assume_dunder_attributes_remain_unchanged": False,
+    # It would run NumPy's functions, random ones too, as PyTorch's.
+    "trace_numpy": False,
+    # The user's choices for their own graphs must not split, drop or reorder anything here.
+    "optimize_ddp": False,
+    "suppress_errors": False,
+    "replay_side_effects": True,
+    "enable_compiler_collectives": False,
+    "compiled_autograd": False,
+    "reorderable_logging_functions": set(),
 }
+"""They hold only while f8c traces. Older releases of PyTorch lack some."""
 
 
-class Trace(NamedTuple):
-    graph: fx.Graph
-    """It changes no tensor. Its inputs are those of `named_tensors`, and it returns a list."""
-    returns: type
-    """Tensor, tuple if it is one of tensors, or else object."""
-    sources: list[set[int]]
-    """For each result, the positions of the inputs that its gradient reaches."""
-    reads: list[Read]
+class Declined(Exception):
+    """A call cannot be captured, for the reason that the message gives."""
 
 
-class _GradientWatch(TorchFunctionMode):
-    """Refuses what changes the gradient and leaves no mark in a trace."""
-
-    def __torch_function__(
-        self, func: Any, types: object, args: Any = (), kwargs: Any = None
-    ) -> object:
-        if not torch.is_grad_enabled():
-            raise UnsupportedError("it uses no_grad or an autograd.Function")
-        # A property comes as its getter.
-        name = getattr(func.__self__ if func.__name__ == "__get__" else func, "__name__", "")
-        if name in _CHANGE_GRADIENTS:
-            raise UnsupportedError(f"it uses Tensor.{name}")
-        return func(*args, **(kwargs or {}))
+class _Thread(threading.local):
+    is_tracing = False
+    suspended: Sequence[Any] = ()
+    """The dispatch modes of the call under way, which Dynamo would refuse to run under."""
 
 
-def _gradient_sources(result: Tensor, inputs: Sequence[Tensor]) -> set[int]:
-    waiting, seen = [result.grad_fn], set()
-    while waiting:
-        if isinstance(node := waiting.pop(), BackwardCFunction):
-            raise UnsupportedError("it uses an autograd.Function")
-        if node is not None and node not in seen:
-            seen.add(node)
-            waiting += [earlier for earlier, _ in node.next_functions]
-    leaves = {id(result), *(id(getattr(node, "variable", None)) for node in seen)}
-    return {i for i, each in enumerate(inputs) if each.requires_grad and id(each) in leaves}
+_thread = _Thread()
 
 
-class _StandIn:
-    """A copy of a module's tree with other tensors, so that a trace leaves the user's alone."""
-
-    def __init__(self, module: nn.Module, tensors: Iterator[Tensor]) -> None:
-        self._tensors = tensors
-        self._made: list[tuple[nn.Module, dict[str, object]]] = []
-        self._root = self._copy(module, is_root=True)
-
-    def forward(self, *args: object, **kwargs: object) -> Any:
-        """Whatever has been wrapped around the root's forward has led here, and does not run."""
-        cls = type(self._root)
-        return getattr(cls, "_f8c_plain_forward", cls.forward)(self._root, *args, **kwargs)
-
-    def _copy(self, module: nn.Module, is_root: bool = False) -> nn.Module:
-        if "forward" in vars(module) and not is_root:
-            raise UnsupportedError("the forward of one of its parts has been replaced")
-        twin = object.__new__(type(module))
-        vars(twin).update(self._attributes(module), _f8c_piece=None, _compiled_call_impl=None)
-        for table in (vars(twin)["_parameters"], twin._buffers):
-            table.update({k: next(self._tensors) for k, v in table.items() if v is not None})
-        twin._modules = {k: v if v is None else self._copy(v) for k, v in twin._modules.items()}
-        self._made.append((twin, self._attributes(twin)))
-        return twin
-
-    @staticmethod
-    def _attributes(module: nn.Module) -> dict[str, object]:
-        return {
-            name: copy.copy(value) if isinstance(value, dict | list | set) else value
-            for name, value in vars(module).items()
-        }
-
-    def refuse_changes(self) -> None:
-        def members(value: Any) -> list[int]:
-            if not isinstance(value, dict | list | set):
-                return [id(value)]
-            return sorted(map(id, value.values() if isinstance(value, dict) else value))
-
-        for twin, before in self._made:
-            for name, value in vars(twin).items():
-                if name not in before or members(value) != members(before[name]):
-                    what = "a tensor or a part" if name in MODULE_INTERNALS else f"'{name}'"
-                    raise UnsupportedError(f"its forward sets {what} of {type(twin).__name__}")
+def is_own() -> bool:
+    """Whether Dynamo is tracing for f8c, and not for the user."""
+    return _thread.is_tracing
 
 
-def _make_fakes(mode: FakeTensorMode, signature: Signature) -> list[Tensor]:
-    """Arguments share their symbols, which start from sizes that no code takes for special."""
-    arguments = tensor_arguments(signature)
-    sizes = arguments[0][1].shape[:-1]
-    example = torch.empty([37 + 2 * i if n < 0 else n for i, n in enumerate(sizes)], device="meta")
-    context: Any = StatelessSymbolicContext(
-        dynamic_sizes=[DimDynamic.DYNAMIC if n < 0 else DimDynamic.STATIC for n in sizes]
-    )
-    leading = mode.from_tensor(example, static_shapes=False, symbolic_context=context).shape
-    with mode:
-        return [
-            torch.empty(
-                (*leading, kind.shape[-1]) if index < len(arguments) else kind.shape,
-                dtype=kind.dtype,
-                device=kind.device,
-                requires_grad=kind.requires_grad,
-            )
-            for index, (_, kind) in enumerate(named_tensors(signature))
-        ]
+def _entry(module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    if torch.compiler.is_dynamo_compiling():
+        return module._f8c_forward_in_graph(args, kwargs)
+    return NotImplemented
 
 
-def _changes_tensors(graph: fx.Graph) -> bool:
-    return any(
-        isinstance(node.target, torch._ops.OpOverload) and node.target._schema.is_mutable
-        for node in graph.nodes
-    )
+def _emit(program: Program) -> tuple[Callable[..., Any], tuple[Any, ...]]:
+    def region(tensors: Sequence[Tensor], handles: Sequence[Tensor]) -> Sequence[Tensor]:
+        return _ops.run(program, tensors, handles)
+
+    return region, ()
 
 
-def _trace(module: nn.Module, signature: Signature) -> Trace:
-    device = named_tensors(signature)[0][1].device.type
-    sizes = ShapeEnv()
-    fakes = _make_fakes(FakeTensorMode(shape_env=sizes), signature)
-    torch.set_grad_enabled(signature.is_grad_enabled)
-    if signature.autocast is not None:
-        torch.set_autocast_enabled(device, True)
-        torch.set_autocast_dtype(device, signature.autocast)
-        torch.set_autocast_cache_enabled(False)
-    returned: list[Any] = []
-    reads: list[Read] = []
-
-    def run(given: list[Tensor]) -> list[Tensor]:
-        tensors = iter(given)
-        values = {
-            key: next(tensors) if isinstance(value, TensorKind) else value
-            for key, value in signature.arguments
-        }
-        stand_in = _StandIn(module, tensors)
-        with (
-            watch_reads(module, reads),
-            _GradientWatch() if signature.is_grad_enabled else contextlib.nullcontext(),
-        ):
-            result = stand_in.forward(
-                *(value for key, value in values.items() if isinstance(key, int)),
-                **{key: value for key, value in values.items() if isinstance(key, str)},
-            )
-        stand_in.refuse_changes()
-        items = result if type(result) is tuple else (result,)
-        results = [each for each in items if isinstance(each, Tensor)]
-        returns = Tensor if isinstance(result, Tensor) else tuple
-        returned.append(returns if 0 < len(results) == len(items) else object)
-        returned.append([_gradient_sources(each, given) for each in results])
-        return results
-
-    traced = make_fx(run, tracing_mode="symbolic")(fakes)
-    if sizes.guards:
-        raise UnsupportedError("what it does depends on the sizes of its input")
-    if _changes_tensors(traced.graph):
-        torch.set_autocast_enabled(device, False)
-        fakes = [fake.detach() for fake in fakes]
-        traced = make_fx(torch.func.functionalize(traced), tracing_mode="symbolic")(fakes)
-    if _changes_tensors(traced.graph):
-        raise UnsupportedError("it changes an argument, a parameter or a buffer")
-    return Trace(traced.graph, returned[0], returned[1], reads)
+def _has_kernel(module: fx.GraphModule) -> bool:
+    """Whether it calls an op of another library, or a Triton kernel."""
+    spaces = {getattr(node.target, "namespace", "aten") for node in module.graph.nodes}
+    spaces |= {
+        getattr(node.target, "_qualified_op_name", "aten").split(":")[0]
+        for node in module.graph.nodes
+    }
+    return bool(spaces - {"aten", "prims", "f8c_ops"})
 
 
-def trace(module: nn.Module, signature: Signature) -> Trace:
-    """Raises UnsupportedError unless the graph is all that a call with this signature does."""
-    for key, value in signature.arguments:
-        if isinstance(value, Opaque):
-            raise UnsupportedError(f"its argument {key} is a {value.description}")
-        if isinstance(value, TensorKind) and not value.shape:
-            raise UnsupportedError("its arguments differ in their leading sizes")
-    if not tensor_arguments(signature):
-        raise UnsupportedError("it is given no tensor")
-    for each in signature.modules:
-        if each.has_hooks:
-            raise UnsupportedError(f"its part '{each.path[:-1]}' has hooks")
-    # Without a GPU, the first fake tensors install a dummy CUDA device guard for the process. In
-    # PyTorch 2.11 it is freed with the thread that made it, which must not be the one below.
-    if not torch.cuda.is_available():
-        getattr(torch._C, "_ensureCUDADeviceGuardSet", lambda: None)()
+def _refuse_subgraphs(module: fx.GraphModule) -> None:
+    """A checkpoint or an autograd.Function in a graph is only Dynamo's copy of it.
+
+    Functions that wrap a library's kernel, as FlashAttention's do, are made to be copied so.
+    """
+    for node in module.graph.find_nodes(op="get_attr"):
+        if isinstance(inner := getattr(module, str(node.target)), fx.GraphModule):
+            for user in node.users:
+                name = getattr(user.target, "__name__", "")
+                bodies = [
+                    getattr(module, str(e.target))
+                    for e in user.all_input_nodes
+                    if e.op == "get_attr"
+                ]
+                if name != "autograd_function_apply":
+                    raise UnsupportedError(f"it calls {name}")
+                if not any(map(_has_kernel, bodies or [inner])):
+                    raise UnsupportedError("it calls an autograd.Function")
+
+
+def _fuse_copy(module: fx.GraphModule, is_whole: bool) -> Fused:
+    graph = fx.Graph()
+    graph.output(graph.graph_copy(module.graph, {}))
+    nodes = [node for node in graph.nodes if node.op not in ("placeholder", "output")]
+    switches_modes = any(node.target in MODE_SWITCHES for node in nodes)
+    regions = fuse(nodes, ModeState.current(), _emit, is_whole)
+    for node in graph.nodes:
+        node.meta.clear()
+    forward = fx.GraphModule(module, graph).forward
+
+    def restoring(*inputs: Any) -> Any:
+        """A graph has no `finally`, and a checkpoint ends its second run with an exception."""
+        modes = ModeState.current()
+        try:
+            return forward(*inputs)
+        except BaseException:
+            modes.restore()
+            raise
+
+    return restoring if switches_modes else forward, regions
+
+
+def _graph_key(module: fx.GraphModule) -> object:
+    """Equal for graphs that fuse alike, as those of layers that differ only in their cache slot."""
+    nodes = list(module.graph.nodes)
+    if any(node.op == "get_attr" for node in nodes):
+        return module
+    inputs = [example_of(node) for node in nodes if node.op == "placeholder"]
+    kinds = [
+        (type(e), e.shape, e.stride(), e.dtype, e.device, e.requires_grad)
+        if isinstance(e, Tensor) and e.layout == torch.strided
+        else e
+        for e in inputs
+    ]
+    return str(module.graph), tuple(node.target for node in nodes), repr(kinds), ModeState.current()
+
+
+def _name_arguments(forward: Any, args: Any, kwargs: Any) -> list[tuple[str, int]]:
+    names = [*inspect.signature(forward).parameters][1:] or ["x"]
+    positional = [(names[min(index, len(names) - 1)], each) for index, each in enumerate(args)]
+    return [(name, id(each)) for name, each in (*positional, *kwargs.items())]
+
+
+def _summary(error: BaseException) -> str:
+    inner = getattr(error, "inner_exception", error)
+    first = str(inner).strip().partition("\n")[0]
+    if isinstance(inner, UnsupportedError):
+        return first
+    place = [frame for frame in getattr(error, "real_stack", None) or ()][-1:]
+    where = "".join(f", at {each.filename}:{each.lineno}" for each in place)
+    return f"Dynamo cannot trace it as one graph ({first.rstrip('.')}{where})"
+
+
+@contextlib.contextmanager
+def _tracing(is_whole: bool) -> Iterator[None]:
+    # A function has no room for a number that changes, so each value gets a trace.
+    numbers = {"specialize_float": is_whole, "allow_unspec_int_on_nn_module": not is_whole}
+    config = torch._dynamo.config
+    settings = {
+        name: value for name, value in (_SETTINGS | numbers).items() if hasattr(config, name)
+    }
     # An error comes back as a reason, so PyTorch need not log it as well.
     log = logging.getLogger(FakeTensorMode.__module__)
-    was_disabled, log.disabled = log.disabled, True
-    # A new thread is outside whatever the caller is in: no_grad, a checkpoint, or another trace.
-    with ThreadPoolExecutor(1) as thread:
+    was_disabled, log.disabled, _thread.is_tracing = log.disabled, True, True
+    try:
+        with config.patch(settings):
+            yield
+    finally:
+        log.disabled, _thread.is_tracing = was_disabled, False
+
+
+def _outside_modes(function: Callable[..., Any], module: Any, args: Any, kwargs: Any) -> Any:
+    """Dynamo declines any call under a dispatch mode, so the modes hold only around the graph."""
+    if not has_dispatch_mode():
+        return function(module, args, kwargs)
+    _thread.suspended = modes = dispatch_modes()
+    suspend(modes)
+    try:
+        return function(module, args, kwargs)
+    finally:
+        _thread.suspended = ()
+        resume(modes)
+
+
+class _Backend:
+    """Fuses the graph of one trace, and runs it. Dynamo keeps it, so it holds no module or tensor."""
+
+    def __init__(self, fused: dict[object, Fused], is_whole: bool) -> None:
+        self.fused, self.is_whole = fused, is_whole
+        self.arguments: list[tuple[str, int]] = []
+        """The name and the id of each argument of the call."""
+        self.regions: list[Region] = []
+        self.has_run = False
+
+    def __call__(self, module: fx.GraphModule, inputs: Sequence[Any]) -> Callable[..., Any]:
+        _refuse_subgraphs(module)
+        positions = {key: (index, name) for index, (name, key) in enumerate(self.arguments)}
+        for node in module.graph.find_nodes(op="placeholder"):
+            if "grapharg" in node.meta and (key := id(node.meta["grapharg"].example)) in positions:
+                node.meta["f8c_argument"] = positions[key]
+        if (graph := _graph_key(module)) not in self.fused:
+            self.fused[graph] = _fuse_copy(module, self.is_whole)
+        forward, self.regions = self.fused[graph]
+        self.fused = {}
+
+        def run(*inputs: Any) -> Any:
+            self.has_run = True
+            if not (modes := _thread.suspended):
+                return forward(*inputs)
+            resume(modes)
+            try:
+                return forward(*inputs)
+            finally:
+                suspend(modes)
+
+        return run
+
+
+class Trace:
+    def __init__(self, name: str, fused: dict[object, Fused], is_whole: bool) -> None:
+        """Traces with one `name` share what Dynamo learns about which sizes and numbers change."""
+        scope = {"__name__": __name__, "__builtins__": __builtins__, "torch": torch}
+        self._function = types.FunctionType(_entry.__code__.replace(co_name=name), scope)
+        self._look_up = torch._dynamo.run(self._function)
+        self._backend = _Backend(fused, is_whole)
+
+    @property
+    def regions(self) -> list[Region]:
+        return self._backend.regions
+
+    @property
+    def is_alive(self) -> bool:
+        """False until it has been traced, and after `torch.compiler.reset()`."""
+        return bool(torch._dynamo.eval_frame._debug_get_cache_entry_list(self._function.__code__))
+
+    def __call__(self, module: Any, args: Any, kwargs: Any) -> Any:
+        return _outside_modes(self._look_up, module, args, kwargs)
+
+    def first_call(self, module: Any, args: Any, kwargs: Any) -> Any:
+        """Traces the call and runs it. If it raises Declined, nothing has run."""
+        backend = self._backend
+        if backend.is_whole:
+            backend.arguments = _name_arguments(module._f8c_original.forward, args, kwargs)
         try:
-            traced = thread.submit(_trace, module, signature).result()
-            if not all(each.holds(module) for each in traced.reads):
-                raise UnsupportedError("it reads a value that belongs to a thread or a context")
-            return traced
-        except UnsupportedError:
-            raise
+            with _tracing(backend.is_whole):
+                compiled = torch.compile(self._function, backend=backend, fullgraph=True)
+                result = _outside_modes(compiled, module, args, kwargs)
         except Exception as error:
-            summary = str(error).strip().partition("\n")[0]
-            raise TraceError(f"tracing it raises {type(error).__name__}: {summary}") from error
-        finally:
-            log.disabled = was_disabled
+            if backend.has_run:
+                raise
+            raise Declined(_summary(error)) from error
+        if result is MISSED:
+            raise Declined("Dynamo is turned off")
+        return result

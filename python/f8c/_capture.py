@@ -1,0 +1,176 @@
+"""Finds or makes the trace for each call of a block."""
+
+import collections
+import itertools
+import threading
+from collections.abc import Hashable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from f8c._errors import UnsupportedError
+from f8c._state import state_in
+from f8c._torch_state import ModeState, dispatch_modes, has_dispatch_mode, has_global_hooks
+from f8c._trace import MISSED, Declined, Fused, Trace
+
+MAX_TRACES = 32
+"""Of one block, counting those that failed. Later kinds of call run its parts."""
+MAX_WHOLE_TRACES = 256
+"""Of a module from `f8c.compile`, for which each new value of a number is a trace."""
+_MAX_GAPS = 64
+_HOOKS = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
+_DECODING = "it decodes one token at a time, where the weights are nearly all of the work"
+
+_lock = threading.RLock()
+_serials = itertools.count()
+
+
+class Family:
+    """The traces of blocks with one structure. Their guards say which blocks each one serves."""
+
+    def __init__(self) -> None:
+        self.name = f"block_{next(_serials)}"
+        self.traces: list[Trace] = []
+        self.fused: dict[object, Fused] = {}
+
+
+def _structure(module: nn.Module) -> Hashable:
+    parts = tuple((name, type(each)) for name, each in module.named_modules())
+    weights = [each for each in module.parameters() if not nn.parameter.is_lazy(each)]
+    return parts, tuple(each.shape for each in weights)
+
+
+def _situation(module: nn.Module, args: Any, kwargs: Any) -> Hashable:
+    """What most often decides whether a call can be traced. A failure is remembered under it."""
+    parts = tuple(
+        (
+            type(part),
+            *(tuple(own[name]) for name in _HOOKS),
+            *(v for v in own.values() if type(v) is bool),
+        )
+        for part in module.modules()
+        for own in [vars(part)]
+    )
+    given = [*enumerate(args), *kwargs.items()]
+    kinds = tuple(
+        (key, type(v), v if type(v) is bool else getattr(v, "dtype", None)) for key, v in given
+    )
+    return parts, kinds, ModeState.current()[:2]
+
+
+def _is_decoding(args: Any, kwargs: Any) -> bool:
+    first = args[0] if args else next(iter(kwargs.values()), None)
+    return (
+        isinstance(first, Tensor)
+        and first.dim() > 2
+        and not first.is_nested
+        and first.shape[-2] == 1
+    )
+
+
+class _Gaps:
+    """The stretches of autograd's sequence numbers in which a block's calls ran part by part.
+
+    A checkpoint needs a repeated call to save the same tensors as the first, so a call that was not
+    captured must not be captured when backward repeats it.
+    """
+
+    def __init__(self) -> None:
+        self.is_open = False
+        self._changes: collections.deque[int] = collections.deque(maxlen=2 * _MAX_GAPS)
+
+    def set_open(self, is_open: bool) -> None:
+        if is_open != self.is_open and torch._C._current_autograd_node() is None:
+            self.is_open = is_open
+            self._changes.append(torch._C._autograd._get_sequence_nr())
+
+    def holds_repeated_call(self) -> bool:
+        if not self._changes or (node := torch._C._current_autograd_node()) is None:
+            return False
+        later = sum(start > node._sequence_nr() for start in self._changes)
+        has_hooks = torch._C._autograd._top_saved_tensors_default_hooks(False) is not None
+        return has_hooks and self.is_open != bool(later % 2)
+
+
+class Capture:
+    """Runs one block's calls: fused where they can be captured, and otherwise part by part."""
+
+    def __init__(self, families: dict[Hashable, Family], is_whole: bool) -> None:
+        self.why_unfused = ""
+        """Of the latest call."""
+        self._families, self._is_whole = families, is_whole
+        self._traces: list[Trace] = []
+        """The one that last served is first."""
+        self._failures: dict[Hashable, str] = {}
+        self._gaps = _Gaps()
+
+    def __call__(self, module: Any, args: Any, kwargs: Any) -> Any:
+        if reason := self._why_not(module, args, kwargs):
+            return self._run_parts(module, args, kwargs, reason)
+        for trace in self._traces:
+            if (result := trace(module, args, kwargs)) is not MISSED:
+                self._served(module, trace)
+                return result
+        situation = _situation(module, args, kwargs)
+        if situation in self._failures:
+            return self._run_parts(module, args, kwargs, self._failures[situation])
+        try:
+            with _lock:
+                return self._run_another(module, args, kwargs)
+        except Declined as error:
+            if self._is_whole:
+                name = type(module).__name__
+                raise UnsupportedError(f"f8c cannot compile {name}: {error}") from error.__cause__
+            reason = str(error)
+        # A call that PyTorch refuses too says nothing about later ones.
+        result = self._run_parts(module, args, kwargs, reason)
+        self._failures[situation] = reason
+        return result
+
+    def _why_not(self, module: Any, args: Any, kwargs: Any) -> str:
+        if self._gaps.holds_repeated_call():
+            return self.why_unfused or "a checkpoint repeats a call that was not captured"
+        if has_global_hooks() and module._modules:
+            return "a global module hook must see each of its parts"
+        if has_dispatch_mode() and any(each.is_infra_mode() for each in dispatch_modes()):
+            return "it runs on fake tensors, or under another tracer"
+        # Each step of decoding would be a new trace for every layer that indexes a cache.
+        may_skip = not (torch.is_grad_enabled() or self._is_whole or module._f8c_has_bare_matrices)
+        return _DECODING if may_skip and _is_decoding(args, kwargs) else ""
+
+    def _run_another(self, module: Any, args: Any, kwargs: Any) -> Any:
+        """Tries the traces of like blocks, and then makes one."""
+        family = self._families.setdefault(_structure(module), Family())
+        family.traces = [each for each in family.traces if each.is_alive]
+        self._traces = [each for each in self._traces if each.is_alive]
+        limit = MAX_WHOLE_TRACES if self._is_whole else MAX_TRACES
+        if len(self._traces) + len(self._failures) >= limit:
+            raise Declined(
+                f"it has had {limit} kinds of call; keep a setting that changes in a buffer"
+            )
+        for trace in reversed(family.traces):
+            if (result := trace(module, args, kwargs)) is not MISSED:
+                break
+        else:
+            family.traces.append(trace := Trace(family.name, family.fused, self._is_whole))
+            result = trace.first_call(module, args, kwargs)
+        self._served(module, trace)
+        return result
+
+    def _served(self, module: Any, trace: Trace) -> None:
+        self.why_unfused = ""
+        if self._gaps.is_open:
+            self._gaps.set_open(False)
+        if not self._traces or self._traces[0] is not trace:
+            self._traces = [trace, *(each for each in self._traces if each is not trace)]
+        # A function with no product has no layer to record it.
+        for region in trace.regions if self._is_whole else ():
+            if not region.products:
+                state_in(module).usage.record_region(region, None, torch.is_grad_enabled())
+
+    def _run_parts(self, module: Any, args: Any, kwargs: Any, reason: str) -> Any:
+        if reason is not _DECODING:
+            self.why_unfused = reason
+            self._gaps.set_open(True)
+        return module._f8c_run_parts(args, kwargs, reason)

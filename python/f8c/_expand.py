@@ -1,0 +1,388 @@
+"""Finds what each node of a captured graph does, by running it on fake tensors.
+
+Dynamo's nodes are calls as the model spelled them. Running one shows the ATen ops behind it, with
+the conversions that autocast adds, and which memory it reads and writes.
+"""
+
+import collections
+import contextlib
+import enum
+import operator
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor, fx, nn
+from torch._dispatch.python import enable_python_dispatcher
+from torch._subclasses.fake_tensor import FakeTensor
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+from f8c._aten import TensorMeta, aten, has_one_row, is_static, meta_of, same_rows, same_sizes
+from f8c._linear import LINEAR, wide_product
+from f8c._options import decode_options
+from f8c._state import HANDLE
+from f8c._torch_state import MODE_SWITCHES, ModeState
+from f8c._write import Layer, linear
+
+_RESHAPES = {aten.alias, aten.expand, aten.squeeze, aten.unsqueeze, aten.view, aten._unsafe_view}
+_SCALARS = (torch.SymInt, torch.SymFloat)
+INPUTS = "inputs"
+"""Stands for the storages of all inputs of the graph, since no guard says that they differ."""
+
+
+class Kind(enum.Enum):
+    OPAQUE = enum.auto()
+    """PyTorch runs it."""
+    FUSABLE = enum.auto()
+    """A region may run it."""
+    INLINE = enum.auto()
+    """A view, or a function of parameters. Each region that uses it repeats it for nothing."""
+
+
+@dataclass(eq=False)
+class Step:
+    """A node of the captured graph."""
+
+    node: fx.Node
+    kind: Kind = Kind.OPAQUE
+    reason: str = ""
+    """Why it is opaque."""
+    value: Any = None
+    """Its result in the ATen graph: a node, a tuple of them, or None."""
+    meta: TensorMeta | None = None
+    dim_order: tuple[int, ...] | None = None
+    """The dimensions of its result from the outermost in memory, unless that is their order."""
+    storages: set[Hashable] = field(default_factory=set)
+    """Of its results."""
+    reads: set[Hashable] = field(default_factory=set)
+    writes: set[Hashable] = field(default_factory=set)
+    versions: dict[Hashable, int] = field(default_factory=dict)
+    """How often each storage that `value` stands on had been written when the node ran."""
+    cuts: set[fx.Node] = field(default_factory=set)
+    """The operands that must exist as tensors, and so cannot come from the same region."""
+    is_view: bool = False
+    is_random: bool = False
+    is_barrier: bool = False
+    """Nothing may move across it, as it switches a mode or has effects that f8c cannot see."""
+    is_grad_enabled: bool = False
+
+
+def example_of(node: fx.Node) -> Any:
+    return node.meta.get("example_value")
+
+
+def _tensors_in(value: object) -> list[Tensor]:
+    return [each for each in tree_leaves(value) if isinstance(each, Tensor)]
+
+
+def _is_plain(tensor: Tensor) -> bool:
+    return type(tensor) is FakeTensor and tensor.layout == torch.strided and not tensor.is_nested
+
+
+def _fresh_fake(example: Tensor) -> Tensor:
+    """Dynamo's own fakes must not be changed. This one is no leaf, so it may be written."""
+    fresh = torch.empty_strided(
+        example.shape, example.stride(), dtype=example.dtype, device=example.device
+    )
+    if example.requires_grad:
+        with torch.enable_grad():
+            fresh.copy_(example.detach().requires_grad_())
+    return fresh
+
+
+def _dim_order(tensor: Tensor) -> tuple[int, ...] | None:
+    order = tuple(torch._prims_common.compute_elementwise_output_logical_to_physical_perm(tensor))
+    order = tuple(order[0]) if order and not isinstance(order[0], int) else order
+    long = [dim for dim in order if not same_sizes([tensor.shape[dim]], [1])]
+    return None if long == sorted(long) else order
+
+
+class _Recorder(TorchDispatchMode):
+    """Adds the ATen ops of one step to the graph."""
+
+    def __init__(self, expansion: "Expansion", step: Step) -> None:
+        super().__init__()
+        self.expansion, self.step = expansion, step
+        self.values: dict[int, tuple[Tensor, fx.Node]] = {}
+        """By the id of each fake tensor, which is kept so that no other gets that id."""
+        self.scalars: dict[object, fx.Node] = {}
+        """By symbolic expression."""
+
+    def bind(self, tensor: Tensor, value: fx.Node) -> None:
+        self.values[id(tensor)] = tensor, value
+
+    def operand(self, operand: Any) -> Any:
+        if isinstance(operand, _SCALARS):
+            return self.scalars.get(operand.node.expr, operand)
+        if not isinstance(operand, Tensor):
+            return operand
+        if id(operand) not in self.values:
+            unknown = self.expansion.add_op(self.step, aten.lift_fresh, (), {}, operand)
+            self.bind(operand, unknown)
+        return self.values[id(operand)][1]
+
+    def __torch_dispatch__(
+        self, func: Any, types: object, args: Any = (), kwargs: Any = None
+    ) -> object:
+        kwargs = kwargs or {}
+        result, op, step = func(*args, **kwargs), func.overloadpacket, self.step
+        step.is_random |= torch.Tag.nondeterministic_seeded in func.tags
+        step.is_barrier |= func.namespace not in ("aten", "prim", "prims")
+        if func._schema.is_mutable or "batch_norm" in op.__name__:
+            in_place = op.__name__.endswith("_") and torch.Tag.pointwise in func.tags
+            in_place |= op is aten.masked_fill_
+            written = args[:1] if in_place else (args, kwargs)
+            step.writes |= self.expansion.storages_of(written)
+            step.is_barrier |= torch.Tag.inplace_view in func.tags
+            op = getattr(aten, op.__name__[:-1], op) if in_place else op
+        if not _tensors_in(result):
+            return result
+        args, kwargs = fx.node.map_aggregate((args, kwargs), self.operand)
+        if op in _RESHAPES and _keeps_matrix(meta_of(args[0]), TensorMeta.of(result)):
+            self.bind(result, args[0])
+            return result
+        value = self.expansion.add_op(step, op, args, kwargs, result)
+        if isinstance(result, Tensor):
+            self.bind(result, value)
+        else:
+            for index, item in enumerate(result):
+                if isinstance(item, Tensor):
+                    getitem = operator.getitem, (value, index), {}
+                    self.bind(item, self.expansion.add_op(step, *getitem, item))
+        return result
+
+
+def _keeps_matrix(source: TensorMeta, view: TensorMeta) -> bool:
+    return same_sizes([source.rows, source.width], [view.rows, view.width])
+
+
+class Expansion:
+    """The steps of a run of nodes, and their ATen graph.
+
+    An ATen node's `meta` has its tensor's "val" and "is_static", and the "step" that computes it.
+    If the tensor can be had from the captured graph, "source" is the step that has it as a result.
+    """
+
+    def __init__(self, nodes: Sequence[fx.Node], modes: ModeState, is_whole: bool) -> None:
+        """Removes the nodes that return an operand unchanged, and lets every use of a tensor that
+        was written in place name the node that wrote it."""
+        self.is_whole = is_whole
+        """Whether all of it is to be one function, as under `f8c.compile`."""
+        self.graph = fx.Graph()
+        self.steps: dict[fx.Node, Step] = {}
+        """In order, without those of `inputs`."""
+        self.inputs: dict[fx.Node, Step] = {}
+        self._fakes: dict[fx.Node, Any] = {}
+        self._input_storages: set[int] = set()
+        self._versions: collections.Counter[Hashable] = collections.Counter()
+        self._bound: dict[tuple[fx.Node, bool, int], fx.Node] = {}
+        self._nodes = set(nodes)
+        self._switches_modes = any(node.target in MODE_SWITCHES for node in nodes)
+        outside = {i: None for node in nodes for i in node.all_input_nodes if i not in self._nodes}
+        examples = _tensors_in([example_of(each) for each in (*outside, *nodes)])
+        if plain := [each for each in examples if isinstance(each, FakeTensor)]:
+            with _faking(plain[0].fake_mode), modes.entered():
+                for node in outside:
+                    self._add_input(node)
+                for node in nodes:
+                    self._add_step(node)
+
+    def step_of(self, node: fx.Node) -> Step:
+        return self.steps.get(node) or self.inputs[node]
+
+    def is_boundary(self, step: Step) -> bool:
+        """Whether the users of its result must get that very tensor, and not compute it again.
+
+        Code outside the graph may ask for the gradient of a tensor that it holds, which must then
+        include what flows back from the users inside.
+        """
+        if not step.is_grad_enabled:
+            return self._switches_modes and (step.is_view or step.kind is not Kind.FUSABLE)
+        escapes = not self._nodes.issuperset(step.node.users)
+        return escapes and not self.is_whole and step.meta is not None and step.meta.requires_grad
+
+    def storages_of(self, value: object) -> set[Hashable]:
+        keys = [t.untyped_storage()._cdata if _is_plain(t) else 0 for t in _tensors_in(value)]
+        return {INPUTS if not key or key in self._input_storages else key for key in keys}
+
+    def add_op(self, step: Step, op: Any, args: Any, kwargs: Any, result: Any) -> fx.Node:
+        value = self.graph.create_node("call_function", op, tuple(args), dict(kwargs), "op")
+        operands = [each for each in value.all_input_nodes if not each.meta.get("is_scalar")]
+        metas = fx.node.map_aggregate(result, lambda t: isinstance(t, Tensor) and TensorMeta.of(t))
+        static = all(map(is_static, operands)) if operands else op is aten.scalar_tensor
+        value.meta.update(val=metas, is_static=static, step=step)
+        return value
+
+    def _new_input(self, source: Step, meta: TensorMeta, static: bool) -> fx.Node:
+        value = self.graph.create_node("placeholder", "input")
+        value.meta.update(val=meta, is_static=static, step=None, source=source)
+        return value
+
+    def _add_input(self, node: fx.Node) -> None:
+        step = self.inputs[node] = Step(node)
+        fake = example = example_of(node)
+        if isinstance(example, Tensor) and _is_plain(example):
+            fake = _fresh_fake(example)
+            step.meta = TensorMeta.of(fake)
+            is_parameter = isinstance(example, nn.Parameter) or "f8c_name" in node.meta
+            step.value = self._new_input(step, step.meta, is_parameter)
+        self._fakes[node] = fake
+        self._input_storages |= {
+            t.untyped_storage()._cdata for t in _tensors_in(fake) if _is_plain(t)
+        }
+        step.storages, step.versions = {INPUTS}, {INPUTS: 0}
+
+    def _operand(self, user: Step, node: fx.Node, static: bool | None) -> fx.Node:
+        """Returns the ATen node through which `user` reads a tensor, as static or as tokens."""
+        step = self.step_of(node)
+        is_current = all(self._versions[key] == count for key, count in step.versions.items())
+        if isinstance(step.value, fx.Node):
+            static = is_static(step.value) if static is None else static
+            if is_current and static == is_static(step.value):
+                return step.value
+        user.cuts.add(node)
+        key = node, bool(static), sum(self._versions[each] for each in step.storages)
+        if key not in self._bound:
+            self._bound[key] = self._new_input(step, TensorMeta.of(self._fakes[node]), key[1])
+        return self._bound[key]
+
+    def _bind_operands(self, recorder: _Recorder) -> None:
+        step = recorder.step
+        results = _tensors_in(example_of(step.node))
+        for node in step.node.all_input_nodes:
+            fake = self._fakes[node]
+            if isinstance(fake, Tensor):
+                is_spread = bool(results) and _is_spread(fake, results[0])
+                is_input = step.node.target is LINEAR and node is step.node.args[0]
+                is_weight = step.node.target is LINEAR and not is_input
+                static = False if is_input else True if is_weight or is_spread else None
+                recorder.bind(fake, self._operand(step, node, static))
+            elif isinstance(fake, _SCALARS) and results and not fake.node.expr.is_number:
+                meta = TensorMeta((), torch.float32, results[0].device, False)
+                scalar = self._new_input(self.step_of(node), meta, True)
+                scalar.meta["is_scalar"] = True
+                recorder.scalars[fake.node.expr] = scalar
+
+    def _run(self, step: Step) -> Any:
+        node = step.node
+        args, kwargs = fx.map_arg((node.args, node.kwargs), self._fakes.__getitem__)
+        call = getattr(args[0], node.target) if isinstance(node.target, str) else node.target
+        args = args[1:] if isinstance(node.target, str) else args
+        if node.target in MODE_SWITCHES:
+            step.is_barrier = True
+            return call(*args, **kwargs)
+        if node.target is operator.getitem and not isinstance(args[0], Tensor):
+            whole = self.step_of(node.args[0])  # type: ignore[arg-type]
+            step.value = whole.value[args[1]] if isinstance(whole.value, tuple) else None
+            return call(*args, **kwargs)
+        recorder = _Recorder(self, step)
+        self._bind_operands(recorder)
+        if node.target is LINEAR:
+            result = wide_product(*args[:3], decode_options(args[4]).is_transposed)
+            scope = node.args[3].meta.get("f8c_name", "").removesuffix(HANDLE)  # type: ignore[union-attr]
+            operands = *map(recorder.operand, args[:3]), Layer(args[4], args[5], scope)
+            step.value = self.add_op(step, linear, operands, {}, result)
+            return result
+        with recorder:
+            result = call(*args, **kwargs)
+        if node.target is nn.functional.dropout and not step.is_random and args:
+            result = args[0]  # Only a fake tensor is copied when nothing is dropped.
+        if isinstance(result, Tensor):
+            step.value = recorder.operand(result)
+        elif isinstance(result, tuple | list) and len(_tensors_in(result)) == len(result) > 0:
+            step.value = tuple(map(recorder.operand, result))
+        return result
+
+    def _write_to_base(self, node: fx.Node) -> None:
+        """Turns `y[:].mul_(2)` into `y.mul_(2)`."""
+        is_in_place = node.op == "call_method" and str(node.target).endswith("_")
+        view = self.steps.get(node.all_input_nodes[0]) if is_in_place else None
+        if view and view.is_view and len(view.node.users) == 1:
+            base = self.step_of(view.node.all_input_nodes[0])
+            if base.value is view.value and str(base.meta) == str(view.meta):
+                node.replace_input_with(view.node, base.node)
+                node.graph.erase_node(self.steps.pop(view.node).node)
+
+    def _add_step(self, node: fx.Node) -> None:
+        step = self.steps[node] = Step(node, is_grad_enabled=torch.is_grad_enabled())
+        self._write_to_base(node)
+        operands = [self._fakes[each] for each in node.all_input_nodes]
+        before = {id(each): TensorMeta.of(each) for each in operands if isinstance(each, Tensor)}
+        result = example_of(node)
+        if _can_run(node, operands):
+            result = self._run(step)
+        else:
+            step.is_barrier, step.writes = node.op != "get_attr", self.storages_of(operands)
+        self._fakes[node] = result
+
+        step.reads, step.storages = self.storages_of(operands), self.storages_of(result)
+        step.writes &= step.reads
+        step.is_view = bool(step.storages & step.reads) and not step.writes
+        step.is_barrier |= result is None and not step.writes and node.op != "get_attr"
+        self._versions.update(step.writes)
+        step.versions = {key: self._versions[key] for key in step.storages}
+        if not isinstance(result, Tensor) or not _is_plain(result):
+            return
+        step.meta = TensorMeta.of(result)
+        same = [each for each in node.all_input_nodes if self._fakes[each] is result]
+        if same and not step.writes:
+            if str(before[id(result)]) == str(step.meta) and not step.is_barrier:
+                node.replace_all_uses_with(same[0])
+                node.graph.erase_node(self.steps.pop(node).node)
+                return
+            step.is_barrier = True
+        for each in same:
+            each.replace_all_uses_with(node, lambda user: user > node)
+        if isinstance(step.value, fx.Node):
+            self._finish_value(step, step.meta, any(m.requires_grad for m in before.values()))
+            step.dim_order = None if step.is_view else _dim_order(result)
+
+    def _finish_value(self, step: Step, meta: TensorMeta, had_gradient: bool) -> None:
+        value = step.value
+        stops_gradient = step.is_grad_enabled and had_gradient and not meta.requires_grad
+        if step.is_view and self.is_boundary(step):
+            value = self._new_input(step, meta, is_static(value))
+        elif stops_gradient and meta.dtype.is_floating_point and value.target is not aten.detach:
+            value = self.add_op(step, aten.detach, (value,), {}, self._fakes[step.node])
+        if value.meta["step"] is step:
+            value.meta["val"] = meta
+        value.meta.setdefault("source", step)
+        if step.is_view or is_static(value):
+            for each in set(step.node.all_input_nodes) - step.cuts:
+                step.versions |= self.step_of(each).versions
+        step.value = value
+
+
+def _is_spread(operand: Tensor, result: Tensor) -> bool:
+    """Whether an op broadcasts one row over the rows of its result."""
+    own, whole = TensorMeta.of(operand), TensorMeta.of(result)
+    return has_one_row(own) and (len(own.shape) < len(whole.shape) or not same_rows(own, whole))
+
+
+def _can_run(node: fx.Node, operands: Sequence[Any]) -> bool:
+    """Whether it is one of PyTorch's own functions, on tensors of no subclass."""
+    if node.op not in ("call_function", "call_method"):
+        return False
+    if isinstance(node.target, torch._ops.HigherOrderOperator):
+        return False
+    package = str(getattr(node.target, "__module__", None) or "torch").partition(".")[0]
+    is_known = package in ("torch", "_operator", "builtins", "math")
+    has_values = node.target in MODE_SWITCHES or all(each is not None for each in operands)
+    return is_known and has_values and all(map(_is_plain, _tensors_in(operands)))
+
+
+@contextlib.contextmanager
+def _faking(mode: Any) -> Iterator[None]:
+    """Dynamo has run the same nodes, so its guards already cover whatever they depend on."""
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(torch.inference_mode(False))
+        # An enclosing checkpoint must not count the fake tensors among those that it saves.
+        stack.enter_context(torch.autograd.graph.saved_tensors_hooks(Tensor.detach, lambda t: t))
+        stack.enter_context(mode)
+        stack.enter_context(enable_python_dispatcher())
+        if mode.shape_env is not None:
+            stack.enter_context(mode.shape_env.suppress_guards())
+            stack.enter_context(mode.shape_env.ignore_fresh_unbacked_symbols())
+        yield

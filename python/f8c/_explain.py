@@ -1,0 +1,153 @@
+"""The regions that a model has run in, as text and as kernels."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import torch
+from torch import nn
+
+from f8c import _native
+from f8c._aten import WIDE_TYPES, TensorMeta
+from f8c._program import native_device
+from f8c._region import Region
+from f8c._state import is_taken, state_in
+from f8c._text import like_names
+from f8c._write import Layer, write_layer
+
+
+class PlacedRegion(NamedTuple):
+    region: Region
+    prefix: str
+    """The path in the model at which the names in the region's text start."""
+    layers: list[str]
+    """The paths of the modules whose weights it multiplies with."""
+
+
+def _alone(layer: Any) -> Iterator[Region]:
+    """The region of a training call of a usual linear layer, in the type of its weight."""
+    weight, bias = (
+        each if each is None else TensorMeta.of(each)._replace(device=torch.device("cpu"))
+        for each in (layer.weight, layer.bias)
+    )
+    if weight is not None and weight.dtype in WIDE_TYPES:
+        width = weight.shape[-1 if isinstance(layer, nn.Linear) else 0]
+        x = weight._replace(shape=(width,), requires_grad=True)
+        yield write_layer(x, weight, bias, weight.dtype, Layer(layer._f8c_options, False, ""), True)
+
+
+def regions_of(model: nn.Module, with_unrun: bool = False) -> list[PlacedRegion]:
+    """Those of the latest training call, block by block. `with_unrun` adds layers that have had none."""
+    found: dict[tuple[Region, str], list[str]] = {}
+    for name, module in model.named_modules():
+        if not is_taken(module):
+            continue
+        usage, path = state_in(module).usage, f"{name}." if name else ""
+        regions = list(usage.regions.values())
+        if with_unrun and not usage.why_wide and getattr(module, "_f8c_is_stock", False):
+            regions = [(each, "") for each in _alone(module)]
+        for region, scope in regions:
+            prefix = path.removesuffix(scope) if path.endswith(scope) else ""
+            found.setdefault((region, prefix), []).append(name)
+    # The regions of one block's call are adjacent, but in the order of their layers' names.
+    calls: list[dict[int, PlacedRegion]] = []
+    for (region, prefix), layers in found.items():
+        is_same = calls and next(iter(calls[-1].values())).region.partition == region.partition
+        if not is_same or region.position in calls[-1]:
+            calls.append({})
+        calls[-1][region.position] = PlacedRegion(region, prefix, layers)
+    return [call[position] for call in calls for position in sorted(call)]
+
+
+def mlir_of(module: nn.Module) -> str:
+    name = type(module).__name__
+    if not is_taken(module):
+        raise _native.Error(f"f8c no longer runs this {name}")
+    regions = regions_of(module, with_unrun=True)
+    return "\n".join(
+        each.region.text_as(f"{name}_{index}" if len(regions) > 1 else name, each.prefix)
+        for index, each in enumerate(regions)
+    )
+
+
+class Step(NamedTuple):
+    """A kernel or a GEMM of a training step."""
+
+    phase: str
+    """"forward", "backward" or "update"."""
+    kind: str
+    """"kernel" or "gemm"."""
+    name: str
+    bytes: int
+    """What it reads and writes, each buffer once."""
+    flops: int
+
+
+@dataclass(frozen=True)
+class ExplainedRegion:
+    layers: list[str]
+    steps: list[Step]
+    bytes_per_token: float
+    """What one more token adds to the bytes outside the GEMMs. Casts of weights add nothing."""
+
+    @property
+    def kernel_bytes(self) -> int:
+        """Outside the GEMMs, with the casts of weights."""
+        return sum(each.bytes for each in self.steps if each.kind == "kernel")
+
+
+@dataclass(frozen=True)
+class Explanation:
+    """What `explain` found. Print it to see like regions once."""
+
+    target: str
+    tokens: int
+    regions: list[ExplainedRegion]
+
+    def __str__(self) -> str:
+        if not self.regions:
+            return "f8c has run no region of this model; call it first."
+        lines = [f"One training step on {self.target}, with {self.tokens} tokens"]
+        by_name = {", ".join(each.layers): each for each in self.regions}
+        for label, name in like_names({name: str(each.steps) for name, each in by_name.items()}):
+            region = by_name[name]
+            lines += ["", f"{label}:", f"  {'':10}{'':36}{'bytes':>16}{'FLOPs':>20}"]
+            lines += [f"  {s.phase:10}{s.name:36}{s.bytes:16,}{s.flops:20,}" for s in region.steps]
+            lines.append(
+                f"  Outside the GEMMs: {region.kernel_bytes:,} bytes, "
+                f"and {region.bytes_per_token:,.0f} for each further token"
+            )
+        return "\n".join(lines)
+
+
+def explain(model: nn.Module, *, tokens: int = 1024, target: str | None = None) -> Explanation:
+    """Lists the kernels and GEMMs of each region that the model last trained in, with their bytes.
+
+    Args:
+        tokens: The rows of each region's call.
+        target: "cpu", or a GPU such as "sm_90", which need not be present. By default it is the
+            device of the model's weights.
+    """
+    if not isinstance(model, nn.Module):
+        raise TypeError(f"expected a torch.nn.Module, but got {type(model).__name__}")
+    if tokens < 1:
+        raise ValueError(f"expected at least 1 token, but got {tokens}")
+    home = next((each.device for each in model.parameters() if each.is_cuda), None)
+    target = target or native_device(home or torch.device("cpu")).target
+    known: dict[str, tuple[list[Step], float]] = {}
+
+    def steps_of(text: str, count: int) -> list[Step]:
+        found = _native.explain(text, target, count)
+        return [Step(each.phase, each.kind, each.name, each.bytes, each.flops) for each in found]
+
+    regions = []
+    for region, _, layers in regions_of(model):
+        if region.text not in known:
+            one, two = (
+                ExplainedRegion([], steps_of(region.text, n), 0) for n in (tokens, 2 * tokens)
+            )
+            known[region.text] = one.steps, (two.kernel_bytes - one.kernel_bytes) / tokens
+        regions.append(
+            ExplainedRegion([each or "the model" for each in layers], *known[region.text])
+        )
+    return Explanation(target, tokens, regions)

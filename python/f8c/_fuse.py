@@ -1,0 +1,224 @@
+"""Replaces each region of a captured graph by one call."""
+
+import graphlib
+import hashlib
+import heapq
+import operator
+import os
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import fx
+
+from f8c._aten import TensorMeta, is_static, meta_of, same_sizes, slice_back
+from f8c._expand import Expansion, Kind, Step
+from f8c._linear import LINEAR
+from f8c._partition import Segment, partition
+from f8c._program import Program, load
+from f8c._region import Port, Region
+from f8c._sizes import Sizes
+from f8c._torch_state import ModeState
+from f8c._write import Writer, linear
+
+Emit = Callable[[Program], tuple[Callable[..., Any], tuple[Any, ...]]]
+"""Gives the function that runs a program, and the arguments before its tensors and handles."""
+
+
+class _Plan(NamedTuple):
+    """A region, and how it joins the graph."""
+
+    region: Region
+    members: list[Step]
+    arguments: list[fx.Node]
+    """Of the ATen graph, as are the parameters."""
+    parameters: list[tuple[fx.Node, Port]]
+    handles: list[fx.Node]
+    results: list[Step]
+
+
+def _is_needed(expansion: Expansion, node: fx.Node, members: set[fx.Node]) -> bool:
+    """Whether anything but `members` uses the node, directly or through views."""
+    return any(
+        _is_needed(expansion, user, members)
+        if user in expansion.steps and expansion.steps[user].kind is Kind.INLINE
+        else user not in members
+        for user in node.users
+    )
+
+
+def _path_of(value: fx.Node) -> str | None:
+    path: str | None = value.meta["source"].node.meta.get("f8c_name")
+    return path
+
+
+def _plan(expansion: Expansion, members: list[Step]) -> _Plan:
+    nodes, steps = {each.node for each in members}, set(members)
+    results = [each for each in members if _is_needed(expansion, each.node, nodes)]
+    if expansion.is_whole:
+        returned = members[0].node.graph.output_node().all_input_nodes
+        results.sort(key=lambda step: [*returned, step.node].index(step.node))
+
+    def is_input(value: fx.Node) -> bool:
+        step = value.meta["step"]
+        return step is None or (step not in steps and step.kind is not Kind.INLINE)
+
+    # A dropout whose result turns out to be unused must still draw its mask.
+    draws = [each.value for each in members if each.is_random]
+    inputs, ops = slice_back([*(each.value for each in results), *draws], is_input)
+    arguments = [each for each in inputs if not is_static(each)]
+    arguments.sort(key=lambda each: each.meta["source"].node.meta.get("f8c_argument", (0,))[0])
+
+    # Names start at the innermost module that holds them all, so that like regions have equal text.
+    products = [each for each in ops if each.target is linear]
+    paths = [*filter(None, map(_path_of, inputs)), *(each.args[3].scope for each in products)]  # type: ignore[union-attr]
+    common = "" if expansion.is_whole else os.path.commonprefix(paths)
+    start = common.rfind(".") + 1
+
+    def name_of(value: fx.Node) -> str:
+        default = "constant" if is_static(value) else "x"
+        _, name = value.meta["source"].node.meta.get("f8c_argument", (0, default))
+        return path[start:] if (path := _path_of(value)) else str(name)
+
+    writer = Writer(name_of, members[0].is_grad_enabled)
+    handles = {}
+    for each in products:
+        layer: Any = each.args[3]
+        each.update_arg(3, layer._replace(scope=layer.scope[start:]))
+        handles[layer.scope[start:]] = each.meta["step"].node.args[3]
+    for each in dict.fromkeys([*arguments, *inputs]):
+        writer.declare(each)
+    for each in ops:
+        writer.lower(each)
+    region = writer.finish([each.value for each in results])
+    own_handles = [handles[scope] for scope in region.scopes]
+    return _Plan(region, members, arguments, writer.parameters, own_handles, results)
+
+
+def _follows(node: fx.Node, members: Sequence[fx.Node], inline: set[fx.Node]) -> bool:
+    """Whether it is one of `members`, or a view of one."""
+    sources = node.all_input_nodes if node in inline else ()
+    return node in members or any(_follows(each, members, inline) for each in sources)
+
+
+def _schedule(segment: Segment, plans: Sequence[_Plan]) -> None:
+    """Reorders the nodes so that each region's are together, and otherwise as little as it can."""
+    members = {step.node: plan.members for plan in plans for step in plan.members}
+    steps = [step for step in segment.steps if not step.is_barrier]
+    units = {step.node: tuple(e.node for e in members.get(step.node, [step])) for step in steps}
+    inline = {step.node for step in steps if step.kind is Kind.INLINE}
+    sorter: graphlib.TopologicalSorter[tuple[fx.Node, ...]] = graphlib.TopologicalSorter()
+    for step in steps:
+        unit = units[step.node]
+        earlier = [edge.source.node for edge in segment.edges.get(step, ())]
+        earlier += [each for each in step.node.all_input_nodes if not _follows(each, unit, inline)]
+        sorter.add(unit, *(units[each] for each in earlier if units.get(each, unit) != unit))
+    sorter.prepare()
+    ready: list[tuple[fx.Node, ...]] = []
+    previous = segment.steps[0].node.prev
+    while sorter.is_active():
+        for unit in sorter.get_ready():
+            heapq.heappush(ready, unit)
+        for node in (unit := heapq.heappop(ready)):
+            if previous.next is not node:
+                previous.append(node)
+            previous = node
+        sorter.done(unit)
+
+
+class _Rewrite:
+    def __init__(self, graph: fx.Graph, expansion: Expansion, emit: Emit) -> None:
+        self.graph, self.expansion, self.emit = graph, expansion, emit
+
+    def _operand(
+        self, plan: _Plan, value: fx.Node, port: Port, leading: tuple[Any, ...]
+    ) -> fx.Node:
+        source, meta = value.meta["source"], meta_of(value)
+        node: fx.Node = source.node
+        if value.meta.get("is_scalar"):
+            options = {"dtype": port.dtype, "device": meta.device}
+            return self.graph.call_function(torch.full, ((), node), options)
+        if meta.dtype != port.dtype:
+            node = self.graph.call_method("to", (node, port.dtype))
+        elif self._is_written_later(source, plan):
+            node = self.graph.call_method("clone", (node,))
+        return self._reshaped(node, meta.shape, (*leading, *port.shape))
+
+    def _is_written_later(self, source: Step, plan: _Plan) -> bool:
+        """Backward may read an argument that PyTorch's own ops would not have saved."""
+        first = plan.members[0].node
+        writers = [each for each in self.expansion.steps.values() if each.writes & source.storages]
+        is_parameter = isinstance(source.node.meta.get("example_value"), torch.nn.Parameter)
+        return not is_parameter and any(w.node > first and w not in plan.members for w in writers)
+
+    def _reshaped(self, node: fx.Node, shape: Sequence[Any], wanted: Sequence[Any]) -> fx.Node:
+        if same_sizes(shape, wanted):
+            return node
+        return self.graph.call_method("reshape", (node, self.sizes.shape(wanted)))
+
+    def _result(self, node: fx.Node, step: Step, port: Port, leading: tuple[Any, ...]) -> fx.Node:
+        meta: TensorMeta = step.meta  # type: ignore[assignment]
+        node = self._reshaped(node, (*leading, *port.shape), meta.shape)
+        if meta.dtype != port.dtype:
+            node = self.graph.call_method("to", (node, meta.dtype))
+        if step.dim_order:
+            # Later views may rely on the strides that PyTorch would have given it.
+            inverse = [step.dim_order.index(dim) for dim in range(len(meta.shape))]
+            node = self.graph.call_method("permute", (node, step.dim_order))
+            node = self.graph.call_method("contiguous", (node,))
+            node = self.graph.call_method("permute", (node, inverse))
+        return node
+
+    def replace(self, plan: _Plan, program: Program) -> None:
+        region, leading = plan.region, meta_of(plan.arguments[0]).shape[:-1]
+        with self.graph.inserting_before(plan.members[0].node):
+            self.sizes = Sizes(self.graph, plan.members[0].node)
+            ports = zip(plan.arguments, region.arguments, strict=False)
+            tensors = [self._operand(plan, value, port, leading) for value, port in ports]
+            tensors += [self._operand(plan, value, port, ()) for value, port in plan.parameters]
+            function, constants = self.emit(program)
+            call = self.graph.call_function(function, (*constants, tensors, plan.handles))
+            for index, (step, port) in enumerate(zip(plan.results, region.results, strict=True)):
+                item = self.graph.call_function(operator.getitem, (call, index))
+                result = self._result(item, step, port, leading)
+                result.meta["example_value"] = step.node.meta.get("example_value")
+                step.node.replace_all_uses_with(result)
+        for step in reversed(plan.members):
+            self._erase(step.node)
+
+    def _erase(self, node: fx.Node) -> None:
+        """With the views of it, which only the region used."""
+        while node.users:
+            self._erase(next(iter(node.users)))
+        self.graph.erase_node(node)
+
+
+def fuse(nodes: Sequence[fx.Node], modes: ModeState, emit: Emit, is_whole: bool) -> list[Region]:
+    """Rewrites a run of a graph's nodes, which starts in `modes`, and returns its regions.
+
+    With `is_whole`, it raises UnsupportedError unless they all make one region.
+    """
+    if not nodes or not (is_whole or any(node.target is LINEAR for node in nodes)):
+        return []
+    graph = nodes[0].graph
+    expansion = Expansion(Sizes.detach_from_values(nodes), modes, is_whole)
+    segments = partition(expansion)
+    by_segment = [[_plan(expansion, members) for members in each.regions] for each in segments]
+    plans = [plan for own in by_segment for plan in own]
+    digest = hashlib.sha256("".join(plan.region.text for plan in plans).encode()).hexdigest()[:16]
+    programs = [
+        load(plan.region._replace(partition=digest, position=i), meta_of(plan.arguments[0]).device)
+        for i, plan in enumerate(plans)
+    ]
+    # Nothing is refused from here on, so a refusal leaves a graph that runs.
+    for segment, own in zip(segments, by_segment, strict=True):
+        if own:
+            _schedule(segment, own)
+    rewrite = _Rewrite(graph, expansion, emit)
+    for plan, program in reversed([*zip(plans, programs, strict=True)]):
+        rewrite.replace(plan, program)
+    for node, step in reversed(expansion.steps.items()):
+        if step.kind is Kind.INLINE and not node._erased and not node.users:
+            graph.erase_node(node)
+    graph.lint()
+    return [program.region for program in programs]

@@ -1,0 +1,57 @@
+"""Fuses the blocks of a model inside the user's own torch.compile, through Inductor's first pass."""
+
+import contextlib
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+from torch import fx
+from torch._inductor import config
+from torch._inductor.custom_graph_pass import CustomGraphPass
+
+from f8c._errors import UnsupportedError
+from f8c._fuse import fuse
+from f8c._ops import REGION
+from f8c._options import build_digest
+from f8c._torch_state import ModeState
+
+_BLOCK = "f8c_block"
+_serials = itertools.count()
+
+
+class FuseBlocks(CustomGraphPass):
+    """Runs the passes that the user had set, and then fuses each block as it would be outside."""
+
+    def __init__(self, earlier: Any) -> None:
+        self.earlier = (
+            [*earlier] if isinstance(earlier, list | tuple) else [earlier] * bool(earlier)
+        )
+
+    def __call__(self, graph: fx.Graph) -> None:
+        for each in self.earlier:
+            each(graph)
+        for block in dict.fromkeys(
+            node.meta[_BLOCK] for node in graph.nodes if _BLOCK in node.meta
+        ):
+            nodes = list(graph.nodes)
+            inside = [i for i, node in enumerate(nodes) if node.meta.get(_BLOCK) == block]
+            run = nodes[inside[0] : inside[-1] + 1] if inside else []
+            # The layers of a block that is refused stay float8, each by itself.
+            with contextlib.suppress(UnsupportedError):
+                fuse(run, block[1], lambda program: (REGION, (program.encoded,)), is_whole=False)
+
+    def uuid(self) -> Any:
+        """None, as for a pass without one, makes Inductor run the passes before it looks in its cache."""
+        others = [
+            each.uuid() if isinstance(each, CustomGraphPass) else None for each in self.earlier
+        ]
+        return None if None in others else repr(("f8c", build_digest(), others))
+
+
+def mark_block(nodes: Sequence[fx.Node], modes: ModeState) -> None:
+    """Says that the nodes are one call of a block, which starts in `modes`, and sets the pass."""
+    block = next(_serials), modes
+    for node in nodes:
+        node.meta[_BLOCK] = block
+    if not isinstance(config.pre_grad_custom_pass, FuseBlocks):
+        config.pre_grad_custom_pass = FuseBlocks(config.pre_grad_custom_pass)

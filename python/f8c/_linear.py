@@ -1,0 +1,117 @@
+"""One float8 product by itself, which needs no capture.
+
+In a captured graph it is the op `f8c_ops::linear`. That runs as it is under any backend, and is what
+regions form around.
+"""
+
+import functools
+
+import torch
+from torch import Tensor, nn
+from torch._subclasses.fake_tensor import FakeTensor
+from torch._subclasses.functional_tensor import FunctionalTensor
+from torch.fx.experimental.proxy_tensor import get_proxy_mode
+
+from f8c import _ops
+from f8c._aten import WIDE_TYPES, TensorMeta
+from f8c._errors import UnsupportedError
+from f8c._options import decode_options
+from f8c._program import Program, load
+from f8c._state import state_of
+from f8c._write import Layer, write_layer
+
+_PLAIN = (Tensor, nn.Parameter, FakeTensor, FunctionalTensor)
+_Kind = tuple[tuple[int, ...], torch.dtype, torch.device, bool]
+"""The fields of a TensorMeta, in a plain tuple, which is quicker to make."""
+
+
+def wide_product(x: Tensor, weight: Tensor, bias: Tensor | None, is_transposed: bool) -> Tensor:
+    return nn.functional.linear(x, weight.t() if is_transposed else weight, bias)
+
+
+def why_unsupported(x: Tensor, weight: Tensor, bias: Tensor | None) -> str:
+    """Returns why no kernel of f8c's can read these tensors, or nothing. Dynamo traces it."""
+    for role, tensor in (("input", x), ("weight", weight), ("bias", bias)):
+        if tensor is None:
+            continue
+        if type(tensor) not in _PLAIN:
+            return f"its {role} is a {type(tensor).__name__}"
+        if tensor.is_nested or tensor.layout != torch.strided:
+            return f"its {role} is sparse or nested"
+        if tensor.dtype not in WIDE_TYPES:
+            return f"its {role} has the type {tensor.dtype}"
+    return ""
+
+
+def compute_dtype(x: Tensor) -> torch.dtype:
+    device = "cuda" if x.is_cuda else "cpu"
+    return torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else x.dtype
+
+
+@functools.cache
+def _program(
+    kinds: tuple[_Kind, _Kind, _Kind | None],
+    dtype: torch.dtype | None,
+    layer: Layer,
+    has_grad: bool,
+) -> Program | str:
+    """Returns the reason if there is none. `dtype` is that of autocast."""
+    x, weight, bias = (
+        TensorMeta(*kinds[0]),
+        TensorMeta(*kinds[1]),
+        kinds[2] and TensorMeta(*kinds[2]),
+    )
+    shape = weight.shape[:: -1 if decode_options(layer.options).is_transposed else 1]
+    others = [weight, bias] if bias else [weight]
+    if len(shape) != 2 or x.shape != shape[1:] or (bias and bias.shape != shape[:1]):
+        return "its weight is not a matrix, or its bias is not a vector, of the input's width"
+    if any(each.device != x.device or not (dtype or each.dtype == x.dtype) for each in others):
+        return "its tensors differ in their devices or types"
+    try:
+        return load(write_layer(x, weight, bias, dtype or x.dtype, layer, has_grad), x.device)
+    except UnsupportedError as error:
+        return str(error)
+
+
+def _kind(tensor: Tensor, shape: torch.Size) -> _Kind:
+    return tuple(map(int, shape)), tensor.dtype, tensor.device, tensor.requires_grad
+
+
+def float8_product(
+    x: Tensor, weight: Tensor, bias: Tensor | None, handle: Tensor, options: str, is_sharded: bool
+) -> Tensor:
+    settings, is_fake = decode_options(options), isinstance(x, FakeTensor | FunctionalTensor)
+    # Where only the result's shape and type matter, as while Dynamo traces, nothing is compiled.
+    if x.is_meta or (is_fake and (settings.why_wide or not _is_recorded(x))):
+        return wide_product(x, weight, bias, settings.is_transposed)
+    if settings.why_wide:
+        state_of(handle).usage.demote(settings.weight, settings.why_wide)
+        return wide_product(x, weight, bias, settings.is_transposed)
+    device = "cuda" if x.is_cuda else "cpu"
+    kinds = (
+        _kind(x, x.shape[-1:]),
+        _kind(weight, weight.shape),
+        None if bias is None else _kind(bias, bias.shape),
+    )
+    dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else None
+    program = _program(kinds, dtype, Layer(options, is_sharded, ""), torch.is_grad_enabled())
+    if isinstance(program, Program):
+        return _ops.run(program, (x, weight) if bias is None else (x, weight, bias), (handle,))[0]
+    # If the call is simply wrong, PyTorch says so here in its usual words.
+    result = wide_product(x, weight, bias, settings.is_transposed)
+    if not is_fake:
+        state_of(handle).usage.fall_back(settings.weight, program)
+    return result
+
+
+def _is_recorded(fake: Tensor) -> bool:
+    """Whether the ops on a fake tensor go into a graph that will run."""
+    return isinstance(fake, FunctionalTensor) or get_proxy_mode() is not None
+
+
+_ops.library.define(
+    "linear(Tensor x, Tensor weight, Tensor? bias, Tensor handle, str options, bool is_sharded) "
+    "-> Tensor"
+)
+_ops.library.impl("linear", float8_product, "CompositeImplicitAutograd")
+LINEAR = torch.ops.f8c_ops.linear.default

@@ -1,0 +1,40 @@
+"""The options of one float8 product, as a constant of a captured graph."""
+
+import functools
+import hashlib
+import json
+from pathlib import Path
+from typing import NamedTuple
+
+
+class LayerOptions(NamedTuple):
+    recipe: str
+    checkpoint: str
+    insists: bool
+    """Whether it is float8 even as a router, with few outputs, or widened to f32."""
+    takes_bare_products: bool = False
+    """Of a module: whether its products with parameters outside linear layers are float8."""
+    is_block: bool = False
+    """Of a module: whether f8c captures its calls."""
+    is_transposed: bool = False
+    """Whether the weight is `[in, out]`."""
+    weight: str = "weight"
+    """The weight's name in the module that owns it."""
+    why_wide: str = ""
+    """Set once a captured graph has shown that the product must not be float8."""
+
+    def encode(self) -> str:
+        return json.dumps([build_digest(), *self])
+
+
+@functools.cache
+def decode_options(encoded: str) -> LayerOptions:
+    return LayerOptions(*json.loads(encoded)[1:])
+
+
+@functools.cache
+def build_digest() -> str:
+    """Keeps graphs that PyTorch cached on disk, with their tape sizes, from another build's use."""
+    files = sorted(each for each in Path(__file__).parent.iterdir() if each.is_file())
+    stamps = [(each.name, each.stat().st_size, each.stat().st_mtime_ns) for each in files]
+    return hashlib.sha256(repr(stamps).encode()).hexdigest()[:12]

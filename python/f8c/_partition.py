@@ -1,0 +1,248 @@
+"""Divides the steps of a captured graph into regions, by data flow alone.
+
+Each step gets a *level*: the most times that any path to it passes from PyTorch into f8c. A path
+that leaves a level never returns to it, so the connected fusable steps of one level can run as one
+call. In a Llama layer, level 1 is the first norm with q, k and v, attention is PyTorch's, and level
+2 is all the rest. A group with no float8 product is left to PyTorch.
+"""
+
+import collections
+import itertools
+from collections.abc import Hashable, Iterator, Sequence
+from typing import NamedTuple
+
+from torch import fx
+
+from f8c._aten import aten, has_one_row, is_static, meta_of, op_of, same_rows, slice_back
+from f8c._errors import UnsupportedError
+from f8c._expand import INPUTS, Expansion, Kind, Step
+from f8c._idioms import find_idioms
+from f8c._linear import LINEAR
+from f8c._native import Error
+from f8c._write import Writer, before_conversion, linear
+
+
+class Edge(NamedTuple):
+    """Says that a step comes after `source`."""
+
+    source: Step
+    is_cut: bool
+    """Whether the two cannot be in one region."""
+    is_data: bool
+
+
+def _values(step: Step) -> list[fx.Node]:
+    return (
+        [] if step.value is None else [*step.value] if type(step.value) is tuple else [step.value]
+    )
+
+
+def _join_idioms(expansion: Expansion) -> dict[Step, Step]:
+    """Returns, for each step that an idiom replaces, the step at which the idiom ends."""
+    roots: dict[Step, Step] = {}
+    for node in expansion.graph.nodes:
+        for idiom in find_idioms(node):
+            steps = {each.meta["step"] for each in idiom.interior} - {root := node.meta["step"]}
+            users = {user for each in steps for user in each.node.users}
+            if users <= {each.node for each in (*steps, root)}:
+                node.target, node.args, node.kwargs = idiom.target, idiom.args, {}
+                roots |= dict.fromkeys(steps, root)
+                break
+    return roots
+
+
+def _may_write_out_of_place(expansion: Expansion, step: Step) -> bool:
+    """Whether no later code can tell that a region left the written tensor as it was."""
+    earlier = itertools.takewhile(lambda each: each is not step, expansion.steps.values())
+    aliases = [each.node for each in earlier if each.storages & step.writes]
+    is_seen = any(user > step.node for each in aliases for user in each.users)
+    return INPUTS not in step.writes and step.writes <= step.storages and not is_seen
+
+
+def _kind_of(expansion: Expansion, step: Step) -> Kind:
+    """Raises UnsupportedError for an opaque step."""
+    values = _values(step)
+    if step.is_barrier or not values:
+        raise UnsupportedError(
+            f"f8c has no op for {getattr(step.node.target, '__name__', step.node.target)}"
+        )
+    if step.writes and not _may_write_out_of_place(expansion, step):
+        raise UnsupportedError("it changes an argument, a buffer or a tensor that has another view")
+    if step.is_random and step.dim_order:
+        raise UnsupportedError("it has dropout on a transposed tensor")
+    if not step.is_view and (step.meta is None or is_static(values[0]) and step.writes):
+        raise UnsupportedError(f"f8c has no op for {step.node.target}")
+    if not step.is_view and not is_static(values[0]):
+        return Kind.FUSABLE
+    # A weight that a model computes keeps its layer's name, and so its histories, as an input.
+    is_weight = is_static(values[0]) and not has_one_row(meta_of(values[0]))
+    if expansion.is_boundary(step) or (
+        is_weight and not expansion.is_whole and not _converts(step)
+    ):
+        raise UnsupportedError("it uses a tensor that has to exist in PyTorch")
+    return Kind.INLINE
+
+
+def _converts(step: Step) -> bool:
+    return op_of(step.value) is aten._to_copy and op_of(step.value.args[0]) is None
+
+
+def _classify(expansion: Expansion) -> None:
+    """A step is fusable if a scratch function can take its ops."""
+    roots, names = _join_idioms(expansion), itertools.count()
+    scratch = Writer(lambda _: f"x{next(names)}", is_grad_enabled=False)
+    for step in expansion.steps.values():
+        try:
+            kind = _kind_of(expansion, step)
+            if step not in roots:
+                own = [each for each in _values(step) if each.meta["step"] is step]
+                _skip_conversions(own)
+                inputs, nodes = slice_back(own, lambda each: each.meta["step"] is not step)  # noqa: B023
+                for each in inputs:
+                    if each not in scratch.values:
+                        scratch.declare(each)
+                for each in nodes:
+                    scratch.lower(each)
+            step.kind = kind
+        except Error as error:
+            step.reason = str(error)
+    for step, root in roots.items():
+        if root.kind is Kind.OPAQUE:
+            step.kind, step.reason = Kind.OPAQUE, root.reason
+
+
+def _skip_conversions(values: Sequence[fx.Node]) -> None:
+    for node in values:
+        for index in (1, 2) if node.target is linear else ():
+            operand = node.args[index]
+            owner = operand.meta["step"] if isinstance(operand, fx.Node) else None
+            if owner is not None and owner.kind is Kind.INLINE:
+                node.update_arg(index, before_conversion(operand))
+
+
+def _drop_unused(expansion: Expansion) -> None:
+    for node, step in reversed([*expansion.steps.items()]):
+        if step.kind is not Kind.OPAQUE and not node.users and step.is_random:
+            step.kind, step.reason = Kind.OPAQUE, "it draws a dropout mask that nothing uses"
+        elif step.kind is not Kind.OPAQUE and not node.users:
+            node.graph.erase_node(expansion.steps.pop(node).node)
+
+
+def _data_edges(expansion: Expansion, step: Step, is_cut: bool = False) -> Iterator[Edge]:
+    """They pass through inline steps."""
+    for node in step.node.all_input_nodes:
+        source = expansion.step_of(node)
+        cut = is_cut or node in step.cuts
+        if source.kind is Kind.INLINE:
+            step.reads |= source.reads
+            yield from _data_edges(expansion, source, cut)
+        else:
+            is_scalar = source.meta is None and source.kind is Kind.OPAQUE
+            yield Edge(source, cut or is_scalar or expansion.is_boundary(source), True)
+
+
+def _can_share(a: Step, b: Step) -> bool:
+    return bool(a.meta and b.meta and same_rows(a.meta, b.meta) and a.meta.device == b.meta.device)
+
+
+def find_edges(expansion: Expansion, segment: Sequence[Step]) -> dict[Step, list[Edge]]:
+    """Besides data, they keep the order of random draws, and of each write and its readers."""
+    edges: dict[Step, list[Edge]] = {}
+    users: dict[Hashable, list[Step]] = collections.defaultdict(list)
+    draws: list[Step] = []
+    for step in segment:
+        data = list(_data_edges(expansion, step))
+        if step.kind is Kind.INLINE:
+            continue
+        earlier = draws[-1:] if step.is_random else []
+        for storage in step.reads:
+            earlier += [each for each in users[storage] if storage in each.writes | step.writes]
+            users[storage].append(step)
+        draws += [step] * step.is_random
+        edges[step] = data + [Edge(each, not _can_share(each, step), False) for each in earlier]
+    return edges
+
+
+def _find_levels(edges: dict[Step, list[Edge]]) -> dict[Step, int]:
+    def gap(edge: Edge, step: Step) -> int:
+        return step.kind is Kind.FUSABLE and (edge.is_cut or edge.source.kind is not Kind.FUSABLE)
+
+    levels: dict[Step, int] = {}
+    follows_product: set[Step] = set()
+    users: dict[Step, list[tuple[Edge, Step]]] = collections.defaultdict(list)
+    for step, own in edges.items():
+        levels[step] = max((levels.get(e.source, 0) + gap(e, step) for e in own), default=0)
+        same = [each.source for each in own if levels.get(each.source) == levels[step]]
+        if step.node.target is LINEAR or follows_product.intersection(same):
+            follows_product.add(step)
+        for edge in own:
+            users[edge.source].append((edge, step))
+    # Work that only leads up to a product waits for it, so that its result is never stored.
+    for step in reversed(edges):
+        readers = [user for edge, user in users[step] if edge.is_data]
+        is_inner = readers and all(each.kind is Kind.FUSABLE for each in readers)
+        if step.kind is Kind.FUSABLE and step not in follows_product and is_inner:
+            levels[step] = min(levels[user] - gap(edge, user) for edge, user in users[step])
+    return levels
+
+
+def _find_groups(edges: dict[Step, list[Edge]]) -> list[list[Step]]:
+    """Steps of one level are connected by an edge, or by reading the same tokens."""
+    levels = _find_levels(edges)
+    leaders: dict[Hashable, Hashable] = {}
+
+    def leader(key: Hashable) -> Hashable:
+        while (parent := leaders.setdefault(key, key)) != key:
+            leaders[key], key = leaders[parent], parent
+        return key
+
+    fusable = [step for step in edges if step.kind is Kind.FUSABLE]
+    for step in fusable:
+        for source, _, is_data in edges[step]:
+            is_tokens = isinstance(source.value, fx.Node) and not is_static(source.value)
+            is_inside = source.kind is Kind.FUSABLE and levels.get(source) == levels[step]
+            if is_inside or (is_data and is_tokens and _can_share(source, step)):
+                leaders[leader((source, levels[step]))] = leader((step, levels[step]))
+    groups: dict[Hashable, list[Step]] = collections.defaultdict(list)
+    for step in fusable:
+        groups[leader((step, levels[step]))].append(step)
+    by_level = sorted(groups.values(), key=lambda group: levels[group[0]])
+    return [group for group in by_level if any(each.node.target is LINEAR for each in group)]
+
+
+def _as_one_group(edges: dict[Step, list[Edge]]) -> list[list[Step]]:
+    """Raises UnsupportedError unless one function can do all that the steps do."""
+    steps = [each for each in edges if each.meta is not None or each.is_barrier or each.writes]
+    for step in steps:
+        if step.kind is Kind.OPAQUE:
+            raise UnsupportedError(step.reason)
+    for step in steps:
+        if not _can_share(step, steps[0]):
+            raise UnsupportedError("its tensors differ in their leading sizes")
+        if any(each.is_cut and each.source.kind is Kind.FUSABLE for each in edges[step]):
+            raise UnsupportedError("it mixes tokens")
+    return [steps] if steps else []
+
+
+class Segment(NamedTuple):
+    """A run of steps that only its last step's barrier, if it has one, separates from the next."""
+
+    steps: list[Step]
+    edges: dict[Step, list[Edge]]
+    regions: list[list[Step]]
+    """No region needs the results of a later one."""
+
+
+def partition(expansion: Expansion) -> list[Segment]:
+    _classify(expansion)
+    _drop_unused(expansion)
+    runs: list[list[Step]] = [[]]
+    for step in expansion.steps.values():
+        runs[-1].append(step)
+        runs += [[]] * step.is_barrier
+    segments = []
+    for steps in runs:
+        edges = find_edges(expansion, steps)
+        regions = _as_one_group(edges) if expansion.is_whole else _find_groups(edges)
+        segments.append(Segment(steps, edges, regions))
+    return segments

@@ -1,0 +1,103 @@
+"""Finds the products in a captured graph that are not calls of a linear layer."""
+
+import operator
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, fx
+
+from f8c._expand import example_of
+from f8c._linear import LINEAR
+
+_MAX_STEPS_TO_TOPK = 8
+
+
+class BareProduct(NamedTuple):
+    """`x @ w`, in any spelling, where `w` follows from a module's parameters and buffers alone."""
+
+    node: fx.Node
+    x: fx.Node
+    weight: fx.Node
+    bias: fx.Node | None
+    is_transposed: bool
+    sources: list[str]
+    """The paths of the tensors that `w` follows from."""
+
+
+def _name_of(node: fx.Node) -> str:
+    """Equal for a method, the function in `torch` and the operator."""
+    if node.target is getattr:
+        return str(node.args[1])
+    is_torch = str(getattr(node.target, "__module__", "")).startswith("torch")
+    if node.op == "call_method" or (node.op == "call_function" and is_torch):
+        return str(getattr(node.target, "__name__", node.target))
+    return "matmul" if node.target is operator.matmul else ""
+
+
+def _operands(node: Any) -> tuple[Any, Any, Any, bool] | None:
+    name, args = _name_of(node), node.args
+    if name == "linear":
+        given = dict(zip(("input", "weight", "bias"), args, strict=False)) | node.kwargs
+        return given["input"], given["weight"], given.get("bias"), False
+    if name in ("matmul", "mm") and len(args) == 2 and not node.kwargs:
+        return args[0], args[1], None, True
+    if name == "addmm" and len(args) == 3 and not node.kwargs:
+        return args[1], args[2], args[0], True
+    return None
+
+
+def _swaps_dimensions(node: Any) -> bool:
+    """Of a matrix."""
+    name, axes = _name_of(node), [*node.args[1:]]
+    axes = [*axes[0]] if axes and isinstance(axes[0], tuple | list) else axes
+    if name in ("transpose", "permute") and len(axes) == 2:
+        return bool((axes[0] - axes[1]) % 2 and (name == "transpose" or axes[0] % 2))
+    return name in ("t", "T", "mT")
+
+
+def _parameter_paths(node: fx.Node) -> list[str] | None:
+    """None if any other tensor goes into it."""
+    waiting, seen, paths = [node], {node}, []
+    while waiting:
+        node = waiting.pop()
+        if "f8c_name" in node.meta:
+            paths.append(node.meta["f8c_name"])
+        elif node.op == "placeholder" or node.target is LINEAR:
+            return None
+        operands = node.all_input_nodes[: 1 if _name_of(node) in ("to", "type_as") else None]
+        waiting += [each for each in reversed(operands) if each not in seen]
+        seen.update(operands)
+    return paths or None
+
+
+def find_bare_products(nodes: list[fx.Node]) -> Iterator[BareProduct]:
+    for node in nodes:
+        if (operands := _operands(node)) is None:
+            continue
+        x, weight, bias, is_transposed = operands
+        matrix, result = example_of(weight), example_of(node)
+        if not isinstance(matrix, Tensor) or matrix.dim() != 2:
+            continue
+        while _swaps_dimensions(weight):
+            weight, is_transposed = weight.args[0], not is_transposed
+        has_vector = bias is None or example_of(bias).shape == result.shape[-1:]
+        if has_vector and (sources := _parameter_paths(weight)) and not _parameter_paths(x):
+            yield BareProduct(node, x, weight, bias, is_transposed, sources)
+
+
+def is_explicit_f32(node: Any) -> bool:
+    is_to_f32 = torch.float32 in (*node.args[1:], *node.kwargs.values())
+    return _name_of(node) == "float" or (_name_of(node) in ("to", "type") and is_to_f32)
+
+
+def feeds_topk(product: fx.Node) -> bool:
+    """Whether its outputs are ranked, after nothing but ops that keep their number."""
+    width, nodes = example_of(product).shape[-1:], {product}
+    for _ in range(_MAX_STEPS_TO_TOPK):
+        users = {user for node in nodes for user in node.users if user.target is not LINEAR}
+        if any(_name_of(each) == "topk" for each in users):
+            return True
+        shapes = {each: getattr(example_of(each), "shape", ())[-1:] for each in users}
+        nodes = {each for each in users if str(shapes[each]) == str(width) and not _operands(each)}
+    return False

@@ -1,0 +1,144 @@
+"""A region compiled for a device, and its calls on real tensors."""
+
+import contextlib
+import functools
+import threading
+import warnings
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from f8c import _native
+from f8c._memory import lend, stream_of
+from f8c._region import Region
+from f8c._state import State, state_of
+
+_lock = threading.Lock()
+_UNNAMED = contextlib.nullcontext()
+
+
+@functools.cache
+def native_device(device: torch.device) -> _native.Device:
+    return _native.Device.cuda(device.index) if device.type == "cuda" else _native.Device.cpu()
+
+
+@functools.cache
+def _warn_of_slower_routes(device: torch.device, version: int) -> None:
+    for cause in native_device(device).fallbacks:
+        _warn_once(device, cause)
+
+
+@functools.cache
+def _warn_once(device: torch.device, cause: str) -> None:
+    warnings.warn(f"On {device}, f8c's GEMMs take a slower route because {cause}", stacklevel=1)
+
+
+@functools.cache
+def _function(
+    text: str, checkpoint: str, is_sharded: bool, device: torch.device
+) -> _native.Function:
+    casts = _native.WeightCasts.recompute if is_sharded else _native.WeightCasts.keep
+    return _native.Function(native_device(device), text, _native.Checkpoint[checkpoint], casts)
+
+
+class Program:
+    """Its tensors are the region's arguments and then its parameters, with a handle for each scope."""
+
+    def __init__(self, region: Region, device: torch.device) -> None:
+        function = _function(region.text, region.checkpoint, region.is_sharded, device)
+        self.region, self.device, self.encoded = region, device, region.encode()
+        self.tape_size = function.fixed_bytes, function.bytes_per_token
+        self.trains = any(each.has_gradient for each in region.results)
+        self.can_rerun = region.is_steep and sum(each.has_gradient for each in region.results) > 1
+        """Whether a result that turns out to be unused needs a second forward call without it."""
+        count = len(region.arguments)
+        self.saves = [self.can_rerun or function.needs_argument(index) for index in range(count)]
+        """Whether backward reads each argument."""
+        self._has_state = function.has_state
+        self._native_device = native_device(device)
+        # The histories of a weight that the function computes lie in no scope, so the last is for them.
+        self._launcher = _native.Launcher(
+            function,
+            device,
+            [(each.shape[0], each.dtype) for each in region.arguments],
+            [(each.shape, each.dtype) for each in region.parameters],
+            [(each.shape[0], each.dtype) for each in region.results],
+            region.scopes if "" in region.scopes else (*region.scopes, ""),
+            self.tape_size,
+            functools.partial(lend, device),
+        )
+
+    def _record(self, states: Sequence[State], is_training: bool) -> None:
+        products = self.region.products
+        for scope, state in enumerate(states):
+            state.usage.latest = self
+            state.usage.record_region(self.region, scope, is_training)
+        for each in reversed(products) if self._has_state else ():
+            first = products[each.cast_by]
+            is_own = (first.scope, first.weight) == (each.scope, each.weight)
+            states[each.scope].follow(
+                each.weight, None if is_own else (states[first.scope], first.weight)
+            )
+
+    def _padded(self, natives: list[_native.State]) -> list[_native.State]:
+        return natives if "" in self.region.scopes else natives + natives[:1]
+
+    @staticmethod
+    def _named(
+        phase: str, states: Sequence[State], tensors: Sequence[Tensor | None]
+    ) -> contextlib.AbstractContextManager[object]:
+        """Shows the call in PyTorch's profiler."""
+        if not torch.autograd._profiler_enabled():
+            return _UNNAMED
+        name = f"f8c::{phase} {', '.join(each.usage.name for each in states)}"
+        present = [each for each in tensors if each is not None]
+        return torch._C._profiler._RecordFunctionFast(name, present)
+
+    def forward(
+        self,
+        tensors: Sequence[Tensor],
+        handles: Sequence[Tensor],
+        is_training: bool,
+        is_compiled: bool,
+    ) -> list[Tensor]:
+        """Returns the results and, in training, the tape."""
+        states, device, natives = list(map(state_of, handles)), self.device, []
+        if any(each.usage.latest is not self for each in states):
+            self._record(states, is_training)
+        if self._has_state:
+            natives = self._padded(
+                [each.for_forward(device, is_training, is_compiled) for each in states]
+            )
+        with self._named("forward", states, tensors):
+            results = self._launcher.forward(tensors, is_training, natives, stream_of(device))
+        if version := self._native_device.fallback_count:
+            _warn_of_slower_routes(device, version)
+        return results
+
+    def backward(
+        self,
+        tensors: Sequence[Tensor | None],
+        tape: Tensor,
+        incoming: Sequence[Tensor | None],
+        wanted: Sequence[bool],
+        handles: Sequence[Tensor],
+    ) -> list[Tensor | None]:
+        states, device, natives = list(map(state_of, handles)), self.device, []
+        if self._has_state:
+            natives = self._padded([each.for_backward(device) for each in states])
+        # Backward works in the tape, so under retain_graph it gets a copy.
+        if torch._C._autograd._get_current_graph_task_keep_graph():
+            tape = tape.clone()
+        with self._named("backward", states, incoming):
+            stream = stream_of(device)
+            return self._launcher.backward(tensors, tape, incoming, wanted, natives, stream)
+
+
+_load = functools.cache(Program)
+
+
+def load(region: Region, device: torch.device) -> Program:
+    """Compiles each text once, however many modules have it."""
+    with _lock:
+        return _load(region, device)

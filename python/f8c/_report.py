@@ -1,0 +1,129 @@
+"""Says which layers of a model are float8, and which are fused."""
+
+import weakref
+from typing import Any, NamedTuple
+
+from torch import nn
+
+from f8c import _rules
+from f8c._explain import regions_of
+from f8c._options import decode_options
+from f8c._state import is_taken, state_in
+from f8c._text import like_names
+
+
+class _Contents(NamedTuple):
+    taken: dict[str, str]
+    left: dict[str, str]
+    regions: dict[str, list[list[str]]]
+    unfused: dict[str, str]
+
+
+def _join(path: str, name: str) -> str:
+    return f"{path}.{name}" if path else name
+
+
+def _add_weights(contents: _Contents, name: str, module: Any) -> None:
+    """Adds a layer, and each other weight of the module that has been in a product."""
+    recipe, why_wide = decode_options(module._f8c_options).recipe, state_in(module).usage.why_wide
+    is_layer = _rules.is_linear(module)
+    for weight, reason in ({"weight": ""} | why_wide if is_layer else why_wide).items():
+        is_own = is_layer and weight == "weight"
+        key, what = (
+            (name, type(module).__name__) if is_own else (_join(name, weight), "a bare product")
+        )
+        if reason:
+            contents.left[key] = f"{what}: {reason}"
+        else:
+            contents.taken[key] = f"{what}, {recipe}"
+
+
+def _contents_of(model: nn.Module) -> _Contents:
+    contents = _Contents({}, {}, {}, {})
+    for name, module in model.named_modules():
+        cls = type(module).__name__
+        if is_taken(module):
+            _add_weights(contents, name, module)
+            if (capture := vars(module)["_f8c_capture"]) and capture.why_unfused:
+                contents.unfused[name] = f"{cls}: {capture.why_unfused}"
+        elif _rules.is_linear(module):
+            contents.left[name] = f"{cls}: {vars(module).get(_rules.LEFT, 'it is not converted')}"
+        if _rules.has_other_matrices(module) and not isinstance(module, nn.Embedding):
+            own = {_join(name, key) for key, _ in module.named_parameters(recurse=False)}
+            is_listed = own & (contents.taken.keys() | contents.left.keys())
+            if not is_listed and not _rules.is_linear(module):
+                contents.left[name] = f"{cls}: its weights are not in linear layers"
+    blocks = {name for name, each in model.named_modules() if vars(each).get("_f8c_capture")}
+    fused = blocks - contents.unfused.keys()
+    for region, _, layers in regions_of(model):
+        parts = layers[0].split(".")
+        holders = (".".join(parts[:count]) for count in range(len(parts) + 1))
+        block = next((each for each in holders if each in fused), None)
+        if region.partition and block is not None:
+            contents.regions.setdefault(block, []).append(layers)
+    return contents
+
+
+class Report:
+    """What f8c runs of a model. It follows the model, so look again after a call.
+
+    Print it to see like layers on one line.
+    """
+
+    __module__ = "f8c"
+
+    def __init__(self, model: nn.Module) -> None:
+        self._model, self._latest = weakref.ref(model), _contents_of(model)
+
+    def _contents(self) -> _Contents:
+        if (model := self._model()) is not None:
+            self._latest = _contents_of(model)
+        return self._latest
+
+    @property
+    def taken(self) -> dict[str, str]:
+        """Maps the name of each float8 layer to its class and recipe."""
+        return self._contents().taken
+
+    @property
+    def left(self) -> dict[str, str]:
+        """Maps the name of each other linear layer, or holder of matrices, to why it is not float8."""
+        return self._contents().left
+
+    @property
+    def regions(self) -> dict[str, list[list[str]]]:
+        """Maps the name of each block that has run to the layers of each of its fused calls."""
+        return self._contents().regions
+
+    @property
+    def unfused(self) -> dict[str, str]:
+        """Maps the name of each block whose latest call was not captured to the reason."""
+        return self._contents().unfused
+
+    def __getstate__(self) -> _Contents:
+        return self._contents()
+
+    def __setstate__(self, contents: _Contents) -> None:
+        self._model, self._latest = lambda: None, contents  # type: ignore[assignment]
+
+    def __str__(self) -> str:
+        taken, left, regions, unfused = self._contents()
+        calls = {
+            block: " | ".join(
+                ", ".join(e.removeprefix(_join(block, "")) or "itself" for e in layers)
+                for layers in own
+            )
+            for block, own in regions.items()
+        }
+        lines = []
+        for title, entries in (
+            ("Float8", taken),
+            ("Not float8", left),
+            ("Fused calls", calls),
+            ("Not fused as a whole", unfused),
+        ):
+            lines += [f"{title}:"] * bool(entries)
+            lines += [f"  {label}: {entries[name]}" for label, name in like_names(entries)]
+        return "\n".join(lines if taken else ["Nothing is float8.", *lines])
+
+    __repr__ = __str__

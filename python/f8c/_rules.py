@@ -1,0 +1,137 @@
+"""Which modules are linear layers, and which of those stay wide unless the user insists."""
+
+import contextlib
+import functools
+import threading
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import nn
+
+MIN_OUTPUTS = 16
+MAX_EXPERTS = 1024
+"""A product with more outputs is no router, even if they go to `topk`."""
+ROUTER = "it is a router, where a rounding error sends a token to another expert"
+WIDENED = "the model widens it to f32 on purpose"
+FEW_OUTPUTS = f"it has fewer than {MIN_OUTPUTS} outputs"
+LEFT = "_f8c_left"
+"""The attribute in which a module that f8c has passed over keeps the reason."""
+_NARROW = (torch.bfloat16, torch.float16)
+
+
+@functools.cache
+def stock_class(cls: type) -> Any:
+    """Returns nn.Linear or Hugging Face's Conv1D, whose weight is `[in, out]`, if it is either."""
+    if issubclass(cls, nn.Linear):
+        return nn.Linear
+    classes = reversed(cls.__mro__)
+    conv1d = (
+        c for c in classes if c.__name__ == "Conv1D" and c.__module__.startswith("transformers.")
+    )
+    return next(conv1d, None)
+
+
+def is_linear(module: nn.Module) -> bool:
+    return stock_class(type(module)) is not None
+
+
+def has_other_matrices(module: nn.Module) -> bool:
+    """As the experts of a mixture may, which users would expect to hear of."""
+    if isinstance(module, nn.modules.conv._ConvNd):
+        return False
+    own = [
+        each
+        for name, each in module.named_parameters(recurse=False)
+        if name != "weight" or not is_linear(module)
+    ]
+    return any(not nn.parameter.is_lazy(each) and each.dim() > 1 for each in own)
+
+
+def why_impossible(layer: nn.Module, parent: nn.Module | None) -> str:
+    if isinstance(parent, nn.MultiheadAttention):
+        return "nn.MultiheadAttention never calls it"
+    if any(map(nn.parameter.is_lazy, layer.parameters())):
+        return "its parameters have no shapes yet"
+    if "forward" in vars(layer):
+        return "its forward has been replaced"
+    if nn.utils.parametrize.is_parametrized(layer):
+        return "it is parametrized"
+    return ""
+
+
+def _expert_counts(parent: nn.Module, is_gate: bool) -> Iterator[int]:
+    """The lengths of the lists and stacks of weights that may be experts."""
+    for name, child in parent.named_children():
+        if is_gate or "expert" in name.lower():
+            yield len(child._modules)
+            yield from (len(each) for each in child.parameters(recurse=False) if each.dim() == 3)
+    if is_gate:
+        yield from (len(each) for each in parent.parameters(recurse=False) if each.dim() == 3)
+
+
+def is_router(name: str, outputs: int, module: nn.Module, parent: nn.Module | None) -> bool:
+    """By its name, or by having an output for each expert beside it."""
+    words = [*name.lower().split(".")[-2:], type(module).__name__.lower()]
+    if any("router" in each for each in words):
+        return True
+    is_gate = words[-2] in ("gate", "gating", "gating_network", "wg")
+    return parent is not None and outputs in _expert_counts(parent, is_gate)
+
+
+def is_mostly_narrow(model: nn.Module) -> bool:
+    """Whether most weights of its linear layers have 16 bits."""
+    weights = [
+        vars(each)["_parameters"].get("weight") for each in model.modules() if is_linear(each)
+    ]
+    sizes = [
+        (each.numel(), each.dtype)
+        for each in weights
+        if each is not None and not nn.parameter.is_lazy(each)
+    ]
+    return sum(count if dtype in _NARROW else -count for count, dtype in sizes) > 0
+
+
+def why_wide_by_default(layer: Any, name: str, parent: nn.Module | None, is_narrow: bool) -> str:
+    outputs = layer.out_features if isinstance(layer, nn.Linear) else layer.nf
+    if outputs > 1 and is_router(name, outputs, layer, parent):
+        return ROUTER
+    if outputs < MIN_OUTPUTS:
+        return FEW_OUTPUTS
+    return WIDENED if is_narrow and layer.weight.dtype == torch.float32 else ""
+
+
+class _Enclosing(threading.local):
+    """What the modules whose calls are under way on this thread compute in."""
+
+    has_autocast = False
+    narrow_model: nn.Module | None = None
+    """The outermost whose first parameter has 16 bits."""
+
+
+_enclosing = _Enclosing()
+
+
+@contextlib.contextmanager
+def inside(module: nn.Module) -> Iterator[None]:
+    """Marks a call of `module`, for `why_demoted`."""
+    earlier = _enclosing.has_autocast, _enclosing.narrow_model
+    first = next(module.parameters(), None) if earlier == (False, None) else None
+    if first is not None:
+        _enclosing.has_autocast = torch.is_autocast_enabled("cuda" if first.is_cuda else "cpu")
+        _enclosing.narrow_model = module if first.dtype in _NARROW else None
+    try:
+        yield
+    finally:
+        _enclosing.has_autocast, _enclosing.narrow_model = earlier
+
+
+def why_demoted(earlier: str, dtype: torch.dtype) -> str:
+    """Why a product in `dtype` stays wide in the call under way, given why it did so before."""
+    if earlier == ROUTER:
+        return ROUTER
+    if dtype != torch.float32:
+        return ""
+    model = _enclosing.narrow_model
+    is_in_narrow_model = _enclosing.has_autocast or (model is not None and is_mostly_narrow(model))
+    return WIDENED if earlier == WIDENED or is_in_narrow_model else ""

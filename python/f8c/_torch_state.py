@@ -1,0 +1,89 @@
+"""The modes that PyTorch keeps for each thread."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+_DEVICE_TYPES = ("cpu", "cuda")
+MODE_SWITCHES = (
+    torch._C._set_grad_enabled,
+    torch.amp.autocast_mode._enter_autocast,
+    torch.amp.autocast_mode._exit_autocast,
+)
+"""What `no_grad` and `autocast` become in a captured graph."""
+
+
+def _autocast_depth() -> int:
+    torch.autocast_increment_nesting()
+    return torch.autocast_decrement_nesting()
+
+
+class ModeState(NamedTuple):
+    """The grad mode and autocast."""
+
+    is_grad_enabled: bool
+    autocast: tuple[tuple[bool, torch.dtype], ...]
+    autocast_depth: int
+
+    @staticmethod
+    def current() -> "ModeState":
+        autocast = (
+            (torch.is_autocast_enabled(d), torch.get_autocast_dtype(d)) for d in _DEVICE_TYPES
+        )
+        return ModeState(torch.is_grad_enabled(), tuple(autocast), _autocast_depth())
+
+    def _set(self) -> None:
+        torch._C._set_grad_enabled(self.is_grad_enabled)
+        for device, (is_enabled, dtype) in zip(_DEVICE_TYPES, self.autocast, strict=True):
+            torch.set_autocast_enabled(device, is_enabled)
+            torch.set_autocast_dtype(device, dtype)
+
+    def restore(self) -> None:
+        """Also leaves each `autocast` block that was entered since, and not left."""
+        self._set()
+        while _autocast_depth() > self.autocast_depth:
+            if torch.autocast_decrement_nesting() == 0:
+                torch.clear_autocast_cache()
+
+    @contextlib.contextmanager
+    def entered(self) -> Iterator[None]:
+        earlier = ModeState.current()
+        self._set()
+        try:
+            yield
+        finally:
+            earlier.restore()
+
+
+def has_dispatch_mode() -> bool:
+    return torch._C._len_torch_dispatch_stack() > 0
+
+
+def dispatch_modes() -> list[Any]:
+    """From the outermost."""
+    count = torch._C._len_torch_dispatch_stack()
+    return [torch._C._get_dispatch_stack_at(index) for index in range(count)]
+
+
+# These two bypass a mode's own __enter__ and __exit__, which may reset what it has counted.
+def suspend(modes: Sequence[TorchDispatchMode]) -> None:
+    for each in reversed(modes):
+        TorchDispatchMode.__exit__(each, None, None, None)
+
+
+def resume(modes: Sequence[TorchDispatchMode]) -> None:
+    for each in modes:
+        TorchDispatchMode.__enter__(each)
+
+
+def has_global_hooks() -> bool:
+    hooks = torch.nn.modules.module
+    return bool(
+        hooks._global_forward_pre_hooks
+        or hooks._global_forward_hooks
+        or hooks._global_backward_pre_hooks
+        or hooks._global_backward_hooks
+    )

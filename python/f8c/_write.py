@@ -1,0 +1,230 @@
+"""Writes a part of the ATen graph as a function of the dialect."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import fx
+
+from f8c._aten import WIDE_TYPES, TensorMeta, aten, has_one_row, is_static, meta_of, op_of
+from f8c._errors import UnsupportedError
+from f8c._lower import WITHOUT_GRADIENT, Expr, Lowering, is_steep, native_dtype
+from f8c._native import Builder, DType, Value
+from f8c._options import LayerOptions, decode_options
+from f8c._region import FUNCTION_NAME, MASK_DTYPE, Port, Product, Region
+
+
+class Layer(NamedTuple):
+    """What a linear node of the ATen graph has besides its input, weight and bias."""
+
+    options: str
+    is_sharded: bool
+    scope: str
+    """The path of the module that owns the weight, with a dot at its end."""
+
+
+def linear(x: fx.Node, weight: fx.Node, bias: fx.Node | None, layer: Layer) -> None:
+    """The target of a linear node."""
+
+
+def _port(meta: TensorMeta, shape: tuple[Any, ...], has_gradient: bool) -> Port:
+    dtype = MASK_DTYPE if meta.dtype == torch.bool else meta.dtype
+    native_dtype(dtype)
+    if not all(isinstance(size, int) and size > 0 for size in shape):
+        raise UnsupportedError("it has a tensor whose width is zero, or changes from call to call")
+    if meta.device.type not in ("cpu", "cuda") or (
+        meta.device.type == "cuda" and torch.version.hip
+    ):
+        raise UnsupportedError(
+            f"f8c runs on CPUs and NVIDIA GPUs, but got a tensor on {meta.device}"
+        )
+    return Port(shape, str(dtype).removeprefix("torch."), has_gradient)
+
+
+class Writer(Lowering):
+    """Declare the arguments, lower the nodes in order, and then call `finish`.
+
+    A static input is declared when it is first used.
+    """
+
+    def __init__(self, name_of: Callable[[fx.Node], str], is_grad_enabled: bool) -> None:
+        super().__init__(Builder(FUNCTION_NAME))
+        self._name_of, self._is_grad_enabled = name_of, is_grad_enabled
+        self._names: set[str] = set()
+        self._arguments: list[Port] = []
+        self._keep_rates: list[float] = []
+        self._parameters: dict[tuple[fx.Node, str], tuple[Value, Port]] = {}
+        self._sources: dict[fx.Node, frozenset[Value]] = {}
+        """For each node, the arguments and parameters that its gradient reaches."""
+        self._argument_values: list[Value] = []
+        self._products: list[tuple[Layer, LayerOptions, Value]] = []
+        self._flops = [0, 0]
+        self._is_steep = False
+        self._static_inputs: set[fx.Node] = set()
+
+    @property
+    def parameters(self) -> list[tuple[fx.Node, Port]]:
+        return [(node, port) for (node, _), (_, port) in self._parameters.items()]
+
+    @property
+    def scopes(self) -> list[str]:
+        return list(dict.fromkeys(layer.scope for layer, *_ in self._products))
+
+    def _unique(self, name: str) -> str:
+        while name in self._names:
+            name += "_"
+        self._names.add(name)
+        return name
+
+    def _argument(self, name: str, port: Port) -> Value:
+        shape, frozen = (-1, *port.shape), not port.has_gradient
+        value = self.builder.argument(self._unique(name), native_dtype(port.dtype), shape, frozen)
+        self._arguments.append(port)
+        self._argument_values.append(value)
+        return value
+
+    def _parameter(self, node: fx.Node, name: str) -> Value:
+        """A tensor that two layers share is a parameter of each, with histories in each."""
+        if (node, name) not in self._parameters:
+            meta = meta_of(node)
+            is_vector = len(meta.shape) > 2 and has_one_row(meta)
+            has_gradient = meta.requires_grad and self._is_grad_enabled
+            port = _port(meta, meta.shape[-1:] if is_vector else meta.shape, has_gradient)
+            dtype, frozen = native_dtype(port.dtype), not has_gradient
+            value = self.builder.parameter(self._unique(name), dtype, port.shape, frozen)
+            self._parameters[node, name] = value, port
+        return self._parameters[node, name][0]
+
+    def _bind(self, node: fx.Node, value: Value) -> None:
+        meta = meta_of(node)
+        is_mask = meta.dtype == torch.bool
+        self.values[node] = self._convert(value, torch.bool) if is_mask else value
+        self._sources[node] = frozenset([value] * (meta.requires_grad and self._is_grad_enabled))
+
+    def declare(self, node: fx.Node) -> None:
+        """Makes the node an input of the function."""
+        meta = meta_of(node)
+        if is_static(node):
+            self._static_inputs.add(node)
+        else:
+            port = _port(meta, (meta.width,), meta.requires_grad and self._is_grad_enabled)
+            self._bind(node, self._argument(self._name_of(node), port))
+
+    def _use(self, node: fx.Node) -> None:
+        if node not in self.values and node in self._static_inputs:
+            self._bind(node, self._parameter(node, self._name_of(node)))
+
+    def lower(self, node: fx.Node) -> None:
+        if node.target is linear:
+            return self._linear(node, *node.args)  # type: ignore[arg-type]
+        for each in node.all_input_nodes:
+            self._use(each)
+        if op_of(node) is aten.native_dropout:
+            self.values[node] = [self._dropout(*node.args)]  # type: ignore[arg-type]
+        else:
+            super().lower(node)
+        is_mask = isinstance(meta := meta_of(node), TensorMeta) and meta.dtype == torch.bool
+        operands = [] if is_mask or op_of(node) in WITHOUT_GRADIENT else node.all_input_nodes
+        self._sources[node] = frozenset().union(*(self._sources[each] for each in operands))
+        self._is_steep |= is_steep(node)
+
+    def _dropout(self, x: fx.Node, rate: Any, train: bool | None) -> Value:
+        """PyTorch draws the mask, so its seeds and its checkpoints work as they always do."""
+        meta, rate = meta_of(x), self.number(rate)
+        if is_static(x) or train is False or rate == 1:
+            raise UnsupportedError("it has dropout on a parameter, or one that draws no mask")
+        self._keep_rates.append(1 - rate)
+        port = _port(meta._replace(dtype=MASK_DTYPE), (meta.width,), False)
+        mask = self.builder.convert(self._argument("dropout_mask", port), DType.float32)
+        wide = Expr(self.builder, self.tensor(x, torch.float32))
+        result = wide * (Expr(self.builder, mask) * (1 / (1 - rate)))
+        return self.builder.convert(result.value, native_dtype(meta.dtype))
+
+    def _weight(self, node: fx.Node, name: str) -> tuple[Value, frozenset[Value]]:
+        """Returns the value, and what its gradient reaches."""
+        if node not in self._static_inputs:
+            return self.tensor(node), self._sources[node]
+        value = self._parameter(node, name)
+        return value, frozenset([value] * self._parameters[node, name][1].has_gradient)
+
+    def _linear(
+        self, node: fx.Node, x: fx.Node, weight: fx.Node, bias: fx.Node | None, layer: Layer
+    ) -> None:
+        options = decode_options(layer.options)
+        if options.why_wide or len(meta_of(weight).shape) != 2:
+            raise UnsupportedError(options.why_wide or "its weight is not a matrix")
+        given = self.tensor(x, meta_of(node).dtype)
+        matrix, of_weight = self._weight(weight, layer.scope + options.weight)
+        shift, of_bias = None, frozenset[Value]()
+        if bias is not None:
+            own = layer.scope + "bias" if options.weight == "weight" else self._name_of(bias)
+            shift, of_bias = self._weight(bias, own)
+        result = self.builder.linear(given, matrix, shift, options.recipe, options.is_transposed)
+        self.values[node], self._sources[node] = result, self._sources[x] | of_weight | of_bias
+        self._products.append((layer, options, given))
+        flops = 2 * meta_of(x).width * meta_of(node).width
+        self._flops[0] += flops
+        self._flops[1] += flops * (bool(self._sources[x]) + bool(of_weight))
+
+    def finish(self, results: Sequence[fx.Node]) -> Region:
+        ports, names = [], []
+        for node in results:
+            meta = meta_of(node)
+            ports.append(port := _port(meta, (meta.width,), bool(self._sources[node])))
+            names.append(self._unique("y"))
+            self.builder.result(names[-1], self.tensor(node, port.dtype), not port.has_gradient)
+        inputs = [*self._argument_values, *(value for value, _ in self._parameters.values())]
+        casts = [(given, options.recipe) for _, options, given in self._products]
+        return Region(
+            text=self.builder.text(),
+            arguments=tuple(self._arguments),
+            keep_rates=tuple(self._keep_rates),
+            parameters=tuple(port for _, port in self._parameters.values()),
+            results=tuple(ports),
+            result_names=tuple(names),
+            reaches=tuple(tuple(i in self._sources[each] for i in inputs) for each in results),
+            is_steep=self._is_steep,
+            scopes=tuple(self.scopes),
+            products=tuple(
+                Product(self.scopes.index(layer.scope), options.weight, casts.index(cast))
+                for (layer, options, _), cast in zip(self._products, casts, strict=True)
+            ),
+            flops_per_token=(self._flops[0], self._flops[1]),
+            checkpoint=next((options.checkpoint for _, options, _ in self._products), "none"),
+            is_sharded=any(layer.is_sharded for layer, *_ in self._products),
+        )
+
+
+def before_conversion(weight: Any) -> Any:
+    """Float8 comes straight from an f32 parameter, and so does its gradient."""
+    is_conversion = op_of(weight) is aten._to_copy and meta_of(weight.args[0]).dtype in WIDE_TYPES
+    is_in_place = is_conversion and meta_of(weight.args[0]).device == meta_of(weight).device
+    return weight.args[0] if is_in_place else weight
+
+
+@functools.cache
+def write_layer(
+    x: TensorMeta,
+    weight: TensorMeta,
+    bias: TensorMeta | None,
+    dtype: torch.dtype,
+    layer: Layer,
+    is_grad_enabled: bool,
+) -> Region:
+    """The region of a linear layer by itself, which gives a result of `dtype`."""
+    graph = fx.Graph()
+    writer = Writer(lambda node: "bias" if is_static(node) else "input", is_grad_enabled)
+
+    def declare(meta: TensorMeta, static: bool) -> fx.Node:
+        node = graph.placeholder("input")
+        node.meta.update(val=meta, is_static=static)
+        writer.declare(node)
+        return node
+
+    operands = declare(x, False), declare(weight, True), bias and declare(bias, True)
+    node = graph.call_function(linear, (*operands, layer))
+    width = weight.shape[-1 if decode_options(layer.options).is_transposed else 0]
+    node.meta.update(val=x._replace(shape=(width,), dtype=dtype), is_static=False)
+    writer.lower(node)
+    return writer.finish([node])

@@ -13,7 +13,7 @@ from f8c._recipe import recipe_text
 from f8c._report import Report
 
 
-def _stored(module: object, recipe: object, checkpoint: str) -> dict[str, Any]:
+def _settings(module: object, recipe: object, checkpoint: str) -> dict[str, Any]:
     if not isinstance(module, nn.Module):
         raise TypeError(f"expected a torch.nn.Module, but got {type(module).__name__}")
     if checkpoint not in Checkpoint.__members__:
@@ -42,13 +42,12 @@ def convert(
             or True for all.
         checkpoint: What backward keeps of each region: "none", "selective", "amax" or "full".
     """
-    stored = _stored(model, recipe, checkpoint)
-    if not (filter is None or callable(filter)) or not (
-        isinstance(insist, bool) or callable(insist)
-    ):
+    settings = _settings(model, recipe, checkpoint)
+    is_filter = filter is None or callable(filter)
+    if not (is_filter and (isinstance(insist, bool) or callable(insist))):
         raise TypeError("expected filter and insist to be functions of a layer and its name")
-    stored |= {"strict": False, "has_filter": filter is not None, "insists": insist is True}
-    apply(model, Conversion(stored, filter, insist))
+    settings |= {"strict": False, "has_filter": filter is not None, "insists": insist is True}
+    apply(model, Conversion(settings, filter, insist))
     return Report(model)
 
 
@@ -60,9 +59,8 @@ def _twin_of(module: nn.Module, twins: dict[nn.Module, nn.Module]) -> nn.Module:
             is_own = isinstance(value, dict | set) and name not in ("_parameters", "_buffers")
             vars(twin)[name] = copy.copy(value) if is_own else value
         vars(twin).pop("_compiled_call_impl", None)
-        twin._modules = {
-            k: v if v is None else _twin_of(v, twins) for k, v in twin._modules.items()
-        }
+        for name, child in module._modules.items():
+            twin._modules[name] = None if child is None else _twin_of(child, twins)
         release(twin)
     return twins[module]
 
@@ -75,10 +73,10 @@ def compile(
     Its arguments are as for `convert`, but every product with a weight is float8. A call that f8c
     cannot take raises UnsupportedError.
     """
-    stored = _stored(module, recipe, checkpoint) | {"strict": True}
+    settings = _settings(module, recipe, checkpoint) | {"strict": True}
     twin = None if "forward" in vars(module) else _twin_of(module, {})
     if twin is not None:
-        apply(twin, Conversion(stored, None, True))
+        apply(twin, Conversion(settings, None, True))
     if not isinstance(twin, Compiled):
         name = type(module).__name__
         raise UnsupportedError(f"f8c cannot compile {name}: its forward is replaced or wrapped")

@@ -8,12 +8,12 @@ import torch
 from torch import nn
 
 from f8c import _native
-from f8c._aten import WIDE_TYPES, TensorMeta
-from f8c._program import native_device
-from f8c._region import Region
-from f8c._state import is_taken, state_in
+from f8c._lowering.aten import WIDE_TYPES, TensorMeta
+from f8c._lowering.write import Layer, write_layer
+from f8c._runtime.program import native_device
+from f8c._runtime.region import Region
+from f8c._runtime.state import is_taken, state_in
 from f8c._text import like_names
-from f8c._write import Layer, write_layer
 
 
 class PlacedRegion(NamedTuple):
@@ -37,7 +37,10 @@ def _alone(layer: Any) -> Iterator[Region]:
 
 
 def regions_of(model: nn.Module, with_unrun: bool = False) -> list[PlacedRegion]:
-    """Those of the latest training call, block by block. `with_unrun` adds layers that have had none."""
+    """The regions of the latest training call, block by block.
+
+    With `with_unrun`, a layer that has never run adds the region that it would have by itself.
+    """
     found: dict[tuple[Region, str], list[str]] = {}
     for name, module in model.named_modules():
         if not is_taken(module):
@@ -74,13 +77,17 @@ class Step(NamedTuple):
     """A kernel or a GEMM of a training step."""
 
     phase: str
-    """"forward", "backward" or "update"."""
+    """One of "forward", "backward" and "update"."""
     kind: str
-    """"kernel" or "gemm"."""
+    """Either "kernel" or "gemm"."""
     name: str
     bytes: int
     """What it reads and writes, each buffer once."""
     flops: int
+
+
+def _kernel_bytes(steps: list[Step]) -> int:
+    return sum(each.bytes for each in steps if each.kind == "kernel")
 
 
 @dataclass(frozen=True)
@@ -93,7 +100,7 @@ class ExplainedRegion:
     @property
     def kernel_bytes(self) -> int:
         """Outside the GEMMs, with the casts of weights."""
-        return sum(each.bytes for each in self.steps if each.kind == "kernel")
+        return _kernel_bytes(self.steps)
 
 
 @dataclass(frozen=True)
@@ -143,11 +150,8 @@ def explain(model: nn.Module, *, tokens: int = 1024, target: str | None = None) 
     regions = []
     for region, _, layers in regions_of(model):
         if region.text not in known:
-            one, two = (
-                ExplainedRegion([], steps_of(region.text, n), 0) for n in (tokens, 2 * tokens)
-            )
-            known[region.text] = one.steps, (two.kernel_bytes - one.kernel_bytes) / tokens
-        regions.append(
-            ExplainedRegion([each or "the model" for each in layers], *known[region.text])
-        )
+            steps, twice = steps_of(region.text, tokens), steps_of(region.text, 2 * tokens)
+            known[region.text] = steps, (_kernel_bytes(twice) - _kernel_bytes(steps)) / tokens
+        names = [each or "the model" for each in layers]
+        regions.append(ExplainedRegion(names, *known[region.text]))
     return Explanation(target, tokens, regions)

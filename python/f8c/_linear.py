@@ -1,7 +1,7 @@
 """One float8 product by itself, which needs no capture.
 
-In a captured graph it is the op `f8c_ops::linear`. That runs as it is under any backend, and is what
-regions form around.
+In a captured graph it is the op `f8c_ops::linear`. That runs as it is under any backend, and
+regions form around it.
 """
 
 import functools
@@ -12,13 +12,13 @@ from torch._subclasses.fake_tensor import FakeTensor
 from torch._subclasses.functional_tensor import FunctionalTensor
 from torch.fx.experimental.proxy_tensor import get_proxy_mode
 
-from f8c import _ops
-from f8c._aten import WIDE_TYPES, TensorMeta
 from f8c._errors import UnsupportedError
+from f8c._lowering.aten import WIDE_TYPES, TensorMeta
+from f8c._lowering.write import Layer, write_layer
 from f8c._options import decode_options
-from f8c._program import Program, load
-from f8c._state import state_of
-from f8c._write import Layer, write_layer
+from f8c._runtime import ops
+from f8c._runtime.program import Program, load
+from f8c._runtime.state import state_of
 
 _PLAIN = (Tensor, nn.Parameter, FakeTensor, FunctionalTensor)
 _Kind = tuple[tuple[int, ...], torch.dtype, torch.device, bool]
@@ -43,9 +43,9 @@ def why_unsupported(x: Tensor, weight: Tensor, bias: Tensor | None) -> str:
     return ""
 
 
-def compute_dtype(x: Tensor) -> torch.dtype:
+def autocast_dtype(x: Tensor) -> torch.dtype | None:
     device = "cuda" if x.is_cuda else "cpu"
-    return torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else x.dtype
+    return torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else None
 
 
 @functools.cache
@@ -56,11 +56,8 @@ def _program(
     has_grad: bool,
 ) -> Program | str:
     """Returns the reason if there is none. `dtype` is that of autocast."""
-    x, weight, bias = (
-        TensorMeta(*kinds[0]),
-        TensorMeta(*kinds[1]),
-        kinds[2] and TensorMeta(*kinds[2]),
-    )
+    x, weight = TensorMeta(*kinds[0]), TensorMeta(*kinds[1])
+    bias = kinds[2] and TensorMeta(*kinds[2])
     shape = weight.shape[:: -1 if decode_options(layer.options).is_transposed else 1]
     others = [weight, bias] if bias else [weight]
     if len(shape) != 2 or x.shape != shape[1:] or (bias and bias.shape != shape[:1]):
@@ -87,16 +84,15 @@ def float8_product(
     if settings.why_wide:
         state_of(handle).usage.demote(settings.weight, settings.why_wide)
         return wide_product(x, weight, bias, settings.is_transposed)
-    device = "cuda" if x.is_cuda else "cpu"
     kinds = (
         _kind(x, x.shape[-1:]),
         _kind(weight, weight.shape),
         None if bias is None else _kind(bias, bias.shape),
     )
-    dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else None
-    program = _program(kinds, dtype, Layer(options, is_sharded, ""), torch.is_grad_enabled())
+    layer = Layer(options, is_sharded, scope="")
+    program = _program(kinds, autocast_dtype(x), layer, torch.is_grad_enabled())
     if isinstance(program, Program):
-        return _ops.run(program, (x, weight) if bias is None else (x, weight, bias), (handle,))[0]
+        return ops.run(program, (x, weight) if bias is None else (x, weight, bias), (handle,))[0]
     # If the call is simply wrong, PyTorch says so here in its usual words.
     result = wide_product(x, weight, bias, settings.is_transposed)
     if not is_fake:
@@ -109,9 +105,9 @@ def _is_recorded(fake: Tensor) -> bool:
     return isinstance(fake, FunctionalTensor) or get_proxy_mode() is not None
 
 
-_ops.library.define(
+ops.library.define(
     "linear(Tensor x, Tensor weight, Tensor? bias, Tensor handle, str options, bool is_sharded) "
     "-> Tensor"
 )
-_ops.library.impl("linear", float8_product, "CompositeImplicitAutograd")
+ops.library.impl("linear", float8_product, "CompositeImplicitAutograd")
 LINEAR = torch.ops.f8c_ops.linear.default

@@ -11,13 +11,14 @@ from torch import Tensor, nn
 from torch.autograd import forward_ad
 from torch.overrides import TorchFunctionMode
 
-from f8c import _review, _rules
-from f8c._capture import Capture
+from f8c import _rules
+from f8c._capture import review
+from f8c._capture.block import Capture
 from f8c._errors import UnsupportedError
 from f8c._explain import mlir_of
-from f8c._linear import LINEAR, compute_dtype, float8_product, why_unsupported, wide_product
+from f8c._linear import LINEAR, autocast_dtype, float8_product, why_unsupported, wide_product
 from f8c._options import LayerOptions, decode_options
-from f8c._state import HANDLE, State, is_taken, state_of
+from f8c._runtime.state import HANDLE, State, is_taken, state_of
 from f8c._steps import has_state, restore_state
 
 _METADATA_KEY = "f8c_scaling_state"
@@ -56,11 +57,13 @@ class Compiled(nn.Module):
     _f8c_is_stock: bool
     """Whether it is a linear layer with the usual forward."""
     _f8c_options: str = ""
-    """Without them, it is the module that it was."""
+    """Encoded LayerOptions. They are empty in a module that f8c has given back."""
     _f8c_handle: Tensor
     _f8c_conversion: Any
     _f8c_capture: Capture | None
     _f8c_has_bare_matrices: bool
+    weight: Any
+    bias: Any
 
     def _f8c_start(self, conversion: Any, options: LayerOptions, name: str) -> None:
         """Gives it an empty state."""
@@ -68,13 +71,12 @@ class Compiled(nn.Module):
         self._f8c_configure(conversion, options)
 
     def _f8c_configure(self, conversion: Any, options: LayerOptions) -> None:
+        capture = Capture(conversion.families, conversion.is_whole) if options.is_block else None
         vars(self).update(
             _f8c_conversion=conversion,
             _f8c_options=options.encode(),
-            _f8c_capture=Capture(conversion.families, conversion.is_strict)
-            if options.is_block
-            else None,
-            _f8c_has_bare_matrices=has_bare_matrices(self, options),
+            _f8c_capture=capture,
+            _f8c_has_bare_matrices=_has_bare_matrices(self, options),
         )
 
     @property
@@ -105,18 +107,16 @@ class Compiled(nn.Module):
     def _f8c_forward_in_graph(self, args: Any, kwargs: Any) -> Any:
         """What Dynamo traces, for f8c or for the user."""
         if self._f8c_is_stock and len(args) + len(kwargs) == 1:
-            x, weight, bias = (*args, *kwargs.values())[0], self.weight, self.bias
-            if not (reason := why_unsupported(x, weight, bias)):  # type: ignore[arg-type]
-                return LINEAR(
-                    x, weight, bias, self._f8c_handle, self._f8c_options, _is_sharded(self)
-                )
-            _review.note_fallback(self._f8c_handle, reason)
+            operands = *args, *kwargs.values(), self.weight, self.bias
+            if not (reason := why_unsupported(*operands)):
+                return LINEAR(*operands, self._f8c_handle, self._f8c_options, _is_sharded(self))
+            review.note_fallback(self._f8c_handle, reason)
             return self._f8c_plain_forward(*args, **kwargs)
-        _review.begin()
+        review.begin()
         result = self._f8c_plain_forward(*args, **kwargs)
-        for path in _review.review(self._f8c_handle, self._f8c_options):
+        for path in review.review(self._f8c_handle, self._f8c_options):
             owner: Any = self.get_submodule(path) if path else self
-            _review.claim(path, owner._f8c_handle, owner._f8c_options, _is_sharded(owner))
+            review.claim(path, owner._f8c_handle, owner._f8c_options, _is_sharded(owner))
         return result
 
     # The user's torch.compile must not trace f8c's own Python, if it has given up on this frame.
@@ -131,7 +131,7 @@ class Compiled(nn.Module):
     def _f8c_run_parts(self, args: Any, kwargs: Any, reason: str) -> Any:
         """Runs it with no capture, for `reason`. Its layers are still float8."""
         if self._f8c_is_stock and len(args) + len(kwargs) == 1:
-            return self._f8c_product((*args, *kwargs.values())[0], self.bias)  # type: ignore[arg-type]
+            return self._f8c_product((*args, *kwargs.values())[0], self.bias)
         usage = state_of(self._f8c_handle).usage
         lost = [name for name, why in usage.why_wide.items() if not why and name != "weight"]
         if _rules.is_linear(self):
@@ -146,20 +146,17 @@ class Compiled(nn.Module):
         return result
 
     def _f8c_product(self, x: Tensor, bias: Tensor | None) -> Tensor:
-        weight: Tensor = self.weight  # type: ignore[assignment]
-        options, usage = decode_options(self._f8c_options), state_of(self._f8c_handle).usage
+        weight, handle, options = self.weight, self._f8c_handle, decode_options(self._f8c_options)
+        usage = state_of(handle).usage
         if reason := why_unsupported(x, weight, bias):
             result = wide_product(x, weight, bias, options.is_transposed)
             usage.fall_back("weight", reason)
             return result
-        if not options.insists and (
-            reason := _rules.why_demoted(usage.demotions.get("weight", ""), compute_dtype(x))
-        ):
+        demotion, dtype = usage.demotions.get("weight", ""), autocast_dtype(x) or x.dtype
+        if not options.insists and (reason := _rules.why_demoted(demotion, dtype)):
             usage.demote("weight", reason)
             return wide_product(x, weight, bias, options.is_transposed)
-        return float8_product(
-            x, weight, bias, self._f8c_handle, self._f8c_options, _is_sharded(self)
-        )
+        return float8_product(x, weight, bias, handle, self._f8c_options, _is_sharded(self))
 
     def _f8c_move_handle(self) -> None:
         if self._f8c_options and (home := _home_of(self)) != self._f8c_handle.device:
@@ -221,8 +218,13 @@ def _is_sharded(module: nn.Module) -> bool:
     return getattr(module, "_is_fsdp_managed_module", False)
 
 
+def original_class(module: nn.Module) -> Any:
+    """The class that it had before f8c took it."""
+    return getattr(type(module), "_f8c_original", type(module))
+
+
 def _class_without_f8c(module: nn.Module) -> Any:
-    """Unless another library, such as FSDP2, has since put a class of its own on top."""
+    """Its original class, unless another library, such as FSDP2, has put its own on top since."""
     return vars(type(module)).get("_f8c_original", type(module))
 
 
@@ -256,19 +258,13 @@ def new_compiled(cls: Any) -> Any:
     return object.__new__(cls if issubclass(cls, Compiled) else _compiled_class(cls))
 
 
-def has_bare_matrices(module: nn.Module, options: LayerOptions) -> bool:
+def _has_bare_matrices(module: nn.Module, options: LayerOptions) -> bool:
     """Whether it may own float8 products other than the usual one of a linear layer."""
     if _rules.is_linear(module):
         return not getattr(module, "_f8c_is_stock", False)
-    parts = [
-        module,
-        *(part for child in module.children() if not is_taken(child) for part in child.modules()),
-    ]
-    return (
-        options.is_block
-        and options.takes_bare_products
-        and any(map(_rules.has_other_matrices, parts))
-    )
+    parts = [part for child in module.children() if not is_taken(child) for part in child.modules()]
+    is_allowed = options.is_block and options.takes_bare_products
+    return is_allowed and any(map(_rules.has_other_matrices, (module, *parts)))
 
 
 def take(module: Any, conversion: Any, options: LayerOptions, name: str) -> None:

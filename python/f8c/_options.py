@@ -35,6 +35,6 @@ def decode_options(encoded: str) -> LayerOptions:
 @functools.cache
 def build_digest() -> str:
     """Keeps graphs that PyTorch cached on disk, with their tape sizes, from another build's use."""
-    files = sorted(each for each in Path(__file__).parent.iterdir() if each.is_file())
+    files = sorted(e for e in Path(__file__).parent.rglob("*") if e.suffix in (".py", ".so"))
     stamps = [(each.name, each.stat().st_size, each.stat().st_mtime_ns) for each in files]
     return hashlib.sha256(repr(stamps).encode()).hexdigest()[:12]

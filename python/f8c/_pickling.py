@@ -6,8 +6,8 @@ from typing import Any
 from f8c import _rules
 from f8c._conversion import CONVERSIONS, Conversion, apply, watch
 from f8c._native import Error
-from f8c._options import LayerOptions, decode_options
-from f8c._state import is_taken, state_in
+from f8c._options import decode_options
+from f8c._runtime.state import is_taken, state_in
 from f8c._steps import restore_state, take_inherited
 
 VERSION = 2
@@ -42,7 +42,7 @@ def unpickle(module: Any, state: dict[str, Any], set_attributes: Callable[[Any],
     if state["version"] == 1:
         _migrate(module, conversion)
     else:
-        options = LayerOptions(*conversion.options(False)[:2], **state["options"])
+        options = conversion.options(insists=False)._replace(**state["options"])
         module._f8c_start(conversion, options, state["name"])
         if state["conversions"]:
             watch(module, [Conversion.restore(each) for each in state["conversions"]])
@@ -53,13 +53,10 @@ def unpickle(module: Any, state: dict[str, Any], set_attributes: Callable[[Any],
 
 def _migrate(module: Any, conversion: Conversion) -> None:
     """In version 1, every product of a converted module was float8, converted itself or not."""
-    apply(
-        module,
-        conversion,
-        {each for each in module.modules() if _rules.is_linear(each) and not is_taken(each)},
-    )
+    layers = {each for each in module.modules() if _rules.is_linear(each) and not is_taken(each)}
+    apply(module, conversion, layers)
     if not is_taken(module):
-        module._f8c_start(conversion, conversion.options(True), "")
+        module._f8c_start(conversion, conversion.options(insists=True), "")
     for part in module.modules():
         if part is not module:
             vars(part).pop(CONVERSIONS, None)

@@ -8,7 +8,7 @@ from torch import nn
 from f8c import _rules
 from f8c._explain import regions_of
 from f8c._options import decode_options
-from f8c._state import is_taken, state_in
+from f8c._runtime.state import is_taken, state_in
 from f8c._text import like_names
 
 
@@ -23,15 +23,18 @@ def _join(path: str, name: str) -> str:
     return f"{path}.{name}" if path else name
 
 
+def _list_within(block: str, layers: list[str]) -> str:
+    return ", ".join("itself" if e == block else e.removeprefix(_join(block, "")) for e in layers)
+
+
 def _add_weights(contents: _Contents, name: str, module: Any) -> None:
     """Adds a layer, and each other weight of the module that has been in a product."""
     recipe, why_wide = decode_options(module._f8c_options).recipe, state_in(module).usage.why_wide
     is_layer = _rules.is_linear(module)
     for weight, reason in ({"weight": ""} | why_wide if is_layer else why_wide).items():
         is_own = is_layer and weight == "weight"
-        key, what = (
-            (name, type(module).__name__) if is_own else (_join(name, weight), "a bare product")
-        )
+        key = name if is_own else _join(name, weight)
+        what = type(module).__name__ if is_own else "a bare product"
         if reason:
             contents.left[key] = f"{what}: {reason}"
         else:
@@ -87,7 +90,7 @@ class Report:
 
     @property
     def left(self) -> dict[str, str]:
-        """Maps the name of each other linear layer, or holder of matrices, to why it is not float8."""
+        """Maps the name of each other linear layer, or owner of matrices, to why it stays wide."""
         return self._contents().left
 
     @property
@@ -109,10 +112,7 @@ class Report:
     def __str__(self) -> str:
         taken, left, regions, unfused = self._contents()
         calls = {
-            block: " | ".join(
-                ", ".join(e.removeprefix(_join(block, "")) or "itself" for e in layers)
-                for layers in own
-            )
+            block: " | ".join(_list_within(block, layers) for layers in own)
             for block, own in regions.items()
         }
         lines = []

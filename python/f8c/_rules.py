@@ -25,11 +25,8 @@ def stock_class(cls: type) -> Any:
     """Returns nn.Linear or Hugging Face's Conv1D, whose weight is `[in, out]`, if it is either."""
     if issubclass(cls, nn.Linear):
         return nn.Linear
-    classes = reversed(cls.__mro__)
-    conv1d = (
-        c for c in classes if c.__name__ == "Conv1D" and c.__module__.startswith("transformers.")
-    )
-    return next(conv1d, None)
+    named = (each for each in reversed(cls.__mro__) if each.__name__ == "Conv1D")
+    return next((each for each in named if each.__module__.startswith("transformers.")), None)
 
 
 def is_linear(module: nn.Module) -> bool:
@@ -37,14 +34,11 @@ def is_linear(module: nn.Module) -> bool:
 
 
 def has_other_matrices(module: nn.Module) -> bool:
-    """As the experts of a mixture may, which users would expect to hear of."""
+    """Whether it owns a matrix that is no linear layer's weight, as a stack of experts does."""
     if isinstance(module, nn.modules.conv._ConvNd):
         return False
-    own = [
-        each
-        for name, each in module.named_parameters(recurse=False)
-        if name != "weight" or not is_linear(module)
-    ]
+    named = module.named_parameters(recurse=False)
+    own = [each for name, each in named if name != "weight" or not is_linear(module)]
     return any(not nn.parameter.is_lazy(each) and each.dim() > 1 for each in own)
 
 
@@ -81,15 +75,9 @@ def is_router(name: str, outputs: int, module: nn.Module, parent: nn.Module | No
 
 def is_mostly_narrow(model: nn.Module) -> bool:
     """Whether most weights of its linear layers have 16 bits."""
-    weights = [
-        vars(each)["_parameters"].get("weight") for each in model.modules() if is_linear(each)
-    ]
-    sizes = [
-        (each.numel(), each.dtype)
-        for each in weights
-        if each is not None and not nn.parameter.is_lazy(each)
-    ]
-    return sum(count if dtype in _NARROW else -count for count, dtype in sizes) > 0
+    weights = [each._parameters.get("weight") for each in model.modules() if is_linear(each)]
+    known = [each for each in weights if each is not None and not nn.parameter.is_lazy(each)]
+    return sum(each.numel() * (1 if each.dtype in _NARROW else -1) for each in known) > 0
 
 
 def why_wide_by_default(layer: Any, name: str, parent: nn.Module | None, is_narrow: bool) -> str:

@@ -8,7 +8,7 @@ from torch import nn
 
 from f8c._native import Error
 from f8c._ranks import mark_rank, own_state
-from f8c._state import EMPTY, Rename, State, is_taken, state_in
+from f8c._runtime.state import EMPTY, Rename, State, is_taken, state_in
 
 _WRAPPERS = {"_checkpoint_wrapped_module", "_fsdp_wrapped_module", "_orig_mod"}
 """Parts of a path that depend on how the model is run."""

@@ -2,7 +2,7 @@
 
 import warnings
 
-from f8c._region import Region
+from f8c._runtime.region import Region
 
 
 class Usage:

@@ -13,13 +13,13 @@ from typing import NamedTuple
 
 from torch import fx
 
-from f8c._aten import aten, has_one_row, is_static, meta_of, op_of, same_rows, slice_back
 from f8c._errors import UnsupportedError
-from f8c._expand import INPUTS, Expansion, Kind, Step
-from f8c._idioms import find_idioms
+from f8c._fusion.expand import INPUTS, Expansion, Kind, Step
+from f8c._fusion.idioms import find_idioms
 from f8c._linear import LINEAR
+from f8c._lowering.aten import aten, has_one_row, is_static, meta_of, op_of, same_rows, slice_back
+from f8c._lowering.write import Writer, before_conversion, linear
 from f8c._native import Error
-from f8c._write import Writer, before_conversion, linear
 
 
 class Edge(NamedTuple):

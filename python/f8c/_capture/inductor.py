@@ -1,4 +1,4 @@
-"""Fuses the blocks of a model inside the user's own torch.compile, through Inductor's first pass."""
+"""Fuses the blocks of a model inside the user's own torch.compile, as Inductor's first pass."""
 
 import contextlib
 import itertools
@@ -10,9 +10,9 @@ from torch._inductor import config
 from torch._inductor.custom_graph_pass import CustomGraphPass
 
 from f8c._errors import UnsupportedError
-from f8c._fuse import fuse
-from f8c._ops import REGION
+from f8c._fusion.fuse import fuse
 from f8c._options import build_digest
+from f8c._runtime.ops import REGION
 from f8c._torch_state import ModeState
 
 _BLOCK = "f8c_block"
@@ -23,16 +23,14 @@ class FuseBlocks(CustomGraphPass):
     """Runs the passes that the user had set, and then fuses each block as it would be outside."""
 
     def __init__(self, earlier: Any) -> None:
-        self.earlier = (
-            [*earlier] if isinstance(earlier, list | tuple) else [earlier] * bool(earlier)
-        )
+        passes = earlier if isinstance(earlier, list | tuple) else [earlier]
+        self.earlier = [each for each in passes if each is not None]
 
     def __call__(self, graph: fx.Graph) -> None:
         for each in self.earlier:
             each(graph)
-        for block in dict.fromkeys(
-            node.meta[_BLOCK] for node in graph.nodes if _BLOCK in node.meta
-        ):
+        blocks = [node.meta[_BLOCK] for node in graph.nodes if _BLOCK in node.meta]
+        for block in dict.fromkeys(blocks):
             nodes = list(graph.nodes)
             inside = [i for i, node in enumerate(nodes) if node.meta.get(_BLOCK) == block]
             run = nodes[inside[0] : inside[-1] + 1] if inside else []
@@ -41,10 +39,8 @@ class FuseBlocks(CustomGraphPass):
                 fuse(run, block[1], lambda program: (REGION, (program.encoded,)), is_whole=False)
 
     def uuid(self) -> Any:
-        """None, as for a pass without one, makes Inductor run the passes before it looks in its cache."""
-        others = [
-            each.uuid() if isinstance(each, CustomGraphPass) else None for each in self.earlier
-        ]
+        """Part of the key of Inductor's cache. It is None if one of the user's passes has none."""
+        others = [e.uuid() if isinstance(e, CustomGraphPass) else None for e in self.earlier]
         return None if None in others else repr(("f8c", build_digest(), others))
 
 

@@ -10,9 +10,9 @@ import torch
 from torch import Tensor
 
 from f8c import _native
-from f8c._memory import lend, stream_of
-from f8c._region import Region
-from f8c._state import State, state_of
+from f8c._runtime.memory import lend, stream_of
+from f8c._runtime.region import Region
+from f8c._runtime.state import State, state_of
 
 _lock = threading.Lock()
 _UNNAMED = contextlib.nullcontext()
@@ -43,7 +43,7 @@ def _function(
 
 
 class Program:
-    """Its tensors are the region's arguments and then its parameters, with a handle for each scope."""
+    """A call takes the region's arguments, then its parameters, and a handle for each scope."""
 
     def __init__(self, region: Region, device: torch.device) -> None:
         function = _function(region.text, region.checkpoint, region.is_sharded, device)
@@ -57,7 +57,7 @@ class Program:
         """Whether backward reads each argument."""
         self._has_state = function.has_state
         self._native_device = native_device(device)
-        # The histories of a weight that the function computes lie in no scope, so the last is for them.
+        # The empty scope gets the histories of any weight that the function computes.
         self._launcher = _native.Launcher(
             function,
             device,

@@ -19,11 +19,11 @@ from torch import Tensor
 from torch.fx.experimental.proxy_tensor import get_proxy_mode
 from torch.utils.flop_counter import register_flop_formula
 
-from f8c._memory import empty_bytes
 from f8c._native import Error
-from f8c._program import Program, load
-from f8c._region import MASK_DTYPE, decode
-from f8c._selective import treat_as_matmul
+from f8c._runtime.memory import empty_bytes
+from f8c._runtime.program import Program, load
+from f8c._runtime.region import MASK_DTYPE, decode
+from f8c._runtime.selective import treat_as_matmul
 from f8c._torch_state import has_dispatch_mode
 
 library = torch.library.Library("f8c_ops", "DEF")

@@ -10,7 +10,7 @@ from torch.utils.checkpoint import (
     _CachingTorchDispatchMode,
 )
 
-from f8c._region import decode
+from f8c._runtime.region import decode
 from f8c._torch_state import dispatch_modes
 
 aten = torch.ops.aten

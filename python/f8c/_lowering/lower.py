@@ -8,10 +8,10 @@ from typing import Any
 import torch
 from torch import fx
 
-from f8c._aten import WIDE_TYPES, aten, has_one_row, is_static, meta_of, op_of, same_rows
 from f8c._errors import UnsupportedError
+from f8c._lowering.aten import WIDE_TYPES, aten, has_one_row, is_static, meta_of, op_of, same_rows
 from f8c._native import Builder, DType, Value
-from f8c._region import MASK_DTYPE
+from f8c._runtime.region import MASK_DTYPE
 
 _DTYPES = {getattr(torch, dtype.name): dtype for dtype in DType}
 

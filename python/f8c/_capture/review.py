@@ -1,8 +1,8 @@
 """Reviews a module's part of a graph while Dynamo is still tracing it, for f8c or for the user.
 
-The review names the module's tensors, turns its bare products into float8 ops, and keeps routers
-and widened products wide. All backends then see the same float8 ops. The functions here that Dynamo
-calls run once, as it traces, and leave nothing in the graph but those changes.
+The review names the module's tensors, turns its products with bare parameters into float8 ops, and
+keeps routers and widened products wide. All backends then see the same float8 ops. The functions
+that Dynamo calls here run once, as it traces, and leave nothing in the graph but those changes.
 """
 
 import itertools
@@ -15,12 +15,13 @@ from torch import Tensor, fx, nn
 from torch._dynamo.comptime import comptime
 from torch._dynamo.symbolic_convert import InstructionTranslator
 
-from f8c import _inductor, _rules, _trace
-from f8c._expand import example_of
+from f8c import _rules
+from f8c._capture import inductor, trace
+from f8c._capture.products import BareProduct, feeds_topk, find_bare_products, is_explicit_f32
+from f8c._fusion.expand import example_of
 from f8c._linear import LINEAR, why_unsupported
 from f8c._options import LayerOptions, decode_options
-from f8c._products import BareProduct, feeds_topk, find_bare_products, is_explicit_f32
-from f8c._state import HANDLE, state_in, state_of
+from f8c._runtime.state import HANDLE, state_in, state_of
 from f8c._torch_state import ModeState
 
 
@@ -51,9 +52,7 @@ def _ops_of(graph: fx.Graph) -> list[fx.Node]:
 def _real_inputs() -> dict[fx.Node, Tensor]:
     """The tensor of this call for each input of the graph, which may be a checkpoint's subgraph."""
     inputs = _output().root_tracer.graph.find_nodes(op="placeholder")
-    given = [
-        each for each in inputs if "grapharg" in each.meta and isinstance(example_of(each), Tensor)
-    ]
+    given = [e for e in inputs if "grapharg" in e.meta and isinstance(example_of(e), Tensor)]
     by_fake = {id(example_of(each)): each.meta["grapharg"].example for each in given}
     nodes = _output().current_tracer.graph.find_nodes(op="placeholder")
     return {node: by_fake[key] for node in nodes if (key := id(example_of(node))) in by_fake}
@@ -61,10 +60,8 @@ def _real_inputs() -> dict[fx.Node, Tensor]:
 
 def _name_inputs(module: nn.Module, real: dict[fx.Node, Tensor]) -> None:
     """An enclosing module's review puts longer names in place of these."""
-    handles = (
-        (f"{path}.{HANDLE}".lstrip("."), vars(each).get(HANDLE))
-        for path, each in module.named_modules()
-    )
+    parts = module.named_modules()
+    handles = ((f"{path}.{HANDLE}".lstrip("."), vars(each).get(HANDLE)) for path, each in parts)
     tensors = itertools.chain(module.named_parameters(), module.named_buffers(), handles)
     names = {id(tensor): name for name, tensor in tensors}
     for node, tensor in real.items():
@@ -81,13 +78,12 @@ def _why_wide(node: fx.Node, options: LayerOptions, demotion: str) -> str:
     return _rules.why_demoted(demotion, result.dtype)
 
 
-def _review_layers(nodes: list[fx.Node], real: dict[fx.Node, Tensor]) -> None:
+def _review_layers(nodes: list[Any], real: dict[fx.Node, Tensor]) -> None:
     for node in nodes:
         if node.target is LINEAR and node.args[3] in real:
-            usage, options = state_of(real[node.args[3]]).usage, decode_options(node.args[4])  # type: ignore[index, arg-type]
-            if reason := options.why_wide or _why_wide(
-                node, options, usage.demotions.get(options.weight, "")
-            ):
+            usage, options = state_of(real[node.args[3]]).usage, decode_options(node.args[4])
+            demotion = usage.demotions.get(options.weight, "")
+            if reason := options.why_wide or _why_wide(node, options, demotion):
                 usage.demote(options.weight, reason)
                 node.update_arg(4, options._replace(why_wide=reason).encode())
 
@@ -161,8 +157,8 @@ def review(handle: Tensor, options: str) -> tuple[str, ...]:
             own = trained | {name for name, _ in module.named_buffers()}
             found = (_claim_for(module, each, own, trained) for each in find_bare_products(nodes))
             _claims.extend(each for each in found if each)
-            if modes is not None and not _trace.is_own():
-                _inductor.mark_block(nodes, modes)
+            if modes is not None and not trace.is_own():
+                inductor.mark_block(nodes, modes)
     return tuple(dict.fromkeys(each.owner for each in _claims))
 
 

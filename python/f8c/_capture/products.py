@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, fx
 
-from f8c._expand import example_of
+from f8c._fusion.expand import example_of
 from f8c._linear import LINEAR
 
 _MAX_STEPS_TO_TOPK = 8

@@ -11,15 +11,15 @@ from typing import Any, NamedTuple
 import torch
 from torch import fx
 
-from f8c._aten import TensorMeta, is_static, meta_of, same_sizes, slice_back
-from f8c._expand import Expansion, Kind, Step
+from f8c._fusion.expand import Expansion, Kind, Step
+from f8c._fusion.partition import Segment, partition
+from f8c._fusion.sizes import Sizes
 from f8c._linear import LINEAR
-from f8c._partition import Segment, partition
-from f8c._program import Program, load
-from f8c._region import Port, Region
-from f8c._sizes import Sizes
+from f8c._lowering.aten import TensorMeta, is_static, meta_of, same_sizes, slice_back
+from f8c._lowering.write import Writer, linear
+from f8c._runtime.program import Program, load
+from f8c._runtime.region import Port, Region
 from f8c._torch_state import ModeState
-from f8c._write import Writer, linear
 
 Emit = Callable[[Program], tuple[Callable[..., Any], tuple[Any, ...]]]
 """Gives the function that runs a program, and the arguments before its tensors and handles."""

@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 import torch
 from torch import fx
 
-from f8c._aten import WIDE_TYPES, TensorMeta, aten, has_one_row, is_static, meta_of, op_of
 from f8c._errors import UnsupportedError
-from f8c._lower import WITHOUT_GRADIENT, Expr, Lowering, is_steep, native_dtype
+from f8c._lowering.aten import WIDE_TYPES, TensorMeta, aten, has_one_row, is_static, meta_of, op_of
+from f8c._lowering.lower import WITHOUT_GRADIENT, Expr, Lowering, is_steep, native_dtype
 from f8c._native import Builder, DType, Value
 from f8c._options import LayerOptions, decode_options
-from f8c._region import FUNCTION_NAME, MASK_DTYPE, Port, Product, Region
+from f8c._runtime.region import FUNCTION_NAME, MASK_DTYPE, Port, Product, Region
 
 
 class Layer(NamedTuple):

@@ -9,10 +9,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from f8c._capture.backend import FusedGraph
+from f8c._capture.trace import MISSED, Declined, Trace
 from f8c._errors import UnsupportedError
-from f8c._state import state_in
+from f8c._runtime.state import state_in
 from f8c._torch_state import ModeState, dispatch_modes, has_dispatch_mode, has_global_hooks
-from f8c._trace import MISSED, Declined, Fused, Trace
 
 MAX_TRACES = 32
 """Of one block, counting those that failed. Later kinds of call run its parts."""
@@ -32,7 +33,7 @@ class Family:
     def __init__(self) -> None:
         self.name = f"block_{next(_serials)}"
         self.traces: list[Trace] = []
-        self.fused: dict[object, Fused] = {}
+        self.graphs: dict[object, FusedGraph] = {}
 
 
 def _structure(module: nn.Module) -> Hashable:
@@ -43,30 +44,22 @@ def _structure(module: nn.Module) -> Hashable:
 
 def _situation(module: nn.Module, args: Any, kwargs: Any) -> Hashable:
     """What most often decides whether a call can be traced. A failure is remembered under it."""
-    parts = tuple(
-        (
-            type(part),
-            *(tuple(own[name]) for name in _HOOKS),
-            *(v for v in own.values() if type(v) is bool),
-        )
-        for part in module.modules()
-        for own in [vars(part)]
-    )
-    given = [*enumerate(args), *kwargs.items()]
-    kinds = tuple(
-        (key, type(v), v if type(v) is bool else getattr(v, "dtype", None)) for key, v in given
-    )
-    return parts, kinds, ModeState.current()[:2]
+
+    def of_part(part: nn.Module) -> Hashable:
+        flags = [each for each in vars(part).values() if type(each) is bool]
+        return type(part), *(tuple(vars(part)[name]) for name in _HOOKS), *flags
+
+    def of_argument(key: object, value: object) -> Hashable:
+        return key, type(value), value if type(value) is bool else getattr(value, "dtype", None)
+
+    arguments = itertools.starmap(of_argument, (*enumerate(args), *kwargs.items()))
+    return *map(of_part, module.modules()), *arguments, ModeState.current()[:2]
 
 
 def _is_decoding(args: Any, kwargs: Any) -> bool:
-    first = args[0] if args else next(iter(kwargs.values()), None)
-    return (
-        isinstance(first, Tensor)
-        and first.dim() > 2
-        and not first.is_nested
-        and first.shape[-2] == 1
-    )
+    first: Any = args[0] if args else next(iter(kwargs.values()), None)
+    is_batch = isinstance(first, Tensor) and first.dim() > 2 and not first.is_nested
+    return is_batch and first.shape[-2] == 1
 
 
 class _Gaps:
@@ -146,14 +139,12 @@ class Capture:
         self._traces = [each for each in self._traces if each.is_alive]
         limit = MAX_WHOLE_TRACES if self._is_whole else MAX_TRACES
         if len(self._traces) + len(self._failures) >= limit:
-            raise Declined(
-                f"it has had {limit} kinds of call; keep a setting that changes in a buffer"
-            )
+            raise Declined(f"it has had {limit} kinds of call; keep a changing number in a buffer")
         for trace in reversed(family.traces):
             if (result := trace(module, args, kwargs)) is not MISSED:
                 break
         else:
-            family.traces.append(trace := Trace(family.name, family.fused, self._is_whole))
+            family.traces.append(trace := Trace(family.name, family.graphs, self._is_whole))
             result = trace.first_call(module, args, kwargs)
         self._served(module, trace)
         return result

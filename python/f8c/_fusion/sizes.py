@@ -9,9 +9,9 @@ from typing import Any
 import torch
 from torch import Tensor, fx
 
-from f8c._aten import simplified
 from f8c._errors import UnsupportedError
-from f8c._expand import example_of
+from f8c._fusion.expand import example_of
+from f8c._lowering.aten import simplified
 
 
 def _is_size_query(node: fx.Node) -> bool:

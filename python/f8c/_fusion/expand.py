@@ -19,12 +19,20 @@ from torch._subclasses.fake_tensor import FakeTensor
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from f8c._aten import TensorMeta, aten, has_one_row, is_static, meta_of, same_rows, same_sizes
 from f8c._linear import LINEAR, wide_product
+from f8c._lowering.aten import (
+    TensorMeta,
+    aten,
+    has_one_row,
+    is_static,
+    meta_of,
+    same_rows,
+    same_sizes,
+)
+from f8c._lowering.write import Layer, linear
 from f8c._options import decode_options
-from f8c._state import HANDLE
+from f8c._runtime.state import HANDLE
 from f8c._torch_state import MODE_SWITCHES, ModeState
-from f8c._write import Layer, linear
 
 _RESHAPES = {aten.alias, aten.expand, aten.squeeze, aten.unsqueeze, aten.view, aten._unsafe_view}
 _SCALARS = (torch.SymInt, torch.SymFloat)

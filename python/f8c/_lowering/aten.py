@@ -1,4 +1,4 @@
-"""The graph of ATen ops that regions are lowered from. `_expand` builds it.
+"""The graph of ATen ops that regions are lowered from. `_fusion/expand.py` builds it.
 
 Every op is out of place. A tensor with a row for each token stands for its matrix of tokens, so a
 view that keeps that matrix has no node. A *static* tensor, such as a norm's gain, is the same for
@@ -79,7 +79,7 @@ def is_static(node: fx.Node) -> bool:
 def slice_back(
     results: Iterable[fx.Node], stops_at: Callable[[fx.Node], bool]
 ) -> tuple[list[fx.Node], list[fx.Node]]:
-    """Returns the inputs that `results` follow from, by first use, and the nodes between, in order."""
+    """Returns the inputs that `results` follow from, by first use, and the nodes in between."""
     waiting, between = list(results), set()
     while waiting:
         if (node := waiting.pop()) not in between and not stops_at(node):

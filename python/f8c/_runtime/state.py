@@ -11,9 +11,9 @@ from torch.optim.optimizer import Optimizer, register_optimizer_step_post_hook
 from torch.utils.dlpack import to_dlpack  # type: ignore[attr-defined]
 
 from f8c import _native
-from f8c._memory import cpu_scratch, stream_of
-from f8c._recompute import Recomputation
-from f8c._usage import Usage
+from f8c._runtime.memory import cpu_scratch, stream_of
+from f8c._runtime.recompute import Recomputation
+from f8c._runtime.usage import Usage
 
 HANDLE = "_f8c_handle"
 """The attribute in which a module keeps the handle of its state."""

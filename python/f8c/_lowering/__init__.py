@@ -1,0 +1,1 @@
+"""Turns a graph of ATen ops into a function of f8c's dialect."""

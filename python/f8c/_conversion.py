@@ -134,14 +134,32 @@ def apply(model: nn.Module, conversion: Conversion, only: set[nn.Module] | None 
 
 def watch(model: nn.Module, conversions: list[Conversion]) -> None:
     """Has the conversions decide about the layers that the model gets later."""
-    vars(model)[CONVERSIONS] = conversions
+    vars(model).update({CONVERSIONS: conversions, "_f8c_before_call": _CatchUp(model)})
     _models.add(model)
     _members.update(model.modules())
     _watch_registrations()
 
 
-def _is_undecided(module: nn.Module) -> bool:
-    return _rules.is_linear(module) and not is_taken(module) and _rules.LEFT not in vars(module)
+def _decide_about_new(model: nn.Module, part: nn.Module) -> None:
+    layers = [each for each in part.modules() if _rules.is_linear(each)]
+    new = {each for each in layers if not is_taken(each) and _rules.LEFT not in vars(each)}
+    if new and (conversion := _take_layers(model, vars(model)[CONVERSIONS], new)):
+        take_holders(model, conversion, renews=False)
+
+
+class _CatchUp:
+    """Finds the layers that came past PyTorch's hook, as those of `ModuleList.insert` do."""
+
+    def __init__(self, model: nn.Module) -> None:
+        parents = [each for each in model.modules() if each._modules]
+        self.children = [(weakref.ref(e), [*map(id, e._modules.values())]) for e in parents]
+
+    @torch.compiler.disable
+    def __call__(self, model: nn.Module) -> None:
+        for reference, children in self.children:
+            if (parent := reference()) is None or [*map(id, parent._modules.values())] != children:
+                _decide_about_new(model, model)
+                return watch(model, vars(model)[CONVERSIONS])
 
 
 def _adopt(parent: nn.Module, name: str, child: nn.Module | None) -> None:
@@ -152,18 +170,16 @@ def _adopt(parent: nn.Module, name: str, child: nn.Module | None) -> None:
     if parent not in _members:
         return
     _members.update(child.modules())
-    if not (new := set(filter(_is_undecided, child.modules()))):
+    if not any(map(_rules.is_linear, child.modules())):
         return
     members = {each: set(each.modules()) for each in _models if CONVERSIONS in vars(each)}
-    innermost_first = sorted(members, key=lambda each: len(members[each]))
     # The filter needs the name that the child is about to have in the model.
     earlier = dict(parent._modules)
     parent._modules[name] = child
     try:
-        for model in (each for each in innermost_first if parent in members[each]):
-            waiting = {each for each in new if not is_taken(each)}
-            if conversion := _take_layers(model, vars(model)[CONVERSIONS], waiting):
-                take_holders(model, conversion, renews=False)
+        for model in sorted(members, key=lambda each: len(members[each])):
+            if parent in members[model]:
+                _decide_about_new(model, child)
     finally:
         parent._modules.clear()
         parent._modules.update(earlier)

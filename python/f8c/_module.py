@@ -62,6 +62,8 @@ class Compiled(nn.Module):
     _f8c_conversion: Any
     _f8c_capture: Capture | None
     _f8c_has_bare_matrices: bool
+    _f8c_before_call: Callable[[nn.Module], None] | None = None
+    """Of a converted model: converts any layer that has been added unseen."""
     weight: Any
     bias: Any
 
@@ -96,6 +98,8 @@ class Compiled(nn.Module):
             raise UnsupportedError("f8c has no forward-mode gradients")
         if torch.compiler.is_dynamo_compiling():
             return self._f8c_forward_in_graph(args, kwargs)
+        if self._f8c_before_call:
+            self._f8c_before_call(self)
         if self._f8c_capture or self._f8c_is_stock:
             return self._f8c_run(args, kwargs)
         with _rules.inside(self):
@@ -171,7 +175,7 @@ class Compiled(nn.Module):
     def _get_name(self) -> str:
         # Trainers look up a model by this name, so only layers are marked.
         is_marked = self._f8c_options and _rules.is_linear(self)
-        return ("f8c." if is_marked else "") + super()._get_name()
+        return f"{'f8c.' if is_marked else ''}{super()._get_name()}"
 
     def extra_repr(self) -> str:
         is_layer = self._f8c_options and _rules.is_linear(self)

@@ -60,3 +60,4 @@ def _migrate(module: Any, conversion: Conversion) -> None:
     for part in module.modules():
         if part is not module:
             vars(part).pop(CONVERSIONS, None)
+            vars(part).pop("_f8c_before_call", None)

@@ -1,7 +1,6 @@
 """Which modules are linear layers, and which of those stay wide unless the user insists."""
 
 import contextlib
-import functools
 import threading
 from collections.abc import Iterator
 from typing import Any
@@ -20,13 +19,12 @@ LEFT = "_f8c_left"
 _NARROW = (torch.bfloat16, torch.float16)
 
 
-@functools.cache
 def stock_class(cls: type) -> Any:
     """Returns nn.Linear or Hugging Face's Conv1D, whose weight is `[in, out]`, if it is either."""
     if issubclass(cls, nn.Linear):
         return nn.Linear
-    named = (each for each in reversed(cls.__mro__) if each.__name__ == "Conv1D")
-    return next((each for each in named if each.__module__.startswith("transformers.")), None)
+    named = [each for each in cls.__mro__ if each.__name__ == "Conv1D"]
+    return named[-1] if named and named[-1].__module__.startswith("transformers.") else None
 
 
 def is_linear(module: nn.Module) -> bool:

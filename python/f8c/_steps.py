@@ -58,7 +58,7 @@ def restore_state(module: nn.Module, saved: bytes | None) -> None:
 
 
 def take_inherited(module: nn.Module) -> None:
-    """The outermost module's histories come last and win, since its function was the one that ran."""
+    """The outermost module's histories come last and win, since its function was what ran."""
     state = state_in(module)
     while state.inherited:
         state.copy_from(*state.inherited.pop(0))

@@ -31,7 +31,7 @@ class Mlp(nn.Module):
 
 
 class Block(nn.Module):
-    """f8c cannot take it whole, since it mixes tokens."""
+    """It mixes tokens, which is left to PyTorch."""
 
     def __init__(self, dropout=0.0):
         super().__init__()
@@ -55,6 +55,19 @@ class Formula(nn.Module):
 
 def stack(depth=2, dropout=0.0):
     return nn.Sequential(*(Block(dropout) for _ in range(depth))).to(DEVICE)
+
+
+def tiny_model(family, task=None, **options):
+    """One of Hugging Face's, with two layers. No head has the model's width."""
+    import transformers
+
+    sizes = {"vocab_size": 64, "num_hidden_layers": 2, "hidden_size": WIDTH}
+    sizes |= {"num_attention_heads": 2, "num_key_value_heads": 2, "intermediate_size": HIDDEN}
+    sizes |= {"pad_token_id": 0, "bos_token_id": 0, "eos_token_id": 0}
+    sizes |= {"d_ff": HIDDEN, "d_kv": 16} if family == "T5" else {"head_dim": 16}
+    sizes |= {"image_size": 8, "patch_size": 4} if family == "ViT" else {}
+    config = getattr(transformers, f"{family}Config")(**sizes | options)
+    return (task or transformers.AutoModel).from_config(config).to(DEVICE)
 
 
 def converted(model, recipe="tensorwise", **options):

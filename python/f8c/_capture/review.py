@@ -124,8 +124,8 @@ def _claim_for(
     if result.dtype == torch.float32 and is_explicit_f32(product.weight) and not options.insists:
         reason = reason or _rules.WIDENED
     usage = state_in(owner).usage
-    operands = (each and example_of(each) for each in (product.x, product.weight, product.bias))
-    if unsupported := why_unsupported(*operands):
+    bias = None if product.bias is None else example_of(product.bias)
+    if unsupported := why_unsupported(example_of(product.x), example_of(product.weight), bias):
         usage.fall_back(weight, unsupported)
         return None
     if reason := reason or _why_wide(product.node, options, usage.demotions.get(weight, "")):

@@ -76,7 +76,7 @@ def _summary(error: BaseException) -> str:
     if isinstance(inner, UnsupportedError):
         return first
     place = [frame for frame in getattr(error, "real_stack", None) or ()][-1:]
-    where = "".join(f", at {each.filename}:{each.lineno}" for each in place)
+    where = "".join(f", in `{each.line}` at {each.filename}:{each.lineno}" for each in place)
     return f"Dynamo cannot trace it as one graph ({first.rstrip('.')}{where})"
 
 

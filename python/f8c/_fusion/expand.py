@@ -101,8 +101,9 @@ def _fresh_fake(example: Tensor) -> Tensor:
 
 
 def _dim_order(tensor: Tensor) -> tuple[int, ...] | None:
-    order = tuple(torch._prims_common.compute_elementwise_output_logical_to_physical_perm(tensor))
-    order = tuple(order[0]) if order and not isinstance(order[0], int) else order
+    found: Any = torch._prims_common.compute_elementwise_output_logical_to_physical_perm(tensor)
+    # Recent PyTorch returns the permutation with a flag.
+    order = tuple(found[0] if found and not isinstance(found[0], int) else found)
     long = [dim for dim in order if not same_sizes([tensor.shape[dim]], [1])]
     return None if long == sorted(long) else order
 
@@ -157,8 +158,8 @@ class _Recorder(TorchDispatchMode):
         else:
             for index, item in enumerate(result):
                 if isinstance(item, Tensor):
-                    getitem = operator.getitem, (value, index), {}
-                    self.bind(item, self.expansion.add_op(step, *getitem, item))
+                    part = self.expansion.add_op(step, operator.getitem, (value, index), {}, item)
+                    self.bind(item, part)
         return result
 
 
@@ -274,7 +275,7 @@ class Expansion:
                 recorder.scalars[fake.node.expr] = scalar
 
     def _run(self, step: Step) -> Any:
-        node = step.node
+        node: Any = step.node
         args, kwargs = fx.map_arg((node.args, node.kwargs), self._fakes.__getitem__)
         call = getattr(args[0], node.target) if isinstance(node.target, str) else node.target
         args = args[1:] if isinstance(node.target, str) else args
@@ -282,15 +283,16 @@ class Expansion:
             step.is_barrier = True
             return call(*args, **kwargs)
         if node.target is operator.getitem and not isinstance(args[0], Tensor):
-            whole = self.step_of(node.args[0])  # type: ignore[arg-type]
+            whole = self.step_of(node.args[0])
             step.value = whole.value[args[1]] if isinstance(whole.value, tuple) else None
             return call(*args, **kwargs)
         recorder = _Recorder(self, step)
         self._bind_operands(recorder)
         if node.target is LINEAR:
-            result = wide_product(*args[:3], decode_options(args[4]).is_transposed)
-            scope = node.args[3].meta.get("f8c_name", "").removesuffix(HANDLE)  # type: ignore[union-attr]
-            operands = *map(recorder.operand, args[:3]), Layer(args[4], args[5], scope)
+            x, weight, bias, _, options, is_sharded = args
+            result = wide_product(x, weight, bias, decode_options(options).is_transposed)
+            scope = node.args[3].meta.get("f8c_name", "").removesuffix(HANDLE)
+            operands = *map(recorder.operand, (x, weight, bias)), Layer(options, is_sharded, scope)
             step.value = self.add_op(step, linear, operands, {}, result)
             return result
         with recorder:

@@ -136,7 +136,7 @@ class _Rewrite:
         source, meta = value.meta["source"], meta_of(value)
         node: fx.Node = source.node
         if value.meta.get("is_scalar"):
-            options = {"dtype": port.dtype, "device": meta.device}
+            options: dict[str, Any] = {"dtype": port.dtype, "device": meta.device}
             return self.graph.call_function(torch.full, ((), node), options)
         if meta.dtype != port.dtype:
             node = self.graph.call_method("to", (node, port.dtype))

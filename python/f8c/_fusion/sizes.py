@@ -16,7 +16,7 @@ from f8c._lowering.aten import simplified
 
 def _is_size_query(node: fx.Node) -> bool:
     is_method = node.op == "call_method" and node.target in ("size", "numel")
-    return is_method or (node.target is getattr and node.args[1] == "shape")
+    return is_method or (node.target is getattr and str(node.args[1]) == "shape")
 
 
 class Sizes:
@@ -69,14 +69,14 @@ class Sizes:
                     _replace(node, size)
                 if not node.users:
                     graph.erase_node(node)
-        following = itertools.accumulate(
-            itertools.repeat(None), lambda n, _: n.next, initial=before.next
-        )
-        return list(itertools.takewhile(lambda each: each is not after, following))
+        run = [before.next]
+        while run[-1] is not after:
+            run.append(run[-1].next)
+        return run[:-1]
 
 
 def _replace(node: fx.Node, size: fx.Node | int) -> None:
     for user in list(node.users):
-        user.args, user.kwargs = fx.map_arg(  # type: ignore[assignment]
+        user.args, user.kwargs = fx.map_arg(
             (user.args, user.kwargs), lambda each: size if each is node else each
         )

@@ -89,7 +89,7 @@ class Program:
         phase: str, states: Sequence[State], tensors: Sequence[Tensor | None]
     ) -> contextlib.AbstractContextManager[object]:
         """Shows the call in PyTorch's profiler."""
-        if not torch.autograd._profiler_enabled():
+        if not torch._C._autograd._profiler_enabled():
             return _UNNAMED
         name = f"f8c::{phase} {', '.join(each.usage.name for each in states)}"
         present = [each for each in tensors if each is not None]

@@ -18,7 +18,7 @@ class Usage:
         self.why_wide: dict[str, str] = {}
         """For each weight that has run, why it was last not float8; empty if it was."""
         self.demotions: dict[str, str] = {}
-        """For each weight that a call has shown to be a router or widened on purpose, the reason."""
+        """For each weight that a call has shown to be a router or widened on purpose, why."""
         self._has_trained = False
         self._warned: set[tuple[str, str]] = set()
 

@@ -1,4 +1,4 @@
-"""What a trace takes means what it does in PyTorch, and the rest is refused with its reason."""
+"""A region means what its ops do in PyTorch. `compile` refuses the rest, with the reason."""
 
 import random
 import subprocess
@@ -34,6 +34,12 @@ def flattened(m, x):
     return m.fc(x.view(batches * tokens, width)).reshape(batches, tokens, -1).contiguous()
 
 
+def unrecorded(m, x):
+    with torch.no_grad():
+        y = x * 2
+    return m.fc(x) * y
+
+
 def summed(*terms):
     return sum(term * (index + 1) for index, term in enumerate(terms))
 
@@ -65,7 +71,18 @@ TAKEN = {
     ),
     "types": lambda m, x: m.fc(x).bfloat16().float() + x.half(),
     "dropouts": lambda m, x: F.dropout(m.fc(F.dropout(x, 0.3)), 0.5) + F.dropout(x, 0.9, False),
-    "identity": lambda m, x: x,
+    "smooth": lambda m, x: summed(
+        F.softplus(x * 30), F.softplus(x, 2, 1), F.elu(x * 90, 0.5), F.celu(x, 2), F.mish(x * 30)
+    ),
+    "hard": lambda m, x: summed(F.hardswish(x * 6), F.hardsigmoid(x * 6), F.selu(x)),
+    "masks": lambda m, x: summed(
+        m.fc(x).masked_fill((x > 0) & ~(x > 1), 2.0), x * ((x < -1) | (x > m.gain) ^ (x == 0))
+    ),
+    "blends": lambda m, x: summed(
+        torch.addcmul(x, m.fc(x), m.gain, value=0.5), x.lerp(x * x, 0.7), x.lerp(-x, m.gain)
+    ),
+    "detaches": lambda m, x: m.fc(x) * summed(x.detach(), torch.detach(x * 2), x.data, x),
+    "no_grad": unrecorded,
 }
 
 
@@ -152,12 +169,6 @@ def test_several_arguments_and_results():
 class Reversed(torch.autograd.Function):
     forward = staticmethod(lambda ctx, x: x)
     backward = staticmethod(lambda ctx, gradient: -gradient)
-
-
-def unrecorded(m, x):
-    with torch.no_grad():
-        y = x * 2
-    return m.fc(x) * y
 
 
 def counting(m, x):

@@ -1,6 +1,7 @@
-"""A piece follows the globals and objects that its forward reads, and loses no write to them."""
+"""A captured block sees what its forward reads, loses no effect, and is float8 come what may."""
 
 import contextvars
+import copy
 import dataclasses
 import functools
 import itertools
@@ -13,7 +14,8 @@ import numpy
 import pytest
 import torch
 import transformers
-from support import DEVICE, Formula, assert_near, batch, converted, only_in_full, step
+from support import DEVICE, Formula, assert_near, assert_same, batch, converted, only_in_full, stack, step
+from torch import nn
 
 import f8c
 
@@ -60,7 +62,7 @@ CASES = {
     ),
     "closure": closure(),
     "partial": (functools.partial(scaled, BOUND), setting(lambda m: BOUND)),
-    "class": (lambda m, x: m.fc(x) * m.shared, setting(lambda m: type(m).__mro__[-3], "shared")),
+    "class": (lambda m, x: m.fc(x) * m.shared, setting(lambda m: Formula, "shared")),
     "replaced": (
         lambda m, x: m.fc(x) * m.config.gain,
         lambda m, value: setattr(m, "config", Config(value)),
@@ -83,13 +85,13 @@ def check_changes(name, wrap, monkeypatch):
     formula, change = CASES[name]
     monkeypatch.setattr(Formula, "shared", 1.0, raising=False)
     model = Configured(formula).to(DEVICE)
-    assert f8c.convert(model, "none").left == {}
-    call, results = wrap(model), []
+    report, call, results = f8c.convert(model, "none"), wrap(model), []
     for value in (None, 3.0, 1.0):
         if value:
             change(model, value)
         results.append(call(batch()).detach())
     torch.testing.assert_close(results[1:], [3 * results[0], results[0]])
+    assert not report.unfused
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -103,22 +105,84 @@ def test_torch_compile_sees_it_too(name, monkeypatch):
     check_changes(name, wrap, monkeypatch)
 
 
-def test_a_value_that_forward_does_not_name_costs_no_trace(monkeypatch):
-    model = converted(Configured(CASES["configuration"][0]).to(DEVICE))
-    model(batch())
-    monkeypatch.delattr(f8c._settings, "write_model")
-    model.hf.n_layer += 1
-    model.config.gain = 5.0
-    model.hf.gain = float("1")
-    assert model(batch()).isfinite().all()
-
-
 def test_a_value_that_never_settles_stops_being_traced(monkeypatch):
-    monkeypatch.setattr(f8c._settings, "MAX_VARIANTS", 2)
-    model = converted(Configured(CASES["property"][0]).to(DEVICE), "none")
-    with pytest.warns(match="have changed 2 times"):
-        for model.config.gain in (1.0, 2.0, 3.0, 4.0):
-            torch.testing.assert_close(model(batch()), model.fc(batch()) * model.config.twice)
+    monkeypatch.setattr(f8c._capture.block, "MAX_TRACES", 2)
+    model = Formula(lambda m, x: m.fc(x) * len(m.word)).to(DEVICE)
+    report = f8c.convert(model)
+    for model.word in ("a", "ab", "abcd"):
+        assert_same(model(batch()), model.fc(batch()) * len(model.word))
+    assert "has had 2 kinds of call" in report.unfused[""]
+
+
+def test_like_blocks_that_differ_in_an_object_are_traced_apart():
+    def formula(m, x):
+        return m.fc(x) * m.config.k
+
+    model = nn.ModuleList(Formula(formula) for _ in range(2)).to(DEVICE)
+    model[0].config, model[1].config = SimpleNamespace(k=2.0), SimpleNamespace(k=4.0)
+    model[1].load_state_dict(model[0].state_dict())
+    f8c.convert(model)
+    assert_same(model[1](batch()), model[0](batch()) * 2)
+
+
+@pytest.mark.parametrize("compiles", [False, only_in_full(True)])
+def test_an_adapter_that_is_merged_later_is_not_applied_twice(compiles):
+    plain = Formula(lambda m, x: m.fc(x) if m.merged else m.fc(x) + x * m.scaling["default"])
+    plain.merged, plain.scaling = [], {"default": 2.0}
+    model = converted(plain.to(DEVICE), "none")
+    call = torch.compile(model, backend="eager", fullgraph=True) if compiles else model
+    for change in (lambda m: m.scaling.update(default=3.0), lambda m: m.merged.append("default")):
+        call(batch().requires_grad_())
+        change(plain), change(model)
+        assert_near(step(model, batch(), call), step(plain, batch()), 1e-6)
+
+
+HOOKS = {
+    "forward": lambda layer, hook: layer.register_forward_hook(hook),
+    "backward": lambda layer, hook: layer.register_full_backward_hook(hook),
+    "global": lambda layer, hook: nn.modules.module.register_module_forward_hook(hook),
+}
+
+
+@pytest.mark.parametrize("kind", HOOKS)
+def test_a_later_hook_is_called_and_costs_no_float8(kind):
+    model, seen = converted(stack(1)), []
+    layer, before = model[0].mlp.up, step(model, batch())
+    with HOOKS[kind](layer, lambda module, *_: seen.append(module)):
+        hooked = step(model, batch())
+    # Float8 is a hundred times further from f32 than this.
+    assert_near(hooked, before, 3e-4)
+    assert_same(step(model, batch()), before)
+    assert seen.count(layer) == 1
+
+
+def test_a_graph_break_costs_only_fusion(capsys):
+    def formula(m, x):
+        print("called")
+        return m.mlp(m.fc(x))
+
+    model = Formula(formula).to(DEVICE)
+    model.mlp = stack(1)[0].mlp
+    report = f8c.convert(model)
+    y = model(batch())
+    assert capsys.readouterr().out == "called\n"
+    assert "print" in report.unfused[""] and report.regions == {"mlp": [["mlp.up", "mlp.down"]]}
+    assert_same(y, model.mlp(model.fc(batch())))
+    assert len(report.taken) == 3
+
+
+def test_dynamos_settings_stay_as_they_were():
+    before = copy.deepcopy(torch._dynamo.config.get_config_copy())
+    step(converted(stack(1)), batch())
+    assert torch._dynamo.config.get_config_copy() == before
+
+
+def test_a_reset_of_dynamo_costs_only_a_new_trace():
+    model = stack(1)
+    report, want = f8c.convert(model), step(model, batch())
+    torch.compiler.reset()
+    assert_same(step(model, batch()), want)
+    assert not report.unfused
 
 
 def test_writes_happen_once_for_each_call_and_never_for_a_trace():
@@ -144,7 +208,7 @@ def test_writes_happen_once_for_each_call_and_never_for_a_trace():
     assert (len(losses), type(stats.last), CALLS) == (1, torch.Tensor, 1)
 
 
-def test_values_that_cannot_be_watched_leave_the_formula_to_pytorch():
+def test_context_variables_thread_locals_and_arrays_are_seen():
     variable, local = contextvars.ContextVar("gain", default=1.0), threading.local()
     array = numpy.ones(2)
     formulas = (
@@ -158,9 +222,8 @@ def test_values_that_cannot_be_watched_leave_the_formula_to_pytorch():
         model(batch())
     variable.set(2.0)
     local.gain = array[0] = 2.0
-    with pytest.warns(match="belongs to a thread or a context"):
-        for model, want in zip(models, plain, strict=True):
-            assert_near(step(model, batch()), step(want, batch()), 1e-6)
+    for model, want in zip(models, plain, strict=True):
+        assert_near(step(model, batch()), step(want, batch()), 1e-6)
 
 
 def test_a_generator_or_an_iterator_is_asked_at_every_call():

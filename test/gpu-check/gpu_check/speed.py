@@ -109,10 +109,16 @@ def linear(machine: Machine) -> list[Job]:
 
 
 def layers(machine: Machine) -> list[Job]:
-    """Hugging Face's Llama 8B layers under bf16, torchao and f8c"""
+    """Hugging Face's whole Llama 8B layers under bf16, torchao and f8c"""
     small = "--layers 2 --width 64 --hidden 128 --heads 4 --tokens 32 --recipes tensorwise"
     words = small.split() if machine.cpu_build else []
     return [_script(machine, "llama_layers.py", "llama_layers.py", *words)]
+
+
+def host(machine: Machine) -> list[Job]:
+    """The host time of a converted Llama's step, beside eager bf16's"""
+    words = ["--layers", 2, "--recipes", "delayed"] if machine.cpu_build else []
+    return [_script(machine, "llama_host_time.py", "llama_host_time.py", *words)]
 
 
 def tuning(machine: Machine) -> list[Job]:

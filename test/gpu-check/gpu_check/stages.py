@@ -34,13 +34,14 @@ GROUPS = {
         Entry(correctness.python, 170),
     ],
     "speed": [
-        Entry(speed.kernels, 45, SHARDS, gibibytes=3),
-        Entry(speed.casts, 45),
-        Entry(speed.gemms, 45),
-        Entry(speed.blocks, 45),
+        Entry(speed.kernels, 40, SHARDS, gibibytes=3),
+        Entry(speed.casts, 40),
+        Entry(speed.gemms, 40),
+        Entry(speed.blocks, 40),
+        Entry(speed.host, 40),
         Entry(speed.layers, 190),
-        Entry(speed.linear, 100),
-        Entry(speed.tuning, 80),
+        Entry(speed.linear, 90),
+        Entry(speed.tuning, 70),
     ],
     "profile": [
         Entry(profile.ncu, 160),
@@ -58,7 +59,7 @@ STAGES = {
 }
 ALIASES = {
     "bench": ["kernels", "casts", "gemms", "blocks", "tuning"],
-    "peers": ["layers", "linear", "torchao"],
+    "peers": ["host", "layers", "linear", "torchao"],
 }
 
 

@@ -19,7 +19,8 @@ void bindFunction(nb::module_ &module) {
                    [](const Function &self) { return self.tapeSize().bytesPerToken; })
       .def_prop_ro("has_state", &Function::hasState)
       .def_prop_ro("history_names", &Function::historyNames)
-      .def("needs_argument", &Function::needsArgument);
+      .def("needs_argument", &Function::needsArgument)
+      .def("needs_parameter", &Function::needsParameter);
 }
 
 } // namespace

@@ -205,6 +205,13 @@ bool Function::needsArgument(std::size_t index) const {
   return impl->outline.borrowed[impl->arguments[index].value];
 }
 
+bool Function::needsParameter(std::size_t index) const {
+  if (index >= impl->parameters.size())
+    fail("'{}' has {} parameters, so there is none at position {}", impl->name,
+         impl->parameters.size(), index);
+  return impl->outline.borrowed[impl->parameters[index].value];
+}
+
 bool Function::hasState() const { return !impl->casts.empty(); }
 
 std::vector<std::string> Function::historyNames() const {

@@ -95,6 +95,8 @@ public:
   TapeSize tapeSize() const;
   /// Whether backward reads the argument at `index`.
   bool needsArgument(std::size_t index) const;
+  /// Whether backward reads the parameter at `index`.
+  bool needsParameter(std::size_t index) const;
   /// Whether it has casts that are delayed or guess their scale.
   bool hasState() const;
   /// The names of those casts' histories, such as "fc.weight.input".

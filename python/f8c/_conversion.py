@@ -11,7 +11,7 @@ from torch import nn
 from f8c import _rules
 from f8c._blocks import take_holders
 from f8c._capture.block import Family
-from f8c._module import take
+from f8c._module import release, take
 from f8c._options import LayerOptions
 from f8c._runtime.memory import align_parameters
 from f8c._runtime.state import is_taken, state_in
@@ -69,9 +69,7 @@ class Conversion:
             takes_bare_products=self.wants is None,
         )
 
-    def decide(
-        self, layer: nn.Module, name: str, parent: nn.Module | None, is_narrow: bool
-    ) -> LayerOptions | str:
+    def decide(self, layer: nn.Module, name: str, parent: nn.Module | None) -> LayerOptions | str:
         """Returns the layer's options, or the reason why it is not to be float8."""
         if self.wants is _lost_filter:
             return "the filter was not pickled, so it cannot be asked"
@@ -80,7 +78,7 @@ class Conversion:
         if reason := _rules.why_impossible(layer, parent):
             return reason
         insists = bool(self.insists(layer, name) if callable(self.insists) else self.insists)
-        if not insists and (reason := _rules.why_wide_by_default(layer, name, parent, is_narrow)):
+        if not insists and (reason := _rules.why_wide_by_default(layer, name, parent)):
             return reason
         is_transposed = not isinstance(layer, nn.Linear)
         return self.options(insists=insists)._replace(is_transposed=is_transposed)
@@ -101,17 +99,21 @@ def _take_layers(
 
     If a filter raises an error, nothing has changed.
     """
-    is_narrow, decisions, taker = _rules.is_mostly_narrow(model), [], None
+    decisions, taker = [], None
     for name, layer, parent in _layers(model):
         if only is None or layer in only:
             for conversion in reversed(conversions):
-                decision = conversion.decide(layer, name, parent, is_narrow)
+                decision = conversion.decide(layer, name, parent)
                 if isinstance(decision, LayerOptions):
                     break
             decisions.append((name, layer, conversion, decision))
+    is_narrow = _rules.is_mostly_narrow(model)
     for name, layer, conversion, decision in decisions:
         if isinstance(decision, LayerOptions):
             take(layer, taker := conversion, decision, name)
+            # It turns float8 with the first call in 16 bits, as when the model is cast later.
+            if is_narrow and not decision.insists and _rules.is_f32(layer):
+                state_in(layer).usage.demote("weight", _rules.WIDENED)
         elif not is_taken(layer):
             vars(layer)[_rules.LEFT] = decision
     return taker
@@ -141,23 +143,30 @@ def watch(model: nn.Module, conversions: list[Conversion]) -> None:
 
 
 def _decide_about_new(model: nn.Module, part: nn.Module) -> None:
-    layers = [each for each in part.modules() if _rules.is_linear(each)]
-    new = {each for each in layers if not is_taken(each) and _rules.LEFT not in vars(each)}
+    new = set()
+    for layer in filter(_rules.is_linear, part.modules()):
+        if layer not in _members:
+            release(layer)  # A copy of a layer has the decision about its original.
+        if not is_taken(layer) and vars(layer).get(_rules.LEFT) in (None, _rules.LAZY):
+            new.add(layer)
+    _members.update(new)
     if new and (conversion := _take_layers(model, vars(model)[CONVERSIONS], new)):
         take_holders(model, conversion, renews=False)
 
 
 class _CatchUp:
-    """Finds the layers that came past PyTorch's hook, as those of `ModuleList.insert` do."""
+    """Finds layers that came past PyTorch's hook, as by `ModuleList.insert`, or were lazy."""
 
     def __init__(self, model: nn.Module) -> None:
         parents = [each for each in model.modules() if each._modules]
         self.children = [(weakref.ref(e), [*map(id, e._modules.values())]) for e in parents]
+        self.has_lazy = any(vars(e).get(_rules.LEFT) == _rules.LAZY for e in model.modules())
 
     @torch.compiler.disable
     def __call__(self, model: nn.Module) -> None:
         for reference, children in self.children:
-            if (parent := reference()) is None or [*map(id, parent._modules.values())] != children:
+            parent = reference()
+            if self.has_lazy or parent is None or [*map(id, parent._modules.values())] != children:
                 _decide_about_new(model, model)
                 return watch(model, vars(model)[CONVERSIONS])
 
@@ -169,10 +178,8 @@ def _adopt(parent: nn.Module, name: str, child: nn.Module | None) -> None:
         return
     if parent not in _members:
         return
-    _members.update(child.modules())
-    if not any(map(_rules.is_linear, child.modules())):
-        return
-    members = {each: set(each.modules()) for each in _models if CONVERSIONS in vars(each)}
+    has_layers = any(map(_rules.is_linear, child.modules()))
+    members = {e: set(e.modules()) for e in _models if has_layers and CONVERSIONS in vars(e)}
     # The filter needs the name that the child is about to have in the model.
     earlier = dict(parent._modules)
     parent._modules[name] = child
@@ -180,6 +187,7 @@ def _adopt(parent: nn.Module, name: str, child: nn.Module | None) -> None:
         for model in sorted(members, key=lambda each: len(members[each])):
             if parent in members[model]:
                 _decide_about_new(model, child)
+        _members.update(child.modules())
     finally:
         parent._modules.clear()
         parent._modules.update(earlier)

@@ -7,7 +7,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import nn
 
-from f8c import _native
+from f8c import _native, _rules
+from f8c._capture.trace import Declined, Trace
+from f8c._errors import UnsupportedError
 from f8c._lowering.aten import WIDE_TYPES, TensorMeta
 from f8c._lowering.write import Layer, write_layer
 from f8c._runtime.program import native_device
@@ -24,6 +26,10 @@ class PlacedRegion(NamedTuple):
     """The paths of the modules whose weights it multiplies with."""
 
 
+def _input_width(layer: Any) -> int:
+    return int(layer.weight.shape[-1 if isinstance(layer, nn.Linear) else 0])
+
+
 def _alone(layer: Any) -> Iterator[Region]:
     """The region of a training call of a usual linear layer, in the type of its weight."""
     weight, bias = (
@@ -31,8 +37,7 @@ def _alone(layer: Any) -> Iterator[Region]:
         for each in (layer.weight, layer.bias)
     )
     if weight is not None and weight.dtype in WIDE_TYPES:
-        width = weight.shape[-1 if isinstance(layer, nn.Linear) else 0]
-        x = weight._replace(shape=(width,), requires_grad=True)
+        x = weight._replace(shape=(_input_width(layer),), requires_grad=True)
         yield write_layer(x, weight, bias, weight.dtype, Layer(layer._f8c_options, False, ""), True)
 
 
@@ -62,11 +67,27 @@ def regions_of(model: nn.Module, with_unrun: bool = False) -> list[PlacedRegion]
     return [call[position] for call in calls for position in sorted(call)]
 
 
+def _guess(module: nn.Module) -> list[PlacedRegion]:
+    """The function of a module from `f8c.compile`, for an input that fits its first layer."""
+    layer: Any = next(filter(_rules.is_linear, module.modules()), None)
+    if layer is None or not vars(module)["_f8c_conversion"].is_whole:
+        return []
+    with torch.inference_mode(False), torch.enable_grad():
+        x = layer.weight.detach().new_empty(2, 2, _input_width(layer), requires_grad=True)
+        try:
+            regions = Trace("preview", {}, is_whole=True).preview(module, x)
+        except Declined as error:
+            message = f"call {type(module).__name__} before you read its .mlir. On a guessed input"
+            raise UnsupportedError(f"{message}, {error}") from None
+    return [PlacedRegion(each, "", []) for each in regions]
+
+
 def mlir_of(module: nn.Module) -> str:
     name = type(module).__name__
     if not is_taken(module):
         raise _native.Error(f"f8c no longer runs this {name}")
-    regions = regions_of(module, with_unrun=True)
+    is_whole = vars(module)["_f8c_conversion"].is_whole
+    regions = regions_of(module, with_unrun=not is_whole) or _guess(module)
     return "\n".join(
         each.region.text_as(f"{name}_{index}" if len(regions) > 1 else name, each.prefix)
         for index, each in enumerate(regions)

@@ -29,18 +29,20 @@ def wide_product(x: Tensor, weight: Tensor, bias: Tensor | None, is_transposed: 
     return nn.functional.linear(x, weight.t() if is_transposed else weight, bias)
 
 
+def why_unreadable(tensor: Tensor | None, role: str) -> str:
+    if tensor is None:
+        return ""
+    if type(tensor) not in _PLAIN:
+        return f"its {role} is a {type(tensor).__name__}"
+    if tensor.is_nested or tensor.layout != torch.strided:
+        return f"its {role} is sparse or nested"
+    return "" if tensor.dtype in WIDE_TYPES else f"its {role} has the type {tensor.dtype}"
+
+
 def why_unsupported(x: Tensor, weight: Tensor, bias: Tensor | None) -> str:
     """Returns why no kernel of f8c's can read these tensors, or nothing. Dynamo traces it."""
-    for role, tensor in (("input", x), ("weight", weight), ("bias", bias)):
-        if tensor is None:
-            continue
-        if type(tensor) not in _PLAIN:
-            return f"its {role} is a {type(tensor).__name__}"
-        if tensor.is_nested or tensor.layout != torch.strided:
-            return f"its {role} is sparse or nested"
-        if tensor.dtype not in WIDE_TYPES:
-            return f"its {role} has the type {tensor.dtype}"
-    return ""
+    of_input = why_unreadable(x, "input")
+    return of_input or why_unreadable(weight, "weight") or why_unreadable(bias, "bias")
 
 
 def autocast_dtype(x: Tensor) -> torch.dtype | None:

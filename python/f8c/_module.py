@@ -1,5 +1,6 @@
 """What a module becomes when f8c takes it."""
 
+import contextlib
 import functools
 import itertools
 import types
@@ -9,16 +10,17 @@ from typing import Any, SupportsIndex
 import torch
 from torch import Tensor, nn
 from torch.autograd import forward_ad
-from torch.overrides import TorchFunctionMode
+from torch.overrides import _get_current_function_mode, _pop_mode_temporarily
 
 from f8c import _rules
+from f8c._bare import NO_PRODUCT, EagerProducts, is_sharded
 from f8c._capture import review
 from f8c._capture.block import Capture
 from f8c._errors import UnsupportedError
 from f8c._explain import mlir_of
 from f8c._linear import LINEAR, autocast_dtype, float8_product, why_unsupported, wide_product
 from f8c._options import LayerOptions, decode_options
-from f8c._runtime.state import HANDLE, State, is_taken, state_of
+from f8c._runtime.state import HANDLE, State, is_taken, state_in, state_of
 from f8c._steps import has_state, restore_state
 
 _METADATA_KEY = "f8c_scaling_state"
@@ -28,22 +30,6 @@ def _home_of(module: nn.Module) -> torch.device:
     """The GPU that holds its weights, or else the CPU."""
     weights = itertools.chain(module.parameters(), module.buffers())
     return next((each.device for each in weights if each.is_cuda), torch.device("cpu"))
-
-
-class _OwnWeight(TorchFunctionMode):
-    """Finds `F.linear` of a layer's own weight, in a subclass's forward that cannot be captured."""
-
-    def __init__(self, layer: "Compiled") -> None:
-        super().__init__()
-        self.layer, self.has_found = layer, False
-
-    def __torch_function__(
-        self, func: Any, types: object, args: Any = (), kwargs: Any = None
-    ) -> Any:
-        if func is nn.functional.linear and not kwargs and args[1] is self.layer.weight:
-            self.has_found = True
-            return self.layer._f8c_product(args[0], args[2] if args[2:] else None)
-        return func(*args, **(kwargs or {}))
 
 
 class Compiled(nn.Module):
@@ -56,6 +42,7 @@ class Compiled(nn.Module):
     _f8c_original: Any
     _f8c_is_stock: bool
     """Whether it is a linear layer with the usual forward."""
+    _f8c_usual_forward: Any
     _f8c_options: str = ""
     """Encoded LayerOptions. They are empty in a module that f8c has given back."""
     _f8c_handle: Tensor
@@ -85,7 +72,8 @@ class Compiled(nn.Module):
     def mlir(self) -> str:
         """A function in f8c's dialect for each region that its layers last trained in.
 
-        A layer that has not run yet has the function that it would run by itself.
+        A layer that has not run yet has the function that it would run by itself, and a module
+        from `f8c.compile` has its function for a guessed input.
         """
         return mlir_of(self)
 
@@ -108,50 +96,55 @@ class Compiled(nn.Module):
     def _f8c_plain_forward(self, *args: Any, **kwargs: Any) -> Any:
         return super().forward(*args, **kwargs)
 
+    def _f8c_is_usual_call(self, args: Any, kwargs: Any) -> bool:
+        """Whether it is a layer's one product. The class's forward may have been patched since."""
+        cls, is_one = type(self), len(args) + len(kwargs) == 1
+        return self._f8c_is_stock and is_one and cls._f8c_original.forward is cls._f8c_usual_forward
+
     def _f8c_forward_in_graph(self, args: Any, kwargs: Any) -> Any:
         """What Dynamo traces, for f8c or for the user."""
-        if self._f8c_is_stock and len(args) + len(kwargs) == 1:
+        if self._f8c_is_usual_call(args, kwargs):
             operands = *args, *kwargs.values(), self.weight, self.bias
-            if not (reason := why_unsupported(*operands)):
-                return LINEAR(*operands, self._f8c_handle, self._f8c_options, _is_sharded(self))
-            review.note_fallback(self._f8c_handle, reason)
-            return self._f8c_plain_forward(*args, **kwargs)
+            if reason := why_unsupported(*operands):
+                review.note_fallback(self._f8c_handle, reason)
+                return self._f8c_plain_forward(*args, **kwargs)
+            result = LINEAR(*operands, self._f8c_handle, self._f8c_options, is_sharded(self))
+            review.note_layer(self._f8c_handle)
+            return result
         review.begin()
         result = self._f8c_plain_forward(*args, **kwargs)
         for path in review.review(self._f8c_handle, self._f8c_options):
             owner: Any = self.get_submodule(path) if path else self
-            review.claim(path, owner._f8c_handle, owner._f8c_options, _is_sharded(owner))
+            review.claim(path, owner._f8c_handle, owner._f8c_options, is_sharded(owner))
         return result
 
     # The user's torch.compile must not trace f8c's own Python, if it has given up on this frame.
     @torch.compiler.disable
     def _f8c_run(self, args: Any, kwargs: Any) -> Any:
+        if isinstance(_get_current_function_mode(), EagerProducts):
+            with _pop_mode_temporarily():
+                return self._f8c_run(args, kwargs)
         if torch._C._are_functorch_transforms_active():
             raise UnsupportedError("f8c cannot run under torch.func")
         if self._f8c_capture:
             return self._f8c_capture(self, args, kwargs)
-        return self._f8c_run_parts(args, kwargs, "")
+        return self._f8c_run_parts(args, kwargs, finds_products=True)
 
-    def _f8c_run_parts(self, args: Any, kwargs: Any, reason: str) -> Any:
-        """Runs it with no capture, for `reason`. Its layers are still float8."""
-        if self._f8c_is_stock and len(args) + len(kwargs) == 1:
-            return self._f8c_product((*args, *kwargs.values())[0], self.bias)
-        usage = state_of(self._f8c_handle).usage
-        lost = [name for name, why in usage.why_wide.items() if not why and name != "weight"]
-        if _rules.is_linear(self):
-            with _OwnWeight(self) as mode:
-                result = self._f8c_plain_forward(*args, **kwargs)
-            lost += [] if mode.has_found else ["weight"]
-        else:
-            with _rules.inside(self):
-                result = self._f8c_plain_forward(*args, **kwargs)
-        for name in lost:
-            usage.fall_back(name, reason)
+    def _f8c_run_parts(self, args: Any, kwargs: Any, finds_products: bool) -> Any:
+        """Runs it with no capture. Its layers are still float8."""
+        if self._f8c_is_usual_call(args, kwargs):
+            return self._f8c_product(*args, *kwargs.values())
+        is_layer = _rules.is_linear(self)
+        products = EagerProducts(self) if finds_products or is_layer else None
+        with _rules.inside(self), products or contextlib.nullcontext():
+            result = self._f8c_plain_forward(*args, **kwargs)
+        if is_layer and products and not products.has_found:
+            state_in(self).usage.fall_back("weight", NO_PRODUCT)
         return result
 
-    def _f8c_product(self, x: Tensor, bias: Tensor | None) -> Tensor:
-        weight, handle, options = self.weight, self._f8c_handle, decode_options(self._f8c_options)
-        usage = state_of(handle).usage
+    def _f8c_product(self, x: Tensor) -> Tensor:
+        weight, bias, handle = self.weight, self.bias, self._f8c_handle
+        options, usage = decode_options(self._f8c_options), state_of(handle).usage
         if reason := why_unsupported(x, weight, bias):
             result = wide_product(x, weight, bias, options.is_transposed)
             usage.fall_back("weight", reason)
@@ -160,7 +153,7 @@ class Compiled(nn.Module):
         if not options.insists and (reason := _rules.why_demoted(demotion, dtype)):
             usage.demote("weight", reason)
             return wide_product(x, weight, bias, options.is_transposed)
-        return float8_product(x, weight, bias, handle, self._f8c_options, _is_sharded(self))
+        return float8_product(x, weight, bias, handle, self._f8c_options, is_sharded(self))
 
     def _f8c_move_handle(self) -> None:
         if self._f8c_options and (home := _home_of(self)) != self._f8c_handle.device:
@@ -217,11 +210,6 @@ class Compiled(nn.Module):
         unpickle(self, state, super().__setstate__)
 
 
-def _is_sharded(module: nn.Module) -> bool:
-    """Whether FSDP may free its weights between the passes. It marks the modules for Dynamo."""
-    return getattr(module, "_is_fsdp_managed_module", False)
-
-
 def original_class(module: nn.Module) -> Any:
     """The class that it had before f8c took it."""
     return getattr(type(module), "_f8c_original", type(module))
@@ -244,11 +232,12 @@ def _forward(self: Compiled, *args: Any, **kwargs: Any) -> Any:
 @functools.cache
 def _compiled_class(original: Any) -> type[Compiled]:
     """It keeps the name, by which wrapping policies find blocks, and the signature of forward."""
-    stock = _rules.stock_class(original)
+    usual_forward = _rules.usual_forward(original)
     members = {
         "__module__": original.__module__,
         "_f8c_original": original,
-        "_f8c_is_stock": stock is not None and original.forward is stock.forward,
+        "_f8c_is_stock": usual_forward is not None,
+        "_f8c_usual_forward": usual_forward,
         "forward": functools.wraps(original.forward)(_own_code(_forward)),
     }
     if issubclass(original, nn.TransformerEncoderLayer):

@@ -23,6 +23,7 @@ def pickled_state(module: Any, attributes: dict[str, Any]) -> dict[str, Any]:
             "settings": module._f8c_conversion,
             "options": {name: getattr(options, name) for name in _KEPT_OPTIONS},
             "name": state_in(module).usage.name,
+            "demotions": state_in(module).usage.demotions,
             "conversions": vars(module).get(CONVERSIONS, []),
             "scaling_state": state_in(module).save(),
         }
@@ -44,6 +45,8 @@ def unpickle(module: Any, state: dict[str, Any], set_attributes: Callable[[Any],
     else:
         options = conversion.options(insists=False)._replace(**state["options"])
         module._f8c_start(conversion, options, state["name"])
+        for weight, reason in state["demotions"].items():
+            state_in(module).usage.demote(weight, reason)
         if state["conversions"]:
             watch(module, [Conversion.restore(each) for each in state["conversions"]])
     restore_state(module, state["scaling_state"])

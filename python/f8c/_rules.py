@@ -14,6 +14,7 @@ MAX_EXPERTS = 1024
 ROUTER = "it is a router, where a rounding error sends a token to another expert"
 WIDENED = "the model widens it to f32 on purpose"
 FEW_OUTPUTS = f"it has fewer than {MIN_OUTPUTS} outputs"
+LAZY = "its parameters have no shapes yet"
 LEFT = "_f8c_left"
 """The attribute in which a module that f8c has passed over keeps the reason."""
 _NARROW = (torch.bfloat16, torch.float16)
@@ -25,6 +26,14 @@ def stock_class(cls: type) -> Any:
         return nn.Linear
     named = [each for each in cls.__mro__ if each.__name__ == "Conv1D"]
     return named[-1] if named and named[-1].__module__.startswith("transformers.") else None
+
+
+def usual_forward(cls: type) -> Any:
+    """The class's forward if it is that of its stock class, unpatched, or else None."""
+    stock, forward = stock_class(cls), getattr(cls, "forward", None)
+    defined_in = getattr(forward, "__globals__", {}).get("__name__")
+    is_usual = stock and forward is stock.forward and defined_in == stock.__module__
+    return forward if is_usual else None
 
 
 def is_linear(module: nn.Module) -> bool:
@@ -44,7 +53,7 @@ def why_impossible(layer: nn.Module, parent: nn.Module | None) -> str:
     if isinstance(parent, nn.MultiheadAttention):
         return "nn.MultiheadAttention never calls it"
     if any(map(nn.parameter.is_lazy, layer.parameters())):
-        return "its parameters have no shapes yet"
+        return LAZY
     if "forward" in vars(layer):
         return "its forward has been replaced"
     if nn.utils.parametrize.is_parametrized(layer):
@@ -78,13 +87,20 @@ def is_mostly_narrow(model: nn.Module) -> bool:
     return sum(each.numel() * (1 if each.dtype in _NARROW else -1) for each in known) > 0
 
 
-def why_wide_by_default(layer: Any, name: str, parent: nn.Module | None, is_narrow: bool) -> str:
+def is_f32(layer: Any) -> bool:
+    return bool(layer.weight.dtype == torch.float32)
+
+
+def is_widening(op: str, source: torch.dtype, result: torch.dtype) -> bool:
+    """Whether an op converts to f32 explicitly. `w.to(x.dtype)` in an f32 model does not."""
+    return op == "float" or (op in ("to", "type") and result == torch.float32 != source)
+
+
+def why_wide_by_default(layer: Any, name: str, parent: nn.Module | None) -> str:
     outputs = layer.out_features if isinstance(layer, nn.Linear) else layer.nf
     if outputs > 1 and is_router(name, outputs, layer, parent):
         return ROUTER
-    if outputs < MIN_OUTPUTS:
-        return FEW_OUTPUTS
-    return WIDENED if is_narrow and layer.weight.dtype == torch.float32 else ""
+    return FEW_OUTPUTS if outputs < MIN_OUTPUTS else ""
 
 
 class _Enclosing(threading.local):

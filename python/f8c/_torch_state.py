@@ -8,11 +8,8 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 _DEVICE_TYPES = ("cpu", "cuda")
-MODE_SWITCHES = (
-    torch._C._set_grad_enabled,
-    torch.amp.autocast_mode._enter_autocast,
-    torch.amp.autocast_mode._exit_autocast,
-)
+AUTOCAST_SWITCHES = torch.amp.autocast_mode._enter_autocast, torch.amp.autocast_mode._exit_autocast
+MODE_SWITCHES = torch._C._set_grad_enabled, *AUTOCAST_SWITCHES
 """What `no_grad` and `autocast` become in a captured graph."""
 
 

@@ -72,6 +72,8 @@ struct Caller {
       tape.writeBytes(std::vector(first.size(), std::byte{0xff}));
       for (std::size_t i = 0; i < arguments.size(); ++i)
         arguments[i].data = function.needsArgument(i) ? arguments[i].data : nullptr;
+      for (std::size_t i = 0; i < parameters.size(); ++i)
+        parameters[i].data = function.needsParameter(i) ? parameters[i].data : nullptr;
       if (betweenCalls)
         betweenCalls();
       function.backward(arguments, parameters, moved, incoming, gradients(module.arguments()),
@@ -347,6 +349,7 @@ TEST_F(StatelessLinear, RefusesWhatDoesNotFit) {
       [&] { function.backward({none}, weights, tape, {none}, {none}, {none, none}, options); },
       failsWith("no tensor of this call tells the size of argument 'x'"));
   EXPECT_THAT([&] { function.needsArgument(1); }, failsWith("none at position 1"));
+  EXPECT_THAT([&] { function.needsParameter(99); }, failsWith("none at position 99"));
 }
 
 TEST(DLPack, GivesAViewOfTheSameMemory) {

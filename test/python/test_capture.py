@@ -14,8 +14,20 @@ import numpy
 import pytest
 import torch
 import transformers
-from support import DEVICE, Formula, assert_near, assert_same, batch, converted, only_in_full, stack, step
+from support import (
+    DEVICE,
+    Block,
+    Formula,
+    assert_near,
+    assert_same,
+    batch,
+    converted,
+    only_in_full,
+    stack,
+    step,
+)
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 
 import f8c
 
@@ -183,6 +195,72 @@ def test_a_reset_of_dynamo_costs_only_a_new_trace():
     torch.compiler.reset()
     assert_same(step(model, batch()), want)
     assert not report.unfused
+
+
+@functools.cache
+def noise():
+    return torch.randn(32, device=DEVICE)
+
+
+def shuffled(m, x):
+    random.shuffle(factors := [1, 2, 3, 4, 5, 6])
+    return m.fc(x) * factors[0]
+
+
+def handled(m, x):
+    y = m.fc(x)
+    try:
+        return y @ torch.linalg.cholesky(-torch.eye(32, device=DEVICE))
+    except RuntimeError:
+        return -y
+
+
+def reassigned(m, x):
+    m.fc.weight.data = m.fc.weight.data * 0.5
+    return m.fc(x)
+
+
+def decayed(m, x):
+    y = (m.fc(x) + m.gain).tanh()
+    m.gain.data.mul_(0.5)
+    return y
+
+
+@pytest.mark.parametrize(
+    "formula", [lambda m, x: m.fc(x) + noise(), shuffled, handled, reassigned, decayed]
+)
+def test_what_dynamo_alone_would_get_wrong(formula):
+    plain, outcomes = Formula(formula).to(DEVICE), []
+    for model in (converted(plain, "none"), plain):
+        random.seed(0)
+        outcomes.append([step(model, batch()), model(batch()), model(batch())])
+    torch.testing.assert_close(*outcomes, rtol=1e-4, atol=1e-5)
+
+
+def test_results_with_nothing_in_common_have_a_backward_pass_each():
+    plain = Formula(lambda m, x: ((h := m.fc(x)).relu(), m.probe(h.detach()))).to(DEVICE)
+    plain.probe, gradients = nn.Linear(32, 32, device=DEVICE), []
+    for model in (converted(plain, "none"), plain):
+        model.probe.weight.register_hook(lambda gradient: gradient.clamp(-1, 1))
+        for result in model(batch()):
+            result.sum().backward()
+        gradients.append([each.grad for each in model.parameters()])
+    torch.testing.assert_close(*gradients)
+
+
+def test_a_checkpoint_repeats_each_call_with_the_trace_of_its_first_run():
+    model = converted(Formula(lambda m, x: m.fc(x).tanh() * x.shape[1] ** -0.5).to(DEVICE))
+    inputs = [batch(shape=(2, tokens, 32)) for tokens in (4, 6, 7)]
+    got = sum(checkpoint(model, x, use_reentrant=False).sum() for x in inputs)
+    want = sum(model(x).sum() for x in inputs)
+    assert_same(*(torch.autograd.grad(each, model.fc.weight) for each in (got, want)))
+
+
+def test_blocks_with_a_dropout_rate_each_are_all_fused():
+    model = nn.Sequential(Block(0.1), Block(0.2)).to(DEVICE)
+    report = f8c.convert(model)
+    model(batch())
+    assert [len(each) for each in report.regions.values()] == [1, 1]
 
 
 def test_writes_happen_once_for_each_call_and_never_for_a_trace():

@@ -142,12 +142,18 @@ def bare(m, x):
     return nn.functional.linear(x.float(), m.matrix.float())
 
 
+def broken(formula):
+    return lambda m, x: (formula(m, x), torch._dynamo.graph_break())[0]
+
+
 WIDE_BY_DEFAULT = {
     "few outputs": ("choose", 8, lambda m, x: m.choose(x), "fewer than 16 outputs"),
     "named router": ("router", 16, lambda m, x: m.router(x), "is a router"),
     "ranked": ("choose", 16, routed, "is a router"),
+    "ranked before a graph break": ("choose", 16, broken(routed), "is a router"),
     "widened": ("choose", 16, widened, "widens it to f32"),
     "widened bare": ("matrix", 16, bare, "widens it to f32"),
+    "widened bare before a graph break": ("matrix", 16, broken(bare), "widens it to f32"),
 }
 
 
@@ -181,6 +187,52 @@ def test_a_product_with_a_bare_parameter_is_float8_only_without_a_filter(has_fil
     model.matrix = nn.Parameter(batch(shape=(WIDTH, 16)))
     report = f8c.convert(model, filter=(lambda *_: True) if has_filter else None)
     assert is_float8(model(x)[1], x @ model.matrix) == ("matrix" in report.taken) != has_filter
+
+
+@pytest.mark.parametrize(
+    "formula",
+    [
+        lambda m, x: x @ m.matrix,
+        lambda m, x: nn.functional.linear(x, m.matrix.T * 2, bias=m.gain),
+        lambda m, x: nn.functional.linear(x, m.fc.weight.to(x.dtype)),
+    ],
+)
+def test_a_graph_break_changes_no_bare_product(formula):
+    plain = Formula(formula).to(DEVICE)
+    plain.matrix = nn.Parameter(batch(shape=(WIDTH, WIDTH)))
+    whole, parts = converted(plain), converted(plain)
+    parts.formula = broken(formula)
+    assert_near(step(parts, batch()), step(whole, batch()), 1e-5)
+    assert is_float8(whole(batch()), plain(batch()))
+
+
+def test_a_subclass_is_float8_if_its_product_can_be_found():
+    class Custom(nn.Linear):
+        pass
+
+    report = f8c.convert(layer := Custom(WIDTH, WIDTH, device=DEVICE))
+    before = layer(batch())
+    Custom.forward = lambda m, x: nn.functional.linear(x, m.weight, bias=m.bias) * 2
+    assert_same(layer(batch()), before * 2)
+    Custom.forward = lambda m, x: torch.einsum("...i,oi->...o", x, m.weight)
+    with pytest.warns(match="not float8: its forward has no product"):
+        layer(batch())
+    assert not report.taken
+
+
+def test_the_filter_is_asked_about_a_copy_of_a_layer():
+    model = Mlp()
+    report = f8c.convert(model, filter=lambda _, name: name in ("up", "second"))
+    model.first, model.second = copy.deepcopy(model.up), copy.deepcopy(model.down)
+    assert list(report.taken) == ["up", "second"]
+
+
+def test_a_wide_layer_of_a_narrow_model_is_float8_once_it_is_narrow_too():
+    model = nn.Sequential(Mlp().bfloat16(), nn.Linear(WIDTH, 16)).to(DEVICE)
+    report = f8c.convert(model)
+    assert "widens it" in report.left["1"]
+    model.bfloat16()(batch(dtype=torch.bfloat16))
+    assert not report.left
 
 
 def test_a_call_that_falls_back_names_the_layer_and_the_report_follows():

@@ -178,5 +178,5 @@ def test_an_ordinary_checkpointed_step_does_not_read_the_histories(how, monkeypa
     """Reading them would wait for the GPU."""
     plain = stack()
     model, want = converted(plain, "delayed"), converted(plain, "delayed")
-    monkeypatch.delattr(f8c._state.State, "save")
+    monkeypatch.delattr(f8c._runtime.state.State, "save")
     assert_near(train(model, range(3), checkpointed(how, model)), train(want, range(3)), 0)

@@ -1,13 +1,11 @@
 """A region means what its ops do in PyTorch. `compile` refuses the rest, with the reason."""
 
-import random
 import subprocess
 
-import numpy
 import pytest
 import torch
 import torch.nn.functional as F
-from support import DEVICE, WIDTH, Formula, Mlp, assert_near, assert_same, batch, step
+from support import DEVICE, WIDTH, Formula, Mlp, assert_near, assert_same, batch, converted, step
 from torch import nn
 from transformers.activations import ACT2FN
 from transformers.models.llama.modeling_llama import LlamaRMSNorm
@@ -38,6 +36,12 @@ def unrecorded(m, x):
     with torch.no_grad():
         y = x * 2
     return m.fc(x) * y
+
+
+def narrowed(m, x):
+    with torch.autocast(DEVICE.type, torch.bfloat16):
+        y = m.fc(x)
+    return y + x
 
 
 def summed(*terms):
@@ -82,13 +86,17 @@ TAKEN = {
         torch.addcmul(x, m.fc(x), m.gain, value=0.5), x.lerp(x * x, 0.7), x.lerp(-x, m.gain)
     ),
     "detaches": lambda m, x: m.fc(x) * summed(x.detach(), torch.detach(x * 2), x.data, x),
-    "no_grad": unrecorded,
+    "copies": lambda m, x: m.fc(x) * summed(x.new_tensor(x), torch.tensor(x), x),
+    "squeeze": lambda m, x: m.fc(x).unsqueeze(1).squeeze(1).flatten(0, 1),
+    "token_count": lambda m, x: m.fc(x) / x.shape[1] if x.shape[1] < 4096 else x,
+    "autocast": narrowed,
 }
 
 
-BOUNDS = {"types": 1e-3}
+BOUNDS = {"types": 1e-3, "autocast": 2**-7}
 
 
+@pytest.mark.filterwarnings("ignore:To copy construct")
 @pytest.mark.parametrize("name", TAKEN)
 def test_a_formula_has_pytorchs_results_and_gradients(name):
     if name == "dropouts" and DEVICE.type != "cpu":
@@ -142,13 +150,6 @@ def test_a_branch_on_a_size_of_one_a_rank_or_the_grad_mode_is_followed(shape):
         assert_near({"y": compiled(x)}, {"y": module(x)}, 1e-6)
 
 
-def test_a_squeeze_that_takes_effect_is_refused():
-    compiled = f8c.compile(Formula(lambda m, x: m.fc(x).squeeze(1)).to(DEVICE))
-    assert compiled(batch()).shape == (2, 8, WIDTH)
-    with pytest.raises(f8c.UnsupportedError, match="lacks the leading sizes"):
-        compiled(batch(shape=(2, 1, WIDTH)))
-
-
 def test_several_arguments_and_results():
     def formula(m, x, frozen, *, residual, twice):
         return m.fc(x) * (2 if twice else 1) + residual, frozen.exp()
@@ -171,16 +172,6 @@ class Reversed(torch.autograd.Function):
     backward = staticmethod(lambda ctx, gradient: -gradient)
 
 
-def counting(m, x):
-    m.calls = getattr(m, "calls", 0) + 1
-    return m.fc(x)
-
-
-def logging(m, x):
-    m.log.append(x)
-    return m.fc(x)
-
-
 def averaging(m, x):
     m.total.add_(1)
     return m.fc(x) * m.total
@@ -192,69 +183,69 @@ def hooking(m, x):
     return y
 
 
+def aliased(m, x):
+    y = m.fc(x)
+    y[..., :HALF].mul_(2)
+    return y
+
+
 REFUSED = [
     (lambda m, x: m.fc(x).softmax(-1), "no op for aten._softmax"),
-    (lambda m, x: m.fc(x) - x.mean(1, keepdim=True), "no op for aten.mean"),
     (lambda m, x: x * torch.rsqrt(x.pow(2).mean(1, keepdim=True) + 1), "no op for aten.mean"),
     (lambda m, x: m.fc(x).view(*x.shape[:2], 2, HALF).flatten(-2), "reshapes a last dimension"),
     (lambda m, x: m.fc(x).transpose(0, 1).transpose(0, 1), "no op for aten.transpose"),
-    (lambda m, x: m.fc(x).flatten(0, 1), "lacks the leading sizes"),
-    (lambda m, x: (x.unsqueeze(1) + x.unsqueeze(2)).sum(1), "mixes tokens"),
-    (lambda m, x: m.fc(x) / x.shape[1], "computes with the sizes"),
-    (lambda m, x: m.fc(x) if x.shape[1] < 4096 else x, "depends on the sizes"),
-    (lambda m, x: m.fc(x) if x.sum() > 0 else x, "tracing it raises"),
-    (lambda m, x: F.linear(x, m.fc.weight @ m.fc.weight), "not a linear layer"),
-    (lambda m, x: torch.div(x, 3, rounding_mode="floor"), "no op for aten.div"),
+    (lambda m, x: m.fc(x).unsqueeze(1) + x.unsqueeze(2), "some of its leading dimensions"),
+    (lambda m, x: m.fc(x) if x.sum() > 0 else x, "Dynamo cannot trace it .* in `.*x.sum"),
+    (lambda m, x: F.linear(x, m.fc.weight @ m.fc.weight), "no op for aten.mm"),
+    (lambda m, x: torch.div(m.fc(x), 3, rounding_mode="floor"), "no op for aten.div"),
     (lambda m, x: m.fc(x).double().float(), "computes in torch.float64"),
     (lambda m, x: m.fc(x) + torch.rand_like(x), "no op for aten.rand_like"),
-    (lambda m, x: m.fc(x) * x.detach(), "Tensor.detach"),
-    (lambda m, x: m.fc(x) * torch.detach(x), "Tensor.detach"),
-    (lambda m, x: m.fc(x) * x.data, "Tensor.data"),
-    (lambda m, x: m.fc(x) * x.new_tensor(x), "Tensor.new_tensor"),
-    (lambda m, x: m.fc(x) * torch.tensor(x), "Tensor.tensor"),
-    (lambda m, x: F.linear(x[..., 5:5], m.fc.weight[:, 5:5]), "empty slice"),
+    (lambda m, x: m.fc(x)[..., 5:5] * 2, "empty slice"),
     (lambda m, x: m.fc(Reversed.apply(x)), "autograd.Function"),
-    (lambda m, x: {"y": m.fc(x)}, "returns something other"),
-    (lambda m, x: (m.fc(x), None), "returns something other"),
     (lambda m, x: m.fc(x.mul_(2)), "in-place|changes an argument"),
     (lambda m, x: F.linear(x, (m.fc.weight * 20).to(torch.int8).float()), "computes in torch.int8"),
     (lambda m, x: F.linear(x, m.fc.weight.to(torch.float8_e5m2).float()), "float8_e5m2"),
-    (lambda m, x: m.fc(x) if random.random() < 0.5 else x, "random numbers outside PyTorch"),
-    (lambda m, x: m.fc(x) * numpy.random.rand(), "random numbers outside PyTorch"),
     (unrecorded, "no_grad"),
-    (counting, "sets 'calls' of Formula"),
-    (logging, "sets 'log' of Formula"),
-    (averaging, "changes an argument, a parameter or a buffer"),
-    (hooking, "Tensor.register_hook"),
+    (averaging, "changes an argument, a buffer"),
+    (aliased, "has another view"),
+    (hooking, "hook"),
 ]
 
 
 @pytest.mark.parametrize(("formula", "reason"), REFUSED, ids=range(len(REFUSED)))
-def test_what_a_trace_would_lose_is_refused(formula, reason):
+def test_compile_refuses_what_one_function_cannot_do_and_convert_runs_it(formula, reason):
     module = Formula(formula).to(DEVICE)
-    module.log = []
     module.register_buffer("total", torch.zeros((), device=DEVICE))
     with pytest.raises(f8c.UnsupportedError, match=f"cannot compile Formula: .*({reason})"):
-        f8c.compile(module)(batch().requires_grad_())
-    assert (module.log, module.total.item(), hasattr(module, "calls")) == ([], 0, False)
+        f8c.compile(module)(batch().requires_grad_() + 0)
+    assert module.total.item() == 0
+    models = converted(module, "none"), module
+    got, want = (step(each, batch(), lambda x, each=each: each(x + 0)) for each in models)
+    torch.testing.assert_close(got, want, rtol=1e-4, atol=1e-4)
 
 
 @pytest.mark.parametrize(
     ("arguments", "reason"),
     [
-        (lambda: (batch(), batch(shape=(2, 1, WIDTH))), "differ in their leading sizes"),
-        (lambda: (batch(), [1]), "argument 1 is a list"),
-        (lambda: (batch().to_sparse(), 1), "sparse"),
-        (lambda: (batch(shape=(2, 5)), 1), "must have same reduction dim"),
-        (lambda: (batch().to("meta"), 1), "got a tensor on meta"),
+        (lambda: (batch(), batch(shape=(2, 1, WIDTH))), "some of its leading dimensions"),
+        (lambda: (batch().to_sparse(), 1), "[Ss]parse"),
+        (lambda: (batch(shape=(2, 5)), 1), "same reduction dim|cannot be multiplied"),
+        (lambda: (batch().to("meta"), 1), "device|meta"),
         (lambda: (batch().double(), 1), "float64|Double"),
-        (lambda: (1, 1), "given no tensor"),
     ],
 )
 def test_a_call_that_does_not_fit_is_refused(arguments, reason):
     compiled = f8c.compile(Formula(lambda m, x, y: m.fc(x) * y).to(DEVICE))
     with pytest.raises(f8c.UnsupportedError, match=reason):
         compiled(*arguments())
+
+
+def test_the_text_needs_a_call_only_if_the_input_cannot_be_guessed():
+    calls = []
+    compiled = f8c.compile(Formula(lambda m, x: calls.append(x) or m.fc(x).relu()))
+    assert "f8.relu" in compiled.mlir and not calls
+    with pytest.raises(f8c.UnsupportedError, match="call Formula before you read its .mlir"):
+        _ = f8c.compile(Formula(lambda m, x, y: m.fc(x) * y)).mlir
 
 
 @pytest.mark.cpu
@@ -280,18 +271,20 @@ def test_the_text_runs_outside_python_with_a_state_dict(tmp_path):
     ("norm", "activation"),
     [(nn.RMSNorm, "gelu_new"), (nn.LayerNorm, "gelu"), (LlamaRMSNorm, "silu")],
 )
-def test_a_gpus_autocast_is_traced_with_no_gpu(norm, activation):
-    """It runs norms and powers in f32, which that of a CPU does not."""
+def test_a_gpus_autocast_is_fused_with_no_gpu(norm, activation, monkeypatch):
+    """It runs norms and powers in f32, which that of a CPU does not. The GPU's tensors are fake."""
     module = nn.Sequential(norm(WIDTH), nn.Linear(WIDTH, 8), ACT2FN[activation], nn.Linear(8, 8))
-
-    def on_gpu(value):
-        if isinstance(value, tuple):
-            return tuple(map(on_gpu, value))
-        return torch.device("cuda", 0) if isinstance(value, torch.device) else value
-
     module.requires_grad_(False)  # Autograd would ask for the driver.
-    arguments, modules, *_ = on_gpu(f8c._signature.describe_call(module, [batch()], {})[0])
-    signature = f8c._signature.signature_of((arguments, modules, torch.bfloat16, True))
-    model = f8c._model.write_model(module, signature, "tensorwise")
-    assert model.results[0].dtype == torch.bfloat16
-    assert "_norm" in model.text and "math." not in model.text
+    fusion, regions = f8c._fusion, []
+
+    def record(region, device):
+        regions.append(region)
+        raise f8c.UnsupportedError(f"there is no {device}")
+
+    monkeypatch.setattr(fusion.fuse, "load", record)
+    monkeypatch.setattr(fusion.expand, "_fresh_fake", lambda t: torch.empty_like(t, device="cuda"))
+    autocast = f8c._torch_state.ModeState(True, ((False, torch.half), (True, torch.bfloat16)), 0)
+    with autocast.entered(), pytest.raises(f8c.UnsupportedError, match="there is no cuda"):
+        f8c.compile(module)(batch().cpu())
+    assert regions[0].results[0].dtype == torch.bfloat16
+    assert "_norm" in regions[0].text and "math." not in regions[0].text

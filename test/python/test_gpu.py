@@ -144,7 +144,7 @@ def test_the_collector_may_free_another_model_during_a_capture(when):
     others = [Trainer("delayed")]
     others[0].cycle = others[0]
     others[0].compute_gradients()
-    state = weakref.ref(f8c._state.state_of(others[0].model[0].mlp._f8c_handle))
+    state = weakref.ref(f8c._runtime.state.state_of(others[0].model[0].mlp.up._f8c_handle))
 
     def collect():
         others.clear()
@@ -164,7 +164,7 @@ def test_histories_are_freed_with_the_last_graph_that_used_them():
     trainer = Trainer("delayed")
     warm_up(trainer)
     graph = capture(trainer.step)
-    (serial,) = f8c._state.state_of(trainer.model[0].mlp._f8c_handle)._serial_on.values()
+    (serial,) = f8c._runtime.state.state_of(trainer.model[0].mlp.up._f8c_handle)._serial_on.values()
     serial = weakref.ref(serial)
     del trainer
     gc.collect()
@@ -178,12 +178,14 @@ def test_histories_are_freed_with_the_last_graph_that_used_them():
 @pytest.mark.parametrize(
     ("recipe", "part"), [("delayed", "model"), ("tensorwise", "model"), ("delayed", "each block")]
 )
-def test_reduce_overhead_replays_pieces_that_have_state(recipe, part, monkeypatch):
+def test_reduce_overhead_replays_regions_that_have_state(recipe, part, monkeypatch):
     want, trainer, calls = eager_outcomes(recipe), Trainer(recipe), []
     for each in trainer.model if part == "each block" else [trainer.model]:
         each.compile(mode="reduce-overhead", fullgraph=True)
-    lend = f8c._ops.lend
-    monkeypatch.setattr(f8c._ops, "lend", lambda *given: calls.append(given) or lend(*given))
+    stream_of = f8c._runtime.program.stream_of
+    monkeypatch.setattr(
+        f8c._runtime.program, "stream_of", lambda d: calls.append(d) or stream_of(d)
+    )
 
     def marked_step():
         trainer.forget()
@@ -212,7 +214,7 @@ def test_a_llama_mlp_in_float8_is_near_bf16(recipe, tokens, width, hidden):
     with DEVICE:
         plain = LlamaMLP(config).bfloat16()
     model, x = copy.deepcopy(plain), batch(shape=(1, tokens, width), dtype=torch.bfloat16)
-    assert f8c.convert(model, recipe).taken == {"": "LlamaMLP, with 3 linear layers"}
+    assert len(f8c.convert(model, recipe).taken) == 3
     got, want = step(model, x), step(plain, x)
     # A cast to e4m3 is off by 2.7 % in norm and one to e5m2 by 5.3 %, at any size. At most six of
     # the first and two of the second add up in quadrature to 10 %. In bf16 alone it is under 1 %.
@@ -221,10 +223,12 @@ def test_a_llama_mlp_in_float8_is_near_bf16(recipe, tokens, width, hidden):
 
 
 def test_each_cause_of_a_slower_route_is_warned_of_once(monkeypatch):
-    model = converted(stack(), "rowwise")
+    faulty = types.SimpleNamespace(fallbacks=["a route is refused"], fallback_count=-1)
+    model = converted(stack(1), "rowwise")
     model(batch())
-    faulty = types.SimpleNamespace(fallbacks=["a route is refused"])
-    monkeypatch.setattr(f8c._ops, "_device", lambda _: faulty)
+    program = f8c._runtime.state.state_in(model[0].mlp.up).usage.latest
+    monkeypatch.setattr(program, "_native_device", faulty)
+    monkeypatch.setattr(f8c._runtime.program, "native_device", lambda _: faulty)
     with pytest.warns(UserWarning, match="slower route because a route is refused") as caught:
         model(batch())
         model(batch())

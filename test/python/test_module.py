@@ -175,15 +175,15 @@ def test_a_parameter_that_is_only_compared_gets_no_gradient():
 
 @pytest.mark.cpu
 def test_scratch_memory_shrinks_with_the_calls_and_goes_with_the_last_model(monkeypatch):
-    monkeypatch.setattr(f8c._memory, "_shared", weakref.WeakValueDictionary())
-    monkeypatch.setattr(f8c._memory, "MAX_SMALL_CALLS", 3)
+    monkeypatch.setattr(f8c._runtime.memory, "_shared", weakref.WeakValueDictionary())
+    monkeypatch.setattr(f8c._runtime.memory, "MAX_SMALL_CALLS", 3)
     model = converted(Mlp())
     step(model, batch(shape=(4096, WIDTH)).cpu())
-    large = weakref.ref(f8c._memory.cpu_scratch().tensor)
+    large = weakref.ref(f8c._runtime.memory.cpu_scratch().tensor)
     for _ in range(2):
         assert large() is not None
         step(model, batch().cpu())
-    small = weakref.ref(f8c._memory.cpu_scratch().tensor)
+    small = weakref.ref(f8c._runtime.memory.cpu_scratch().tensor)
     assert large() is None and small() is not None
     del model
     gc.collect()
@@ -227,8 +227,8 @@ def test_backward_keeps_float8_and_less_under_a_policy():
 
 def test_any_shape_and_layout_gives_the_same_bits_and_compiles_nothing():
     model = converted(Mlp().to(DEVICE), "rowwise")
-    x = batch(shape=(6, 4, WIDTH))
-    want, programs = model(x.requires_grad_()), len(f8c._ops._programs)
+    x, functions = batch(shape=(6, 4, WIDTH)), f8c._runtime.program._function
+    want, programs = model(x.requires_grad_()), functions.cache_info().currsize
     strided = torch.stack([x, x], -1)[..., 0]
     assert_same(model(strided), want)
     assert_same(model(x.transpose(0, 1)), want.transpose(0, 1))
@@ -237,7 +237,7 @@ def test_any_shape_and_layout_gives_the_same_bits_and_compiles_nothing():
     torch.testing.assert_close(model(x[0, 0]), want[0, 0])
     empty = step(model, x[:0])
     assert empty["y"].shape == (0, 4, WIDTH) and not empty["up.weight"].any()
-    assert len(f8c._ops._programs) == programs
+    assert functions.cache_info().currsize == programs
 
 
 def test_a_result_may_be_changed_in_place_and_its_gradient_be_a_broadcast():
@@ -276,7 +276,7 @@ def test_no_tensor_is_copied_and_all_memory_is_pytorchs():
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
         model(x).backward(x)
     names = [event.name for event in profile.events()]
-    assert names.count("f8c::forward") == names.count("f8c::backward") == 1
+    assert names.count("f8c::forward up, down") == names.count("f8c::backward up, down") == 1
     assert not {"aten::copy_", "aten::clone", "aten::_to_copy"} & set(names)
     # The result, the tape and five gradients; and on a GPU, the scratch memory of each call.
     assert names.count("aten::empty") == (7 if DEVICE.type == "cpu" else 9)

@@ -7,12 +7,12 @@ from pathlib import Path
 import pytest
 import safetensors.torch
 import torch
-from support import DEVICE, Mlp, assert_same, batch, converted, stack, step, train
+from support import DEVICE, WIDTH, Formula, Mlp, assert_same, batch, converted, stack, step, train
 
 import f8c
 
 
-def histories(model, name=""):
+def histories(model, name="up"):
     return safetensors.torch.load(f8c.scaling_state(model)[name])
 
 
@@ -33,15 +33,15 @@ def test_a_step_appends_the_largest_amax_of_its_micro_batches():
             model(torch.full_like(batch(), 999))
         optimizer.step()
     optimizer.step()
-    assert histories(model)["up.weight.input"][:3].tolist() == [5, 100, 0]
+    assert histories(model)["weight.input"][:3].tolist() == [5, 100, 0]
 
 
 def test_end_step_serves_an_update_of_ones_own():
     model = converted(Mlp().to(DEVICE), "delayed")
     model(torch.full_like(batch(), 3)).sum().backward()
-    assert histories(model)["up.weight.input"][0] == 0
+    assert histories(model)["weight.input"][0] == 0
     f8c.end_step(model)
-    assert histories(model)["up.weight.input"][0] == 3
+    assert histories(model)["weight.input"][0] == 3
 
 
 def test_eval_uses_the_scales_of_training():
@@ -80,7 +80,7 @@ def test_a_loss_scaler_sees_an_overflow_and_the_history_does_not(fused):
     scaler.update()
     assert scaler.get_scale() == 2.0**19
     assert_same(model.state_dict(), before)
-    assert not histories(model)["up.weight.input"].any()
+    assert not histories(model)["weight.input"].any()
 
 
 def fresh_model():
@@ -130,22 +130,22 @@ def test_checkpoints_pass_between_plain_and_converted_models():
     train(model, range(2))
     plain.load_state_dict(model.state_dict())
     model.load_state_dict(plain.state_dict())
-    assert not any(each.any() for each in histories(model, "0.mlp").values())
+    assert not any(each.any() for each in histories(model, "0.mlp.up").values())
 
 
-def test_a_partial_load_leaves_the_other_pieces_alone():
+def test_a_partial_load_leaves_the_other_layers_alone():
     model = converted(stack(), "delayed")
     train(model, [0])
     before = f8c.scaling_state(model)
     model.load_state_dict({"1.mlp.up.bias": model[1].mlp.up.bias}, strict=False)
     after = f8c.scaling_state(model)
-    assert [name for name in before if before[name] != after[name]] == ["1.mlp"]
+    assert [name for name in before if before[name] != after[name]] == ["1.mlp.up"]
 
 
 def test_a_pickle_of_a_later_version_is_refused():
     rebuild, arguments, state = converted(Mlp()).__reduce_ex__(2)
-    with pytest.raises(f8c.Error, match="has version 2, but this f8c reads up to version 1"):
-        rebuild(*arguments).__setstate__(state | {"version": 2})
+    with pytest.raises(f8c.Error, match="has version 3, but this f8c reads up to version 2"):
+        rebuild(*arguments).__setstate__(state | {"version": 3})
 
 
 def test_a_state_that_does_not_fit_changes_nothing():
@@ -154,23 +154,35 @@ def test_a_state_that_does_not_fit_changes_nothing():
     train(model, [0])
     before = f8c.scaling_state(model)
     for saved, error, message in (
-        (
-            empty | {"2.mlp": b""},
-            f8c.Error,
-            "only the saved state has the converted module '2.mlp'",
-        ),
+        (empty | {"2.mlp": b""}, f8c.Error, "only the saved state has the module '2.mlp'"),
         ({}, f8c.Error, "only the model has"),
-        (empty | {"1.mlp": before["1.mlp"][:-1]}, f8c.Error, "cannot load scaling state"),
-        (empty | {"1.mlp": "text"}, TypeError, "as bytes"),
+        (empty | {"1.mlp.up": before["1.mlp.up"][:-1]}, f8c.Error, "cannot load scaling state"),
+        (empty | {"1.mlp.up": "text"}, TypeError, "as bytes"),
     ):
         with pytest.raises(error, match=message):
             f8c.load_scaling_state(model, saved)
     assert f8c.scaling_state(model) == before
 
 
+def test_histories_survive_another_partition():
+    """With the hook, each layer casts the input itself. Without it they share one cast."""
+    plain = Formula(lambda m, x: m.fc(x) * m.other(x)).to(DEVICE)
+    plain.other = torch.nn.Linear(WIDTH, WIDTH, device=DEVICE)
+    model, amaxes = converted(plain, "delayed"), [2.0, 3.0, 5.0]
+    for amax in amaxes:
+        hook = model.other.register_full_backward_hook(lambda *_: None)
+        if amax != 3:
+            hook.remove()
+        step(model, torch.full_like(batch(), amax))
+        f8c.end_step(model)
+        hook.remove()
+    for name in ("fc", "other"):
+        assert histories(model, name)["weight.input"][:4].tolist() == [5, 3, 2, 0]
+
+
 def test_a_model_that_the_first_release_pickled_opens_whole():
     """It holds a linear layer under `delayed`, after one step on inputs of 3."""
     model = torch.load(Path(__file__).parents[1] / "data/module-v1.pt", weights_only=False)
     assert isinstance(model, f8c.Compiled) and "recipe<delayed>" in model.mlir
-    assert histories(model)["weight.input"][:2].tolist() == [3, 0]
+    assert histories(model, "")["weight.input"][:2].tolist() == [3, 0]
     assert model.state_dict()._metadata[""]["f8c_scaling_state"] == f8c.scaling_state(model)[""]

@@ -7,9 +7,11 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, fx
 
+from f8c._capture.refusals import refuse_unfaithful
 from f8c._errors import UnsupportedError
 from f8c._fusion.expand import example_of
 from f8c._fusion.fuse import fuse
+from f8c._native import Error
 from f8c._runtime import ops
 from f8c._runtime.program import Program
 from f8c._runtime.region import Region
@@ -21,6 +23,13 @@ from f8c._torch_state import (
     resume,
     suspend,
 )
+
+
+class Failed(Exception):
+    """An op raised an error in a graph that had changed nothing, so the call may be run again.
+
+    The block's own code can then handle the error, or have its effects up to it.
+    """
 
 
 class FusedGraph(NamedTuple):
@@ -56,49 +65,30 @@ def _emit(program: Program) -> tuple[Callable[..., Any], tuple[Any, ...]]:
     return region, ()
 
 
-def _calls_kernel(module: fx.GraphModule) -> bool:
-    """Whether the graph calls an op of another library, or a Triton kernel."""
-    targets = [node.target for node in module.graph.nodes]
-    spaces = {getattr(each, "namespace", "aten") for each in targets}
-    spaces |= {getattr(each, "_qualified_op_name", "aten").split(":")[0] for each in targets}
-    return bool(spaces - {"aten", "prims", "f8c_ops"})
-
-
-def _refuse_subgraphs(module: fx.GraphModule) -> None:
-    """A checkpoint or an autograd.Function in a graph is only Dynamo's approximation of it.
-
-    Functions that wrap a library's kernel, as FlashAttention's do, are written to allow that.
-    """
-    for node in module.graph.nodes:
-        names = [str(each.target) for each in node.all_input_nodes if each.op == "get_attr"]
-        attributes = [getattr(module, each) for each in names]
-        if bodies := [each for each in attributes if isinstance(each, fx.GraphModule)]:
-            if (name := getattr(node.target, "__name__", "")) != "autograd_function_apply":
-                raise UnsupportedError(f"it calls {name}")
-            if not any(map(_calls_kernel, bodies)):
-                raise UnsupportedError("it calls an autograd.Function")
-
-
 def _fuse_copy(module: fx.GraphModule, is_whole: bool) -> FusedGraph:
     graph = fx.Graph()
     graph.output(graph.graph_copy(module.graph, {}))
     nodes = [node for node in graph.nodes if node.op not in ("placeholder", "output")]
     switches_modes = any(node.target in MODE_SWITCHES for node in nodes)
-    regions = fuse(nodes, ModeState.current(), _emit, is_whole)
+    regions, is_pure = fuse(nodes, ModeState.current(), _emit, is_whole)
     for node in graph.nodes:
         node.meta.clear()
     forward = fx.GraphModule(module, graph).forward
 
-    def restoring(*inputs: Any) -> Any:
-        """A graph has no `finally`, and a checkpoint ends its second run with an exception."""
-        modes = ModeState.current()
+    def handling(*inputs: Any) -> Any:
+        """A graph has neither `finally` nor `except`."""
+        modes = ModeState.current() if switches_modes else None
         try:
             return forward(*inputs)
-        except BaseException:
-            modes.restore()
+        except BaseException as error:
+            if modes:
+                modes.restore()
+            is_of_op = isinstance(error, RuntimeError | IndexError | ValueError)
+            if is_of_op and is_pure and not is_whole and not isinstance(error, Error):
+                raise Failed from None
             raise
 
-    return FusedGraph(restoring if switches_modes else forward, regions)
+    return FusedGraph(handling, regions)
 
 
 def _graph_key(module: fx.GraphModule) -> object:
@@ -114,7 +104,8 @@ def _graph_key(module: fx.GraphModule) -> object:
         return type(given), layout, given.requires_grad
 
     kinds = [kind_of(example_of(node)) for node in nodes if node.op == "placeholder"]
-    return str(module.graph), tuple(node.target for node in nodes), repr(kinds), ModeState.current()
+    modes = ModeState.current(), torch.get_default_dtype()
+    return str(module.graph), tuple(node.target for node in nodes), repr(kinds), modes
 
 
 class Backend:
@@ -125,10 +116,10 @@ class Backend:
         self.arguments: list[tuple[str, int]] = []
         """The name and the id of each argument of the call."""
         self.regions: list[Region] = []
-        self.has_run = False
+        self.may_run, self.has_run = True, False
 
     def __call__(self, module: fx.GraphModule, inputs: Sequence[Any]) -> Callable[..., Any]:
-        _refuse_subgraphs(module)
+        refuse_unfaithful(module)
         positions = {key: (index, name) for index, (name, key) in enumerate(self.arguments)}
         for node in module.graph.find_nodes(op="placeholder"):
             if "grapharg" in node.meta and (key := id(node.meta["grapharg"].example)) in positions:
@@ -139,6 +130,8 @@ class Backend:
         self.graphs = {}
 
         def run(*inputs: Any) -> Any:
+            if not self.may_run:
+                raise UnsupportedError("the call was only to be traced")
             self.has_run = True
             if not (modes := _suspended.modes):
                 return forward(*inputs)

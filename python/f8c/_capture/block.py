@@ -1,6 +1,7 @@
 """Finds or makes the trace for each call of a block."""
 
 import collections
+import contextlib
 import itertools
 import threading
 from collections.abc import Hashable
@@ -9,18 +10,22 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from f8c._capture.backend import FusedGraph
+from f8c import _rules
+from f8c._capture.backend import Failed, FusedGraph
 from f8c._capture.trace import MISSED, Declined, Trace
 from f8c._errors import UnsupportedError
-from f8c._runtime.state import state_in
+from f8c._linear import why_unreadable
+from f8c._runtime.state import is_taken, state_in
 from f8c._torch_state import ModeState, dispatch_modes, has_dispatch_mode, has_global_hooks
 
 MAX_TRACES = 32
 """Of one block, counting those that failed. Later kinds of call run its parts."""
 MAX_WHOLE_TRACES = 256
 """Of a module from `f8c.compile`, for which each new value of a number is a trace."""
+_TRACES_WITH_FIXED_FLOATS = 4
 _MAX_GAPS = 64
 _HOOKS = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
+_FLAG_TYPES = bool, int, type(None)
 _DECODING = "it decodes one token at a time, where the weights are nearly all of the work"
 
 _lock = threading.RLock()
@@ -46,14 +51,16 @@ def _situation(module: nn.Module, args: Any, kwargs: Any) -> Hashable:
     """What most often decides whether a call can be traced. A failure is remembered under it."""
 
     def of_part(part: nn.Module) -> Hashable:
-        flags = [each for each in vars(part).values() if type(each) is bool]
-        return type(part), *(tuple(vars(part)[name]) for name in _HOOKS), *flags
+        flags = [bool(each) for each in vars(part).values() if type(each) in _FLAG_TYPES]
+        weights = [(type(each), getattr(each, "dtype", None)) for each in part._parameters.values()]
+        return type(part), *(tuple(vars(part)[name]) for name in _HOOKS), *flags, *weights
 
     def of_argument(key: object, value: object) -> Hashable:
         return key, type(value), value if type(value) is bool else getattr(value, "dtype", None)
 
     arguments = itertools.starmap(of_argument, (*enumerate(args), *kwargs.items()))
-    return *map(of_part, module.modules()), *arguments, ModeState.current()[:2]
+    modes = *ModeState.current()[:2], torch._dynamo.eval_frame._stance.stance
+    return *map(of_part, module.modules()), *arguments, *modes
 
 
 def _is_decoding(args: Any, kwargs: Any) -> bool:
@@ -94,23 +101,25 @@ class Capture:
         """Of the latest call."""
         self._families, self._is_whole = families, is_whole
         self._traces: list[Trace] = []
-        """The one that last served is first."""
+        """Oldest first, so that a checkpoint's second run gets the trace of its first."""
         self._failures: dict[Hashable, str] = {}
         self._gaps = _Gaps()
 
     def __call__(self, module: Any, args: Any, kwargs: Any) -> Any:
         if reason := self._why_not(module, args, kwargs):
             return self._run_parts(module, args, kwargs, reason)
-        for trace in self._traces:
-            if (result := trace(module, args, kwargs)) is not MISSED:
-                self._served(module, trace)
-                return result
-        situation = _situation(module, args, kwargs)
-        if situation in self._failures:
-            return self._run_parts(module, args, kwargs, self._failures[situation])
+        situation = None
         try:
-            with _lock:
-                return self._run_another(module, args, kwargs)
+            for trace in self._traces:
+                if (result := trace(module, args, kwargs)) is not MISSED:
+                    self._served(module, trace)
+                    return result
+            situation = _situation(module, args, kwargs)
+            if not (reason := self._failures.get(situation, "")):
+                with _lock:
+                    return self._run_another(module, args, kwargs)
+        except Failed:
+            situation, reason = None, "an op in it raised an error"
         except Declined as error:
             if self._is_whole:
                 name = type(module).__name__
@@ -118,7 +127,8 @@ class Capture:
             reason = str(error)
         # A call that PyTorch refuses too says nothing about later ones.
         result = self._run_parts(module, args, kwargs, reason)
-        self._failures[situation] = reason
+        if situation is not None:
+            self._failures[situation] = reason
         return result
 
     def _why_not(self, module: Any, args: Any, kwargs: Any) -> str:
@@ -128,6 +138,8 @@ class Capture:
             return "a global module hook must see each of its parts"
         if has_dispatch_mode() and any(each.is_infra_mode() for each in dispatch_modes()):
             return "it runs on fake tensors, or under another tracer"
+        if torch._C._is_tracing() or (args and type(args[0]) is torch.fx.Proxy):
+            return "it runs under another tracer"
         # Each step of decoding would be a new trace for every layer that indexes a cache.
         may_skip = not (torch.is_grad_enabled() or self._is_whole or module._f8c_has_bare_matrices)
         return _DECODING if may_skip and _is_decoding(args, kwargs) else ""
@@ -144,17 +156,31 @@ class Capture:
             if (result := trace(module, args, kwargs)) is not MISSED:
                 break
         else:
-            family.traces.append(trace := Trace(family.name, family.graphs, self._is_whole))
-            result = trace.first_call(module, args, kwargs)
+            trace, result = self._trace(family, module, args, kwargs)
         self._served(module, trace)
         return result
+
+    def _trace(self, family: Family, module: Any, args: Any, kwargs: Any) -> tuple[Trace, Any]:
+        """Floats are constants, which fuse best, until many traces suggest one that changes."""
+
+        def attempt(fixes_floats: bool) -> tuple[Trace, Any]:
+            family.traces.append(trace := Trace(family.name, family.graphs, self._is_whole))
+            return trace, trace.first_call(module, args, kwargs, fixes_floats)
+
+        for layer in filter(is_taken, filter(_rules.is_linear, module.modules())):
+            if reason := why_unreadable(layer._parameters.get("weight"), "weight"):
+                raise Declined(f"'{state_in(layer).usage.name}' is not float8, since {reason}")
+        if len(self._traces) >= _TRACES_WITH_FIXED_FLOATS and not self._is_whole:
+            with contextlib.suppress(Declined):
+                return attempt(fixes_floats=False)
+        return attempt(fixes_floats=True)
 
     def _served(self, module: Any, trace: Trace) -> None:
         self.why_unfused = ""
         if self._gaps.is_open:
             self._gaps.set_open(False)
-        if not self._traces or self._traces[0] is not trace:
-            self._traces = [trace, *(each for each in self._traces if each is not trace)]
+        if trace not in self._traces:
+            self._traces = [*self._traces, trace]
         # A function with no product has no layer to record it.
         for region in trace.regions if self._is_whole else ():
             if not region.products:
@@ -164,4 +190,4 @@ class Capture:
         if reason is not _DECODING:
             self.why_unfused = reason
             self._gaps.set_open(True)
-        return module._f8c_run_parts(args, kwargs, reason)
+        return module._f8c_run_parts(args, kwargs, finds_products=reason is not _DECODING)

@@ -5,18 +5,25 @@ import itertools
 from collections.abc import Sequence
 from typing import Any
 
+import torch
 from torch import fx
+from torch._guards import CompileContext
 from torch._inductor import config
 from torch._inductor.custom_graph_pass import CustomGraphPass
+from torch.fx.experimental.symbolic_shapes import guard_float
 
 from f8c._errors import UnsupportedError
+from f8c._fusion.expand import example_of
 from f8c._fusion.fuse import fuse
+from f8c._fusion.sizes import replace_uses
 from f8c._options import build_digest
 from f8c._runtime.ops import REGION
 from f8c._torch_state import ModeState
 
 _BLOCK = "f8c_block"
 _serials = itertools.count()
+_first_values: dict[tuple[int | None, str], object] = {}
+"""Of each float that a block has read, by Dynamo's frame and the float's name."""
 
 
 class FuseBlocks(CustomGraphPass):
@@ -44,8 +51,24 @@ class FuseBlocks(CustomGraphPass):
         return None if None in others else repr(("f8c", build_digest(), others))
 
 
+def _fix_numbers(nodes: Sequence[fx.Node]) -> None:
+    """Makes each float a guarded constant until it changes, as Dynamo does by default.
+
+    Under `dynamic=True` even a norm's eps is symbolic, which would keep the norm out of a region.
+    """
+    frame = getattr(CompileContext.current_compile_id(), "frame_id", None)
+    for node in {each: None for user in nodes for each in user.all_input_nodes}:
+        number = example_of(node)
+        if node.target == "item" and isinstance(number, torch.SymFloat) and number.node.has_hint():
+            hint = number.node.hint
+            if _first_values.setdefault((frame, str(node.args[0])), hint) == hint:
+                replace_uses(node, guard_float(number))
+
+
 def mark_block(nodes: Sequence[fx.Node], modes: ModeState) -> None:
     """Says that the nodes are one call of a block, which starts in `modes`, and sets the pass."""
+    if not torch._dynamo.config.assume_static_by_default:
+        _fix_numbers(nodes)
     block = next(_serials), modes
     for node in nodes:
         node.meta[_BLOCK] = block

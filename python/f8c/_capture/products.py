@@ -7,10 +7,13 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, fx
 
+from f8c import _rules
+from f8c._bare import product_operands
 from f8c._fusion.expand import example_of
 from f8c._linear import LINEAR
+from f8c._lowering.aten import same_sizes
 
-_MAX_STEPS_TO_TOPK = 8
+_MAX_STEPS_TO_RANKING = 8
 
 
 class BareProduct(NamedTuple):
@@ -35,16 +38,8 @@ def _name_of(node: fx.Node) -> str:
     return "matmul" if node.target is operator.matmul else ""
 
 
-def _operands(node: Any) -> tuple[Any, Any, Any, bool] | None:
-    name, args = _name_of(node), node.args
-    if name == "linear":
-        given = dict(zip(("input", "weight", "bias"), args, strict=False)) | node.kwargs
-        return given["input"], given["weight"], given.get("bias"), False
-    if name in ("matmul", "mm") and len(args) == 2 and not node.kwargs:
-        return args[0], args[1], None, True
-    if name == "addmm" and len(args) == 3 and not node.kwargs:
-        return args[1], args[2], args[0], True
-    return None
+def _operands(node: fx.Node) -> tuple[Any, Any, Any, bool] | None:
+    return product_operands(_name_of(node), node.args, node.kwargs)
 
 
 def _swaps_dimensions(node: Any) -> bool:
@@ -53,7 +48,7 @@ def _swaps_dimensions(node: Any) -> bool:
     axes = [*axes[0]] if axes and isinstance(axes[0], tuple | list) else axes
     if name in ("transpose", "permute") and len(axes) == 2:
         return bool((axes[0] - axes[1]) % 2 and (name == "transpose" or axes[0] % 2))
-    return name in ("t", "T", "mT")
+    return name in ("t", "T", "mT", "numpy_T")
 
 
 def _parameter_paths(node: fx.Node) -> list[str] | None:
@@ -86,18 +81,30 @@ def find_bare_products(nodes: list[fx.Node]) -> Iterator[BareProduct]:
             yield BareProduct(node, x, weight, bias, is_transposed, sources)
 
 
-def is_explicit_f32(node: Any) -> bool:
-    is_to_f32 = torch.float32 in (*node.args[1:], *node.kwargs.values())
-    return _name_of(node) == "float" or (_name_of(node) in ("to", "type") and is_to_f32)
+def is_widening(node: Any) -> bool:
+    source = example_of(node.args[0]) if node.args and isinstance(node.args[0], fx.Node) else None
+    dtype = getattr(source, "dtype", torch.float32)
+    return _rules.is_widening(_name_of(node), dtype, example_of(node).dtype)
 
 
-def feeds_topk(product: fx.Node) -> bool:
-    """Whether its outputs are ranked, after nothing but ops that keep their number."""
-    width, nodes = example_of(product).shape[-1:], {product}
-    for _ in range(_MAX_STEPS_TO_TOPK):
-        users = {user for node in nodes for user in node.users if user.target is not LINEAR}
-        if any(_name_of(each) == "topk" for each in users):
+def _ranks(node: fx.Node) -> bool:
+    if _name_of(node) == "max":
+        return any(each.args[1:] in ((1,), ("indices",)) and each.users for each in node.users)
+    return _name_of(node) in ("topk", "argmax", "argsort")
+
+
+def is_ranked(product: fx.Node) -> bool:
+    """Whether its outputs go to `topk` or the like, through ops that keep their number."""
+    outputs = example_of(product).shape[-1]
+
+    def keeps_outputs(node: fx.Node) -> bool:
+        is_product = node.target is LINEAR or _operands(node)
+        return not is_product and same_sizes(getattr(example_of(node), "shape", ())[-1:], [outputs])
+
+    nodes = {product}
+    for _ in range(_MAX_STEPS_TO_RANKING if outputs <= _rules.MAX_EXPERTS else 0):
+        users = {user for node in nodes for user in node.users}
+        if any(map(_ranks, users)):
             return True
-        shapes = {each: getattr(example_of(each), "shape", ())[-1:] for each in users}
-        nodes = {each for each in users if str(shapes[each]) == str(width) and not _operands(each)}
+        nodes = set(filter(keeps_outputs, users))
     return False

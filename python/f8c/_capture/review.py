@@ -5,9 +5,11 @@ keeps routers and widened products wide. All backends then see the same float8 o
 that Dynamo calls here run once, as it traces, and leave nothing in the graph but those changes.
 """
 
+import contextlib
 import itertools
+import threading
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -15,13 +17,15 @@ from torch import Tensor, fx, nn
 from torch._dynamo.comptime import comptime
 from torch._dynamo.symbolic_convert import InstructionTranslator
 
-from f8c import _rules
-from f8c._capture import inductor, trace
-from f8c._capture.products import BareProduct, feeds_topk, find_bare_products, is_explicit_f32
+from f8c import _bare, _rules
+from f8c._capture import inductor
+from f8c._capture.products import BareProduct, find_bare_products, is_ranked, is_widening
+from f8c._errors import UnsupportedError
 from f8c._fusion.expand import example_of
 from f8c._linear import LINEAR, why_unsupported
 from f8c._options import LayerOptions, decode_options
 from f8c._runtime.state import HANDLE, state_in, state_of
+from f8c._runtime.usage import Usage
 from f8c._torch_state import ModeState
 
 
@@ -39,6 +43,15 @@ _starts: "weakref.WeakKeyDictionary[fx.Graph, list[tuple[int, ModeState]]]" = (
 """For each call that is being traced, how many ops came before it, and the modes at its start."""
 _claims: list[_Claim] = []
 """Dynamo's lock guards it."""
+_usages: "weakref.WeakKeyDictionary[fx.Node, Usage]" = weakref.WeakKeyDictionary()
+"""Of the layer behind each float8 op."""
+
+
+class _OwnTrace(threading.local):
+    is_tracing = False
+
+
+_own = _OwnTrace()
 
 
 def _output() -> Any:
@@ -69,68 +82,53 @@ def _name_inputs(module: nn.Module, real: dict[fx.Node, Tensor]) -> None:
             node.meta["f8c_name"] = names[id(tensor)]
 
 
-def _why_wide(node: fx.Node, options: LayerOptions, demotion: str) -> str:
-    result = example_of(node)
-    if options.insists:
-        return ""
-    if result.shape[-1] <= _rules.MAX_EXPERTS and feeds_topk(node):
-        return _rules.ROUTER
-    return _rules.why_demoted(demotion, result.dtype)
-
-
-def _review_layers(nodes: list[Any], real: dict[fx.Node, Tensor]) -> None:
+def _review_layers(nodes: Sequence[Any]) -> None:
     for node in nodes:
-        if node.target is LINEAR and node.args[3] in real:
-            usage, options = state_of(real[node.args[3]]).usage, decode_options(node.args[4])
-            demotion = usage.demotions.get(options.weight, "")
-            if reason := options.why_wide or _why_wide(node, options, demotion):
-                usage.demote(options.weight, reason)
+        if node.target is LINEAR and (usage := _usages.get(node)):
+            options = decode_options(node.args[4])
+            if options.insists or options.why_wide:
+                continue
+            reason = _rules.why_demoted(usage.demotions.get("weight", ""), example_of(node).dtype)
+            if reason := _rules.ROUTER if is_ranked(node) else reason:
+                usage.demote("weight", reason)
                 node.update_arg(4, options._replace(why_wide=reason).encode())
 
 
-def _lineage(module: nn.Module, path: str) -> Iterator[tuple[str, nn.Module]]:
-    """The modules that hold the tensor at `path`, from the innermost."""
-    parts = path.split(".")
-    for count in reversed(range(len(parts))):
-        yield (name := ".".join(parts[:count])), module.get_submodule(name)
+def _claim_for(module: nn.Module, found: BareProduct) -> _Claim | None:
+    result = example_of(found.node)
+    product = _bare.Product(
+        sources=found.sources,
+        outputs=result.shape[-1],
+        dtype=result.dtype,
+        is_transposed=found.is_transposed,
+        is_widened=is_widening(found.weight),
+        is_ranked=is_ranked(found.node),
+    )
+    if (decision := _bare.decide(module, product)) is None:
+        return None
+    owner, options = decision
+    bias = None if found.bias is None else example_of(found.bias)
+    if reason := why_unsupported(example_of(found.x), example_of(found.weight), bias):
+        _fall_back(state_in(module.get_submodule(owner)).usage, options.weight, reason)
+        return None
+    return _Claim(owner, found, options)
 
 
-def _claim_for(
-    module: nn.Module, product: BareProduct, own: set[str], trained: set[str]
-) -> _Claim | None:
-    """A product's histories belong to the innermost converted module that holds its weight."""
-    path = next((each for each in product.sources if each in trained), product.sources[0])
-    if path not in own:
-        return None
-    lineage = list(_lineage(module, path))
-    if any(_rules.LEFT in vars(each) and _rules.is_linear(each) for _, each in lineage):
-        return None
-    name, owner = next((name, each) for name, each in lineage if HANDLE in vars(each))
-    weight = path.removeprefix(f"{name}.") if name else path
-    options = decode_options(vars(owner)["_f8c_options"])
-    is_layers = weight == "weight" and _rules.is_linear(owner)
-    is_attention = isinstance(lineage[0][1], nn.MultiheadAttention)
-    is_allowed = options.takes_bare_products and (path in trained or options.insists)
-    if is_attention or not (is_layers or is_allowed):
-        return None
-    options = options._replace(weight=weight, is_transposed=product.is_transposed)
-    result, reason = example_of(product.node), ""
-    if not (is_layers or options.insists):
-        parent = lineage[1][1] if lineage[1:] else None
-        if _rules.is_router(path, result.shape[-1], lineage[0][1], parent):
-            reason = _rules.ROUTER
-        elif result.shape[-1] < _rules.MIN_OUTPUTS:
-            reason = _rules.FEW_OUTPUTS
-    if result.dtype == torch.float32 and is_explicit_f32(product.weight) and not options.insists:
-        reason = reason or _rules.WIDENED
-    usage = state_in(owner).usage
-    bias = None if product.bias is None else example_of(product.bias)
-    if unsupported := why_unsupported(example_of(product.x), example_of(product.weight), bias):
-        usage.fall_back(weight, unsupported)
-        return None
-    if reason := reason or _why_wide(product.node, options, usage.demotions.get(weight, "")):
-        usage.demote(weight, reason)
-    return _Claim(name, product, options._replace(why_wide=reason))
+def _fall_back(usage: Usage, weight: str, reason: str) -> None:
+    """A trace serves other calls and other blocks, which only running each part can report."""
+    if _own.is_tracing:
+        raise UnsupportedError(f"'{usage.name}' is not float8, since {reason}")
+    usage.fall_back(weight, reason)
+
+
+@contextlib.contextmanager
+def own_trace() -> Iterator[None]:
+    """Marks a trace as f8c's, and not the user's."""
+    _own.is_tracing = True
+    try:
+        yield
+    finally:
+        _own.is_tracing = False
 
 
 @torch.compiler.assume_constant_result
@@ -144,20 +142,19 @@ def begin() -> bool:
 def review(handle: Tensor, options: str) -> tuple[str, ...]:
     """Returns the paths of the modules that own bare products. Call `claim` for each in turn."""
     module: Any = state_of(handle).owner()
-    graph, real = _output().current_tracer.graph, _real_inputs()
+    graph = _output().current_tracer.graph
     # After a graph break, the call began in an earlier graph.
     start, modes = _starts[graph].pop() if _starts.get(graph) else (0, None)
     nodes = _ops_of(graph)[start:]
-    _name_inputs(module, real)
+    _name_inputs(module, _real_inputs())
     _claims.clear()
     with _rules.inside(module):
-        _review_layers(nodes, real)
-        if decode_options(options).is_block:
-            trained = {name for name, _ in module.named_parameters()}
-            own = trained | {name for name, _ in module.named_buffers()}
-            found = (_claim_for(module, each, own, trained) for each in find_bare_products(nodes))
-            _claims.extend(each for each in found if each)
-            if modes is not None and not trace.is_own():
+        _review_layers(nodes)
+        if decode_options(options).is_block or _rules.is_linear(module):
+            _claims.extend(filter(None, (_claim_for(module, e) for e in find_bare_products(nodes))))
+            if _rules.is_linear(module) and not _claims and modes is not None:
+                _fall_back(state_in(module).usage, "weight", _bare.NO_PRODUCT)
+            if modes is not None and not _own.is_tracing:
                 inductor.mark_block(nodes, modes)
     return tuple(dict.fromkeys(each.owner for each in _claims))
 
@@ -184,6 +181,23 @@ def claim(path: str, handle: Tensor, options: str, is_sharded: bool) -> None:
 
 
 @torch.compiler.assume_constant_result
+def note_layer(handle: Tensor) -> bool:
+    """Says whose the latest op is."""
+    node = next(iter(reversed(_output().current_tracer.graph.nodes)))
+    usage = _usages[node] = state_of(handle).usage
+
+    def demote_router() -> None:
+        is_intact = not node._erased and example_of(node) is not None
+        if is_intact and not decode_options(node.args[4]).insists and is_ranked(node):
+            usage.demote("weight", _rules.ROUTER)
+
+    # A trace that fails gets no review, but the loop over experts that ends it follows the router.
+    if _own.is_tracing:
+        _output().add_cleanup_hook(demote_router)
+    return True
+
+
+@torch.compiler.assume_constant_result
 def note_fallback(handle: Tensor, reason: str) -> bool:
-    state_of(handle).usage.fall_back("weight", reason)
+    _fall_back(state_of(handle).usage, "weight", reason)
     return True

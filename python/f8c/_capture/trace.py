@@ -8,15 +8,17 @@ the model's own functions, where the user's torch.compile would find it.
 import contextlib
 import inspect
 import logging
-import threading
+import re
 import types
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import torch
 from torch._subclasses.fake_tensor import FakeTensorMode
 
 from f8c._capture.backend import Backend, FusedGraph, call_outside_modes
+from f8c._capture.review import own_trace
 from f8c._errors import UnsupportedError
 from f8c._runtime.region import Region
 
@@ -29,6 +31,8 @@ _SETTINGS = {
     "skip_tensor_guards_with_matching_dict_tags": False,
     "skip_fsdp_guards": False,
     "assume_dunder_attributes_remain_unchanged": False,
+    # It would turn an AssertionError into another error, and on a GPU into a fatal one.
+    "rewrite_assert_with_torch_assert": False,
     # It would run NumPy's functions, random ones too, as PyTorch's.
     "trace_numpy": False,
     # The user's choices for their own graphs must not split, drop or reorder anything here.
@@ -40,22 +44,11 @@ _SETTINGS = {
     "reorderable_logging_functions": set(),
 }
 """They hold only while f8c traces. Older releases of PyTorch lack some."""
+_LIBRARIES = f"{Path(__file__).parents[1]}/", f"{Path(torch.__file__).parent}/"
 
 
 class Declined(Exception):
     """A call cannot be captured, for the reason that the message gives."""
-
-
-class _Thread(threading.local):
-    is_tracing = False
-
-
-_thread = _Thread()
-
-
-def is_own() -> bool:
-    """Whether Dynamo is tracing for f8c, and not for the user."""
-    return _thread.is_tracing
 
 
 def _entry(module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -71,29 +64,32 @@ def _name_arguments(forward: Any, args: Any, kwargs: Any) -> list[tuple[str, int
 
 
 def _summary(error: BaseException) -> str:
+    """One line, in place of Dynamo's page."""
     inner = getattr(error, "inner_exception", error)
-    first = str(inner).strip().partition("\n")[0]
-    if isinstance(inner, UnsupportedError):
-        return first
-    place = [frame for frame in getattr(error, "real_stack", None) or ()][-1:]
-    where = "".join(f", in `{each.line}` at {each.filename}:{each.lineno}" for each in place)
-    return f"Dynamo cannot trace it as one graph ({first.rstrip('.')}{where})"
+    for each in (inner, error.__cause__, error.__context__):
+        if isinstance(each, UnsupportedError):
+            return str(each)
+    of_op = re.search(r": got \w+\((.*)\)", str(inner))
+    cause = of_op[1] if of_op else str(inner).strip().partition("\n")[0].rstrip(".")
+    frames = getattr(error, "real_stack", None) or ()
+    own = [each for each in frames if not each.filename.startswith(_LIBRARIES)]
+    where = "".join(f", in `{each.line}` at {each.filename}:{each.lineno}" for each in own[-1:])
+    return f"Dynamo cannot trace it as one graph ({cause}{where})"
 
 
 @contextlib.contextmanager
-def _tracing(is_whole: bool) -> Iterator[None]:
-    # A function has no room for a number that changes, so each value gets a trace.
-    numbers = {"specialize_float": is_whole, "allow_unspec_int_on_nn_module": not is_whole}
+def _tracing(fixes_floats: bool, fixes_ints: bool) -> Iterator[None]:
+    numbers = {"specialize_float": fixes_floats, "allow_unspec_int_on_nn_module": not fixes_ints}
     config = torch._dynamo.config
     settings = {key: value for key, value in (_SETTINGS | numbers).items() if hasattr(config, key)}
     # An error comes back as a reason, so PyTorch need not log it as well.
     log = logging.getLogger(FakeTensorMode.__module__)
-    was_disabled, log.disabled, _thread.is_tracing = log.disabled, True, True
+    was_disabled, log.disabled = log.disabled, True
     try:
-        with config.patch(settings):
+        with config.patch(settings), own_trace():
             yield
     finally:
-        log.disabled, _thread.is_tracing = was_disabled, False
+        log.disabled = was_disabled
 
 
 class Trace:
@@ -116,13 +112,26 @@ class Trace:
     def __call__(self, module: Any, args: Any, kwargs: Any) -> Any:
         return call_outside_modes(self._look_up, module, args, kwargs)
 
-    def first_call(self, module: Any, args: Any, kwargs: Any) -> Any:
-        """Traces the call and runs it. If it raises Declined, nothing has run."""
+    def preview(self, module: Any, *args: Any) -> list[Region]:
+        """Traces a call without running it, and returns its regions."""
+        self._backend.may_run = False
+        try:
+            self.first_call(module, args, {})
+        except Declined:
+            if not self.regions:
+                raise
+        return self.regions
+
+    def first_call(self, module: Any, args: Any, kwargs: Any, fixes_floats: bool = True) -> Any:
+        """Traces the call and runs it. If it raises Declined, nothing has run.
+
+        Without `fixes_floats`, a float that has changed between traces becomes an input.
+        """
         backend = self._backend
         if backend.is_whole:
             backend.arguments = _name_arguments(module._f8c_original.forward, args, kwargs)
         try:
-            with _tracing(backend.is_whole):
+            with _tracing(fixes_floats, fixes_ints=backend.is_whole):
                 compiled = torch.compile(self._function, backend=backend, fullgraph=True)
                 result = call_outside_modes(compiled, module, args, kwargs)
         except Exception as error:

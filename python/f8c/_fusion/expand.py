@@ -19,6 +19,7 @@ from torch._subclasses.fake_tensor import FakeTensor
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
+from f8c._errors import UnsupportedError
 from f8c._linear import LINEAR, wide_product
 from f8c._lowering.aten import (
     TensorMeta,
@@ -35,6 +36,7 @@ from f8c._runtime.state import HANDLE
 from f8c._torch_state import MODE_SWITCHES, ModeState
 
 _RESHAPES = {aten.alias, aten.expand, aten.squeeze, aten.unsqueeze, aten.view, aten._unsafe_view}
+_REBINDINGS = "set_", "shallow_copy_data_"
 _SCALARS = (torch.SymInt, torch.SymFloat)
 INPUTS = "inputs"
 """Stands for the storages of all inputs of the graph, since no guard says that they differ."""
@@ -87,6 +89,11 @@ def _tensors_in(value: object) -> list[Tensor]:
 
 def _is_plain(tensor: Tensor) -> bool:
     return type(tensor) is FakeTensor and tensor.layout == torch.strided and not tensor.is_nested
+
+
+def _storage_keys(value: object) -> set[int]:
+    """0 stands for the memory of any tensor that is not plain."""
+    return {t.untyped_storage()._cdata if _is_plain(t) else 0 for t in _tensors_in(value)}
 
 
 def _fresh_fake(example: Tensor) -> Tensor:
@@ -144,6 +151,7 @@ class _Recorder(TorchDispatchMode):
             in_place |= op is aten.masked_fill_
             written = args[:1] if in_place else (args, kwargs)
             step.writes |= self.expansion.storages_of(written)
+            self.expansion.written |= _storage_keys(written)
             step.is_barrier |= torch.Tag.inplace_view in func.tags
             op = getattr(aten, op.__name__[:-1], op) if in_place else op
         if not _tensors_in(result):
@@ -183,6 +191,8 @@ class Expansion:
         self.steps: dict[fx.Node, Step] = {}
         """In order, without those of `inputs`."""
         self.inputs: dict[fx.Node, Step] = {}
+        self.written: set[int] = set()
+        """The storages of the fake tensors that ATen ops write."""
         self._fakes: dict[fx.Node, Any] = {}
         self._input_storages: set[int] = set()
         self._versions: collections.Counter[Hashable] = collections.Counter()
@@ -209,12 +219,27 @@ class Expansion:
         """
         if not step.is_grad_enabled:
             return self._switches_modes and (step.is_view or step.kind is not Kind.FUSABLE)
+        return self.is_exit(step) and not self.is_whole
+
+    def is_exit(self, step: Step) -> bool:
+        """Whether code outside the graph gets its result, and may start a backward pass there."""
         escapes = not self._nodes.issuperset(step.node.users)
-        return escapes and not self.is_whole and step.meta is not None and step.meta.requires_grad
+        return escapes and step.meta is not None and step.meta.requires_grad
 
     def storages_of(self, value: object) -> set[Hashable]:
-        keys = [t.untyped_storage()._cdata if _is_plain(t) else 0 for t in _tensors_in(value)]
+        keys = _storage_keys(value)
         return {INPUTS if not key or key in self._input_storages else key for key in keys}
+
+    def reads_changing_state(self, step: Step) -> bool:
+        """Whether it reads a parameter or a buffer that the graph writes, before or after.
+
+        PyTorch's ops each save such a tensor or not, and a region would have to match them all.
+        """
+        if not self.written & self._input_storages:
+            return False
+        own = [each for each in self.inputs.values() if each.value and is_static(each.value)]
+        changing = self.written & _storage_keys([self._fakes[each.node] for each in own])
+        return bool(changing & _storage_keys([self._fakes[e] for e in step.node.all_input_nodes]))
 
     def add_op(self, step: Step, op: Any, args: Any, kwargs: Any, result: Any) -> fx.Node:
         value = self.graph.create_node("call_function", op, tuple(args), dict(kwargs), "op")
@@ -238,9 +263,7 @@ class Expansion:
             is_parameter = isinstance(example, nn.Parameter) or "f8c_name" in node.meta
             step.value = self._new_input(step, step.meta, is_parameter)
         self._fakes[node] = fake
-        self._input_storages |= {
-            t.untyped_storage()._cdata for t in _tensors_in(fake) if _is_plain(t)
-        }
+        self._input_storages |= _storage_keys(fake)
         step.storages, step.versions = {INPUTS}, {INPUTS: 0}
 
     def _operand(self, user: Step, node: fx.Node, static: bool | None) -> fx.Node:
@@ -291,7 +314,8 @@ class Expansion:
         if node.target is LINEAR:
             x, weight, bias, _, options, is_sharded = args
             result = wide_product(x, weight, bias, decode_options(options).is_transposed)
-            scope = node.args[3].meta.get("f8c_name", "").removesuffix(HANDLE)
+            # A layer from outside the block has no path in it.
+            scope = node.args[3].meta.get("f8c_name", f"{node.args[3]}.").removesuffix(HANDLE)
             operands = *map(recorder.operand, (x, weight, bias)), Layer(options, is_sharded, scope)
             step.value = self.add_op(step, linear, operands, {}, result)
             return result
@@ -317,14 +341,16 @@ class Expansion:
 
     def _add_step(self, node: fx.Node) -> None:
         step = self.steps[node] = Step(node, is_grad_enabled=torch.is_grad_enabled())
+        if str(getattr(node.target, "__name__", node.target)).partition(".")[0] in _REBINDINGS:
+            raise UnsupportedError("it gives a tensor other memory, as assigning to `data` does")
         self._write_to_base(node)
         operands = [self._fakes[each] for each in node.all_input_nodes]
         before = {id(each): TensorMeta.of(each) for each in operands if isinstance(each, Tensor)}
         result = example_of(node)
-        if _can_run(node, operands):
-            result = self._run(step)
-        else:
+        if not _can_run(node, operands):
             step.is_barrier, step.writes = node.op != "get_attr", self.storages_of(operands)
+        elif not isinstance(result, _SCALARS):  # A second run would give a number a new symbol.
+            result = self._run(step)
         self._fakes[node] = result
 
         step.reads, step.storages = self.storages_of(operands), self.storages_of(result)

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import fx
 
-from f8c._fusion.expand import Expansion, Kind, Step
+from f8c._fusion.expand import INPUTS, Expansion, Kind, Step
 from f8c._fusion.partition import Segment, partition
 from f8c._fusion.sizes import Sizes
 from f8c._linear import LINEAR
@@ -19,7 +19,7 @@ from f8c._lowering.aten import TensorMeta, is_static, meta_of, same_sizes, slice
 from f8c._lowering.write import Writer, linear
 from f8c._runtime.program import Program, load
 from f8c._runtime.region import Port, Region
-from f8c._torch_state import ModeState
+from f8c._torch_state import MODE_SWITCHES, ModeState
 
 Emit = Callable[[Program], tuple[Callable[..., Any], tuple[Any, ...]]]
 """Gives the function that runs a program, and the arguments before its tensors and handles."""
@@ -176,6 +176,12 @@ class _Rewrite:
             ports = zip(plan.arguments, region.arguments, strict=False)
             tensors = [self._operand(plan, value, port, leading) for value, port in ports]
             tensors += [self._operand(plan, value, port, ()) for value, port in plan.parameters]
+            # Backward must not go on to what a function only compares, or detaches.
+            given = [*range(len(plan.arguments)), *range(-len(plan.parameters), 0)]
+            for position, index in enumerate(given):
+                is_reached = any(row[index] for row in region.reaches)
+                if (*region.arguments, *region.parameters)[index].has_gradient and not is_reached:
+                    tensors[position] = self.graph.call_method("detach", (tensors[position],))
             function, constants = self.emit(program)
             call = self.graph.call_function(function, (*constants, tensors, plan.handles))
             for index, (step, port) in enumerate(zip(plan.results, region.results, strict=True)):
@@ -193,13 +199,19 @@ class _Rewrite:
         self.graph.erase_node(node)
 
 
-def fuse(nodes: Sequence[fx.Node], modes: ModeState, emit: Emit, is_whole: bool) -> list[Region]:
-    """Rewrites a run of a graph's nodes, which starts in `modes`, and returns its regions.
+class Fusion(NamedTuple):
+    regions: list[Region]
+    is_pure: bool
+    """Whether the nodes are known to change nothing outside the graph, but for random draws."""
+
+
+def fuse(nodes: Sequence[fx.Node], modes: ModeState, emit: Emit, is_whole: bool) -> Fusion:
+    """Rewrites a run of a graph's nodes, which starts in `modes`.
 
     With `is_whole`, it raises UnsupportedError unless they all make one region.
     """
     if not nodes or not (is_whole or any(node.target is LINEAR for node in nodes)):
-        return []
+        return Fusion([], is_pure=False)
     graph = nodes[0].graph
     expansion = Expansion(Sizes.detach_from_values(nodes), modes, is_whole)
     segments = partition(expansion)
@@ -221,4 +233,6 @@ def fuse(nodes: Sequence[fx.Node], modes: ModeState, emit: Emit, is_whole: bool)
         if step.kind is Kind.INLINE and not node._erased and not node.users:
             graph.erase_node(node)
     graph.lint()
-    return [program.region for program in programs]
+    steps = [each for each in expansion.steps.values() if each.node.target not in MODE_SWITCHES]
+    is_pure = not any(each.is_barrier or INPUTS in each.writes for each in steps)
+    return Fusion([program.region for program in programs], is_pure)

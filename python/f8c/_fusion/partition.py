@@ -20,6 +20,7 @@ from f8c._linear import LINEAR
 from f8c._lowering.aten import aten, has_one_row, is_static, meta_of, op_of, same_rows, slice_back
 from f8c._lowering.write import Writer, before_conversion, linear
 from f8c._native import Error
+from f8c._torch_state import AUTOCAST_SWITCHES, MODE_SWITCHES
 
 
 class Edge(NamedTuple):
@@ -29,6 +30,11 @@ class Edge(NamedTuple):
     is_cut: bool
     """Whether the two cannot be in one region."""
     is_data: bool
+
+
+Edges = dict[Step, list[Edge]]
+Exits = dict[fx.Node, frozenset[Step]]
+"""For each node, the results of the graph whose gradients reach it."""
 
 
 def _values(step: Step) -> list[fx.Node]:
@@ -62,12 +68,15 @@ def _may_write_out_of_place(expansion: Expansion, step: Step) -> bool:
 def _kind_of(expansion: Expansion, step: Step) -> Kind:
     """Raises UnsupportedError for an opaque step."""
     values = _values(step)
+    if step.node.target in MODE_SWITCHES:
+        raise UnsupportedError("it switches a mode, as no_grad does")
     if step.is_barrier or not values:
-        raise UnsupportedError(
-            f"f8c has no op for {getattr(step.node.target, '__name__', step.node.target)}"
-        )
+        name = getattr(step.node.target, "__name__", step.node.target)
+        raise UnsupportedError(f"f8c has no op for {name}")
     if step.writes and not _may_write_out_of_place(expansion, step):
         raise UnsupportedError("it changes an argument, a buffer or a tensor that has another view")
+    if step.node.target is not LINEAR and expansion.reads_changing_state(step):
+        raise UnsupportedError("it changes a parameter or a buffer that it reads")
     if step.is_random and step.dim_order:
         raise UnsupportedError("it has dropout on a transposed tensor")
     if not step.is_view and (step.meta is None or is_static(values[0]) and step.writes):
@@ -124,7 +133,7 @@ def _drop_unused(expansion: Expansion) -> None:
     for node, step in reversed([*expansion.steps.items()]):
         if step.kind is not Kind.OPAQUE and not node.users and step.is_random:
             step.kind, step.reason = Kind.OPAQUE, "it draws a dropout mask that nothing uses"
-        elif step.kind is not Kind.OPAQUE and not node.users:
+        elif (step.kind is not Kind.OPAQUE or step.is_view) and not (node.users or step.is_barrier):
             node.graph.erase_node(expansion.steps.pop(node).node)
 
 
@@ -145,9 +154,9 @@ def _can_share(a: Step, b: Step) -> bool:
     return bool(a.meta and b.meta and same_rows(a.meta, b.meta) and a.meta.device == b.meta.device)
 
 
-def find_edges(expansion: Expansion, segment: Sequence[Step]) -> dict[Step, list[Edge]]:
+def find_edges(expansion: Expansion, segment: Sequence[Step]) -> Edges:
     """Besides data, they keep the order of random draws, and of each write and its readers."""
-    edges: dict[Step, list[Edge]] = {}
+    edges: Edges = {}
     users: dict[Hashable, list[Step]] = collections.defaultdict(list)
     draws: list[Step] = []
     for step in segment:
@@ -163,7 +172,7 @@ def find_edges(expansion: Expansion, segment: Sequence[Step]) -> dict[Step, list
     return edges
 
 
-def _find_levels(edges: dict[Step, list[Edge]]) -> dict[Step, int]:
+def _find_levels(edges: Edges) -> dict[Step, int]:
     def gap(edge: Edge, step: Step) -> int:
         return step.kind is Kind.FUSABLE and (edge.is_cut or edge.source.kind is not Kind.FUSABLE)
 
@@ -186,7 +195,39 @@ def _find_levels(edges: dict[Step, list[Edge]]) -> dict[Step, int]:
     return levels
 
 
-def _find_groups(edges: dict[Step, list[Edge]]) -> list[list[Step]]:
+def _find_exits(expansion: Expansion) -> Exits:
+    exits: Exits = {}
+    for node, step in reversed(expansion.steps.items()):
+        has_gradient = step.meta is None or step.meta.requires_grad
+        later = (exits.get(user, ()) for user in node.users if has_gradient)
+        exits[node] = frozenset([step] * expansion.is_exit(step)).union(*later)
+    return exits
+
+
+def _split_by_exits(group: list[Step], edges: Edges, exits: Exits) -> list[list[Step]]:
+    """Keeps apart the work for results of the graph that have nothing in common.
+
+    Each may get a backward pass of its own, or none, as a model's output and a probe's do. In one
+    call they would share a tape, and an unused one's parameters would have their hooks called.
+    """
+    members, classes = {each.node for each in group}, list[frozenset[Step]]()
+    results = [each for each in group if not members.issuperset(each.node.users)]
+    for own in filter(None, (exits[each.node] for each in results)):
+        joined = own.union(*(each for each in classes if each & own))
+        classes = [joined, *(each for each in classes if not each & own)]
+    if len(classes) < 2:
+        return [group]
+    serves = {step: {each for each in classes if each & exits[step.node]} for step in group}
+    for step in reversed(group):
+        for edge in edges[step]:
+            serves.get(edge.source, set()).update(serves[step])
+    parts: dict[frozenset[object], list[Step]] = collections.defaultdict(list)
+    for step in group:
+        parts[frozenset(serves[step])].append(step)
+    return [parts[key] for key in sorted(parts, key=len, reverse=True)]
+
+
+def _find_groups(edges: Edges, exits: Exits) -> list[list[Step]]:
     """Steps of one level are connected by an edge, or by reading the same tokens."""
     levels = _find_levels(edges)
     leaders: dict[Hashable, Hashable] = {}
@@ -207,10 +248,11 @@ def _find_groups(edges: dict[Step, list[Edge]]) -> list[list[Step]]:
     for step in fusable:
         groups[leader((step, levels[step]))].append(step)
     by_level = sorted(groups.values(), key=lambda group: levels[group[0]])
-    return [group for group in by_level if any(each.node.target is LINEAR for each in group)]
+    parts = [part for group in by_level for part in _split_by_exits(group, edges, exits)]
+    return [part for part in parts if any(each.node.target is LINEAR for each in part)]
 
 
-def _as_one_group(edges: dict[Step, list[Edge]]) -> list[list[Step]]:
+def _as_one_group(edges: Edges) -> list[list[Step]]:
     """Raises UnsupportedError unless one function can do all that the steps do."""
     steps = [each for each in edges if each.meta is not None or each.is_barrier or each.writes]
     for step in steps:
@@ -228,7 +270,7 @@ class Segment(NamedTuple):
     """A run of steps that only its last step's barrier, if it has one, separates from the next."""
 
     steps: list[Step]
-    edges: dict[Step, list[Edge]]
+    edges: Edges
     regions: list[list[Step]]
     """No region needs the results of a later one."""
 
@@ -238,11 +280,14 @@ def partition(expansion: Expansion) -> list[Segment]:
     _drop_unused(expansion)
     runs: list[list[Step]] = [[]]
     for step in expansion.steps.values():
+        # The ATen graph has autocast's conversions, so a function of all steps needs no switch.
+        if expansion.is_whole and step.node.target in AUTOCAST_SWITCHES:
+            continue
         runs[-1].append(step)
         runs += [[]] * step.is_barrier
-    segments = []
+    segments, exits = [], _find_exits(expansion)
     for steps in runs:
         edges = find_edges(expansion, steps)
-        regions = _as_one_group(edges) if expansion.is_whole else _find_groups(edges)
+        regions = _as_one_group(edges) if expansion.is_whole else _find_groups(edges, exits)
         segments.append(Segment(steps, edges, regions))
     return segments

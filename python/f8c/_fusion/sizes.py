@@ -66,7 +66,7 @@ class Sizes:
                 if isinstance(value := example_of(node), int | torch.SymInt) and node.users:
                     with graph.inserting_before(query):
                         (size,) = Sizes(graph, query).shape([value])
-                    _replace(node, size)
+                    replace_uses(node, size)
                 if not node.users:
                     graph.erase_node(node)
         run = [before.next]
@@ -75,8 +75,9 @@ class Sizes:
         return run[:-1]
 
 
-def _replace(node: fx.Node, size: fx.Node | int) -> None:
+def replace_uses(node: fx.Node, value: fx.Node | float) -> None:
+    """Unlike `replace_all_uses_with`, it takes a number too."""
     for user in list(node.users):
         user.args, user.kwargs = fx.map_arg(
-            (user.args, user.kwargs), lambda each: size if each is node else each
+            (user.args, user.kwargs), lambda each: value if each is node else each
         )

@@ -139,11 +139,8 @@ class Float8(torch.autograd.Function):
         program, handles = ctx.call = call
         *results, tape = _run_forward(program, tensors, handles, True)
         # As with F.linear, backward sees a weight as it is now, even if a hook replaces its `data`.
-        weights = [each.detach() for each in tensors[len(program.saves) :]]
-        arguments = [
-            each if saves else None for each, saves in zip(tensors, program.saves, strict=False)
-        ]
-        ctx.save_for_backward(tape, *arguments, *weights)
+        saved = zip(tensors, program.saves, strict=True)
+        ctx.save_for_backward(tape, *[each.detach() if saves else None for each, saves in saved])
         ctx.set_materialize_grads(False)
         ports = zip(results, program.region.results, strict=True)
         ctx.mark_non_differentiable(*[each for each, port in ports if not port.has_gradient])
@@ -175,7 +172,7 @@ class Float8(torch.autograd.Function):
 def run(program: Program, tensors: Sequence[Tensor], handles: Sequence[Tensor]) -> Sequence[Tensor]:
     """`tensors` lack the dropout masks, which it draws."""
     if rates := program.region.keep_rates:
-        first, count = tensors[0], len(program.saves) - len(rates)
+        first, count = tensors[0], len(program.region.arguments) - len(rates)
         masks = [
             first.new_empty((*first.shape[:-1], *port.shape), dtype=MASK_DTYPE).bernoulli_(rate)
             for port, rate in zip(program.region.arguments[count:], rates, strict=True)

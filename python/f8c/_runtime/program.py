@@ -4,7 +4,7 @@ import contextlib
 import functools
 import threading
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import torch
 from torch import Tensor
@@ -42,6 +42,13 @@ def _function(
     return _native.Function(native_device(device), text, _native.Checkpoint[checkpoint], casts)
 
 
+def _needed_by_backward(function: _native.Function, region: Region) -> Iterator[bool]:
+    """A weight counts even if its cast is on the tape, so a change is PyTorch's usual error."""
+    yield from map(function.needs_argument, range(len(region.arguments)))
+    for index, port in enumerate(region.parameters):
+        yield function.needs_parameter(index) or len(port.shape) > 1
+
+
 class Program:
     """A call takes the region's arguments, then its parameters, and a handle for each scope."""
 
@@ -52,9 +59,8 @@ class Program:
         self.trains = any(each.has_gradient for each in region.results)
         self.can_rerun = region.is_steep and sum(each.has_gradient for each in region.results) > 1
         """Whether a result that turns out to be unused needs a second forward call without it."""
-        count = len(region.arguments)
-        self.saves = [self.can_rerun or function.needs_argument(index) for index in range(count)]
-        """Whether backward reads each argument."""
+        self.saves = [self.can_rerun or each for each in _needed_by_backward(function, region)]
+        """Whether autograd keeps each tensor, and so refuses a change to it before backward."""
         self._has_state = function.has_state
         self._native_device = native_device(device)
         # The empty scope gets the histories of any weight that the function computes.

@@ -29,7 +29,7 @@ def not_the_output(module: nn.Module, name: str) -> bool:
 
 
 def use_f8c(model: nn.Module, recipe: str) -> None:
-    print(f8c.convert(model, recipe=recipe, filter=not_the_output))
+    f8c.convert(model, recipe=recipe, filter=not_the_output)
 
 
 def use_torchao(model: nn.Module, recipe: str) -> None:
@@ -118,6 +118,8 @@ def fine_tune(side: str, rows: Tensor, args: argparse.Namespace) -> Run:
         schedule.step()
         losses.append(loss.item())
         seconds.append(time.perf_counter() - start)
+        if step == 0 and side == "f8c":
+            print(f8c.Report(model))  # It shows the fused calls once the model has run.
         if (step + 1) % 10 == 0:
             print(f"{side}, step {step + 1}: loss {losses[-1]:.4f}", flush=True)
     return Run(losses, seconds, before, evaluate())

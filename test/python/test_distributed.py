@@ -1,4 +1,4 @@
-"""DDP and FSDP2 on two ranks. This file is also the program of each rank."""
+"""DDP and FSDP on two ranks. This file is also the program of each rank."""
 
 import copy
 import pickle
@@ -10,12 +10,13 @@ import safetensors.torch
 import torch
 import torch.distributed as dist
 import torch.distributed.checkpoint as dcp
-from support import DEVICE, WIDTH, Block, assert_same, batch, converted, step
+from support import DEVICE, WIDTH, Block, assert_near, assert_same, batch, converted, step
 from torch import nn
 from torch.distributed.algorithms._checkpoint.checkpoint_wrapper import checkpoint_wrapper
 from torch.distributed.checkpoint.state_dict import get_model_state_dict, set_model_state_dict
 from torch.distributed.device_mesh import init_device_mesh
-from torch.distributed.fsdp import FSDPModule, MixedPrecisionPolicy, fully_shard
+from torch.distributed.fsdp import FSDPModule, FullyShardedDataParallel, MixedPrecisionPolicy, fully_shard
+from torch.distributed.fsdp.wrap import ModuleWrapPolicy
 from torch.distributed.tensor import DTensor
 
 import f8c
@@ -165,7 +166,7 @@ def check_variants(plain, folder):
         mlps = shard(converted(plain, recipe), lambda model: [block.mlp for block in model])
         assert_same(run(mlps, range(3)), want)
         late = shard(copy.deepcopy(plain))
-        assert len(f8c.convert(late, recipe).taken) == 2
+        assert len(f8c.convert(late, recipe).taken) == 4
         assert_same(run(late, range(3)), want)
         assert f8c.scaling_state(late) == state
 
@@ -184,13 +185,21 @@ def check_variants(plain, folder):
     run(first, range(2))
     dcp.save({"app": Checkpointed(first)}, checkpoint_id=folder)
     dcp.load({"app": Checkpointed(second)}, checkpoint_id=folder)
-    assert_same(run(second, [2]), want)
+    assert_same(run(second, [2]), run(first, [2]))
 
     policy = MixedPrecisionPolicy(param_dtype=torch.bfloat16, reduce_dtype=torch.float32)
     mixed, narrow = shard(converted(plain), mp_policy=policy), converted(plain).bfloat16()
     x = batch(dtype=torch.bfloat16).cpu()
     got, want = step(mixed, x), step(narrow, x)
     assert_same(got["0.mlp.up.weight"].full_tensor(), want["0.mlp.up.weight"].float())
+
+    for uses_original in (False, True):
+        report = f8c.convert(model := copy.deepcopy(plain))
+        options = {"device_id": torch.device("cpu"), "use_orig_params": uses_original}
+        flat = FullyShardedDataParallel(model, auto_wrap_policy=ModuleWrapPolicy([Block]), **options)
+        got, want = step(flat, x.float()), step(converted(plain), x.float())
+        assert_near(*({"y": each["y"], "x": each["x"]} for each in (got, want)), 3e-4)
+        assert len(report.taken) == 4
 
     check_no_weight_is_kept("tensorwise", mp_policy=policy)
     check_no_weight_is_kept("tensorwise", compiles=True)

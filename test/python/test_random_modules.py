@@ -139,7 +139,7 @@ def check(seed, folder):
     return [each.is_fused for each in outcomes]
 
 
-# Between them, the quick seeds have late hooks, a global hook, a detach, effects and unused results.
+# These seeds have late hooks, a global hook, a detach, side effects and unused results.
 QUICK_SEEDS = range(6, 12)
 FULL_SEEDS = [only_in_full(range(first, first + 20)) for first in range(20, 120, 20)]
 

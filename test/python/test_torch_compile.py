@@ -135,12 +135,10 @@ def test_bare_products_are_float8_and_routers_are_not(backend):
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("how", ["whole", "dynamic", "each layer", "checkpointed"])
+@pytest.mark.parametrize("how", ["whole", "dynamic", "each layer"])
 def test_inductor_fuses_a_decoder_layer_into_two_calls(how):
     model = tiny_model("Llama", use_cache=False)
     report, call = f8c.convert(model), model
-    if how == "checkpointed":
-        model.gradient_checkpointing_enable({"use_reentrant": False})
     if how == "each layer":
         for layer in model.layers:
             layer.compile(fullgraph=True)
@@ -149,6 +147,20 @@ def test_inductor_fuses_a_decoder_layer_into_two_calls(how):
     call(torch.ones(2, 8, dtype=torch.long, device=DEVICE))[0].sum().backward()
     assert [[len(each) for each in own] for own in report.regions.values()] == [[3, 4]] * 2
     assert model.mlir.count("f8.rms_norm") == 4
+
+
+@pytest.mark.full
+def test_inductor_fuses_inside_a_checkpoint():
+    model = converted(stack(), "delayed")
+
+    def call(x):
+        for block in model:
+            x = checkpoint(block, x, use_reentrant=False)
+        return x
+
+    got = step(model, batch(), compiled(call, "inductor"))
+    assert model.mlir.count("func.func") == 2
+    assert_same(got, step(model, batch()))
 
 
 def test_a_compiled_optimizer_ends_the_step():

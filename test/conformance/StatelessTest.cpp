@@ -38,7 +38,7 @@ struct Caller {
       return outputs.emplace(name, Tensor(testDevice(), type, shape)).first->second;
     };
     std::vector<TensorView> arguments = given(module.arguments(), inputs), results, incoming;
-    const std::vector<TensorView> parameters = given(module.parameters(), inputs);
+    std::vector<TensorView> parameters = given(module.parameters(), inputs);
     std::vector<Shape> shapes(arguments.size());
     std::ranges::transform(arguments, shapes.begin(), &TensorView::shape);
     for (const TensorInfo &info : module.results()) {

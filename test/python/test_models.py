@@ -144,7 +144,7 @@ def test_hidden_states_and_attentions_are_still_recorded():
 
 @pytest.mark.parametrize("order", ["convert first", only_in_full("adapters first")])
 def test_lora_trains_and_merges(order):
-    peft = pytest.importorskip("peft")
+    peft = pytest.importorskip("peft")  # A machine that runs the GPU pack need not have it.
 
     def adapted(model):
         torch.manual_seed(2)

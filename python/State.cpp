@@ -17,7 +17,8 @@ void bindState(nb::module_ &module) {
   nb::class_<FunctionState>(module, "State")
       .def(nb::init<>())
       .def("end_step",
-           [](FunctionState &self, std::uintptr_t stream, const std::optional<nb::capsule> &discardIf) {
+           [](FunctionState &self, std::uintptr_t stream,
+              const std::optional<nb::capsule> &discardIf) {
              const TensorView flag = discardIf ? viewIn(*discardIf) : TensorView();
              const nb::gil_scoped_release released;
              self.endStep({.stream = streamAt(stream), .discardIf = flag});

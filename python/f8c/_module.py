@@ -22,6 +22,7 @@ from f8c._linear import LINEAR, autocast_dtype, float8_product, why_unsupported,
 from f8c._options import LayerOptions, decode_options
 from f8c._runtime.state import HANDLE, State, is_taken, state_in, state_of
 from f8c._steps import has_state, restore_state
+from f8c._torch_state import is_exporting
 
 _METADATA_KEY = "f8c_scaling_state"
 
@@ -80,7 +81,7 @@ class Compiled(nn.Module):
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         if not self._f8c_options:
             return self._f8c_plain_forward(*args, **kwargs)
-        if torch.compiler.is_exporting():
+        if is_exporting():
             raise UnsupportedError("f8c's code cannot be exported; call f8c.revert(model) first")
         if forward_ad._current_level >= 0:
             raise UnsupportedError("f8c has no forward-mode gradients")

@@ -55,6 +55,12 @@ class ModeState(NamedTuple):
             earlier.restore()
 
 
+@torch.compiler.assume_constant_result
+def is_exporting() -> bool:
+    """Dynamo calls this for its answer. In PyTorch 2.8 it would take PyTorch's own to be true."""
+    return torch.compiler.is_exporting()
+
+
 def has_dispatch_mode() -> bool:
     return torch._C._len_torch_dispatch_stack() > 0
 

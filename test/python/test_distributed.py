@@ -15,7 +15,12 @@ from torch import nn
 from torch.distributed.algorithms._checkpoint.checkpoint_wrapper import checkpoint_wrapper
 from torch.distributed.checkpoint.state_dict import get_model_state_dict, set_model_state_dict
 from torch.distributed.device_mesh import init_device_mesh
-from torch.distributed.fsdp import FSDPModule, FullyShardedDataParallel, MixedPrecisionPolicy, fully_shard
+from torch.distributed.fsdp import (
+    FSDPModule,
+    FullyShardedDataParallel,
+    MixedPrecisionPolicy,
+    fully_shard,
+)
 from torch.distributed.fsdp.wrap import ModuleWrapPolicy
 from torch.distributed.tensor import DTensor
 
@@ -196,7 +201,9 @@ def check_variants(plain, folder):
     for uses_original in (False, True):
         report = f8c.convert(model := copy.deepcopy(plain))
         options = {"device_id": torch.device("cpu"), "use_orig_params": uses_original}
-        flat = FullyShardedDataParallel(model, auto_wrap_policy=ModuleWrapPolicy([Block]), **options)
+        flat = FullyShardedDataParallel(
+            model, auto_wrap_policy=ModuleWrapPolicy([Block]), **options
+        )
         got, want = step(flat, x.float()), step(converted(plain), x.float())
         assert_near(*({"y": each["y"], "x": each["x"]} for each in (got, want)), 3e-4)
         assert len(report.taken) == 4

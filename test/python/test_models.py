@@ -25,6 +25,8 @@ import f8c
 TOKENS = (2, 8)
 DECODERS = ["Llama", only_in_full("Qwen3"), "Gemma2", only_in_full("Phi3")]
 OTHERS = ["GPT2", "Olmo2", *map(only_in_full, ("GPTNeoX", "Bert", "ViT", "T5"))]
+WITH_NN_LINEAR = "Qwen3", "Gemma2", "Phi3", "GPTNeoX", "Olmo2", "Bert", "ViT", "T5"
+"""torchao does not convert GPT-2's Conv1D."""
 
 
 def inputs_for(model):
@@ -92,9 +94,9 @@ def test_a_model_means_the_same_and_pytorch_only_sums_gradients_on_its_residual_
 
 
 @pytest.mark.parametrize("recipe", ["tensorwise", only_in_full("rowwise")])
-@pytest.mark.parametrize("family", ["Llama", *map(only_in_full, ("Qwen3", "Gemma2", "Phi3"))])
+@pytest.mark.parametrize("family", ["Llama", *map(only_in_full, WITH_NN_LINEAR)])
 def test_gradients_are_within_half_a_decibel_of_torchaos(family, recipe):
-    plain = tiny_model(family)
+    plain = tiny_model(family).eval()
     config = dataclasses.replace(Float8LinearConfig.from_recipe_name(recipe), emulate=True)
     peer = convert_to_float8_training(copy.deepcopy(plain), config=config)
     want = gradients(plain)["gradients"]

@@ -7,9 +7,23 @@ from pathlib import Path
 import pytest
 import safetensors.torch
 import torch
-from support import DEVICE, WIDTH, Formula, Mlp, assert_same, batch, converted, stack, step, train
+from support import (
+    DEVICE,
+    WIDTH,
+    Formula,
+    Mlp,
+    assert_near,
+    assert_same,
+    batch,
+    converted,
+    stack,
+    step,
+    train,
+)
 
 import f8c
+
+DATA = Path(__file__).parents[1] / "data"
 
 
 def histories(model, name="up"):
@@ -182,7 +196,36 @@ def test_histories_survive_another_partition():
 
 def test_a_model_that_the_first_release_pickled_opens_whole():
     """It holds a linear layer under `delayed`, after one step on inputs of 3."""
-    model = torch.load(Path(__file__).parents[1] / "data/module-v1.pt", weights_only=False)
+    model = torch.load(DATA / "module-v1.pt", weights_only=False)
     assert isinstance(model, f8c.Compiled) and "recipe<delayed>" in model.mlir
     assert histories(model, "")["weight.input"][:2].tolist() == [3, 0]
     assert model.state_dict()._metadata[""]["f8c_scaling_state"] == f8c.scaling_state(model)[""]
+
+
+def all_histories(saved):
+    """By their full names, which are the same in every version."""
+    return {
+        f"{module}.{name}".lstrip("."): history
+        for module, state in saved.items()
+        for name, history in safetensors.torch.load(state).items()
+    }
+
+
+@pytest.mark.cpu
+@pytest.mark.parametrize("kind", ["converted", "compiled"])
+@pytest.mark.parametrize("version", [1, 2])
+def test_what_each_version_saved_opens_whole(version, kind):
+    """Each model has taken two steps under `delayed`, and then given `y` for `x`."""
+    saved = torch.load(DATA / f"models-v{version}.pt", weights_only=False)[kind]
+    want, plain = all_histories(saved["scaling_state"]), copy.deepcopy(saved["model"])
+    assert len(want) >= 6 and all(each[:2].all() for each in want.values())
+    f8c.revert(plain)
+    recipe = "delayed, input = <history = 4>"
+    make = converted if kind == "converted" else lambda model, _: f8c.compile(model, recipe)
+    loaded, restored = make(plain, "delayed"), make(plain, "delayed")
+    loaded.load_state_dict(saved["state_dict"])
+    f8c.load_scaling_state(restored, saved["scaling_state"])
+    for model in (saved["model"], loaded, restored):
+        assert_same(all_histories(f8c.scaling_state(model)), want)
+        with torch.no_grad():
+            assert_near({"y": model(saved["x"])}, {"y": saved["y"]}, 1e-5)

@@ -188,6 +188,12 @@ def test_the_ops_keep_pytorchs_rules(recipe):
     assert set(outcome.values()) == {"SUCCESS"}
 
 
+needs_fake_gpu = pytest.mark.skipif(
+    not hasattr(V, "set_extern_kernel_nodes"), reason="PyTorch 2.8 cannot fake the GPU here"
+)
+
+
+@needs_fake_gpu
 @pytest.mark.parametrize("handle_device", ["cuda", "cpu"])
 def test_inductor_takes_both_ops_for_a_gpus(handle_device, monkeypatch):
     """It keeps the ops of any other device out of CUDA graphs. The tensors here are fake."""
@@ -209,6 +215,7 @@ def test_inductor_takes_both_ops_for_a_gpus(handle_device, monkeypatch):
     assert [each.get_device().type for each in ops] == ["cuda", "cuda"]
 
 
+@needs_fake_gpu
 @pytest.mark.filterwarnings("ignore:Accessing the data pointer of FakeTensor")
 def test_a_states_handle_follows_the_weights_to_a_gpu():
     """In recent PyTorch, any CPU input keeps an op out of CUDA graphs. The GPU is fake."""

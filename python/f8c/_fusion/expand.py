@@ -35,7 +35,9 @@ from f8c._options import decode_options
 from f8c._runtime.state import HANDLE
 from f8c._torch_state import MODE_SWITCHES, ModeState
 
-_RESHAPES = {aten.alias, aten.expand, aten.squeeze, aten.unsqueeze, aten.view, aten._unsafe_view}
+_RESHAPES = {aten.alias, aten.squeeze, aten.unsqueeze, aten.view, aten._unsafe_view}
+_RESHAPES |= {aten.expand, aten.slice}
+"""Each changes nothing if it keeps the number of rows and the width."""
 _REBINDINGS = "set_", "shallow_copy_data_"
 _SCALARS = (torch.SymInt, torch.SymFloat)
 INPUTS = "inputs"

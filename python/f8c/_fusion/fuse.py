@@ -138,9 +138,10 @@ class _Rewrite:
         if value.meta.get("is_scalar"):
             options: dict[str, Any] = {"dtype": port.dtype, "device": meta.device}
             return self.graph.call_function(torch.full, ((), node), options)
-        if meta.dtype != port.dtype:
+        # PyTorch 2.8 traces a number from Python's `random` as f32, and then passes it as f64.
+        if meta.dtype != port.dtype or not meta.shape:
             node = self.graph.call_method("to", (node, port.dtype))
-        elif self._is_written_later(source, plan):
+        if meta.dtype == port.dtype and self._is_written_later(source, plan):
             node = self.graph.call_method("clone", (node,))
         return self._reshaped(node, meta.shape, (*leading, *port.shape))
 

@@ -4,7 +4,7 @@ A captured graph shows them as nodes, and `EagerProducts` finds them in a call t
 Both ask `decide`, so the capture does not change which are float8.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -16,9 +16,12 @@ from f8c import _rules
 from f8c._linear import autocast_dtype, float8_product, why_unsupported
 from f8c._options import LayerOptions, decode_options
 from f8c._runtime.state import HANDLE, is_taken, state_in
+from f8c._runtime.usage import Usage
 
 NO_PRODUCT = "its forward has no product that f8c knows"
 """Why a subclass of a linear layer is not float8."""
+UNKNOWN_FORM = "the model multiplies by its weight in a form that f8c does not know, such as einsum"
+PRODUCT_NAMES = "linear", "matmul", "mm", "bmm", "addmm", "baddbmm", "einsum", "tensordot", "inner"
 
 
 def product_operands(name: str, args: Any, kwargs: Any) -> tuple[Any, Any, Any, bool] | None:
@@ -51,6 +54,16 @@ def _lineage(module: nn.Module, path: str) -> Iterator[tuple[str, nn.Module]]:
     parts = path.split(".")
     for count in reversed(range(len(parts))):
         yield (name := ".".join(parts[:count])), module.get_submodule(name)
+
+
+def layers_among(module: nn.Module, paths: Iterable[str]) -> Iterator[Usage]:
+    """Of each layer that is meant to be float8, and whose weight is at one of the paths."""
+    for path in paths:
+        name, _, tensor = path.rpartition(".")
+        layer = dict(module.named_modules()).get(name) if tensor == "weight" else None
+        if layer is not None and _rules.is_linear(layer) and is_taken(layer):
+            usage = state_in(layer).usage
+            yield from () if usage.demotions else (usage,)
 
 
 def _is_left(module: nn.Module) -> bool:
@@ -129,31 +142,37 @@ class EagerProducts(TorchFunctionMode):
             return func(*args, **kwargs)
         name = getattr(func, "__name__", "").strip("_")
         operands = product_operands(name, args, kwargs)
-        if operands and (result := self._multiply(*operands)) is not None:
+        is_bare = operands is not None and self._is_bare(*operands)
+        if operands and is_bare and (result := self._multiply(*operands)) is not None:
             return result
         result = func(*args, **kwargs)
         given = tree_leaves(args[:1] if name in ("to", "type_as") else (args, kwargs))
         origins = [self.origins.get(id(each)) for each in given if isinstance(each, Tensor)]
-        if origins and all(origins):
-            known = [each for each in origins if each]
-            sources = [path for each in known for path in each.sources]
+        known = [each for each in origins if each]
+        sources = [path for each in known for path in each.sources]
+        if known and len(known) == len(origins):
             for each in (e for e in tree_leaves(result) if isinstance(e, Tensor)):
                 is_widened = _rules.is_widening(name, known[0].tensor.dtype, each.dtype)
                 is_widened |= known[0].is_widened and each._is_view()
                 if is_widened or id(each) not in self.origins:
                     self.origins[id(each)] = _Origin(each, sources, is_widened)
+        elif name in PRODUCT_NAMES and not is_bare:
+            for usage in layers_among(self.module, sources):
+                self.has_found = True
+                usage.fall_back("weight", UNKNOWN_FORM)
         return result
 
+    def _is_bare(self, x: Any, weight: Any, bias: Any, is_transposed: bool) -> bool:
+        if id(weight) not in self.origins or id(x) in self.origins or weight.dim() != 2:
+            return False
+        return bias is None or bool(bias.shape == (weight.shape[is_transposed],))
+
     def _multiply(self, x: Any, weight: Any, bias: Any, is_transposed: bool) -> Tensor | None:
-        origin = self.origins.get(id(weight))
-        if origin is None or id(x) in self.origins or weight.dim() != 2:
-            return None
+        origin = self.origins[id(weight)]
         if weight.layout == torch.strided and weight.stride(0) < weight.stride(1):
             weight, is_transposed = weight.t(), not is_transposed
         outputs, dtype = weight.shape[is_transposed], autocast_dtype(x) or x.dtype
         product = Product(origin.sources, outputs, dtype, is_transposed, origin.is_widened)
-        if bias is not None and bias.shape != (outputs,):
-            return None
         if (decision := decide(self.module, product)) is None:
             return None
         owner, options = self.module.get_submodule(decision[0]), decision[1]

@@ -1,6 +1,7 @@
 """The regions that a model has run in, as text and as kernels."""
 
-from collections.abc import Iterator
+import contextlib
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -41,18 +42,32 @@ def _alone(layer: Any) -> Iterator[Region]:
         yield write_layer(x, weight, bias, weight.dtype, Layer(layer._f8c_options, False, ""), True)
 
 
-def regions_of(model: nn.Module, with_unrun: bool = False) -> list[PlacedRegion]:
+def _regions_within(model: nn.Module) -> Iterator[tuple[str, Any, list[tuple[Region, str]]]]:
+    for name, module in model.named_modules():
+        if is_taken(module):
+            yield name, module, list(state_in(module).usage.regions.values())
+
+
+def _is_part_of_a_region(module: nn.Module) -> bool:
+    """Whether its layers last ran in a region that has parameters from outside it too."""
+    return any(
+        f".{scope}".endswith(f".{name}." if name else ".") and scope.removesuffix(".") != name
+        for name, _, regions in _regions_within(module)
+        for _, scope in regions
+    )
+
+
+def regions_of(
+    model: nn.Module, is_alone: Callable[[Any], bool] | None = None
+) -> list[PlacedRegion]:
     """The regions of the latest training call, block by block.
 
-    With `with_unrun`, a layer that has never run adds the region that it would have by itself.
+    A layer for which `is_alone` is true gives the region that it would have by itself.
     """
     found: dict[tuple[Region, str], list[str]] = {}
-    for name, module in model.named_modules():
-        if not is_taken(module):
-            continue
-        usage, path = state_in(module).usage, f"{name}." if name else ""
-        regions = list(usage.regions.values())
-        if with_unrun and not usage.why_wide and getattr(module, "_f8c_is_stock", False):
+    for name, module, regions in _regions_within(model):
+        path = f"{name}." if name else ""
+        if is_alone and module._f8c_is_stock and is_alone(module):
             regions = [(each, "") for each in _alone(module)]
         for region, scope in regions:
             prefix = path.removesuffix(scope) if path.endswith(scope) else ""
@@ -68,9 +83,9 @@ def regions_of(model: nn.Module, with_unrun: bool = False) -> list[PlacedRegion]
 
 
 def _guess(module: nn.Module) -> list[PlacedRegion]:
-    """The function of a module from `f8c.compile`, for an input that fits its first layer."""
+    """All of the module as one function, for an input that fits its first layer."""
     layer: Any = next(filter(_rules.is_linear, module.modules()), None)
-    if layer is None or not vars(module)["_f8c_conversion"].is_whole:
+    if layer is None:
         return []
     with torch.inference_mode(False), torch.enable_grad():
         x = layer.weight.detach().new_empty(2, 2, _input_width(layer), requires_grad=True)
@@ -82,12 +97,22 @@ def _guess(module: nn.Module) -> list[PlacedRegion]:
     return [PlacedRegion(each, "", []) for each in regions]
 
 
+def _own_regions(module: nn.Module) -> list[PlacedRegion]:
+    """Those whose parameters are all the module's own."""
+    if _is_part_of_a_region(module):
+        with contextlib.suppress(UnsupportedError):
+            return _guess(module)
+        return regions_of(module, lambda layer: not state_in(layer).usage.why_wide.get("weight"))
+    if vars(module)["_f8c_conversion"].is_whole:
+        return regions_of(module) or _guess(module)
+    return regions_of(module, lambda layer: not state_in(layer).usage.why_wide)
+
+
 def mlir_of(module: nn.Module) -> str:
     name = type(module).__name__
     if not is_taken(module):
         raise _native.Error(f"f8c no longer runs this {name}")
-    is_whole = vars(module)["_f8c_conversion"].is_whole
-    regions = regions_of(module, with_unrun=not is_whole) or _guess(module)
+    regions = _own_regions(module)
     return "\n".join(
         each.region.text_as(f"{name}_{index}" if len(regions) > 1 else name, each.prefix)
         for index, each in enumerate(regions)

@@ -74,7 +74,8 @@ class Compiled(nn.Module):
         """A function in f8c's dialect for each region that its layers last trained in.
 
         A layer that has not run yet has the function that it would run by itself, and a module
-        from `f8c.compile` has its function for a guessed input.
+        from `f8c.compile` has its function for a guessed input. So has one that is only a part of
+        a region.
         """
         return mlir_of(self)
 
@@ -174,6 +175,8 @@ class Compiled(nn.Module):
     def extra_repr(self) -> str:
         is_layer = self._f8c_options and _rules.is_linear(self)
         recipe = f"recipe={decode_options(self._f8c_options).recipe!r}" if is_layer else ""
+        if is_layer and state_in(self).usage.why_wide.get("weight"):
+            recipe = "not float8"
         own = super().extra_repr()
         if _rules.stock_class(type(self)) not in (None, nn.Linear):
             own = f"nf={self.nf}, nx={self.nx}"

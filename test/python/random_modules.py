@@ -98,7 +98,8 @@ EFFECTS = [
     "self.average.lerp_({a}.detach().float().mean((0, 1)), 0.5)",
     "self.average = self.average + {a}.detach().mean((0, 1))",
     "self.gain.data = self.gain.data.sqrt()",
-    "self.matrix.data = self.matrix.data.tanh()\n{v} = {a} @ self.matrix",
+    # With `@`, PyTorch's own backward pass would take the data of a later call for this one's.
+    "self.matrix.data = self.matrix.data.tanh()\n{v} = F.linear({a}, self.matrix)",
     "with torch.no_grad():\n    self.shift.add_({k})\n{v} = {fc}({a}) + self.shift",
     "{v} = {fc}({a} + self.shift).tanh()\nself.shift.data.add_({k})",
     "if {a}.requires_grad:\n    {a}.register_hook(halve_gradient)",

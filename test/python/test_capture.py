@@ -1,5 +1,6 @@
 """A captured block sees what its forward reads, loses no effect, and is float8 come what may."""
 
+import contextlib
 import contextvars
 import copy
 import dataclasses
@@ -254,6 +255,18 @@ def test_a_checkpoint_repeats_each_call_with_the_trace_of_its_first_run():
     got = sum(checkpoint(model, x, use_reentrant=False).sum() for x in inputs)
     want = sum(model(x).sum() for x in inputs)
     assert_same(*(torch.autograd.grad(each, model.fc.weight) for each in (got, want)))
+
+
+def test_a_checkpointed_block_is_fused_again_after_a_call_that_was_not():
+    model = converted(stack(1))
+    want = step(model, batch())
+    for is_hooked in (True, False, True, False):
+        with contextlib.ExitStack() as hooks:
+            if is_hooked:
+                hooks.enter_context(nn.modules.module.register_module_forward_hook(lambda *_: None))
+            got = step(model, batch(), lambda x: checkpoint(model, x, use_reentrant=False))
+        assert_near(got, want, 1e-3)
+        assert list(f8c.Report(model).unfused) == ["", "0", "0.mlp"] * is_hooked
 
 
 def test_blocks_with_a_dropout_rate_each_are_all_fused():

@@ -2,8 +2,10 @@
 
 import copy
 import functools
+import re
 
 import pytest
+import safetensors.torch
 import torch
 import transformers
 from support import (
@@ -77,6 +79,14 @@ def test_compile_shares_parameters_and_leaves_the_module_alone():
     assert_same(module(x), before)
 
 
+def test_a_compiled_layer_has_the_names_of_its_state_dict():
+    layer = f8c.compile(nn.Linear(WIDTH, WIDTH, device=DEVICE), "delayed")
+    layer(batch()).sum().backward()
+    f8c.end_step(layer)
+    assert re.findall(r'f8.param "(.*?)"', layer.mlir) == ["weight", "bias"]
+    assert safetensors.torch.load(f8c.scaling_state(layer)[""])["weight.input"].any()
+
+
 def test_a_refused_linear_layer_stays_wide_and_its_sibling_does_not():
     model = Mlp().to(DEVICE)
     report = f8c.convert(model, filter=lambda module, name: name == "up")
@@ -92,6 +102,38 @@ def test_the_fast_path_of_an_encoder_layer_does_not_skip_float8():
         assert is_float8(model(batch()), plain(batch()))
     assert list(report.taken) == ["linear1", "linear2"]
     assert "never calls it" in report.left["self_attn.out_proj"]
+
+
+@pytest.mark.cpu
+@pytest.mark.filterwarnings("ignore:.*nested")
+def test_an_encoder_that_packs_its_padded_batch_gives_the_same_results():
+    layer = nn.TransformerEncoderLayer(WIDTH, 2, 48, batch_first=True, device=DEVICE)
+    plain, padding = nn.TransformerEncoder(layer, 2).eval(), torch.zeros(2, 8, dtype=torch.bool)
+    padding[0, 5:] = True
+    with torch.no_grad(), pytest.warns(match="not float8: its input is sparse or nested"):
+        got, want = (m(batch(), None, padding.to(DEVICE)) for m in (converted(plain), plain))
+    torch.testing.assert_close(got, want)
+
+
+def test_a_part_of_a_region_has_a_function_of_its_own():
+    model = converted(gpt2(), "rowwise")
+    model(torch.ones(2, 8, dtype=torch.long, device=DEVICE))
+    block = model.transformer.h[0]
+    for module, count in ((block, 2), (block.mlp, 1), (block.mlp.c_fc, 1), (block.attn, 2)):
+        assert module.mlir.count("func.func") == count
+        assert set(re.findall(r'f8.param "(.*?)"', module.mlir)) == module.state_dict().keys()
+
+
+@pytest.mark.parametrize(
+    "formula",
+    [lambda m, x: torch.einsum("btd,ed->bte", x, m.fc.weight), lambda m, x: m.fc.weight @ x.mT],
+)
+def test_a_layer_whose_weight_is_used_in_an_unknown_form_is_reported(formula):
+    model = nn.Sequential(Formula(formula), Formula(formula)).to(DEVICE)
+    report = f8c.convert(model)
+    with pytest.warns(match=r"layer '[01].fc' to PyTorch, so it is not float8: .* einsum"):
+        assert all(torch.equal(each(batch()), formula(each, batch())) for each in model)
+    assert not report.taken and repr(model).count("not float8") == 2
 
 
 def test_a_model_with_nothing_to_take():
@@ -214,7 +256,7 @@ def test_a_subclass_is_float8_if_its_product_can_be_found():
     before = layer(batch())
     Custom.forward = lambda m, x: nn.functional.linear(x, m.weight, bias=m.bias) * 2
     assert_same(layer(batch()), before * 2)
-    Custom.forward = lambda m, x: torch.einsum("...i,oi->...o", x, m.weight)
+    Custom.forward = lambda m, x: (x[..., None, :] * m.weight).sum(-1)
     with pytest.warns(match="not float8: its forward has no product"):
         layer(batch())
     assert not report.taken

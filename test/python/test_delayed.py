@@ -168,7 +168,9 @@ def test_recomputation_keeps_its_bits_when_the_histories_change_first(how, sched
         model = converted(plain, "delayed", checkpoint=each if each in POLICIES else "none")
         step(model, batch(1))
         f8c.end_step(model)
-        schedule(model, model if each in ("none", *POLICIES) else checkpointed(each, model))
+        # Under aot_eager each layer is a call by itself, which sums in another order.
+        call = torch.compile(model, backend="aot_eager") if how == "compiled" else model
+        schedule(model, call if each in ("none", *POLICIES) else checkpointed(each, model))
         gradients.append({name: value.grad for name, value in model.named_parameters()})
     assert_same(*gradients)
 

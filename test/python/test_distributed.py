@@ -44,6 +44,7 @@ def shard(model, parts=lambda model: model, **options):
     mesh = init_device_mesh("cpu", (2,))
     for part in [*parts(model), model]:
         fully_shard(part, mesh=mesh, **options)
+        part.set_force_sum_reduction_for_comms(True)  # PyTorch 2.8's gloo does not average.
     return model
 
 
@@ -80,7 +81,7 @@ def check_no_weight_is_kept(recipe="delayed", is_frozen=False, compiles=False, *
     f8c.convert(model[0], recipe)
     shard(model, reshard_after_forward=True, **options)
     f8c.convert(model[1], recipe)
-    for block in model if compiles else ():
+    for block in (*model, *whole) if compiles else ():
         block.compile(backend="aot_eager")
     # Both ranks have the same input, so that averaging changes no gradient.
     x = batch(shape=(2, WIDTH), dtype=dtype).cpu().requires_grad_()

@@ -38,12 +38,15 @@ def inputs_for(model):
     return {"input_ids": tokens} | ({"decoder_input_ids": tokens} if is_pair else {})
 
 
-def gradients(model):
+def gradients(model, kind=torch.nn.Module):
+    """Of the parameters of the modules of one kind."""
     model.zero_grad()
     torch.manual_seed(1)
     y = model(**inputs_for(model))[0]
     y.backward(torch.linspace(-9, 9, y.numel(), device=DEVICE).sin().view_as(y).to(y.dtype))
-    found = [each.grad.flatten() for each in model.parameters() if each.grad is not None]
+    owners = [each for each in model.modules() if isinstance(each, kind)]
+    parameters = [each for owner in owners for each in owner.parameters(recurse=False)]
+    found = [each.grad.flatten() for each in parameters if each.grad is not None]
     return {"y": y.detach(), "gradients": torch.cat(found)}
 
 
@@ -99,9 +102,9 @@ def test_gradients_are_within_half_a_decibel_of_torchaos(family, recipe):
     plain = tiny_model(family).eval()
     config = dataclasses.replace(Float8LinearConfig.from_recipe_name(recipe), emulate=True)
     peer = convert_to_float8_training(copy.deepcopy(plain), config=config)
-    want = gradients(plain)["gradients"]
+    want = gradients(plain, torch.nn.Linear)["gradients"]
     ours, theirs = (
-        relative_error(gradients(each)["gradients"], want)
+        relative_error(gradients(each, torch.nn.Linear)["gradients"], want)
         for each in (converted(plain, recipe), peer)
     )
     assert theirs > 0.01 and abs(20 * math.log10(ours / theirs)) < 0.5

@@ -19,8 +19,6 @@ import f8c
 EXPECTED_WARNINGS = [
     "To copy construct from a tensor",
     "Full backward hook is firing",
-    # A product that is no call of a layer is left to PyTorch when its block is not captured.
-    "f8c leaves .*(Dynamo cannot trace|it calls|global module hook)",
 ]
 # A value passes through up to a hundred roundings, whose errors add up as in a random walk.
 ROUNDINGS = 10

@@ -30,6 +30,7 @@ _DECODING = "it decodes one token at a time, where the weights are nearly all of
 
 _lock = threading.RLock()
 _serials = itertools.count()
+_next_node = torch._C._autograd._get_sequence_nr
 
 
 class Family:
@@ -80,10 +81,10 @@ class _Gaps:
         self.is_open = False
         self._changes: collections.deque[int] = collections.deque(maxlen=2 * _MAX_GAPS)
 
-    def set_open(self, is_open: bool) -> None:
+    def set_open(self, is_open: bool, first_node: int) -> None:
         if is_open != self.is_open and torch._C._current_autograd_node() is None:
             self.is_open = is_open
-            self._changes.append(torch._C._autograd._get_sequence_nr())
+            self._changes.append(first_node)
 
     def holds_repeated_call(self) -> bool:
         if not self._changes or (node := torch._C._current_autograd_node()) is None:
@@ -108,16 +109,18 @@ class Capture:
     def __call__(self, module: Any, args: Any, kwargs: Any) -> Any:
         if reason := self._why_not(module, args, kwargs):
             return self._run_parts(module, args, kwargs, reason)
-        situation = None
+        situation, first_node = None, _next_node()
         try:
             for trace in self._traces:
                 if (result := trace(module, args, kwargs)) is not MISSED:
-                    self._served(module, trace)
+                    self._served(module, trace, first_node)
                     return result
             situation = _situation(module, args, kwargs)
             if not (reason := self._failures.get(situation, "")):
                 with _lock:
-                    return self._run_another(module, args, kwargs)
+                    trace, result = self._run_another(module, args, kwargs)
+                self._served(module, trace, first_node)
+                return result
         except Failed:
             situation, reason = None, "an op in it raised an error"
         except Declined as error:
@@ -144,7 +147,7 @@ class Capture:
         may_skip = not (torch.is_grad_enabled() or self._is_whole or module._f8c_has_bare_matrices)
         return _DECODING if may_skip and _is_decoding(args, kwargs) else ""
 
-    def _run_another(self, module: Any, args: Any, kwargs: Any) -> Any:
+    def _run_another(self, module: Any, args: Any, kwargs: Any) -> tuple[Trace, Any]:
         """Tries the traces of like blocks, and then makes one."""
         family = self._families.setdefault(_structure(module), Family())
         family.traces = [each for each in family.traces if each.is_alive]
@@ -154,11 +157,8 @@ class Capture:
             raise Declined(f"it has had {limit} kinds of call; keep a changing number in a buffer")
         for trace in reversed(family.traces):
             if (result := trace(module, args, kwargs)) is not MISSED:
-                break
-        else:
-            trace, result = self._trace(family, module, args, kwargs)
-        self._served(module, trace)
-        return result
+                return trace, result
+        return self._trace(family, module, args, kwargs)
 
     def _trace(self, family: Family, module: Any, args: Any, kwargs: Any) -> tuple[Trace, Any]:
         """Floats are constants, which fuse best, until many traces suggest one that changes."""
@@ -175,10 +175,12 @@ class Capture:
                 return attempt(fixes_floats=False)
         return attempt(fixes_floats=True)
 
-    def _served(self, module: Any, trace: Trace) -> None:
-        self.why_unfused = ""
-        if self._gaps.is_open:
-            self._gaps.set_open(False)
+    def _served(self, module: Any, trace: Trace, first_node: int) -> None:
+        if self.why_unfused or self._gaps.is_open:
+            self._gaps.set_open(False, first_node)
+            for part in module.modules():
+                if capture := vars(part).get("_f8c_capture"):
+                    capture.why_unfused = ""
         if trace not in self._traces:
             self._traces = [*self._traces, trace]
         # A function with no product has no layer to record it.
@@ -189,5 +191,8 @@ class Capture:
     def _run_parts(self, module: Any, args: Any, kwargs: Any, reason: str) -> Any:
         if reason is not _DECODING:
             self.why_unfused = reason
-            self._gaps.set_open(True)
-        return module._f8c_run_parts(args, kwargs, finds_products=reason is not _DECODING)
+            self._gaps.set_open(True, _next_node())
+        # PyTorch's attention takes nested tensors only while no function mode is watching.
+        is_nested = any(isinstance(each, Tensor) and each.is_nested for each in args)
+        finds_products = reason is not _DECODING and not is_nested
+        return module._f8c_run_parts(args, kwargs, finds_products)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, fx
 
 from f8c import _rules
-from f8c._bare import product_operands
+from f8c._bare import PRODUCT_NAMES, product_operands
 from f8c._fusion.expand import example_of
 from f8c._linear import LINEAR
 from f8c._lowering.aten import same_sizes
@@ -79,6 +79,14 @@ def find_bare_products(nodes: list[fx.Node]) -> Iterator[BareProduct]:
         has_vector = bias is None or example_of(bias).shape == result.shape[-1:]
         if has_vector and (sources := _parameter_paths(weight)) and not _parameter_paths(x):
             yield BareProduct(node, x, weight, bias, is_transposed, sources)
+
+
+def paths_in_other_products(nodes: list[fx.Node], known: list[BareProduct]) -> Iterator[str]:
+    """Of the module's tensors that meet tokens in a product which is not among `known`."""
+    for node in set(nodes) - {each.node for each in known}:
+        if _name_of(node) in PRODUCT_NAMES:
+            paths = [*map(_parameter_paths, node.all_input_nodes)]
+            yield from (path for each in paths if each and not all(paths) for path in each)
 
 
 def is_widening(node: Any) -> bool:

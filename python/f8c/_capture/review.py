@@ -19,7 +19,13 @@ from torch._dynamo.symbolic_convert import InstructionTranslator
 
 from f8c import _bare, _rules
 from f8c._capture import inductor
-from f8c._capture.products import BareProduct, find_bare_products, is_ranked, is_widening
+from f8c._capture.products import (
+    BareProduct,
+    find_bare_products,
+    is_ranked,
+    is_widening,
+    paths_in_other_products,
+)
 from f8c._errors import UnsupportedError
 from f8c._fusion.expand import example_of
 from f8c._linear import LINEAR, why_unsupported
@@ -151,7 +157,10 @@ def review(handle: Tensor, options: str) -> tuple[str, ...]:
     with _rules.inside(module):
         _review_layers(nodes)
         if decode_options(options).is_block or _rules.is_linear(module):
-            _claims.extend(filter(None, (_claim_for(module, e) for e in find_bare_products(nodes))))
+            products = [*find_bare_products(nodes)]
+            _claims.extend(filter(None, (_claim_for(module, each) for each in products)))
+            for usage in _bare.layers_among(module, paths_in_other_products(nodes, products)):
+                _fall_back(usage, "weight", _bare.UNKNOWN_FORM)
             if _rules.is_linear(module) and not _claims and modes is not None:
                 _fall_back(state_in(module).usage, "weight", _bare.NO_PRODUCT)
             if modes is not None and not _own.is_tracing:
@@ -183,8 +192,12 @@ def claim(path: str, handle: Tensor, options: str, is_sharded: bool) -> None:
 @torch.compiler.assume_constant_result
 def note_layer(handle: Tensor) -> bool:
     """Says whose the latest op is."""
-    node = next(iter(reversed(_output().current_tracer.graph.nodes)))
-    usage = _usages[node] = state_of(handle).usage
+    graph, state = _output().current_tracer.graph, state_of(handle)
+    node = next(iter(reversed(graph.nodes)))
+    usage = _usages[node] = state.usage
+    # A layer that is traced by itself has no enclosing module whose review names its tensors.
+    if _own.is_tracing and not _starts.get(graph) and (layer := state.owner()) is not None:
+        _name_inputs(layer, _real_inputs())
 
     def demote_router() -> None:
         is_intact = not node._erased and example_of(node) is not None

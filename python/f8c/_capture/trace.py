@@ -68,7 +68,7 @@ def _summary(error: BaseException) -> str:
     inner = getattr(error, "inner_exception", error)
     for each in (inner, error.__cause__, error.__context__):
         if isinstance(each, UnsupportedError):
-            return str(each)
+            return str(each).partition("\n")[0]
     of_op = re.search(r": got \w+\((.*)\)", str(inner))
     cause = of_op[1] if of_op else str(inner).strip().partition("\n")[0].rstrip(".")
     frames = getattr(error, "real_stack", None) or ()

@@ -244,7 +244,9 @@ class Expansion:
         return bool(changing & _storage_keys([self._fakes[e] for e in step.node.all_input_nodes]))
 
     def add_op(self, step: Step, op: Any, args: Any, kwargs: Any, result: Any) -> fx.Node:
-        value = self.graph.create_node("call_function", op, tuple(args), dict(kwargs), "op")
+        value = self.graph.create_node("call_function", op, name="op")
+        # `create_node` warns of symbolic sizes, which do no harm in a graph that never runs.
+        value.args, value.kwargs = tuple(args), dict(kwargs)
         operands = [each for each in value.all_input_nodes if not each.meta.get("is_scalar")]
         metas = fx.node.map_aggregate(result, lambda t: isinstance(t, Tensor) and TensorMeta.of(t))
         static = all(map(is_static, operands)) if operands else op is aten.scalar_tensor

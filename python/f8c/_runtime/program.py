@@ -113,9 +113,7 @@ class Program:
         if any(each.usage.latest is not self for each in states):
             self._record(states, is_training)
         if self._has_state:
-            natives = self._padded(
-                [each.for_forward(device, is_training, is_compiled) for each in states]
-            )
+            natives = self._padded(State.for_forward(states, device, is_training, is_compiled))
         with self._named("forward", states, tensors):
             results = self._launcher.forward(tensors, is_training, natives, stream_of(device))
         if version := self._native_device.fallback_count:
@@ -132,7 +130,7 @@ class Program:
     ) -> list[Tensor | None]:
         states, device, natives = list(map(state_of, handles)), self.device, []
         if self._has_state:
-            natives = self._padded([each.for_backward(device) for each in states])
+            natives = self._padded(State.for_backward(states, device))
         # Backward works in the tape, so under retain_graph it gets a copy.
         if torch._C._autograd._get_current_graph_task_keep_graph():
             tape = tape.clone()

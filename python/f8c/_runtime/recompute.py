@@ -7,7 +7,7 @@ backward pass is running tells in which step the first run was.
 
 import collections
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -61,33 +61,41 @@ class Recomputation:
         self._first_node = 0
         self._thread = 0
 
-    def forward(self, *, is_training: bool, is_compiled: bool) -> _native.State | None:
-        """Returns a copy of the histories if this call repeats one of an earlier step."""
-        node = torch._C._current_autograd_node()
-        if node is None:
-            may_be_repeated = _may_be_repeated(is_training, is_compiled)
-            self._calls.unrepeated += may_be_repeated
-            self._calls.unfinished += may_be_repeated or is_training
-            self._thread = threading.get_ident()
-            return None
+    def _histories_at(self, node: int) -> _native.State | None:
+        """A copy of those of the step that made the autograd node, unless that step is current."""
         self._calls.has_repeats = True
         for step in self._earlier:
-            if node._sequence_nr() in step.nodes:
+            if node in step.nodes:
                 state = _native.State()
                 state.load(step.histories, 0)
                 return state
         self._calls.unrepeated -= not _keeps_graph()
         return None
 
-    def backward(self) -> None:
-        self._calls.unfinished -= not _keeps_graph()
+    @staticmethod
+    def forward(
+        trackers: Sequence["Recomputation"], *, is_training: bool, is_compiled: bool
+    ) -> list[_native.State | None] | None:
+        """Notes a call on several states. For a repeat, returns any earlier histories of each."""
+        if (node := torch._C._current_autograd_node()) is not None:
+            return [each._histories_at(node._sequence_nr()) for each in trackers]
+        may_be_repeated, thread = _may_be_repeated(is_training, is_compiled), threading.get_ident()
+        for each in trackers:
+            each._calls.unrepeated += may_be_repeated
+            each._calls.unfinished += may_be_repeated or is_training
+            each._thread = thread
+        return None
+
+    @staticmethod
+    def backward(trackers: Sequence["Recomputation"]) -> None:
+        for each in () if _keeps_graph() else trackers:
+            each._calls.unfinished -= 1
 
     def end_step(self, save: Callable[[], bytes | None]) -> None:
         """Call it before the histories change. `save` returns them, or None if there are none."""
         # Each thread numbers its nodes separately.
         if threading.get_ident() == self._thread:
-            nodes = range(self._first_node, torch._C._autograd._get_sequence_nr())
+            first, self._first_node = self._first_node, torch._C._autograd._get_sequence_nr()
             if self._calls.may_come_again() and (histories := save()):
-                self._earlier.append(_EarlierStep(nodes, histories))
-            self._first_node = nodes.stop
+                self._earlier.append(_EarlierStep(range(first, self._first_node), histories))
         self._calls = _Calls()

@@ -3,7 +3,7 @@
 import functools
 import itertools
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
@@ -49,7 +49,7 @@ class State:
         self._serial_on: dict[torch.device, Tensor] = {}
         """The memory of its handles."""
         self._native = _native.State()
-        self._device = torch.device("cpu")
+        self._device, self._is_on_gpu = torch.device("cpu"), False
         self._is_replayed = False
         """A CUDA graph may run its backward pass at any time, unseen."""
         self._recomputation = Recomputation()
@@ -74,35 +74,50 @@ class State:
         torch._dynamo.mark_static_address(handle, guard=False)
         return handle
 
+    @staticmethod
     def for_forward(
-        self, device: torch.device, is_training: bool, is_compiled: bool
-    ) -> _native.State:
-        self._device = device
-        is_captured = self._outlive_any_capture()
-        earlier = self._recomputation.forward(is_training=is_training, is_compiled=is_compiled)
-        return self._native if earlier is None or is_captured else earlier
+        states: Sequence["State"], device: torch.device, is_training: bool, is_compiled: bool
+    ) -> list[_native.State]:
+        """Returns the histories that a forward call on `device` is to use."""
+        is_captured, natives = State._use(states, device), [each._native for each in states]
+        trackers = [each._recomputation for each in states]
+        earlier = Recomputation.forward(trackers, is_training=is_training, is_compiled=is_compiled)
+        if earlier is None or is_captured:
+            return natives
+        return [old or own for old, own in zip(earlier, natives, strict=True)]
 
-    def for_backward(self, device: torch.device) -> _native.State:
-        self._device = device
-        self._is_replayed |= self._outlive_any_capture()
-        self._recomputation.backward()
+    @staticmethod
+    def for_backward(states: Sequence["State"], device: torch.device) -> list[_native.State]:
+        for each in states if State._use(states, device) else ():
+            each._is_replayed = True
+        Recomputation.backward([each._recomputation for each in states])
         _watch_optimizers()
-        _trained.add(self)
-        return self._native
+        _trained.update(states)
+        return [each._native for each in states]
+
+    @staticmethod
+    def _use(states: Sequence["State"], device: torch.device) -> bool:
+        """Returns whether the device's current stream is being captured."""
+        is_on_gpu = device.type == "cuda"
+        is_captured = is_on_gpu and torch.cuda.is_current_stream_capturing()
+        for each in states:
+            each._device, each._is_on_gpu = device, is_on_gpu
+            if is_captured:
+                each._outlive_capture()
+        return is_captured
 
     def _is_capturing(self) -> bool:
-        return self._device.type == "cuda" and torch.cuda.is_current_stream_capturing()
+        return self._is_on_gpu and torch.cuda.is_current_stream_capturing()
 
-    def _outlive_any_capture(self) -> bool:
-        """Returns whether the current stream is being captured."""
-        if not self._is_capturing():
-            return False
+    def _stream(self) -> int:
+        return stream_of(self._device) if self._is_on_gpu else 0
+
+    def _outlive_capture(self) -> None:
         memory = self._native, self._serial_on
         if hasattr(torch.cuda.CUDAGraph, "retain_object"):
             torch.cuda.CUDAGraph.get_currently_capturing_graph().retain_object(memory)
         else:
             _captured[self._serial] = memory
-        return True
 
     def _histories(self) -> bytes | None:
         """None if there are none, or if a capture forbids reading them."""
@@ -111,10 +126,11 @@ class State:
     def end_step(self, discard_if: Tensor | None = None) -> None:
         if not self._is_replayed:
             _trained.discard(self)
-        self._outlive_any_capture()
+        if self._is_capturing():
+            self._outlive_capture()
         self._recomputation.end_step(self._histories)
         flag = None if discard_if is None else discard_if.to(self._device, torch.float32)
-        self._native.end_step(stream_of(self._device), None if flag is None else to_dlpack(flag))
+        self._native.end_step(self._stream(), None if flag is None else to_dlpack(flag))
 
     def follow(self, weight: str, leader: "tuple[State, str] | None") -> None:
         """Says whose cast of the input `weight` is multiplied with. None means its own.
@@ -133,18 +149,18 @@ class State:
 
     def copy_from(self, other: "State", rename: Rename) -> None:
         """Replaces each history for which `rename` gives one of the other's a name."""
-        self._native.copy_from(other._native, rename, stream_of(other._device))
+        self._native.copy_from(other._native, rename, other._stream())
 
     def save(self) -> bytes:
         self._catch_up()
-        return self._native.save(stream_of(self._device))
+        return self._native.save(self._stream())
 
     def load(self, saved: bytes | None) -> None:
         """None empties it."""
         if not isinstance(saved, bytes | None):
             raise TypeError(f"expected scaling state as bytes, but got {type(saved).__name__}")
         self._recomputation.end_step(self._histories)
-        self._native.load(EMPTY if saved is None else saved, stream_of(self._device))
+        self._native.load(EMPTY if saved is None else saved, self._stream())
         self._leaders.clear()
         self.usage.latest = None
 

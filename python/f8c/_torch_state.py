@@ -61,8 +61,7 @@ def is_exporting() -> bool:
     return torch.compiler.is_exporting()
 
 
-def has_dispatch_mode() -> bool:
-    return torch._C._len_torch_dispatch_stack() > 0
+has_dispatch_mode = torch._C._len_torch_dispatch_stack
 
 
 def dispatch_modes() -> list[Any]:

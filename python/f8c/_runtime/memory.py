@@ -1,4 +1,4 @@
-"""How f8c gets PyTorch's tensors, streams and memory."""
+"""How f8c gets PyTorch's tensors, streams and memory. A device with an index is a GPU."""
 
 import threading
 import weakref
@@ -18,7 +18,12 @@ def align_parameters(module: torch.nn.Module) -> None:
 
 
 def stream_of(device: torch.device) -> int:
-    return int(torch.cuda.current_stream(device).cuda_stream) if device.type == "cuda" else 0
+    """It runs in every call, so it makes no Stream object."""
+    return 0 if device.index is None else torch._C._cuda_getCurrentRawStream(device.index)
+
+
+def is_capturing(device: torch.device) -> bool:
+    return device.index is not None and torch.cuda.is_current_stream_capturing()
 
 
 def empty_bytes(count: int, device: torch.device) -> Tensor:
@@ -51,4 +56,4 @@ def cpu_scratch() -> _CpuScratch:
 
 def lend(device: torch.device, count: int) -> Tensor:
     """Scratch memory for one call. PyTorch pools that of a GPU, in the order of its stream."""
-    return cpu_scratch().take(count) if device.type == "cpu" else empty_bytes(count, device)
+    return cpu_scratch().take(count) if device.index is None else empty_bytes(count, device)

@@ -11,6 +11,7 @@ forward calls in a compiled graph have a `number` each, which keeps equal ones f
 import functools
 import itertools
 import math
+import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -142,8 +143,8 @@ class Float8(torch.autograd.Function):
         saved = zip(tensors, program.saves, strict=True)
         ctx.save_for_backward(tape, *[each.detach() if saves else None for each, saves in saved])
         ctx.set_materialize_grads(False)
-        ports = zip(results, program.region.results, strict=True)
-        ctx.mark_non_differentiable(*[each for each, port in ports if not port.has_gradient])
+        if program.frozen_results:
+            ctx.mark_non_differentiable(*[results[index] for index in program.frozen_results])
         return tuple(results)
 
     @staticmethod
@@ -154,9 +155,10 @@ class Float8(torch.autograd.Function):
         region = program.region
         # As in PyTorch, a tensor that only feeds unused results gets None, which optimizers skip.
         used = [row for row, each in zip(region.reaches, incoming, strict=True) if each is not None]
-        wanted = [a and any(b) for a, *b in zip(ctx.needs_input_grad[1:], *used, strict=True)]
+        is_reached = map(any, zip(*used, strict=True))
+        wanted = [*map(operator.and_, ctx.needs_input_grad[1:], is_reached)]
         if not any(wanted):
-            return (None,) * (len(wanted) + 1)
+            return (None,) * len(ctx.needs_input_grad)
         if program.can_rerun and len(used) < sum(each.has_gradient for each in region.results):
             unused = (
                 i for i, each in enumerate(incoming) if each is None and any(region.reaches[i])

@@ -1,21 +1,23 @@
 """A region compiled for a device, and its calls on real tensors."""
 
-import contextlib
 import functools
 import threading
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from f8c import _native
 from f8c._runtime.memory import lend, stream_of
+from f8c._runtime.recompute import keeps_graph
 from f8c._runtime.region import Region
-from f8c._runtime.state import State, state_of
+from f8c._runtime.state import State, states_of
 
 _lock = threading.Lock()
-_UNNAMED = contextlib.nullcontext()
+_is_profiling = torch._C._autograd._profiler_enabled
+_Launch = Callable[..., Any]
 
 
 @functools.cache
@@ -57,6 +59,7 @@ class Program:
         self.region, self.device, self.encoded = region, device, region.encode()
         self.tape_size = function.fixed_bytes, function.bytes_per_token
         self.trains = any(each.has_gradient for each in region.results)
+        self.frozen_results = [i for i, each in enumerate(region.results) if not each.has_gradient]
         self.can_rerun = region.is_steep and sum(each.has_gradient for each in region.results) > 1
         """Whether a result that turns out to be unused needs a second forward call without it."""
         self.saves = [self.can_rerun or each for each in _needed_by_backward(function, region)]
@@ -64,13 +67,14 @@ class Program:
         self._has_state = function.has_state
         self._native_device = native_device(device)
         # The empty scope gets the histories of any weight that the function computes.
+        self._extra_scopes = int("" not in region.scopes)
         self._launcher = _native.Launcher(
             function,
             device,
             [(each.shape[0], each.dtype) for each in region.arguments],
             [(each.shape, each.dtype) for each in region.parameters],
             [(each.shape[0], each.dtype) for each in region.results],
-            region.scopes if "" in region.scopes else (*region.scopes, ""),
+            (*region.scopes, *[""] * self._extra_scopes),
             self.tape_size,
             functools.partial(lend, device),
         )
@@ -87,19 +91,18 @@ class Program:
                 each.weight, None if is_own else (states[first.scope], first.weight)
             )
 
-    def _padded(self, natives: list[_native.State]) -> list[_native.State]:
-        return natives if "" in self.region.scopes else natives + natives[:1]
-
     @staticmethod
-    def _named(
-        phase: str, states: Sequence[State], tensors: Sequence[Tensor | None]
-    ) -> contextlib.AbstractContextManager[object]:
-        """Shows the call in PyTorch's profiler."""
-        if not torch._C._autograd._profiler_enabled():
-            return _UNNAMED
-        name = f"f8c::{phase} {', '.join(each.usage.name for each in states)}"
-        present = [each for each in tensors if each is not None]
-        return torch._C._profiler._RecordFunctionFast(name, present)
+    def _profiled(
+        phase: str, states: Sequence[State], shown: Sequence[Tensor | None], launch: _Launch
+    ) -> _Launch:
+        """Shows the launch in PyTorch's profiler."""
+
+        def named(*arguments: Any) -> Any:
+            name = f"f8c::{phase} {', '.join(each.usage.name for each in states)}"
+            with torch._C._profiler._RecordFunctionFast(name, [e for e in shown if e is not None]):
+                return launch(*arguments)
+
+        return named
 
     def forward(
         self,
@@ -109,13 +112,17 @@ class Program:
         is_compiled: bool,
     ) -> list[Tensor]:
         """Returns the results and, in training, the tape."""
-        states, device, natives = list(map(state_of, handles)), self.device, []
-        if any(each.usage.latest is not self for each in states):
-            self._record(states, is_training)
+        states, device, natives = states_of(handles), self.device, []
+        for each in states:
+            if each.usage.latest is not self:
+                self._record(states, is_training)
         if self._has_state:
-            natives = self._padded(State.for_forward(states, device, is_training, is_compiled))
-        with self._named("forward", states, tensors):
-            results = self._launcher.forward(tensors, is_training, natives, stream_of(device))
+            natives = State.for_forward(states, device, is_training, is_compiled)
+            natives += natives[: self._extra_scopes]
+        launch: _Launch = self._launcher.forward
+        if _is_profiling():
+            launch = self._profiled("forward", states, tensors, launch)
+        results: list[Tensor] = launch(tensors, is_training, natives, stream_of(device))
         if version := self._native_device.fallback_count:
             _warn_of_slower_routes(device, version)
         return results
@@ -128,15 +135,19 @@ class Program:
         wanted: Sequence[bool],
         handles: Sequence[Tensor],
     ) -> list[Tensor | None]:
-        states, device, natives = list(map(state_of, handles)), self.device, []
+        device, natives = self.device, []
         if self._has_state:
-            natives = self._padded(State.for_backward(states, device))
+            natives = State.for_backward(states_of(handles), device)
+            natives += natives[: self._extra_scopes]
         # Backward works in the tape, so under retain_graph it gets a copy.
-        if torch._C._autograd._get_current_graph_task_keep_graph():
+        if keeps_graph():
             tape = tape.clone()
-        with self._named("backward", states, incoming):
-            stream = stream_of(device)
-            return self._launcher.backward(tensors, tape, incoming, wanted, natives, stream)
+        launch: _Launch = self._launcher.backward
+        if _is_profiling():
+            launch = self._profiled("backward", states_of(handles), incoming, launch)
+        gradients: list[Tensor | None]
+        gradients = launch(tensors, tape, incoming, wanted, natives, stream_of(device))
+        return gradients
 
 
 _load = functools.cache(Program)
@@ -145,4 +156,5 @@ _load = functools.cache(Program)
 def load(region: Region, device: torch.device) -> Program:
     """Compiles each text once, however many modules have it."""
     with _lock:
-        return _load(region, device)
+        # A fake tensor may be on "cpu:0", and here only a GPU has an index.
+        return _load(region, device if device.type == "cuda" else torch.device("cpu"))

@@ -8,7 +8,6 @@ backward pass is running tells in which step the first run was.
 import collections
 import threading
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
@@ -25,8 +24,8 @@ class _EarlierStep(NamedTuple):
     histories: bytes
 
 
-def _keeps_graph() -> bool:
-    return torch._C._autograd._get_current_graph_task_keep_graph()
+keeps_graph = torch._C._autograd._get_current_graph_task_keep_graph
+"""Whether the backward pass under way has `retain_graph`."""
 
 
 def _may_be_repeated(is_training: bool, is_compiled: bool) -> bool:
@@ -37,39 +36,28 @@ def _may_be_repeated(is_training: bool, is_compiled: bool) -> bool:
     return not (torch._C._is_fwd_grad_enabled() or torch.is_inference_mode_enabled())
 
 
-@dataclass
-class _Calls:
-    """Counts of one step's forward calls."""
-
-    unrepeated: int = 0
-    """Those that may be in a checkpoint, and have not been repeated for the last time."""
-    unfinished: int = 0
-    """Those whose last backward pass has not run."""
-    has_repeats: bool = False
-
-    def may_come_again(self) -> bool:
-        # Offloading and torch.compile look like checkpoints, but never repeat a call.
-        return self.unrepeated > 0 and (self.has_repeats or self.unfinished > 0)
-
-
 class Recomputation:
     """Tracks the calls of one state, and copies its histories only if a step ends too early."""
 
     def __init__(self) -> None:
         self._earlier: collections.deque[_EarlierStep] = collections.deque(maxlen=MAX_EARLIER_STEPS)
-        self._calls = _Calls()
+        self._unrepeated = 0
+        """This step's calls that may be in a checkpoint, and may yet be repeated."""
+        self._unfinished = 0
+        """This step's calls whose last backward pass has not run."""
+        self._has_repeats = False
         self._first_node = 0
         self._thread = 0
 
     def _histories_at(self, node: int) -> _native.State | None:
         """A copy of those of the step that made the autograd node, unless that step is current."""
-        self._calls.has_repeats = True
+        self._has_repeats = True
         for step in self._earlier:
             if node in step.nodes:
                 state = _native.State()
                 state.load(step.histories, 0)
                 return state
-        self._calls.unrepeated -= not _keeps_graph()
+        self._unrepeated -= not keeps_graph()
         return None
 
     @staticmethod
@@ -81,21 +69,23 @@ class Recomputation:
             return [each._histories_at(node._sequence_nr()) for each in trackers]
         may_be_repeated, thread = _may_be_repeated(is_training, is_compiled), threading.get_ident()
         for each in trackers:
-            each._calls.unrepeated += may_be_repeated
-            each._calls.unfinished += may_be_repeated or is_training
+            each._unrepeated += may_be_repeated
+            each._unfinished += may_be_repeated or is_training
             each._thread = thread
         return None
 
     @staticmethod
     def backward(trackers: Sequence["Recomputation"]) -> None:
-        for each in () if _keeps_graph() else trackers:
-            each._calls.unfinished -= 1
+        for each in () if keeps_graph() else trackers:
+            each._unfinished -= 1
 
     def end_step(self, save: Callable[[], bytes | None]) -> None:
         """Call it before the histories change. `save` returns them, or None if there are none."""
         # Each thread numbers its nodes separately.
         if threading.get_ident() == self._thread:
             first, self._first_node = self._first_node, torch._C._autograd._get_sequence_nr()
-            if self._calls.may_come_again() and (histories := save()):
+            # Offloading and torch.compile look like checkpoints, but never repeat a call.
+            may_repeat = self._unrepeated > 0 and (self._has_repeats or self._unfinished > 0)
+            if may_repeat and (histories := save()):
                 self._earlier.append(_EarlierStep(range(first, self._first_node), histories))
-        self._calls = _Calls()
+        self._unrepeated, self._unfinished, self._has_repeats = 0, 0, False

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import operator
 import weakref
 from collections.abc import Callable, Sequence
 
@@ -11,7 +12,7 @@ from torch.optim.optimizer import Optimizer, register_optimizer_step_post_hook
 from torch.utils.dlpack import to_dlpack  # type: ignore[attr-defined]
 
 from f8c import _native
-from f8c._runtime.memory import cpu_scratch, stream_of
+from f8c._runtime.memory import cpu_scratch, is_capturing, stream_of
 from f8c._runtime.recompute import Recomputation
 from f8c._runtime.usage import Usage
 
@@ -19,13 +20,12 @@ HANDLE = "_f8c_handle"
 """The attribute in which a module keeps the handle of its state."""
 Rename = Callable[[str], str | None]
 
+_own_state = operator.attrgetter("state")
 _serials = itertools.count()
 _by_serial: "weakref.WeakValueDictionary[int, State]" = weakref.WeakValueDictionary()
 _by_address: "weakref.WeakValueDictionary[tuple[torch.device, int], State]" = (
     weakref.WeakValueDictionary()
 )
-_trained: "weakref.WeakSet[State]" = weakref.WeakSet()
-"""The states whose backward pass has run since their last step."""
 _captured: dict[int, object] = {}
 """The memory of each state that a CUDA graph has used, if PyTorch cannot tie it to the graph.
 
@@ -49,7 +49,9 @@ class State:
         self._serial_on: dict[torch.device, Tensor] = {}
         """The memory of its handles."""
         self._native = _native.State()
-        self._device, self._is_on_gpu = torch.device("cpu"), False
+        self._device = torch.device("cpu")
+        self.has_trained = False
+        """Whether its backward pass may have run since its last step."""
         self._is_replayed = False
         """A CUDA graph may run its backward pass at any time, unseen."""
         self._recomputation = Recomputation()
@@ -88,29 +90,23 @@ class State:
 
     @staticmethod
     def for_backward(states: Sequence["State"], device: torch.device) -> list[_native.State]:
-        for each in states if State._use(states, device) else ():
-            each._is_replayed = True
+        is_captured = State._use(states, device)
+        for each in states:
+            each.has_trained = True
+            each._is_replayed |= is_captured
         Recomputation.backward([each._recomputation for each in states])
         _watch_optimizers()
-        _trained.update(states)
         return [each._native for each in states]
 
     @staticmethod
     def _use(states: Sequence["State"], device: torch.device) -> bool:
         """Returns whether the device's current stream is being captured."""
-        is_on_gpu = device.type == "cuda"
-        is_captured = is_on_gpu and torch.cuda.is_current_stream_capturing()
+        is_captured = is_capturing(device)
         for each in states:
-            each._device, each._is_on_gpu = device, is_on_gpu
+            each._device = device
             if is_captured:
                 each._outlive_capture()
         return is_captured
-
-    def _is_capturing(self) -> bool:
-        return self._is_on_gpu and torch.cuda.is_current_stream_capturing()
-
-    def _stream(self) -> int:
-        return stream_of(self._device) if self._is_on_gpu else 0
 
     def _outlive_capture(self) -> None:
         memory = self._native, self._serial_on
@@ -121,16 +117,15 @@ class State:
 
     def _histories(self) -> bytes | None:
         """None if there are none, or if a capture forbids reading them."""
-        return None if self._is_capturing() or (saved := self.save()) == EMPTY else saved
+        return None if is_capturing(self._device) or (saved := self.save()) == EMPTY else saved
 
     def end_step(self, discard_if: Tensor | None = None) -> None:
-        if not self._is_replayed:
-            _trained.discard(self)
-        if self._is_capturing():
+        self.has_trained = self._is_replayed
+        if is_capturing(self._device):
             self._outlive_capture()
         self._recomputation.end_step(self._histories)
         flag = None if discard_if is None else discard_if.to(self._device, torch.float32)
-        self._native.end_step(self._stream(), None if flag is None else to_dlpack(flag))
+        self._native.end_step(stream_of(self._device), None if flag is None else to_dlpack(flag))
 
     def follow(self, weight: str, leader: "tuple[State, str] | None") -> None:
         """Says whose cast of the input `weight` is multiplied with. None means its own.
@@ -138,7 +133,7 @@ class State:
         Only the leader records that cast, so its history is copied when the two part or are saved.
         """
         if self._leaders.get(weight) != leader:
-            if not self._is_capturing():
+            if not is_capturing(self._device):
                 self._catch_up()
             self._leaders.pop(weight, None)
             self._leaders.update({weight: leader} if leader else {})
@@ -149,18 +144,18 @@ class State:
 
     def copy_from(self, other: "State", rename: Rename) -> None:
         """Replaces each history for which `rename` gives one of the other's a name."""
-        self._native.copy_from(other._native, rename, other._stream())
+        self._native.copy_from(other._native, rename, stream_of(other._device))
 
     def save(self) -> bytes:
         self._catch_up()
-        return self._native.save(self._stream())
+        return self._native.save(stream_of(self._device))
 
     def load(self, saved: bytes | None) -> None:
         """None empties it."""
         if not isinstance(saved, bytes | None):
             raise TypeError(f"expected scaling state as bytes, but got {type(saved).__name__}")
         self._recomputation.end_step(self._histories)
-        self._native.load(EMPTY if saved is None else saved, self._stream())
+        self._native.load(EMPTY if saved is None else saved, stream_of(self._device))
         self._leaders.clear()
         self.usage.latest = None
 
@@ -186,13 +181,22 @@ def state_of(handle: Tensor) -> State:
     )
 
 
+def states_of(handles: Sequence[Tensor]) -> list[State]:
+    try:
+        return [*map(_own_state, handles)]
+    except AttributeError:
+        return [*map(state_of, handles)]
+
+
 @functools.cache
 def _watch_optimizers() -> None:
     # Which parameters an optimizer holds says little: they may be shards, master copies, or the
     # adapters beside a frozen layer.
     @torch.compiler.disable
     def end_steps(optimizer: Optimizer, *_: object) -> None:
-        for state in list(_trained):
-            state.end_step(getattr(optimizer, "found_inf", None))
+        found_inf = getattr(optimizer, "found_inf", None)
+        for reference in _by_serial.valuerefs():
+            if (state := reference()) and state.has_trained:
+                state.end_step(found_inf)
 
     register_optimizer_step_post_hook(end_steps)

@@ -64,10 +64,6 @@ class Run:
     held_out_before: float
     held_out_loss: float
 
-    @property
-    def step_seconds(self) -> float:
-        return statistics.median(self.seconds)
-
 
 def read_rows(args: argparse.Namespace) -> Tensor:
     """The text as shuffled rows of tokens."""
@@ -131,7 +127,7 @@ def plot(runs: dict[str, Run], path: Path) -> None:
     pyplot.rcParams["svg.fonttype"] = "none"
     figure, axes = pyplot.subplots(figsize=(7, 3.6), layout="constrained")
     for (side, run), style in zip(runs.items(), ("-", "--", ":"), strict=False):
-        label = f"{side}: {run.step_seconds:.2f} s a step, held-out loss {run.held_out_loss:.3f}"
+        label = f"{side}: held-out loss {run.held_out_loss:.3f}"
         axes.plot(range(1, len(run.losses) + 1), run.losses, style, label=label)
     axes.set(xlabel="Step", ylabel="Training loss")
     axes.legend(frameon=False)
@@ -175,7 +171,7 @@ def main() -> None:
     for side, run in runs.items():
         print(
             f"{side:8}  {run.losses[-1]:9.4f}  {run.held_out_before:16.4f}  "
-            f"{run.held_out_loss:6.4f}  {run.step_seconds:9.2f} s"
+            f"{run.held_out_loss:6.4f}  {statistics.median(run.seconds):9.2f} s"
         )
     if args.plot:
         plot(runs, args.plot)

@@ -238,6 +238,63 @@ def test_what_dynamo_alone_would_get_wrong(formula):
     torch.testing.assert_close(*outcomes, rtol=1e-4, atol=1e-5)
 
 
+SHARED = SimpleNamespace()
+
+
+def appends_to_both(y, a, b):
+    a.append(y.sum())
+    b.append(y.mean())
+    return y
+
+
+def appends_and_counts(y, a, b):
+    a.append(y.sum())
+    return y * len(b)
+
+
+def sets_and_reads(y, a, b):
+    a["seen"] = y.sum()
+    return y * b.get("seen", 2)
+
+
+def assigns_and_reads(y, a, b):
+    a.gain = 3
+    return y * b.gain
+
+
+class Gain:
+    def __init__(self):
+        self.gain = 2
+
+
+ALIASED_USES = {
+    "appends to both": (appends_to_both, list),
+    "appends and counts": (appends_and_counts, list),
+    "sets and reads": (sets_and_reads, dict),
+    "assigns and reads": (assigns_and_reads, Gain),
+    "compares": (lambda y, a, b: -y if a is b else y, Gain),
+    "adds tensors": (lambda y, a, b: y * a.add_(1) + b, lambda: torch.ones(32, device=DEVICE)),
+}
+
+
+@pytest.mark.parametrize("use", ALIASED_USES)
+@pytest.mark.parametrize("is_global", [False, True])
+@pytest.mark.parametrize("starts_as_one", [False, True])
+def test_objects_may_become_one_or_part(use, is_global, starts_as_one):
+    body, make = ALIASED_USES[use]
+    plain = Formula(lambda m, x, a, b: body(m.fc(x), SHARED.a if is_global else a, b)).to(DEVICE)
+    fused, outcomes = converted(plain, "none"), []
+    for model in (fused, plain):
+        outcomes.append(seen := [])
+        for is_one in (starts_as_one, not starts_as_one):
+            a = SHARED.a = make()
+            b = a if is_one else make()
+            y = model(batch(), a, b)
+            seen.append([y, *(vars(each) if make is Gain else each for each in (a, b))])
+    torch.testing.assert_close(*outcomes, rtol=1e-4, atol=1e-4)
+    assert not f8c.Report(fused).unfused
+
+
 def test_results_with_nothing_in_common_have_a_backward_pass_each():
     plain = Formula(lambda m, x: ((h := m.fc(x)).relu(), m.probe(h.detach()))).to(DEVICE)
     plain.probe, gradients = nn.Linear(32, 32, device=DEVICE), []

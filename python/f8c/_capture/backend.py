@@ -1,14 +1,13 @@
 """The backend that Dynamo gives each graph of a block to. It fuses the graph, and runs it."""
 
-import re
 import threading
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, fx
-from torch._dynamo.symbolic_convert import InstructionTranslator
 
+from f8c._capture.guards import revise_guards
 from f8c._capture.refusals import refuse_unfaithful
 from f8c._errors import UnsupportedError
 from f8c._fusion.expand import example_of
@@ -17,7 +16,6 @@ from f8c._native import Error
 from f8c._runtime import ops
 from f8c._runtime.program import Program
 from f8c._runtime.region import Region
-from f8c._runtime.state import HANDLE
 from f8c._torch_state import (
     MODE_SWITCHES,
     ModeState,
@@ -111,25 +109,6 @@ def _graph_key(module: fx.GraphModule) -> object:
     return str(module.graph), tuple(node.target for node in nodes), repr(kinds), modes
 
 
-def _is_needless(guard: Any) -> bool:
-    """Whether it only checks one of f8c's handles, or that f8c's own code is unpatched."""
-    kind = getattr(guard.create_fn, "func", guard.create_fn).__name__
-    keywords = getattr(guard.create_fn, "keywords", {})
-    if kind == "TENSOR_MATCH":
-        return bool(guard.name.endswith(HANDLE))
-    if kind == "CLOSURE_MATCH":
-        return bool(re.fullmatch(r"G\['__import_f8c_dot_\w+'\]\.(review\.)?\w+", guard.name))
-    absent = keywords.get("attr") if kind == "NOT_PRESENT_IN_GENERIC_DICT" else None
-    return str(absent).startswith("_f8c_")
-
-
-def _drop_needless_guards() -> None:
-    """They would be a tenth of a decoder layer's guards, which run in every call."""
-    guards = InstructionTranslator.current_tx().output.guards.inner
-    for guard in list(filter(_is_needless, guards)):
-        guards.discard(guard)
-
-
 class Backend:
     """Serves one trace. Dynamo keeps it for good, so it holds no module or tensor."""
 
@@ -142,7 +121,7 @@ class Backend:
 
     def __call__(self, module: fx.GraphModule, inputs: Sequence[Any]) -> Callable[..., Any]:
         refuse_unfaithful(module)
-        _drop_needless_guards()
+        revise_guards()
         positions = {key: (index, name) for index, (name, key) in enumerate(self.arguments)}
         for node in module.graph.find_nodes(op="placeholder"):
             if "grapharg" in node.meta and (key := id(node.meta["grapharg"].example)) in positions:

@@ -18,6 +18,7 @@ import torch
 from torch._subclasses.fake_tensor import FakeTensorMode
 
 from f8c._capture.backend import Backend, FusedGraph, call_outside_modes
+from f8c._capture.guards import guarding_all_aliases
 from f8c._capture.review import own_trace
 from f8c._errors import UnsupportedError
 from f8c._runtime.region import Region
@@ -86,7 +87,7 @@ def _tracing(fixes_floats: bool, fixes_ints: bool) -> Iterator[None]:
     log = logging.getLogger(FakeTensorMode.__module__)
     was_disabled, log.disabled = log.disabled, True
     try:
-        with config.patch(settings), own_trace():
+        with config.patch(settings), guarding_all_aliases(), own_trace():
             yield
     finally:
         log.disabled = was_disabled

@@ -218,7 +218,7 @@ std::pair<nb::object, std::span<std::byte>> TorchDevice::allocateBytes(std::size
   auto *first = static_cast<std::byte *>(addressOf(tensor));
   if (count > 0 && !first)
     throw Error("expected torch.empty to allocate memory, but it gave a tensor without any");
-  return {std::move(tensor), {first, count}};
+  return {std::move(tensor), std::span(first, count)};
 }
 
 } // namespace f8c::python

@@ -32,7 +32,8 @@ def _refuse_subgraphs(module: fx.GraphModule) -> None:
             if (name := getattr(node.target, "__name__", "")) != "autograd_function_apply":
                 raise UnsupportedError(f"it calls {name}")
             if not any(map(_calls_kernel, bodies)):
-                raise UnsupportedError("it calls an autograd.Function")
+                # Some releases of PyTorch trace `Tensor.register_hook` as an autograd.Function.
+                raise UnsupportedError("it calls an autograd.Function, or hooks a gradient")
 
 
 def _refuse_hidden_state(output: Any) -> None:

@@ -27,7 +27,7 @@ _MODULE_TABLE = re.compile(r"\b_(parameters|buffers|modules|\w*hooks\w*)('\])?$"
 
 
 def _guard_as_same(source: Any, other: Any) -> Any:
-    """Dynamo's own rule gives no guard if one is reached from a global and the other is not."""
+    """Guards two paths as leading to one object. Dynamo omits that if only one is a global's."""
     guard = make_dupe_guard(source, other)
     if guard is None and other and other != source:
         return functools.partial(GuardBuilder.DUPLICATE_INPUT, source_b=other)
@@ -40,16 +40,17 @@ def guarding_all_aliases() -> contextlib.AbstractContextManager[object]:
 
 
 def _is_structure(value: object, name: str) -> bool:
-    """Code, layers and their tables. A block reads dozens, and other guards check them."""
+    """Whether it is code, a module with parameters, or one of a module's own dicts."""
     if isinstance(value, nn.Module):
         return any(True for _ in value.parameters())
     return isinstance(value, _CODE) or bool(_MODULE_TABLE.search(name))
 
 
 def _confusable_groups(output: Any) -> Iterator[list[Guard]]:
-    """Each group has a guard for each object of one type that the trace has read.
+    """Groups the objects that the trace read by type, as one of Dynamo's guards for each.
 
-    Dynamo already tells tensors apart. Structure counts only if an object of its type is changed.
+    Tensors are left out, since Dynamo guards their aliasing. A block reads dozens of functions,
+    modules and modules' dicts, so those are included only if it changes an object of their type.
     """
     effects, guards = output.side_effects, {each.originating_source: each for each in output.guards}
     by_type: dict[type, dict[Guard, object]] = collections.defaultdict(dict)

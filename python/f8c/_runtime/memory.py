@@ -18,7 +18,7 @@ def align_parameters(module: torch.nn.Module) -> None:
 
 
 def stream_of(device: torch.device) -> int:
-    """It runs in every call, so it makes no Stream object."""
+    """The current stream's handle. `torch.cuda.current_stream` is too slow for every call."""
     return 0 if device.index is None else torch._C._cuda_getCurrentRawStream(device.index)
 
 

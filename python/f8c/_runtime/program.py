@@ -67,14 +67,13 @@ class Program:
         self._has_state = function.has_state
         self._native_device = native_device(device)
         # The empty scope gets the histories of any weight that the function computes.
-        self._extra_scopes = int("" not in region.scopes)
         self._launcher = _native.Launcher(
             function,
             device,
             [(each.shape[0], each.dtype) for each in region.arguments],
             [(each.shape, each.dtype) for each in region.parameters],
             [(each.shape[0], each.dtype) for each in region.results],
-            (*region.scopes, *[""] * self._extra_scopes),
+            region.scopes if "" in region.scopes else (*region.scopes, ""),
             self.tape_size,
             functools.partial(lend, device),
         )
@@ -90,6 +89,10 @@ class Program:
             states[each.scope].follow(
                 each.weight, None if is_own else (states[first.scope], first.weight)
             )
+
+    def _padded(self, natives: list[_native.State]) -> list[_native.State]:
+        """One state for each of the launcher's scopes. An added empty scope uses the first."""
+        return natives if "" in self.region.scopes else natives + natives[:1]
 
     @staticmethod
     def _profiled(
@@ -116,9 +119,9 @@ class Program:
         for each in states:
             if each.usage.latest is not self:
                 self._record(states, is_training)
+                break
         if self._has_state:
-            natives = State.for_forward(states, device, is_training, is_compiled)
-            natives += natives[: self._extra_scopes]
+            natives = self._padded(State.for_forward(states, device, is_training, is_compiled))
         launch: _Launch = self._launcher.forward
         if _is_profiling():
             launch = self._profiled("forward", states, tensors, launch)
@@ -137,8 +140,7 @@ class Program:
     ) -> list[Tensor | None]:
         device, natives = self.device, []
         if self._has_state:
-            natives = State.for_backward(states_of(handles), device)
-            natives += natives[: self._extra_scopes]
+            natives = self._padded(State.for_backward(states_of(handles), device))
         # Backward works in the tape, so under retain_graph it gets a copy.
         if keeps_graph():
             tape = tape.clone()

@@ -1,11 +1,11 @@
 /// Times the training step of a model under each policy and at budgets along its curve, in turns,
 /// and the search for those schedules.
 
-#include "compiler/Explain.h"
+#include "compiler/driver/Explain.h"
 #include "f8c/f8c.h"
-#include "lib/Files.h"
-#include "lib/Internal.h"
-#include "lib/Shape.h"
+#include "lib/support/Files.h"
+#include "lib/support/Internal.h"
+#include "lib/support/Shape.h"
 #include "runtime/schedule/Forecast.h"
 #include "tools/f8c/Step.h"
 #include "tools/f8c/bench/Timer.h"

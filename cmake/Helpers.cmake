@@ -4,7 +4,7 @@ target_include_directories(f8c_options INTERFACE ${PROJECT_SOURCE_DIR})
 target_include_directories(f8c_options SYSTEM INTERFACE ${PROJECT_BINARY_DIR})
 # Contraction would turn a * b + c into an FMA, which rounds differently.
 target_compile_options(f8c_options INTERFACE -Wall -Wextra -Wundef -ffp-contract=off)
-configure_file(lib/Config.h.in lib/Config.h)
+configure_file(lib/support/Config.h.in lib/support/Config.h)
 
 # Builds every generated header, for tools that read the sources without compiling them.
 add_custom_target(f8c_generated)

@@ -1,8 +1,8 @@
 #include "compiler/Bytecode.h"
 
-#include "lib/Fail.h"
-#include "lib/Handle.h"
-#include "lib/Limits.h"
+#include "lib/support/Fail.h"
+#include "lib/support/Handle.h"
+#include "lib/support/Limits.h"
 
 #include "mlir/Bytecode/BytecodeReader.h"
 #include "mlir/IR/AsmState.h"

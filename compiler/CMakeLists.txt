@@ -1,5 +1,5 @@
 add_library(f8c_compiler STATIC
-  Advice.cpp Baseline.cpp Bytecode.cpp Compile.cpp Explain.cpp Export.cpp ModelBuilder.cpp
+  Advice.cpp Baseline.cpp Bytecode.cpp Compile.cpp driver/Explain.cpp driver/Export.cpp ModelBuilder.cpp
   Pipeline.cpp Real.cpp Source.cpp Target.cpp
   passes/Bundle.cpp passes/Casts.cpp passes/CheckModel.cpp passes/Describe.cpp
   passes/Differentiate.cpp passes/Elementwise.cpp passes/Expand.cpp passes/Flatten.cpp
@@ -11,7 +11,7 @@ target_link_libraries(f8c_compiler PUBLIC f8c_lib PRIVATE f8c_dialects fmt::fmt)
 target_precompile_headers(f8c_compiler REUSE_FROM f8c_dialects)
 f8c_tablegen(f8c_compiler passes/Passes.td .h.inc "-gen-pass-decls -name F8c")
 
-f8c_unite(f8c_compiler . passes cpu cuda)
+f8c_unite(f8c_compiler . driver passes cpu cuda)
 # These share little with the rest.
 set_source_files_properties(cpu/CpuTarget.cpp cpu/MachineCode.cpp
   PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)

@@ -1,13 +1,13 @@
 #include "compiler/Compile.h"
 
-#include "compiler/Export.h"
 #include "compiler/Pipeline.h"
 #include "compiler/Source.h"
+#include "compiler/driver/Export.h"
 #include "compiler/passes/Passes.h"
-#include "lib/Artifact.h"
-#include "lib/Fail.h"
-#include "lib/Files.h"
-#include "lib/Limits.h"
+#include "lib/io/Artifact.h"
+#include "lib/support/Fail.h"
+#include "lib/support/Files.h"
+#include "lib/support/Limits.h"
 
 #include "llvm/Support/xxhash.h"
 

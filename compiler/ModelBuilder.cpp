@@ -3,9 +3,9 @@
 #include "compiler/Advice.h"
 #include "compiler/Source.h"
 #include "dialects/F8/Recipe.h"
-#include "lib/Fail.h"
-#include "lib/Internal.h"
-#include "lib/Limits.h"
+#include "lib/support/Fail.h"
+#include "lib/support/Internal.h"
+#include "lib/support/Limits.h"
 
 #include "mlir/IR/Verifier.h"
 

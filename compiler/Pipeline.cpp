@@ -1,7 +1,7 @@
 #include "compiler/Pipeline.h"
 
 #include "compiler/passes/Passes.h"
-#include "lib/Config.h"
+#include "lib/support/Config.h"
 #if F8C_CPU
 #include "compiler/cpu/LowerToVector.h"
 #endif

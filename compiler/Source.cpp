@@ -2,9 +2,9 @@
 
 #include "compiler/Advice.h"
 #include "compiler/Bytecode.h"
-#include "lib/Fail.h"
-#include "lib/Limits.h"
-#include "lib/Nesting.h"
+#include "lib/support/Fail.h"
+#include "lib/support/Limits.h"
+#include "lib/support/Nesting.h"
 
 #include "mlir/AsmParser/AsmParser.h"
 #include "mlir/Parser/Parser.h"

@@ -1,7 +1,7 @@
 #include "compiler/Target.h"
 
-#include "lib/Config.h"
-#include "lib/Fail.h"
+#include "lib/support/Config.h"
+#include "lib/support/Fail.h"
 
 namespace f8c {
 

@@ -2,7 +2,7 @@
 
 #include "compiler/Traits.h"
 #include "dialects/Kernel/Kernel.h"
-#include "lib/Artifact_generated.h"
+#include "lib/io/Artifact_generated.h"
 
 namespace f8c {
 

@@ -3,24 +3,27 @@ find_package(FlatBuffers REQUIRED)
 find_program(F8C_FLATC flatc REQUIRED)
 find_library(F8C_XXHASH xxhash REQUIRED)
 
-add_custom_command(OUTPUT Artifact_generated.h
-  COMMAND ${F8C_FLATC} --cpp --cpp-std c++17 --gen-object-api
-          ${CMAKE_CURRENT_SOURCE_DIR}/Artifact.fbs
-  DEPENDS Artifact.fbs)
-add_custom_target(f8c_generate_schema DEPENDS Artifact_generated.h)
+add_custom_command(OUTPUT io/Artifact_generated.h
+  COMMAND ${F8C_FLATC} --cpp --cpp-std c++17 --gen-object-api -o io
+          ${CMAKE_CURRENT_SOURCE_DIR}/io/Artifact.fbs
+  DEPENDS io/Artifact.fbs)
+add_custom_target(f8c_generate_schema DEPENDS io/Artifact_generated.h)
 add_dependencies(f8c_generated f8c_generate_schema)
 
 add_library(f8c_lib STATIC
-  Artifact.cpp Cache.cpp Dequantize.cpp Effort.cpp Files.cpp Formats.cpp Gemm.cpp GemmRoute.cpp
-  HostCpu.cpp Module.cpp Nesting.cpp Plan.cpp Safetensors.cpp SafetensorsSet.cpp SharedLibrary.cpp
-  Shape.cpp)
+  support/Cache.cpp support/Files.cpp support/Nesting.cpp support/Shape.cpp
+  support/SharedLibrary.cpp
+  numerics/Formats.cpp
+  target/GemmRoute.cpp target/HostCpu.cpp
+  plan/Cost.cpp plan/Gemm.cpp plan/Plan.cpp
+  io/Artifact.cpp io/Dequantize.cpp io/Module.cpp io/Safetensors.cpp io/SafetensorsSet.cpp)
 add_dependencies(f8c_lib f8c_generate_schema)
 target_include_directories(f8c_lib PUBLIC ${PROJECT_SOURCE_DIR}/include)
 target_compile_features(f8c_lib PUBLIC cxx_std_20)
 target_link_libraries(f8c_lib PRIVATE
   f8c_options fmt::fmt nlohmann_json::nlohmann_json ${F8C_XXHASH} ${CMAKE_DL_LIBS})
 # Lets the compiler turn the selects in the conversions into vector code; no value changes.
-set_source_files_properties(Formats.cpp PROPERTIES COMPILE_OPTIONS "-O3;-fno-trapping-math")
+set_source_files_properties(numerics/Formats.cpp PROPERTIES COMPILE_OPTIONS "-O3;-fno-trapping-math")
 
 if(F8C_CUDA)
   f8c_embed(cuda/Numerics.inc cuda/device/Intrinsics.cuh cuda/device/Numerics.cuh)

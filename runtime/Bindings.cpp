@@ -1,7 +1,7 @@
 #include "runtime/Bindings.h"
 
-#include "lib/Fail.h"
-#include "lib/Shape.h"
+#include "lib/support/Fail.h"
+#include "lib/support/Shape.h"
 #include "runtime/alias/Borrows.h"
 
 namespace f8c::runtime {

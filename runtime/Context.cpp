@@ -1,8 +1,8 @@
 #include "f8c/Context.h"
 
-#include "lib/Fail.h"
-#include "lib/Files.h"
-#include "lib/Limits.h"
+#include "lib/support/Fail.h"
+#include "lib/support/Files.h"
+#include "lib/support/Limits.h"
 #include "runtime/Overflow.h"
 #include "runtime/StateFile.h"
 #include "runtime/memory/Settle.h"

@@ -1,8 +1,8 @@
-#include "lib/Config.h"
-#include "lib/Fail.h"
-#include "lib/Formats.h"
-#include "lib/Shape.h"
-#include "runtime/Backend.h"
+#include "lib/numerics/Formats.h"
+#include "lib/support/Config.h"
+#include "lib/support/Fail.h"
+#include "lib/support/Shape.h"
+#include "runtime/hal/Backend.h"
 
 namespace f8c {
 

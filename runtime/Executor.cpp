@@ -1,9 +1,9 @@
 #include "runtime/Executor.h"
 
-#include "lib/Fail.h"
-#include "lib/Shape.h"
+#include "lib/support/Fail.h"
+#include "lib/support/Shape.h"
 #include "runtime/Inspector.h"
-#include "runtime/Trace.h"
+#include "runtime/hal/Trace.h"
 #include "runtime/shard/Sharding.h"
 
 #include <bit>

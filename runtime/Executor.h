@@ -1,8 +1,8 @@
 #pragma once
 
 #include "f8c/Module.h"
-#include "runtime/Backend.h"
 #include "runtime/Call.h"
+#include "runtime/hal/Backend.h"
 #include "runtime/schedule/Scheduler.h"
 #include "runtime/shard/ShardedPlan.h"
 

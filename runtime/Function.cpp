@@ -1,5 +1,5 @@
-#include "lib/Fail.h"
-#include "lib/Shape.h"
+#include "lib/support/Fail.h"
+#include "lib/support/Shape.h"
 #include "runtime/Bindings.h"
 #include "runtime/FunctionState.h"
 #include "runtime/memory/Settle.h"

@@ -1,6 +1,6 @@
 #include "runtime/FunctionState.h"
 
-#include "lib/Fail.h"
+#include "lib/support/Fail.h"
 #include "runtime/Overflow.h"
 #include "runtime/StateFile.h"
 

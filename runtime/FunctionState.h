@@ -1,9 +1,9 @@
 #pragma once
 
 #include "f8c/Function.h"
-#include "lib/Internal.h"
+#include "lib/support/Internal.h"
 #include "runtime/Histories.h"
-#include "runtime/JobKernels.h"
+#include "runtime/hal/JobKernels.h"
 
 #include <mutex>
 

@@ -1,6 +1,6 @@
 #include "f8c/Graph.h"
 
-#include "lib/Fail.h"
+#include "lib/support/Fail.h"
 #include "runtime/SharedState.h"
 #include "runtime/alias/Borrows.h"
 

@@ -1,7 +1,7 @@
 #include "runtime/Inspector.h"
 
-#include "lib/Formats.h"
-#include "lib/Shape.h"
+#include "lib/numerics/Formats.h"
+#include "lib/support/Shape.h"
 
 #include <fmt/format.h>
 

@@ -4,8 +4,8 @@
 /// plan that keeps every value in memory.
 
 #include "f8c/Report.h"
-#include "runtime/Backend.h"
 #include "runtime/Call.h"
+#include "runtime/hal/Backend.h"
 
 #include <map>
 

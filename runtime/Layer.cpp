@@ -1,6 +1,6 @@
 #include "runtime/Layer.h"
 
-#include "lib/Limits.h"
+#include "lib/support/Limits.h"
 #include "runtime/memory/Settle.h"
 
 #include <atomic>

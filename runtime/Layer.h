@@ -1,6 +1,6 @@
 #pragma once
 
-#include "lib/Fail.h"
+#include "lib/support/Fail.h"
 #include "runtime/Bindings.h"
 #include "runtime/Histories.h"
 #include "runtime/Tape.h"

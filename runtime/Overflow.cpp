@@ -1,6 +1,6 @@
 #include "runtime/Overflow.h"
 
-#include "lib/Fail.h"
+#include "lib/support/Fail.h"
 #include "runtime/Bindings.h"
 
 namespace f8c::runtime {

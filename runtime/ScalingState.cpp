@@ -1,10 +1,10 @@
 #include "runtime/ScalingState.h"
 
-#include "lib/Fail.h"
-#include "lib/Limits.h"
-#include "lib/Shape.h"
+#include "lib/support/Fail.h"
+#include "lib/support/Limits.h"
+#include "lib/support/Shape.h"
 #include "runtime/StateFile.h"
-#include "runtime/Trace.h"
+#include "runtime/hal/Trace.h"
 
 #include <xxhash.h>
 

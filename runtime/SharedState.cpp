@@ -1,7 +1,7 @@
 #include "runtime/SharedState.h"
 
-#include "lib/Config.h"
-#include "lib/Fail.h"
+#include "lib/support/Config.h"
+#include "lib/support/Fail.h"
 #include "runtime/alias/Borrows.h"
 
 namespace f8c::runtime {

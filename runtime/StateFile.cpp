@@ -1,8 +1,8 @@
 #include "runtime/StateFile.h"
 
-#include "lib/Fail.h"
-#include "lib/Limits.h"
-#include "lib/Safetensors.h"
+#include "lib/io/Safetensors.h"
+#include "lib/support/Fail.h"
+#include "lib/support/Limits.h"
 
 #include <cstring>
 

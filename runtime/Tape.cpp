@@ -1,6 +1,6 @@
 #include "runtime/Tape.h"
 
-#include "lib/Fail.h"
+#include "lib/support/Fail.h"
 #include "runtime/PortChecker.h"
 
 namespace f8c {

@@ -1,8 +1,8 @@
 #include "compiler/cpu/CpuTarget.h"
 
 #include "compiler/cpu/MachineCode.h"
-#include "lib/Cache.h"
-#include "lib/HostCpu.h"
+#include "lib/support/Cache.h"
+#include "lib/target/HostCpu.h"
 
 #include "llvm/Config/llvm-config.h"
 

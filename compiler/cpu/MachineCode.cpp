@@ -1,7 +1,7 @@
 #include "compiler/cpu/MachineCode.h"
 
-#include "lib/Fail.h"
-#include "lib/Files.h"
+#include "lib/support/Fail.h"
+#include "lib/support/Files.h"
 
 #include "lld/Common/Driver.h"
 #include "mlir/Conversion/ArithToLLVM/ArithToLLVM.h"

@@ -1,9 +1,9 @@
 #include "compiler/Target.h"
 #include "compiler/cuda/Print.h"
 #include "compiler/cuda/Tiling.h"
-#include "lib/Fail.h"
-#include "lib/Gemm.h"
 #include "lib/cuda/Nvrtc.h"
+#include "lib/plan/Gemm.h"
+#include "lib/support/Fail.h"
 
 using namespace mlir;
 

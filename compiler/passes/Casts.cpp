@@ -1,6 +1,6 @@
 #include "compiler/passes/Casts.h"
 
-#include "lib/Gemm.h"
+#include "lib/plan/Gemm.h"
 
 using namespace mlir;
 

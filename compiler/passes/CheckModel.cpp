@@ -1,8 +1,8 @@
 #include "compiler/Advice.h"
 #include "compiler/passes/Elementwise.h"
 #include "compiler/passes/Passes.h"
-#include "lib/Limits.h"
-#include "lib/Shape.h"
+#include "lib/support/Limits.h"
+#include "lib/support/Shape.h"
 
 #include "llvm/Support/JSON.h"
 

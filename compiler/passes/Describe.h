@@ -2,7 +2,7 @@
 
 /// What people are told about a kernel.
 
-#include "compiler/Explain.h"
+#include "compiler/driver/Explain.h"
 #include "compiler/passes/TaskGroup.h"
 
 namespace f8c {

@@ -3,7 +3,7 @@
 #include "dialects/F8/IdleKeys.h"
 #include "dialects/F8/Recipe.h"
 #include "dialects/F8/Syntax.h"
-#include "lib/Limits.h"
+#include "lib/support/Limits.h"
 
 #include <fmt/format.h>
 

@@ -7,7 +7,7 @@ def Plan_Dialect : Dialect {
   let cppNamespace = "::f8c::plan";
   let summary = "Buffers, and the launches and GEMMs between them";
   let description = [{
-    Internal. This is the readable form of an artifact's plan; lib/Artifact.fbs says what each part
+    Internal. This is the readable form of an artifact's plan; lib/io/Artifact.fbs says what each part
     means.
   }];
   let dependentDialects = ["::f8c::step::StepDialect"];

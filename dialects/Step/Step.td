@@ -26,7 +26,7 @@ def Step_ExtentAttr : AttrDef<Step_Dialect, "Extent"> {
 def Step_ScalesAttr : AttrDef<Step_Dialect, "Scales"> {
   let mnemonic = "scales";
   let summary = "where a GEMM finds the inverse scales of an operand";
-  let description = [{ lib/Artifact.fbs says what each part means. }];
+  let description = [{ lib/io/Artifact.fbs says what each part means. }];
   let parameters = (ins
     DefaultValuedParameter<"int64_t", "0">:$rows, DefaultValuedParameter<"int64_t", "0">:$depth,
     DefaultValuedParameter<"int64_t", "1">:$padding, DefaultValuedParameter<"bool", "false">:$byDepth,
@@ -38,7 +38,7 @@ def Step_ScalesAttr : AttrDef<Step_Dialect, "Scales"> {
 def Step_OriginAttr : AttrDef<Step_Dialect, "Origin"> {
   let mnemonic = "origin";
   let summary = "the parameter that a GEMM's right operand is cast or rounded from";
-  let description = [{ lib/Artifact.fbs says what each part means. }];
+  let description = [{ lib/io/Artifact.fbs says what each part means. }];
   let parameters = (ins
     "unsigned":$argument, DefaultValuedParameter<"unsigned", "0">:$cast,
     DefaultValuedParameter<"bool", "false">:$transposed, DefaultValuedParameter<"int64_t", "0">:$rows,

@@ -1,7 +1,7 @@
 #include "lib/cuda/Libraries.h"
 
-#include "lib/Fail.h"
-#include "lib/Files.h"
+#include "lib/support/Fail.h"
+#include "lib/support/Files.h"
 
 #include <link.h>
 

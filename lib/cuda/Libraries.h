@@ -2,7 +2,7 @@
 
 /// Finds NVIDIA's libraries at run time, so that one build serves CUDA 12 and 13.
 
-#include "lib/SharedLibrary.h"
+#include "lib/support/SharedLibrary.h"
 
 #include <functional>
 #include <optional>

@@ -1,8 +1,8 @@
 #include "lib/cuda/Nvrtc.h"
 
-#include "lib/Cache.h"
-#include "lib/Fail.h"
 #include "lib/cuda/Libraries.h"
+#include "lib/support/Cache.h"
+#include "lib/support/Fail.h"
 
 #include <nvrtc.h>
 

@@ -1,6 +1,6 @@
 #include "runtime/alias/Borrows.h"
 
-#include "lib/Fail.h"
+#include "lib/support/Fail.h"
 
 #include <mutex>
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "lib/Plan.h"
+#include "lib/plan/Plan.h"
 #include "runtime/alias/ViewIndex.h"
 
 namespace f8c::runtime {

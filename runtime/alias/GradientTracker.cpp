@@ -1,6 +1,6 @@
 #include "runtime/alias/GradientTracker.h"
 
-#include "lib/Fail.h"
+#include "lib/support/Fail.h"
 
 namespace f8c::runtime {
 

@@ -1,6 +1,6 @@
 #include "runtime/alias/Overlap.h"
 
-#include "lib/Shape.h"
+#include "lib/support/Shape.h"
 
 #include <algorithm>
 #include <span>

@@ -1,6 +1,6 @@
 #include "runtime/memory/Budget.h"
 
-#include "lib/Fail.h"
+#include "lib/support/Fail.h"
 #include "runtime/SharedState.h"
 
 #include <algorithm>

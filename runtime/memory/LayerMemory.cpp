@@ -1,6 +1,6 @@
 #include "runtime/memory/LayerMemory.h"
 
-#include "lib/Fail.h"
+#include "lib/support/Fail.h"
 #include "runtime/SharedState.h"
 
 namespace f8c::runtime {

@@ -1,6 +1,6 @@
 #include "runtime/memory/Ledger.h"
 
-#include "lib/Fail.h"
+#include "lib/support/Fail.h"
 
 namespace f8c::runtime {
 

@@ -2,7 +2,7 @@
 
 #include "f8c/Error.h"
 #include "f8c/Memory.h"
-#include "runtime/Backend.h"
+#include "runtime/hal/Backend.h"
 
 #include <list>
 

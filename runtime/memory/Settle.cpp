@@ -1,6 +1,6 @@
 #include "runtime/memory/Settle.h"
 
-#include "lib/Fail.h"
+#include "lib/support/Fail.h"
 
 #include <algorithm>
 #include <map>

@@ -1,6 +1,6 @@
 #include "runtime/schedule/Costs.h"
 
-#include "lib/Formats.h"
+#include "lib/numerics/Formats.h"
 
 #include <cmath>
 

@@ -1,6 +1,6 @@
 #include "runtime/schedule/Curve.h"
 
-#include "lib/Shape.h"
+#include "lib/support/Shape.h"
 
 #include <algorithm>
 #include <ranges>

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "f8c/Memory.h"
-#include "lib/Effort.h"
+#include "lib/plan/Cost.h"
 
 #include <array>
 

@@ -1,6 +1,6 @@
 #include "runtime/schedule/Forecast.h"
 
-#include "lib/GemmRoute.h"
+#include "lib/target/GemmRoute.h"
 #include "runtime/ScalingState.h"
 #include "runtime/shard/Sharding.h"
 

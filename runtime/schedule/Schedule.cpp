@@ -1,6 +1,6 @@
 #include "runtime/schedule/Schedule.h"
 
-#include "lib/Shape.h"
+#include "lib/support/Shape.h"
 #include "runtime/schedule/Arena.h"
 
 #include <algorithm>

@@ -1,6 +1,6 @@
 #include "runtime/schedule/Sizes.h"
 
-#include "lib/Shape.h"
+#include "lib/support/Shape.h"
 
 namespace f8c::runtime {
 namespace {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "lib/Gemm.h"
+#include "lib/plan/Gemm.h"
 #include "runtime/schedule/Flow.h"
 
 #include <functional>

@@ -1,6 +1,6 @@
 #include "runtime/shard/Gather.h"
 
-#include "lib/Shape.h"
+#include "lib/support/Shape.h"
 #include "runtime/shard/ShardedPlan.h"
 
 #include <algorithm>

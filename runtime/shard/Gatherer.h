@@ -1,6 +1,6 @@
 #pragma once
 
-#include "runtime/JobKernels.h"
+#include "runtime/hal/JobKernels.h"
 #include "runtime/shard/ShardedLayer.h"
 
 namespace f8c::runtime {

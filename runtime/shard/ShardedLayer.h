@@ -2,8 +2,8 @@
 
 #include "f8c/Layer.h"
 #include "runtime/Executor.h"
+#include "runtime/hal/Transport.h"
 #include "runtime/memory/LayerMemory.h"
-#include "runtime/shard/Transport.h"
 
 namespace f8c::runtime {
 

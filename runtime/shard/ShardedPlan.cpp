@@ -1,6 +1,6 @@
 #include "runtime/shard/ShardedPlan.h"
 
-#include "lib/Shape.h"
+#include "lib/support/Shape.h"
 #include "runtime/schedule/Order.h"
 
 #include <fmt/format.h>

@@ -1,8 +1,8 @@
 #include "runtime/shard/Weights.h"
 
-#include "lib/Formats.h"
-#include "lib/Shape.h"
-#include "runtime/shard/Transport.h"
+#include "lib/numerics/Formats.h"
+#include "lib/support/Shape.h"
+#include "runtime/hal/Transport.h"
 
 #include <fmt/format.h>
 

@@ -2,8 +2,8 @@
 
 /// What a plan makes of each parameter, and in which forms one rank of a group gathers it.
 
-#include "lib/Gemm.h"
-#include "runtime/Jobs.h"
+#include "lib/plan/Gemm.h"
+#include "runtime/hal/Jobs.h"
 #include "runtime/schedule/Flow.h"
 
 namespace f8c::runtime {

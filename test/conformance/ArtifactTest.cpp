@@ -1,6 +1,6 @@
-#include "lib/Artifact.h"
-#include "lib/Files.h"
-#include "lib/Plan.h"
+#include "lib/io/Artifact.h"
+#include "lib/plan/Plan.h"
+#include "lib/support/Files.h"
 #include "test/support/Model.h"
 
 #include <xxhash.h>

@@ -1,6 +1,6 @@
 /// One budget for the layers of a context, whatever they are asked to do.
 
-#include "lib/Shape.h"
+#include "lib/support/Shape.h"
 #include "test/support/Blocks.h"
 #include "test/support/Checkpointing.h"
 

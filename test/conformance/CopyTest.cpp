@@ -1,8 +1,8 @@
 /// A device's copy between strided views, against a loop over the elements.
 
-#include "lib/Internal.h"
-#include "lib/Shape.h"
-#include "runtime/Backend.h"
+#include "lib/support/Internal.h"
+#include "lib/support/Shape.h"
+#include "runtime/hal/Backend.h"
 #include "test/support/Model.h"
 
 #include <numeric>

@@ -1,6 +1,6 @@
 /// `ContextOptions::keepCasts`.
 
-#include "runtime/Trace.h"
+#include "runtime/hal/Trace.h"
 #include "test/support/Checkpointing.h"
 #include "test/support/RandomGraph.h"
 #include "test/support/Trainer.h"

@@ -2,7 +2,7 @@
 /// GPU many times over. Those sizes need F8C_TEST_LARGE=1. Without it the same checks run small.
 
 #include "compiler/Compile.h"
-#include "lib/Config.h"
+#include "lib/support/Config.h"
 #include "test/support/Blocks.h"
 #include "test/support/Model.h"
 

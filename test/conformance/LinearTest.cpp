@@ -1,4 +1,4 @@
-#include "runtime/Backend.h"
+#include "runtime/hal/Backend.h"
 #include "test/support/LinearReference.h"
 
 #include <cmath>

@@ -1,6 +1,6 @@
 /// Linear layers with row and block scales, through whichever scale mode the device has.
 
-#include "runtime/Backend.h"
+#include "runtime/hal/Backend.h"
 #include "test/support/Blocks.h"
 #include "test/support/LinearReference.h"
 #include "test/support/RandomGraph.h"

@@ -1,5 +1,5 @@
-#include "lib/Artifact_generated.h"
-#include "lib/Internal.h"
+#include "lib/io/Artifact_generated.h"
+#include "lib/support/Internal.h"
 #include "test/support/Blocks.h"
 #include "test/support/LinearReference.h"
 #include "test/support/RandomGraph.h"

@@ -1,7 +1,7 @@
 /// A `Function` gives the bits of a `Layer`, in memory that is all the caller's.
 
 #include "f8c/DLPack.h"
-#include "lib/Config.h"
+#include "lib/support/Config.h"
 #include "test/support/Checkpointing.h"
 #include "test/support/RandomGraph.h"
 

@@ -1,6 +1,6 @@
 #include "compiler/Compile.h"
-#include "lib/Artifact.h"
-#include "lib/Internal.h"
+#include "lib/io/Artifact.h"
+#include "lib/support/Internal.h"
 #include "test/support/Blocks.h"
 #include "test/support/Model.h"
 #include "test/support/RandomGraph.h"

@@ -1,4 +1,4 @@
-#include "runtime/Trace.h"
+#include "runtime/hal/Trace.h"
 #include "test/support/Model.h"
 
 namespace f8c::test {

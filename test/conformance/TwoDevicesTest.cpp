@@ -4,7 +4,7 @@
 /// tests too. The run on the CPU shows that the files are current, and with F8C_TEST_RECORD=1
 /// writes them.
 
-#include "lib/Files.h"
+#include "lib/support/Files.h"
 #include "test/support/Model.h"
 
 #include <xxhash.h>

@@ -1,6 +1,6 @@
 /// `f32_gradient`, and `CompileOptions::f32Gradients`.
 
-#include "runtime/Backend.h"
+#include "runtime/hal/Backend.h"
 #include "test/support/LinearLayer.h"
 #include "test/support/RandomGraph.h"
 

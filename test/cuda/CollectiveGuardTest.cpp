@@ -1,6 +1,6 @@
 /// The votes around collectives, on one GPU. Copies stand for the all-gather of the ballots.
 
-#include "runtime/cuda/CollectiveGuard.h"
+#include "runtime/hal/nccl/CollectiveGuard.h"
 #include "test/support/CudaCaller.h"
 #include "test/support/Model.h"
 

@@ -1,6 +1,6 @@
 /// How f8c's NCCL communicator keeps its timeouts.
 
-#include "runtime/cuda/Communicator.h"
+#include "runtime/hal/nccl/Communicator.h"
 #include "test/support/CudaCaller.h"
 #include "test/support/Model.h"
 

@@ -1,6 +1,6 @@
 /// Sharding in a world of one, which is all that a single GPU can run of NCCL.
 
-#include "runtime/cuda/Nccl.h"
+#include "runtime/hal/nccl/Nccl.h"
 #include "test/support/CudaCaller.h"
 #include "test/support/Model.h"
 

@@ -20,7 +20,7 @@ ROW_TOTALS = "compiler/cuda/device/RowTotals.cuh"
 SCALES = "compiler/cuda/device/Scales.cuh"
 CASTS = "compiler/passes/Casts.cpp"
 NUMERICS = "lib/cuda/device/Numerics.cuh"
-MATMUL = "runtime/cuda/Matmul.cpp"
+MATMUL = "runtime/hal/cuda/Matmul.cpp"
 
 
 class Fault(NamedTuple):
@@ -80,7 +80,7 @@ FAULTS = [
         "zero(first, bytes * 0,",
     ),
     Fault(
-        "a step's amax not reset", "runtime/cuda/Support.cuh", "history.record = History::nothing;"
+        "a step's amax not reset", "runtime/hal/cuda/Support.cuh", "history.record = History::nothing;"
     ),
     Fault("a read past the last row", TILE, "if (row(r) < rows &&", "if (row(r) <= rows &&"),
     Fault("a read past the last column", TILE, "rows && fits(i * L::perPiece, L::reach)", "rows"),
@@ -89,10 +89,10 @@ FAULTS = [
         "runtime/memory/Pool.cpp",
         "if (use.capture)\n      return nullptr;",
     ),
-    Fault("planning under capture", "runtime/cuda/Gemm.cpp", "gpu.stepOutsideCapture()", "nullptr"),
+    Fault("planning under capture", "runtime/hal/cuda/Gemm.cpp", "gpu.stepOutsideCapture()", "nullptr"),
     Fault(
         "a host read before the stream has finished",
-        "runtime/cuda/CudaBackend.cpp",
+        "runtime/hal/cuda/CudaBackend.cpp",
         "onDevice(from), bytes, stream);\n    synchronize(stream);",
         "onDevice(from), bytes, stream);",
     ),
@@ -108,7 +108,7 @@ FAULTS = [
     Fault("squares of scales not in fours", CASTS, "isSquare ? 4 :", "isSquare ? 1 :"),
     Fault(
         "a fallback that forgets the scales",
-        "runtime/cuda/GemmPasses.cpp",
+        "runtime/hal/cuda/GemmPasses.cpp",
         "route.scalesProduct()",
         "false",
     ),

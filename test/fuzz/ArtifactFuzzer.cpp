@@ -1,9 +1,9 @@
 /// Loads an artifact, and plans with it as a layer would. It never loads the machine code.
 
 #include "f8c/Module.h"
-#include "lib/Artifact.h"
-#include "lib/GemmRoute.h"
-#include "lib/Internal.h"
+#include "lib/io/Artifact.h"
+#include "lib/support/Internal.h"
+#include "lib/target/GemmRoute.h"
 #include "runtime/schedule/Curve.h"
 #include "runtime/schedule/Scheduler.h"
 #include "test/fuzz/Fuzzer.h"

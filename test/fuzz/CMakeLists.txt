@@ -16,13 +16,13 @@ function(f8c_fuzzer name source)
 endfunction()
 
 f8c_fuzzed(f8c_fuzzed_files
-  lib/Files.cpp lib/Formats.cpp lib/Nesting.cpp lib/Safetensors.cpp lib/Shape.cpp
+  lib/support/Files.cpp lib/numerics/Formats.cpp lib/support/Nesting.cpp lib/io/Safetensors.cpp lib/support/Shape.cpp
   runtime/StateFile.cpp)
 f8c_fuzzer(safetensors SafetensorsFuzzer.cpp f8c_fuzzed_files)
 f8c_fuzzer(state StateFuzzer.cpp f8c_fuzzed_files)
 
 f8c_fuzzed(f8c_fuzzed_plans
-  lib/Artifact.cpp lib/Effort.cpp lib/Gemm.cpp lib/GemmRoute.cpp lib/Module.cpp lib/Plan.cpp
+  lib/io/Artifact.cpp lib/plan/Cost.cpp lib/plan/Gemm.cpp lib/target/GemmRoute.cpp lib/io/Module.cpp lib/plan/Plan.cpp
   runtime/schedule/Arena.cpp runtime/schedule/Costs.cpp runtime/schedule/Curve.cpp
   runtime/schedule/Flow.cpp runtime/schedule/Order.cpp runtime/schedule/Schedule.cpp
   runtime/schedule/Scheduler.cpp runtime/schedule/Search.cpp runtime/schedule/Shedding.cpp

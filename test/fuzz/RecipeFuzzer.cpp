@@ -1,6 +1,6 @@
 #include "compiler/Source.h"
 #include "dialects/F8/Recipe.h"
-#include "lib/Limits.h"
+#include "lib/support/Limits.h"
 #include "test/fuzz/Fuzzer.h"
 
 using namespace mlir;

@@ -1,5 +1,5 @@
-#include "lib/Safetensors.h"
-#include "lib/Shape.h"
+#include "lib/io/Safetensors.h"
+#include "lib/support/Shape.h"
 #include "test/fuzz/Fuzzer.h"
 #include "test/fuzz/TensorFile.h"
 

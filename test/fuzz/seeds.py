@@ -67,7 +67,7 @@ def artifacts():
     models += [[model] for model in ROOT.glob("test/compiler/Inputs/*.mlir")]
     with tempfile.TemporaryDirectory() as scratch:
         body, text = Path(scratch, "a.bin"), Path(scratch, "a.json")
-        flatc = ["flatc", "-o", scratch, "--strict-json", ROOT / "lib/Artifact.fbs"]
+        flatc = ["flatc", "-o", scratch, "--strict-json", ROOT / "lib/io/Artifact.fbs"]
         for model in models:
             subprocess.run([sys.argv[3], "compile", *model, "-o", body], cwd=ROOT, check=True)
             yield body.read_bytes()[:64]

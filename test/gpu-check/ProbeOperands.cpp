@@ -1,6 +1,6 @@
 #include "test/gpu-check/ProbeOperands.h"
 
-#include "lib/Shape.h"
+#include "lib/support/Shape.h"
 
 #include <cuda_fp8.h>
 

@@ -2,8 +2,8 @@
 /// that it offers, and the bits of its result. test_hardware.py holds the stand-ins to such
 /// records.
 
-#include "lib/Files.h"
-#include "runtime/cuda/CublasLt.h"
+#include "lib/support/Files.h"
+#include "runtime/hal/cuda/CublasLt.h"
 #include "test/gpu-check/ProbeOperands.h"
 
 #include <cuda.h>

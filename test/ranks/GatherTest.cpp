@@ -1,9 +1,9 @@
 /// If every rank has the same rows, each must compute just what a single rank does.
 
-#include "lib/Formats.h"
-#include "lib/Internal.h"
-#include "lib/Shape.h"
-#include "runtime/Backend.h"
+#include "lib/numerics/Formats.h"
+#include "lib/support/Internal.h"
+#include "lib/support/Shape.h"
+#include "runtime/hal/Backend.h"
 #include "test/ranks/Team.h"
 #include "test/support/Checkpointing.h"
 #include "test/support/RandomGraph.h"

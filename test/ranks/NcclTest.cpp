@@ -1,7 +1,7 @@
 /// Groups from the caller's own NCCL communicator, which have no MPI to compare the ranks' calls.
 
-#include "runtime/cuda/Nccl.h"
-#include "runtime/cuda/Gpu.h"
+#include "runtime/hal/nccl/Nccl.h"
+#include "runtime/hal/cuda/Gpu.h"
 #include "test/ranks/Net.h"
 
 #include <dlfcn.h>

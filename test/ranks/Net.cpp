@@ -1,9 +1,9 @@
 #include "test/ranks/Net.h"
 
-#include "lib/Config.h"
-#include "lib/Shape.h"
+#include "lib/support/Config.h"
+#include "lib/support/Shape.h"
 #if F8C_CUDA
-#include "runtime/cuda/Gpu.h"
+#include "runtime/hal/cuda/Gpu.h"
 #endif
 
 #include <random>

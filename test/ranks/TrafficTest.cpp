@@ -1,6 +1,6 @@
 /// What a step sends, when, and what it holds meanwhile.
 
-#include "lib/Internal.h"
+#include "lib/support/Internal.h"
 #include "runtime/schedule/Forecast.h"
 #include "test/ranks/Net.h"
 

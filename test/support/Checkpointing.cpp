@@ -1,7 +1,7 @@
 #include "test/support/Checkpointing.h"
 
-#include "lib/Internal.h"
-#include "runtime/Backend.h"
+#include "lib/support/Internal.h"
+#include "runtime/hal/Backend.h"
 
 namespace f8c::test {
 

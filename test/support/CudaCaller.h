@@ -2,7 +2,7 @@
 
 /// The driver API, as a program that uses it directly sees it.
 
-#include "lib/Handle.h"
+#include "lib/support/Handle.h"
 
 #include <cuda.h>
 #include <dlfcn.h>

@@ -1,6 +1,6 @@
 #include "test/support/LinearReference.h"
 
-#include "lib/Shape.h"
+#include "lib/support/Shape.h"
 #include "test/support/GemmBound.h"
 
 namespace f8c::test {

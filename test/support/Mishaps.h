@@ -2,7 +2,7 @@
 
 /// Brings about what can happen to files: a full disk, a read-only folder, age, other processes.
 
-#include "lib/Handle.h"
+#include "lib/support/Handle.h"
 
 #include <linux/capability.h>
 #include <sys/resource.h>

@@ -1,7 +1,7 @@
 #include "test/support/Model.h"
 
 #include "compiler/Compile.h"
-#include "lib/Safetensors.h"
+#include "lib/io/Safetensors.h"
 
 #include <bit>
 #include <cmath>

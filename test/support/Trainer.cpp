@@ -1,6 +1,6 @@
 #include "test/support/Trainer.h"
 
-#include "runtime/Backend.h"
+#include "runtime/hal/Backend.h"
 
 namespace f8c::test {
 

@@ -1,7 +1,7 @@
 #include "test/support/WatchedDevice.h"
 
-#include "lib/Fail.h"
-#include "runtime/Backend.h"
+#include "lib/support/Fail.h"
+#include "runtime/hal/Backend.h"
 
 #include <ranges>
 #include <utility>

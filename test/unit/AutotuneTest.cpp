@@ -1,8 +1,8 @@
 /// Timers and tuning, on a device whose clock the tests set.
 
 #include "tools/f8c/bench/Autotune.h"
-#include "lib/Artifact.h"
-#include "lib/Internal.h"
+#include "lib/io/Artifact.h"
+#include "lib/support/Internal.h"
 #include "test/support/Model.h"
 #include "test/support/OwnCache.h"
 #include "tools/f8c/bench/RandomGemm.h"

@@ -1,5 +1,5 @@
-#include "lib/Cache.h"
-#include "lib/Files.h"
+#include "lib/support/Cache.h"
+#include "lib/support/Files.h"
 #include "test/support/Mishaps.h"
 #include "test/support/OwnCache.h"
 

@@ -1,9 +1,9 @@
 /// The CPU's GEMM, whose route depends on the instructions that oneDNN may use.
 
-#include "lib/Formats.h"
-#include "runtime/Backend.h"
-#include "runtime/cpu/Matmul.h"
-#include "runtime/cpu/TeamPolicy.h"
+#include "lib/numerics/Formats.h"
+#include "runtime/hal/Backend.h"
+#include "runtime/hal/cpu/Matmul.h"
+#include "runtime/hal/cpu/TeamPolicy.h"
 #include "test/support/Model.h"
 
 #include <omp.h>

@@ -2,8 +2,8 @@
 
 #include "compiler/Compile.h"
 #include "compiler/cpu/CpuTarget.h"
-#include "lib/Handle.h"
-#include "lib/HostCpu.h"
+#include "lib/support/Handle.h"
+#include "lib/target/HostCpu.h"
 #include "test/support/Model.h"
 #include "test/support/RandomGraph.h"
 

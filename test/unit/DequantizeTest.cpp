@@ -1,4 +1,4 @@
-#include "lib/Dequantize.h"
+#include "lib/io/Dequantize.h"
 #include "test/support/Model.h"
 
 #include <cstring>

@@ -1,4 +1,4 @@
-#include "lib/Files.h"
+#include "lib/support/Files.h"
 #include "test/support/Mishaps.h"
 #include "test/support/Model.h"
 

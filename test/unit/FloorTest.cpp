@@ -5,8 +5,8 @@
 /// first, so it either reads the inputs twice, or stores the value and reads that, whichever is
 /// less. Block scales and guessed ones need one pass too, and row scales two.
 
-#include "compiler/Explain.h"
-#include "lib/Config.h"
+#include "compiler/driver/Explain.h"
+#include "lib/support/Config.h"
 #include "runtime/schedule/Forecast.h"
 #include "test/support/Blocks.h"
 

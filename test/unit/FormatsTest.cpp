@@ -1,4 +1,4 @@
-#include "lib/Formats.h"
+#include "lib/numerics/Formats.h"
 #include "test/support/Model.h"
 
 #include <cmath>

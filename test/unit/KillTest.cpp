@@ -1,8 +1,8 @@
 /// Kills a process at random moments while it saves two versions of a file in turn.
 
-#include "lib/Cache.h"
-#include "lib/Files.h"
-#include "lib/Safetensors.h"
+#include "lib/io/Safetensors.h"
+#include "lib/support/Cache.h"
+#include "lib/support/Files.h"
 #include "test/support/Mishaps.h"
 #include "test/support/OwnCache.h"
 

@@ -2,11 +2,11 @@
 /// blocks, that no atomic holds up the next, and that the rows which they sweep twice fit the L2
 /// cache. The counts come from the plan, the generated source and the real NVRTC's output.
 
-#include "compiler/Explain.h"
+#include "compiler/driver/Explain.h"
 #include "f8c/Error.h"
-#include "lib/Plan.h"
-#include "lib/Shape.h"
 #include "lib/cuda/Nvrtc.h"
+#include "lib/plan/Plan.h"
+#include "lib/support/Shape.h"
 #include "test/support/Blocks.h"
 
 #include <fmt/format.h>

@@ -2,9 +2,9 @@
 
 #include "lib/cuda/Nvrtc.h"
 #include "compiler/Compile.h"
-#include "lib/Artifact_generated.h"
-#include "lib/Files.h"
-#include "lib/Internal.h"
+#include "lib/io/Artifact_generated.h"
+#include "lib/support/Files.h"
+#include "lib/support/Internal.h"
 #include "test/support/Blocks.h"
 #include "test/support/Model.h"
 

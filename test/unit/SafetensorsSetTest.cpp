@@ -1,4 +1,4 @@
-#include "lib/SafetensorsSet.h"
+#include "lib/io/SafetensorsSet.h"
 #include "test/support/Model.h"
 
 namespace f8c::test {

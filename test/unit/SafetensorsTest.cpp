@@ -1,4 +1,4 @@
-#include "lib/Safetensors.h"
+#include "lib/io/Safetensors.h"
 #include "test/support/Model.h"
 
 namespace f8c::test {

@@ -1,5 +1,5 @@
-#include "compiler/Explain.h"
-#include "lib/Config.h"
+#include "compiler/driver/Explain.h"
+#include "lib/support/Config.h"
 #include "test/support/Model.h"
 
 namespace f8c::test {

@@ -1,7 +1,7 @@
 /// What the schedules keep and cost, from plans alone.
 
-#include "compiler/Explain.h"
-#include "lib/Config.h"
+#include "compiler/driver/Explain.h"
+#include "lib/support/Config.h"
 #include "runtime/schedule/Arena.h"
 #include "test/support/Blocks.h"
 #include "test/support/Checkpointing.h"

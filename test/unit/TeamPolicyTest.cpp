@@ -1,6 +1,6 @@
 /// When a thread does without its OpenMP team, on a scripted clock.
 
-#include "runtime/cpu/Threads.h"
+#include "runtime/hal/cpu/Threads.h"
 
 #include <gtest/gtest.h>
 

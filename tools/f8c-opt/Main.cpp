@@ -1,5 +1,5 @@
 #include "compiler/Pipeline.h"
-#include "lib/Files.h"
+#include "lib/support/Files.h"
 
 #include "mlir/Tools/mlir-opt/MlirOptMain.h"
 #include "mlir/Transforms/Passes.h"

@@ -1,6 +1,6 @@
 #include "tools/f8c/Account.h"
 
-#include "lib/Shape.h"
+#include "lib/support/Shape.h"
 #include "runtime/schedule/Forecast.h"
 #include "tools/f8c/Collectives.h"
 

@@ -2,7 +2,7 @@
 
 /// The compiler's explanation of a model, as the runtime would schedule it.
 
-#include "compiler/Explain.h"
+#include "compiler/driver/Explain.h"
 #include "f8c/Memory.h"
 #include "f8c/Sharding.h"
 

@@ -1,6 +1,6 @@
 #include "tools/f8c/Collectives.h"
 
-#include "lib/Shape.h"
+#include "lib/support/Shape.h"
 
 #include <fmt/format.h>
 

@@ -2,7 +2,7 @@
 
 /// What sharding adds to the steps that `explain` lists.
 
-#include "compiler/Explain.h"
+#include "compiler/driver/Explain.h"
 #include "runtime/shard/ShardedPlan.h"
 
 namespace f8c::cli {

@@ -1,5 +1,5 @@
 #include "compiler/Compile.h"
-#include "lib/Files.h"
+#include "lib/support/Files.h"
 #include "tools/f8c/Commands.h"
 #include "tools/f8c/ModelFile.h"
 #include "tools/f8c/bench/Autotune.h"

@@ -1,6 +1,6 @@
-#include "lib/Fail.h"
-#include "lib/Shape.h"
-#include "runtime/Backend.h"
+#include "lib/support/Fail.h"
+#include "lib/support/Shape.h"
+#include "runtime/hal/Backend.h"
 #include "tools/f8c/Commands.h"
 
 namespace f8c::cli {

@@ -1,5 +1,5 @@
 #include "compiler/Baseline.h"
-#include "lib/Shape.h"
+#include "lib/support/Shape.h"
 #include "tools/f8c/Account.h"
 #include "tools/f8c/Commands.h"
 #include "tools/f8c/ModelFile.h"

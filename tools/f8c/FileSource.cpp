@@ -1,7 +1,7 @@
 #include "tools/f8c/FileSource.h"
 
-#include "lib/Dequantize.h"
-#include "lib/Fail.h"
+#include "lib/io/Dequantize.h"
+#include "lib/support/Fail.h"
 
 #include "llvm/ADT/StringExtras.h"
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "lib/SafetensorsSet.h"
+#include "lib/io/SafetensorsSet.h"
 #include "tools/f8c/TensorSource.h"
 
 #include <set>

@@ -1,10 +1,10 @@
 /// The command line: flags, and the exit status.
 
 #include "compiler/Compile.h"
-#include "lib/Config.h"
-#include "lib/Fail.h"
-#include "lib/Limits.h"
-#include "lib/Shape.h"
+#include "lib/support/Config.h"
+#include "lib/support/Fail.h"
+#include "lib/support/Limits.h"
+#include "lib/support/Shape.h"
 #include "tools/f8c/Commands.h"
 #include "tools/f8c/Help.h"
 #include "tools/f8c/Output.h"

@@ -1,9 +1,9 @@
 #include "tools/f8c/ModelFile.h"
 
-#include "lib/Artifact.h"
-#include "lib/Fail.h"
-#include "lib/Files.h"
-#include "lib/Limits.h"
+#include "lib/io/Artifact.h"
+#include "lib/support/Fail.h"
+#include "lib/support/Files.h"
+#include "lib/support/Limits.h"
 
 #include <unistd.h>
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "lib/Fail.h"
+#include "lib/support/Fail.h"
 
 #include <cstdio>
 #include <cstring>

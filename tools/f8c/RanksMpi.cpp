@@ -1,8 +1,8 @@
 #include "tools/f8c/Ranks.h"
 
 #include "f8c/Mpi.h"
-#include "lib/Fail.h"
-#include "lib/Shape.h"
+#include "lib/support/Fail.h"
+#include "lib/support/Shape.h"
 
 namespace f8c::cli {
 namespace {

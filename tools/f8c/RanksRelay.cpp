@@ -1,6 +1,6 @@
 /// `f8c` itself links no MPI. It hands a run on ranks over to its twin, which does.
 
-#include "lib/Fail.h"
+#include "lib/support/Fail.h"
 #include "tools/f8c/Ranks.h"
 
 #include <unistd.h>

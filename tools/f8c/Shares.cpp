@@ -1,6 +1,6 @@
 #include "tools/f8c/Shares.h"
 
-#include "lib/Internal.h"
+#include "lib/support/Internal.h"
 #include "runtime/Bindings.h"
 
 #include <fmt/format.h>

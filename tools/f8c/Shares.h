@@ -1,6 +1,6 @@
 #pragma once
 
-#include "lib/Plan.h"
+#include "lib/plan/Plan.h"
 #include "tools/f8c/Ranks.h"
 #include "tools/f8c/Step.h"
 

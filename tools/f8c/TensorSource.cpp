@@ -1,10 +1,10 @@
 #include "tools/f8c/TensorSource.h"
 
-#include "lib/Formats.h"
-#include "lib/Internal.h"
-#include "lib/Plan.h"
-#include "lib/Shape.h"
-#include "runtime/Backend.h"
+#include "lib/numerics/Formats.h"
+#include "lib/plan/Plan.h"
+#include "lib/support/Internal.h"
+#include "lib/support/Shape.h"
+#include "runtime/hal/Backend.h"
 #include "runtime/schedule/Forecast.h"
 
 #include <algorithm>

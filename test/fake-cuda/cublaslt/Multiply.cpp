@@ -1,6 +1,6 @@
 #include "test/fake-cuda/cublaslt/Multiply.h"
 
-#include "lib/Shape.h"
+#include "lib/support/Shape.h"
 #include "test/fake-cuda/cublaslt/Elements.h"
 #include "test/fake-cuda/cublaslt/Product.h"
 #include "test/fake-cuda/driver/AddressSpace.h"

@@ -3,7 +3,7 @@
 
 #include "test/fake-cuda/cublaslt/Problem.h"
 
-#include "lib/Shape.h"
+#include "lib/support/Shape.h"
 #include "test/fake-cuda/Refusal.h"
 #include "test/fake-cuda/driver/Settings.h"
 

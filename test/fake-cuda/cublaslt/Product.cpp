@@ -2,7 +2,7 @@
 
 #include "test/fake-cuda/cublaslt/Product.h"
 
-#include "lib/Shape.h"
+#include "lib/support/Shape.h"
 #include "test/fake-cuda/cublaslt/Elements.h"
 #include "test/fake-cuda/cublaslt/TensorCore.h"
 

@@ -1,6 +1,6 @@
 #include "test/fake-cuda/cublaslt/TensorCore.h"
 
-#include "lib/Formats.h"
+#include "lib/numerics/Formats.h"
 
 #include <algorithm>
 #include <bit>

@@ -1,8 +1,8 @@
 /// Loading the NVRTC stand-in's cubins, and launching their kernels.
 
-#include "lib/Files.h"
-#include "lib/Shape.h"
-#include "lib/SharedLibrary.h"
+#include "lib/support/Files.h"
+#include "lib/support/Shape.h"
+#include "lib/support/SharedLibrary.h"
 #include "test/fake-cuda/Image.h"
 #include "test/fake-cuda/driver/Grid.h"
 #include "test/fake-cuda/driver/Settings.h"

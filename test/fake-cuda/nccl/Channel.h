@@ -1,6 +1,6 @@
 #pragma once
 
-#include "lib/Handle.h"
+#include "lib/support/Handle.h"
 
 #include <chrono>
 #include <cstdint>

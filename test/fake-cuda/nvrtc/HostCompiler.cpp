@@ -1,7 +1,7 @@
 #include "test/fake-cuda/nvrtc/HostCompiler.h"
 
-#include "lib/Cache.h"
-#include "lib/Files.h"
+#include "lib/support/Cache.h"
+#include "lib/support/Files.h"
 #include "test/fake-cuda/Refusal.h"
 
 #include <nvrtc.h>

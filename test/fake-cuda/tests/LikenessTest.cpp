@@ -1,7 +1,7 @@
 /// Holds the stand-ins to all that the real libraries will say without a GPU.
 
-#include "lib/Handle.h"
-#include "lib/SharedLibrary.h"
+#include "lib/support/Handle.h"
+#include "lib/support/SharedLibrary.h"
 
 #include <cublasLt.h>
 #include <fmt/format.h>

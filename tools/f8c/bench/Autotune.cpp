@@ -1,9 +1,9 @@
 #include "tools/f8c/bench/Autotune.h"
 
-#include "lib/Artifact.h"
-#include "lib/Cache.h"
-#include "lib/Fail.h"
-#include "lib/Internal.h"
+#include "lib/io/Artifact.h"
+#include "lib/support/Cache.h"
+#include "lib/support/Fail.h"
+#include "lib/support/Internal.h"
 #include "tools/f8c/Step.h"
 #include "tools/f8c/bench/RandomGemm.h"
 #include "tools/f8c/bench/Results.h"

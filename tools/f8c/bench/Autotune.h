@@ -4,7 +4,7 @@
 
 #include "compiler/Compile.h"
 #include "f8c/Memory.h"
-#include "runtime/Trace.h"
+#include "runtime/hal/Trace.h"
 
 namespace f8c::cli {
 

@@ -1,8 +1,8 @@
 /// Times the very kernels that a linear layer runs to cast its input.
 
-#include "lib/Fail.h"
-#include "lib/Internal.h"
-#include "lib/Shape.h"
+#include "lib/support/Fail.h"
+#include "lib/support/Internal.h"
+#include "lib/support/Shape.h"
 #include "runtime/Histories.h"
 #include "runtime/SharedState.h"
 #include "tools/f8c/TensorSource.h"

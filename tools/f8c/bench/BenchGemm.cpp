@@ -1,7 +1,7 @@
 /// Times float8 GEMMs beside bf16 ones.
 
 #include "compiler/Baseline.h"
-#include "compiler/Explain.h"
+#include "compiler/driver/Explain.h"
 #include "tools/f8c/bench/Autotune.h"
 #include "tools/f8c/bench/RandomGemm.h"
 #include "tools/f8c/bench/Results.h"

@@ -1,8 +1,8 @@
 /// Times each kernel of a training step, in float8 and in bf16.
 
 #include "compiler/Baseline.h"
-#include "lib/Fail.h"
-#include "lib/Files.h"
+#include "lib/support/Fail.h"
+#include "lib/support/Files.h"
 #include "tools/f8c/ModelFile.h"
 #include "tools/f8c/Step.h"
 #include "tools/f8c/bench/Autotune.h"

@@ -1,6 +1,6 @@
 #include "tools/f8c/bench/RandomGemm.h"
 
-#include "lib/Formats.h"
+#include "lib/numerics/Formats.h"
 #include "tools/f8c/TensorSource.h"
 
 namespace f8c::cli {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "f8c/Tensor.h"
-#include "runtime/Backend.h"
+#include "runtime/hal/Backend.h"
 
 namespace f8c::cli {
 

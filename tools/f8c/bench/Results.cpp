@@ -1,6 +1,6 @@
 #include "tools/f8c/bench/Results.h"
 
-#include "lib/Files.h"
+#include "lib/support/Files.h"
 #include "tools/f8c/Output.h"
 
 #include <fmt/format.h>

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "runtime/Backend.h"
+#include "runtime/hal/Backend.h"
 
 namespace f8c::cli {
 

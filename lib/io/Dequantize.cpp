@@ -1,0 +1,303 @@
+#include "lib/io/Dequantize.h"
+
+#include "lib/numerics/Formats.h"
+#include "lib/support/Fail.h"
+#include "lib/support/Shape.h"
+
+#include <algorithm>
+#include <array>
+#include <cctype>
+#include <cmath>
+#include <span>
+#include <utility>
+
+namespace f8c {
+namespace {
+
+/// A key of the metadata is this prefix and the name of a scale.
+constexpr std::string_view quantizeScaleKey = "f8c.quantize_scale:";
+
+/// A name in PyTorch's style, such as "fc.weight": its module "fc.", and its leaf "weight".
+struct NameParts {
+  explicit NameParts(const std::string &name)
+      : module(name.substr(0, name.rfind('.') + 1)), leaf(name.substr(module.size())) {}
+
+  std::string torchao(std::string_view part) const {
+    return fmt::format("{}_{}_{}", module, leaf, part);
+  }
+
+  std::string module, leaf;
+};
+
+/// The names under which checkpoints store what multiplies the float8 values of `name`.
+std::vector<std::string> scaleNamesOf(const std::string &name) {
+  const NameParts parts(name);
+  std::vector<std::string> names = {
+      name + "_scale",     // compressed-tensors, FBGEMM, ModelOpt
+      name + "_scale_inv", // DeepSeek-V3, and transformers' fine-grained FP8
+      name + ".scale_inv",
+      name + "._scale_inv",
+      parts.torchao("scale"),
+      parts.module + "scale_" + parts.leaf,  // ComfyUI
+      parts.module + "qscale_" + parts.leaf, // Mistral
+  };
+  if (parts.leaf == "weight")
+    names.push_back(parts.module + "scale_inv");
+  return names;
+}
+
+std::string toLower(std::string text) {
+  std::ranges::transform(text, text.begin(), [](unsigned char c) { return std::tolower(c); });
+  return text;
+}
+
+bool mentionsAny(std::string_view text, std::initializer_list<std::string_view> words) {
+  return std::ranges::any_of(
+      words, [&](std::string_view word) { return text.find(word) != std::string_view::npos; });
+}
+
+/// Whether `other`, a name in the module of `name`, goes on from that name, as "fc.weight_scale_2"
+/// and "fc._weight_zero_point" do.
+bool extends(const std::string &other, const std::string &name) {
+  return other.starts_with(name + "_") || other.starts_with(name + ".") ||
+         other.starts_with(NameParts(name).torchao(""));
+}
+
+/// Whether `other` goes on from some tensor besides `name`: "w_out_scale" is not a scale of "w".
+bool belongsElsewhere(const SafetensorsSet &tensors, const std::string &other,
+                      const std::string &name) {
+  for (std::size_t end = other.find_first_of("._"); end != std::string::npos;
+       end = other.find_first_of("._", end + 1))
+    if (const std::string owner = other.substr(0, end);
+        owner != name && !owner.starts_with(name + "_scale") && tensors.contains(owner) &&
+        (owner.size() > name.size() || !extends(other, name)))
+      return true;
+  return false;
+}
+
+/// Throws if the module of `name` has a tensor that seems to be a part of its quantization, other
+/// than those in `known`. To pass over one would give wrong values.
+void refuseUnknownParts(SafetensorsSet &tensors, const std::string &name,
+                        const std::vector<std::string> &known,
+                        const std::set<std::string> &modelInputs) {
+  const NameParts parts(name);
+  for (const std::string &other : tensors.names(parts.module)) {
+    const std::string rest = toLower(other.substr(parts.module.size()));
+    const bool isZeroPoint = mentionsAny(rest, {"zero_point"});
+    if ((!isZeroPoint && !mentionsAny(rest, {"scale", "scaling"})) || modelInputs.contains(other) ||
+        std::ranges::count(known, other) > 0 || belongsElsewhere(tensors, other, name))
+      continue;
+    // The scales of activations and of the KV cache lie beside the weights, and do not affect them.
+    const bool isOfActivations =
+        mentionsAny(rest, {".", "input", "output", "activation", "act_", "_act", "kv_", "k_scale",
+                           "v_scale", "q_scale"});
+    if (!extends(other, name) && (isOfActivations || (!known.empty() && !isZeroPoint)))
+      continue;
+    if (!isZeroPoint)
+      fail("'{}' seems to be a scale of it, but f8c cannot tell how that applies. Store one scale "
+           "that multiplies the float8 values, under the name '{}_scale'",
+           other, name);
+    if (tensors.at(other).tensor.bytes.find_first_not_of('\0') != std::string_view::npos)
+      fail("it has the zero point '{}', which f8c cannot apply. Store it in bf16", other);
+  }
+}
+
+/// The scale of the float8 tensor in a file from `f8c run`, whatever its name.
+std::optional<std::string> findQuantizeScale(const Safetensors &file, const std::string &name) {
+  std::vector<std::string> scales;
+  for (const auto &[key, value] : file.metadata)
+    if (key.starts_with(quantizeScaleKey))
+      scales.push_back(key.substr(quantizeScaleKey.size()));
+  if (scales.empty())
+    return std::nullopt;
+  auto isFloat8Entry = [](const auto &entry) { return entry.second.isFloat8(); };
+  if (scales.size() > 1 || std::ranges::count_if(file.tensors, isFloat8Entry) > 1)
+    fail("the file has several results of f8.quantize, and does not say which scale is this one's. "
+         "Return that scale with f8.name = \"{}_scale\"",
+         name);
+  return scales.front();
+}
+
+std::optional<std::string> findScale(SafetensorsSet &tensors, const std::string &name,
+                                     const Safetensors &file,
+                                     const std::set<std::string> &modelInputs) {
+  std::vector<std::string> found = scaleNamesOf(name);
+  std::erase_if(found, [&](const std::string &scale) { return !tensors.contains(scale); });
+  // DeepSeek's own code calls its grid "scale". Elsewhere a scalar of that name divides.
+  const NameParts parts(name);
+  if (const std::string grid = parts.module + "scale"; found.empty() && parts.leaf == "weight" &&
+                                                       tensors.contains(grid) &&
+                                                       tensors.at(grid).tensor.sizes.size() == 2)
+    found.push_back(grid);
+  if (found.empty())
+    if (const std::optional<std::string> scale = findQuantizeScale(file, name))
+      found.push_back(*scale);
+  if (found.size() > 1)
+    fail("both '{}' and '{}' could be its scale. Remove one", found[0], found[1]);
+  refuseUnknownParts(tensors, name, found, modelInputs);
+  return found.empty() ? std::nullopt : std::optional(found.front());
+}
+
+std::vector<float> toFloats(const StoredTensor &tensor) {
+  const std::vector<std::byte> bytes = tensor.convertTo(DType::F32);
+  std::vector<float> values(bytes.size() / sizeof(float));
+  std::ranges::copy(bytes, reinterpret_cast<std::byte *>(values.data()));
+  return values;
+}
+
+/// Checkpoints older than safetensors' own e8m0 type store those exponents as U8.
+std::vector<float> readScales(const StoredTensor &scale, bool divides) {
+  std::vector<float> values;
+  if (scale.dtype == "F8_E8M0" || scale.dtype == "U8") {
+    if (std::cmp_not_equal(scale.bytes.size(), scale.shape().elements()))
+      fail("expected {} bytes, but got {}", scale.shape().elements(), scale.bytes.size());
+    for (const unsigned char exponent : scale.bytes)
+      values.push_back(exponent == 255 ? NAN : std::ldexp(1.0F, exponent - 127));
+  } else {
+    values = toFloats(scale);
+  }
+  for (const float value : values)
+    if (!std::isfinite(value) || value < 0 || (divides && value == 0))
+      fail("expected positive finite values, but got {}", value);
+  return values;
+}
+
+/// How a grid of scales lies over a tensor. Both have at least two dimensions here.
+struct BlockGrid {
+  /// Throws unless `scale` has the shape of a known granularity.
+  BlockGrid(const Shape &tensor, const Shape &scale);
+
+  /// The position among the scales of the first one for `row`, which counts through all dimensions
+  /// but the last.
+  std::int64_t firstOf(std::int64_t row) const {
+    std::int64_t position = 0, stride = counts.back();
+    for (std::size_t axis = sizes.size() - 1; axis-- > 0;) {
+      position += row % sizes[axis] / blocks[axis] * stride;
+      row /= sizes[axis];
+      stride *= counts[axis];
+    }
+    return position;
+  }
+
+  /// For each dimension: the elements, the scales, and the elements that share one scale.
+  std::vector<std::int64_t> sizes, counts, blocks;
+};
+
+BlockGrid::BlockGrid(const Shape &tensor, const Shape &scale)
+    : sizes(tensor.begin(), tensor.end()), counts(scale.begin(), scale.end()) {
+  if (scale.elements() == 1)
+    counts.clear();
+  // A vector of scales is one for each row, unless only the columns are that many.
+  if (sizes.size() == 2 && counts.size() == 1 && counts[0] != sizes[0] && counts[0] == sizes[1])
+    counts.insert(counts.begin(), 1);
+  counts.resize(std::max(counts.size(), sizes.size()), 1);
+  while (sizes.size() < 2) {
+    sizes.insert(sizes.begin(), 1);
+    counts.insert(counts.begin(), 1);
+  }
+
+  // Blocks that give the same grid also give each element the same scale, so any match will do.
+  constexpr std::int64_t all = maxElements;
+  constexpr auto knownBlocks = std::to_array<std::array<std::int64_t, 2>>({{all, all},
+                                                                           {1, all},
+                                                                           {all, 1},
+                                                                           {128, 128},
+                                                                           {1, 128},
+                                                                           {128, 1},
+                                                                           {64, 64},
+                                                                           {1, 64},
+                                                                           {32, 32},
+                                                                           {1, 32},
+                                                                           {32, 1}});
+  for (const auto &[rows, columns] : knownBlocks) {
+    blocks.clear();
+    for (std::size_t axis = 0; axis + 2 < sizes.size(); ++axis)
+      blocks.push_back(counts[axis] == 1 ? all : 1);
+    blocks.insert(blocks.end(), {rows, columns});
+    std::vector<std::int64_t> expected(sizes.size());
+    std::ranges::transform(sizes, blocks, expected.begin(), ceilDiv);
+    if (expected == counts)
+      return;
+  }
+  fail("its shape {} does not fit {}. Expected one scale, one for each row or column, or a plain "
+       "grid for blocks of 128, 64 or 32",
+       toString(scale), toString(tensor));
+}
+
+void applyScale(std::vector<float> &values, const Shape &shape, const StoredTensor &scale,
+                bool divides) {
+  if (values.empty())
+    return;
+  const BlockGrid grid(shape, scale.shape());
+  const std::vector<float> scales = readScales(scale, divides);
+  const std::int64_t columns = grid.sizes.back(), width = grid.blocks.back();
+  for (std::int64_t row = 0; row < std::ssize(values) / columns; ++row) {
+    const float *factor = &scales[grid.firstOf(row)];
+    for (std::int64_t first = 0; first < columns; first += width, ++factor)
+      for (float &value :
+           std::span(&values[(row * columns) + first], std::min(width, columns - first)))
+        value = divides ? value / *factor : value * *factor;
+  }
+}
+
+LoadedTensor loadEntry(SafetensorsSet &tensors, const SafetensorsSet::Entry &entry,
+                       const std::string &name, DType type,
+                       const std::set<std::string> &modelInputs) {
+  const StoredTensor &stored = entry.tensor;
+  auto unscaled = [&](std::string warning) {
+    return LoadedTensor{stored.shape(), stored.convertTo(type), std::move(warning)};
+  };
+  if (!stored.isFloat8()) {
+    for (const std::string &scale : scaleNamesOf(name))
+      if (tensors.contains(scale) && !modelInputs.contains(scale))
+        return unscaled(fmt::format("'{}' is {} and not float8, so '{}' is not applied to it", name,
+                                    stored.dtype, scale));
+    return unscaled("");
+  }
+  const std::optional<std::string> scaleName = findScale(tensors, name, entry.file, modelInputs);
+  if (!scaleName)
+    return unscaled(fmt::format(
+        "'{0}' is float8 with no scale such as '{0}_scale', so its values are used as they are",
+        name));
+  if (modelInputs.contains(*scaleName))
+    return unscaled(fmt::format("'{}' is not scaled by '{}', because the model takes that itself",
+                                name, *scaleName));
+
+  const SafetensorsSet::Entry scale = tensors.at(*scaleName);
+  std::vector<float> values = toFloats(stored);
+  try {
+    applyScale(values, stored.shape(), scale.tensor,
+               scale.file.metadata.contains(std::string(quantizeScaleKey) + *scaleName));
+  } catch (const Error &error) {
+    fail("cannot apply the scale '{}': {}", *scaleName, error.what());
+  }
+  LoadedTensor loaded{stored.shape(), std::vector<std::byte>(values.size() * sizeOf(type))};
+  narrow(type, values.data(), loaded.bytes.data(), values.size());
+  return loaded;
+}
+
+} // namespace
+
+bool canLoad(const SafetensorsSet &tensors, const std::string &name) {
+  return tensors.contains(name) || tensors.contains(NameParts(name).torchao("qdata"));
+}
+
+LoadedTensor loadDequantized(SafetensorsSet &tensors, const std::string &name, DType type,
+                             const std::set<std::string> &modelInputs) {
+  const std::string quantized = NameParts(name).torchao("qdata");
+  if (tensors.contains(name) && tensors.contains(quantized))
+    fail("both '{}' and torchao's '{}' could be that tensor. Remove one", name, quantized);
+  const SafetensorsSet::Entry entry = tensors.at(tensors.contains(quantized) ? quantized : name);
+  try {
+    return loadEntry(tensors, entry, name, type, modelInputs);
+  } catch (const Error &error) {
+    fail("cannot read '{}' from '{}': {}", name, entry.path.string(), error.what());
+  }
+}
+
+void markQuantizeScales(Safetensors &file, const std::vector<std::string> &scales) {
+  for (const std::string &scale : scales)
+    file.metadata[std::string(quantizeScaleKey) + scale] = "divide";
+}
+
+} // namespace f8c

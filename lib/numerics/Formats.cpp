@@ -1,0 +1,117 @@
+#include "lib/numerics/Formats.h"
+
+#include "lib/support/Fail.h"
+
+#include <bit>
+#include <cstring>
+
+namespace f8c {
+namespace {
+
+constexpr std::uint32_t infinityBits = 0x7f800000, quietNanBits = 0x7fc00000;
+
+inline std::uint32_t toBits(float value) { return std::bit_cast<std::uint32_t>(value); }
+inline float fromBits(std::uint32_t bits) { return std::bit_cast<float>(bits); }
+constexpr float powerOfTwo(int exponent) { return std::bit_cast<float>((exponent + 127) << 23); }
+
+/// Decodes a format with fewer exponent bits than f32. It has no branch and no arithmetic on
+/// subnormals, which is slow on some CPUs.
+template <int ExponentBits, int MantissaBits, bool HasInfinity>
+inline float decode(std::uint32_t code) {
+  constexpr int width = ExponentBits + MantissaBits, bias = (1 << (ExponentBits - 1)) - 1;
+  constexpr int allOnes = (1 << width) - 1, topExponent = allOnes >> MantissaBits << MantissaBits;
+  const int magnitude = static_cast<int>(code & allOnes);
+  const std::uint32_t normal = (magnitude << (23 - MantissaBits)) + ((127 - bias) << 23);
+  const float subnormal = static_cast<float>(magnitude) * powerOfTwo(1 - bias - MantissaBits);
+  std::uint32_t bits = magnitude < (1 << MantissaBits) ? toBits(subnormal) : normal;
+  bits |= magnitude >= (HasInfinity ? topExponent : allOnes) ? infinityBits : 0;
+  return fromBits(bits | (code >> width << 31));
+}
+
+inline float decodeBF16(std::uint32_t code) { return fromBits(code << 16); }
+
+inline std::uint16_t encodeBF16(float value) {
+  const std::uint32_t bits = toBits(value);
+  const std::uint32_t rounded = bits + 0x7fff + ((bits >> 16) & 1);
+  return ((bits & 0x7fffffff) > infinityBits ? quietNanBits : rounded) >> 16;
+}
+
+inline std::uint16_t encodeF16(float value) {
+  const std::uint32_t magnitude = toBits(value) & 0x7fffffff;
+  const std::uint32_t normal = (magnitude - (112 << 23) + 0xfff + ((magnitude >> 13) & 1)) >> 13;
+  // The spacing of floats at 0.5 is that of f16's subnormals, so this sum does the rounding.
+  const std::uint32_t subnormal = toBits(fromBits(magnitude) + 0.5F) - toBits(0.5F);
+  std::uint32_t code = magnitude < toBits(0x1p-14F) ? subnormal : normal;
+  code = magnitude >= toBits(0x1p16F) ? 0x7c00 : code;
+  code = magnitude > infinityBits ? 0x7e00 : code;
+  return code | (toBits(value) >> 31 << 15);
+}
+
+template <typename Code, float (*Decode)(std::uint32_t)>
+[[gnu::always_inline]] inline void decodeAll(const void *from, float *to, std::size_t count) {
+  for (std::size_t i = 0; i < count; ++i) {
+    Code code;
+    std::memcpy(&code, static_cast<const char *>(from) + (i * sizeof(Code)), sizeof(Code));
+    to[i] = Decode(code);
+  }
+}
+
+template <std::uint16_t (*Encode)(float)>
+[[gnu::always_inline]] inline void encodeAll(const float *from, void *to, std::size_t count) {
+  for (std::size_t i = 0; i < count; ++i)
+    static_cast<std::uint16_t *>(to)[i] = Encode(from[i]);
+}
+
+F8C_VECTORIZED void widenAny(DType type, const void *from, float *to, std::size_t count) {
+  switch (type) {
+  case DType::F32:
+    return decodeAll<std::uint32_t, fromBits>(from, to, count);
+  case DType::F16:
+    return decodeAll<std::uint16_t, decode<5, 10, true>>(from, to, count);
+  case DType::BF16:
+    return decodeAll<std::uint16_t, decodeBF16>(from, to, count);
+  case DType::F8E4M3FN:
+    return decodeAll<std::uint8_t, decode<4, 3, false>>(from, to, count);
+  case DType::F8E5M2:
+    return decodeAll<std::uint8_t, decode<5, 2, true>>(from, to, count);
+  }
+}
+
+F8C_VECTORIZED void narrowAny(DType type, const float *from, void *to, std::size_t count) {
+  if (type == DType::BF16)
+    encodeAll<encodeBF16>(from, to, count);
+  else if (type == DType::F16)
+    encodeAll<encodeF16>(from, to, count);
+  else if (count != 0)
+    std::memcpy(to, from, count * sizeof(float));
+}
+
+std::size_t indexOf(DType type) {
+  if (type > DType::F8E5M2)
+    fail("there is no DType {}", static_cast<int>(type));
+  return static_cast<std::size_t>(type);
+}
+
+} // namespace
+
+std::size_t sizeOf(DType type) {
+  constexpr std::array<std::size_t, 5> sizes = {4, 2, 2, 1, 1};
+  return sizes.at(indexOf(type));
+}
+
+std::string_view nameOf(DType type) {
+  constexpr std::array<std::string_view, 5> names = {"f32", "f16", "bf16", "f8E4M3FN", "f8E5M2"};
+  return names.at(indexOf(type));
+}
+
+void widen(DType type, const void *from, float *to, std::size_t count) {
+  widenAny(type, from, to, count);
+}
+
+void narrow(DType type, const float *from, void *to, std::size_t count) {
+  if (isFloat8(type))
+    fail("cannot round to {}: only a cast with a scale makes float8 values", nameOf(type));
+  narrowAny(type, from, to, count);
+}
+
+} // namespace f8c

@@ -1,0 +1,201 @@
+#include "lib/cuda/Nvrtc.h"
+#include "lib/support/Fail.h"
+#include "lib/support/Shape.h"
+#include "runtime/hal/cuda/Capture.h"
+#include "runtime/hal/cuda/EventClock.h"
+#include "runtime/hal/cuda/EventFence.h"
+#include "runtime/hal/cuda/Gemm.h"
+
+#include <bit>
+
+namespace f8c::runtime::cuda {
+namespace {
+
+CUdeviceptr onDevice(const void *pointer) { return std::bit_cast<CUdeviceptr>(pointer); }
+
+class CudaProgram : public Program {
+public:
+  CudaProgram(const Gpu &gpu, const format::TargetT &target, Handle<CUmodule> loaded)
+      : Program(target), gpu(gpu), module(std::move(loaded)) {
+    for (const auto &kernel : target.kernels)
+      functions.push_back(gpu.find(module.get(), kernel->symbol));
+  }
+
+  void launch(std::uint32_t index, std::span<void *> refs, LaunchSize size,
+              std::uint64_t accumulate, Stream stream) override {
+    thread_local std::vector<void *> arguments;
+    arguments.clear();
+    for (void *&ref : refs)
+      arguments.push_back(static_cast<void *>(&ref));
+    arguments.insert(arguments.end(), {&size.rows, &accumulate});
+
+    const format::KernelT &kernel = *target.kernels[index];
+    std::int64_t blocks = size.tiles;
+    // A kernel that mostly exits at once costs what its blocks take to start.
+    if (kernel.guarded)
+      blocks = std::min(blocks, std::int64_t{2} * gpu.multiprocessors);
+    if (blocks > INT32_MAX)
+      fail("a tensor of {} rows has more tiles than a GPU can launch", size.rows);
+    gpu.launch(functions[index], blocks, arguments.data(), stream);
+  }
+
+private:
+  const Gpu &gpu;
+  Handle<CUmodule> module;
+  std::vector<CUfunction> functions;
+};
+
+bool isPacked(const TensorView &view) { return view.strides == packedStrides(view.shape); }
+
+class CudaBackend : public Backend {
+public:
+  explicit CudaBackend(int index) : gpu(index) {}
+
+  DeviceId id() const override { return {DeviceKind::Cuda, gpu.index}; }
+  std::string target() const override { return gpu.architecture(); }
+  std::string name() const override { return gpu.name + ", " + target(); }
+  Facts facts() const override {
+    const Gpu::MemoryInfo memory = gpu.memory();
+    const CublasLt &lt = CublasLt::get();
+    Facts facts = {{"multiprocessors", std::to_string(gpu.multiprocessors)},
+                   {"memory", spellBytes(memory.free) + " free of " + spellBytes(memory.total)},
+                   {"float8 GEMMs", fmt::format("in cuBLASLt {}: {}", CublasLt::spell(lt.version),
+                                                fmt::join(gemms.tryPresets(), ", "))},
+                   {"fast accumulation", gpu.capability < 100 ? "yes" : "no"},
+                   {"graphs", "yes"},
+                   {"driver", "for CUDA " + spellVersion(driver.version)},
+                   {"NVRTC", f8c::cuda::nvrtcVersion()}};
+    for (const auto &[cause, reason] : fallbacks())
+      facts.emplace_back("fallback", fmt::format("{}: {}", cause, reason));
+    if (const std::optional<std::string> &advice = gemms.defects().advice())
+      facts.emplace_back("known defect", *advice);
+    return facts;
+  }
+  void tryPresets() const override {
+    // A GPU that an error has ruined can still be described.
+    if (!gpu.isLost())
+      gemms.tryPresets();
+  }
+  Facts fallbacks() const override { return gemms.fallbacks(); }
+  std::size_t fallbackCount() const override { return gemms.fallbackCount(); }
+
+  std::unique_ptr<Program> load(const format::ArtifactT &artifact) override {
+    std::unique_ptr<Program> program = loadKernels(artifact);
+    if (program) {
+      const format::PlanT &plan = *program->target.plan;
+      for (const auto &step : plan.steps)
+        if (step->work.AsGemm())
+          gemms.check(unsizedGemmOf(plan, *step));
+    }
+    return program;
+  }
+
+  std::size_t freeBytes() const override { return gpu.memory().free; }
+  Memory allocate(std::size_t bytes) override {
+    Memory memory = gpu.allocate(bytes);
+    memory.get_deleter() = [alive = shared_from_this(), free = memory.get_deleter()](void *owned) {
+      free(owned);
+    };
+    return memory;
+  }
+  Memory adopt(std::shared_ptr<void> owner) override {
+    void *memory = owner.get();
+    return {memory, [this, alive = shared_from_this(), owner = std::move(owner)](void *) mutable {
+              gpu.releaseWhenIdle([last = std::move(owner)] {});
+            }};
+  }
+
+  void zero(void *to, std::size_t bytes, Stream stream) override {
+    enqueue("clear memory", driver.fill, onDevice(to), 0, bytes, stream);
+  }
+  void upload(void *to, const void *from, std::size_t bytes, Stream stream) override {
+    enqueue("copy to the GPU", driver.upload, onDevice(to), from, bytes, stream);
+    synchronize(stream);
+  }
+  void download(void *to, const void *from, std::size_t bytes, Stream stream) override {
+    enqueue("copy from the GPU", driver.download, to, onDevice(from), bytes, stream);
+    synchronize(stream);
+  }
+  void copy(const TensorView &to, const TensorView &from, Stream stream) override {
+    if (!isPacked(to) || !isPacked(from))
+      return support.copies.copy(to, from, stream);
+    enqueue("copy on the GPU", driver.copy, onDevice(to.data), onDevice(from.data),
+            byteSize(to.dtype, to.shape), stream);
+  }
+  void synchronize(Stream stream) override {
+    gpu.call("finish its work", driver.synchronizeStream, static_cast<CUstream>(stream));
+  }
+  void synchronizeAllStreams() override { gpu.call("finish its work", driver.synchronizeContext); }
+
+  std::unique_ptr<Clock> createClock() override { return std::make_unique<EventClock>(gpu); }
+  std::unique_ptr<Fence> createFence() override { return std::make_unique<EventFence>(gpu); }
+  StreamState inspect(Stream stream) override { return cuda::inspect(gpu, stream); }
+  Replay capture(const std::function<void(Stream)> &work) override {
+    return cuda::capture(gpu, work);
+  }
+
+  std::size_t prepare(const GemmShape &shape) override { return gemms.prepare(shape); }
+  std::vector<GemmAlgorithm> otherAlgorithms(const GemmShape &shape) override {
+    return gemms.otherAlgorithms(shape);
+  }
+  void gemm(const GemmShape &shape, const GemmOperands &operands, Stream stream) override {
+    gemms.run(shape, operands, stream);
+  }
+  void appendAmaxes(const HistoryTable *table, std::size_t count, Stream stream) override {
+    support.appendAmaxes(table, count, stream);
+  }
+
+private:
+  std::unique_ptr<Program> loadKernels(const format::ArtifactT &artifact) const {
+    // A cubin runs on its own major version, from its minor version up.
+    for (int capability = gpu.capability; capability / 10 == gpu.capability / 10; --capability)
+      for (const auto &target : artifact.targets)
+        if (target->name == fmt::format("sm_{}", capability) && !target->code.empty())
+          if (Handle<CUmodule> module = gpu.tryLoad(target->code.data()))
+            return std::make_unique<CudaProgram>(gpu, *target, std::move(module));
+    for (const auto &target : artifact.targets)
+      if (!target->source.empty())
+        return std::make_unique<CudaProgram>(gpu, *target, gpu.compile(target->source));
+    return nullptr;
+  }
+
+  /// Calls one of the driver's fills or copies, unless it has nothing to do.
+  template <typename Function, typename To, typename From>
+  void enqueue(std::string_view action, Function function, To to, From from, std::size_t bytes,
+               Stream stream) {
+    if (bytes > 0)
+      gpu.call(action, function, to, from, bytes, static_cast<CUstream>(stream));
+  }
+
+  const Gpu gpu;
+  const Driver &driver = gpu.driver;
+  const SupportKernels support{gpu};
+  mutable Gemm gemms{gpu, support};
+};
+
+} // namespace
+} // namespace f8c::runtime::cuda
+
+f8c::runtime::Facts f8c::runtime::findCudaLibraries() {
+  Facts found;
+  auto add = [&](const char *name, const std::function<std::string()> &describe) {
+    try {
+      found.emplace_back(name, describe());
+    } catch (const Error &error) {
+      found.emplace_back(name, error.what());
+    }
+  };
+  add("NVRTC", [] {
+    return fmt::format("{}, from {}", f8c::cuda::nvrtcVersion(), f8c::cuda::nvrtcPath().string());
+  });
+  add("cuBLASLt", [] {
+    const cuda::CublasLt &lt = cuda::CublasLt::get();
+    return fmt::format("{}, from {}", cuda::CublasLt::spell(lt.version),
+                       lt.library.path().string());
+  });
+  return found;
+}
+
+std::shared_ptr<f8c::runtime::Backend> f8c::runtime::createCudaBackend(int index) {
+  return std::make_shared<cuda::CudaBackend>(index);
+}

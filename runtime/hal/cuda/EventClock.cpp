@@ -1,0 +1,33 @@
+#include "runtime/hal/cuda/EventClock.h"
+
+#include <utility>
+
+namespace f8c::runtime::cuda {
+
+void EventClock::mark(Stream stream) {
+  if (used == events.size()) {
+    CUevent created = nullptr;
+    gpu.call("make an event", gpu.driver.createEvent, &created, CU_EVENT_DEFAULT);
+    events.emplace_back(created, [this](CUevent owned) {
+      gpu.releaseWhenIdle(std::bind_front(gpu.driver.destroyEvent, owned));
+    });
+  }
+  gpu.call("note the time", gpu.driver.recordEvent, events[used].get(),
+           static_cast<CUstream>(stream));
+  ++used;
+}
+
+// The driver's times are f32, so each is taken from the mark before it.
+std::vector<double> EventClock::read() {
+  std::vector<double> seconds(std::exchange(used, 0));
+  for (std::size_t i = 1; i < seconds.size(); ++i) {
+    float milliseconds = 0;
+    gpu.call("finish its work", gpu.driver.synchronizeEvent, events[i].get());
+    gpu.call("read the time", gpu.driver.timeBetween, &milliseconds, events[i - 1].get(),
+             events[i].get());
+    seconds[i] = seconds[i - 1] + (milliseconds * 1e-3);
+  }
+  return seconds;
+}
+
+} // namespace f8c::runtime::cuda

@@ -1,0 +1,22 @@
+#pragma once
+
+#include "runtime/hal/Backend.h"
+#include "runtime/hal/cuda/Gpu.h"
+
+namespace f8c::runtime::cuda {
+
+/// Marks are events, which it keeps for later marks.
+class EventClock : public Clock {
+public:
+  explicit EventClock(const Gpu &gpu) : gpu(gpu) {}
+
+  void mark(Stream stream) override;
+  std::vector<double> read() override;
+
+private:
+  const Gpu &gpu;
+  std::vector<Handle<CUevent>> events;
+  std::size_t used = 0;
+};
+
+} // namespace f8c::runtime::cuda

@@ -1,0 +1,139 @@
+#include "runtime/hal/cuda/GemmCheck.h"
+
+#include "lib/cuda/Nvrtc.h"
+#include "lib/support/Cache.h"
+#include "lib/support/Shape.h"
+#include "runtime/hal/cuda/Capture.h"
+#include "runtime/hal/cuda/ExactGemm.h"
+
+#include <bit>
+
+namespace f8c::runtime::cuda {
+namespace {
+
+/// The library's workspace in a trial, and room for that with the largest trial's tensors.
+constexpr std::size_t trialLibraryBytes = 1 << 20, arenaBytes = 4 << 20;
+
+/// The sizes of a trial for `shape`. With `mirror`, those that are multiples of 128 in `shape` are
+/// so here too. The others pass 128 and end in a short block, and are as ragged as `method` allows.
+GemmShape trialFor(const GemmShape &shape, GemmMethod method, bool mirror) {
+  auto pick = [&](std::int64_t size, std::int64_t whole, std::int64_t ragged) {
+    return mirror && size % 128 == 0 ? whole : ragged;
+  };
+  GemmShape trial = shape;
+  trial.accumulate = false;
+  trial.algorithm = {};
+  trial.m = pick(shape.m, 256, 151);
+  trial.n = pick(shape.n, 384, 269);
+  trial.k = pick(shape.k, ExactGemm::maxDepth, 299);
+  for (std::int64_t *size : {&trial.n, &trial.m})
+    if (!GemmRoute::of(trial, method, trialLibraryBytes))
+      *size = roundUp(*size, gpuPadding);
+  return trial;
+}
+
+std::string spell(const ScaleGrid &grid) {
+  return fmt::format("{} {} {} {} {}", grid.rows, grid.depth, grid.padding, grid.byDepth,
+                     grid.tiled);
+}
+
+std::string cacheKeyOf(const GemmShape &trial, GemmMethod method) {
+  return fmt::format("{} {}; {} {} {} {}; {} {} {}; {} {} {} {}; {}; {}", nameOf(method.mode),
+                     method.isDirect, trial.m, trial.n, trial.k, trial.padding, nameOf(trial.lhs),
+                     nameOf(trial.rhs), nameOf(trial.result), trial.transposedLhs,
+                     trial.transposedRhs, trial.bias, trial.fastAccum, spell(trial.lhsScales),
+                     spell(trial.rhsScales));
+}
+
+} // namespace
+
+GemmCheck::GemmCheck(const MatmulContext &context, const std::string &kernels)
+    : context(context),
+      platform(fmt::format(
+          "GEMM verdict; {} {} {}; {} {}; {} {}; {}; {} {}", context.gpu.name,
+          context.gpu.capability, context.gpu.multiprocessors, context.gpu.driver.version,
+          context.gpu.driver.identity(), context.lt.version, context.lt.library.identity(),
+          context.defects.advice().value_or(""), f8c::cuda::nvrtcVersion(), kernels)),
+      arena(context.gpu.allocate(arenaBytes)) {}
+
+Verdict GemmCheck::verdictOn(const GemmShape &shape, GemmMethod method) {
+  const Verdict ragged = verdictOnTrial(trialFor(shape, method, /*mirror=*/false), method);
+  return ragged.isRight() ? ragged
+                          : verdictOnTrial(trialFor(shape, method, /*mirror=*/true), method);
+}
+
+Verdict GemmCheck::verdictOnTrial(const GemmShape &trial, GemmMethod method) {
+  const auto [entry, isNew] = verdicts.try_emplace({trial, method});
+  const std::optional<GemmRoute> route = GemmRoute::of(trial, method, trialLibraryBytes);
+  if (!isNew || !route)
+    return entry->second;
+  try {
+    // An entry is a digit for the kind, and then the reason.
+    const std::string stored = compileOnce({platform, cacheKeyOf(trial, method)}, [&] {
+      const Verdict verdict = run(trial, *route);
+      return std::to_string(static_cast<int>(verdict.kind)) + verdict.reason;
+    });
+    entry->second = {.kind = static_cast<Verdict::Kind>(stored.at(0) - '0'),
+                     .reason = stored.substr(1)};
+  } catch (const OutOfMemoryError &) {
+    verdicts.erase(entry);
+    throw;
+  } catch (const Error &error) {
+    // The method counts as refused, but in this process alone.
+    entry->second.reason = error.what();
+    if (context.gpu.isLost())
+      throw;
+  }
+  return entry->second;
+}
+
+Verdict GemmCheck::run(const GemmShape &trial, const GemmRoute &route) const {
+  const Gpu &gpu = context.gpu;
+  const ExactGemm exact(trial, route.call.k);
+  ExactGemm::Bytes result(exact.prior.size());
+  const Handle<CUstream> stream = createStream(gpu);
+  // Queued copies refer to the host's memory above, so they must end first, whatever is thrown.
+  const Handle<CUstream> drain(stream.get(), gpu.driver.synchronizeStream);
+  auto write = [&](void *to, const ExactGemm::Bytes &bytes) {
+    gpu.call("copy to the GPU", gpu.driver.upload, std::bit_cast<CUdeviceptr>(to), bytes.data(),
+             bytes.size(), stream.get());
+  };
+  std::size_t used = aligned(route.bytes);
+  auto upload = [&](const ExactGemm::Bytes &bytes) -> float * {
+    if (bytes.empty())
+      return nullptr;
+    void *to = static_cast<std::byte *>(arena.get()) + used;
+    used += aligned(bytes.size());
+    if (used > arenaBytes)
+      fail("a trial GEMM needs more than its {}", spellBytes(arenaBytes));
+    write(to, bytes);
+    return static_cast<float *>(to);
+  };
+  const GemmOperands operands{.result = upload(exact.prior),
+                              .lhs = upload(exact.lhs),
+                              .rhs = upload(exact.rhs),
+                              .lhsInverse = upload(exact.lhsInverse),
+                              .rhsInverse = upload(exact.rhsInverse),
+                              .bias = upload(exact.bias),
+                              .workspace = arena.get()};
+  try {
+    Matmul matmul(context, route);
+    // The accumulating call comes first, while the result still holds its prior values.
+    for (GemmShape shape = trial; const bool accumulate : {true, false}) {
+      shape.accumulate = accumulate;
+      matmul.run(shape, operands, stream.get());
+      gpu.call("copy from the GPU", gpu.driver.download, result.data(),
+               std::bit_cast<CUdeviceptr>(operands.result), result.size(), stream.get());
+      gpu.call("finish its work", gpu.driver.synchronizeStream, stream.get());
+      if (const std::optional<std::string> difference = exact.compare(result, accumulate))
+        return {.kind = Verdict::Kind::Wrong,
+                .reason = fmt::format("in a GEMM of {} x {} x {}, {}", trial.m, trial.n, trial.k,
+                                      *difference)};
+    }
+  } catch (const CublasLt::Refusal &refusal) {
+    return {.kind = Verdict::Kind::Refused, .reason = refusal.what()};
+  }
+  return {.kind = Verdict::Kind::Right};
+}
+
+} // namespace f8c::runtime::cuda

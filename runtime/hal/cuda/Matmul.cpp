@@ -1,0 +1,194 @@
+#include "runtime/hal/cuda/Matmul.h"
+
+#include "lib/numerics/Formats.h"
+#include "lib/support/Shape.h"
+#include "runtime/hal/cuda/Capture.h"
+
+#include <numeric>
+
+namespace f8c::runtime::cuda {
+namespace {
+
+/// Values of `cublasLtMatmulMatrixScale_t`, of which CUDA 12.8's header lacks the last three.
+enum LibraryMode : std::uint8_t { Vector32 = 2, OuterVector, Vector128, Block128x128 };
+#if CUBLAS_VERSION >= 120900
+static_assert(int{Vector32} == CUBLASLT_MATMUL_MATRIX_SCALE_VEC32_UE8M0 &&
+              int{OuterVector} == CUBLASLT_MATMUL_MATRIX_SCALE_OUTER_VEC_32F &&
+              int{Vector128} == CUBLASLT_MATMUL_MATRIX_SCALE_VEC128_32F &&
+              int{Block128x128} == CUBLASLT_MATMUL_MATRIX_SCALE_BLK128x128_32F);
+#endif
+
+/// Empty for the default, since a library before 12.8 does not know the attribute.
+std::optional<std::int32_t> libraryModeOf(ScaleMode mode, const ScaleGrid &grid) {
+  switch (mode) {
+  case ScaleMode::OuterVector:
+    return OuterVector;
+  case ScaleMode::Blocks128:
+    return grid.rows == 1 ? Vector128 : Block128x128;
+  case ScaleMode::Mx:
+    return Vector32;
+  default:
+    return std::nullopt;
+  }
+}
+
+cudaDataType toCuda(DType type) {
+  constexpr std::array types = {CUDA_R_32F, CUDA_R_16F, CUDA_R_16BF, CUDA_R_8F_E4M3,
+                                CUDA_R_8F_E5M2};
+  return types.at(static_cast<std::size_t>(type));
+}
+
+/// What every row of a matrix is aligned to. Addresses beyond the promised 16 bytes are left out,
+/// so that the choice of algorithm, and with it the bits, depend on the shape alone.
+std::uint32_t rowAlignment(DType type, std::int64_t columns) {
+  return std::gcd(columns * static_cast<std::int64_t>(sizeOf(type)), 16);
+}
+
+} // namespace
+
+MatmulContext::MatmulContext(const Gpu &gpu, const GemmPasses &passes) : gpu(gpu), passes(passes) {
+  const Gpu::Scope scope = gpu.enter();
+  cublasLtHandle_t created = nullptr;
+  lt.check(lt.cublasLtCreate(&created), "start");
+  handle = {created, [&gpu, destroy = lt.cublasLtDestroy](cublasLtHandle_t owned) {
+              gpu.releaseWhenIdle(std::bind_front(destroy, owned));
+            }};
+}
+
+template <typename T>
+void Matmul::set(cublasLtMatmulDescAttributes_t attribute, T value) const {
+  lt.check(lt.cublasLtMatmulDescSetAttribute(operation.get(), attribute,
+                                             static_cast<const void *>(&value), sizeof(T)),
+           "describe a GEMM");
+}
+
+Matmul::Matmul(const MatmulContext &context, const GemmRoute &route)
+    : route(route), context(context) {
+  const GemmShape &call = route.call;
+  cublasLtMatmulDesc_t created = nullptr;
+  lt.check(lt.cublasLtMatmulDescCreate(&created, CUBLAS_COMPUTE_32F, CUDA_R_32F),
+           "describe a GEMM");
+  operation = {created, lt.cublasLtMatmulDescDestroy};
+  a = describe(call.rhs, call.n, call.k, call.transposedRhs);
+  b = describe(call.lhs, call.m, call.k, call.transposedLhs);
+  result = describe(call.result, call.m, call.n, /*transposed=*/false);
+  set<std::int32_t>(CUBLASLT_MATMUL_DESC_TRANSA, call.transposedRhs ? CUBLAS_OP_N : CUBLAS_OP_T);
+  set<std::int32_t>(CUBLASLT_MATMUL_DESC_TRANSB, call.transposedLhs ? CUBLAS_OP_T : CUBLAS_OP_N);
+  if (call.fastAccum)
+    set<std::int8_t>(CUBLASLT_MATMUL_DESC_FAST_ACCUM, 1);
+  if (const std::optional<std::int32_t> mode = libraryModeOf(route.mode, call.rhsScales))
+    set(CUBLASLT_MATMUL_DESC_A_SCALE_MODE, *mode);
+  if (const std::optional<std::int32_t> mode = libraryModeOf(route.mode, call.lhsScales))
+    set(CUBLASLT_MATMUL_DESC_B_SCALE_MODE, *mode);
+  if (call.bias)
+    set<std::uint32_t>(CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_BIAS);
+  // The library takes the bias's alignment from its pointer, and a caller's may have only 16 bytes.
+  const float *leastAligned = static_cast<const float *>(context.placeholder.get()) + 4;
+  setPointers(leastAligned, leastAligned, leastAligned);
+  algorithms = findAlgorithms();
+}
+
+/// A row-major matrix is the column-major matrix of its transpose.
+Handle<cublasLtMatrixLayout_t> Matmul::describe(DType type, std::int64_t rows, std::int64_t columns,
+                                                bool transposed) const {
+  cublasLtMatrixLayout_t layout = nullptr;
+  const std::int64_t height = transposed ? rows : columns, width = transposed ? columns : rows;
+  lt.check(lt.cublasLtMatrixLayoutCreate(&layout, toCuda(type), height, width, height),
+           "describe a matrix");
+  return {layout, lt.cublasLtMatrixLayoutDestroy};
+}
+
+void Matmul::setPointers(const float *lhsInverse, const float *rhsInverse, const void *bias) const {
+  if (route.scalesInLibrary()) {
+    set(CUBLASLT_MATMUL_DESC_A_SCALE_POINTER, rhsInverse);
+    set(CUBLASLT_MATMUL_DESC_B_SCALE_POINTER, lhsInverse);
+  }
+  if (route.call.bias)
+    set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, bias);
+}
+
+std::vector<cublasLtMatmulAlgo_t> Matmul::findAlgorithms() const {
+  const GemmShape &call = route.call;
+  cublasLtMatmulPreference_t created = nullptr;
+  lt.check(lt.cublasLtMatmulPreferenceCreate(&created), "describe a GEMM");
+  const Handle<cublasLtMatmulPreference_t> preference(created, lt.cublasLtMatmulPreferenceDestroy);
+  auto prefer = [&](cublasLtMatmulPreferenceAttributes_t attribute, auto value) {
+    lt.check(lt.cublasLtMatmulPreferenceSetAttribute(created, attribute, &value, sizeof value),
+             "describe a GEMM");
+  };
+  prefer(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, std::uint64_t{route.libraryBytes});
+  prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES,
+         rowAlignment(call.rhs, call.transposedRhs ? call.n : call.k));
+  prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES,
+         rowAlignment(call.lhs, call.transposedLhs ? call.m : call.k));
+  for (const auto output :
+       {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES})
+    prefer(output, rowAlignment(call.result, call.n));
+
+  int offered = 0;
+  // The other schemes add partial sums in the result's type, which rounds more than once. With a
+  // long k every candidate may be a wrong split, and then one that does not split must do.
+  for (const std::uint32_t scheme :
+       {CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE, CUBLASLT_REDUCTION_SCHEME_NONE}) {
+    prefer(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, scheme);
+    // Where a whole family is avoided, the first few candidates may all belong to it.
+    std::vector<cublasLtMatmulHeuristicResult_t> candidates(context.defects.advice() ? 64 : 8);
+    int count = 0;
+    const cublasStatus_t status = lt.cublasLtMatmulAlgoGetHeuristic(
+        context.handle.get(), operation.get(), a.get(), b.get(), result.get(), result.get(),
+        created, static_cast<int>(candidates.size()), candidates.data(), &count);
+    if (status == CUBLAS_STATUS_NOT_SUPPORTED)
+      continue;
+    lt.check(status, "choose an algorithm");
+    offered += count;
+    std::vector<cublasLtMatmulAlgo_t> sound;
+    for (const cublasLtMatmulHeuristicResult_t &candidate : std::span(candidates).first(count))
+      if (candidate.state == CUBLAS_STATUS_SUCCESS && !context.defects.affect(candidate.algo, call))
+        sound.push_back(candidate.algo);
+    if (!sound.empty())
+      return sound;
+  }
+  throw CublasLt::Refusal(offered == 0 ? "cuBLASLt offers no algorithm"
+                                       : "cuBLASLt offers only algorithms with a known defect");
+}
+
+std::vector<std::uint32_t> Matmul::alternatives() const {
+  auto splitsOf = [&](std::uint32_t index) {
+    return lt.read<std::int32_t>(algorithms[index], CUBLASLT_ALGO_CONFIG_SPLITK_NUM);
+  };
+  std::vector<std::uint32_t> others;
+  for (std::uint32_t index = 1; index < algorithms.size(); ++index)
+    if (splitsOf(index) == splitsOf(0))
+      others.push_back(index);
+  return others;
+}
+
+void Matmul::run(const GemmShape &shape, const GemmOperands &operands, Stream stream,
+                 std::uint32_t algorithm) {
+  const GemmOperands staged = context.passes.before(shape, route, operands, stream);
+  setPointers(staged.lhsInverse, staged.rhsInverse, staged.bias);
+  operands.enters(GemmStage::Multiply);
+  const float alpha = 1, beta = shape.accumulate && !route.product ? 1 : 0;
+  auto multiply = [&](const cublasLtMatmulAlgo_t &with) {
+    return lt.cublasLtMatmul(context.handle.get(), operation.get(), &alpha, staged.rhs, a.get(),
+                             staged.lhs, b.get(), &beta, staged.result, result.get(), staged.result,
+                             result.get(), &with, operands.workspace, route.libraryBytes,
+                             static_cast<cudaStream_t>(stream));
+  };
+  const std::size_t wanted = algorithm < algorithms.size() ? algorithm : 0;
+  cublasStatus_t status = multiply(algorithms[wanted]);
+  for (std::size_t next = 0; CublasLt::isRefusal(status) && next < algorithms.size(); ++next)
+    if (next != wanted) {
+      status = multiply(algorithms[next]);
+      if (status == CUBLAS_STATUS_SUCCESS)
+        algorithms[wanted] = algorithms[next];
+    }
+  // If earlier work has ruined the context, only the driver says so.
+  if (const Gpu &gpu = context.gpu; status != CUBLAS_STATUS_SUCCESS &&
+                                    !CublasLt::isRefusal(status) && !inspect(gpu, stream).capture)
+    gpu.call("finish its work", gpu.driver.synchronizeStream, static_cast<CUstream>(stream));
+  lt.check(status, "run a GEMM");
+  context.passes.after(shape, route, operands, stream);
+}
+
+} // namespace f8c::runtime::cuda

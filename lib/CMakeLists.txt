@@ -14,7 +14,7 @@ add_library(f8c_lib STATIC
   support/Cache.cpp support/Files.cpp support/Nesting.cpp support/Shape.cpp
   support/SharedLibrary.cpp
   numerics/Formats.cpp
-  target/GemmRoute.cpp target/HostCpu.cpp
+  target/GemmRoute.cpp target/TargetInfo.cpp
   plan/Cost.cpp plan/Gemm.cpp plan/Plan.cpp
   io/Artifact.cpp io/Dequantize.cpp io/Module.cpp io/Safetensors.cpp io/SafetensorsSet.cpp)
 add_dependencies(f8c_lib f8c_generate_schema)

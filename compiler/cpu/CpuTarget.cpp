@@ -2,7 +2,7 @@
 
 #include "compiler/cpu/MachineCode.h"
 #include "lib/support/Cache.h"
-#include "lib/target/HostCpu.h"
+#include "lib/target/TargetInfo.h"
 
 #include "llvm/Config/llvm-config.h"
 
@@ -37,10 +37,9 @@ std::optional<std::string> CpuTarget::print(ModuleOp module, StringRef form) con
 } // namespace f8c::cpu
 
 std::unique_ptr<f8c::Target> f8c::createCpuTarget(StringRef name) {
-  const std::string_view full = name == "cpu" ? hostCpuTarget() : std::string_view(name);
-  if (full == avx2Target)
-    return std::make_unique<cpu::CpuTarget>(full, "x86-64-v3", 32);
-  if (full == avx512Target)
-    return std::make_unique<cpu::CpuTarget>(full, "x86-64-v4", 64);
-  return nullptr;
+  const std::optional<TargetInfo> info = TargetInfo::parse(name);
+  if (!info || info->isGpu())
+    return nullptr;
+  return std::make_unique<cpu::CpuTarget>(
+      info->name(), info->vectorBits == 512 ? "x86-64-v4" : "x86-64-v3", info->vectorBits / 8);
 }

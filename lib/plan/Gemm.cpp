@@ -5,7 +5,7 @@
 namespace f8c {
 namespace {
 
-ScaleGrid gridOf(const format::ScalesT *scales) {
+ScaleLayout gridOf(const format::ScalesT *scales) {
   if (!scales)
     return {};
   return {scales->rows,     scales->depth, scales->padding,
@@ -13,14 +13,6 @@ ScaleGrid gridOf(const format::ScalesT *scales) {
 }
 
 } // namespace
-
-ScaleGrid::Strides ScaleGrid::stridesFor(std::int64_t count, std::int64_t k) const {
-  if (!hasBlocks())
-    return {rows, 0};
-  if (byDepth)
-    return {1, roundUp(ceilDiv(count, rows), padding)};
-  return {roundUp(ceilDiv(k, depth), padding), 1};
-}
 
 GemmShape unsizedGemmOf(const format::PlanT &plan, const format::StepT &step) {
   const format::GemmT &work = *step.work.AsGemm();

@@ -2,27 +2,10 @@
 
 /// A GEMM of a plan at some size, and where its scales lie.
 
+#include "lib/numerics/ScaleLayout.h"
 #include "lib/plan/Plan.h"
 
 namespace f8c {
-
-/// Where the inverse scales of an operand lie, as `Scales` in Artifact.fbs says.
-struct ScaleGrid {
-  std::int64_t rows = 0, depth = 0, padding = 1;
-  bool byDepth = false, tiled = false, powersOfTwo = false;
-
-  /// Whether the scales change along k, and so cannot wait for the product.
-  bool hasBlocks() const { return depth != 0; }
-
-  /// The distances, in f32, from one scale to the next.
-  struct Strides {
-    std::int64_t row, depth;
-  };
-  /// For an operand of `count` rows and `k` columns, unless the grid is tiled.
-  Strides stridesFor(std::int64_t count, std::int64_t k) const;
-
-  auto operator<=>(const ScaleGrid &) const = default;
-};
 
 /// One of the ways in which a library can run a GEMM.
 struct GemmAlgorithm {
@@ -41,7 +24,7 @@ struct GemmShape {
   bool transposedLhs = false, transposedRhs = false, bias = false, fastAccum = false;
   bool accumulate = false;
   /// Either both have blocks, or neither has.
-  ScaleGrid lhsScales = {}, rhsScales = {};
+  ScaleLayout lhsScales = {}, rhsScales = {};
   GemmAlgorithm algorithm = {};
   /// The operands' rows and columns are stored rounded up to a multiple of this.
   std::int64_t padding = 1;

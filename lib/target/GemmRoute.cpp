@@ -22,7 +22,7 @@ int capabilityOf(std::string_view target) {
 std::optional<ScaleMode> nativeModeOf(const GemmShape &shape, int capability, std::size_t version) {
   const bool hasHopperModes = capability == 90 && version >= firstVersionWith(ScaleMode::Blocks128);
   const bool hasMx = capability >= 100 && version >= firstVersionWith(ScaleMode::Mx);
-  const ScaleGrid &lhs = shape.lhsScales, &rhs = shape.rhsScales;
+  const ScaleLayout &lhs = shape.lhsScales, &rhs = shape.rhsScales;
   auto onlyIf = [](bool holds, ScaleMode mode) {
     return holds ? std::optional(mode) : std::nullopt;
   };

@@ -35,7 +35,7 @@ struct Operand {
   const void *data;
   DType type;
   std::int64_t rows, k;
-  ScaleGrid grid;
+  ScaleLayout grid;
   const float *inverses;
 };
 

@@ -168,7 +168,7 @@ std::size_t Weight::matrixBytes(const format::PlanT &plan, const Form &form) con
 std::size_t Weight::scaleBytes(const Form &form) const {
   if (form.hasCommonScales())
     return 0;
-  const ScaleGrid &grid = form.grid;
+  const ScaleLayout &grid = form.grid;
   const std::int64_t count = form.transposed ? columns : form.castRows,
                      k = form.transposed ? form.castRows : columns;
   if (grid.tiled)
@@ -180,10 +180,10 @@ std::size_t Weight::scaleBytes(const Form &form) const {
 }
 
 ParameterGrid Weight::gridOf(const Form &form, std::int64_t height) const {
-  const ScaleGrid &grid = form.grid;
+  const ScaleLayout &grid = form.grid;
   const std::int64_t count = form.transposed ? columns : height,
                      k = form.transposed ? height : columns;
-  const ScaleGrid::Strides strides = grid.stridesFor(count, k);
+  const ScaleLayout::Strides strides = grid.stridesFor(count, k);
   return {.rows = grid.rows,
           .depth = grid.hasBlocks() ? grid.depth : k,
           .rowStride = grid.tiled ? ceilDiv(k, 128) : strides.row,

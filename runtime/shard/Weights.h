@@ -16,7 +16,7 @@ struct Form {
   BufferId matrix;
   /// None if it is wide.
   std::optional<BufferId> inverse;
-  ScaleGrid grid;
+  ScaleLayout grid;
   bool transposed;
   std::uint32_t cast;
   /// The parameter's rows and columns that share a scale; 0 for all.

@@ -47,14 +47,14 @@ Device watchOperands(Operands &seen) {
     };
     if (!isFloat8(shape.rhs))
       return;
-    const ScaleGrid &grid = shape.rhsScales;
+    const ScaleLayout &grid = shape.rhsScales;
     const std::int64_t padding = shape.padding;
     add(operands.rhs, roundUp(shape.n, padding) * roundUp(shape.k, padding));
     if (grid.tiled)
       return add(operands.rhsInverse, ceilDiv(shape.n, 128) * ceilDiv(shape.k, 128) * 512);
     const std::int64_t down = grid.rows == 0 ? 1 : ceilDiv(shape.n, grid.rows),
                        along = grid.hasBlocks() ? ceilDiv(shape.k, grid.depth) : 1;
-    const ScaleGrid::Strides strides = grid.stridesFor(shape.n, shape.k);
+    const ScaleLayout::Strides strides = grid.stridesFor(shape.n, shape.k);
     const bool byDepth = grid.byDepth || !grid.hasBlocks();
     for (std::int64_t line = 0; line < (byDepth ? along : down); ++line)
       add(operands.rhsInverse + (line * (byDepth ? strides.depth : strides.row)),

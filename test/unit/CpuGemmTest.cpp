@@ -220,7 +220,7 @@ TEST(CpuGemm, EveryGridOfScalesIsExactAtRaggedSizes) {
   const int usual = omp_get_max_threads();
   for (const auto &[m, n, k] : std::vector<std::array<std::int64_t, 3>>{
            {3, 1, 33}, {17, 65, 130}, {130, 200, 257}, {5, 70, 9001}})
-    for (const ScaleGrid grid : {ScaleGrid{},
+    for (const ScaleLayout grid : {ScaleLayout{},
                                  {.rows = 1},
                                  {.rows = 1, .powersOfTwo = true},
                                  {.rows = 1, .depth = 32, .powersOfTwo = true},
@@ -282,7 +282,7 @@ TEST(CpuGemm, InverseScalesMayPassTheRangeOfF32Together) {
 }
 
 TEST(CpuGemm, ARowsScaleDoesNotOverflowItsOperand) {
-  const ScaleGrid rows = {.rows = 1, .powersOfTwo = true};
+  const ScaleLayout rows = {.rows = 1, .powersOfTwo = true};
   // 256 is what the largest bf16 rounds to.
   EXPECT_EQ(multiply({.m = 1,
                       .n = 2,

@@ -3,7 +3,6 @@
 #include "compiler/Compile.h"
 #include "compiler/cpu/CpuTarget.h"
 #include "lib/support/Handle.h"
-#include "lib/target/HostCpu.h"
 #include "test/support/Model.h"
 #include "test/support/RandomGraph.h"
 
@@ -16,7 +15,7 @@ namespace {
 /// LLVM splits vectors that are wider than the machine's, so any CPU can run either target's IR.
 Model withLanes(const std::string &text, int64_t lanes) {
   const std::unique_ptr<Target> target =
-      std::make_unique<cpu::CpuTarget>(avx2Target, "x86-64-v3", lanes);
+      std::make_unique<cpu::CpuTarget>("cpu-avx2", "x86-64-v3", lanes);
   return Model(compileFor({text}, {&target, 1}), Device::cpu());
 }
 

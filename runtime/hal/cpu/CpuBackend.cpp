@@ -2,7 +2,7 @@
 #include "lib/support/Files.h"
 #include "lib/support/Shape.h"
 #include "lib/support/SharedLibrary.h"
-#include "lib/target/HostCpu.h"
+#include "lib/target/TargetInfo.h"
 #include "runtime/hal/cpu/Gemm.h"
 #include "runtime/hal/cpu/Threads.h"
 
@@ -105,7 +105,7 @@ public:
   }
 
   std::unique_ptr<Program> load(const format::ArtifactT &artifact) override {
-    for (std::string_view name : {widestTarget, avx2Target})
+    for (const std::string &name : {widestTarget, TargetInfo::cpu(256).name()})
       for (const auto &target : artifact.targets)
         if (target->name == name)
           return std::make_unique<CpuProgram>(*target);
@@ -184,7 +184,7 @@ public:
   }
 
 private:
-  const std::string_view widestTarget = hostCpuTarget();
+  const std::string widestTarget = TargetInfo::hostCpu().name();
   Gemm gemms;
 };
 

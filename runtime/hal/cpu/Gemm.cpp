@@ -17,7 +17,7 @@ bool multipliesBF16() { return uses(dnnl::cpu_isa::avx512_core_bf16); }
 /// Scales cost least while operands are widened, and a power of two is exact there too. So a row
 /// with such a scale counts as one long block, unless its values could overflow.
 GemmShape withRowsAsBlocks(GemmShape shape) {
-  auto qualifies = [](const ScaleGrid &grid) {
+  auto qualifies = [](const ScaleLayout &grid) {
     return grid.rows == 1 && !grid.hasBlocks() && grid.powersOfTwo;
   };
   if (qualifies(shape.lhsScales) && qualifies(shape.rhsScales))
@@ -27,7 +27,7 @@ GemmShape withRowsAsBlocks(GemmShape shape) {
 }
 
 bool rowsCouldOverflow(const GemmShape &shape, const GemmOperands &operands) {
-  auto isHuge = [](const ScaleGrid &grid, const float *inverses, std::int64_t rows) {
+  auto isHuge = [](const ScaleLayout &grid, const float *inverses, std::int64_t rows) {
     return grid.rows == 1 && !grid.hasBlocks() &&
            std::any_of(inverses, inverses + rows, [](float inverse) { return inverse > 0x1p32F; });
   };

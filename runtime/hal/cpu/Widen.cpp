@@ -153,7 +153,7 @@ private:
   }
 
   const Operand from;
-  const ScaleGrid::Strides strides = from.grid.stridesFor(from.rows, from.k);
+  const ScaleLayout::Strides strides = from.grid.stridesFor(from.rows, from.k);
   const int depthBits = std::countr_zero(static_cast<std::uint64_t>(from.grid.depth));
 };
 
@@ -180,8 +180,8 @@ void widenPieces(const Operand &from, std::int64_t pieces, const Write &write) {
 
 void widenToF32(const Operand &from, void *to) {
   constexpr std::int64_t runLength = 1024;
-  const ScaleGrid &grid = from.grid;
-  const ScaleGrid::Strides strides = grid.stridesFor(from.rows, from.k);
+  const ScaleLayout &grid = from.grid;
+  const ScaleLayout::Strides strides = grid.stridesFor(from.rows, from.k);
   forEachRun(
       from.rows, from.k, runLength, [&](std::int64_t row, std::int64_t column, std::int64_t count) {
         const std::int64_t first = (row * from.k) + column;

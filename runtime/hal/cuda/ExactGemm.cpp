@@ -43,7 +43,7 @@ public:
     DType type;
     std::int64_t rows, k, paddedDepth;
     bool transposed;
-    ScaleGrid grid;
+    ScaleLayout grid;
     /// One value in this many is 1 or -1, and the others are 0.
     std::int64_t period;
     /// The scales are powers of two, from 1 up to 2 to this power.
@@ -64,7 +64,7 @@ public:
 
   /// The values times their scales, packed.
   Floats scaled() const {
-    const ScaleGrid &grid = options.grid;
+    const ScaleLayout &grid = options.grid;
     Floats all = values;
     for (std::int64_t row = 0; row < options.rows; ++row)
       for (std::int64_t along = 0; along < options.k; ++along)

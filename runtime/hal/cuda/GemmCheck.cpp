@@ -32,7 +32,7 @@ GemmShape trialFor(const GemmShape &shape, GemmMethod method, bool mirror) {
   return trial;
 }
 
-std::string spell(const ScaleGrid &grid) {
+std::string spell(const ScaleLayout &grid) {
   return fmt::format("{} {} {} {} {}", grid.rows, grid.depth, grid.padding, grid.byDepth,
                      grid.tiled);
 }

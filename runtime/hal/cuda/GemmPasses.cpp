@@ -16,7 +16,7 @@ struct Inverses {
 struct BlockInverses {
   const float *first;
   std::int64_t rows, depth;
-  ScaleGrid::Strides strides;
+  ScaleLayout::Strides strides;
   std::int64_t tiled;
 };
 struct TiledInverses {
@@ -33,7 +33,7 @@ GemmPasses::GemmPasses(const Gpu &gpu, CUmodule module, const CopyKernels &copie
       finishKernel(gpu.find(module, "f8c_finish_gemm")) {}
 
 void GemmPasses::widen(void *to, const Operand &from, Stream stream) const {
-  const ScaleGrid &grid = from.grid;
+  const ScaleLayout &grid = from.grid;
   gpu.launchWith(widenKernel, ceilDiv(from.rows * from.k / 16, itemsPerBlock), stream, to,
                  from.data,
                  BlockInverses{.first = grid.hasBlocks() ? from.inverses : nullptr,

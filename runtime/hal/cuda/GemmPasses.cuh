@@ -90,7 +90,7 @@ extern "C" __global__ void f8c_tile_scales(TiledInverses lhs, TiledInverses rhs,
   }
 }
 
-// Block scales, laid out as f8c::ScaleGrid says. A null `first` stands for scales of 1.
+// Block scales, laid out as f8c::ScaleLayout says. A null `first` stands for scales of 1.
 struct BlockInverses {
   F8C_DEVICE float at(Index row, Index along, Index k) const {
     if (!first)

@@ -19,7 +19,7 @@ static_assert(int{Vector32} == CUBLASLT_MATMUL_MATRIX_SCALE_VEC32_UE8M0 &&
 #endif
 
 /// Empty for the default, since a library before 12.8 does not know the attribute.
-std::optional<std::int32_t> libraryModeOf(ScaleMode mode, const ScaleGrid &grid) {
+std::optional<std::int32_t> libraryModeOf(ScaleMode mode, const ScaleLayout &grid) {
   switch (mode) {
   case ScaleMode::OuterVector:
     return OuterVector;

@@ -5,16 +5,16 @@ namespace {
 
 struct PresetScales {
   std::string_view name;
-  ScaleGrid activation, weight;
+  ScaleLayout activation, weight;
   DType gradient = DType::F8E4M3FN;
 };
 
 std::array<PresetScales, 4> presetsOn(int capability) {
-  constexpr ScaleGrid tensor;
-  constexpr ScaleGrid rows = {.rows = 1, .padding = gpuPadding, .powersOfTwo = true};
-  constexpr ScaleGrid vectors = {.rows = 1, .depth = 128, .padding = gpuPadding, .byDepth = true};
-  constexpr ScaleGrid squares = {.rows = 128, .depth = 128, .padding = 4};
-  constexpr ScaleGrid mx = {.rows = 1, .depth = 32, .tiled = true, .powersOfTwo = true};
+  constexpr ScaleLayout tensor;
+  constexpr ScaleLayout rows = {.rows = 1, .padding = gpuPadding, .powersOfTwo = true};
+  constexpr ScaleLayout vectors = {.rows = 1, .depth = 128, .padding = gpuPadding, .byDepth = true};
+  constexpr ScaleLayout squares = {.rows = 128, .depth = 128, .padding = 4};
+  constexpr ScaleLayout mx = {.rows = 1, .depth = 32, .tiled = true, .powersOfTwo = true};
   const bool hasMx = capability >= 100;
   return {
       {{.name = "tensorwise", .activation = tensor, .weight = tensor, .gradient = DType::F8E5M2},

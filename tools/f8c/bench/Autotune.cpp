@@ -38,7 +38,7 @@ std::string describe(const GemmShape &shape) {
       fmt::format("{} {} {} {} {} {} {} {} {} {}", shape.m, shape.n, shape.k, nameOf(shape.lhs),
                   nameOf(shape.rhs), nameOf(shape.result), shape.transposedLhs, shape.transposedRhs,
                   shape.bias, shape.fastAccum);
-  for (const ScaleGrid &grid : {shape.lhsScales, shape.rhsScales})
+  for (const ScaleLayout &grid : {shape.lhsScales, shape.rhsScales})
     text += fmt::format(" {} {} {}", grid.rows, grid.depth, grid.tiled);
   return text;
 }

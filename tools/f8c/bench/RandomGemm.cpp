@@ -16,7 +16,7 @@ Shape paddedShape(std::int64_t rows, std::int64_t k) {
 }
 
 /// All are 2^-6.
-Tensor inverseScales(const Device &device, const ScaleGrid &grid, std::int64_t rows,
+Tensor inverseScales(const Device &device, const ScaleLayout &grid, std::int64_t rows,
                      std::int64_t k) {
   auto blocks = [](std::int64_t size, std::int64_t block, std::int64_t padding) {
     return block == 0 ? 1 : roundUp(ceilDiv(size, block), padding);

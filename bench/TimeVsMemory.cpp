@@ -116,7 +116,8 @@ int main(int argc, char **argv) try {
     cli::timeSteps(options);
   else
     cli::timeSearch(
-        *explain(ModelText::read(options.model), options.target, {}, options.tokens).target,
+        *compiler::explain(ModelText::read(options.model), options.target, {}, options.tokens)
+             .target,
         options);
 } catch (const std::exception &error) {
   std::fprintf(stderr, "time-vs-memory: %s\n", error.what());

@@ -22,7 +22,7 @@ target_compile_options(f8c_mlir INTERFACE
 # <SOURCE without .td><SUFFIX> to the build tree before TARGET compiles.
 function(f8c_tablegen target source)
   cmake_path(REMOVE_EXTENSION source OUTPUT_VARIABLE stem)
-  cmake_path(GET source STEM name)
+  string(MAKE_C_IDENTIFIER ${stem} name)
   list(TRANSFORM MLIR_INCLUDE_DIRS PREPEND -I OUTPUT_VARIABLE includes)
   set(outputs "")
   while(ARGN)

@@ -1,9 +1,8 @@
 #include "compiler/driver/Explain.h"
 
-#include "compiler/Pipeline.h"
-#include "compiler/Source.h"
 #include "compiler/driver/Export.h"
-#include "compiler/passes/Describe.h"
+#include "compiler/driver/Pipeline.h"
+#include "compiler/input/Source.h"
 #include "dialects/Plan/Plan.h"
 #include "lib/plan/Cost.h"
 #include "lib/support/Fail.h"
@@ -11,7 +10,7 @@
 
 using namespace mlir;
 
-namespace f8c {
+namespace f8c::compiler {
 namespace {
 
 /// Goes through a program and its exported plan side by side.
@@ -130,16 +129,4 @@ Explanation explain(const ModelText &model, const std::string &targetName,
   return explanation;
 }
 
-std::vector<StepInfo> listSteps(const ModelText &model, const std::string &target,
-                                std::int64_t tokens, const CompileOptions &options) {
-  std::vector<StepInfo> steps;
-  for (const StepReport &step : explain(model, target, options, tokens).steps) {
-    StepInfo &info = steps.emplace_back(std::string(step.phase), std::string(step.kind), step.name,
-                                        step.bytes, step.flops);
-    for (const SourceOp &op : step.ops)
-      info.ops.push_back(op.name);
-  }
-  return steps;
-}
-
-} // namespace f8c
+} // namespace f8c::compiler

@@ -2,15 +2,11 @@
 
 /// What a training step does, for `f8c explain`. No code is generated, and no device is needed.
 
-#include "compiler/Compile.h"
+#include "compiler/driver/Compile.h"
+#include "compiler/support/SourceOp.h"
 #include "lib/target/GemmRoute.h"
 
-namespace f8c {
-
-struct SourceOp {
-  std::string name;
-  unsigned line;
-};
+namespace f8c::compiler {
 
 struct StepReport {
   /// "forward", "recompute", "backward" or "update"; "kernel", "gemm" or "collective".
@@ -44,4 +40,4 @@ struct Explanation {
 Explanation explain(const ModelText &model, const std::string &target,
                     const CompileOptions &options, std::int64_t tokens);
 
-} // namespace f8c
+} // namespace f8c::compiler

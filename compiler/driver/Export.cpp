@@ -5,7 +5,7 @@
 
 using namespace mlir;
 
-namespace f8c {
+namespace f8c::compiler {
 namespace {
 
 static_assert(static_cast<int>(plan::Role::UsedAmax) == static_cast<int>(format::Role::UsedAmax));
@@ -198,4 +198,4 @@ std::unique_ptr<format::TargetT> exportPlan(ModuleOp module, const Target &targe
   return exported;
 }
 
-} // namespace f8c
+} // namespace f8c::compiler

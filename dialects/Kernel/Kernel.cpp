@@ -106,7 +106,7 @@ SmallVector<Operation *> storesOf(BlockCastOp cast) {
 }
 
 bool isReadOnly(Value ref) {
-  return llvm::all_of(ref.getUsers(), llvm::IsaPred<ReadOp, LoadOp, FoldOp, BlockCastOp>);
+  return llvm::all_of(ref.getUsers(), llvm::IsaPred<ReadOp, LoadOp, ReduceRepeatsOp, BlockCastOp>);
 }
 
 SmallVector<int64_t> sourcesOf(Value ref) {

@@ -148,8 +148,8 @@ def Kernel_LoadOp : Kernel_ElementOp<"load", [Kernel_ValueFitsRef]> {
   let assemblyFormat = "$ref (`repeats` $repeats^)? attr-dict `:` qualified(type($ref))";
 }
 
-def Kernel_FoldOp : Kernel_ElementOp<"fold"> {
-  let summary = "this element of a `step.fold`, whose copies are added from first to last";
+def Kernel_ReduceRepeatsOp : Kernel_ElementOp<"reduce_repeats"> {
+  let summary = "this element of a `step.reduce_repeats`, whose copies are added from first to last";
   let arguments = (ins Kernel_RefType:$ref, I64:$run, I64:$copies,
                        DefaultValuedAttr<I64Attr, "1">:$parts);
   let results = (outs F32:$value);

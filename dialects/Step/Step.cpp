@@ -132,7 +132,11 @@ Type computeTypeOf(Type tensor) {
   return isa<FloatType>(element) ? Float32Type::get(tensor.getContext()) : element;
 }
 
-bool isView(Operation *op) { return isa_and_present<SliceOp, RepeatOp, FoldOp>(op); }
+bool isView(Operation *op) { return isa_and_present<SliceOp, RepeatOp, ReduceRepeatsOp>(op); }
+
+bool readsMemory(Operation *user) {
+  return isView(user) || isa<GemmOp, ProbeOp, YieldOp, func::ReturnOp>(user);
+}
 
 Value storageOf(Value value) {
   while (isView(value.getDefiningOp()))

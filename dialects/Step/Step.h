@@ -39,6 +39,8 @@ mlir::Type computeTypeOf(mlir::Type tensor);
 
 /// A view is never computed: kernels load it from the memory of its operand.
 bool isView(mlir::Operation *op);
+/// A GEMM, a probe, a view and the caller cannot take a value from a kernel's registers.
+bool readsMemory(mlir::Operation *user);
 /// The value whose memory holds `value`.
 mlir::Value storageOf(mlir::Value value);
 

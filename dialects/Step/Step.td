@@ -120,11 +120,11 @@ def Step_RepeatOp : Step_RunsOp<"repeat"> {
   let summary = "a view in which each `run` of rows stands `copies` times in succession";
 }
 
-def Step_FoldOp : Step_RunsOp<"fold"> {
+def Step_ReduceRepeatsOp : Step_RunsOp<"reduce_repeats"> {
   let summary = "a view that adds `copies` successive runs of rows in f32: the gradient of `repeat`";
   let description = [{
     Each sum is split into `parts` runs, of which run p takes every `parts`-th copy from p on, so
-    that they can be added side by side. A second `fold` finishes it.
+    that they can be added side by side. A second `reduce_repeats` finishes it.
   }];
   let arguments = (ins AnyRankedTensor:$input, Step_ExtentAttr:$run, Step_ExtentAttr:$copies,
                        DefaultValuedAttr<I64Attr, "1">:$parts);

@@ -1,7 +1,7 @@
 /// Steps at sizes where cuBLASLt splits k or takes clusters, and where a kernel's blocks fill the
 /// GPU many times over. Those sizes need F8C_TEST_LARGE=1. Without it the same checks run small.
 
-#include "compiler/Compile.h"
+#include "compiler/driver/Compile.h"
 #include "lib/support/Config.h"
 #include "test/support/Blocks.h"
 #include "test/support/Model.h"
@@ -159,7 +159,7 @@ std::vector<TilingCase> tilingCases() {
     return {{"delayed", 1}};
   std::vector<TilingCase> cases;
   for (const char *recipe : {"tensorwise", "delayed", "rowwise", "blockwise"})
-    for (int tiling = 1; tiling < countTilings(F8C_CUDA ? "sm_90" : "cpu"); ++tiling)
+    for (int tiling = 1; tiling < compiler::countTilings(F8C_CUDA ? "sm_90" : "cpu"); ++tiling)
       cases.emplace_back(recipe, tiling);
   return cases;
 }
@@ -170,13 +170,13 @@ class LargeBlock : public testing::TestWithParam<TilingCase> {};
 TEST_P(LargeBlock, HasTheSameBitsUnderEachTiling) {
   const std::string target = testDevice().target();
   const auto &[recipe, tiling] = GetParam();
-  if (tiling >= countTilings(target))
+  if (tiling >= compiler::countTilings(target))
     GTEST_SKIP() << target << " has no such tiling";
   const std::string text =
       runsLarge() ? blockText(Block::Llama, 4096, 14336) : blockText(Block::Llama, 48, 80);
   Model usual(text, {.recipe = recipe});
-  Model other(compileTiled({text}, {target}, {.recipe = recipe},
-                           [chosen = tiling](const std::string &) { return chosen; }));
+  Model other(compiler::compileTiled({text}, {target}, {.recipe = recipe},
+                                     [chosen = tiling](const std::string &) { return chosen; }));
   const Arrays inputs = periodicInputs(usual.module, runsLarge() ? 2083 : 35);
   for (int step = 0; step < 2; ++step) {
     const Arrays expected = usual.step(inputs);

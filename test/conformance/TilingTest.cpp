@@ -1,4 +1,4 @@
-#include "compiler/Compile.h"
+#include "compiler/driver/Compile.h"
 #include "lib/io/Artifact.h"
 #include "lib/support/Internal.h"
 #include "test/support/Blocks.h"
@@ -22,9 +22,9 @@ void expectEveryTilingAlike(const TilingCase &test) {
   const Arrays inputs = randomInputs(usual.module, test.rows, 1), expected = usual.step(inputs);
   std::set<std::string> codes = {usual.module.toBytes()};
   std::vector<std::string> sources = {artifactOf(usual.module).targets.at(0)->source};
-  for (int tiling = 1; tiling < countTilings(target); ++tiling) {
-    Model other(compileTiled({test.text}, {target}, {.recipe = test.recipe},
-                             [&](const std::string &) { return tiling; }));
+  for (int tiling = 1; tiling < compiler::countTilings(target); ++tiling) {
+    Model other(compiler::compileTiled({test.text}, {target}, {.recipe = test.recipe},
+                                       [&](const std::string &) { return tiling; }));
     if (codes.insert(other.module.toBytes()).second) {
       EXPECT_TRUE(sameBits(other.step(inputs), expected)) << "tiling " << tiling;
     }

@@ -14,11 +14,11 @@ from typing import NamedTuple
 
 ROOT = Path(__file__).resolve().parents[2]
 COPY = ROOT / "build/planted"
-TILE = "compiler/cuda/device/Tile.cuh"
-EXCHANGE = "compiler/cuda/device/Exchange.cuh"
-ROW_TOTALS = "compiler/cuda/device/RowTotals.cuh"
-SCALES = "compiler/cuda/device/Scales.cuh"
-CASTS = "compiler/passes/Casts.cpp"
+TILE = "compiler/codegen/cuda/device/Tile.cuh"
+EXCHANGE = "compiler/codegen/cuda/device/Exchange.cuh"
+ROW_TOTALS = "compiler/codegen/cuda/device/RowTotals.cuh"
+SCALES = "compiler/codegen/cuda/device/Scales.cuh"
+CASTS = "compiler/quantize/Casts.cpp"
 NUMERICS = "lib/cuda/device/Numerics.cuh"
 MATMUL = "runtime/hal/cuda/Matmul.cpp"
 
@@ -55,7 +55,7 @@ FAULTS = [
     ),
     Fault(
         "a scale in place of its inverse",
-        "compiler/passes/Outline.cpp",
+        "compiler/fusion/Outline.cpp",
         "arith::DivFOp::create(uniform, constant(1), scale)",
         "scale",
     ),

@@ -30,6 +30,6 @@ f8c_fuzzed(f8c_fuzzed_plans
 f8c_fuzzer(artifact ArtifactFuzzer.cpp f8c_fuzzed_plans f8c_fuzzed_files)
 
 f8c_fuzzed(f8c_fuzzed_dialect
-  compiler/Source.cpp dialects/F8/Attributes.cpp dialects/F8/Ops.cpp dialects/F8/Recipe.cpp)
+  compiler/input/Source.cpp dialects/F8/Attributes.cpp dialects/F8/Ops.cpp dialects/F8/Recipe.cpp)
 target_link_libraries(f8c_fuzzed_dialect PUBLIC f8c_mlir)
 f8c_fuzzer(recipe RecipeFuzzer.cpp f8c_fuzzed_dialect f8c_fuzzed_files)

@@ -1,4 +1,4 @@
-#include "compiler/Source.h"
+#include "compiler/input/Source.h"
 #include "dialects/F8/Recipe.h"
 #include "lib/support/Limits.h"
 #include "test/fuzz/Fuzzer.h"
@@ -9,7 +9,7 @@ namespace {
 
 /// A context is slow to make and keeps every attribute, so each serves a number of inputs.
 MLIRContext *sharedContext() {
-  static std::optional<f8c::Source> source;
+  static std::optional<f8c::compiler::Source> source;
   static unsigned uses = 0;
   if (uses++ % 1024 == 0 || !source)
     source.emplace("", "recipe");
@@ -24,7 +24,7 @@ void f8c::test::fuzz(std::string_view input) {
   const ScopedDiagnosticHandler handler(context, [&](Diagnostic &error) {
     hasError |= error.getSeverity() == DiagnosticSeverity::Error && !error.str().empty();
   });
-  const f8::RecipeAttr recipe = parseRecipe(context, input);
+  const f8::RecipeAttr recipe = compiler::parseRecipe(context, input);
   require(!recipe == hasError, "it gives either a recipe or an error");
   if (!recipe)
     return;
@@ -38,6 +38,6 @@ void f8c::test::fuzz(std::string_view input) {
   }
   std::string text;
   llvm::raw_string_ostream(text) << Attribute(recipe);
-  require(parseRecipe(context, StringRef(text).split('<').second.drop_back()) == recipe,
+  require(compiler::parseRecipe(context, StringRef(text).split('<').second.drop_back()) == recipe,
           "a recipe prints as text that gives it again");
 }

@@ -1,6 +1,6 @@
 #include "test/support/Model.h"
 
-#include "compiler/Compile.h"
+#include "compiler/driver/Compile.h"
 #include "lib/io/Safetensors.h"
 
 #include <bit>

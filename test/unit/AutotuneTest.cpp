@@ -98,8 +98,8 @@ TEST_F(Tuning, AnArtifactUsesItsWinnersAtTheirSizeOnly) {
 
 TEST_F(Tuning, GivesEachKernelItsOwnTiling) {
   const ModelText text = {linearText(1100, 1200)};
-  auto codeOf = [&](const Tilings &tilings) {
-    return compileTiled(text, {device.target()}, {}, tilings).toBytes();
+  auto codeOf = [&](const compiler::Tilings &tilings) {
+    return compiler::compileTiled(text, {device.target()}, {}, tilings).toBytes();
   };
   const std::string second = codeOf([](const std::string &) { return 1; });
   // The second tiling halves the time of casts, and doubles that of other kernels.

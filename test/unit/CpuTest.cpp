@@ -1,7 +1,7 @@
 /// What only the CPU has: vector widths, threads and streamed stores.
 
-#include "compiler/Compile.h"
-#include "compiler/cpu/CpuTarget.h"
+#include "compiler/codegen/cpu/CpuTarget.h"
+#include "compiler/driver/Compile.h"
 #include "lib/support/Handle.h"
 #include "test/support/Model.h"
 #include "test/support/RandomGraph.h"
@@ -14,9 +14,9 @@ namespace {
 
 /// LLVM splits vectors that are wider than the machine's, so any CPU can run either target's IR.
 Model withLanes(const std::string &text, int64_t lanes) {
-  const std::unique_ptr<Target> target =
-      std::make_unique<cpu::CpuTarget>("cpu-avx2", "x86-64-v3", lanes);
-  return Model(compileFor({text}, {&target, 1}), Device::cpu());
+  const std::unique_ptr<compiler::Target> target =
+      std::make_unique<compiler::cpu::CpuTarget>("cpu-avx2", "x86-64-v3", lanes);
+  return Model(compiler::compileFor({text}, {&target, 1}), Device::cpu());
 }
 
 Model onHost(const std::string &text) {

@@ -36,8 +36,8 @@ struct Traffic {
 Traffic trafficOf(const std::string &text, const std::string &recipe) {
   auto bytesAt = [&](std::int64_t count) {
     double bytes = 0;
-    for (const StepReport &step :
-         explain({text}, targetFor(recipe), {.recipe = recipe}, count).steps)
+    for (const compiler::StepReport &step :
+         compiler::explain({text}, targetFor(recipe), {.recipe = recipe}, count).steps)
       bytes += step.kind == "kernel" ? static_cast<double>(step.bytes) : 0;
     return bytes;
   };
@@ -153,7 +153,7 @@ TEST_P(Floor, AScaleBeforeNestedSplitsStoresNoGradient) {
 }
 
 TEST(Explain, ATableIsSpreadInPlaceAndAGateIsComputedOnce) {
-  const Explanation explanation = explain({R"(
+  const compiler::Explanation explanation = compiler::explain({R"(
     !t = tensor<2x16x4x8xf32>
     func.func @f(%x: !t {f8.frozen}, %table: tensor<16x1x8xf32> {f8.frozen}) -> !t {
       %p = f8.param "p" {frozen} : tensor<8xf32>
@@ -163,7 +163,7 @@ TEST(Explain, ATableIsSpreadInPlaceAndAGateIsComputedOnce) {
       %y = math.fma %x, %gates, %tables : !t
       return %y : !t
     })"},
-                                          targetFor(), {}, 1);
+                                                              targetFor(), {}, 1);
   ASSERT_EQ(explanation.steps.size(), 2);
   EXPECT_EQ(explanation.steps[1].bytes, 4 * (1024 + 8 + 128 + 1024));
   EXPECT_EQ(explanation.steps[1].flops, 2 * 1024);
@@ -172,8 +172,8 @@ TEST(Explain, ATableIsSpreadInPlaceAndAGateIsComputedOnce) {
 TEST_P(Floor, DepthAddsNoKernels) {
   for (const Block block : {Block::Llama, Block::Gpt2, Block::PackedGeglu, Block::NormAtEachEnd}) {
     auto kernelsAt = [&](int depth) {
-      return explain({blockText(block, d, h, depth)}, targetFor(GetParam()), {.recipe = GetParam()},
-                     1)
+      return compiler::explain({blockText(block, d, h, depth)}, targetFor(GetParam()),
+                               {.recipe = GetParam()}, 1)
           .target->kernels.size();
     };
     EXPECT_LE(kernelsAt(32), kernelsAt(8)) << static_cast<int>(block);
@@ -183,9 +183,10 @@ TEST_P(Floor, DepthAddsNoKernels) {
 
 TEST_P(Floor, ABlocksWeightsShareTwoLaunches) {
   const std::string text = blockText(Block::Llama, d, h, 2);
-  const Explanation explanation = explain({text}, targetFor(GetParam()), {.recipe = GetParam()}, 0);
+  const compiler::Explanation explanation =
+      compiler::explain({text}, targetFor(GetParam()), {.recipe = GetParam()}, 0);
   EXPECT_EQ(std::ranges::count_if(explanation.steps,
-                                  [](const StepReport &step) {
+                                  [](const compiler::StepReport &step) {
                                     return step.kind == "kernel" && step.name.ends_with("_x3");
                                   }),
             2 * 2);
@@ -193,8 +194,8 @@ TEST_P(Floor, ABlocksWeightsShareTwoLaunches) {
 
 TEST_P(Floor, BackwardKeepsFloat8WhereThatIsAllItReads) {
   auto savedAt = [&](std::int64_t count) {
-    const Explanation explanation = explain({blockText(Block::Llama, d, h)}, targetFor(GetParam()),
-                                            {.recipe = GetParam()}, count);
+    const compiler::Explanation explanation = compiler::explain(
+        {blockText(Block::Llama, d, h)}, targetFor(GetParam()), {.recipe = GetParam()}, count);
     runtime::Forecast forecast(*explanation.target, explanation.dims);
     return forecast.savedBytesAt(forecast.choose());
   };
@@ -241,8 +242,8 @@ TEST(Explain, ALoneTensorIsCastBothWaysInOneReadOrTwo) {
                                            {onePass, 4 * d}}) {
     auto forwardAt = [&](std::int64_t count) {
       std::int64_t total = 0;
-      for (const StepReport &step :
-           explain({text}, targetFor(recipe), {.recipe = recipe}, count).steps)
+      for (const compiler::StepReport &step :
+           compiler::explain({text}, targetFor(recipe), {.recipe = recipe}, count).steps)
         total += step.kind == "kernel" && step.phase == "forward" ? step.bytes : 0;
       return total;
     };

@@ -107,7 +107,7 @@ class LlamaKernels : public testing::TestWithParam<std::string> {
 protected:
   /// The fewest blocks that each kernel is launched with.
   std::map<std::string, std::int64_t> blocksAt(std::int64_t tokens) const {
-    const Explanation step = explain(model, "sm_90", options, tokens);
+    const compiler::Explanation step = compiler::explain(model, "sm_90", options, tokens);
     std::map<std::string, std::int64_t> fewest;
     for (const auto &each : step.target->plan->steps)
       if (const format::LaunchT *launch = each->work.AsLaunch()) {
@@ -122,8 +122,8 @@ protected:
     return fewest;
   }
 
-  std::string source() const { return emit(model, "sm_90", options, "cuda"); }
-  std::string ptx() const { return emit(model, "sm_90", options, "ptx"); }
+  std::string source() const { return compiler::emit(model, "sm_90", options, "cuda"); }
+  std::string ptx() const { return compiler::emit(model, "sm_90", options, "ptx"); }
 
 private:
   const ModelText model = {blockText(Block::Llama, 4096, 14336)};

@@ -1,7 +1,7 @@
 /// What the real NVRTC can prove with no GPU.
 
 #include "lib/cuda/Nvrtc.h"
-#include "compiler/Compile.h"
+#include "compiler/driver/Compile.h"
 #include "lib/io/Artifact_generated.h"
 #include "lib/support/Files.h"
 #include "lib/support/Internal.h"
@@ -67,10 +67,10 @@ TEST(Nvrtc, NoTilingSpills) {
   })";
   ASSERT_THAT(framesOf(cuda::compileToCubin(onStack, "sm_90")), testing::ElementsAre(256));
 
-  for (int tiling = 1; tiling < countTilings("sm_90"); ++tiling) {
-    const Module module =
-        compileTiled({blockText(Block::Llama, 512, 512)}, {"sm_90"}, {.recipe = "blockwise"},
-                     [&](const std::string &) { return tiling; });
+  for (int tiling = 1; tiling < compiler::countTilings("sm_90"); ++tiling) {
+    const Module module = compiler::compileTiled({blockText(Block::Llama, 512, 512)}, {"sm_90"},
+                                                 {.recipe = "blockwise"},
+                                                 [&](const std::string &) { return tiling; });
     const format::TargetT &target = *artifactOf(module).targets.at(0);
     const auto frames = framesOf(std::string(target.code.begin(), target.code.end()));
     EXPECT_GE(frames.size(), target.kernels.size());

@@ -10,7 +10,8 @@ using enum ScaleMode;
 /// Of the forward GEMM of a plan for `target`, on `device`.
 ScaleMode modeOf(const std::string &recipe, const std::string &target, const std::string &device,
                  std::size_t version = SIZE_MAX) {
-  const Explanation explanation = explain({linearText(256, 256, recipe)}, target, {}, 256);
+  const compiler::Explanation explanation =
+      compiler::explain({linearText(256, 256, recipe)}, target, {}, 256);
   const format::PlanT &plan = *explanation.target->plan;
   const auto gemm = std::ranges::find_if(
       plan.steps, [](const auto &step) { return step->work.AsGemm() != nullptr; });
@@ -48,11 +49,11 @@ TEST_F(ScaleModes, ThePassesOfAFallbackAreExplained) {
   using Steps = std::vector<std::pair<std::string, std::int64_t>>;
   // The steps of 256 x 512 weights, from those before the first GEMM to the one after it.
   auto around = [](const std::string &recipe, const std::string &target, int tokens, int before) {
-    const std::vector<StepReport> all =
-        explain({linearText(512, 256, recipe)}, target, {}, tokens).steps;
-    const auto gemm = std::ranges::find(all, "gemm", &StepReport::kind);
+    const std::vector<compiler::StepReport> all =
+        compiler::explain({linearText(512, 256, recipe)}, target, {}, tokens).steps;
+    const auto gemm = std::ranges::find(all, "gemm", &compiler::StepReport::kind);
     Steps steps;
-    for (const StepReport &step : std::span(gemm - before, gemm + 2))
+    for (const compiler::StepReport &step : std::span(gemm - before, gemm + 2))
       steps.emplace_back(step.name, step.bytes);
     return steps;
   };

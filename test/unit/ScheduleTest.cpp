@@ -18,8 +18,9 @@ using namespace runtime;
 
 constexpr std::int64_t d = 4096, h = 14336;
 
-Explanation planOf(const std::string &text, std::int64_t tokens, const std::string &recipe = "") {
-  return explain({text}, F8C_CUDA ? "sm_90" : "cpu", {.recipe = recipe}, tokens);
+compiler::Explanation planOf(const std::string &text, std::int64_t tokens,
+                             const std::string &recipe = "") {
+  return compiler::explain({text}, F8C_CUDA ? "sm_90" : "cpu", {.recipe = recipe}, tokens);
 }
 
 /// The forward steps that a schedule runs again.
@@ -37,7 +38,7 @@ std::size_t repeatedGemms(Forecast &forecast, const Point &point) {
 }
 
 TEST(Schedule, EachPolicyKeepsWhatItSaysOfALlamaBlock) {
-  const Explanation plan = planOf(blockText(Block::Llama, d, h), 0);
+  const compiler::Explanation plan = planOf(blockText(Block::Llama, d, h), 0);
   // x and its row's sum; both projections; and two transposed casts.
   for (const auto &[policy, perToken, gemms] :
        {std::tuple{Checkpoint::None, (2 * d) + 4 + (4 * h) + d + h, 0},
@@ -51,7 +52,7 @@ TEST(Schedule, EachPolicyKeepsWhatItSaysOfALlamaBlock) {
 }
 
 TEST(Schedule, AGradientsWorkspaceServesBothForAddingAndForOverwriting) {
-  const Explanation plan = planOf(blockText(Block::SquaredRelu, d, h), 16);
+  const compiler::Explanation plan = planOf(blockText(Block::SquaredRelu, d, h), 16);
   for (const bool addingTakesMore : {false, true}) {
     const Sizes sizes(Flow(*plan.target), {{16}}, [&](const GemmShape &shape) {
       return shape.m == 16 ? 0 : (shape.accumulate == addingTakesMore ? 4096 : 256);
@@ -62,7 +63,7 @@ TEST(Schedule, AGradientsWorkspaceServesBothForAddingAndForOverwriting) {
 
 TEST(Schedule, RecomputationMeasuresNoKeptAmaxRecordsNoneAndWritesOnlyWhatIsRead) {
   for (const char *recipe : {"tensorwise", "delayed", "rowwise"}) {
-    const Explanation plan = planOf(blockText(Block::Llama, d, h, 3), 64, recipe);
+    const compiler::Explanation plan = planOf(blockText(Block::Llama, d, h, 3), 64, recipe);
     const Flow flow(*plan.target);
     for (const Checkpoint policy : policies) {
       const Order order = orderTraining(flow, flow.allowedBy(policy));
@@ -84,7 +85,7 @@ TEST(Schedule, RecomputationMeasuresNoKeptAmaxRecordsNoneAndWritesOnlyWhatIsRead
 }
 
 TEST(Schedule, AStricterPolicyCanFitWhatALooserOneDoes) {
-  const Explanation plan = planOf(blockText(Block::Llama, d, h), 4096);
+  const compiler::Explanation plan = planOf(blockText(Block::Llama, d, h), 4096);
   const std::size_t selective =
       Forecast(*plan.target, plan.dims, Checkpoint::Selective).choose().bytes;
   EXPECT_LE(Forecast(*plan.target, plan.dims, Checkpoint::Full).curve().back().bytes,
@@ -92,7 +93,7 @@ TEST(Schedule, AStricterPolicyCanFitWhatALooserOneDoes) {
 }
 
 TEST(Schedule, ThirtyTwoBlocksTradeMemoryForFewFlops) {
-  const Explanation plan = planOf(blockText(Block::Llama, d, h, 32), 8192);
+  const compiler::Explanation plan = planOf(blockText(Block::Llama, d, h, 32), 8192);
   Forecast forecast(*plan.target, plan.dims);
   const Point &none = forecast.choose();
   EXPECT_EQ(repeatedGemms(forecast, forecast.choose(none.bytes * 7 / 10)), 0);
@@ -107,7 +108,7 @@ TEST(Schedule, ThirtyTwoBlocksTradeMemoryForFewFlops) {
 }
 
 TEST(Schedule, SoDoThirtyTwoLayers) {
-  const Explanation plan = planOf(blockText(Block::Llama, d, h), 8192);
+  const compiler::Explanation plan = planOf(blockText(Block::Llama, d, h), 8192);
   Forecast forecast(*plan.target, plan.dims);
   const Scheduler::Candidates candidates =
       forecast.scheduler.candidatesFor(Checkpoint::None, {plan.dims}, true);
@@ -126,7 +127,8 @@ TEST(Schedule, SoDoThirtyTwoLayers) {
 // With nothing but its first input kept, all of a chain would be in memory at once.
 TEST(Schedule, TheMemoryOfAChainFallsToAboutItsSquareRoot) {
   auto leastOf = [](int depth) {
-    const Explanation plan = planOf(blockText(Block::SquaredRelu, 256, 256, depth), 1 << 20);
+    const compiler::Explanation plan =
+        planOf(blockText(Block::SquaredRelu, 256, 256, depth), 1 << 20);
     return Forecast(*plan.target, plan.dims).curve().back().bytes;
   };
   EXPECT_LT(leastOf(64), 3 * leastOf(16));
@@ -175,7 +177,7 @@ std::vector<Candidate> tryEverything(const Forecast &forecast, const Sizes &size
 }
 
 /// The most by which the curve's work exceeds that of any schedule that takes as much memory.
-std::optional<double> gapToBest(const Explanation &plan) {
+std::optional<double> gapToBest(const compiler::Explanation &plan) {
   Forecast forecast(*plan.target, plan.dims);
   Scheduler &scheduler = forecast.scheduler;
   const std::vector<Candidate> all = tryEverything(forecast, scheduler.sizesFor({plan.dims}), 14);
@@ -212,7 +214,7 @@ TEST(Schedule, IsWithinTwoPercentOfAnExhaustiveSearch) {
   for (const char *target : {F8C_CPU ? "cpu" : "sm_89", F8C_CUDA ? "sm_90" : "cpu-avx2"})
     for (const auto &[text, recipe] : models)
       if (const std::optional<double> gap =
-              gapToBest(explain({text}, target, {.recipe = recipe}, 4096))) {
+              gapToBest(compiler::explain({text}, target, {.recipe = recipe}, 4096))) {
         EXPECT_LE(*gap, 0.02) << target << " " << recipe << text;
         widest = std::max(widest, *gap);
         ++searched;
@@ -222,8 +224,8 @@ TEST(Schedule, IsWithinTwoPercentOfAnExhaustiveSearch) {
 }
 
 TEST(Schedule, LayersTogetherGetTheBestOfAllTheirChoices) {
-  const Explanation big = planOf(blockText(Block::Llama, d, h), 8192),
-                    small = planOf(blockText(Block::Gpt2, 1024, 4096), 16384, "delayed");
+  const compiler::Explanation big = planOf(blockText(Block::Llama, d, h), 8192),
+                              small = planOf(blockText(Block::Gpt2, 1024, 4096), 16384, "delayed");
   Forecast first(*big.target, big.dims), second(*small.target, small.dims);
   const Scheduler::Candidates a = first.scheduler.candidatesFor(Checkpoint::None, {big.dims}, true),
                               b = second.scheduler.candidatesFor(Checkpoint::None, {small.dims},

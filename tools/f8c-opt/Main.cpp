@@ -1,4 +1,4 @@
-#include "compiler/Pipeline.h"
+#include "compiler/driver/Pipeline.h"
 #include "lib/support/Files.h"
 
 #include "mlir/Tools/mlir-opt/MlirOptMain.h"
@@ -8,7 +8,7 @@
 
 int main(int argc, char **argv) {
   mlir::DialectRegistry registry;
-  f8c::registerDialectsAndPasses(registry);
+  f8c::compiler::registerDialectsAndPasses(registry);
   mlir::registerTransformsPasses();
   auto [input, output] =
       mlir::registerAndParseCLIOptions(argc, argv, "Runs f8c's passes\n", registry);

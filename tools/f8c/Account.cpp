@@ -15,19 +15,19 @@ namespace {
 using namespace runtime;
 
 /// Those of one step of the plan, or with none, of the update.
-std::span<const StepReport> reportsOf(const Explanation &explanation,
-                                      std::optional<std::size_t> step) {
+std::span<const compiler::StepReport> reportsOf(const compiler::Explanation &explanation,
+                                                std::optional<std::size_t> step) {
   return std::ranges::equal_range(
       explanation.steps, step.value_or(SIZE_MAX), {},
-      [](const StepReport &report) { return report.step.value_or(SIZE_MAX); });
+      [](const compiler::StepReport &report) { return report.step.value_or(SIZE_MAX); });
 }
 
-void listPass(const Explanation &explanation, const Forecast &forecast, const Pass &pass,
-              bool isBackward, std::vector<StepReport> &steps) {
+void listPass(const compiler::Explanation &explanation, const Forecast &forecast, const Pass &pass,
+              bool isBackward, std::vector<compiler::StepReport> &steps) {
   const format::PlanT &plan = forecast.scheduler.flow.plan;
   for (const Task &task : pass.tasks) {
     const format::StepT &step = *plan.steps[task.step];
-    for (StepReport report : reportsOf(explanation, task.step)) {
+    for (compiler::StepReport report : reportsOf(explanation, task.step)) {
       if (isBackward && report.phase == "forward")
         report.phase = "recompute";
       if (step.work.AsLaunch()) {
@@ -40,10 +40,10 @@ void listPass(const Explanation &explanation, const Forecast &forecast, const Pa
   }
 }
 
-std::vector<StepReport> listSteps(const Explanation &explanation, const Forecast &forecast,
-                                  const Schedule &schedule, ShardedPlan *sharded,
-                                  const MemoryOptions &options) {
-  std::vector<StepReport> steps;
+std::vector<compiler::StepReport> listSteps(const compiler::Explanation &explanation,
+                                            const Forecast &forecast, const Schedule &schedule,
+                                            ShardedPlan *sharded, const MemoryOptions &options) {
+  std::vector<compiler::StepReport> steps;
   std::optional<Collectives> collectives;
   if (sharded) {
     collectives.emplace(explanation, *sharded, steps).addAmaxes();
@@ -63,16 +63,16 @@ std::vector<StepReport> listSteps(const Explanation &explanation, const Forecast
 }
 
 /// Such as "bf16 [8192, 4096] of gemm_output, line 15".
-ValueReport describeValue(const Explanation &explanation, const Flow &flow, BufferId id) {
+ValueReport describeValue(const compiler::Explanation &explanation, const Flow &flow, BufferId id) {
   const format::BufferT &buffer = *flow.plan.buffers[id];
   ValueReport value{describe(buffer), byteSize(buffer, explanation.dims), flow.isSummary(id)};
   if (buffer.role != format::Role::Temporary)
     return value;
   const Flow::Write &write = flow.writes[flow.forwardWritesOf[id].front()];
   const std::uint32_t step = flow.parts[write.part].step;
-  const std::span<const StepReport> reports = reportsOf(explanation, step);
-  const auto gemm = std::ranges::find(reports, "gemm", &StepReport::kind);
-  const StepReport &maker = gemm != reports.end() ? *gemm : reports.front();
+  const std::span<const compiler::StepReport> reports = reportsOf(explanation, step);
+  const auto gemm = std::ranges::find(reports, "gemm", &compiler::StepReport::kind);
+  const compiler::StepReport &maker = gemm != reports.end() ? *gemm : reports.front();
   value.name = fmt::format("{} {} of {}", nameOf(typeOf(buffer)),
                            toString({evaluate(*buffer.rows, explanation.dims),
                                      evaluate(*buffer.columns, explanation.dims)}),
@@ -103,7 +103,7 @@ PointReport describePoint(Forecast &forecast, const Point &point, const Costs::T
 
 } // namespace
 
-Account::Account(const Explanation &explanation, const MemoryOptions &options,
+Account::Account(const compiler::Explanation &explanation, const MemoryOptions &options,
                  std::optional<int> ranks, const ShardingOptions &sharding,
                  bool asCloseAsPossible) {
   const std::unique_ptr<ShardedPlan> sharded =

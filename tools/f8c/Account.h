@@ -26,10 +26,11 @@ struct PointReport {
 struct Account {
   /// Throws if nothing fits the budget, unless it is to come `asCloseAsPossible`. With `ranks`, it
   /// is for the first of them, whose shards are full.
-  Account(const Explanation &explanation, const MemoryOptions &options, std::optional<int> ranks,
-          const ShardingOptions &sharding, bool asCloseAsPossible = false);
+  Account(const compiler::Explanation &explanation, const MemoryOptions &options,
+          std::optional<int> ranks, const ShardingOptions &sharding,
+          bool asCloseAsPossible = false);
 
-  std::vector<StepReport> steps;
+  std::vector<compiler::StepReport> steps;
   std::vector<ValueReport> kept, redone;
   /// From the policy's own schedule down.
   std::vector<PointReport> curve;

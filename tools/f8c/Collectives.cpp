@@ -50,8 +50,8 @@ void Collectives::addStep(std::string_view phase, const Gather::Step &step) {
         own != step.to.bytes)
       addKernel(phase, "pad_shard", own + step.to.bytes);
   } else if (const auto *cast = std::get_if<Gather::Cast>(&step.work)) {
-    StepReport &report = steps.emplace_back(*std::ranges::find(
-        explanation.steps, std::optional<std::size_t>(cast->step), &StepReport::step));
+    compiler::StepReport &report = steps.emplace_back(*std::ranges::find(
+        explanation.steps, std::optional<std::size_t>(cast->step), &compiler::StepReport::step));
     const format::LaunchT &launch = *sharded.whole.plan.steps[cast->step]->work.AsLaunch();
     report = {phase, "kernel", report.name + " of shards", 0, 0, report.ops};
     if (sharded.target.kernels[launch.kernel]->guarded)

@@ -9,8 +9,8 @@ namespace f8c::cli {
 
 class Collectives {
 public:
-  Collectives(const Explanation &explanation, runtime::ShardedPlan &sharded,
-              std::vector<StepReport> &steps)
+  Collectives(const compiler::Explanation &explanation, runtime::ShardedPlan &sharded,
+              std::vector<compiler::StepReport> &steps)
       : explanation(explanation), sharded(sharded), steps(steps) {}
 
   /// Each appends its steps. They come in this order.
@@ -27,9 +27,9 @@ private:
   void addExchange(std::string_view phase, std::string name, std::size_t part);
   std::string nameOf(std::size_t weight) const;
 
-  const Explanation &explanation;
+  const compiler::Explanation &explanation;
   runtime::ShardedPlan &sharded;
-  std::vector<StepReport> &steps;
+  std::vector<compiler::StepReport> &steps;
 };
 
 } // namespace f8c::cli

@@ -1,4 +1,4 @@
-#include "compiler/Compile.h"
+#include "compiler/driver/Compile.h"
 #include "lib/support/Files.h"
 #include "tools/f8c/Commands.h"
 #include "tools/f8c/ModelFile.h"
@@ -13,9 +13,9 @@ namespace {
 
 /// A form that only one kind of target has implies that kind.
 std::string defaultTarget(std::string_view form) {
-  if (std::ranges::count(cudaForms, form) > 0)
+  if (std::ranges::count(compiler::cudaForms, form) > 0)
     return "sm_90";
-  return std::ranges::count(cpuForms, form) > 0 ? "cpu" : openDevice("auto").target();
+  return std::ranges::count(compiler::cpuForms, form) > 0 ? "cpu" : openDevice("auto").target();
 }
 
 } // namespace
@@ -37,7 +37,7 @@ void CompileCommand::run() const {
 
   std::string printed;
   for (const std::string &name : names)
-    printed += f8c::emit(text, name, options, emit);
+    printed += f8c::compiler::emit(text, name, options, emit);
   if (path.empty())
     fmt::print("{}", printed);
   else

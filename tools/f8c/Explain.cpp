@@ -1,4 +1,4 @@
-#include "compiler/Baseline.h"
+#include "compiler/driver/Baseline.h"
 #include "lib/support/Shape.h"
 #include "tools/f8c/Account.h"
 #include "tools/f8c/Commands.h"
@@ -35,9 +35,9 @@ Json toJson(const std::vector<ValueReport> &values) {
 
 Json toJson(const Account &account) {
   Json steps = Json::array(), curve = Json::array();
-  for (const StepReport &step : account.steps) {
+  for (const compiler::StepReport &step : account.steps) {
     Json ops = Json::array();
-    for (const SourceOp &op : step.ops)
+    for (const compiler::SourceOp &op : step.ops)
       ops.push_back({{"name", op.name}, {"line", op.line}});
     steps.push_back({{"phase", step.phase},
                      {"kind", step.kind},
@@ -79,23 +79,23 @@ std::string spellCount(double count) {
                             : fmt::format("{:.1f} {}", count, prefixes[0]);
 }
 
-void printSteps(std::vector<StepReport> steps) {
-  for (StepReport &step : steps)
+void printSteps(std::vector<compiler::StepReport> steps) {
+  for (compiler::StepReport &step : steps)
     if (step.phase == "recompute") {
       step.phase = "backward";
       step.name = "redo " + step.name;
       step.ends.clear();
     }
   std::size_t width = std::string_view("backward").size();
-  for (const StepReport &step : steps)
+  for (const compiler::StepReport &step : steps)
     width = std::max(width, step.name.size());
   std::string_view phase;
-  for (const StepReport &step : steps) {
+  for (const compiler::StepReport &step : steps) {
     if (std::exchange(phase, step.phase) != step.phase)
       fmt::print("\n{:{}}    {:>10}  {:>8}  source ops, by line\n", phase, width, "bytes", "FLOPs");
     std::vector<std::string> ops;
     ops.reserve(step.ops.size());
-    for (const SourceOp &op : step.ops)
+    for (const compiler::SourceOp &op : step.ops)
       ops.push_back(fmt::format("  {}:{}", op.name.substr(op.name.find('.') + 1), op.line));
     fmt::print("  {:{}}  {:>10}  {:>8}{}\n", step.name, width, spellBytes(step.bytes),
                spellCount(static_cast<double>(step.flops)), fmt::join(ops, ""));
@@ -157,9 +157,10 @@ struct Total {
 };
 
 std::vector<Total> totalsOf(const Account &account) {
-  auto sum = [&](std::string_view kind, std::string_view phase, std::int64_t StepReport::*field) {
+  auto sum = [&](std::string_view kind, std::string_view phase,
+                 std::int64_t compiler::StepReport::*field) {
     double total = 0;
-    for (const StepReport &step : account.steps)
+    for (const compiler::StepReport &step : account.steps)
       if (step.kind == kind && (phase.empty() || step.phase == phase))
         total += field ? static_cast<double>(step.*field) : 1;
     return total;
@@ -167,15 +168,15 @@ std::vector<Total> totalsOf(const Account &account) {
   const PointReport &memory = account.curve[account.chosen];
   return {{"kernel launches", "kernel_launches", sum("kernel", "", nullptr), false},
           {"kernel bytes, forward", "forward_kernel_bytes",
-           sum("kernel", "forward", &StepReport::bytes), true},
+           sum("kernel", "forward", &compiler::StepReport::bytes), true},
           {"kernel bytes, recompute", "recompute_kernel_bytes",
-           sum("kernel", "recompute", &StepReport::bytes), true},
+           sum("kernel", "recompute", &compiler::StepReport::bytes), true},
           {"kernel bytes, backward", "backward_kernel_bytes",
-           sum("kernel", "backward", &StepReport::bytes), true},
-          {"kernel FLOPs", "kernel_flops", sum("kernel", "", &StepReport::flops), false},
+           sum("kernel", "backward", &compiler::StepReport::bytes), true},
+          {"kernel FLOPs", "kernel_flops", sum("kernel", "", &compiler::StepReport::flops), false},
           {"GEMMs", "gemms", sum("gemm", "", nullptr), false},
-          {"GEMM bytes", "gemm_bytes", sum("gemm", "", &StepReport::bytes), true},
-          {"GEMM FLOPs", "gemm_flops", sum("gemm", "", &StepReport::flops), false},
+          {"GEMM bytes", "gemm_bytes", sum("gemm", "", &compiler::StepReport::bytes), true},
+          {"GEMM FLOPs", "gemm_flops", sum("gemm", "", &compiler::StepReport::flops), false},
           {"saved for backward", "saved_bytes", static_cast<double>(memory.savedBytes), true},
           {"peak memory", "peak_bytes", static_cast<double>(memory.peakBytes), true}};
 }
@@ -202,7 +203,7 @@ std::vector<Total> trafficOf(const Account &account) {
   std::vector<Total> totals;
   for (const char *kind : {"all_gather", "reduce_scatter", "all_reduce"}) {
     totals.push_back({fmt::format("sent in {}", kind), kind, 0, true});
-    for (const StepReport &step : account.steps)
+    for (const compiler::StepReport &step : account.steps)
       totals.back().value += step.name.starts_with(kind) ? static_cast<double>(step.sentBytes) : 0;
   }
   totals.push_back({"peak memory", "peak_bytes",
@@ -214,11 +215,11 @@ std::vector<Total> trafficOf(const Account &account) {
 
 void ExplainCommand::run(const std::string &target) const {
   const ModelText text = ModelFile::read(model).source();
-  const Explanation asked = explain(text, target, options, tokens);
+  const compiler::Explanation asked = compiler::explain(text, target, options, tokens);
   const Account account(asked, memory, ranks, sharding);
 
   auto accountOf = [&](const ModelText &variant, const CompileOptions &own) {
-    return Account(explain(variant, target, own, tokens), memory, ranks, sharding,
+    return Account(compiler::explain(variant, target, own, tokens), memory, ranks, sharding,
                    /*asCloseAsPossible=*/true);
   };
   CompileOptions opposite = options;
@@ -242,7 +243,7 @@ void ExplainCommand::run(const std::string &target) const {
   printTotals("in all", {"fused", "unfused"}, fused, unfused);
   if (ranks)
     printTotals("on each rank", {"as above", "no float8"}, trafficOf(account),
-                trafficOf(accountOf(withoutFloat8(text, options), options)));
+                trafficOf(accountOf(compiler::withoutFloat8(text, options), options)));
 }
 
 } // namespace f8c::cli

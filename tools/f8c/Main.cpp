@@ -1,6 +1,6 @@
 /// The command line: flags, and the exit status.
 
-#include "compiler/Compile.h"
+#include "compiler/driver/Compile.h"
 #include "lib/support/Config.h"
 #include "lib/support/Fail.h"
 #include "lib/support/Limits.h"
@@ -163,9 +163,9 @@ void addCompile(CLI::App &parent, CompileCommand &command, std::string &device) 
                      "repeatable; by default this machine's best device")
           ->allow_extra_args(false)
           ->check(checkTarget);
-  std::vector<std::string> forms(phaseNames.begin(), phaseNames.end());
-  forms.insert(forms.end(), cpuForms.begin(), cpuForms.end());
-  forms.insert(forms.end(), cudaForms.begin(), cudaForms.end());
+  std::vector<std::string> forms(compiler::phaseNames.begin(), compiler::phaseNames.end());
+  forms.insert(forms.end(), compiler::cpuForms.begin(), compiler::cpuForms.end());
+  forms.insert(forms.end(), compiler::cudaForms.begin(), compiler::cudaForms.end());
   CLI::Option *emit =
       app.add_option("--emit", command.emit, "Print a phase or a form of the code instead")
           ->check(CLI::IsMember(forms));

@@ -111,15 +111,15 @@ GemmAlgorithm timeAlgorithms(const Device &device, const GemmShape &shape,
 
 Module tuneTiles(const Device &device, const ModelText &model, const CompileOptions &options,
                  const std::string &size, const std::function<Workload(const Module &)> &prepare) {
-  auto compileWith = [&](const Tilings &tilings) {
-    return compileTiled(model, {device.target()}, options, tilings);
+  auto compileWith = [&](const compiler::Tilings &tilings) {
+    return compiler::compileTiled(model, {device.target()}, options, tilings);
   };
   std::vector<Module> modules = {compileWith(nullptr)};
   const nlohmann::json winners = nlohmann::json::parse(
       compileOnce({"tilings", modules.front().toBytes(), size, identityOf(device)}, [&] {
         std::optional<Progress> progress("compiling each tiling");
         std::vector<std::future<Module>> others;
-        for (int tiling = 1; tiling < countTilings(device.target()); ++tiling)
+        for (int tiling = 1; tiling < compiler::countTilings(device.target()); ++tiling)
           others.push_back(std::async(std::launch::async, compileWith,
                                       [tiling](const std::string &) { return tiling; }));
         for (std::future<Module> &other : others)

@@ -2,7 +2,7 @@
 
 /// Tuning by timing on a device. Winners are cached, and give the same bits as the defaults.
 
-#include "compiler/Compile.h"
+#include "compiler/driver/Compile.h"
 #include "f8c/Memory.h"
 #include "runtime/hal/Trace.h"
 

@@ -1,6 +1,6 @@
 /// Times float8 GEMMs beside bf16 ones.
 
-#include "compiler/Baseline.h"
+#include "compiler/driver/Baseline.h"
 #include "compiler/driver/Explain.h"
 #include "tools/f8c/bench/Autotune.h"
 #include "tools/f8c/bench/RandomGemm.h"
@@ -63,7 +63,7 @@ Contest recipeContest(const NamedSize &size, std::size_t gemm, const std::string
                                      size.k, size.n)};
   const CompileOptions options = {.recipe = recipe};
   auto shapeIn = [&](const ModelText &model) {
-    const Explanation explained = explain(model, target, options, size.m);
+    const compiler::Explanation explained = compiler::explain(model, target, options, size.m);
     std::vector<GemmShape> shapes;
     for (const auto &step : explained.target->plan->steps)
       if (step->work.AsGemm())
@@ -71,7 +71,7 @@ Contest recipeContest(const NamedSize &size, std::size_t gemm, const std::string
     return shapes.at(gemm);
   };
   return {fmt::format("{}.{}", size.name, gemmNames.at(gemm)),
-          {shapeIn(bf16Baseline(linear, options)), shapeIn(linear)}};
+          {shapeIn(compiler::bf16Baseline(linear, options)), shapeIn(linear)}};
 }
 
 /// The times of bf16 and of float8, and the speedup.

@@ -1,7 +1,7 @@
 /// Times a model's training step, beside the same step unfused, in bf16, and as its bare GEMMs.
 /// Also times the part of the step that lies outside its GEMMs, which is all that fusion changes.
 
-#include "compiler/Baseline.h"
+#include "compiler/driver/Baseline.h"
 #include "f8c/f8c.h"
 #include "lib/numerics/Formats.h"
 #include "lib/support/Fail.h"
@@ -132,7 +132,7 @@ public:
     CompileOptions unfused = command.options;
     unfused.fuse = false;
     addVariant("fused", text, command.options);
-    addVariant("bf16", bf16Baseline(text, command.options), command.options);
+    addVariant("bf16", compiler::bf16Baseline(text, command.options), command.options);
     addVariant("unfused", text, unfused);
   }
 

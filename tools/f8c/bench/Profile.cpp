@@ -1,6 +1,6 @@
 /// Times each kernel of a training step, in float8 and in bf16.
 
-#include "compiler/Baseline.h"
+#include "compiler/driver/Baseline.h"
 #include "lib/support/Fail.h"
 #include "lib/support/Files.h"
 #include "tools/f8c/ModelFile.h"
@@ -181,7 +181,8 @@ void ProfileCommand::run(const Device &device) const {
     refuseToReplace(model, {bench.csv, pathOf(name)});
     refuseToReplace(bench.csv, {pathOf(name)});
     checkWritable({bench.csv, pathOf(name)});
-    const ModelText text = name == "float8" ? chosen.text : bf16Baseline(chosen.text, options);
+    const ModelText text =
+        name == "float8" ? chosen.text : compiler::bf16Baseline(chosen.text, options);
     modules.emplace_back(name, compileStep(device, text, options, size, memory, bench.autotune));
   }
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "compiler/Compile.h"
+#include "compiler/driver/Compile.h"
 
 #include <map>
 

@@ -1,0 +1,232 @@
+#include "compiler/autodiff/Norm.h"
+#include "compiler/autodiff/Passes.h"
+#include "compiler/input/Elementwise.h"
+#include "compiler/support/IRUtils.h"
+#include "compiler/support/Phase.h"
+#include "dialects/F8/Recipe.h"
+
+using namespace mlir;
+
+namespace f8c::compiler {
+#define GEN_PASS_DEF_DIFFERENTIATEPASS
+#include "compiler/autodiff/Passes.h.inc"
+
+namespace {
+
+/// Reverse-mode differentiation of one function.
+class Differentiator {
+public:
+  Differentiator(func::FuncOp function, int64_t bandRows)
+      : function(function), bandRows(bandRows), builder(function.front().getTerminator()) {}
+
+  void run() {
+    findActive();
+    const SmallVector<Operation *> forward =
+        llvm::to_vector(llvm::make_pointer_range(function.front().without_terminator()));
+    for (Operation *op : llvm::make_filter_range(forward, Norm::is))
+      norms.try_emplace(op, op);
+    auto backward = step::BackwardOp::create(builder, function.getLoc());
+    seed(*builder.createBlock(&backward.getRegion()));
+    for (Operation *op : llvm::reverse(forward))
+      if (Value gradient = isa<f8::SplitOp>(op) ? joinGradients(op) : gradientOf(op->getResult(0)))
+        propagate(op, gradient);
+
+    SmallVector<Value> gradients;
+    for (BlockArgument argument : function.getArguments()) {
+      if (!active.contains(argument))
+        continue;
+      Location loc = argument.getLoc();
+      Value gradient = gradientOf(argument);
+      if (gradient && wantsF32(argument))
+        gradient = buildConvert(builder, loc, gradient, gradientTypeOf(argument));
+      gradients.push_back(gradient ? gradient : buildZeros(builder, loc, gradientTypeOf(argument)));
+    }
+    step::YieldOp::create(builder, function.getLoc(), gradients);
+    eraseUnused(*backward.getBody());
+
+    for (const auto &[op, norm] : norms) {
+      op->replaceAllUsesWith(ValueRange(norm.result));
+      op->erase();
+    }
+    for (auto stop : llvm::make_early_inc_range(function.getOps<f8::StopGradientOp>())) {
+      stop.replaceAllUsesWith(stop.getInput());
+      stop.erase();
+    }
+  }
+
+private:
+  /// A value is active if a gradient can flow from it to an argument that is not frozen.
+  void findActive() {
+    for (BlockArgument argument : function.getArguments())
+      if (!function.getArgAttr(argument.getArgNumber(), f8::frozenAttr))
+        active.insert(argument);
+    for (Operation &op : function.front().without_terminator())
+      if (!isa<f8::QuantizeOp, f8::StopGradientOp>(op) &&
+          (!isElementwise(&op) || hasElementwiseGradient(&op)) &&
+          llvm::any_of(op.getOperands(), [&](Value operand) { return active.contains(operand); }))
+        active.insert_range(op.getResults());
+  }
+
+  /// Whether it is a parameter with an f32 gradient, or a slice of one.
+  bool wantsF32(Value value) {
+    while (auto split = value.getDefiningOp<f8::SplitOp>())
+      value = split.getInput();
+    auto argument = dyn_cast<BlockArgument>(value);
+    return argument && function.getArgAttr(argument.getArgNumber(), step::f32GradientAttr);
+  }
+
+  RankedTensorType gradientTypeOf(Value value) {
+    return wantsF32(value) ? withElement(value, builder.getF32Type())
+                           : cast<RankedTensorType>(value.getType());
+  }
+
+  void seed(Block &block) {
+    for (const auto [i, result] : llvm::enumerate(function.front().back().getOperands())) {
+      if (function.getResultAttr(i, step::noGradAttr))
+        continue;
+      Value gradient = block.addArgument(result.getType(), result.getLoc());
+      if (active.contains(result))
+        parts[result].push_back(gradient);
+    }
+    for (auto &[result, gradients] : parts)
+      std::ranges::reverse(gradients);
+  }
+
+  /// The sum of a value's parts in program order, or null if it has none.
+  Value gradientOf(Value value) {
+    Value sum;
+    for (Value part : llvm::reverse(parts[value]))
+      sum = sum ? buildAdd(builder, value.getLoc(), sum, part) : part;
+    return sum;
+  }
+
+  /// The gradients of a split's slices side by side, or null if none has one. They are f32 if their
+  /// types differ.
+  Value joinGradients(Operation *split) {
+    const SmallVector<Value> gradients =
+        llvm::map_to_vector(split->getResults(), [&](Value slice) { return gradientOf(slice); });
+    Type element;
+    for (Value gradient : gradients)
+      if (gradient)
+        element = !element || element == getElementTypeOrSelf(gradient)
+                      ? getElementTypeOrSelf(gradient)
+                      : builder.getF32Type();
+    if (!element)
+      return nullptr;
+
+    Location loc = split->getLoc();
+    SmallVector<Value> pieces;
+    for (const auto [slice, gradient] : llvm::zip(split->getResults(), gradients)) {
+      Type type = withElement(slice, element);
+      Value piece =
+          gradient ? buildConvert(builder, loc, gradient, type) : buildZeros(builder, loc, type);
+      auto inner = piece.getDefiningOp<step::ConcatOp>();
+      llvm::append_range(pieces, inner ? ValueRange(inner.getPieces()) : ValueRange(piece));
+    }
+    return step::ConcatOp::create(builder, loc, withElement(split->getOperand(0), element), pieces);
+  }
+
+  void propagate(Operation *op, Value gradient) {
+    SmallVector<std::pair<Value, Value>> found;
+    for (OpOperand &operand : op->getOpOperands())
+      if (active.contains(operand.get()))
+        found.emplace_back(operand.get(), partFor(operand, gradient));
+    for (const auto &[value, part] : llvm::reverse(found))
+      parts[value].push_back(part);
+  }
+
+  Value partFor(OpOperand &operand, Value gradient) {
+    Operation *op = operand.getOwner();
+    Location loc = op->getLoc();
+    const unsigned index = operand.getOperandNumber();
+    return TypeSwitch<Operation *, Value>(op)
+        .Case([&](f8::LinearOp linear) { return linearGradient(linear, index, gradient); })
+        .Case<f8::RmsNormOp, f8::LayerNormOp>([&](auto) {
+          return norms.find(op)->second.buildGradient(builder, index, gradient,
+                                                      gradientTypeOf(operand.get()), bandRows);
+        })
+        .Case([&](f8::SplitOp) { return gradient; })
+        .Case([&](step::BroadcastOp) {
+          // A repeat's gradient is summed further, and rounds only at the end.
+          if (operand.get().getDefiningOp<step::RepeatOp>() &&
+              step::widthOf(gradient) == step::widthOf(operand.get()))
+            return gradient;
+          return buildSumTo(builder, loc, gradient, sumTypeFor(operand.get()), bandRows);
+        })
+        .Case([&](step::RepeatOp repeat) {
+          return buildConvert(builder, loc, reduceRepeats(repeat, gradient),
+                              sumTypeFor(operand.get()));
+        })
+        .Case([&](arith::ExtFOp) -> Value {
+          // A sum that rounds its own result saves the launch of a kernel for one row.
+          auto sum = gradient.getDefiningOp<step::ColumnSumOp>();
+          if (!sum || !getElementTypeOrSelf(sum).isF32())
+            return buildElementwiseGradient(builder, operand, gradient);
+          return step::ColumnSumOp::create(builder, sum.getLoc(), operand.get().getType(),
+                                           sum.getInput(), IntegerAttr());
+        })
+        .Default([&](Operation *) { return buildElementwiseGradient(builder, operand, gradient); });
+  }
+
+  /// With a short run, such as one row for each sample, the sums alone would be too few to share
+  /// out.
+  Value reduceRepeats(step::RepeatOp repeat, Value gradient) {
+    constexpr int64_t parts = 64;
+    auto extent = [&](int64_t factor, ArrayRef<unsigned> dims = {}) {
+      return step::ExtentAttr::get(builder.getContext(), factor, dims, 1);
+    };
+    RankedTensorType type = withElement(repeat.getInput(), builder.getF32Type());
+    step::ExtentAttr run = repeat.getRun(), copies = repeat.getCopies(), rows = step::rowsOf(type);
+    if (run.getDims().empty() && run.getFactor() < parts &&
+        (!copies.getDims().empty() || copies.getFactor() > 4 * parts)) {
+      Type partial = step::getMatrix(extent(rows.getFactor() * parts, rows.getDims()),
+                                     step::columnsOf(type), type.getElementType());
+      gradient = step::ReduceRepeatsOp::create(builder, repeat.getLoc(), partial, gradient, run,
+                                               copies, parts);
+      copies = extent(parts);
+    }
+    return step::ReduceRepeatsOp::create(builder, repeat.getLoc(), type, gradient, run, copies, 1);
+  }
+
+  Type sumTypeFor(Value spread) {
+    return spread.getDefiningOp<step::RepeatOp>() ? withElement(spread, builder.getF32Type())
+                                                  : gradientTypeOf(spread);
+  }
+
+  Value linearGradient(f8::LinearOp linear, unsigned operand, Value gradient) {
+    RankedTensorType type = gradientTypeOf(linear->getOperand(operand));
+    if (operand == 2)
+      return buildSumTo(builder, linear.getLoc(), gradient, type, bandRows);
+    const f8::GemmKind kind = operand == 0 ? f8::GemmKind::GradInput : f8::GemmKind::GradWeight;
+    f8::RecipeAttr recipe = linear.getRecipeOrDefault();
+    if (Type written = resolveGemm(recipe, kind).dtype;
+        written && !wantsF32(linear->getOperand(operand)))
+      type = type.clone(written);
+    return step::LinearGradOp::create(builder, linear.getLoc(), type, kind, gradient,
+                                      linear.getInput(), linear.getWeight(), recipe,
+                                      linear.getTransposed());
+  }
+
+  func::FuncOp function;
+  int64_t bandRows;
+  OpBuilder builder;
+  llvm::MapVector<Operation *, Norm> norms;
+  DenseSet<Value> active;
+  /// What each use adds to a value's gradient, from the last use to the first.
+  DenseMap<Value, SmallVector<Value>> parts;
+};
+
+struct Differentiate : impl::DifferentiatePassBase<Differentiate> {
+  using Base::Base;
+
+  void runOnOperation() override {
+    if (failed(expectPositive(getOperation(), "band-rows", bandRows)) ||
+        failed(enterPhase(*this, getOperation(), {"flatten"})))
+      return signalPassFailure();
+    for (func::FuncOp function : getOperation().getOps<func::FuncOp>())
+      Differentiator(function, bandRows).run();
+  }
+};
+
+} // namespace
+} // namespace f8c::compiler

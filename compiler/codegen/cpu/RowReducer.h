@@ -1,0 +1,29 @@
+#pragma once
+
+#include "compiler/codegen/cpu/Numerics.h"
+
+namespace f8c::compiler::cpu {
+
+/// Reduces the rows of a tile, one at a time, and keeps their sums or amaxes. Columns that are 64
+/// apart are added in order and those 64 totals pairwise, whatever the width of a vector.
+class RowReducer {
+public:
+  /// Allocates, so construct it outside any loop.
+  RowReducer(Emitter &emit, int64_t rows, bool isAmax);
+
+  void start() const;
+  /// Adds the first `count` lanes of the vector at `column`.
+  void add(const Lanes &values, const Int &column, int64_t count) const;
+  void finish(const Int &row) const;
+  /// The total of a finished row, in every lane.
+  mlir::Value get(const Int &row) const;
+
+private:
+  mlir::Value combine(mlir::Value a, mlir::Value b) const;
+
+  Emitter &emit;
+  bool isAmax;
+  mlir::Value totals, sums;
+};
+
+} // namespace f8c::compiler::cpu

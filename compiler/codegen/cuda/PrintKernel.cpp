@@ -1,0 +1,369 @@
+#include "compiler/codegen/cuda/Print.h"
+#include "compiler/codegen/cuda/Printer.h"
+#include "compiler/codegen/cuda/Tiling.h"
+
+using namespace mlir;
+
+namespace f8c::compiler::cuda {
+namespace {
+
+class KernelPrinter : Printer {
+public:
+  KernelPrinter(kernel::FuncOp kernel, const BlockShape &shape, raw_ostream &stream)
+      : Printer(stream), kernel(kernel), shape(shape), elements(kernel.getElements()),
+        sweeps(kernel::sweepsOf(kernel)), rowUniform(kernel::findRowUniform(kernel)) {
+    for (BlockArgument argument : kernel.getBody()->getArguments())
+      names[argument] = nameOf(argument, argument.getArgNumber());
+  }
+
+  void printEntry() {
+    function(entryPrefix(blocksAtOnce(kernel), shape.cluster), symbolOf(kernel),
+             kernel.getBody()->getArguments(), "", [&] {
+               line("const Worker worker = {};", workerOf(kernel));
+               printBody();
+             });
+  }
+  void printPart() {
+    function("F8C_DEVICE", partNameOf(kernel), kernel.getBody()->getArguments(), ", Worker worker",
+             [&] { printBody(); });
+  }
+
+private:
+  /// The variable that serves an op, which is numbered among those of its kind.
+  std::string helperFor(std::string_view kind, Operation *op) {
+    const auto [entry, isNew] = helpers.try_emplace(op);
+    if (isNew)
+      entry->second = fmt::format("{}{}", kind, helperCounts[kind]++);
+    return entry->second;
+  }
+  static std::string amaxFor(Value ref) { return fmt::format("amax{}", kernel::positionOf(ref)); }
+  static std::string accumulates(Value ref) {
+    return fmt::format("accumulate >> {} & 1", kernel::positionOf(ref));
+  }
+
+  /// The template arguments of an access, unless they are the defaults.
+  static std::string layoutOf(Operation *access, Value ref) {
+    const auto [offset, width] = kernel::windowOf(access);
+    const int64_t padding = typeOf(ref).getPadding();
+    if (access->hasAttr("window"))
+      return fmt::format("<{}, {}, {}>", padding, offset, width);
+    return padding == 1 ? "" : fmt::format("<{}>", padding);
+  }
+
+  bool isSingle(Value value) {
+    return value.getParentBlock() == kernel.getBody() || rowUniform.contains(value.getDefiningOp());
+  }
+  std::string lanes(Value value) {
+    return isSingle(value) ? "splat(" + names[value] + ")" : names[value];
+  }
+  /// Lanes of f32 are held as floats, and those of every other type as memory holds them.
+  std::string packed(Value value) {
+    return value.getType().isF32() || isSingle(value)
+               ? fmt::format("narrow<{}>({})", spell(value.getType()), lanes(value))
+               : names[value];
+  }
+
+  /// Whether a block does one tile, even where there are no rows. A kernel that takes sizes other
+  /// than shifts must not: it divides by them, and they may then be zero.
+  bool isOneTile() {
+    return !elements.getUnless() && shape.span == Span::Tile &&
+           llvm::all_of(kernel.getBody()->getArguments().drop_back(kernel::shiftsOf(kernel).size()),
+                        [](Value argument) { return isa<kernel::RefType>(argument.getType()); });
+  }
+
+  void printScalars() {
+    // Reads come first, so that they wait together.
+    for (const bool reads : {true, false})
+      for (Operation &op : llvm::drop_end(*kernel.getBody()))
+        if (isa<kernel::ReadOp>(op) == reads)
+          printOp(&op);
+  }
+
+  void printTile() {
+    constexpr std::array<std::string_view, 4> spans = {"Tile", "Strip", "Rows", "Band"};
+    const uint64_t strips = llvm::divideCeil(kernel.getColumns(), shape.share.columns);
+    line("Tile<{}, Span::{}, {}{}> tile(rows, {});", kernel.getColumns(),
+         spans.at(static_cast<size_t>(shape.span)), shape.across,
+         shape.cluster > 1 ? fmt::format(", Cluster<{}>", shape.cluster) : "",
+         goesInGroups(kernel) ? fmt::format("inGroups<{}>(worker)", strips) : "worker");
+  }
+
+  void printShifts() {
+    for (const auto &[ref, columns, isTransposed] : kernel::shiftsOf(kernel))
+      line("if ({0})\n  {0} += {1}{2};", names[ref], names[columns],
+           isTransposed ? fmt::format(" * padded<{}>(rows)", typeOf(ref).getPadding()) : "");
+  }
+
+  void printBody() {
+    printShifts();
+    Value exits = elements.getUnless();
+    if (!isOneTile())
+      printScalars();
+    if (exits)
+      line("if ({})\n  return;", names[exits]);
+    SetVector<Value> amaxes;
+    for (kernel::AmaxOp amax : elements.getOps<kernel::AmaxOp>())
+      if (amaxes.insert(amax.getRef()))
+        line("unsigned {} = 0;", amaxFor(amax.getRef()));
+    for (kernel::RowReduceOp sum : elements.getOps<kernel::RowReduceOp>())
+      line("__shared__ RowTotals<{}> {};", sum.getAmax() ? "Amax" : "Sum",
+           helperFor("totals", sum));
+
+    printTile();
+    auto printSpan = [&] { sweeps.size() > 1 ? printBand() : printLastSweep(); };
+    // A loop would cost registers, for the addresses that are computed before it.
+    if (isOneTile())
+      printSpan();
+    else
+      block(exits ? "for (; tile.isValid(); tile.next())" : "if (tile.isValid())", printSpan);
+    for (Value ref : amaxes)
+      line("publishAmax({}, {});", names[ref], amaxFor(ref));
+  }
+
+  /// The last sweep goes back the way that the others came, and so starts with what is in cache.
+  void printBand() {
+    auto printSweeps = [&] {
+      for (const kernel::Sweep &sweep : llvm::drop_end(sweeps)) {
+        line("startTotals(tile);");
+        block("do", [&] { printRows(sweep); }, " while (tile.moveRight());");
+        const auto totals = llvm::map_to_vector(
+            sweep.sums, [&](kernel::RowReduceOp sum) { return helperFor("totals", sum); });
+        line("finishTotals(tile, {});", fmt::join(totals, ", "));
+      }
+      block("do", [&] { printLastSweep(); }, " while (tile.moveLeft());");
+    };
+    if (shape.span == Span::Band || writesPadding(kernel))
+      block("do", printSweeps, " while (tile.moveDown());");
+    else
+      printSweeps();
+  }
+
+  void printLastSweep() {
+    for (kernel::ColumnSumOp sum : elements.getOps<kernel::ColumnSumOp>())
+      line("Wide {} = {{}};", helperFor("sums", sum));
+    if (kernel.takesAllRows())
+      block("do", [&] { printRows(sweeps.back()); }, " while (tile.moveDown());");
+    else
+      printRows(sweeps.back());
+    for (kernel::ColumnSumOp sum : elements.getOps<kernel::ColumnSumOp>())
+      line("storeSums{}(tile, {}, {}{});", layoutOf(sum, sum.getRef()), names[sum.getRef()],
+           helperFor("sums", sum), sum.getGradient() ? ", " + accumulates(sum.getRef()) : "");
+  }
+
+  void printRows(const kernel::Sweep &sweep) {
+    hasPatches = loadsPatches(kernel, sweep);
+    for (kernel::LoadOp load : sweep.all<kernel::LoadOp>()) {
+      if (!isPlain(load))
+        continue;
+      const std::string layout = layoutOf(load, load.getRef()), from = names[load.getRef()];
+      if (hasPatches)
+        line("const auto {} = tile.loadPatch{}({});", helperFor("patch", load), layout, from);
+      else if (!names.contains(load))
+        line("tile.prefetch{}({});", layout, from);
+    }
+    // What all rows share is loaded once, if there are registers to hold it.
+    auto isShared = [&](Operation *op) {
+      auto load = dyn_cast<kernel::LoadOp>(op);
+      return hasPatches && load && load.getOneRow();
+    };
+    for (Operation *op : llvm::make_filter_range(sweep.ops, isShared))
+      define(op->getResult(0), expressionOf(cast<kernel::LoadOp>(op), "0"));
+    // A scale waits for memory too, and should not hold up the tile's loads.
+    if (isOneTile())
+      printScalars();
+
+    SmallVector<kernel::StoreOp> turned = sweep.all<kernel::StoreOp>();
+    llvm::erase_if(turned,
+                   [](kernel::StoreOp store) { return !store.getTransposed() || isPutOff(store); });
+    SmallVector<kernel::BlockCastOp> held = sweep.all<kernel::BlockCastOp>();
+    llvm::erase_if(held, [](kernel::BlockCastOp cast) { return cast.blockRows() == 1; });
+    SmallVector<kernel::AmaxesOp> measured = sweep.all<kernel::AmaxesOp>();
+    llvm::erase_if(measured, [](kernel::AmaxesOp amaxes) { return !amaxes.getOfColumns(); });
+
+    for (kernel::StoreOp store : turned)
+      line("Patch<{}> {} = {{}};", spell(store.getValue().getType()), helperFor("patch", store));
+    for (kernel::BlockCastOp cast : held)
+      line("Patch<{}> {} = {{}};", spell(cast.getValue().getType()), helperFor("held", cast));
+    for (kernel::AmaxesOp amaxes : measured)
+      line("Packed<{}> {} = {{}};", spell(amaxes.getValue().getType()),
+           helperFor("largest", amaxes));
+    block(hasPatches ? "F8C_EACH(r, threadRows)" : "F8C_IN_TURN(r, threadRows)", [&] {
+      for (Operation *op : sweep.ops)
+        if (!isShared(op) && !isPutOff(op))
+          printOp(op);
+      for (kernel::RowReduceOp sum : sweep.sums)
+        line("{}.add(tile, r, {});", helperFor("totals", sum), lanes(sum.getValue()));
+    });
+    for (kernel::StoreOp store : turned)
+      line("storeTransposed{}(tile, {}, {});", layoutOf(store, store.getRef()),
+           names[store.getRef()], helperFor("patch", store));
+    for (kernel::BlockCastOp cast : held)
+      printHeldCast(cast);
+    for (kernel::AmaxesOp amaxes : measured)
+      line("publishColumnAmaxes<{}>(tile, {}, {});", kernel::windowOf(amaxes).offset,
+           names[amaxes.getRef()], helperFor("largest", amaxes));
+  }
+
+  /// A cast whose blocks span rows holds its wide values, and its stores wait for the whole tile.
+  static bool isPutOff(Operation *op) {
+    kernel::BlockCastOp cast = kernel::blockCastBehind(op);
+    return cast && cast.blockRows() != 1;
+  }
+
+  void printBlockCast(kernel::BlockCastOp cast) {
+    const std::string value = packed(cast.getValue());
+    if (cast.blockRows() != 1)
+      return line("{}.append({});", helperFor("held", cast), value);
+    std::string amax = fmt::format("amaxAlong<{}>(tile, r, {})", cast.blockColumns(), value);
+    if (Value given = cast.getRowAmax())
+      amax = names[given] + (isSingle(given) ? "" : ".at[0]");
+    define(cast.getScale(), spellScale(cast, amax));
+    define(cast.getResult(),
+           fmt::format("narrow<{}>(widen({}) * splat({}))", spell(cast.getResult().getType()),
+                       value, names[cast.getScale()]));
+  }
+
+  void printHeldCast(kernel::BlockCastOp cast) {
+    const SmallVector<Operation *> stores = kernel::storesOf(cast);
+    const auto refs =
+        llvm::map_to_vector(stores, [&](Operation *store) { return names[store->getOperand(1)]; });
+    const std::string held = helperFor("held", cast);
+    block(fmt::format("if ({})", fmt::join(refs, " || ")), [&] {
+      line("using Scales = ColumnScales<{}>;", cast.blockRows());
+      line("const auto rule = [](float amax) {{ return {}; }};", spellScale(cast, "amax"));
+      if (Value amaxes = cast.getColumnAmaxes())
+        line("Scales::take<{}>(tile, {}, rule);", kernel::windowOf(cast).offset, names[amaxes]);
+      else
+        line("Scales::measure<{}>(tile, {}, rule);", cast.blockColumns(), held);
+      line("const auto patch = Scales::cast<{}>(tile, {});", spell(cast.getResult().getType()),
+           held);
+      for (const auto [store, to] : llvm::zip(stores, refs))
+        if (auto scales = dyn_cast<kernel::StoreScalesOp>(store))
+          line("Scales::store<{}>(tile, {});", spellGrid(scales), to);
+        else if (llvm::cast<kernel::StoreOp>(store).getTransposed())
+          line("storeTransposed{}(tile, {}, patch);", layoutOf(store, store->getOperand(1)), to);
+        else
+          line("F8C_EACH(r, threadRows)\n  tile.store{}({}, r, patch.rows[r]);",
+               layoutOf(store, store->getOperand(1)), to);
+    });
+  }
+
+  void printOp(Operation *op) {
+    if (op->getNumResults() == 0)
+      printEffect(op);
+    else if (auto constant = dyn_cast<arith::ConstantOp>(op))
+      names[constant] = spell(constant);
+    else if (auto cast = dyn_cast<kernel::BlockCastOp>(op))
+      printBlockCast(cast);
+    else
+      define(op->getResult(0), expressionOf(op));
+  }
+
+  void define(Value value, const std::string &expression) {
+    line("const auto {} = {};", names[value] = fmt::format("v{}", valueCount++), expression);
+  }
+
+  void printEffect(Operation *op) {
+    // Every such op takes a value and then a ref.
+    Value value = op->getOperand(0), ref = op->getOperand(1);
+    const std::string to = names[ref];
+    TypeSwitch<Operation *>(op)
+        .Case([&](kernel::WriteOp) { line("writeOnce({}, {}, worker);", to, names[value]); })
+        .Case([&](kernel::RecordOp) { line("record({}, {}, rows, worker);", to, names[value]); })
+        .Case(
+            [&](kernel::AmaxOp) { line("tile.measure({}, r, {});", amaxFor(ref), packed(value)); })
+        .Case([&](kernel::CountOp) { line("countGuess({}, {}, rows, worker);", to, names[value]); })
+        .Case([&](kernel::AmaxesOp amaxes) {
+          if (amaxes.getOfColumns())
+            line("measureColumns(tile, {}, r, {});", helperFor("largest", op), packed(value));
+          else
+            line("publishRowAmax(tile, {}, r, {});", to, packed(value));
+        })
+        .Case([&](kernel::StoreScalesOp store) {
+          line("{}::offer(tile, {}, tile.row(r), tile.column(), {});", spellGrid(store), to,
+               names[value]);
+        })
+        .Case([&](kernel::ColumnSumOp) {
+          line("tile.add({}, r, {});", helperFor("sums", op), lanes(value));
+        })
+        .Case([&](kernel::StoreRowOp) { line("tile.storeOne({}, r, {});", to, names[value]); })
+        .Case([&](kernel::StoreOp store) {
+          if (store.getTransposed())
+            line("{}.append({});", helperFor("patch", op), packed(value));
+          else if (store.getGradient())
+            line("tile.storeGradient{}({}, r, {}, {});", layoutOf(op, ref), to, packed(value),
+                 accumulates(ref));
+          else
+            line("tile.store{}({}, r, {});", layoutOf(op, ref), to, packed(value));
+        });
+  }
+
+  std::string repeatsOf(ValueRange sizes) {
+    std::vector<std::string> repeats;
+    for (; !sizes.empty(); sizes = sizes.drop_front(2))
+      repeats.push_back(fmt::format("Repeats{{{}, {}}}", names.at(sizes[0]), names.at(sizes[1])));
+    return llvm::join(repeats, " >> ");
+  }
+
+  std::string expressionOf(kernel::LoadOp load, std::string_view row) {
+    std::string source = load.getOneRow() ? ", FirstRow()" : "";
+    if (!load.getOneRow() && !load.getRepeats().empty())
+      source = ", " + repeatsOf(load.getRepeats());
+    const std::string loaded =
+        hasPatches && isPlain(load)
+            ? helperFor("patch", load) + ".rows[r]"
+            : fmt::format("tile.load{}{}({}, {}{})", load.getOneColumn() ? "One" : "",
+                          layoutOf(load, load.getRef()), names[load.getRef()], row, source);
+    return load.getType().isF32() && !load.getOneColumn() ? "widen(" + loaded + ")" : loaded;
+  }
+
+  std::string expressionOf(Operation *op) {
+    if (const auto factors = bf16FactorsOf(op);
+        !factors.empty() && !isSingle(factors[0]) && !isSingle(factors[1]))
+      return fmt::format("roundedProduct({}, {})", names[factors[0]], names[factors[1]]);
+    const std::string first = names.lookup(op->getOperand(0));
+    return TypeSwitch<Operation *, std::string>(op)
+        .Case([&](kernel::ReadOp) { return fmt::format("toFloat(*{})", first); })
+        .Case([&](kernel::ScaleOp scale) { return spellScale(scale, first); })
+        .Case([&](kernel::LoadOp load) { return expressionOf(load, "r"); })
+        .Case([&](kernel::ReduceRepeatsOp fold) {
+          return fmt::format("tile.fold<{}>({}, r, {})", fold.getParts(), first,
+                             repeatsOf(op->getOperands().drop_front()));
+        })
+        .Case([&](kernel::RowReduceOp) {
+          return fmt::format("{}.of(tile, r)", helperFor("totals", op));
+        })
+        .Case([&](kernel::CastOp cast) {
+          return fmt::format("cast<{}>({}, {})", spell(cast.getType()), lanes(cast.getValue()),
+                             names[cast.getScale()]);
+        })
+        .Default([&](Operation *) {
+          return spell(op, llvm::map_to_vector(op->getOperands(), [&](Value operand) {
+                         return isSingle(op->getResult(0)) ? names[operand] : lanes(operand);
+                       }));
+        });
+  }
+
+  kernel::FuncOp kernel;
+  const BlockShape shape;
+  kernel::ElementsOp elements;
+  const SmallVector<kernel::Sweep> sweeps;
+  const DenseSet<Operation *> rowUniform;
+  DenseMap<Value, std::string> names;
+  DenseMap<Operation *, std::string> helpers;
+  llvm::StringMap<unsigned> helperCounts;
+  unsigned valueCount = 0;
+  bool hasPatches = false;
+};
+
+} // namespace
+
+void printEntry(kernel::FuncOp kernel, const BlockShape &shape, raw_ostream &stream) {
+  KernelPrinter(kernel, shape, stream).printEntry();
+}
+
+void printPart(kernel::FuncOp kernel, const BlockShape &shape, raw_ostream &stream) {
+  KernelPrinter(kernel, shape, stream).printPart();
+}
+
+} // namespace f8c::compiler::cuda

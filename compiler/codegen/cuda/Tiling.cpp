@@ -1,0 +1,250 @@
+#include "compiler/codegen/cuda/Tiling.h"
+
+#include <numeric>
+
+using namespace mlir;
+
+namespace f8c::compiler::cuda {
+namespace {
+
+constexpr int64_t lanes = 16, threadRows = 4, warpThreads = 32, blockThreads = 256;
+/// Those of an H100 SXM. The GPUs around it are near enough for the choices below.
+constexpr int64_t multiprocessors = 132, l2CacheBytes = 50'000'000;
+/// The largest cluster that CUDA guarantees on every GPU with clusters.
+constexpr int64_t maxCluster = 8;
+/// For one row of a sweep that unrolls: the registers that its inputs take, and its ops. With more
+/// ops, other warps have enough to do while one waits for its next row to come from the L2 cache.
+constexpr int64_t maxRowRegisters = 16;
+constexpr size_t maxRowOps = 12;
+/// A longer chain may have too many values alive at once for more than two blocks.
+constexpr size_t maxOpsInFewRegisters = 40;
+
+bool is(Tiling tiling, kernel::FuncOp kernel) {
+  return tilingOf(kernel) == static_cast<int>(tiling);
+}
+
+/// Rows that are not aligned to a word load in smaller pieces, each of which takes a register.
+int64_t registersFor(kernel::LoadOp load) {
+  const auto [offset, width] = kernel::windowOf(load);
+  const int64_t bytes = load.getType().getWidth() / 8,
+                padding = load.getRef().getType().getPadding();
+  const uint64_t columns = load->getParentOfType<kernel::FuncOp>().getColumns();
+  const uint64_t edges = llvm::alignTo(width, padding) | offset | llvm::alignTo(columns, padding);
+  return lanes * bytes / std::gcd(static_cast<int64_t>(edges) * bytes, 4);
+}
+
+/// For one row, and perhaps for the row that all share.
+int64_t loadedRegisters(const kernel::Sweep &sweep, bool withShared) {
+  int64_t registers = 0;
+  for (kernel::LoadOp load : sweep.all<kernel::LoadOp>())
+    if (!load.getOneColumn() && (withShared || !load.getOneRow()))
+      registers += registersFor(load);
+  return registers;
+}
+
+/// For the patches that wait until all of a thread's rows are done.
+int64_t heldRegisters(const kernel::Sweep &sweep) {
+  int64_t bits = 0;
+  for (kernel::StoreOp store : sweep.all<kernel::StoreOp>())
+    bits += store.getTransposed() ? store.getValue().getType().getWidth() : 0;
+  for (kernel::BlockCastOp cast : sweep.all<kernel::BlockCastOp>())
+    bits += cast.blockRows() != 1 ? cast.getValue().getType().getIntOrFloatBitWidth() : 0;
+  return threadRows * lanes * bits / 32;
+}
+
+bool suitsPatches(const kernel::Sweep &sweep) {
+  return loadedRegisters(sweep, /*withShared=*/false) <= maxRowRegisters &&
+         sweep.ops.size() <= maxRowOps && sweep.all<kernel::ReduceRepeatsOp>().empty();
+}
+
+/// A guess at the most that a thread's data takes at a time, in the default tiling.
+int64_t dataRegisters(const kernel::Sweep &sweep) {
+  const int64_t loaded = loadedRegisters(sweep, /*withShared=*/true), held = heldRegisters(sweep);
+  const int64_t totals =
+      lanes * llvm::count_if(sweep.ops, llvm::IsaPred<kernel::ColumnSumOp, kernel::AmaxesOp>);
+  // Unrolled, what is held takes the place of what was loaded. A loop also keeps its addresses.
+  return totals + (suitsPatches(sweep) ? std::max(loaded * threadRows, held) : loaded + held + 16);
+}
+
+bool divides(Operation *op) {
+  auto quotient = dyn_cast<arith::DivFOp>(op);
+  return isa<math::SqrtOp, kernel::ReduceRepeatsOp>(op) ||
+         (quotient && quotient.getFastmath() != arith::FastMathFlags::afn);
+}
+
+/// Whether a tile must be at least a band high: so that a transpose writes whole sectors, or a
+/// block cast sees whole blocks.
+bool needsHighTiles(kernel::FuncOp kernel) {
+  return kernel.transposes() ||
+         llvm::any_of(kernel.getElements().getOps<kernel::BlockCastOp>(),
+                      [](kernel::BlockCastOp cast) { return cast.blockRows() != 1; });
+}
+
+bool measuresColumns(kernel::FuncOp kernel) {
+  return llvm::any_of(kernel.getElements().getOps<kernel::AmaxesOp>(),
+                      [](kernel::AmaxesOp amaxes) { return amaxes.getOfColumns(); });
+}
+
+// The amax of a column costs an atomic for each tile. A band makes those fewer, but without a
+// cluster it makes the blocks too few.
+Span spanOf(kernel::FuncOp kernel, bool isInCluster) {
+  if (!kernel.has<kernel::RowReduceOp>())
+    return kernel.takesAllRows() ? Span::Strip : Span::Tile;
+  const bool takesBands = needsHighTiles(kernel) || kernel.has<kernel::ColumnSumOp>() ||
+                          (isInCluster && measuresColumns(kernel));
+  return takesBands ? Span::Band : Span::Rows;
+}
+
+bool sharesBands(kernel::FuncOp kernel) {
+  return spanOf(kernel, /*isInCluster=*/true) == Span::Band;
+}
+
+int64_t columnsOf(kernel::FuncOp kernel) { return kernel.getColumnsAttr().getInt(); }
+int64_t heightOf(int64_t across) { return blockThreads / across * threadRows; }
+
+/// Whether at least three workers in four are busy, when `count` things are done `atOnce`.
+bool keepsBusy(uint64_t count, uint64_t atOnce) {
+  return llvm::alignTo(count, atOnce) * 3 <= count * 4;
+}
+
+// A strip is as wide as still gives each multiprocessor a block. A row with a reduction is swept
+// more than once, and stays in cache only if few rows are under way. So its tile is as wide as
+// keeps the threads busy, unless it must be a band high.
+int64_t threadsAcross(kernel::FuncOp kernel, bool isInCluster) {
+  const int64_t columns = columnsOf(kernel);
+  const Span span = spanOf(kernel, isInCluster);
+  int64_t across = 128 / lanes;
+  if (span == Span::Strip) {
+    while (across > 1 && !is(Tiling::Wide, kernel) && columns < across * lanes * multiprocessors)
+      across /= 2;
+    return across;
+  }
+  const bool sweepsRows = span != Span::Tile;
+  const bool widens = is(Tiling::Wide, kernel) && kernel.blockRows() <= bandRows;
+  if (columns <= 128 || !(sweepsRows || widens))
+    return across;
+  if (columns <= 256 || (!sweepsRows && kernel.transposes()))
+    return 256 / lanes;
+  if (!sweepsRows || needsHighTiles(kernel) || (span == Span::Band && isInCluster))
+    return warpThreads;
+  across = blockThreads;
+  while (across > warpThreads && !keepsBusy(columns, across * lanes))
+    across /= 2;
+  return across;
+}
+
+/// The bytes of one row that a kernel's reductions load, and that its last sweep loads again.
+int64_t sweptBytes(kernel::FuncOp kernel) {
+  DenseSet<Operation *> seen;
+  int64_t bytes = 0;
+  const SmallVector<kernel::Sweep> sweeps = kernel::sweepsOf(kernel);
+  for (const kernel::Sweep &sweep : llvm::drop_end(sweeps))
+    for (kernel::LoadOp load : sweep.all<kernel::LoadOp>())
+      if (isPlain(load) && seen.insert(load).second)
+        bytes += columnsOf(kernel) * load.getType().getWidth() / 8;
+  return bytes;
+}
+
+// One block for each band would leave multiprocessors idle at a few thousand rows, so the tiles of
+// a band go to the blocks of a cluster in turn. Lower spans have blocks enough, and take a cluster
+// only if the rows under way would fill over half of the L2 cache. Each block then has one tile.
+int64_t preferredCluster(kernel::FuncOp kernel) {
+  // A guarded launch has a fixed number of blocks, which loop over the spans.
+  if (!kernel.has<kernel::RowReduceOp>() || is(Tiling::Wide, kernel) ||
+      kernel.getElements().getUnless())
+    return 1;
+  const int64_t across = threadsAcross(kernel, /*isInCluster=*/true);
+  const int64_t tiles = llvm::divideCeilSigned(columnsOf(kernel), across * lanes);
+  if (sharesBands(kernel))
+    return tiles <= maxCluster ? tiles : maxCluster / (keepsBusy(tiles, maxCluster) ? 1 : 2);
+  const int64_t rowsUnderWay = multiprocessors * blocksAtOnce(kernel) * heightOf(across);
+  return tiles <= maxCluster && rowsUnderWay * sweptBytes(kernel) > l2CacheBytes / 2 ? tiles : 1;
+}
+
+/// The kernel, those that share a bundle with it, those that share one with them, and so on.
+SetVector<kernel::FuncOp> launchedWith(kernel::FuncOp kernel) {
+  auto module = kernel->getParentOfType<ModuleOp>();
+  SetVector<kernel::FuncOp> found;
+  found.insert(kernel);
+  for (size_t i = 0; i < found.size(); ++i)
+    for (kernel::BundleOp bundle : module.getOps<kernel::BundleOp>())
+      if (llvm::is_contained(bundle.getParts(), FlatSymbolRefAttr::get(found[i])))
+        for (FlatSymbolRefAttr part : bundle.getParts().getAsRange<FlatSymbolRefAttr>())
+          found.insert(module.lookupSymbol<kernel::FuncOp>(part));
+  return found;
+}
+
+// A launch has one size of cluster, so the parts of a bundle must agree. Bands can take any smaller
+// power of two and keep the order of their sums; see device/RowTotals.cuh.
+int64_t clusterOf(kernel::FuncOp kernel) {
+  if (preferredCluster(kernel) == 1)
+    return 1;
+  const SetVector<kernel::FuncOp> kernels = launchedWith(kernel);
+  const auto sizes = llvm::map_to_vector(kernels, preferredCluster);
+  if (llvm::all_equal(sizes))
+    return sizes.front();
+  if (!llvm::all_of(kernels, sharesBands))
+    return 1;
+  return static_cast<int64_t>(llvm::bit_floor<uint64_t>(std::ranges::min(sizes)));
+}
+
+} // namespace
+
+BlockShape shapeOf(kernel::FuncOp kernel, int capability) {
+  const int64_t cluster = capability >= 90 ? clusterOf(kernel) : 1;
+  const Span span = spanOf(kernel, cluster > 1);
+  const int64_t across = threadsAcross(kernel, cluster > 1);
+  Tile share = {.rows = heightOf(across), .columns = across * lanes};
+  if (span == Span::Band)
+    share.rows = std::max(share.rows, bandRows);
+  if (span == Span::Band || span == Span::Rows)
+    share.columns = llvm::divideCeilSigned(columnsOf(kernel), cluster);
+  return {.span = span, .across = across, .cluster = cluster, .share = share};
+}
+
+bool writesPadding(kernel::FuncOp kernel) {
+  return kernel.has<kernel::StoreScalesOp>() ||
+         llvm::any_of(kernel.getElements().getOps<kernel::StoreOp>(), [](kernel::StoreOp store) {
+           return store.getRef().getType().getPadding() > 1;
+         });
+}
+
+// Grouped order needs a block for each tile, which a guarded launch does not have.
+bool goesInGroups(kernel::FuncOp kernel) {
+  return is(Tiling::Grouped, kernel) && kernel.transposes() && !kernel.has<kernel::RowReduceOp>() &&
+         !kernel.getElements().getUnless();
+}
+
+// A pass that only measures is followed by one that casts the same tensor, from the top. So it ends
+// there, and leaves those rows in the L2 cache.
+bool goesBackward(kernel::FuncOp kernel) {
+  const bool onlyMeasures = (kernel.has<kernel::AmaxOp>() || kernel.has<kernel::AmaxesOp>()) &&
+                            !kernel.has<kernel::CastOp>() && !kernel.has<kernel::BlockCastOp>();
+  return onlyMeasures != is(Tiling::Reversed, kernel);
+}
+
+// A thread of 4, 3 or 2 blocks has 64, 80 or 128 registers. The guess errs low, since a spill has
+// the module compiled again. Ragged rows take many more, and so do the calls behind a division.
+int blocksAtOnce(kernel::FuncOp kernel) {
+  if (kernel.getColumns() % lanes != 0)
+    return 1;
+  const SmallVector<kernel::Sweep> sweeps = kernel::sweepsOf(kernel);
+  const kernel::Sweep &last = sweeps.back();
+  int blocks = 2;
+  if (sweeps.size() == 1 && last.ops.size() <= maxOpsInFewRegisters &&
+      llvm::none_of(last.ops, divides)) {
+    const int64_t data = dataRegisters(last);
+    blocks = data <= 32 ? 4 : data <= 64 ? 3 : 2;
+  }
+  return blocks + (is(Tiling::Lean, kernel) ? 1 : 0);
+}
+
+bool isPlain(kernel::LoadOp load) {
+  return !load.getOneRow() && !load.getOneColumn() && load.getRepeats().empty();
+}
+
+bool loadsPatches(kernel::FuncOp kernel, const kernel::Sweep &sweep) {
+  return !is(Tiling::Lean, kernel) && suitsPatches(sweep);
+}
+
+} // namespace f8c::compiler::cuda

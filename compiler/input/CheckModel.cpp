@@ -1,0 +1,212 @@
+#include "compiler/input/Advice.h"
+#include "compiler/input/Elementwise.h"
+#include "compiler/input/Passes.h"
+#include "compiler/support/IRUtils.h"
+#include "compiler/support/Phase.h"
+#include "lib/support/Limits.h"
+#include "lib/support/Shape.h"
+
+#include "llvm/Support/JSON.h"
+
+using namespace mlir;
+
+namespace f8c::compiler {
+#define GEN_PASS_DEF_CHECKMODELPASS
+#include "compiler/input/Passes.h.inc"
+
+namespace {
+
+LogicalResult checkShape(Value value) {
+  auto refuse = [&](const Twine &expected) {
+    return emitError(value.getLoc()) << "expected " << expected << ", but got " << value.getType();
+  };
+  auto type = dyn_cast<RankedTensorType>(value.getType());
+  if (!type || type.getEncoding())
+    return refuse("a ranked tensor with no encoding");
+  if (std::cmp_greater(type.getRank(), Shape::maxRank))
+    return refuse("a rank of at most " + Twine(Shape::maxRank));
+  if (type.getRank() > 0 && (type.getShape().back() < 1 || type.getShape().back() > maxColumns))
+    return refuse("a static last dimension from 1 to 2^30");
+  double elements = 1;
+  for (const int64_t size : type.getShape())
+    elements *= static_cast<double>(std::max<int64_t>(size, 1));
+  return elements > maxElements ? refuse("at most 2^40 elements") : success();
+}
+
+LogicalResult checkWide(Value value) {
+  if (f8::isWide(getElementTypeOrSelf(value)))
+    return success();
+  return emitError(value.getLoc())
+         << "expected a tensor of bf16, f16 or f32, but got " << value.getType();
+}
+
+LogicalResult checkMask(Operation *op) {
+  SetVector<Operation *> behind;
+  behind.insert(op);
+  for (size_t next = 0; next < behind.size(); ++next) {
+    if (behind.size() > maxMaskOps)
+      return op->emitOpError() << "expected a mask to be made of at most " << maxMaskOps << " ops";
+    for (Value operand : behind[next]->getOperands())
+      if (getElementTypeOrSelf(operand).isSignlessInteger(1))
+        behind.insert(operand.getDefiningOp());
+  }
+  return success();
+}
+
+LogicalResult checkElementwise(Operation *op) {
+  Value result = op->getResult(0);
+  auto tensor = dyn_cast<ShapedType>(result.getType());
+  if (auto constant = dyn_cast<arith::ConstantOp>(op)) {
+    if (tensor && !isa<SplatElementsAttr>(constant.getValue()))
+      return op->emitOpError("expected one value for all elements; use 'f8.param' for a table");
+    // This is the type of a literal that names none.
+    if (result.getType().isF64())
+      return llvm::all_of(op->getUsers(), llvm::IsaPred<f8::BroadcastOp>)
+                 ? success()
+                 : op->emitOpError("expected ': f32', since only 'f8.broadcast' takes an f64");
+  }
+  // MLIR lets a static size stand for a dynamic one.
+  for (Type type : op->getOperandTypes())
+    if (auto operand = dyn_cast<ShapedType>(type);
+        operand && operand.getShape() != tensor.getShape())
+      return op->emitOpError() << "expected operands with the shape of " << tensor << ", but got "
+                               << operand;
+  if (auto truncate = dyn_cast<arith::TruncFOp>(op)) {
+    const auto nearest = arith::RoundingMode::to_nearest_even;
+    if (const auto mode = truncate.getRoundingmode().value_or(nearest); mode != nearest)
+      return op->emitOpError() << "expected to round to_nearest_even, but got "
+                               << stringifyEnum(mode);
+  }
+  return getElementTypeOrSelf(result).isSignlessInteger(1) ? checkMask(op) : checkWide(result);
+}
+
+/// An attribute under another dialect's prefix belongs to that dialect, unless it looks like a
+/// misspelling of one of f8c's.
+bool looksMeantForF8c(NamedAttribute attribute) {
+  const StringRef name = attribute.getName();
+  const auto [prefix, key] = name.split('.');
+  return key.empty() || prefix == "step" ||
+         (prefix.starts_with_insensitive("f") && prefix.contains('8')) ||
+         llvm::is_contained({"recipe", "frozen", "f32_gradient"}, key) ||
+         isa<f8::F8Dialect>(attribute.getValue().getDialect());
+}
+
+/// The dialect's own verifier has seen the attributes that begin with `f8.`.
+template <typename Attributes>
+LogicalResult checkAttributes(const Attributes &attributes, Location loc) {
+  for (const NamedAttribute attribute : attributes)
+    if (!attribute.getName().getValue().starts_with("f8.") && looksMeantForF8c(attribute))
+      return f8::refuseAttribute(loc, attribute.getName());
+  return success();
+}
+
+LogicalResult checkCount(Location loc, size_t count, size_t limit, StringRef what) {
+  if (count <= limit)
+    return success();
+  return emitError(loc) << "expected at most " << limit << " " << what << ", but got " << count;
+}
+
+LogicalResult checkOp(Operation *op) {
+  if (!isa_and_present<f8::F8Dialect>(op->getDialect()) &&
+      (!isElementwise(op) || isa<step::BroadcastOp>(op)))
+    return op->emitError()
+           << "expected an f8 op or an elementwise float op that f8c knows, but got '"
+           << op->getName() << "'; " << adviceForOp(op->getContext(), op->getName().getStringRef());
+  if (failed(checkCount(op->getLoc(), op->getNumResults(), maxPorts, "results")))
+    return failure();
+  for (Value result : op->getResults())
+    if (!result.getType().isIntOrFloat() && failed(checkShape(result)))
+      return failure();
+  if (failed(checkAttributes(op->getDiscardableAttrs(), op->getLoc())))
+    return failure();
+  return isElementwise(op) ? checkElementwise(op) : success();
+}
+
+/// Tensors and their gradients share one namespace in files, so all of their names must differ.
+class NameTable {
+public:
+  LogicalResult add(StringRef name, Location loc) {
+    if (name.empty() || name == "__metadata__" || !llvm::json::isUTF8(name))
+      return emitError(loc) << "expected a name that is UTF-8, not empty and not '__metadata__', "
+                            << "but got " << StringAttr::get(loc.getContext(), name);
+    for (const std::string &taken : {name.str(), (name + ".grad").str()}) {
+      const auto [entry, isNew] = names.try_emplace(taken, loc);
+      if (isNew)
+        continue;
+      InFlightDiagnostic error =
+          emitError(loc) << "expected each tensor and gradient to have a name of its own, but got '"
+                         << taken << "' twice";
+      error.attachNote(entry->second) << "it is first used here";
+      return error;
+    }
+    return success();
+  }
+
+private:
+  llvm::StringMap<Location> names;
+};
+
+LogicalResult checkFunction(func::FuncOp function) {
+  if (!function.getBody().hasOneBlock() || function.getNumResults() == 0 ||
+      !isa<func::ReturnOp>(function.front().back()))
+    return function.emitError("expected a function with one block that returns a result");
+  const Location loc = function.getLoc();
+  if (failed(checkCount(loc, function.front().getOperations().size(), maxOps, "ops")) ||
+      failed(checkCount(loc, function.getNumArguments(), maxPorts, "arguments")) ||
+      failed(checkCount(loc, function.getNumResults(), maxPorts, "results")))
+    return failure();
+
+  SmallVector<DictionaryAttr> ofTensors;
+  function.getAllArgAttrs(ofTensors);
+  function.getAllResultAttrs(ofTensors);
+  for (DictionaryAttr attributes : ofTensors)
+    if (failed(checkAttributes(attributes, loc)))
+      return failure();
+  Operation *returned = function.front().getTerminator();
+  if (failed(checkAttributes(function->getDiscardableAttrs(), loc)) ||
+      failed(checkAttributes(returned->getDiscardableAttrs(), returned->getLoc())))
+    return failure();
+
+  NameTable names;
+  for (BlockArgument argument : function.getArguments())
+    if (failed(checkShape(argument)) || failed(checkWide(argument)) ||
+        failed(names.add(argumentName(function, argument.getArgNumber()), argument.getLoc())))
+      return failure();
+  for (Operation &op : function.front().without_terminator()) {
+    auto parameter = dyn_cast<f8::ParamOp>(op);
+    if (failed(checkOp(&op)) || (parameter && failed(names.add(parameter.getName(), op.getLoc()))))
+      return failure();
+  }
+  for (const auto [index, result] : llvm::enumerate(returned->getOperands()))
+    if (failed(checkShape(result)) ||
+        (!f8::isFloat8(getElementTypeOrSelf(result)) && failed(checkWide(result))) ||
+        failed(names.add(resultName(function, index), returned->getLoc())))
+      return failure();
+  return success();
+}
+
+struct CheckModel : impl::CheckModelPassBase<CheckModel> {
+  void runOnOperation() override {
+    if (failed(expectPhase(*this, getOperation(), {"model"})) || failed(checkModel(getOperation())))
+      return signalPassFailure();
+    markAllAnalysesPreserved();
+  }
+};
+
+} // namespace
+
+LogicalResult checkModel(ModuleOp module) {
+  if (failed(checkAttributes(module->getDiscardableAttrs(), module.getLoc())))
+    return failure();
+  for (Operation &op : *module.getBody()) {
+    auto function = dyn_cast<func::FuncOp>(op);
+    if (!function)
+      return emitError(op.getLoc())
+             << "expected only functions in a model's module, but got '" << op.getName() << "'";
+    if (failed(checkFunction(function)))
+      return failure();
+  }
+  return success();
+}
+
+} // namespace f8c::compiler

@@ -1,0 +1,165 @@
+#include "compiler/planning/Passes.h"
+#include "compiler/support/Phase.h"
+#include "compiler/support/SourceOp.h"
+#include "dialects/Kernel/Kernel.h"
+
+using namespace mlir;
+
+namespace f8c::compiler {
+#define GEN_PASS_DEF_PLANPASS
+#include "compiler/planning/Passes.h.inc"
+
+namespace {
+
+using plan::Role;
+
+class Planner {
+public:
+  Planner(func::FuncOp function, const SymbolTable &kernels, bool names)
+      : function(function), kernels(kernels), names(names), builder(function.getLoc(), function) {}
+
+  void run() {
+    auto derived = function->getAttrOfType<DenseI64ArrayAttr>(step::derivedDimsAttr);
+    builder.createBlock(
+        &plan::ProgramOp::create(builder, function.getSymName(), derived).getRegion());
+    declareSignature();
+    // Before any temporary, so that their numbers do not depend on fusion.
+    function.walk<WalkOrder::PreOrder>([&](step::StateOp state) { addState(state); });
+    addSteps(function.front(), plan::Phase::Forward);
+    if (step::BackwardOp backward = step::getBackward(function))
+      addSteps(*backward.getBody(), plan::Phase::Backward);
+  }
+
+private:
+  plan::BufferOp declare(Value value, Role role) {
+    return buffers[value] = plan::BufferOp::create(builder, value.getLoc(), value.getType(), role);
+  }
+
+  void declare(Value value, Role role, DictionaryAttr attributes) {
+    plan::BufferOp buffer = declare(value, role);
+    buffer.setNameAttr(attributes.getAs<StringAttr>(f8::nameAttr));
+    buffer.setShapeAttr(attributes.getAs<DenseI64ArrayAttr>(step::shapeAttr));
+  }
+
+  void declareSignature() {
+    SmallVector<DictionaryAttr> arguments, results;
+    function.getAllArgAttrs(arguments);
+    function.getAllResultAttrs(results);
+    for (const auto [value, attributes] : llvm::zip_equal(function.getArguments(), arguments))
+      declare(value, attributes.contains(step::parameterAttr) ? Role::Parameter : Role::Argument,
+              attributes);
+    for (const auto [value, attributes] :
+         llvm::zip_equal(function.front().back().getOperands(), results))
+      declare(value, Role::Result, attributes);
+
+    step::BackwardOp backward = step::getBackward(function);
+    if (!backward)
+      return;
+    llvm::erase_if(results, [](DictionaryAttr all) { return all.contains(step::noGradAttr); });
+    llvm::erase_if(arguments, [](DictionaryAttr all) { return all.contains(f8::frozenAttr); });
+    for (const auto [value, attributes] :
+         llvm::zip_equal(backward.getBody()->getArguments(), results))
+      declare(value, Role::ResultGradient, attributes);
+    for (const auto [value, attributes] :
+         llvm::zip_equal(backward.getBody()->back().getOperands(), arguments))
+      declare(value, Role::Gradient, attributes);
+  }
+
+  SmallVector<Value> buffersOf(ValueRange values) {
+    return llvm::map_to_vector(values, [&](Value value) -> Value {
+      return buffers.contains(value) ? buffers[value] : declare(value, Role::Temporary);
+    });
+  }
+
+  void addSteps(Block &block, plan::Phase phase) {
+    for (Operation &op : block) {
+      builder.setLoc(op.getLoc());
+      if (auto probe = dyn_cast<step::ProbeOp>(op))
+        plan::ProbeOp::create(builder, phase, probe.getName(), buffersOf(op.getOperands()),
+                              probe.getBlock(), probe.getTransposed());
+      else if (auto launch = dyn_cast<step::LaunchOp>(op))
+        addLaunch(launch, phase);
+      else if (auto gemm = dyn_cast<step::GemmOp>(op))
+        addGemm(gemm, phase);
+    }
+  }
+
+  void addGemm(step::GemmOp gemm, plan::Phase phase) {
+    Value result = buffersOf(gemm->getResults()).front();
+    nameValue(result.getDefiningOp<plan::BufferOp>(), phase);
+    plan::GemmOp::create(builder, phase, result, buffersOf(gemm->getOperands()),
+                         gemm.getTransposedLhs(), gemm.getTransposedRhs(),
+                         gemm.getBias() != nullptr, gemm.getFastAccum(), gemm.getNameAttr(),
+                         gemm.getScalesAttr(), gemm.getOriginAttr());
+  }
+
+  /// After the op that the current step computes.
+  void nameValue(plan::BufferOp buffer, plan::Phase phase) {
+    if (!names || buffer.getRole() != Role::Temporary)
+      return;
+    const std::vector<SourceOp> ops = sourceOpsAt(builder.getLoc());
+    const StringRef kind = phase == plan::Phase::Forward ? "a value" : "a gradient";
+    buffer.setName(ops.empty() ? kind.str()
+                               : (kind + " computed by " + ops.back().name + " on line " +
+                                  Twine(ops.back().line))
+                                     .str());
+  }
+
+  void addState(step::StateOp state) {
+    plan::BufferOp history = declare(state.getPast(), Role::History);
+    history.setName(state.getName());
+    history.setHistory(state.getHistory());
+    history.setMostRecent(state.getRule() == f8::AmaxRule::MostRecent);
+    history.setOnlyGuesses(state.getOnlyGuesses());
+    declare(state.getRecord(), Role::Record).setName(state.getName());
+    if (!step::isInBackward(state))
+      declare(state.getUsed(), Role::UsedAmax).setName(state.getName());
+  }
+
+  void addLaunch(step::LaunchOp launch, plan::Phase phase) {
+    SmallVector<Value> writes = buffersOf(launch.getResults());
+    llvm::append_range(writes, buffersOf(launch.getUpdates()));
+    auto kernel = kernels.lookup<kernel::FuncOp>(launch.getKernel());
+    SmallVector<Attribute> sources;
+    for (const auto [write, ref] : llvm::zip(writes, kernel.getBody()->getArguments())) {
+      auto buffer = write.getDefiningOp<plan::BufferOp>();
+      buffer.setPadding(cast<kernel::RefType>(ref.getType()).getPadding());
+      buffer.setZeroed(
+          llvm::any_of(ref.getUsers(), llvm::IsaPred<kernel::AmaxOp, kernel::AmaxesOp>));
+      if (!f8::isFloat8(getElementTypeOrSelf(write)) &&
+          llvm::any_of(ref.getUsers(),
+                       llvm::IsaPred<kernel::StoreOp, kernel::StoreRowOp, kernel::ColumnSumOp>))
+        nameValue(buffer, phase);
+      sources.push_back(builder.getI64ArrayAttr(
+          llvm::map_to_vector(kernel::sourcesOf(ref),
+                              [&](int64_t position) { return position - std::ssize(writes); })));
+    }
+    plan::LaunchOp::create(builder, phase, launch.getKernel(), launch.getRows(), writes,
+                           buffersOf(launch.getReads()), builder.getArrayAttr(sources),
+                           launch.getExtentsAttr(), launch.getEndsAttr());
+  }
+
+  func::FuncOp function;
+  const SymbolTable &kernels;
+  bool names;
+  ImplicitLocOpBuilder builder;
+  DenseMap<Value, plan::BufferOp> buffers;
+};
+
+struct PlanPass : impl::PlanPassBase<PlanPass> {
+  using Base::Base;
+
+  void runOnOperation() override {
+    if (failed(enterPhase(*this, getOperation(), {"fuse"})))
+      return signalPassFailure();
+    const SymbolTable kernels(getOperation());
+    for (func::FuncOp function :
+         llvm::make_early_inc_range(getOperation().getOps<func::FuncOp>())) {
+      Planner(function, kernels, names).run();
+      function.erase();
+    }
+  }
+};
+
+} // namespace
+} // namespace f8c::compiler

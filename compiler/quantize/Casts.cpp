@@ -1,0 +1,178 @@
+#include "compiler/quantize/Casts.h"
+
+#include "lib/plan/Gemm.h"
+
+using namespace mlir;
+
+namespace f8c::compiler {
+namespace {
+
+/// The rows and columns of the input that share a scale. They run along the result's rows.
+std::array<int64_t, 2> blockOf(const CastTable::Request &request) {
+  const auto [rows, depth] = f8::blockOf(request.cast.granularity);
+  return request.transposed ? std::array{depth, rows} : std::array{rows, depth};
+}
+
+RankedTensorType resultTypeOf(const CastTable::Request &request) {
+  auto type = cast<RankedTensorType>(request.value.getType());
+  return request.transposed
+             ? step::getMatrix(step::columnsOf(type), step::rowsOf(type), request.cast.dtype)
+             : type.clone(request.cast.dtype);
+}
+
+step::ScalesAttr layoutFor(const CastTable::Request &request, ScaleOrder order) {
+  const auto [rows, depth] = f8::blockOf(request.cast.granularity);
+  const bool isMx = request.cast.granularity == f8::Granularity::Mx32;
+  const bool powersOfTwo = isMx || request.cast.powerOfTwo;
+  MLIRContext *context = request.value.getContext();
+  if (order == ScaleOrder::Plain)
+    return step::ScalesAttr::get(context, rows, depth, 1, request.transposed, false, powersOfTwo);
+  if (isMx || (order == ScaleOrder::Mx && depth != 0 && powersOfTwo))
+    return step::ScalesAttr::get(context, 1, 32, 1, false, /*tiled=*/true, true);
+  // cuBLASLt wants a square's neighbours along k beside it, in fours. For a vector it wants those
+  // of the other rows, of which there are as many as the padded operand has.
+  const bool isSquare = rows > 1;
+  return step::ScalesAttr::get(context, rows, depth, isSquare ? 4 : gpuPadding, !isSquare, false,
+                               powersOfTwo);
+}
+
+/// A matrix of f32 with the size of that layout. Only the input's rows can be dynamic, so those are
+/// its rows, whatever order the scales are in.
+RankedTensorType storageFor(const CastTable::Request &request, step::ScalesAttr layout) {
+  const auto [blockRows, blockColumns] = blockOf(request);
+  const int64_t width = step::widthOf(request.value), padding = layout.getPadding();
+  const int64_t across = blockColumns == 0 ? 1 : llvm::divideCeilSigned(width, blockColumns);
+  auto matrix = [&](int64_t rowsEach, int64_t columns) {
+    Type type = request.value.getType();
+    return step::getMatrix(step::countBlocks(step::rowsOf(type), rowsEach),
+                           step::ExtentAttr::get(type.getContext(), columns, {}, 1),
+                           Float32Type::get(type.getContext()));
+  };
+  if (layout.getTiled())
+    return matrix(128, llvm::divideCeilSigned(width, 128) * 128); // 512 bytes for 128 x 128.
+  if (layout.getByDepth() != request.transposed)
+    return matrix(blockRows * padding, across * padding);
+  return matrix(blockRows, llvm::divideCeilSigned(across, padding) * padding);
+}
+
+RankedTensorType gridOver(Value matrix, std::array<int64_t, 2> block) {
+  return step::getMatrix(step::countBlocks(step::rowsOf(matrix.getType()), block[0]),
+                         step::countBlocks(step::columnsOf(matrix.getType()), block[1]),
+                         Float32Type::get(matrix.getContext()));
+}
+
+} // namespace
+
+std::string NameCounter::unique(const Twine &stem) {
+  const std::string name = stem.str();
+  const unsigned repeats = counts[name]++;
+  return repeats == 0 && name != "quantize" ? name : name + "." + std::to_string(repeats);
+}
+
+CastTable::Results CastTable::get(Operation *user, const Request &request) {
+  // A forward value is cast in the forward pass, so that backward keeps float8 and not the value.
+  // Beside its other casts, it is still in cache and may die sooner.
+  Value value = request.value;
+  ImplicitLocOpBuilder builder(user->getLoc(), user);
+  if (step::isInBackward(user) && value.getParentRegion() != &backward.getRegion()) {
+    Operation *latest = latestCasts.lookup(value);
+    builder.setInsertionPoint(latest ? latest->getNextNode() : backward);
+  }
+
+  const bool hasBlocks = request.cast.granularity != f8::Granularity::Tensor;
+  SmallVector<Entry, 1> &known = entries[value];
+  auto *entry =
+      llvm::find_if(known, [&](const Entry &other) { return other.cast == request.cast; });
+  if (entry == known.end())
+    entry = &known.emplace_back(hasBlocks ? Entry{request.cast} : buildScale(builder, request));
+  Results &results = entry->layouts[request.transposed ? 1 : 0];
+  if (results.matrix)
+    return results;
+
+  if (hasBlocks) {
+    results = buildBlockCast(builder, request);
+  } else {
+    Type scalar = entry->scale.getType();
+    auto op = step::CastOp::create(
+        builder, resultTypeOf(request), scalar, scalar, value, entry->scale, entry->guess,
+        entry->record ? amaxes[value] : Value(), entry->record, request.transposed);
+    const bool isPowerOfTwo =
+        request.cast.powerOfTwo && request.cast.scaling != f8::Scaling::Static;
+    results = {op.getResult(), op.getUsedScale(), op.getInverse(),
+               step::ScalesAttr::get(op.getContext(), 0, 0, 1, false, false, isPowerOfTwo)};
+  }
+  results.number = entry - known.begin();
+  results.block = blockOf(request);
+  latestCasts[value] = results.matrix.getDefiningOp();
+  if (probes)
+    latestCasts[value] =
+        step::ProbeOp::create(builder, reportNames.unique(request.reportName), value,
+                              results.matrix, results.scale, results.block, request.transposed);
+  return results;
+}
+
+CastTable::Entry CastTable::buildScale(ImplicitLocOpBuilder &builder, const Request &request) {
+  const f8::Cast &cast = request.cast;
+  auto scaleFor = [&](float constant, ValueRange from) -> Value {
+    return step::ScaleOp::create(builder, from, APFloat(constant), cast.margin, cast.powerOfTwo,
+                                 /*recast=*/cast.recast && from.size() == 2);
+  };
+  if (cast.scaling == f8::Scaling::Static)
+    return {cast, scaleFor(cast.scale, {})};
+
+  Value &amax = amaxes[request.value];
+  if (!amax)
+    amax = step::AmaxOp::create(builder, request.value);
+  const float limit = f8::largestFinite(cast.dtype);
+  if (cast.scaling == f8::Scaling::Dynamic && !cast.powerOfTwo)
+    return {cast, scaleFor(limit, amax)};
+
+  // A power of two mostly equals the last step's.
+  if (cast.scaling == f8::Scaling::Dynamic) {
+    auto last = step::StateOp::create(builder, stateNames.unique(request.stateName), 1,
+                                      f8::AmaxRule::MostRecent, /*onlyGuesses=*/true);
+    return {cast, scaleFor(limit, amax), scaleFor(limit, last.getPast()), last.getRecord()};
+  }
+  // The history's scale is the guess, which the measured amax then confirms or replaces.
+  auto state = step::StateOp::create(builder, stateNames.unique(request.stateName), cast.history,
+                                     cast.amax, /*onlyGuesses=*/false);
+  return {cast, scaleFor(limit, {state.getPast(), amax}), scaleFor(limit, state.getPast()),
+          state.getRecord()};
+}
+
+CastTable::Results CastTable::buildBlockCast(ImplicitLocOpBuilder &builder,
+                                             const Request &request) {
+  const std::array block = blockOf(request);
+  Type grid = gridOver(request.value, block);
+  Value given;
+  if (request.cast.granularity == f8::Granularity::Row) {
+    Value &known = lineAmaxes[request.value][request.transposed ? 1 : 0];
+    if (!known)
+      known = step::AmaxesOp::create(builder, grid, request.value, request.transposed);
+    given = known;
+  }
+  step::ScalesAttr layout = layoutFor(request, order);
+  auto op = step::BlockCastOp::create(
+      builder, resultTypeOf(request), grid, storageFor(request, layout), request.value, given,
+      block, request.cast.margin, request.cast.powerOfTwo,
+      request.cast.granularity == f8::Granularity::Mx32, request.transposed, layout);
+  return {op.getResult(), op.getUsedScale(), op.getInverse(), layout};
+}
+
+void measureRowsInPlace(func::FuncOp function) {
+  auto measuresColumns = [](Operation *user) {
+    auto amaxes = dyn_cast<step::AmaxesOp>(user);
+    return amaxes && amaxes.getOfColumns();
+  };
+  for (Operation *op : step::opsOf(function)) {
+    auto amaxes = dyn_cast<step::AmaxesOp>(op);
+    if (!amaxes || amaxes.getInput().getDefiningOp<step::ConcatOp>() ||
+        llvm::any_of(amaxes.getInput().getUsers(), measuresColumns))
+      continue;
+    IRRewriter rewriter(op);
+    rewriter.replaceOpWithNewOp<step::RowReduceOp>(op, amaxes.getType(), amaxes.getInput(),
+                                                   /*amax=*/true);
+  }
+}
+
+} // namespace f8c::compiler

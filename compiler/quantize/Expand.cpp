@@ -1,0 +1,188 @@
+#include "compiler/input/Elementwise.h"
+#include "compiler/quantize/Casts.h"
+#include "compiler/quantize/Passes.h"
+#include "compiler/quantize/Views.h"
+#include "compiler/support/IRUtils.h"
+#include "compiler/support/Maps.h"
+#include "compiler/support/Phase.h"
+
+using namespace mlir;
+
+namespace f8c::compiler {
+#define GEN_PASS_DEF_EXPANDPASS
+#include "compiler/quantize/Passes.h.inc"
+
+namespace {
+
+/// One GEMM of a linear layer, whichever op asked for it.
+struct Product {
+  f8::RecipeAttr recipe;
+  f8::GemmKind kind;
+  Value input, weight, gradOutput, bias;
+  /// Whether the weight and its gradient are `[in, out]`.
+  bool transposed;
+};
+
+class Expander {
+public:
+  Expander(func::FuncOp function, ScaleOrder order, bool probes)
+      : function(function), probes(probes), casts(function, order, probes) {}
+
+  void expand(Block &block) {
+    for (Operation &op : llvm::make_early_inc_range(block.without_terminator())) {
+      if (auto backward = dyn_cast<step::BackwardOp>(op)) {
+        expand(*backward.getBody());
+      } else if (const SmallVector<Value> values = expand(&op); !values.empty()) {
+        op.replaceAllUsesWith(values);
+        op.erase();
+      }
+    }
+  }
+
+  void copySharedOutputs(Block &block) {
+    OpBuilder builder(block.getTerminator());
+    if (isa<func::ReturnOp>(block.back()) && step::getBackward(function))
+      builder.setInsertionPoint(step::getBackward(function));
+    for (OpOperand &output : block.getTerminator()->getOpOperands())
+      if (Value value = output.get(); isa<BlockArgument>(value) || !value.hasOneUse() ||
+                                      value.getDefiningOp<step::RowReduceOp>())
+        output.set(buildCopy(builder, value.getLoc(), value));
+  }
+
+private:
+  /// The values that replace the results of `op`; none if it stays.
+  SmallVector<Value> expand(Operation *op) {
+    if (auto linear = dyn_cast<f8::LinearOp>(op))
+      return {
+          buildGemm(op, {linear.getRecipeOrDefault(), f8::GemmKind::Output, linear.getInput(),
+                         linear.getWeight(), Value(), linear.getBias(), linear.getTransposed()})};
+    if (auto grad = dyn_cast<step::LinearGradOp>(op))
+      return {buildGemm(op, {grad.getRecipe(), grad.getKind(), grad.getInput(), grad.getWeight(),
+                             grad.getGradOutput(), Value(), grad.getTransposed()})};
+    if (auto quantize = dyn_cast<f8::QuantizeOp>(op)) {
+      const CastTable::Results cast =
+          casts.get(op, {quantize.getInput(), resolveCast(op->getContext(), quantize.getCastAttr()),
+                         /*transposed=*/false, "quantize", "quantize"});
+      // The grid's rows may be a dimension of their own, which callers see.
+      Value(cast.scale).setType(quantize.getScale().getType());
+      return {cast.matrix, cast.scale};
+    }
+    OpBuilder builder(op);
+    if (isa<f8::SplitOp>(op)) {
+      int64_t offset = 0;
+      return llvm::map_to_vector(op->getResults(), [&](Value slice) -> Value {
+        return step::SliceOp::create(builder, op->getLoc(), slice.getType(), op->getOperand(0),
+                                     std::exchange(offset, offset + step::widthOf(slice)));
+      });
+    }
+    return isElementwise(op) ? SmallVector{buildElementwise(builder, op)} : SmallVector<Value>();
+  }
+
+  Value buildGemm(Operation *op, const Product &product) {
+    const f8::Gemm gemm = resolveGemm(product.recipe, product.kind);
+    const std::array tensors = {product.input, product.weight, product.gradOutput};
+    SmallVector<Value, 2> operands, inverses;
+    SmallVector<bool, 2> storedTransposed;
+    SmallVector<Attribute, 2> layouts;
+    step::OriginAttr origin;
+    std::array uses = operandsOf(product.kind);
+    if (product.transposed && product.kind == f8::GemmKind::GradWeight)
+      std::ranges::reverse(uses);
+    for (const f8::Use use : uses) {
+      Value value = tensors[static_cast<unsigned>(firstUseOf(use))];
+      // A second use contracts the tensor's rows, or a transposed weight's columns. Float8 GEMMs
+      // take one layout only, so it needs a transposed cast; a wide GEMM reads either.
+      const bool contractsRows =
+          (use != firstUseOf(use)) != (product.transposed && firstUseOf(use) == f8::Use::Weight);
+      storedTransposed.push_back(contractsRows && gemm.highPrecision);
+      if (gemm.highPrecision) {
+        operands.push_back(convert(op, value, getElementTypeOrSelf(product.input)));
+        origin = operands.back() == value ? nullptr : originOf(value, {}, /*transposed=*/false);
+        continue;
+      }
+      const CastTable::Results cast =
+          casts.get(op, {value, resolveCast(product.recipe, use), contractsRows,
+                         stateName(product, use), nameOf(product, stringifyEnum(use))});
+      operands.push_back(cast.matrix);
+      inverses.push_back(cast.inverse);
+      layouts.push_back(cast.layout);
+      origin = originOf(value, cast, contractsRows);
+    }
+    Type type = op->getResultTypes()[0];
+    Value bias = product.bias ? convert(op, product.bias, getElementTypeOrSelf(type)) : Value();
+    const bool hasGrids = llvm::any_of(
+        inverses, [](Value inverse) { return cast<ShapedType>(inverse.getType()).getRank() > 0; });
+    const StringRef kind = stringifyEnum(product.kind);
+    OpBuilder builder(op);
+    return step::GemmOp::create(
+        builder, op->getLoc(), type, operands[0], operands[1], inverses, bias, storedTransposed[0],
+        storedTransposed[1], gemm.fastAccum && !gemm.highPrecision,
+        builder.getStringAttr(probes ? gemmNames.unique(nameOf(product, kind)) : kind.str()),
+        hasGrids ? builder.getArrayAttr(layouts) : nullptr, origin);
+  }
+
+  /// Null unless `value` is a parameter of rank 2.
+  step::OriginAttr originOf(Value value, const CastTable::Results &cast, bool transposed) {
+    auto argument = dyn_cast<BlockArgument>(value);
+    if (!argument || argument.getOwner() != &function.front() ||
+        !function.getArgAttr(argument.getArgNumber(), step::parameterAttr) ||
+        function.getArgAttrOfType<DenseI64ArrayAttr>(argument.getArgNumber(), step::shapeAttr)
+                .size() != 2)
+      return nullptr;
+    return step::OriginAttr::get(value.getContext(), argument.getArgNumber(), cast.number,
+                                 transposed, cast.block[0], cast.block[1]);
+  }
+
+  Value convert(Operation *user, Value value, Type element) {
+    Value &converted = conversions[{value, element}];
+    OpBuilder builder(user);
+    if (!converted)
+      converted = buildConvert(builder, user->getLoc(), value, withElement(value, element));
+    return converted;
+  }
+
+  /// A second use with the first one's cast takes its role too, so that freezing a tensor, which
+  /// removes a GEMM, renames no state.
+  std::string stateName(const Product &product, f8::Use use) {
+    if (resolveCast(product.recipe, use) == resolveCast(product.recipe, firstUseOf(use)))
+      use = firstUseOf(use);
+    return nameOf(product, stringifyEnum(use));
+  }
+
+  std::string nameOf(const Product &product, StringRef role) {
+    auto argument = dyn_cast<BlockArgument>(product.weight);
+    const StringRef weight =
+        argument ? argumentName(function, argument.getArgNumber()).getValue() : "linear";
+    return (weight + "." + role).str();
+  }
+
+  func::FuncOp function;
+  bool probes;
+  CastTable casts;
+  NameCounter gemmNames;
+  DenseMap<std::pair<Value, Type>, Value> conversions;
+};
+
+struct Expand : impl::ExpandPassBase<Expand> {
+  using Base::Base;
+
+  void runOnOperation() override {
+    if (failed(enterPhase(*this, getOperation(), {"differentiate"})))
+      return signalPassFailure();
+    for (func::FuncOp function : getOperation().getOps<func::FuncOp>())
+      expandFunction(function);
+  }
+
+  void expandFunction(func::FuncOp function) {
+    Expander expander(function, order, probes);
+    expander.expand(function.front());
+    arrangeViews(function);
+    measureRowsInPlace(function);
+    if (step::BackwardOp backward = step::getBackward(function))
+      expander.copySharedOutputs(*backward.getBody());
+    expander.copySharedOutputs(function.front());
+  }
+};
+
+} // namespace
+} // namespace f8c::compiler

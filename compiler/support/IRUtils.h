@@ -1,0 +1,14 @@
+#pragma once
+
+#include "dialects/Mlir.h"
+
+namespace f8c::compiler {
+
+/// The name of an argument or result: its `f8.name`, or else `arg0`, `result0` and so on.
+mlir::StringAttr argumentName(mlir::func::FuncOp function, unsigned index);
+mlir::StringAttr resultName(mlir::func::FuncOp function, unsigned index);
+
+/// Erases the pure ops of `block` that nothing uses.
+void eraseUnused(mlir::Block &block);
+
+} // namespace f8c::compiler

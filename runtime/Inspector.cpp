@@ -22,7 +22,7 @@ std::vector<float> widenAll(DType type, std::span<const std::byte> bytes) {
 float larger(float a, float b) { return std::isnan(b) || b > a ? b : a; }
 
 /// A dynamic scale is rounded, and so may take the amax just past the largest value.
-double clipsAbove(DType type) { return (type == DType::F8E4M3FN ? 448 : 57344) * (1 + 0x1p-22); }
+double clipsAbove(DType type) { return formatOf(type).largest * (1 + 0x1p-22); }
 
 } // namespace
 

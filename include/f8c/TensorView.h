@@ -1,5 +1,7 @@
 #pragma once
 
+#include "f8c/DType.h"
+
 #include <array>
 #include <cstddef>
 #include <cstdint>
@@ -7,8 +9,6 @@
 #include <string_view>
 
 namespace f8c {
-
-enum class DType : std::uint8_t { F32, F16, BF16, F8E4M3FN, F8E5M2 };
 
 /// The size of one element, in bytes.
 std::size_t sizeOf(DType type);

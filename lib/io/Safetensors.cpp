@@ -8,6 +8,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include <algorithm>
 #include <bit>
 #include <cmath>
 #include <cstring>
@@ -17,8 +18,6 @@ namespace {
 
 using Json = nlohmann::json;
 
-/// In the order of DType.
-constexpr std::array<std::string_view, 5> spellings = {"F32", "F16", "BF16", "F8_E4M3", "F8_E5M2"};
 constexpr std::string_view metadataKey = "__metadata__";
 
 /// A kind of file that is often mistaken for safetensors.
@@ -45,6 +44,10 @@ constexpr auto foreignFormats = std::to_array<ForeignFormat>(
      {"<!DOCTYPE", fromWeb},
      {"<!doctype", fromWeb},
      {"<html", fromWeb}});
+
+const NumberFormat *findFormat(std::string_view dtype) {
+  return std::ranges::find(numberFormats, dtype, &NumberFormat::safetensorsName);
+}
 
 /// Rounds to odd if a narrower rounding follows, so that the two together round once.
 float roundDouble(double value, bool narrowerFollows) {
@@ -117,10 +120,10 @@ std::vector<std::string_view> layOut(const Safetensors &file, std::string &head)
     header[metadataKey] = metadata;
   std::vector<std::string_view> parts(1);
   std::size_t offset = 0;
-  // Spellings run from the widest type down, so this order leaves every tensor aligned.
-  for (std::string_view spelling : spellings)
+  // The formats run from the widest down, so this order leaves every tensor aligned.
+  for (const NumberFormat &format : numberFormats)
     for (const auto &[name, tensor] : tensors) {
-      if (tensor.dtype != spelling)
+      if (tensor.dtype != format.safetensorsName)
         continue;
       checkTensorName(name);
       header[name] = {{"dtype", tensor.dtype},
@@ -141,9 +144,7 @@ std::vector<std::string_view> layOut(const Safetensors &file, std::string &head)
 } // namespace
 
 StoredTensor StoredTensor::of(DType dtype, const Shape &shape, std::string_view bytes) {
-  return {std::string(spellings.at(static_cast<std::size_t>(dtype))),
-          {shape.begin(), shape.end()},
-          bytes};
+  return {std::string(formatOf(dtype).safetensorsName), {shape.begin(), shape.end()}, bytes};
 }
 
 Shape StoredTensor::shape() const {
@@ -153,14 +154,17 @@ Shape StoredTensor::shape() const {
   return shape;
 }
 
-bool StoredTensor::isFloat8() const { return dtype == "F8_E4M3" || dtype == "F8_E5M2"; }
+bool StoredTensor::isFloat8() const {
+  const NumberFormat *format = findFormat(dtype);
+  return format != numberFormats.end() && format->bits() == 8;
+}
 
 std::vector<std::byte> StoredTensor::convertTo(DType type) const {
   const bool isDouble = dtype == "F64";
-  const auto *spelling = std::ranges::find(spellings, dtype);
-  if (!isDouble && spelling == spellings.end())
+  const NumberFormat *format = findFormat(dtype);
+  if (!isDouble && format == numberFormats.end())
     fail("expected a float type, but got {}", dtype);
-  const auto stored = static_cast<DType>(spelling - spellings.begin());
+  const auto stored = static_cast<DType>(format - numberFormats.begin());
   const std::size_t count = shape().elements();
   const std::size_t expected = count * (isDouble ? sizeof(double) : sizeOf(stored));
   if (bytes.size() != expected)

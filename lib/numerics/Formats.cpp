@@ -16,15 +16,16 @@ constexpr float powerOfTwo(int exponent) { return std::bit_cast<float>((exponent
 
 /// Decodes a format with fewer exponent bits than f32. It has no branch and no arithmetic on
 /// subnormals, which is slow on some CPUs.
-template <int ExponentBits, int MantissaBits, bool HasInfinity>
+template <DType Type>
 inline float decode(std::uint32_t code) {
-  constexpr int width = ExponentBits + MantissaBits, bias = (1 << (ExponentBits - 1)) - 1;
-  constexpr int allOnes = (1 << width) - 1, topExponent = allOnes >> MantissaBits << MantissaBits;
+  constexpr NumberFormat format = formatOf(Type);
+  constexpr int width = format.bits() - 1, mantissaBits = format.mantissaBits, bias = format.bias();
+  constexpr int allOnes = (1 << width) - 1, topExponent = allOnes >> mantissaBits << mantissaBits;
   const int magnitude = static_cast<int>(code & allOnes);
-  const std::uint32_t normal = (magnitude << (23 - MantissaBits)) + ((127 - bias) << 23);
-  const float subnormal = static_cast<float>(magnitude) * powerOfTwo(1 - bias - MantissaBits);
-  std::uint32_t bits = magnitude < (1 << MantissaBits) ? toBits(subnormal) : normal;
-  bits |= magnitude >= (HasInfinity ? topExponent : allOnes) ? infinityBits : 0;
+  const std::uint32_t normal = (magnitude << (23 - mantissaBits)) + ((127 - bias) << 23);
+  const float subnormal = static_cast<float>(magnitude) * powerOfTwo(1 - bias - mantissaBits);
+  std::uint32_t bits = magnitude < (1 << mantissaBits) ? toBits(subnormal) : normal;
+  bits |= magnitude >= (format.hasInfinity ? topExponent : allOnes) ? infinityBits : 0;
   return fromBits(bits | (code >> width << 31));
 }
 
@@ -67,13 +68,13 @@ F8C_VECTORIZED void widenAny(DType type, const void *from, float *to, std::size_
   case DType::F32:
     return decodeAll<std::uint32_t, fromBits>(from, to, count);
   case DType::F16:
-    return decodeAll<std::uint16_t, decode<5, 10, true>>(from, to, count);
+    return decodeAll<std::uint16_t, decode<DType::F16>>(from, to, count);
   case DType::BF16:
     return decodeAll<std::uint16_t, decodeBF16>(from, to, count);
   case DType::F8E4M3FN:
-    return decodeAll<std::uint8_t, decode<4, 3, false>>(from, to, count);
+    return decodeAll<std::uint8_t, decode<DType::F8E4M3FN>>(from, to, count);
   case DType::F8E5M2:
-    return decodeAll<std::uint8_t, decode<5, 2, true>>(from, to, count);
+    return decodeAll<std::uint8_t, decode<DType::F8E5M2>>(from, to, count);
   }
 }
 
@@ -86,30 +87,25 @@ F8C_VECTORIZED void narrowAny(DType type, const float *from, void *to, std::size
     std::memcpy(to, from, count * sizeof(float));
 }
 
-std::size_t indexOf(DType type) {
-  if (type > DType::F8E5M2)
+/// A caller of the public API may pass any integer as a `DType`.
+const NumberFormat &checkedFormatOf(DType type) {
+  if (static_cast<std::size_t>(type) >= numberFormats.size())
     fail("there is no DType {}", static_cast<int>(type));
-  return static_cast<std::size_t>(type);
+  return formatOf(type);
 }
 
 } // namespace
 
-std::size_t sizeOf(DType type) {
-  constexpr std::array<std::size_t, 5> sizes = {4, 2, 2, 1, 1};
-  return sizes.at(indexOf(type));
-}
+std::size_t sizeOf(DType type) { return checkedFormatOf(type).bits() / 8; }
 
-std::string_view nameOf(DType type) {
-  constexpr std::array<std::string_view, 5> names = {"f32", "f16", "bf16", "f8E4M3FN", "f8E5M2"};
-  return names.at(indexOf(type));
-}
+std::string_view nameOf(DType type) { return checkedFormatOf(type).name; }
 
 void widen(DType type, const void *from, float *to, std::size_t count) {
   widenAny(type, from, to, count);
 }
 
 void narrow(DType type, const float *from, void *to, std::size_t count) {
-  if (isFloat8(type))
+  if (checkedFormatOf(type).bits() < 16)
     fail("cannot round to {}: only a cast with a scale makes float8 values", nameOf(type));
   narrowAny(type, from, to, count);
 }

@@ -3,6 +3,7 @@
 /// Conversions between f32 and the narrower formats, on the host, as vector code.
 
 #include "f8c/TensorView.h"
+#include "lib/numerics/NumberFormat.h"
 
 namespace f8c {
 
@@ -13,8 +14,6 @@ namespace f8c {
 // The loader would run the code that picks a clone before TSan has started.
 #define F8C_VECTORIZED
 #endif
-
-constexpr bool isFloat8(DType type) { return type == DType::F8E4M3FN || type == DType::F8E5M2; }
 
 /// Widens `count` elements of `type`, exactly. `from` need not be aligned.
 void widen(DType type, const void *from, float *to, std::size_t count);

@@ -1,6 +1,7 @@
 #include "lib/numerics/Formats.h"
 #include "test/support/Model.h"
 
+#include <algorithm>
 #include <cmath>
 #include <numeric>
 
@@ -31,6 +32,18 @@ TEST(Formats, NarrowRoundsToNearestEvenAroundEveryTie) {
       want.push_back(roundReference(type, inputs[i]));
     }
     EXPECT_TRUE(sameBits(got, want)) << nameOf(type);
+  }
+}
+
+TEST(Formats, TheTableAgreesWithTheReference) {
+  for (DType type : {DType::BF16, DType::F16, DType::F8E4M3FN, DType::F8E5M2}) {
+    const NumberFormat &format = formatOf(type);
+    Values values = allValuesOf(type);
+    EXPECT_EQ(values.size(), 1U << format.bits()) << format.name;
+    EXPECT_EQ(decodeReference(type, format.bias() << format.mantissaBits), 1) << format.name;
+    EXPECT_EQ(std::ranges::count(values, INFINITY), format.hasInfinity ? 1 : 0) << format.name;
+    std::erase_if(values, [](float value) { return !std::isfinite(value); });
+    EXPECT_EQ(std::ranges::max(values), format.largest) << format.name;
   }
 }
 

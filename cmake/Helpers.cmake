@@ -20,10 +20,27 @@ function(f8c_read result)
   set(${result} "${text}" PARENT_SCOPE)
 endfunction()
 
-# Writes OUTPUT in the build tree: one string literal that holds the given files.
+# Writes OUTPUT in the build tree: the fields of a `Source` of lib/cuda/Nvrtc.h, whose text includes
+# the given headers. It holds those and every header that they include in quotes. Headers have the
+# names by which the host includes them, such as lib/cuda/device/Numerics.cuh.
 function(f8c_embed output)
-  f8c_read(text ${ARGN})
-  file(CONFIGURE OUTPUT ${output} CONTENT "R\"embedded(@text@)embedded\"\n" @ONLY)
+  list(TRANSFORM ARGN REPLACE ".+" "#include \"\\0\"\n" OUTPUT_VARIABLE includes)
+  string(JOIN "" fields ".text = R\"embedded(" ${includes} ")embedded\", .headers = {\n")
+  set(pending ${ARGN})
+  set(done "")
+  while(pending)
+    list(POP_FRONT pending name)
+    string(REGEX REPLACE "^f8c/" include/f8c/ file ${name})
+    f8c_read(text ${PROJECT_SOURCE_DIR}/${file})
+    string(APPEND fields "{\"${name}\", R\"embedded(${text})embedded\"},\n")
+    string(REGEX MATCHALL "\n#include \"[^\"]+" includes "${text}")
+    list(TRANSFORM includes REPLACE ".*\"" "")
+    list(APPEND done ${name})
+    list(APPEND pending ${includes})
+    list(REMOVE_DUPLICATES pending)
+    list(REMOVE_ITEM pending ${done})
+  endwhile()
+  file(CONFIGURE OUTPUT ${output} CONTENT "@fields@}\n" @ONLY)
 endfunction()
 
 # Compiles a target's sources in each of the given folders as one file, since most of a file's time

@@ -40,7 +40,7 @@ if(F8C_CPU)
   # The cache knows machine code by its kernels and by the source that lowers them.
   file(GLOB lowering codegen/cpu/*.cpp codegen/cpu/*.h codegen/Target.*
     support/Functions.* support/FloatExpr.*
-    ${PROJECT_SOURCE_DIR}/dialects/*/*)
+    ${PROJECT_SOURCE_DIR}/dialects/*/* ${PROJECT_SOURCE_DIR}/lib/numerics/ScaleLayout.h)
   f8c_read(text ${lowering})
   string(SHA256 digest "${text}")
   file(CONFIGURE OUTPUT codegen/cpu/Digest.inc CONTENT "\"${digest}\"\n")
@@ -55,13 +55,17 @@ if(F8C_CPU)
 endif()
 
 if(F8C_CUDA)
-  f8c_embed(codegen/cuda/Tile.inc
-    codegen/cuda/device/Lanes.cuh codegen/cuda/device/Access.cuh codegen/cuda/device/Launch.cuh
-    codegen/cuda/device/Tile.cuh codegen/cuda/device/Exchange.cuh codegen/cuda/device/RowTotals.cuh
-    codegen/cuda/device/Amaxes.cuh codegen/cuda/device/Scales.cuh)
-  f8c_embed(codegen/cuda/Cluster.inc codegen/cuda/device/Cluster.cuh)
-  f8c_embed(codegen/cuda/Sine.inc codegen/cuda/device/Sine.cuh)
+  set(device compiler/codegen/cuda/device)
+  f8c_embed(codegen/cuda/Headers.inc
+    ${device}/Cluster.cuh ${device}/RowTotals.cuh ${device}/Scales.cuh ${device}/Sine.cuh)
   target_sources(f8c_compiler PRIVATE
-    codegen/cuda/CudaTarget.cpp codegen/cuda/PrintBundle.cpp codegen/cuda/PrintKernel.cpp
-    codegen/cuda/CudaSyntax.cpp codegen/cuda/Tiling.cpp)
+    codegen/cuda/ChooseSchedule.cpp codegen/cuda/CudaSyntax.cpp codegen/cuda/CudaTarget.cpp
+    codegen/cuda/InlineHeaders.cpp codegen/cuda/PrintBundle.cpp codegen/cuda/PrintKernel.cpp
+    codegen/cuda/Schedule.cpp)
+  f8c_tablegen(f8c_compiler codegen/cuda/Passes.td .h.inc "-gen-pass-decls -name Cuda")
+  f8c_tablegen(f8c_compiler codegen/cuda/Schedule.td
+    Dialect.h.inc -gen-dialect-decls Dialect.cpp.inc -gen-dialect-defs
+    Attributes.h.inc "-gen-attrdef-decls -attrdefs-dialect=cuda"
+    Attributes.cpp.inc "-gen-attrdef-defs -attrdefs-dialect=cuda"
+    Enums.h.inc -gen-enum-decls Enums.cpp.inc -gen-enum-defs)
 endif()

@@ -26,7 +26,6 @@ target_link_libraries(f8c_lib PRIVATE
 set_source_files_properties(numerics/Formats.cpp PROPERTIES COMPILE_OPTIONS "-O3;-fno-trapping-math")
 
 if(F8C_CUDA)
-  f8c_embed(cuda/Numerics.inc cuda/device/Intrinsics.cuh cuda/device/Numerics.cuh)
   target_sources(f8c_lib PRIVATE cuda/Libraries.cpp cuda/Nvrtc.cpp)
   target_link_libraries(f8c_lib PRIVATE CUDA::toolkit)
 endif()

@@ -40,8 +40,9 @@ if(F8C_CPU)
 endif()
 
 if(F8C_CUDA)
-  f8c_embed(hal/cuda/Support.inc hal/History.h hal/cuda/Support.cuh hal/cuda/Copy.cuh hal/cuda/GemmPasses.cuh)
-  f8c_embed(hal/cuda/JobKernels.inc hal/History.h hal/Jobs.h hal/cuda/JobKernels.cuh)
+  f8c_embed(hal/cuda/Support.inc
+    runtime/hal/cuda/Support.cuh runtime/hal/cuda/Copy.cuh runtime/hal/cuda/GemmPasses.cuh)
+  f8c_embed(hal/cuda/JobKernels.inc runtime/hal/cuda/JobKernels.cuh)
   target_sources(f8c_runtime PRIVATE
     hal/cuda/Capture.cpp hal/cuda/Copy.cpp hal/cuda/CudaBackend.cpp hal/cuda/Driver.cpp hal/cuda/EventClock.cpp
     hal/cuda/EventFence.cpp hal/cuda/ExactGemm.cpp hal/cuda/Gemm.cpp hal/cuda/GemmCheck.cpp hal/cuda/GemmPasses.cpp
@@ -51,7 +52,7 @@ if(F8C_CUDA)
 endif()
 
 if(F8C_NCCL)
-  f8c_embed(hal/nccl/CollectiveGuard.inc hal/nccl/GuardState.h hal/nccl/CollectiveGuard.cuh)
+  f8c_embed(hal/nccl/CollectiveGuard.inc runtime/hal/nccl/CollectiveGuard.cuh)
   target_sources(f8c_runtime PRIVATE
     hal/nccl/CollectiveGuard.cpp hal/nccl/Communicator.cpp hal/nccl/NcclTransport.cpp)
   target_include_directories(f8c_runtime SYSTEM PRIVATE ${F8C_NCCL_INCLUDE})

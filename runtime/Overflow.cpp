@@ -31,7 +31,7 @@ void addJobs(std::vector<MeasureJob> &jobs, int *amax, const TensorView &view, s
   if (isMatrix)
     return jobs.push_back({amax, first, rows, rank > 0 ? view.shape[rank - 1] : 1,
                            rank > 1 ? view.strides[rank - 2] : 0,
-                           rank > 0 ? view.strides[rank - 1] : 1, 0, static_cast<int>(view.dtype)});
+                           rank > 0 ? view.strides[rank - 1] : 1, 0, view.dtype});
   const std::int64_t bytes = view.strides[axis] * static_cast<std::int64_t>(sizeOf(view.dtype));
   for (std::int64_t index = 0; index < view.shape[axis]; ++index)
     addJobs(jobs, amax, view, axis + 1, first + (index * bytes));

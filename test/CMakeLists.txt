@@ -49,7 +49,7 @@ f8c_test_program(f8c-tests
   unit/DequantizeTest.cpp unit/SafetensorsSetTest.cpp
   unit/CacheTest.cpp unit/FilesTest.cpp unit/FloorTest.cpp unit/FormatsTest.cpp unit/TextTest.cpp
   unit/ModelBuilderTest.cpp unit/SafetensorsTest.cpp unit/ScaleModeTest.cpp unit/ScheduleTest.cpp
-  unit/GemmBoundTest.cpp unit/OverlapTest.cpp)
+  unit/GemmBoundTest.cpp unit/OverlapTest.cpp unit/ScaleLayoutTest.cpp)
 gtest_discover_tests(f8c-tests DISCOVERY_MODE PRE_TEST TEST_FILTER -*SuiteKernels*)
 
 add_test(NAME empty-filter-fails COMMAND sh -c
@@ -90,6 +90,11 @@ add_test(NAME exports COMMAND python3 ${CMAKE_CURRENT_SOURCE_DIR}/install/check_
 
 set(lit_suites compiler dialects docs tools)
 if(F8C_CUDA)
+  file(GLOB_RECURSE device_headers CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}
+    ${PROJECT_SOURCE_DIR}/compiler/*.cuh ${PROJECT_SOURCE_DIR}/lib/*.cuh
+    ${PROJECT_SOURCE_DIR}/runtime/*.cuh)
+  f8c_embed(unit/DeviceHeaders.inc ${device_headers})
+  f8c_embed(support/Numerics.inc lib/cuda/device/Numerics.cuh)
   add_subdirectory(fake-cuda)
   include(cuda/Suites.cmake)
   add_subdirectory(gpu-check)

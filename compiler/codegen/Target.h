@@ -21,6 +21,9 @@ public:
   virtual TargetTraits traits() const = 0;
   /// How many ways to tile a kernel it has; see `tilingOf`.
   virtual int countTilings() const { return 1; }
+  /// Records on each kernel how it will run on the device. Call it after the last pass and after
+  /// `setTiling`, and before any of the methods below.
+  virtual mlir::LogicalResult schedule(mlir::ModuleOp) const { return mlir::success(); }
   virtual Tile tileOf(kernel::FuncOp kernel) const = 0;
   /// A tile's height, or 0 if it takes all rows, and the number of tiles side by side.
   struct Tiles {

@@ -54,6 +54,7 @@ Module compileFor(const ModelText &model, std::span<const std::unique_ptr<Target
       source.check(runPipeline(*module, options, target->traits(), "plan", isForReports));
       if (tilings && !isForReports)
         retile(*module, tilings);
+      source.check(target->schedule(*module));
       target->generate(*module, *artifact->targets.emplace_back(exportPlan(*module, *target)));
     }
     return artifact;
@@ -74,6 +75,7 @@ std::string emit(const ModelText &model, const std::string &targetName,
     return toText(*module);
   }
   source.check(runPipeline(*module, options, target->traits()));
+  source.check(target->schedule(*module));
   if (std::optional<std::string> text = target->print(*module, form))
     return *text;
   fail("the target {} has no form '{}'", target->name(), form);

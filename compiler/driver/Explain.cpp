@@ -47,7 +47,7 @@ public:
                              "cuBLASLt cannot apply these scales"));
     if (hasPasses && route.tiled)
       steps.push_back(pass("tile_scales", read(2) + read(3),
-                           mxScaleBytes(call.m, call.k) + mxScaleBytes(call.n, call.k),
+                           MxTiles::bytesFor(call.m, call.k) + MxTiles::bytesFor(call.n, call.k),
                            "cuBLASLt takes row scales only as MX blocks on this GPU"));
     if (hasPasses && route.repeated)
       steps.push_back(pass("repeat_scale", sizeof(float),
@@ -117,6 +117,7 @@ Explanation explain(const ModelText &model, const std::string &targetName,
   Source source(model.text, model.name);
   OwningOpRef<ModuleOp> module = source.parse(options);
   source.check(runPipeline(*module, options, target->traits()));
+  source.check(target->schedule(*module));
 
   plan::ProgramOp program = *module->getOps<plan::ProgramOp>().begin();
   Explanation explanation{program.getName().str(), exportPlan(*module, *target), {}};

@@ -9,6 +9,9 @@
 #if F8C_CPU
 #include "compiler/codegen/cpu/LowerToVector.h"
 #endif
+#if F8C_CUDA
+#include "compiler/codegen/cuda/Passes.h"
+#endif
 
 using namespace mlir;
 
@@ -49,6 +52,10 @@ void registerDialectsAndPasses(DialectRegistry &registry) {
   registerPlanningPasses();
 #if F8C_CPU
   cpu::registerLowerToVector(registry);
+#endif
+#if F8C_CUDA
+  registry.insert<cuda::CudaDialect>();
+  cuda::registerCudaPasses();
 #endif
 }
 

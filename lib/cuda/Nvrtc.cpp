@@ -3,11 +3,13 @@
 #include "lib/cuda/Libraries.h"
 #include "lib/support/Cache.h"
 #include "lib/support/Fail.h"
+#include "lib/target/TargetInfo.h"
 
 #include <nvrtc.h>
 
 #include <regex>
 #include <sstream>
+#include <utility>
 
 namespace f8c::cuda {
 namespace {
@@ -70,7 +72,7 @@ void check(nvrtcResult result) {
 /// Splitting spreads the kernels over all cores. From sm_100 on only the assembler is split,
 /// because NVRTC 13.0's split optimizer gives other code on each run there.
 std::vector<std::string> optionsFor(const std::string &architecture) {
-  const bool isBefore100 = architecture.size() == std::string_view("sm_90").size();
+  const bool isBefore100 = TargetInfo::parse(architecture).value_or(TargetInfo()).capability < 100;
   std::vector<std::string> options = {"-arch=" + architecture,
                                       "--fmad=false",
                                       "-std=c++17",
@@ -89,17 +91,22 @@ std::vector<int> knownArchitectures() {
   check(nvrtc().nvrtcGetNumSupportedArchs(&count));
   std::vector<int> known(count);
   check(nvrtc().nvrtcGetSupportedArchs(known.data()));
-  std::erase_if(known, [](int capability) { return capability < oldestArchitecture; });
+  std::erase_if(known, [](int capability) { return capability < TargetInfo::oldestCapability; });
   return known;
 }
 
 class Program {
 public:
-  Program(const std::string &source, const std::vector<std::string> &options) {
+  Program(const Source &source, const std::vector<std::string> &options) {
+    std::vector<const char *> names, texts, words;
+    for (const auto &[name, header] : source.headers) {
+      names.push_back(name.c_str());
+      texts.push_back(header.c_str());
+    }
     nvrtcProgram created = nullptr;
-    check(nvrtc().nvrtcCreateProgram(&created, source.c_str(), "f8c.cu", 0, nullptr, nullptr));
+    check(nvrtc().nvrtcCreateProgram(&created, source.text.c_str(), "f8c.cu",
+                                     static_cast<int>(names.size()), texts.data(), names.data()));
     program = {created, [](nvrtcProgram owned) { nvrtc().nvrtcDestroyProgram(&owned); }};
-    std::vector<const char *> words;
     words.reserve(options.size());
     for (const std::string &option : options)
       words.push_back(option.c_str());
@@ -142,54 +149,67 @@ private:
   Handle<nvrtcProgram> program;
 };
 
-/// The blocks that a kernel asks to share a multiprocessor bound its registers, and only the
-/// assembler can tell if those are enough. Takes a block from each kernel that `report` says has a
-/// stack frame, and returns whether any had one to give. For sm_100, a kernel at its bound can get
-/// a frame that the report does not count as a spill.
-bool giveMoreRegisters(std::string &source, const std::string &report) {
-  bool hasChanged = false;
-  const std::regex frames(R"(properties for (\w+)\n.* [1-9]\d* bytes stack frame)");
-  for (std::sregex_iterator match(report.begin(), report.end(), frames), end; match != end; ++match)
-    if (const std::size_t bound = source.find(") void " + match->str(1) + "(");
-        bound != std::string::npos && source[bound - 1] > '1' && source[bound - 1] <= '9') {
-      --source[bound - 1];
-      hasChanged = true;
-    }
-  return hasChanged;
+/// Maps a kernel's name to the value of its `minBlocksMacroOf`.
+using MinBlocks = std::map<std::string, int>;
+
+/// Returns `lowered`, with one block fewer for each kernel of `program` that has a stack frame and
+/// asks for several blocks. Frames count, and not spills, because on sm_100 a kernel at its bound
+/// can get a frame that the assembler does not report as a spill.
+MinBlocks lowerOccupancy(const Program &program, MinBlocks lowered) {
+  const std::string report = program.log();
+  const std::regex frames(R"(properties for (\w+)\n.* [1-9]\d* bytes stack frame)"),
+      bound(R"(\.minnctapersm (\d+))");
+  for (std::sregex_iterator match(report.begin(), report.end(), frames), end; match != end;
+       ++match) {
+    const std::string ptx = program.ptx();
+    const std::size_t entry = std::min(ptx.find(".entry " + match->str(1) + "("), ptx.size());
+    const std::string head = ptx.substr(entry, ptx.find('{', entry) - entry);
+    if (std::smatch blocks; std::regex_search(head, blocks, bound) && blocks[1] != "1")
+      lowered[match->str(1)] = std::stoi(blocks[1]) - 1;
+  }
+  return lowered;
 }
 
-std::string compileCached(const std::string &source, const std::string &architecture,
+std::string compileCached(const Source &source, const std::string &architecture,
                           std::string_view form,
                           const std::function<std::string(const Program &)> &output) {
   const std::vector<std::string> options = optionsFor(architecture);
-  // NVRTC's own version number leaves out its patches.
-  return compileOnce(
-      {source, nvrtc().library.identity(), fmt::to_string(fmt::join(options, " ")), form}, [&] {
-        for (std::string text = source;;) {
-          const Program program(text, options);
-          if (!giveMoreRegisters(text, program.log()))
-            return output(program);
-        }
-      });
+  auto compile = [&] {
+    for (MinBlocks lowered;;) {
+      std::vector<std::string> all = options;
+      for (const auto &[kernel, blocks] : lowered)
+        all.push_back(fmt::format("-D{}={}", minBlocksMacroOf(kernel), blocks));
+      const Program program(source, all);
+      // A kernel that ignores its macro gets the same value again, which also ends the loop.
+      if (const MinBlocks tried = std::exchange(lowered, lowerOccupancy(program, lowered));
+          tried == lowered)
+        return output(program);
+    }
+  };
+  // The key names NVRTC's file, because its version number leaves out patch releases.
+  return compileOnce({source.identity(), nvrtc().library.identity(),
+                      fmt::to_string(fmt::join(options, " ")), form},
+                     compile);
 }
 
 } // namespace
 
-std::string_view numericsSource() {
-  return
-#include "lib/cuda/Numerics.inc"
-      ;
+std::string Source::identity() const {
+  std::string all = text;
+  for (const auto &[name, header] : headers)
+    all += fmt::format("{0}{1}{0}{2}", '\0', name, header);
+  return all;
 }
 
 std::string nvrtcVersion() { return spellVersion(nvrtc().version); }
 
 std::filesystem::path nvrtcPath() { return nvrtc().library.path(); }
 
-std::string compileToCubin(const std::string &source, const std::string &architecture) {
+std::string compileToCubin(const Source &source, const std::string &architecture) {
   return compileCached(source, architecture, "cubin", &Program::cubin);
 }
 
-std::string compileToPtx(const std::string &source, const std::string &architecture) {
+std::string compileToPtx(const Source &source, const std::string &architecture) {
   return compileCached(source, architecture, "ptx", [](const Program &program) {
     std::string text = program.ptx();
     std::istringstream report(program.log());

@@ -83,10 +83,6 @@ std::vector<GemmMethod> methodsFor(const GemmShape &shape, std::string_view targ
 
 std::size_t libraryBytesFor(std::string_view target) { return (target == "sm_89" ? 4 : 32) << 20; }
 
-std::size_t mxScaleBytes(std::int64_t rows, std::int64_t k) {
-  return byteSize(DType::F32, {ceilDiv(rows, 128), ceilDiv(k, 128), 128});
-}
-
 std::optional<GemmRoute> GemmRoute::of(const GemmShape &shape, GemmMethod method,
                                        std::size_t libraryBytes) {
   const ScaleMode mode = method.mode;
@@ -108,8 +104,8 @@ std::optional<GemmRoute> GemmRoute::of(const GemmShape &shape, GemmMethod method
     call.m = mode == ScaleMode::Blocks128 ? roundUp(shape.m, gpuPadding) : shape.m;
   }
   if (mode == ScaleMode::Mx && !shape.lhsScales.tiled)
-    route.tiled = {.lhs = place(mxScaleBytes(call.m, call.k)),
-                   .rhs = place(mxScaleBytes(call.n, call.k))};
+    route.tiled = {.lhs = place(MxTiles::bytesFor(call.m, call.k)),
+                   .rhs = place(MxTiles::bytesFor(call.n, call.k))};
   if (mode == ScaleMode::OuterVector && shape.lhsScales.rows != shape.rhsScales.rows)
     route.repeated = place(byteSize(DType::F32, {shape.lhsScales.rows == 0 ? call.m : call.n}));
   call.fastAccum &= isFloat8(call.lhs) && mode != ScaleMode::Blocks128 && mode != ScaleMode::Mx;

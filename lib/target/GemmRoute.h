@@ -85,7 +85,4 @@ struct GemmRoute {
   std::optional<std::size_t> repeated = {};
 };
 
-/// The bytes of an operand's MX scales, which come in tiles of 128 rows by 128 along k.
-std::size_t mxScaleBytes(std::int64_t rows, std::int64_t k);
-
 } // namespace f8c

@@ -1,6 +1,5 @@
-// Host and device code both compile this file, so it includes nothing.
-#ifndef F8C_RUNTIME_HISTORY_H
-#define F8C_RUNTIME_HISTORY_H
+/// Host and device code both compile this file, so it includes nothing.
+#pragma once
 
 namespace f8c::runtime {
 
@@ -27,5 +26,3 @@ struct HistoryTable {
 };
 
 } // namespace f8c::runtime
-
-#endif

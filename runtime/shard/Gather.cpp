@@ -141,8 +141,8 @@ private:
       gather.before.push_back(
           {staged.part(row * rowBytes, rowBytes),
            {Space::Amaxes, (form.cutSlot * sizeof(float)) + (cut * amaxBytes), amaxBytes},
-           ConvertJob{nullptr, nullptr, weight.columns, form.blockColumns, 1,
-                      static_cast<int>(weight.type), static_cast<int>(DType::F32), 0}});
+           ConvertJob{nullptr, nullptr, weight.columns, form.blockColumns, 1, weight.type,
+                      DType::F32, 0}});
     };
     add(weight.firstRow, item.row() - 1);
     add(weight.firstRow + weight.ownRows, item.row() + weight.ownRows);

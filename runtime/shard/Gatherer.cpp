@@ -117,7 +117,7 @@ void Gatherer::measure() {
            static_cast<std::byte *>(shard.data) +
                (part.firstRow * shard.strides[0] * static_cast<std::int64_t>(sizeOf(shard.dtype))),
            part.rows, shard.shape[1], shard.strides[0], shard.strides[1], part.blockColumns,
-           static_cast<int>(shard.dtype)});
+           shard.dtype});
     }
   tools.backend.zero(amaxes.at(0), slotCount * sizeof(float), transport.stream());
   tools.kernels->measure(jobs, transport.stream());
@@ -132,7 +132,7 @@ void Gatherer::record(ShardedLayer &layer, Stream stream) {
   for (const auto &[id, slot] : layer.plan().records)
     jobs.push_back({static_cast<int *>(layer.addresses[id]),
                     amaxes.at((layer.firstSlot + slot) * sizeof(float)), 1, 1, 1, 1, 0,
-                    static_cast<int>(DType::F32)});
+                    DType::F32});
   tools.kernels->measure(jobs, stream);
 }
 

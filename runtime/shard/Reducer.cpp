@@ -67,11 +67,10 @@ void Reducer::end(ShardedLayer &layer, List<Gradient> targets, const BackwardOpt
     const bool adds = addsToSums(layer, index, options);
     const Weight &weight = plan.weights[way.weight];
     if (way.writtenAt != way.sumsAt)
-      tools.kernels->convert(
-          {memory.at(way.sumsAt), memory.at(way.writtenAt), weight.rows * weight.columns, 1, 1,
-           static_cast<int>(tools.options.reduceType),
-           static_cast<int>(plan.target.plan->buffers[way.written]->type), adds ? 1 : 0},
-          options.stream);
+      tools.kernels->convert({memory.at(way.sumsAt), memory.at(way.writtenAt),
+                              weight.rows * weight.columns, 1, 1, tools.options.reduceType,
+                              typeOf(*plan.target.plan->buffers[way.written]), adds ? 1 : 0},
+                             options.stream);
     if (!adds)
       layer.pending[index] = gradient;
     if (std::ranges::count(layer.owed, gradient.view) == 0)
@@ -176,8 +175,8 @@ void Reducer::deliver(const ShardedPlan::Reduce &way, const Gradient &to,
     tools.backend.copy(packed, withStrides(view), stream);
   const int divisor = tools.options.reduction == Reduction::Mean ? tools.transport.size : 1;
   tools.kernels->convert({packed.data, memory.at(way.shardAt), view.shape.elements(), 1,
-                          static_cast<float>(divisor), static_cast<int>(view.dtype),
-                          static_cast<int>(tools.options.reduceType), to.accumulate ? 1 : 0},
+                          static_cast<float>(divisor), view.dtype, tools.options.reduceType,
+                          to.accumulate ? 1 : 0},
                          stream);
   if (!isInPlace)
     tools.backend.copy(withStrides(view), packed, stream);

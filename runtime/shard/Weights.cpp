@@ -168,28 +168,14 @@ std::size_t Weight::matrixBytes(const format::PlanT &plan, const Form &form) con
 std::size_t Weight::scaleBytes(const Form &form) const {
   if (form.hasCommonScales())
     return 0;
-  const ScaleLayout &grid = form.grid;
-  const std::int64_t count = form.transposed ? columns : form.castRows,
-                     k = form.transposed ? form.castRows : columns;
-  if (grid.tiled)
-    return ceilDiv(count, 128) * ceilDiv(k, 128) * 512;
-  const std::int64_t down = ceilDiv(count, grid.rows),
-                     along = grid.hasBlocks() ? ceilDiv(k, grid.depth) : 1;
-  return byteSize(DType::F32, grid.byDepth ? Shape{along, roundUp(down, grid.padding)}
-                                           : Shape{down, roundUp(along, grid.padding)});
+  return form.transposed ? form.grid.bytesFor(columns, form.castRows)
+                         : form.grid.bytesFor(form.castRows, columns);
 }
 
 ParameterGrid Weight::gridOf(const Form &form, std::int64_t height) const {
-  const ScaleLayout &grid = form.grid;
-  const std::int64_t count = form.transposed ? columns : height,
-                     k = form.transposed ? height : columns;
-  const ScaleLayout::Strides strides = grid.stridesFor(count, k);
-  return {.rows = grid.rows,
-          .depth = grid.hasBlocks() ? grid.depth : k,
-          .rowStride = grid.tiled ? ceilDiv(k, 128) : strides.row,
-          .depthStride = strides.depth,
-          .tiled = grid.tiled ? 1 : 0,
-          .transposed = form.transposed ? 1 : 0};
+  return {.scales = form.transposed ? ScaleIndexer::of(form.grid, columns, height)
+                                    : ScaleIndexer::of(form.grid, height, columns),
+          .transposed = form.transposed};
 }
 
 std::int64_t Weight::blocksAcross(const Form &form) const {

@@ -41,8 +41,10 @@ target_link_libraries(fake_nccl PRIVATE fake_cuda)
 # Its threads may outlive a dlclose.
 target_link_options(fake_nccl PRIVATE LINKER:-z,nodelete)
 
-f8c_embed(Prelude.inc device/Abi.h device/Builtins.cuh device/Intrinsics.cuh device/Exports.cuh)
-f8c_stand_in(nvrtc ${CUDAToolkit_VERSION_MAJOR} nvrtc/HostCompiler.cpp nvrtc/Nvrtc.cpp)
+set(device test/fake-cuda/device)
+f8c_embed(Prelude.inc ${device}/Intrinsics.cuh ${device}/Exports.cuh)
+f8c_stand_in(nvrtc ${CUDAToolkit_VERSION_MAJOR}
+  nvrtc/HostCompiler.cpp nvrtc/Includes.cpp nvrtc/Nvrtc.cpp)
 target_link_libraries(fake_nvrtc PRIVATE fake_cuda)
 target_compile_definitions(fake_nvrtc PRIVATE
   FAKE_HOST_COMPILER="${CMAKE_CXX_COMPILER}" FAKE_DRIVER="$<TARGET_FILE:fake_cuda>")

@@ -6,7 +6,7 @@
 namespace f8c::fake {
 
 /// The head of what the NVRTC stand-in calls a cubin. A shared object for the host follows, and
-/// then the source that it was made from.
+/// then the source that it was made from, with its headers expanded.
 struct Image {
   static constexpr std::string_view expectedMagic = "stand-in";
 

@@ -176,12 +176,12 @@ INSTANTIATE_TEST_SUITE_P(Presets, LlamaKernels,
                          [](const auto &info) { return info.param; });
 
 TEST(AtomicsInSeries, AreToldFromThoseThatNothingWaitsFor) {
-  const Functions entries = entriesOf(cuda::compileToPtx(R"(
+  const Functions entries = entriesOf(cuda::compileToPtx({R"(
     #define KERNEL(name, step) extern "C" __global__ void name(unsigned *p, unsigned v) { \
       _Pragma("unroll") for (int i = 0; i < 4; ++i, p += 256) step; }
     KERNEL(blind, atomicMax(p + threadIdx.x, v))
     KERNEL(looking, if (v > p[threadIdx.x]) atomicMax(p + threadIdx.x, v))
-    KERNEL(chained, v = atomicMax(p + threadIdx.x, v)))",
+    KERNEL(chained, v = atomicMax(p + threadIdx.x, v)))"},
                                                          "sm_90"));
   EXPECT_EQ(countAtomics(entries.at("blind")).all, 4);
   EXPECT_EQ(countAtomics(entries.at("blind")).inSeries, 0);

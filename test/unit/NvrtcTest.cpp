@@ -6,6 +6,7 @@
 #include "lib/support/Files.h"
 #include "lib/support/Internal.h"
 #include "test/support/Blocks.h"
+#include "test/support/CudaSource.h"
 #include "test/support/Model.h"
 
 #include <cstring>
@@ -31,7 +32,7 @@ TEST_P(SuiteKernels, BuildWithNoSpillsAndNoLocalMemory) {
     if (!std::getenv("F8C_TEST_FULL") && GetParam() != builder.at(position++ % builder.size()))
       continue;
     const std::string ptx =
-        cuda::compileToPtx(readFile(file.path(), SIZE_MAX), fmt::format("sm_{}", GetParam()));
+        cuda::compileToPtx({readFile(file.path(), SIZE_MAX)}, fmt::format("sm_{}", GetParam()));
     // The assembler's report follows the PTX, and it makes one only along with a cubin.
     const std::string report = ptx.substr(ptx.find("// ptxas"));
     EXPECT_EQ(ptx.find(".local"), std::string::npos) << file.path();
@@ -65,7 +66,7 @@ TEST(Nvrtc, NoTilingSpills) {
     local[i] = i;
     *to = local[j];
   })";
-  ASSERT_THAT(framesOf(cuda::compileToCubin(onStack, "sm_90")), testing::ElementsAre(256));
+  ASSERT_THAT(framesOf(cuda::compileToCubin({onStack}, "sm_90")), testing::ElementsAre(256));
 
   for (int tiling = 1; tiling < compiler::countTilings("sm_90"); ++tiling) {
     const Module module = compiler::compileTiled({blockText(Block::Llama, 512, 512)}, {"sm_90"},
@@ -78,29 +79,81 @@ TEST(Nvrtc, NoTilingSpills) {
   }
 }
 
+constexpr std::string_view plainBody = "{ *to = i; }",
+                           framedBody = "{ volatile int local[64]; local[i] = i; *to = local[j]; }";
+
+std::string kernelText(const std::string &name, const std::string &blocks, std::string_view body) {
+  return fmt::format("#ifndef {0}\n#define {0} 3\n#endif\n"
+                     "extern \"C\" __global__ __launch_bounds__(256, {1}) "
+                     "void {2}(int *to, int i, int j) {3}\n",
+                     cuda::minBlocksMacroOf(name), blocks, name, body);
+}
+
+/// Returns the blocks per multiprocessor that the kernel `name` was finally compiled for.
+int minBlocksIn(const std::string &ptx, const std::string &name) {
+  constexpr std::string_view directive = ".minnctapersm ";
+  return std::stoi(
+      ptx.substr(ptx.find(directive, ptx.find(".entry " + name + "(")) + directive.size()));
+}
+
 TEST(Nvrtc, AStackFrameWithNoSpillAlsoGetsMoreRegisters) {
-  auto ptxOf = [](const std::string &body) {
-    const std::string head =
-        R"(extern "C" __global__ __launch_bounds__(256, 3) void kernel(int *to, int i, int j))";
-    return cuda::compileToPtx(head + body, "sm_100");
+  const std::string ptx = cuda::compileToPtx(
+      {kernelText("kernel_framed", cuda::minBlocksMacroOf("kernel_framed"), framedBody) +
+       kernelText("kernel", cuda::minBlocksMacroOf("kernel"), plainBody)},
+      "sm_100");
+  EXPECT_EQ(minBlocksIn(ptx, "kernel"), 3);
+  EXPECT_EQ(minBlocksIn(ptx, "kernel_framed"), 1);
+}
+
+// The sources in artifacts of earlier versions have such bounds.
+TEST(Nvrtc, AKernelWithAFixedBoundKeepsItsStackFrame) {
+  const std::string ptx = cuda::compileToPtx({kernelText("kernel", "3", framedBody)}, "sm_100");
+  EXPECT_EQ(minBlocksIn(ptx, "kernel"), 3);
+  EXPECT_THAT(ptx, testing::HasSubstr("256 bytes stack frame"));
+}
+
+// Only the artifact's source reaches NVRTC here, as when the runtime compiles it for another GPU.
+TEST(Nvrtc, AStoredKernelWithAStackFrameGetsMoreRegisters) {
+  const Module module = compile(ModelText{linearText(128, 128)}, {"sm_90"});
+  std::string source = artifactOf(module).targets.at(0)->source;
+  const std::string name = artifactOf(module).targets.at(0)->kernels.at(0)->symbol;
+  ASSERT_GT(minBlocksIn(cuda::compileToPtx({source}, "sm_89"), name), 1);
+  source.insert(source.find('{', source.find("void " + name + "(")) + 1,
+                "volatile int local[64]; local[rows] = 1; *(int *)out0 = local[accumulate];");
+  EXPECT_EQ(minBlocksIn(cuda::compileToPtx({source}, "sm_89"), name), 1);
+}
+
+TEST(Nvrtc, AChangedHeaderMissesTheCache) {
+  for (const std::string value : {"12345", "54321"}) {
+    const cuda::Source source = {
+        .text =
+            "#include \"value.h\"\nextern \"C\" __global__ void kernel(int *to) { *to = value; }",
+        .headers = {{"value.h", "constexpr int value = " + value + ";"}}};
+    EXPECT_THAT(cuda::compileToPtx(source, "sm_90"), testing::HasSubstr(value));
+  }
+}
+
+TEST(Nvrtc, EachDeviceHeaderCompilesAlone) {
+  cuda::Source source = {
+#include "test/unit/DeviceHeaders.inc"
   };
-  EXPECT_THAT(ptxOf("{ *to = i; }"), testing::HasSubstr(".minnctapersm 3"));
-  EXPECT_THAT(ptxOf("{ volatile int local[64]; local[i] = i; *to = local[j]; }"),
-              testing::HasSubstr(".minnctapersm 1"));
+  ASSERT_TRUE(source.headers.contains("lib/numerics/ScaleLayout.h"));
+  for (const auto &[name, text] : source.headers) {
+    source.text = fmt::format("#include \"{0}\"\n#include \"{0}\"\n", name);
+    EXPECT_NO_THROW(cuda::compileToCubin(source, "sm_90")) << name;
+  }
 }
 
 /// The stand-ins replace the inline PTX, so this holds it to NVIDIA's headers: the order of a pair,
 /// the rounding and the saturation must all give the same instruction on the same registers.
 TEST(Nvrtc, TheIntrinsicsAreThoseOfNvidiasHeaders) {
   auto instructionOf = [](const std::string &expression) {
-    const std::string ptx =
-        cuda::compileToPtx(fmt::format(R"(
+    const std::string ptx = cuda::compileToPtx(withNumerics(fmt::format(R"(
       #include "{0}/cuda_fp8.h"
-      {1}
       template <typename T> __device__ unsigned bits(T pair) {{ return *(unsigned *)&pair; }}
-      extern "C" __global__ void kernel(unsigned *out, float low, float high) {{ *out = {2}; }})",
-                                       CUDA_INCLUDE, cuda::numericsSource(), expression),
-                           "sm_90");
+      extern "C" __global__ void kernel(unsigned *out, float low, float high) {{ *out = {1}; }})",
+                                                                        CUDA_INCLUDE, expression)),
+                                               "sm_90");
     std::smatch found;
     EXPECT_TRUE(std::regex_search(ptx, found, std::regex(R"((cvt\.rn\S+) %\w+, (%\w+), (%\w+);)")));
     auto parameterIn = [&](const std::string &reg) {
@@ -118,13 +171,14 @@ TEST(Nvrtc, TheIntrinsicsAreThoseOfNvidiasHeaders) {
     EXPECT_EQ(instructionOf(fmt::format("f8c::pack{}(low, high)", ours)), instructionOf(theirs));
 }
 
+// The artifact's cubin came from named headers, and its stored source is compiled without any.
 TEST(Nvrtc, GivesTheSameCubinEveryTime) {
   for (const char *architecture : {"sm_90", "sm_100"}) {
     const Module module = compile(ModelText{linearText(17, 10, "delayed")}, {architecture});
     const format::TargetT &target = *artifactOf(module).targets.at(0);
     // Each comment gets past the cache.
     for (const char *comment : {"// once", "// twice"})
-      EXPECT_TRUE(cuda::compileToCubin(target.source + comment, architecture) ==
+      EXPECT_TRUE(cuda::compileToCubin({target.source + comment}, architecture) ==
                   std::string(target.code.begin(), target.code.end()))
           << architecture;
   }

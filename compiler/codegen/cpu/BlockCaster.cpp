@@ -1,5 +1,7 @@
 #include "compiler/codegen/cpu/BlockCaster.h"
 
+#include "lib/numerics/ScaleLayout.h"
+
 using namespace mlir;
 
 namespace f8c::compiler::cpu {
@@ -73,9 +75,9 @@ void BlockCaster::storeScales(const Place &first, const Int &width) const {
     const auto [offset, all] = kernel::windowOf(store);
     const Int zero = emit.constant(0), column = first.column + offset;
     const Int down = blockRows == 0 ? zero : first.row / blockRows;
-    const Int at = blockColumns == 0
-                       ? down
-                       : down * llvm::divideCeilSigned(all, blockColumns) + column / blockColumns;
+    const ScaleLayout layout = {.rows = blockRows, .depth = blockColumns};
+    const Int at =
+        blockColumns == 0 ? down : down * layout.stridesFor(0, all).row + column / blockColumns;
     auto copy = [&] {
       memory.whenOn(store.getRef(), [&] {
         LLVM::MemcpyOp::create(emit, emit.offset(memory.baseOf(store.getRef()), at * 4),

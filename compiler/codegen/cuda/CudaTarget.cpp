@@ -1,84 +1,96 @@
 #include "compiler/codegen/Target.h"
+#include "compiler/codegen/cuda/InlineHeaders.h"
+#include "compiler/codegen/cuda/Passes.h"
 #include "compiler/codegen/cuda/Print.h"
-#include "compiler/codegen/cuda/Tiling.h"
+#include "compiler/codegen/cuda/device/Geometry.h"
 #include "lib/cuda/Nvrtc.h"
 #include "lib/plan/Gemm.h"
 #include "lib/support/Fail.h"
+#include "lib/target/TargetInfo.h"
 
 using namespace mlir;
 
 namespace f8c::compiler::cuda {
 namespace {
 
-/// One self-contained translation unit, so that an artifact's source compiles under any later f8c.
-std::string sourceOf(ModuleOp module, const Target &target, int capability) {
-  std::string source(f8c::cuda::numericsSource());
-  source +=
-#include "compiler/codegen/cuda/Tile.inc"
-      ;
-  if (llvm::any_of(module.getOps<kernel::FuncOp>(),
-                   [&](kernel::FuncOp kernel) { return shapeOf(kernel, capability).cluster > 1; }))
-    source +=
-#include "compiler/codegen/cuda/Cluster.inc"
-        ;
-  if (llvm::any_of(module.getOps<kernel::FuncOp>(), [](kernel::FuncOp kernel) {
+/// Prints a scheduled module as one translation unit.
+f8c::cuda::Source sourceOf(ModuleOp module, const Target &target) {
+  f8c::cuda::Source source = {
+#include "compiler/codegen/cuda/Headers.inc"
+  };
+  source.text.clear();
+  llvm::raw_string_ostream stream(source.text);
+  auto include = [&](StringRef name) {
+    stream << "#include \"compiler/codegen/cuda/device/" << name << "\"\n";
+  };
+  const auto kernels = module.getOps<kernel::FuncOp>();
+  include("RowTotals.cuh");
+  include("Scales.cuh");
+  if (llvm::any_of(kernels,
+                   [](kernel::FuncOp kernel) { return scheduleOf(kernel).getCluster() > 1; }))
+    include("Cluster.cuh");
+  if (llvm::any_of(kernels, [](kernel::FuncOp kernel) {
         return kernel.has<math::SinOp>() || kernel.has<math::CosOp>();
       }))
-    source +=
-#include "compiler/codegen/cuda/Sine.inc"
-        ;
-  llvm::raw_string_ostream stream(source);
+    include("Sine.cuh");
   stream << "using namespace f8c;\n";
-  for (kernel::FuncOp kernel : module.getOps<kernel::FuncOp>())
+  for (kernel::FuncOp kernel : kernels)
     if (kernel.isPublic())
-      printEntry(kernel, shapeOf(kernel, capability), stream);
-  printBundles(module, target, capability, stream);
+      printEntry(kernel, stream);
+  printBundles(module, target, stream);
   return source;
 }
 
 class CudaTarget : public Target {
 public:
-  CudaTarget(StringRef architecture, int capability)
-      : architecture(architecture), capability(capability) {}
+  CudaTarget(StringRef architecture, TargetInfo gpu) : architecture(architecture), gpu(gpu) {}
 
   std::string name() const override { return architecture; }
   TargetTraits traits() const override {
     // From sm_100 on, row scales run as MX, so every operand is padded for that mode.
-    return {capability >= 100 ? gpuBlockPadding : gpuPadding, gpuBlockPadding, bandRows,
-            capability >= 100 ? ScaleOrder::Mx : ScaleOrder::Hopper};
+    return {.padding = gpu.hasMxScaleMode() ? gpuBlockPadding : gpuPadding,
+            .blockPadding = gpuBlockPadding,
+            .bandRows = bandRows,
+            .scaleOrder = gpu.hasMxScaleMode() ? ScaleOrder::Mx : ScaleOrder::Hopper};
   }
   int countTilings() const override { return tilingCount; }
-  Tile tileOf(kernel::FuncOp kernel) const override { return shapeOf(kernel, capability).share; }
+  LogicalResult schedule(ModuleOp module) const override {
+    PassManager passes(module.getContext());
+    passes.addPass(createChooseSchedulePass({.target = architecture}));
+    return passes.run(module);
+  }
+  Tile tileOf(kernel::FuncOp kernel) const override { return blockShareOf(kernel); }
 
   void generate(ModuleOp module, format::TargetT &target) const override {
-    target.source = sourceOf(module, *this, capability);
-    const std::string cubin = f8c::cuda::compileToCubin(target.source, architecture);
+    const f8c::cuda::Source source = sourceOf(module, *this);
+    target.source = inlineHeaders(source);
+    const std::string cubin = f8c::cuda::compileToCubin(source, architecture);
     target.code.assign(cubin.begin(), cubin.end());
   }
 
   std::optional<std::string> print(ModuleOp module, StringRef form) const override {
     if (form == "cuda")
-      return sourceOf(module, *this, capability);
+      return inlineHeaders(sourceOf(module, *this));
     if (form == "ptx")
-      return f8c::cuda::compileToPtx(sourceOf(module, *this, capability), architecture);
+      return f8c::cuda::compileToPtx(sourceOf(module, *this), architecture);
     return std::nullopt;
   }
 
 private:
+  /// The name as the user gave it, since NVRTC also reads a suffix such as that of "sm_90a".
   std::string architecture;
-  int capability;
+  TargetInfo gpu;
 };
 
 } // namespace
 } // namespace f8c::compiler::cuda
 
 std::unique_ptr<f8c::compiler::Target> f8c::compiler::createCudaTarget(StringRef name) {
-  StringRef digits = name;
-  int number = 0;
-  if (!digits.consume_front("sm_") || digits.consumeInteger(10, number))
+  const std::optional<TargetInfo> gpu = TargetInfo::parse(name);
+  if (!gpu || !gpu->isGpu())
     return nullptr;
-  if (number < f8c::cuda::oldestArchitecture)
+  if (gpu->capability < TargetInfo::oldestCapability)
     fail("cannot compile for {}: float8 needs sm_{} or later", name.str(),
-         f8c::cuda::oldestArchitecture);
-  return std::make_unique<cuda::CudaTarget>(name, number);
+         TargetInfo::oldestCapability);
+  return std::make_unique<cuda::CudaTarget>(name, *gpu);
 }

@@ -1,16 +1,16 @@
+/// Prints scheduled kernels as CUDA C++ over the headers in device/.
 #pragma once
 
-/// Kernels as C++ over the headers in device/.
-
-#include "compiler/codegen/cuda/Tiling.h"
+#include "compiler/codegen/Target.h"
 
 namespace f8c::compiler::cuda {
 
-/// As a `__global__` function, and as one that a bundle calls.
-void printEntry(kernel::FuncOp kernel, const BlockShape &shape, llvm::raw_ostream &stream);
-void printPart(kernel::FuncOp kernel, const BlockShape &shape, llvm::raw_ostream &stream);
-/// Each after those of its parts that no earlier one has.
-void printBundles(mlir::ModuleOp module, const Target &target, int capability,
-                  llvm::raw_ostream &stream);
+/// Prints a kernel as a `__global__` function.
+void printEntry(kernel::FuncOp kernel, llvm::raw_ostream &stream);
+/// Prints a kernel as a `__device__` function, for a bundle to call.
+void printPart(kernel::FuncOp kernel, llvm::raw_ostream &stream);
+/// Prints every bundle of a module. Each part is printed once, before the first bundle that calls
+/// it.
+void printBundles(mlir::ModuleOp module, const Target &target, llvm::raw_ostream &stream);
 
 } // namespace f8c::compiler::cuda

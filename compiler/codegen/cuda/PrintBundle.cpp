@@ -1,6 +1,10 @@
 #include "compiler/codegen/cuda/Print.h"
 #include "compiler/codegen/cuda/Printer.h"
-#include "compiler/codegen/cuda/Tiling.h"
+#include "compiler/codegen/cuda/Schedule.h"
+
+#include "llvm/ADT/MapVector.h"
+
+#include <algorithm>
 
 using namespace mlir;
 
@@ -12,15 +16,15 @@ public:
   BundlePrinter(ArrayRef<kernel::BundleOp::Part> parts, const Target &target, raw_ostream &stream)
       : Printer(stream), parts(parts), target(target) {}
 
-  void print(kernel::BundleOp bundle, int64_t cluster) {
+  void print(kernel::BundleOp bundle) {
     for (kernel::BundleOp::Part part : parts)
       for (const auto [ref, position] :
            llvm::zip(part.kernel.getBody()->getArguments(), part.positions)) {
         refs.resize(std::max<size_t>(refs.size(), position + 1));
         refs[position] = ref;
       }
-    const int blocks = std::ranges::min(
-        llvm::map_to_vector(parts, [](const auto &part) { return blocksAtOnce(part.kernel); }));
+    const int64_t minBlocks = std::ranges::min(llvm::map_to_vector(
+        parts, [](const auto &part) { return scheduleOf(part.kernel).getMinBlocks(); }));
     auto body = [&] {
       // The few blocks of a guarded launch each look at every part's guess.
       if (kernel::FuncOp(parts.front().kernel).getElements().getUnless())
@@ -29,7 +33,9 @@ public:
       else
         printTurns();
     };
-    function(entryPrefix(blocks, cluster), symbolOf(bundle), refs, "", body, parts.size());
+    const std::string symbol = symbolOf(bundle);
+    function(beginEntry(symbol, minBlocks, scheduleOf(parts.front().kernel).getCluster()), symbol,
+             refs, "", body, parts.size());
   }
 
 private:
@@ -75,16 +81,15 @@ private:
 
 } // namespace
 
-void printBundles(ModuleOp module, const Target &target, int capability, raw_ostream &stream) {
+void printBundles(ModuleOp module, const Target &target, raw_ostream &stream) {
   const SymbolTable kernels(module);
   DenseSet<Operation *> printed;
   for (kernel::BundleOp bundle : module.getOps<kernel::BundleOp>()) {
     const SmallVector<kernel::BundleOp::Part> parts = bundle.resolve(kernels);
     for (const kernel::BundleOp::Part &part : parts)
       if (printed.insert(part.kernel).second)
-        printPart(part.kernel, shapeOf(part.kernel, capability), stream);
-    BundlePrinter(parts, target, stream)
-        .print(bundle, shapeOf(parts.front().kernel, capability).cluster);
+        printPart(part.kernel, stream);
+    BundlePrinter(parts, target, stream).print(bundle);
   }
 }
 

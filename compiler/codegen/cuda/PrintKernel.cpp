@@ -1,23 +1,36 @@
 #include "compiler/codegen/cuda/Print.h"
 #include "compiler/codegen/cuda/Printer.h"
-#include "compiler/codegen/cuda/Tiling.h"
+#include "compiler/codegen/cuda/Schedule.h"
+#include "dialects/Kernel/Sweeps.h"
+
+#include <array>
 
 using namespace mlir;
 
 namespace f8c::compiler::cuda {
 namespace {
 
+/// Whether a kernel also writes rows of padding, which lie within the matrix's last band.
+bool writesPadding(kernel::FuncOp kernel) {
+  return kernel.has<kernel::StoreScalesOp>() ||
+         llvm::any_of(kernel.getElements().getOps<kernel::StoreOp>(), [](kernel::StoreOp store) {
+           return store.getRef().getType().getPadding() > 1;
+         });
+}
+
 class KernelPrinter : Printer {
 public:
-  KernelPrinter(kernel::FuncOp kernel, const BlockShape &shape, raw_ostream &stream)
-      : Printer(stream), kernel(kernel), shape(shape), elements(kernel.getElements()),
-        sweeps(kernel::sweepsOf(kernel)), rowUniform(kernel::findRowUniform(kernel)) {
+  KernelPrinter(kernel::FuncOp kernel, raw_ostream &stream)
+      : Printer(stream), kernel(kernel), schedule(scheduleOf(kernel)),
+        elements(kernel.getElements()), sweeps(kernel::sweepsOf(kernel)),
+        rowUniform(kernel::findRowUniform(kernel)) {
     for (BlockArgument argument : kernel.getBody()->getArguments())
       names[argument] = nameOf(argument, argument.getArgNumber());
   }
 
   void printEntry() {
-    function(entryPrefix(blocksAtOnce(kernel), shape.cluster), symbolOf(kernel),
+    const std::string symbol = symbolOf(kernel);
+    function(beginEntry(symbol, schedule.getMinBlocks(), schedule.getCluster()), symbol,
              kernel.getBody()->getArguments(), "", [&] {
                line("const Worker worker = {};", workerOf(kernel));
                printBody();
@@ -66,7 +79,7 @@ private:
   /// Whether a block does one tile, even where there are no rows. A kernel that takes sizes other
   /// than shifts must not: it divides by them, and they may then be zero.
   bool isOneTile() {
-    return !elements.getUnless() && shape.span == Span::Tile &&
+    return !elements.getUnless() && schedule.getSpan() == Span::Tile &&
            llvm::all_of(kernel.getBody()->getArguments().drop_back(kernel::shiftsOf(kernel).size()),
                         [](Value argument) { return isa<kernel::RefType>(argument.getType()); });
   }
@@ -81,11 +94,11 @@ private:
 
   void printTile() {
     constexpr std::array<std::string_view, 4> spans = {"Tile", "Strip", "Rows", "Band"};
-    const uint64_t strips = llvm::divideCeil(kernel.getColumns(), shape.share.columns);
+    const uint64_t strips = llvm::divideCeil(kernel.getColumns(), blockShareOf(kernel).columns);
     line("Tile<{}, Span::{}, {}{}> tile(rows, {});", kernel.getColumns(),
-         spans.at(static_cast<size_t>(shape.span)), shape.across,
-         shape.cluster > 1 ? fmt::format(", Cluster<{}>", shape.cluster) : "",
-         goesInGroups(kernel) ? fmt::format("inGroups<{}>(worker)", strips) : "worker");
+         spans.at(static_cast<size_t>(schedule.getSpan())), schedule.getThreadsAcross(),
+         schedule.getCluster() > 1 ? fmt::format(", Cluster<{}>", schedule.getCluster()) : "",
+         schedule.getGrouped() ? fmt::format("inGroups<{}>(worker)", strips) : "worker");
   }
 
   void printShifts() {
@@ -132,7 +145,7 @@ private:
       }
       block("do", [&] { printLastSweep(); }, " while (tile.moveLeft());");
     };
-    if (shape.span == Span::Band || writesPadding(kernel))
+    if (schedule.getSpan() == Span::Band || writesPadding(kernel))
       block("do", printSweeps, " while (tile.moveDown());");
     else
       printSweeps();
@@ -151,12 +164,12 @@ private:
   }
 
   void printRows(const kernel::Sweep &sweep) {
-    hasPatches = loadsPatches(kernel, sweep);
+    isUnrolled = schedule.unrolls(&sweep - sweeps.data());
     for (kernel::LoadOp load : sweep.all<kernel::LoadOp>()) {
       if (!isPlain(load))
         continue;
       const std::string layout = layoutOf(load, load.getRef()), from = names[load.getRef()];
-      if (hasPatches)
+      if (isUnrolled)
         line("const auto {} = tile.loadPatch{}({});", helperFor("patch", load), layout, from);
       else if (!names.contains(load))
         line("tile.prefetch{}({});", layout, from);
@@ -164,7 +177,7 @@ private:
     // What all rows share is loaded once, if there are registers to hold it.
     auto isShared = [&](Operation *op) {
       auto load = dyn_cast<kernel::LoadOp>(op);
-      return hasPatches && load && load.getOneRow();
+      return isUnrolled && load && load.getOneRow();
     };
     for (Operation *op : llvm::make_filter_range(sweep.ops, isShared))
       define(op->getResult(0), expressionOf(cast<kernel::LoadOp>(op), "0"));
@@ -172,29 +185,30 @@ private:
     if (isOneTile())
       printScalars();
 
-    SmallVector<kernel::StoreOp> turned = sweep.all<kernel::StoreOp>();
-    llvm::erase_if(turned,
-                   [](kernel::StoreOp store) { return !store.getTransposed() || isPutOff(store); });
+    SmallVector<kernel::StoreOp> transposed = sweep.all<kernel::StoreOp>();
+    llvm::erase_if(transposed, [](kernel::StoreOp store) {
+      return !store.getTransposed() || isDeferred(store);
+    });
     SmallVector<kernel::BlockCastOp> held = sweep.all<kernel::BlockCastOp>();
     llvm::erase_if(held, [](kernel::BlockCastOp cast) { return cast.blockRows() == 1; });
     SmallVector<kernel::AmaxesOp> measured = sweep.all<kernel::AmaxesOp>();
     llvm::erase_if(measured, [](kernel::AmaxesOp amaxes) { return !amaxes.getOfColumns(); });
 
-    for (kernel::StoreOp store : turned)
+    for (kernel::StoreOp store : transposed)
       line("Patch<{}> {} = {{}};", spell(store.getValue().getType()), helperFor("patch", store));
     for (kernel::BlockCastOp cast : held)
       line("Patch<{}> {} = {{}};", spell(cast.getValue().getType()), helperFor("held", cast));
     for (kernel::AmaxesOp amaxes : measured)
       line("Packed<{}> {} = {{}};", spell(amaxes.getValue().getType()),
            helperFor("largest", amaxes));
-    block(hasPatches ? "F8C_EACH(r, threadRows)" : "F8C_IN_TURN(r, threadRows)", [&] {
+    block(isUnrolled ? "F8C_EACH(r, threadRows)" : "F8C_IN_TURN(r, threadRows)", [&] {
       for (Operation *op : sweep.ops)
-        if (!isShared(op) && !isPutOff(op))
+        if (!isShared(op) && !isDeferred(op))
           printOp(op);
       for (kernel::RowReduceOp sum : sweep.sums)
         line("{}.add(tile, r, {});", helperFor("totals", sum), lanes(sum.getValue()));
     });
-    for (kernel::StoreOp store : turned)
+    for (kernel::StoreOp store : transposed)
       line("storeTransposed{}(tile, {}, {});", layoutOf(store, store.getRef()),
            names[store.getRef()], helperFor("patch", store));
     for (kernel::BlockCastOp cast : held)
@@ -205,7 +219,7 @@ private:
   }
 
   /// A cast whose blocks span rows holds its wide values, and its stores wait for the whole tile.
-  static bool isPutOff(Operation *op) {
+  static bool isDeferred(Operation *op) {
     kernel::BlockCastOp cast = kernel::blockCastBehind(op);
     return cast && cast.blockRows() != 1;
   }
@@ -310,7 +324,7 @@ private:
     if (!load.getOneRow() && !load.getRepeats().empty())
       source = ", " + repeatsOf(load.getRepeats());
     const std::string loaded =
-        hasPatches && isPlain(load)
+        isUnrolled && isPlain(load)
             ? helperFor("patch", load) + ".rows[r]"
             : fmt::format("tile.load{}{}({}, {}{})", load.getOneColumn() ? "One" : "",
                           layoutOf(load, load.getRef()), names[load.getRef()], row, source);
@@ -345,7 +359,7 @@ private:
   }
 
   kernel::FuncOp kernel;
-  const BlockShape shape;
+  const ScheduleAttr schedule;
   kernel::ElementsOp elements;
   const SmallVector<kernel::Sweep> sweeps;
   const DenseSet<Operation *> rowUniform;
@@ -353,17 +367,17 @@ private:
   DenseMap<Operation *, std::string> helpers;
   llvm::StringMap<unsigned> helperCounts;
   unsigned valueCount = 0;
-  bool hasPatches = false;
+  bool isUnrolled = false;
 };
 
 } // namespace
 
-void printEntry(kernel::FuncOp kernel, const BlockShape &shape, raw_ostream &stream) {
-  KernelPrinter(kernel, shape, stream).printEntry();
+void printEntry(kernel::FuncOp kernel, raw_ostream &stream) {
+  KernelPrinter(kernel, stream).printEntry();
 }
 
-void printPart(kernel::FuncOp kernel, const BlockShape &shape, raw_ostream &stream) {
-  KernelPrinter(kernel, shape, stream).printPart();
+void printPart(kernel::FuncOp kernel, raw_ostream &stream) {
+  KernelPrinter(kernel, stream).printPart();
 }
 
 } // namespace f8c::compiler::cuda

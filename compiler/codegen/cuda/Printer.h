@@ -3,8 +3,9 @@
 /// What kernels and bundles share: lines, blocks and signatures.
 
 #include "compiler/codegen/cuda/CudaSyntax.h"
-#include "compiler/codegen/cuda/Tiling.h"
+#include "compiler/codegen/cuda/Schedule.h"
 #include "dialects/Kernel/Kernel.h"
+#include "lib/cuda/Nvrtc.h"
 
 #include "mlir/Support/IndentedOstream.h"
 
@@ -12,16 +13,9 @@
 
 namespace f8c::compiler::cuda {
 
-/// `blocks` share a multiprocessor. Without any bound, ptxas saves registers by moving each load
-/// down to its use.
-inline std::string entryPrefix(int blocks, int64_t cluster) {
-  return fmt::format("extern \"C\" __global__ {}__launch_bounds__(blockThreads, {})",
-                     cluster > 1 ? fmt::format("F8C_CLUSTER({}) ", cluster) : "", blocks);
-}
-
 /// The `Worker` that a block is.
 inline std::string_view workerOf(kernel::FuncOp kernel) {
-  return goesBackward(kernel) ? "thisBlockFromEnd()" : "thisBlock()";
+  return scheduleOf(kernel).getReversed() ? "thisBlockFromEnd()" : "thisBlock()";
 }
 
 inline kernel::RefType typeOf(mlir::Value ref) {
@@ -50,6 +44,16 @@ protected:
     body();
     out.unindent();
     line("}}{}", tail);
+  }
+
+  /// Defines the macro for the launch bounds of the entry point `symbol`, and returns the
+  /// attributes that precede its name. Every entry has a bound, because without one ptxas saves
+  /// registers by moving each load down to its use.
+  std::string beginEntry(const std::string &symbol, int64_t minBlocks, int64_t cluster) {
+    const std::string macro = f8c::cuda::minBlocksMacroOf(symbol);
+    out << fmt::format("\n#ifndef {0}\n#define {0} {1}\n#endif", macro, minBlocks);
+    return fmt::format("extern \"C\" __global__ {}__launch_bounds__(blockThreads, {})",
+                       cluster > 1 ? fmt::format("F8C_CLUSTER({}) ", cluster) : "", macro);
   }
 
   /// A bundle also takes the rows of each of its `parts`.

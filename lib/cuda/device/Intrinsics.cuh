@@ -1,7 +1,8 @@
 // The instructions that CUDA C++ offers only as PTX or through headers. A build for another
 // machine defines F8C_INTRINSICS and supplies these itself.
+#pragma once
+
 #ifndef F8C_INTRINSICS
-#define F8C_INTRINSICS
 
 #define F8C_DEVICE __device__ __forceinline__
 

@@ -1,9 +1,12 @@
 // Number formats and block-wide maxima, for generated kernels and the runtime's own.
+#pragma once
+
+#include "lib/cuda/device/Block.h"
+#include "lib/cuda/device/Intrinsics.cuh"
+
 namespace f8c {
 
 using Index = long long;
-
-constexpr int blockThreads = 256;
 
 // Each format turns a pair of floats into its bits, and gives element `i` of a 32-bit word.
 struct F32 {

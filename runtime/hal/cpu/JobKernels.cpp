@@ -32,8 +32,7 @@ void raise(int &amax, int to) {
 /// Finds the amax of each column in a strip, and then joins those of each block.
 void measureStrip(const MeasureJob &job, std::int64_t firstRow, std::int64_t endRow,
                   std::int64_t column) {
-  const auto type = static_cast<DType>(job.type);
-  const auto bytes = static_cast<std::int64_t>(sizeOf(type));
+  const auto bytes = static_cast<std::int64_t>(sizeOf(job.type));
   const std::int64_t count = std::min<std::int64_t>(runLength, job.columns - column);
   std::array<int, runLength> amaxes{};
   Run values;
@@ -41,10 +40,10 @@ void measureStrip(const MeasureJob &job, std::int64_t firstRow, std::int64_t end
     const auto *first = static_cast<const std::byte *>(job.from) +
                         (((row * job.rowStride) + (column * job.columnStride)) * bytes);
     if (job.columnStride == 1)
-      widen(type, first, values.data(), count);
+      widen(job.type, first, values.data(), count);
     else
       for (std::int64_t i = 0; i < count; ++i)
-        widen(type, first + (i * job.columnStride * bytes), &values[i], 1);
+        widen(job.type, first + (i * job.columnStride * bytes), &values[i], 1);
     raiseEach(amaxes.data(), values.data(), count);
   }
   const std::int64_t block = job.blockColumns == 0 ? job.columns : job.blockColumns;
@@ -64,7 +63,7 @@ F8C_VECTORIZED void divideAndAdd(float *values, std::int64_t count, float diviso
 }
 
 void convertRun(const ConvertJob &job, std::int64_t first, std::int64_t count) {
-  const auto toType = static_cast<DType>(job.toType), fromType = static_cast<DType>(job.fromType);
+  const DType toType = job.toType, fromType = job.fromType;
   auto source = [&](std::int64_t index) {
     return static_cast<const std::byte *>(job.from) + (index * sizeOf(fromType));
   };

@@ -1,27 +1,18 @@
 // Copies between strided views. Copy.cpp simplifies their axes, and chooses a kernel and its tiles.
 // A tile spans the first two axes, so only finding it takes divisions.
+#pragma once
 
-struct CopyAxis {
-  Index size, toStride, fromStride;
-};
-
-// Strides are in bytes. Sizes count units, which are what one access moves.
-struct CopyJob {
-  char *to;
-  const char *from;
-  CopyAxis across, down, outer[7];
-  Index tiles;
-  int tileColumns, tileRows, unitBytes;
-};
+#include "runtime/hal/cuda/Common.cuh"
 
 struct CopyTile {
-  F8C_DEVICE CopyTile(const CopyJob &job, Index index) : to(job.to), from(job.from) {
-    columns = moveAlong(job.across, job.tileColumns, index);
-    rows = moveAlong(job.down, job.tileRows, index);
+  F8C_DEVICE CopyTile(const CopyJob &job, Index index)
+      : to(static_cast<char *>(job.to)), from(static_cast<const char *>(job.from)) {
+    columns = moveAlong(job.axes[0], job.tileColumns, index);
+    rows = moveAlong(job.axes[1], job.tileRows, index);
 #pragma unroll
-    for (const CopyAxis &axis : job.outer)
+    for (int axis = 2; axis < CopyJob::maxAxes; ++axis)
       if (index > 0)
-        moveAlong(axis, 1, index);
+        moveAlong(job.axes[axis], 1, index);
   }
 
   // Takes the tile's position along `axis` out of `index`, and returns its length there.
@@ -42,14 +33,15 @@ struct CopyTile {
 // together: along the row if the tile has one, and else down a column.
 template <typename Unit>
 F8C_DEVICE void copyRows(const CopyJob &job, const CopyTile &tile) {
-  constexpr int each = 8;
+  constexpr int each = CopyJob::unitsPerThread;
+  const CopyAxis &across = job.axes[0], &down = job.axes[1];
   const bool isOneRow = job.tileRows == 1;
   const int right = isOneRow ? blockThreads : 0, below = isOneRow ? 0 : job.tileRows / each;
   const int column = threadIdx.x % job.tileColumns, row = threadIdx.x / job.tileColumns;
-  const char *from = tile.from + column * job.across.fromStride + row * job.down.fromStride;
-  char *to = tile.to + column * job.across.toStride + row * job.down.toStride;
-  const Index fromStep = right * job.across.fromStride + below * job.down.fromStride;
-  const Index toStep = right * job.across.toStride + below * job.down.toStride;
+  const char *from = tile.from + column * across.fromStride + row * down.fromStride;
+  char *to = tile.to + column * across.toStride + row * down.toStride;
+  const Index fromStep = right * across.fromStride + below * down.fromStride;
+  const Index toStep = right * across.toStride + below * down.toStride;
   auto isInside = [&](int i) {
     return column + i * right < tile.columns && row + i * below < tile.rows;
   };
@@ -64,7 +56,11 @@ F8C_DEVICE void copyRows(const CopyJob &job, const CopyTile &tile) {
       *reinterpret_cast<Unit *>(to) = units[i];
 }
 
-extern "C" __global__ __launch_bounds__(blockThreads, 4) void f8c_copy(CopyJob job) {
+#ifndef F8C_MIN_BLOCKS_f8c_copy
+#define F8C_MIN_BLOCKS_f8c_copy 4
+#endif
+extern "C" __global__ __launch_bounds__(blockThreads,
+                                        F8C_MIN_BLOCKS_f8c_copy) void f8c_copy(CopyJob job) {
   for (Index index = blockIdx.x; index < job.tiles; index += gridDim.x) {
     const CopyTile tile(job, index);
     if (job.unitBytes == 16)
@@ -79,7 +75,7 @@ extern "C" __global__ __launch_bounds__(blockThreads, 4) void f8c_copy(CopyJob j
 }
 
 // A unit has a word to itself, and the extra column puts those of one column in different banks.
-constexpr int squareSide = 64;
+constexpr int squareSide = CopyJob::squareSide;
 using CopySquare = unsigned[squareSide][squareSide + 1];
 
 // The source is dense down the tile and the destination across it. So neighbouring threads read
@@ -87,12 +83,13 @@ using CopySquare = unsigned[squareSide][squareSide + 1];
 template <typename Unit>
 F8C_DEVICE void transposeTile(const CopyJob &job, const CopyTile &tile, CopySquare &square) {
   constexpr int step = blockThreads / squareSide, each = squareSide / step;
+  const CopyAxis &across = job.axes[0], &down = job.axes[1];
   const int near = threadIdx.x % squareSide, far = threadIdx.x / squareSide;
-  const char *from = tile.from + near * job.down.fromStride + far * job.across.fromStride;
-  char *to = tile.to + near * job.across.toStride + far * job.down.toStride;
+  const char *from = tile.from + near * down.fromStride + far * across.fromStride;
+  char *to = tile.to + near * across.toStride + far * down.toStride;
   unsigned units[each] = {};
 #pragma unroll
-  for (int i = 0; i < each; ++i, from += step * job.across.fromStride)
+  for (int i = 0; i < each; ++i, from += step * across.fromStride)
     if (near < tile.rows && far + i * step < tile.columns)
       units[i] = *reinterpret_cast<const Unit *>(from);
   __syncthreads(); // The block's previous tile may still be in use.
@@ -101,12 +98,16 @@ F8C_DEVICE void transposeTile(const CopyJob &job, const CopyTile &tile, CopySqua
     square[near][far + i * step] = units[i];
   __syncthreads();
 #pragma unroll
-  for (int i = 0; i < each; ++i, to += step * job.down.toStride)
+  for (int i = 0; i < each; ++i, to += step * down.toStride)
     if (near < tile.columns && far + i * step < tile.rows)
       *reinterpret_cast<Unit *>(to) = square[far + i * step][near];
 }
 
-extern "C" __global__ __launch_bounds__(blockThreads, 4) void f8c_transpose(CopyJob job) {
+#ifndef F8C_MIN_BLOCKS_f8c_transpose
+#define F8C_MIN_BLOCKS_f8c_transpose 4
+#endif
+extern "C" __global__
+__launch_bounds__(blockThreads, F8C_MIN_BLOCKS_f8c_transpose) void f8c_transpose(CopyJob job) {
   __shared__ CopySquare square;
   for (Index index = blockIdx.x; index < job.tiles; index += gridDim.x) {
     const CopyTile tile(job, index);

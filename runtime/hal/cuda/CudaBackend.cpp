@@ -155,7 +155,7 @@ private:
             return std::make_unique<CudaProgram>(gpu, *target, std::move(module));
     for (const auto &target : artifact.targets)
       if (!target->source.empty())
-        return std::make_unique<CudaProgram>(gpu, *target, gpu.compile(target->source));
+        return std::make_unique<CudaProgram>(gpu, *target, gpu.compile({.text = target->source}));
     return nullptr;
   }
 

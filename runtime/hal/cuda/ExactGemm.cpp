@@ -29,7 +29,7 @@ Bytes encode(DType type, const Floats &values) {
     narrow(type, values.data(), bytes.data(), values.size());
     return bytes;
   }
-  const int one = type == DType::F8E4M3FN ? 0x38 : 0x3c;
+  const int one = formatOf(type).bias() << formatOf(type).mantissaBits;
   std::ranges::transform(values, bytes.begin(), [&](float value) {
     return static_cast<std::byte>(value == 0 ? 0 : one | (value < 0 ? 0x80 : 0));
   });
@@ -115,13 +115,11 @@ private:
   }
 
   Bytes tiledScales() const {
-    Bytes stored(mxScaleBytes(options.rows, options.k));
+    Bytes stored(MxTiles::bytesFor(options.rows, options.k));
     for (std::int64_t row = 0; row < blocksDown(); ++row)
-      for (std::int64_t block = 0; block < blocksAlong(); ++block) {
-        const std::int64_t tile = (row / 128 * ceilDiv(options.k, 128)) + (block / 4);
-        stored[(tile * 512) + (row % 32 * 16) + (row / 32 % 4 * 4) + (block % 4)] =
+      for (std::int64_t block = 0; block < blocksAlong(); ++block)
+        stored[MxTiles::offsetOf(row, block * options.grid.depth, options.k)] =
             static_cast<std::byte>(127 + exponentOf(row, block));
-      }
     return stored;
   }
 

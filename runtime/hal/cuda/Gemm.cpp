@@ -25,7 +25,7 @@ GemmShape inWholeBlocks(GemmShape shape) {
 Gemm::Gemm(const Gpu &gpu, const SupportKernels &support)
     : gpu(gpu), context(gpu, support.gemmPasses), architecture(gpu.architecture()),
       library(hashOf(fmt::format("{} {} {}", gpu.name, gpu.multiprocessors, context.lt.version))),
-      trials(context, SupportKernels::source()) {}
+      trials(context, SupportKernels::source().identity()) {}
 
 auto Gemm::enter() {
   struct Scopes {

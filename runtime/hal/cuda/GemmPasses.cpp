@@ -1,29 +1,13 @@
 #include "runtime/hal/cuda/GemmPasses.h"
 
 #include "lib/support/Shape.h"
+#include "runtime/hal/cuda/KernelArguments.h"
 
 namespace f8c::runtime::cuda {
 namespace {
 
 /// Each of a block's threads gets a few.
 constexpr std::int64_t itemsPerBlock = 1024;
-
-// The kernels' arguments, as GemmPasses.cuh declares them.
-struct Inverses {
-  const float *first;
-  std::int64_t stride;
-};
-struct BlockInverses {
-  const float *first;
-  std::int64_t rows, depth;
-  ScaleLayout::Strides strides;
-  std::int64_t tiled;
-};
-struct TiledInverses {
-  const void *to;
-  Inverses from;
-  std::int64_t rows;
-};
 
 } // namespace
 
@@ -37,11 +21,8 @@ void GemmPasses::widen(void *to, const Operand &from, Stream stream) const {
   gpu.launchWith(widenKernel, ceilDiv(from.rows * from.k / 16, itemsPerBlock), stream, to,
                  from.data,
                  BlockInverses{.first = grid.hasBlocks() ? from.inverses : nullptr,
-                               .rows = grid.rows,
-                               .depth = grid.depth,
-                               .strides = grid.stridesFor(from.rows, from.k),
-                               .tiled = grid.tiled ? 1 : 0},
-                 from.rows, from.k, static_cast<int>(from.type));
+                               .indexer = ScaleIndexer::of(grid, from.rows, from.k)},
+                 from.rows, from.k, from.type);
 }
 
 GemmOperands GemmPasses::before(const GemmShape &shape, const GemmRoute &route,
@@ -60,9 +41,8 @@ GemmOperands GemmPasses::before(const GemmShape &shape, const GemmRoute &route,
     operands.rhs = rhs;
   }
   if (route.tiled) {
-    const void *lhs = workspace + route.tiled->lhs, *rhs = workspace + route.tiled->rhs;
-    const auto bytes =
-        static_cast<std::int64_t>(mxScaleBytes(shape.m, k) + mxScaleBytes(shape.n, k));
+    void *lhs = workspace + route.tiled->lhs, *rhs = workspace + route.tiled->rhs;
+    const std::int64_t bytes = MxTiles::bytesFor(shape.m, k) + MxTiles::bytesFor(shape.n, k);
     if (operands.enters(GemmStage::Widen, bytes))
       gpu.launchWith(tileKernel, ceilDiv(bytes / 16, itemsPerBlock), stream,
                      TiledInverses{lhs, {operands.lhsInverse, shape.lhsScales.rows}, shape.m},
@@ -95,7 +75,7 @@ void GemmPasses::after(const GemmShape &shape, const GemmRoute &route, const Gem
       static_cast<std::byte *>(operands.workspace) + *route.product, operands.bias,
       Inverses{route.scalesProduct() ? operands.lhsInverse : nullptr, shape.lhsScales.rows},
       Inverses{operands.rhsInverse, shape.rhsScales.rows}, shape.m, shape.n, route.call.n,
-      static_cast<int>(shape.accumulate), static_cast<int>(shape.result));
+      static_cast<int>(shape.accumulate), shape.result);
 }
 
 } // namespace f8c::runtime::cuda

@@ -1,10 +1,7 @@
 // The passes before and after a call of cuBLASLt. GemmPasses.cpp launches them.
+#pragma once
 
-// One for each row of an operand, or with a stride of 0, one for all.
-struct Inverses {
-  const float *first;
-  Index stride;
-};
+#include "runtime/hal/cuda/Common.cuh"
 
 // Nothing leaves f32's range unless the result does: factors that cancel go together, and those
 // whose product is out of range both pull the same way.
@@ -41,79 +38,59 @@ F8C_DEVICE void finishGemm(T *result, const float *product, const T *bias, Inver
   }
 }
 
-// Takes a padded f32 product to its result. `type` is an f8c::DType.
+// Takes a padded f32 product to its result.
 extern "C" __global__ void f8c_finish_gemm(void *result, const float *product, const void *bias,
                                            Inverses lhs, Inverses rhs, Index rows, Index columns,
-                                           Index stride, int accumulate, int type) {
-  if (type == 0)
-    finishGemm((F32 *)result, product, (const F32 *)bias, lhs, rhs, rows, columns, stride,
-               accumulate);
-  else if (type == 1)
-    finishGemm((F16 *)result, product, (const F16 *)bias, lhs, rhs, rows, columns, stride,
-               accumulate);
-  else
-    finishGemm((BF16 *)result, product, (const BF16 *)bias, lhs, rhs, rows, columns, stride,
-               accumulate);
+                                           Index stride, int accumulate, DType type) {
+  F8C_WITH_WIDE_TYPE(type,
+                     finishGemm(static_cast<T *>(result), product, static_cast<const T *>(bias),
+                                lhs, rhs, rows, columns, stride, accumulate));
 }
 
-// An operand's row or tensor scales, all powers of two, and where they go as MX scales. Those come
-// in tiles of 128 rows by 4 blocks. Each 16 bytes of a tile have the blocks of 4 rows, 32 apart.
-struct TiledInverses {
-  F8C_DEVICE Index pieces(Index across) const { return (rows + 127) / 128 * across * 32; }
-
-  // cuBLASLt wants zeros wherever a tile passes the operand's edge.
-  F8C_DEVICE void write(Index piece, Index across, Index k) const {
-    const Index tile = piece / 32, blocksLeft = k / 32 - tile % across * 4;
-    const unsigned ones = blocksLeft >= 4 ? 0x01010101u : 0x01010101u >> (32 - 8 * blocksLeft);
-    unsigned words[4];
+// Writes one 16-byte line of `MxTiles`. Each row's scale is repeated for the blocks inside k.
+F8C_DEVICE void writeLine(const TiledInverses &scales, Index line, Index k) {
+  const MxTiles::Element first = MxTiles::firstIn(line, k);
+  const Index blocksLeft = (k - first.along) / 32;
+  const unsigned ones = blocksLeft >= 4 ? 0x01010101u : 0x01010101u >> (32 - 8 * blocksLeft);
+  const Inverses &from = scales.from;
+  unsigned words[4];
 #pragma unroll
-    for (int i = 0; i < 4; ++i) {
-      const Index row = tile / across * 128 + i * 32 + piece % 32;
-      words[i] =
-          row < rows ? (__float_as_uint(from.first[row * from.stride]) >> 23 & 255) * ones : 0;
-    }
-    storeGlobal(to + piece, words);
+  for (int i = 0; i < 4; ++i) {
+    const Index row = first.row + i * 32;
+    words[i] =
+        row < scales.rows ? (__float_as_uint(from.first[row * from.stride]) >> 23 & 255) * ones : 0;
   }
+  storeGlobal(static_cast<uint4 *>(scales.to) + line, words);
+}
 
-  uint4 *to;
-  Inverses from;
-  Index rows;
-};
-
+// Expands the row or tensor scales of both operands into MX scales.
 extern "C" __global__ void f8c_tile_scales(TiledInverses lhs, TiledInverses rhs, Index k) {
-  const Index across = (k + 127) / 128;
-  F8C_EACH_ELEMENT(piece, lhs.pieces(across) + rhs.pieces(across)) {
-    if (piece < lhs.pieces(across))
-      lhs.write(piece, across, k);
+  const Index lhsLines = MxTiles::bytesFor(lhs.rows, k) / 16;
+  F8C_EACH_ELEMENT(line, lhsLines + MxTiles::bytesFor(rhs.rows, k) / 16) {
+    if (line < lhsLines)
+      writeLine(lhs, line, k);
     else
-      rhs.write(piece - lhs.pieces(across), across, k);
+      writeLine(rhs, line - lhsLines, k);
   }
 }
 
-// Block scales, laid out as f8c::ScaleLayout says. A null `first` stands for scales of 1.
-struct BlockInverses {
-  F8C_DEVICE float at(Index row, Index along, Index k) const {
-    if (!first)
-      return 1.0f;
-    if (!tiled)
-      return first[row / rows * rowStride + along / depth * depthStride];
-    const unsigned exponent = reinterpret_cast<const unsigned char *>(
-        first)[(row / 128 * ((k + 127) / 128) + along / 128) * 512 + row % 32 * 16 +
-               row / 32 % 4 * 4 + along / 32 % 4];
-    // 0 is the subnormal 2^-127, and 255 is NaN.
-    return __uint_as_float(exponent << 23 | (exponent % 255 == 0 ? 0x400000 : 0));
-  }
-
-  const float *first;
-  Index rows, depth, rowStride, depthStride, tiled;
-};
+F8C_DEVICE float inverseAt(const BlockInverses &inverses, Index row, Index along) {
+  if (!inverses.first)
+    return 1.0f;
+  const Index index = inverses.indexer.indexOf(row, along);
+  if (!inverses.indexer.tiled)
+    return inverses.first[index];
+  const unsigned exponent = reinterpret_cast<const unsigned char *>(inverses.first)[index];
+  // An exponent of 0 stands for the subnormal 2^-127, and 255 for NaN.
+  return __uint_as_float(exponent << 23 | (exponent % 255 == 0 ? 0x400000 : 0));
+}
 
 template <typename T>
 F8C_DEVICE void widenBlocks(uint4 *to, const uint4 *from, const BlockInverses &inverses, Index rows,
                             Index k) {
   F8C_EACH_ELEMENT(piece, rows * k / 16) {
     const uint4 loaded = from[piece];
-    const float inverse = inverses.at(piece * 16 / k, piece * 16 % k, k);
+    const float inverse = inverseAt(inverses, piece * 16 / k, piece * 16 % k);
     const unsigned words[4] = {loaded.x, loaded.y, loaded.z, loaded.w};
     unsigned pairs[8];
 #pragma unroll
@@ -125,9 +102,10 @@ F8C_DEVICE void widenBlocks(uint4 *to, const uint4 *from, const BlockInverses &i
   }
 }
 
+// Multiplies a float8 operand by its inverse block scales, and rounds it to bf16.
 extern "C" __global__ void f8c_widen_blocks(uint4 *to, const uint4 *from, BlockInverses inverses,
-                                            Index rows, Index k, int type) {
-  if (type == 3)
+                                            Index rows, Index k, DType type) {
+  if (type == DType::F8E4M3FN)
     widenBlocks<E4M3>(to, from, inverses, rows, k);
   else
     widenBlocks<E5M2>(to, from, inverses, rows, k);

@@ -1,8 +1,9 @@
 #include "runtime/hal/cuda/Gpu.h"
 
-#include "lib/cuda/Nvrtc.h"
+#include "lib/cuda/device/Block.h"
 #include "lib/support/Fail.h"
 #include "lib/support/Shape.h"
+#include "lib/target/TargetInfo.h"
 #include "runtime/hal/Backend.h"
 
 #include <algorithm>
@@ -21,9 +22,6 @@ int f8c::runtime::countGpus() {
 
 namespace f8c::runtime::cuda {
 namespace {
-
-/// As in lib/cuda/device/Numerics.cuh.
-constexpr unsigned blockThreads = 256;
 
 /// After one of these, cuda.h says, the process can do no more work on the GPU.
 bool isSticky(CUresult result) {
@@ -63,8 +61,8 @@ Gpu::Gpu(int index) : index(index) {
   capability = (attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) * 10) +
                attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
   multiprocessors = attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
-  if (capability < f8c::cuda::oldestArchitecture)
-    fail("float8 needs sm_{} or later, but GPU {} ({}) is {}", f8c::cuda::oldestArchitecture, index,
+  if (capability < TargetInfo::oldestCapability)
+    fail("float8 needs sm_{} or later, but GPU {} ({}) is {}", TargetInfo::oldestCapability, index,
          name, architecture());
 
   CUcontext primary = nullptr;
@@ -186,7 +184,7 @@ Handle<CUmodule> Gpu::tryLoad(const void *cubin) const {
           [this](CUmodule owned) { releaseWhenIdle(std::bind_front(driver.unloadModule, owned)); }};
 }
 
-Handle<CUmodule> Gpu::compile(const std::string &source) const {
+Handle<CUmodule> Gpu::compile(const f8c::cuda::Source &source) const {
   Handle<CUmodule> module = tryLoad(f8c::cuda::compileToCubin(source, architecture()).data());
   if (!module)
     fail("the NVIDIA driver, which is for CUDA {}, cannot run what NVRTC {} builds for {}; update "

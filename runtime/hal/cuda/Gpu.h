@@ -1,5 +1,6 @@
 #pragma once
 
+#include "lib/cuda/Nvrtc.h"
 #include "runtime/hal/cuda/Driver.h"
 
 #include <array>
@@ -55,7 +56,7 @@ public:
   /// Null if the driver cannot run this cubin.
   Handle<CUmodule> tryLoad(const void *cubin) const;
   /// Builds `source` for this GPU, through the cache.
-  Handle<CUmodule> compile(const std::string &source) const;
+  Handle<CUmodule> compile(const f8c::cuda::Source &source) const;
   CUfunction find(CUmodule module, const std::string &symbol) const;
   /// On `blocks` blocks of 256 threads, or as many as a grid holds: every kernel loops over its
   /// work. `arguments` points to a pointer to each.

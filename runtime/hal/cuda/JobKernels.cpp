@@ -1,18 +1,15 @@
 #include "runtime/hal/JobKernels.h"
-#include "lib/cuda/Nvrtc.h"
 #include "lib/support/Shape.h"
 #include "runtime/hal/cuda/Gpu.h"
+#include "runtime/hal/cuda/KernelArguments.h"
 
 #include <algorithm>
-#include <array>
 
 namespace f8c::runtime::cuda {
 namespace {
 
 /// Each of a block's threads gets a few.
 constexpr std::int64_t jobItemsPerBlock = 2048;
-/// As in JobKernels.cuh. They are arguments, which must stay under 4 KiB.
-using MeasureJobs = std::array<MeasureJob, 48>;
 
 /// They are compiled through the cache, and only for a context that comes to need them.
 class CudaJobKernels : public JobKernels {
@@ -21,8 +18,9 @@ public:
 
   void measure(std::span<const MeasureJob> jobs, Stream stream) const override {
     for (MeasureJobs batch{}; !jobs.empty();) {
-      const std::span<const MeasureJob> next = jobs.first(std::min(jobs.size(), batch.size()));
-      std::ranges::copy(next, batch.begin());
+      const std::span<const MeasureJob> next =
+          jobs.first(std::min(jobs.size(), std::size(batch.at)));
+      std::ranges::copy(next, batch.at);
       std::int64_t workers = 1;
       for (const MeasureJob &job : next)
         workers = std::max(workers, ceilDiv(job.rows, 32) * ceilDiv(job.columns, jobItemsPerBlock));
@@ -63,9 +61,9 @@ public:
 
 private:
   const Gpu gpu;
-  const Handle<CUmodule> module = gpu.compile(std::string(f8c::cuda::numericsSource()) +
+  const Handle<CUmodule> module = gpu.compile({
 #include "runtime/hal/cuda/JobKernels.inc"
-  );
+  });
   CUfunction measureKernel = gpu.find(module.get(), "f8c_measure"),
              convertKernel = gpu.find(module.get(), "f8c_convert"),
              scalesKernel = gpu.find(module.get(), "f8c_place_scales"),

@@ -1,9 +1,8 @@
 // The kernels of runtime/hal/JobKernels.h. JobKernels.cpp launches them.
-using namespace f8c;
-using namespace f8c::runtime;
+#pragma once
 
-F8C_DEVICE Index firstElement() { return Index(blockIdx.x) * blockThreads + threadIdx.x; }
-F8C_DEVICE Index allThreads() { return Index(gridDim.x) * blockThreads; }
+#include "runtime/hal/History.h"
+#include "runtime/hal/cuda/Common.cuh"
 
 template <typename T, int lanes>
 F8C_DEVICE void raiseLanes(unsigned *amaxes, const T *from) {
@@ -62,44 +61,26 @@ F8C_DEVICE void measure(const MeasureJob &job, Index worker, Index workers) {
     measureLanes<T, 1>(job, worker, workers);
 }
 
-struct MeasureJobs {
-  MeasureJob at[48];
-};
-
 // Each job has `workers` blocks.
 extern "C" __global__ void f8c_measure(const MeasureJobs jobs, Index workers) {
   const MeasureJob job = jobs.at[blockIdx.x / workers];
-  if (job.type == 0)
-    measure<F32>(job, blockIdx.x % workers, workers);
-  else if (job.type == 1)
-    measure<F16>(job, blockIdx.x % workers, workers);
-  else
-    measure<BF16>(job, blockIdx.x % workers, workers);
-}
-
-F8C_DEVICE float loadAs(int type, const void *from, Index i) {
-  if (type == 0)
-    return toFloat(static_cast<const F32 *>(from)[i]);
-  return type == 1 ? toFloat(static_cast<const F16 *>(from)[i])
-                   : toFloat(static_cast<const BF16 *>(from)[i]);
+  F8C_WITH_WIDE_TYPE(job.type, measure<T>(job, blockIdx.x % workers, workers));
 }
 
 extern "C" __global__ void f8c_convert(const ConvertJob job) {
 #pragma unroll 4
-  for (Index i = firstElement(); i < job.count; i += allThreads()) {
-    const float value =
-        loadAs(job.fromType, job.from, job.repeat == 1 ? i : i / job.repeat) / job.divisor;
-    if (job.toType == 0)
-      storeRounded(static_cast<F32 *>(job.to)[i], value, job.accumulate);
-    else if (job.toType == 1)
-      storeRounded(static_cast<F16 *>(job.to)[i], value, job.accumulate);
-    else
-      storeRounded(static_cast<BF16 *>(job.to)[i], value, job.accumulate);
+  F8C_EACH_ELEMENT(i, job.count) {
+    const Index source = job.repeat == 1 ? i : i / job.repeat;
+    float value;
+    F8C_WITH_WIDE_TYPE(job.fromType, value = toFloat(static_cast<const T *>(job.from)[source]));
+    value /= job.divisor;
+    F8C_WITH_WIDE_TYPE(job.toType,
+                       storeRounded(static_cast<T *>(job.to)[i], value, job.accumulate));
   }
 }
 
 extern "C" __global__ void f8c_place_scales(const ScalesJob job) {
-  for (Index cell = firstElement(); cell < job.cells(); cell += allThreads())
+  F8C_EACH_ELEMENT(cell, job.cells())
     job.place(cell);
 }
 
@@ -135,7 +116,7 @@ extern "C" __global__ void f8c_transpose(unsigned *to, const unsigned *from, Ind
 
 extern "C" __global__ void f8c_move_records(History *const *histories, unsigned *records,
                                             Index count, int back) {
-  for (Index i = firstElement(); i < count; i += allThreads())
+  F8C_EACH_ELEMENT(i, count)
     if (back)
       histories[i]->record = records[i];
     else
@@ -145,7 +126,7 @@ extern "C" __global__ void f8c_move_records(History *const *histories, unsigned 
 extern "C" __global__ void f8c_spoil_records(const HistoryTable *table, const float *flag) {
   if (flag && *flag == 0.0f)
     return;
-  for (Index i = firstElement(); i < Index(table->count); i += allThreads())
+  F8C_EACH_ELEMENT(i, Index(table->count))
     if (History *history = table->histories[i])
       history->record = History::infinity;
 }

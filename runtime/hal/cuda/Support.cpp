@@ -1,13 +1,11 @@
 #include "runtime/hal/cuda/Support.h"
 
-#include "lib/cuda/Nvrtc.h"
-
 namespace f8c::runtime::cuda {
 
-std::string SupportKernels::source() {
-  return std::string(f8c::cuda::numericsSource()) +
+f8c::cuda::Source SupportKernels::source() {
+  return {
 #include "runtime/hal/cuda/Support.inc"
-      ;
+  };
 }
 
 SupportKernels::SupportKernels(const Gpu &gpu)

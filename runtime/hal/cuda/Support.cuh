@@ -1,6 +1,8 @@
 // The start of the runtime's own module, and the kernel that ends a step. Support.cpp launches it.
-using namespace f8c;
-using runtime::History;
+#pragma once
+
+#include "runtime/hal/History.h"
+#include "runtime/hal/cuda/Common.cuh"
 
 F8C_DEVICE void appendAmax(History &history) {
   unsigned *ring = reinterpret_cast<unsigned *>(&history + 1);
@@ -22,12 +24,8 @@ F8C_DEVICE void appendAmax(History &history) {
 }
 
 // A block takes one history at a time.
-extern "C" __global__ void f8c_append_amaxes(const runtime::HistoryTable *table) {
+extern "C" __global__ void f8c_append_amaxes(const HistoryTable *table) {
   for (unsigned i = blockIdx.x; i < table->count; i += gridDim.x)
     if (History *history = table->histories[i])
       appendAmax(*history);
 }
-
-#define F8C_EACH_ELEMENT(i, count)                                                                 \
-  for (Index i = Index(blockIdx.x) * blockThreads + threadIdx.x; i < (count);                      \
-       i += Index(gridDim.x) * blockThreads)

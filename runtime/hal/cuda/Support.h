@@ -13,7 +13,7 @@ class SupportKernels {
   CUfunction appendKernel;
 
 public:
-  static std::string source();
+  static f8c::cuda::Source source();
 
   explicit SupportKernels(const Gpu &gpu);
 

@@ -1,6 +1,5 @@
 #include "runtime/hal/nccl/CollectiveGuard.h"
 
-#include "lib/cuda/Nvrtc.h"
 #include "lib/support/Shape.h"
 
 #include <bit>
@@ -10,10 +9,10 @@ namespace {
 
 static_assert(PoisonTargets::maxRank == Shape::maxRank + 1);
 
-std::string guardSource() {
-  return std::string(f8c::cuda::numericsSource()) +
+f8c::cuda::Source guardSource() {
+  return {
 #include "runtime/hal/nccl/CollectiveGuard.inc"
-      ;
+  };
 }
 
 PoisonTargets::Target targetOf(const TensorView &view) {

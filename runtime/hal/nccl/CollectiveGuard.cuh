@@ -1,8 +1,10 @@
 // The kernels of CollectiveGuard.h. `hasFailed` repeats the verdict in device memory.
-using namespace f8c;
-using namespace f8c::runtime::cuda;
-
 // A rank that has failed casts an empty ballot, so that every other rank fails too.
+#pragma once
+
+#include "runtime/hal/cuda/Common.cuh"
+#include "runtime/hal/nccl/GuardState.h"
+
 extern "C" __global__ void f8c_cast_ballot(Ballot *to, const Ballot own, const unsigned *hasFailed,
                                            const volatile GuardState *state) {
   if (threadIdx.x != 0)
@@ -46,8 +48,7 @@ extern "C" __global__ void f8c_poison(const PoisonTargets targets, const unsigne
 #pragma unroll
   for (int index = 0; index < PoisonTargets::capacity; ++index) {
     const PoisonTargets::Target &target = targets.at[index];
-    for (Index i = Index(blockIdx.x) * blockThreads + threadIdx.x;
-         index < targets.count && i < target.count; i += Index(gridDim.x) * blockThreads) {
+    F8C_EACH_ELEMENT(i, index < targets.count ? target.count : 0) {
       Index offset = 0, rest = i;
 #pragma unroll
       for (int axis = 0; axis < PoisonTargets::maxRank; ++axis)

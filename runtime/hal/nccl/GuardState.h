@@ -1,6 +1,5 @@
-// Host and device code both compile this file, so it includes nothing.
-#ifndef F8C_RUNTIME_CUDA_GUARDSTATE_H
-#define F8C_RUNTIME_CUDA_GUARDSTATE_H
+/// Host and device code both compile this file, so it includes nothing.
+#pragma once
 
 namespace f8c::runtime::cuda {
 
@@ -41,5 +40,3 @@ struct PoisonTargets {
 };
 
 } // namespace f8c::runtime::cuda
-
-#endif

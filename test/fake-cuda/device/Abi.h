@@ -1,7 +1,6 @@
 // What a kernel that was compiled for the host shares with the driver stand-in. Both compile this
 // file, so it includes nothing.
-#ifndef F8C_TEST_FAKE_CUDA_DEVICE_ABI_H
-#define F8C_TEST_FAKE_CUDA_DEVICE_ABI_H
+#pragma once
 
 namespace f8c::fake {
 
@@ -55,5 +54,3 @@ void writeInCluster(void *address, unsigned rank, unsigned word);
 #pragma GCC visibility pop
 
 } // namespace f8c::fake
-
-#endif

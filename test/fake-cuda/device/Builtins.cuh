@@ -1,4 +1,9 @@
-// What NVRTC gives a source that includes nothing, for the host. Abi.h comes before it.
+// What NVRTC gives a source that includes nothing, for the host.
+#pragma once
+
+#include "test/fake-cuda/device/Abi.h"
+
+#define __CUDACC__ 1
 #define __global__
 #define __device__
 #define __host__

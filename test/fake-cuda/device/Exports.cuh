@@ -1,5 +1,9 @@
 // How a module tells the driver about itself. The NVRTC stand-in appends an F8C_EXPORT to the
 // source for each kernel.
+#pragma once
+
+#include "test/fake-cuda/device/Abi.h"
+
 namespace f8c::fake {
 
 template <typename T>

@@ -1,5 +1,9 @@
 // Takes the place of lib/cuda/device/Intrinsics.cuh, by the PTX manual. The sources inside stored
 // artifacts use these too, so none is ever removed.
+#pragma once
+
+#include "test/fake-cuda/device/Builtins.cuh"
+
 #define F8C_INTRINSICS
 #define F8C_DEVICE inline __attribute__((always_inline))
 #define F8C_INSTRUCTION inline __attribute__((noinline))

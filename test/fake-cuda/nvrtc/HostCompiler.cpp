@@ -3,6 +3,7 @@
 #include "lib/support/Cache.h"
 #include "lib/support/Files.h"
 #include "test/fake-cuda/Refusal.h"
+#include "test/fake-cuda/nvrtc/Includes.h"
 
 #include <nvrtc.h>
 #include <unistd.h>
@@ -12,9 +13,13 @@
 namespace f8c::fake {
 namespace {
 
-constexpr std::string_view prelude =
+/// The definitions that NVRTC gives every source, written for the host.
+std::string prelude() {
+  return ProgramText{
 #include "test/fake-cuda/Prelude.inc"
-    ;
+  }
+      .expandIncludes();
+}
 
 /// ThreadSanitizer's instrumentation calls a function before each access to memory that is not
 /// private. Its library is left out, and the driver stand-in has functions of those names.
@@ -45,8 +50,8 @@ std::string compileForHost(const std::string &source, int capability, bool fuses
   // Most sources are the same on every architecture, and are then built only once.
   const std::string text =
       fmt::format("#define __CUDA_ARCH__ {}\n{}\n#line 1 \"source\"\n{}\n{}",
-                  source.find("__CUDA_ARCH__") == std::string::npos ? 0 : capability * 10, prelude,
-                  source, exportsOf(source));
+                  source.find("__CUDA_ARCH__") == std::string::npos ? 0 : capability * 10,
+                  prelude(), source, exportsOf(source));
   const std::string options =
       fmt::format("{} -ffp-contract={}", flags, fusesMultiplyAdd ? "fast" : "off");
   return compileOnce({text, options, __VERSION__}, [&] {

@@ -4,6 +4,7 @@
 #include "test/fake-cuda/Refusal.h"
 #include "test/fake-cuda/driver/Settings.h"
 #include "test/fake-cuda/nvrtc/HostCompiler.h"
+#include "test/fake-cuda/nvrtc/Includes.h"
 
 #include <nvrtc.h>
 
@@ -16,7 +17,8 @@ using namespace f8c::fake;
 
 // NOLINTNEXTLINE(bugprone-reserved-identifier, readability-identifier-naming): nvrtc.h names it.
 struct _nvrtcProgram {
-  std::string source, log = {}, cubin = {};
+  ProgramText source;
+  std::string log = {}, cubin = {};
 };
 
 namespace {
@@ -108,11 +110,14 @@ nvrtcResult nvrtcGetSupportedArchs(int *all) {
 }
 
 nvrtcResult nvrtcCreateProgram(nvrtcProgram *program, const char *source, const char *, int headers,
-                               const char *const *, const char *const *) {
+                               const char *const *texts, const char *const *names) {
   return answer<nvrtcResult>(__func__, [&] {
     require(program != nullptr, NVRTC_ERROR_INVALID_PROGRAM, "the program is null");
-    require(source && headers == 0, NVRTC_ERROR_INVALID_INPUT, "expected a source and no headers");
-    *program = new _nvrtcProgram{source};
+    require(source && (headers == 0 || (headers > 0 && texts && names)), NVRTC_ERROR_INVALID_INPUT,
+            "expected a source, and a text and a name for each header");
+    *program = new _nvrtcProgram{.source = {.text = source}};
+    for (int i = 0; i < headers; ++i)
+      (*program)->source.headers.emplace(names[i], texts[i]);
   });
 }
 
@@ -124,7 +129,8 @@ nvrtcResult nvrtcDestroyProgram(nvrtcProgram *program) {
 nvrtcResult nvrtcCompileProgram(nvrtcProgram program, int count, const char *const *words) {
   return withProgram(__func__, program, [&] {
     try {
-      program->cubin = buildCubin(program->source, Options({words, words + count}));
+      program->cubin =
+          buildCubin(program->source.expandIncludes(), Options({words, words + count}));
     } catch (const Refusal<nvrtcResult> &refusal) {
       program->log = refusal.what();
       refuse(refusal.status, "see the program's log");

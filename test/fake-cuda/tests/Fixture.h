@@ -5,6 +5,7 @@
 
 #include "lib/cuda/Nvrtc.h"
 #include "test/support/CudaCaller.h"
+#include "test/support/CudaSource.h"
 
 #include <fmt/format.h>
 #include <gmock/gmock.h>
@@ -46,10 +47,10 @@ protected:
   }
 
   /// Of a kernel with the argument `unsigned *p`, in which `t` is the thread.
-  static std::string sourceOf(const std::string &body, const std::string &attribute = "") {
-    return fmt::format("{}\nextern \"C\" __global__ {} void kernel(unsigned *p) {{\n"
-                       "const unsigned t = threadIdx.x;\n{}\n}}",
-                       cuda::numericsSource(), attribute, body);
+  static cuda::Source sourceOf(const std::string &body, const std::string &attribute = "") {
+    return withNumerics(fmt::format("extern \"C\" __global__ {} void kernel(unsigned *p) {{\n"
+                                    "const unsigned t = threadIdx.x;\n{}\n}}",
+                                    attribute, body));
   }
 
   CUfunction build(const std::string &body, const std::string &attribute = "") {

@@ -8,6 +8,7 @@
 #include <gmock/gmock.h>
 #include <nvrtc.h>
 
+#include <array>
 #include <deque>
 
 namespace f8c::test {
@@ -83,7 +84,11 @@ Lines describeNvrtc(const std::string &path) {
   Lines lines;
   auto compile = [&](const char *source, const char *option) {
     nvrtcProgram program = nullptr;
-    F8C_FROM(library, nvrtcCreateProgram)(&program, source, "probe", 0, nullptr, nullptr);
+    constexpr std::array names = {"a/once.h", "b/plain.h"};
+    constexpr std::array headers = {"#pragma once\nstruct Once {};",
+                                    "#include \"a/once.h\"\nstruct Plain : Once {};"};
+    F8C_FROM(library, nvrtcCreateProgram)(&program, source, "probe", names.size(), headers.data(),
+                                          names.data());
     const nvrtcResult result = F8C_FROM(library, nvrtcCompileProgram)(program, 1, &option);
     size_t bytes = 0;
     F8C_FROM(library, nvrtcGetCUBINSize)(program, &bytes);
@@ -98,7 +103,10 @@ Lines describeNvrtc(const std::string &path) {
     compile("extern \"C\" __global__ void kernel() {}", option);
   for (const char *source :
        {"#include <stdint.h>", "__device__ uint32_t x;", "__device__ size_t x;",
-        "__device__ float x = INFINITY;", "__device__ uint4 x;"})
+        "__device__ float x = INFINITY;", "__device__ uint4 x;",
+        "#ifndef __CUDACC__\n#error\n#endif", "__device__ Once x;", "#include \"once.h\"",
+        "#include \"b/plain.h\"\n#include \"a/once.h\"\n__device__ Plain x;",
+        "#include \"b/plain.h\"\n#include \"b/plain.h\""})
     compile(source, "-arch=sm_90");
   return lines;
 }

@@ -1,4 +1,9 @@
 // Where a kernel's elements lie in a matrix, and the widest accesses that reach them.
+#pragma once
+
+#include "compiler/codegen/cuda/device/Lanes.cuh"
+#include "lib/cuda/device/Numerics.cuh"
+
 namespace f8c {
 
 // Loads `Bytes` bytes into as many words as they take.

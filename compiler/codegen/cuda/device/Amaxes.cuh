@@ -1,5 +1,10 @@
 // The amaxes of parts of a tile: of runs along its rows, and down its columns. Every thread of the
 // block must call each of these.
+#pragma once
+
+#include "compiler/codegen/cuda/device/Exchange.cuh"
+#include "compiler/codegen/cuda/device/Tile.cuh"
+
 namespace f8c {
 
 // Of the `Columns` neighbours in a row that this thread's lanes are among.

@@ -1,5 +1,7 @@
 // Thread block clusters, for the sources that use them. An artifact's source may be compiled again
 // for a GPU that has none, and is launched there with the same number of blocks.
+#pragma once
+
 namespace f8c {
 
 #if __CUDA_ARCH__ >= 900

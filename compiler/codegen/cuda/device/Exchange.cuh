@@ -1,5 +1,9 @@
 // What passes between the rows of threads in a tile, through shared memory: transposes, and totals
 // down the columns. Every thread of the block must call each function that takes a tile.
+#pragma once
+
+#include "compiler/codegen/cuda/device/Tile.cuh"
+
 namespace f8c {
 
 // 16 KiB, which each use has to itself in turn.

@@ -1,8 +1,11 @@
 // Sixteen neighbours in a row, which is what one thread computes on at a time: as float8 they
 // fill one 16-byte access. Every loop here unrolls, so that the arrays stay in registers.
-namespace f8c {
+#pragma once
 
-constexpr int lanes = 16;
+#include "compiler/codegen/cuda/device/Geometry.h"
+#include "lib/cuda/device/Numerics.cuh"
+
+namespace f8c {
 
 #define F8C_EACH(i, count) _Pragma("unroll") for (int i = 0; i < (count); ++i)
 #define F8C_IN_TURN(i, count) _Pragma("unroll 1") for (int i = 0; i < (count); ++i)

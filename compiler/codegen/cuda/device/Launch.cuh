@@ -1,5 +1,9 @@
 // What a launch does once. Here and in a tile, a null pointer switches a write off; it is null for
 // the whole block, so barriers may follow the test.
+#pragma once
+
+#include "lib/cuda/device/Numerics.cuh"
+
 namespace f8c {
 
 // One of the blocks that share a kernel's tiles.

@@ -1,6 +1,10 @@
 // The totals of a tile's rows, in shared memory. The order of additions is the same for every shape
 // of tile and of cluster: a warp adds a chunk of 512 columns pairwise, chunks that are 8 apart are
 // added in order, and then so are those 8 totals.
+#pragma once
+
+#include "compiler/codegen/cuda/device/Tile.cuh"
+
 namespace f8c {
 
 // These two go around a sweep that adds to row totals, from left to right. Every thread of the

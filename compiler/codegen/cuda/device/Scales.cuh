@@ -1,4 +1,11 @@
 // From amaxes to scales, and from those to a cast of a tile and to a grid in memory.
+#pragma once
+
+#include "compiler/codegen/cuda/device/Amaxes.cuh"
+#include "compiler/codegen/cuda/device/Exchange.cuh"
+#include "compiler/codegen/cuda/device/Tile.cuh"
+#include "lib/numerics/ScaleLayout.h"
+
 namespace f8c {
 
 F8C_DEVICE float scaleFor(float amax, float limit, float margin, bool powerOfTwo) {
@@ -34,8 +41,9 @@ struct Grid {
     constexpr Position high = BlockRows ? BlockRows : 1ll << 48;
     constexpr unsigned wide = BlockColumns ? BlockColumns : 1 << 30;
     const Position rows = tile.rows, down = row / high, across = (Offset + column) / wide;
-    F32 *cell = to + (Transposed ? across * padded<Padding>((rows + high - 1) / high) + down
-                                 : down * padded<Padding>((Width - 1) / wide + 1) + across);
+    constexpr ScaleLayout layout = {BlockRows, BlockColumns, Padding, /*byDepth=*/Transposed};
+    const ScaleLayout::Strides strides = layout.stridesFor(rows, Width);
+    F32 *cell = to + (down * strides.row + across * strides.depth);
     if (to && row < rows && column < Tile::columns && row % high == 0 &&
         (Offset + column) % wide == 0)
       cell->bits = __float_as_uint(Inverse ? 1.0f / scale : scale);
@@ -55,10 +63,9 @@ struct MxGrid {
     const Position inner = Transposed ? row : Offset + column,
                    inners = Transposed ? tile.rows : Width;
     // Ahead of the branch, most of this is computed once for all of a thread's rows.
-    unsigned char *first = reinterpret_cast<unsigned char *>(to) +
-                           (outer / 128 * ((inners + 127) / 128) + inner / 128) * 512 +
-                           outer % 32 * 16;
-    const int quarter = outer / 32 % 4, block = inner / 32 % 4;
+    unsigned char *first =
+        reinterpret_cast<unsigned char *>(to) + MxTiles::lineOf(outer, inner, inners);
+    const int quarter = MxTiles::quarterOf(outer), block = MxTiles::quarterOf(inner);
     const int quarters = outer / 32 == (outers - 1) / 32 ? 4 : quarter + 1;
     const int blocks = inner + 32 >= inners ? 4 : block + 1;
     if (!to || inner % 32 != 0 || row >= padded<32>(tile.rows) ||

@@ -1,5 +1,9 @@
 // Sines of angles past 2^20. Kernels compute those of smaller angles inline, and `sineOfLarge`
 // returns such an angle unchanged. CUDA's own sinf would give each kernel a stack frame.
+#pragma once
+
+#include "compiler/codegen/cuda/device/Lanes.cuh"
+
 namespace f8c {
 
 // sin(x + quarterTurns * pi / 2), by Payne and Hanek's method. 1 / (2 pi) is split into parts of 28

@@ -1,8 +1,16 @@
 // How a block of 256 threads covers a tile of 16,384 elements. Each thread takes 16 columns of 4
 // consecutive rows. With 8 threads across, a tile is 128 x 128; with 256, it is 4 x 4096.
+#pragma once
+
+#include "compiler/codegen/cuda/device/Access.cuh"
+#include "compiler/codegen/cuda/device/Geometry.h"
+#include "compiler/codegen/cuda/device/Lanes.cuh"
+#include "compiler/codegen/cuda/device/Launch.cuh"
+#include "lib/cuda/device/Numerics.cuh"
+
 namespace f8c {
 
-constexpr int threadRows = 4, bandRows = 32, stripRows = 128;
+constexpr int stripRows = 128;
 
 template <int Padding>
 F8C_DEVICE Index padded(Index size) {

@@ -1,9 +1,13 @@
 // REQUIRES: cuda
-// RUN: f8c compile %s --emit cuda | FileCheck %s --implicit-check-not=evil --implicit-check-not=#include
+// RUN: f8c compile %s --emit cuda | FileCheck %s --implicit-check-not=evil \
+// RUN:   --implicit-check-not='#include "'
 // RUN: f8c compile %s --emit ptx | FileCheck %s --check-prefix=PTX --implicit-check-not=fma.rn.f32
 
-// No name from the model reaches the source.
-// CHECK-LABEL: extern "C" __global__ __launch_bounds__(blockThreads, 1) void f8c_mulf_addf(
+// The source needs none of f8c's headers, and no name from the model reaches it.
+// CHECK-LABEL: #ifndef F8C_MIN_BLOCKS_f8c_mulf_addf
+// CHECK-NEXT:  #define F8C_MIN_BLOCKS_f8c_mulf_addf 1
+// CHECK-NEXT:  #endif
+// CHECK-NEXT:  extern "C" __global__ __launch_bounds__(blockThreads, F8C_MIN_BLOCKS_f8c_mulf_addf) void f8c_mulf_addf(
 // CHECK-NEXT:    F32 *__restrict__ out0,
 // CHECK-NEXT:    const F32 *__restrict__ in1,
 // CHECK-NEXT:    Index rows, unsigned long long accumulate) {

@@ -1,17 +1,26 @@
-#include "compiler/codegen/cuda/Tiling.h"
+/// The pass `f8-cuda-schedule`: heuristics for each parameter of a `ScheduleAttr`.
 
+#include "compiler/codegen/cuda/Passes.h"
+#include "compiler/codegen/cuda/device/Geometry.h"
+#include "dialects/Kernel/Sweeps.h"
+#include "lib/cuda/device/Block.h"
+#include "lib/target/TargetInfo.h"
+
+#include <algorithm>
 #include <numeric>
 
 using namespace mlir;
 
 namespace f8c::compiler::cuda {
+
+#define GEN_PASS_DEF_CHOOSESCHEDULEPASS
+#include "compiler/codegen/cuda/Passes.h.inc"
+
 namespace {
 
-constexpr int64_t lanes = 16, threadRows = 4, warpThreads = 32, blockThreads = 256;
+constexpr int64_t warpThreads = 32;
 /// Those of an H100 SXM. The GPUs around it are near enough for the choices below.
 constexpr int64_t multiprocessors = 132, l2CacheBytes = 50'000'000;
-/// The largest cluster that CUDA guarantees on every GPU with clusters.
-constexpr int64_t maxCluster = 8;
 /// For one row of a sweep that unrolls: the registers that its inputs take, and its ops. With more
 /// ops, other warps have enough to do while one waits for its next row to come from the L2 cache.
 constexpr int64_t maxRowRegisters = 16;
@@ -52,7 +61,7 @@ int64_t heldRegisters(const kernel::Sweep &sweep) {
   return threadRows * lanes * bits / 32;
 }
 
-bool suitsPatches(const kernel::Sweep &sweep) {
+bool suitsUnrolling(const kernel::Sweep &sweep) {
   return loadedRegisters(sweep, /*withShared=*/false) <= maxRowRegisters &&
          sweep.ops.size() <= maxRowOps && sweep.all<kernel::ReduceRepeatsOp>().empty();
 }
@@ -63,13 +72,30 @@ int64_t dataRegisters(const kernel::Sweep &sweep) {
   const int64_t totals =
       lanes * llvm::count_if(sweep.ops, llvm::IsaPred<kernel::ColumnSumOp, kernel::AmaxesOp>);
   // Unrolled, what is held takes the place of what was loaded. A loop also keeps its addresses.
-  return totals + (suitsPatches(sweep) ? std::max(loaded * threadRows, held) : loaded + held + 16);
+  return totals +
+         (suitsUnrolling(sweep) ? std::max(loaded * threadRows, held) : loaded + held + 16);
 }
 
 bool divides(Operation *op) {
   auto quotient = dyn_cast<arith::DivFOp>(op);
   return isa<math::SqrtOp, kernel::ReduceRepeatsOp>(op) ||
          (quotient && quotient.getFastmath() != arith::FastMathFlags::afn);
+}
+
+// A thread of 4, 3 or 2 blocks has 64, 80 or 128 registers. The guess errs low, since a spill has
+// the module compiled again. Ragged rows take many more, and so do the calls behind a division.
+int minBlocksOf(kernel::FuncOp kernel) {
+  if (kernel.getColumns() % lanes != 0)
+    return 1;
+  const SmallVector<kernel::Sweep> sweeps = kernel::sweepsOf(kernel);
+  const kernel::Sweep &last = sweeps.back();
+  int blocks = 2;
+  if (sweeps.size() == 1 && last.ops.size() <= maxOpsInFewRegisters &&
+      llvm::none_of(last.ops, divides)) {
+    const int64_t data = dataRegisters(last);
+    blocks = data <= 32 ? 4 : data <= 64 ? 3 : 2;
+  }
+  return blocks + (is(Tiling::Lean, kernel) ? 1 : 0);
 }
 
 /// Whether a tile must be at least a band high: so that a transpose writes whole sectors, or a
@@ -100,7 +126,6 @@ bool sharesBands(kernel::FuncOp kernel) {
 }
 
 int64_t columnsOf(kernel::FuncOp kernel) { return kernel.getColumnsAttr().getInt(); }
-int64_t heightOf(int64_t across) { return blockThreads / across * threadRows; }
 
 /// Whether at least three workers in four are busy, when `count` things are done `atOnce`.
 bool keepsBusy(uint64_t count, uint64_t atOnce) {
@@ -157,7 +182,7 @@ int64_t preferredCluster(kernel::FuncOp kernel) {
   const int64_t tiles = llvm::divideCeilSigned(columnsOf(kernel), across * lanes);
   if (sharesBands(kernel))
     return tiles <= maxCluster ? tiles : maxCluster / (keepsBusy(tiles, maxCluster) ? 1 : 2);
-  const int64_t rowsUnderWay = multiprocessors * blocksAtOnce(kernel) * heightOf(across);
+  const int64_t rowsUnderWay = multiprocessors * minBlocksOf(kernel) * tileRowsFor(across);
   return tiles <= maxCluster && rowsUnderWay * sweptBytes(kernel) > l2CacheBytes / 2 ? tiles : 1;
 }
 
@@ -188,27 +213,6 @@ int64_t clusterOf(kernel::FuncOp kernel) {
   return static_cast<int64_t>(llvm::bit_floor<uint64_t>(std::ranges::min(sizes)));
 }
 
-} // namespace
-
-BlockShape shapeOf(kernel::FuncOp kernel, int capability) {
-  const int64_t cluster = capability >= 90 ? clusterOf(kernel) : 1;
-  const Span span = spanOf(kernel, cluster > 1);
-  const int64_t across = threadsAcross(kernel, cluster > 1);
-  Tile share = {.rows = heightOf(across), .columns = across * lanes};
-  if (span == Span::Band)
-    share.rows = std::max(share.rows, bandRows);
-  if (span == Span::Band || span == Span::Rows)
-    share.columns = llvm::divideCeilSigned(columnsOf(kernel), cluster);
-  return {.span = span, .across = across, .cluster = cluster, .share = share};
-}
-
-bool writesPadding(kernel::FuncOp kernel) {
-  return kernel.has<kernel::StoreScalesOp>() ||
-         llvm::any_of(kernel.getElements().getOps<kernel::StoreOp>(), [](kernel::StoreOp store) {
-           return store.getRef().getType().getPadding() > 1;
-         });
-}
-
 // Grouped order needs a block for each tile, which a guarded launch does not have.
 bool goesInGroups(kernel::FuncOp kernel) {
   return is(Tiling::Grouped, kernel) && kernel.transposes() && !kernel.has<kernel::RowReduceOp>() &&
@@ -223,28 +227,38 @@ bool goesBackward(kernel::FuncOp kernel) {
   return onlyMeasures != is(Tiling::Reversed, kernel);
 }
 
-// A thread of 4, 3 or 2 blocks has 64, 80 or 128 registers. The guess errs low, since a spill has
-// the module compiled again. Ragged rows take many more, and so do the calls behind a division.
-int blocksAtOnce(kernel::FuncOp kernel) {
-  if (kernel.getColumns() % lanes != 0)
-    return 1;
+/// Returns the numbers of the sweeps to unroll, or null if there are none.
+DenseI64ArrayAttr unrolledSweepsOf(kernel::FuncOp kernel) {
+  SmallVector<int64_t> unrolled;
   const SmallVector<kernel::Sweep> sweeps = kernel::sweepsOf(kernel);
-  const kernel::Sweep &last = sweeps.back();
-  int blocks = 2;
-  if (sweeps.size() == 1 && last.ops.size() <= maxOpsInFewRegisters &&
-      llvm::none_of(last.ops, divides)) {
-    const int64_t data = dataRegisters(last);
-    blocks = data <= 32 ? 4 : data <= 64 ? 3 : 2;
+  for (const auto &[index, sweep] : llvm::enumerate(sweeps))
+    if (!is(Tiling::Lean, kernel) && suitsUnrolling(sweep))
+      unrolled.push_back(static_cast<int64_t>(index));
+  return unrolled.empty() ? nullptr : DenseI64ArrayAttr::get(kernel.getContext(), unrolled);
+}
+
+ScheduleAttr chooseSchedule(kernel::FuncOp kernel, const TargetInfo &gpu) {
+  const int64_t cluster = gpu.hasClusters() ? clusterOf(kernel) : 1;
+  return ScheduleAttr::get(kernel.getContext(), spanOf(kernel, cluster > 1),
+                           threadsAcross(kernel, cluster > 1), minBlocksOf(kernel), cluster,
+                           goesBackward(kernel), goesInGroups(kernel), unrolledSweepsOf(kernel));
+}
+
+struct ChooseSchedulePass : impl::ChooseSchedulePassBase<ChooseSchedulePass> {
+  using Base::Base;
+
+  void runOnOperation() override {
+    const std::optional<TargetInfo> gpu = TargetInfo::parse(target.getValue());
+    if (!gpu || gpu->capability < TargetInfo::oldestCapability) {
+      emitError(getOperation().getLoc())
+          << "expected target to be sm_" << TargetInfo::oldestCapability
+          << " or a later GPU, but got '" << target.getValue() << "'";
+      return signalPassFailure();
+    }
+    for (kernel::FuncOp kernel : getOperation().getOps<kernel::FuncOp>())
+      setSchedule(kernel, chooseSchedule(kernel, *gpu));
   }
-  return blocks + (is(Tiling::Lean, kernel) ? 1 : 0);
-}
+};
 
-bool isPlain(kernel::LoadOp load) {
-  return !load.getOneRow() && !load.getOneColumn() && load.getRepeats().empty();
-}
-
-bool loadsPatches(kernel::FuncOp kernel, const kernel::Sweep &sweep) {
-  return !is(Tiling::Lean, kernel) && suitsPatches(sweep);
-}
-
+} // namespace
 } // namespace f8c::compiler::cuda

@@ -31,7 +31,8 @@ Folders loadedSitePackages() {
   return folders;
 }
 
-/// Where the `python3` on the PATH imports from, less the current folder. It is asked once.
+/// Returns the `sys.path` of the `python3` on the PATH, without the current folder. Python runs
+/// only once for each process.
 const Folders &pythonPath() {
   static const Folders &folders = *new Folders([] {
     constexpr const char *command = "python3 -c 'import sys; print(*sys.path, sep=chr(10))' 2>&-";

@@ -11,27 +11,30 @@
 namespace f8c::cuda {
 
 struct LibraryRequest {
-  /// For error messages, such as "NVRTC 12.6 or later".
+  /// The requirement as an error message states it, such as "NVRTC 12.6 or later".
   std::string need;
   /// The file's name up to its major version, such as "libnvrtc.so".
   std::string stem;
-  /// Those of its file names. Empty for a library whose major version is CUDA's.
+  /// The major versions to try in the file's name. Empty if the library is versioned like CUDA
+  /// itself.
   std::vector<int> majors = {};
-  /// Its folder under `nvidia/` in the pip packages for CUDA 12, such as "cuda_nvrtc".
+  /// The library's folder under `nvidia/` in the pip packages for CUDA 12, such as "cuda_nvrtc".
   std::string package;
-  /// Says why a library that loads cannot be used, such as "is version 12.1".
+  /// Returns why a library that loads is unusable, such as "is version 12.1", or nothing if it is
+  /// usable.
   std::function<std::optional<std::string>(const SharedLibrary &)> objection;
 };
 
-/// Takes the first usable library among those that the process has loaded, then the system's, then
-/// those of pip's `nvidia-*` packages. Major versions that the driver can run come before all
+/// Opens the first usable library: one that the process has already loaded, then the system's, then
+/// one from pip's `nvidia-*` packages. Major versions that the driver can run come before all
 /// others. If there is none, the error lists what was found and where the search looked.
 SharedLibrary openLibrary(const LibraryRequest &request);
 
-/// The newest CUDA that the NVIDIA driver serves, such as 12080, or 0 if there is no driver.
+/// Returns the newest CUDA version that the NVIDIA driver supports, such as 12080, or 0 without a
+/// driver.
 int driverVersion();
 
-/// Such as "13.0" for 13000.
+/// Formats a version number: 13000 gives "13.0".
 std::string spellVersion(int version);
 
 } // namespace f8c::cuda

@@ -14,7 +14,7 @@
 namespace f8c::cuda {
 namespace {
 
-/// Such as 12090.
+/// Returns a version such as 12090, for 12.9.
 int versionOf(const SharedLibrary &library) {
   int major = 0, minor = 0;
   library.get<decltype(::nvrtcVersion)>("nvrtcVersion")(&major, &minor);
@@ -27,8 +27,8 @@ std::optional<std::string> objectionTo(const SharedLibrary &library) {
   return std::nullopt;
 }
 
-/// NVRTC opens its built-ins by name, which fails where it is not on the library path, as in pip's
-/// packages. It finds them once they are loaded.
+/// Preloads NVRTC's built-ins library. NVRTC opens it by name, which fails if it is not on the
+/// library path, as in pip's packages, unless it is already loaded.
 std::optional<SharedLibrary> openBuiltins(const SharedLibrary &library) {
   const std::filesystem::path file =
       library.path().replace_filename("libnvrtc-builtins.so." + spellVersion(versionOf(library)));
@@ -68,9 +68,9 @@ void check(nvrtcResult result) {
     fail("NVRTC failed: {}", nvrtc().nvrtcGetErrorString(result));
 }
 
-/// Fused multiply-adds would round differently from the CPU, and from unfused kernels.
-/// Splitting spreads the kernels over all cores. From sm_100 on only the assembler is split,
-/// because NVRTC 13.0's split optimizer gives other code on each run there.
+/// Returns NVRTC's options. FMA contraction is off, since it would round differently from the CPU
+/// and from unfused kernels. Split compilation spreads the kernels over all cores. From sm_100 on
+/// only the assembler is split, because there NVRTC 13.0's split optimizer is not deterministic.
 std::vector<std::string> optionsFor(const std::string &architecture) {
   const bool isBefore100 = TargetInfo::parse(architecture).value_or(TargetInfo()).capability < 100;
   std::vector<std::string> options = {"-arch=" + architecture,

@@ -14,10 +14,10 @@
 namespace f8c {
 namespace {
 
-/// A key of the metadata is this prefix and the name of a scale.
+/// The metadata key that marks a scale from `f8.quantize` is this prefix and the scale's name.
 constexpr std::string_view quantizeScaleKey = "f8c.quantize_scale:";
 
-/// A name in PyTorch's style, such as "fc.weight": its module "fc.", and its leaf "weight".
+/// A PyTorch name, split at its last dot: "fc.weight" has the module "fc." and the leaf "weight".
 struct NameParts {
   explicit NameParts(const std::string &name)
       : module(name.substr(0, name.rfind('.') + 1)), leaf(name.substr(module.size())) {}
@@ -29,7 +29,7 @@ struct NameParts {
   std::string module, leaf;
 };
 
-/// The names under which checkpoints store what multiplies the float8 values of `name`.
+/// Returns the names under which checkpoints store the dequantization scale of `name`.
 std::vector<std::string> scaleNamesOf(const std::string &name) {
   const NameParts parts(name);
   std::vector<std::string> names = {
@@ -56,14 +56,15 @@ bool mentionsAny(std::string_view text, std::initializer_list<std::string_view> 
       words, [&](std::string_view word) { return text.find(word) != std::string_view::npos; });
 }
 
-/// Whether `other`, a name in the module of `name`, goes on from that name, as "fc.weight_scale_2"
-/// and "fc._weight_zero_point" do.
+/// Whether the name `other` is derived from `name`, as "fc.weight_scale_2" and
+/// "fc._weight_zero_point" are from "fc.weight".
 bool extends(const std::string &other, const std::string &name) {
   return other.starts_with(name + "_") || other.starts_with(name + ".") ||
          other.starts_with(NameParts(name).torchao(""));
 }
 
-/// Whether `other` goes on from some tensor besides `name`: "w_out_scale" is not a scale of "w".
+/// Whether the name `other` is derived from some tensor other than `name`. For example,
+/// "w_out_scale" is a scale of "w_out" and not of "w".
 bool belongsElsewhere(const SafetensorsSet &tensors, const std::string &other,
                       const std::string &name) {
   for (std::size_t end = other.find_first_of("._"); end != std::string::npos;
@@ -75,8 +76,8 @@ bool belongsElsewhere(const SafetensorsSet &tensors, const std::string &other,
   return false;
 }
 
-/// Throws if the module of `name` has a tensor that seems to be a part of its quantization, other
-/// than those in `known`. To pass over one would give wrong values.
+/// Throws if the module of `name` has a tensor that seems to be a part of its quantization and is
+/// not in `known`. Ignoring such a tensor would give wrong values.
 void refuseUnknownParts(SafetensorsSet &tensors, const std::string &name,
                         const std::vector<std::string> &known,
                         const std::set<std::string> &modelInputs) {
@@ -102,7 +103,8 @@ void refuseUnknownParts(SafetensorsSet &tensors, const std::string &name,
   }
 }
 
-/// The scale of the float8 tensor in a file from `f8c run`, whatever its name.
+/// Returns the name of the scale that `markQuantizeScales` marked in a file from `f8c run`, if
+/// there is one. Throws if the file has several float8 tensors or marked scales.
 std::optional<std::string> findQuantizeScale(const Safetensors &file, const std::string &name) {
   std::vector<std::string> scales;
   for (const auto &[key, value] : file.metadata)
@@ -145,7 +147,8 @@ std::vector<float> toFloats(const StoredTensor &tensor) {
   return values;
 }
 
-/// Checkpoints older than safetensors' own e8m0 type store those exponents as U8.
+/// Decodes and validates a tensor of scales. Checkpoints that predate safetensors' e8m0 type store
+/// those exponents as U8.
 std::vector<float> readScales(const StoredTensor &scale, bool divides) {
   std::vector<float> values;
   if (scale.dtype == "F8_E8M0" || scale.dtype == "U8") {
@@ -162,13 +165,14 @@ std::vector<float> readScales(const StoredTensor &scale, bool divides) {
   return values;
 }
 
-/// How a grid of scales lies over a tensor. Both have at least two dimensions here.
+/// The mapping from a tensor's elements to a grid of scales. Both are extended to at least two
+/// dimensions.
 struct BlockGrid {
   /// Throws unless `scale` has the shape of a known granularity.
   BlockGrid(const Shape &tensor, const Shape &scale);
 
-  /// The position among the scales of the first one for `row`, which counts through all dimensions
-  /// but the last.
+  /// Returns the index of the first scale of `row`, which is flattened over all dimensions but the
+  /// last.
   std::int64_t firstOf(std::int64_t row) const {
     std::int64_t position = 0, stride = counts.back();
     for (std::size_t axis = sizes.size() - 1; axis-- > 0;) {

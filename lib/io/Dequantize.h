@@ -18,17 +18,18 @@ struct LoadedTensor {
 /// Whether `tensors` has `name`, plainly or as the `_<name>_qdata` of torchao.
 bool canLoad(const SafetensorsSet &tensors, const std::string &name);
 
-/// The tensor `name` as `type`. A float8 tensor is scaled in f32 by the scale stored beside it, and
-/// then rounded; docs/files.md lists the spellings and shapes. Throws if a scale is ambiguous or
-/// cannot be applied.
+/// Loads the tensor `name` as `type`. A float8 tensor is multiplied in f32 by the scale stored
+/// beside it, and then rounded. docs/files.md lists the names and shapes of scales. Throws if a
+/// scale is ambiguous or cannot be applied.
 ///
-/// `modelInputs` are the names that the caller loads for their own sake. A scale among them is left
-/// for the model to apply.
+/// `modelInputs` are the tensors that the model itself takes. A scale among them is not applied,
+/// since the model will apply it.
 LoadedTensor loadDequantized(SafetensorsSet &tensors, const std::string &name, DType type,
                              const std::set<std::string> &modelInputs);
 
-/// Records in the metadata of `file` which of its tensors are scales from `f8.quantize`. Those
-/// multiply before the cast, so a reader divides by them, while it multiplies by a checkpoint's.
+/// Records in the metadata of `file` which of its tensors are scales from `f8.quantize`. Such a
+/// scale was multiplied in before the cast, so a reader divides by it. A checkpoint's scale is the
+/// inverse, and a reader multiplies by it.
 void markQuantizeScales(Safetensors &file, const std::vector<std::string> &scales);
 
 } // namespace f8c

@@ -49,7 +49,8 @@ const NumberFormat *findFormat(std::string_view dtype) {
   return std::ranges::find(numberFormats, dtype, &NumberFormat::safetensorsName);
 }
 
-/// Rounds to odd if a narrower rounding follows, so that the two together round once.
+/// Rounds a double to f32. If a narrower rounding follows, this one rounds to odd, which avoids
+/// double rounding.
 float roundDouble(double value, bool narrowerFollows) {
   auto rounded = static_cast<float>(value);
   if (!narrowerFollows || !std::isfinite(rounded) || rounded == value)
@@ -105,14 +106,15 @@ void parseSafetensors(std::string_view bytes, Safetensors &contents) {
 void parse(std::string_view bytes, Safetensors &contents) try {
   parseSafetensors(bytes, contents);
 } catch (const std::exception &) {
-  // Only after a failure, since the length of a valid header can look like a short magic number.
+  // Look for other formats only now, since a valid header's length can look like a short magic
+  // number.
   for (const auto &[magic, advice] : foreignFormats)
     if (bytes.starts_with(magic))
       fail("{}", advice);
   throw;
 }
 
-/// The pieces of a file, of which the first is `head`.
+/// Returns the pieces of a file, in order. The first is the header, which is stored in `head`.
 std::vector<std::string_view> layOut(const Safetensors &file, std::string &head) {
   const auto &[tensors, metadata] = file;
   Json header = Json::object();

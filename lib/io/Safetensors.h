@@ -9,7 +9,7 @@ namespace f8c {
 
 /// One tensor of a safetensors file. It borrows its bytes.
 struct StoredTensor {
-  /// As the file spells it, such as "BF16". It may be one that f8c does not know.
+  /// The element type as the file spells it, such as "BF16". It may be one that f8c does not know.
   std::string dtype;
   std::vector<std::int64_t> sizes;
   std::string_view bytes;
@@ -17,30 +17,32 @@ struct StoredTensor {
   static StoredTensor of(DType dtype, const Shape &shape, std::string_view bytes);
   bool operator==(const StoredTensor &) const = default;
   Shape shape() const;
-  /// Whether it is of one of the two float8 types that f8c reads.
+  /// Whether the tensor has one of the two float8 types that f8c reads.
   bool isFloat8() const;
-  /// The elements as `type`, rounded once to nearest even. Throws unless they are floats.
+  /// Returns the elements as `type`, rounded once to nearest even. Throws unless they are floats.
   std::vector<std::byte> convertTo(DType type) const;
 };
 
-/// The most bytes in the header of a safetensors file, as the format has it, or in an index.
+/// The size limit of a safetensors header, which the format sets. It also applies to a checkpoint's
+/// index.
 constexpr std::uint64_t maxHeaderBytes = 100'000'000;
 
-/// Throws unless a file can hold this name.
+/// Throws unless `name` is valid UTF-8, as a safetensors header requires.
 void checkTensorName(const std::string &name);
 
 struct Safetensors {
   std::map<std::string, StoredTensor> tensors;
   std::map<std::string, std::string> metadata;
 
-  /// The same contents give the same bytes. A failure leaves an earlier file whole.
+  /// Writes the file atomically. Equal contents always give identical bytes.
   void save(const std::filesystem::path &path) const;
   std::string toBytes() const;
-  /// Its tensors borrow `bytes`. Throws an error that says what is wrong with them.
+  /// Parses a file's contents. The result's tensors borrow `bytes`. Throws an error that says what
+  /// is malformed.
   static Safetensors fromBytes(std::string_view bytes);
 };
 
-/// An open file, whose tensors are read from disk only when they are used.
+/// A memory-mapped safetensors file, whose tensors are read from disk only when they are used.
 class SafetensorsFile : public Safetensors {
 public:
   /// Throws an error that names the file and what is wrong with it.

@@ -15,15 +15,16 @@ namespace {
 namespace fs = std::filesystem;
 using Json = nlohmann::json;
 
-/// A safetensors file may begin with a brace too, but has zeros in the 8 bytes of its length.
+/// Whether a file starts like a JSON object. A safetensors file may begin with a brace too, but has
+/// zeros among the 8 bytes of its header's length.
 bool isJsonObject(std::string_view bytes) {
   const std::size_t first = bytes.find_first_not_of("\xEF\xBB\xBF \t\r\n");
   return first != std::string_view::npos && bytes[first] == '{' &&
          bytes.substr(0, 8).find('\0') == std::string_view::npos;
 }
 
-/// An index comes with a download, so it may only name files in or below its own folder. Those may
-/// be symbolic links, as in Hugging Face's cache.
+/// Throws unless `shard` is in or below the index's folder, since a downloaded index is untrusted.
+/// The file may still be a symbolic link, as in Hugging Face's cache.
 void checkShardName(const std::string &tensor, const std::string &shard) {
   const fs::path path = shard;
   if (shard.empty() || shard.find('\0') != std::string::npos || path.is_absolute() ||
@@ -32,7 +33,7 @@ void checkShardName(const std::string &tensor, const std::string &shard) {
          Json(shard).dump());
 }
 
-/// From each tensor to its shard.
+/// Parses an index, and returns the map from each tensor's name to its shard.
 std::map<std::string, std::string> parseWeightMap(std::string_view text) {
   if (text.size() > maxHeaderBytes)
     fail("it has {} bytes, and the limit is {}", text.size(), maxHeaderBytes);
@@ -69,7 +70,8 @@ std::map<std::string, std::string> parseWeightMap(std::string_view text) {
   return shardOf;
 }
 
-/// In order, and without hidden files, such as the `._*` that macOS adds to a copy.
+/// Lists a folder's files with this ending, sorted. Hidden files are skipped, such as the `._*`
+/// that macOS adds to a copy.
 std::vector<fs::path> filesEndingIn(const fs::path &folder, std::string_view ending) {
   std::vector<fs::path> files;
   std::error_code error;
@@ -83,8 +85,8 @@ std::vector<fs::path> filesEndingIn(const fs::path &folder, std::string_view end
   return files;
 }
 
-/// For a file such as `model-00002-of-00004.safetensors`, throws unless the next one is among
-/// `files`, and the first too. Over all files, that finds any gap.
+/// For a file such as `model-00002-of-00004.safetensors`, throws unless `files` also has the first
+/// shard and the next one. Checking every file this way finds any gap.
 void checkNeighbours(const fs::path &file, const std::vector<fs::path> &files) {
   const std::string stem = file.stem();
   static const std::regex numbered(R"((.*)-(\d{5})-of-(\d{5}))");
@@ -156,8 +158,8 @@ SafetensorsSet::Shard &SafetensorsSet::addShard(const fs::path &path, const fs::
   return shards.emplace_back(Shard{path, index, nullptr});
 }
 
-// A tensor that its index leaves out still counts: a quantizer that copies the old index adds
-// scales to the shards alone.
+// All of a shard's tensors join the set, even those that its index omits, because a quantizer that
+// copies the old index adds scales only to the shards.
 const SafetensorsFile &SafetensorsSet::open(Shard &shard) {
   if (shard.file)
     return *shard.file;

@@ -25,7 +25,7 @@ public:
   explicit SafetensorsSet(const std::vector<std::filesystem::path> &paths);
 
   bool contains(const std::string &name) const { return holders.contains(name); }
-  /// The names that begin with `prefix`, in order.
+  /// Returns the tensor names that begin with `prefix`, sorted.
   std::vector<std::string> names(const std::string &prefix = "") const;
   /// Throws if the tensor or its shard is missing, or if two files hold it with different contents.
   Entry at(const std::string &name);
@@ -48,7 +48,7 @@ private:
 
   std::deque<Shard> shards;
   std::vector<std::filesystem::path> allPaths;
-  /// For each name, the files that hold it, or should by their index.
+  /// Maps a tensor's name to the files that hold it, or that an index says hold it.
   std::map<std::string, std::vector<Shard *>> holders;
 };
 

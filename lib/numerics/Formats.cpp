@@ -14,8 +14,8 @@ inline std::uint32_t toBits(float value) { return std::bit_cast<std::uint32_t>(v
 inline float fromBits(std::uint32_t bits) { return std::bit_cast<float>(bits); }
 constexpr float powerOfTwo(int exponent) { return std::bit_cast<float>((exponent + 127) << 23); }
 
-/// Decodes a format with fewer exponent bits than f32. It has no branch and no arithmetic on
-/// subnormals, which is slow on some CPUs.
+/// Decodes a format with fewer exponent bits than f32. The code is branchless, and avoids
+/// arithmetic on subnormals, which is slow on some CPUs.
 template <DType Type>
 inline float decode(std::uint32_t code) {
   constexpr NumberFormat format = formatOf(Type);

@@ -1,13 +1,13 @@
 #pragma once
 
-/// Conversions between f32 and the narrower formats, on the host, as vector code.
+/// Vectorized conversions between f32 and the narrower formats, on the host.
 
 #include "f8c/TensorView.h"
 #include "lib/numerics/NumberFormat.h"
 
 namespace f8c {
 
-/// Compiles a function once for each vector width; the loader picks the one for this CPU.
+/// Compiles a function once for each vector width. The dynamic loader picks the clone for this CPU.
 #ifndef __SANITIZE_THREAD__
 #define F8C_VECTORIZED __attribute__((target_clones("arch=x86-64-v4", "arch=x86-64-v3", "default")))
 #else

@@ -23,7 +23,8 @@ constexpr std::size_t digestLength = 32;
 constexpr std::uint32_t defaultMebibytes = 1024;
 /// The folder may hold other files. Only those with this extension are ever removed.
 constexpr std::string_view extension = ".f8c-cache";
-/// An entry counts in whole blocks, as on a disk, which also bounds the number of small ones.
+/// An entry's size is rounded up to whole disk blocks, which also bounds the number of small
+/// entries.
 constexpr std::int64_t blockBytes = 4096;
 
 std::string digest(std::string_view bytes) {
@@ -50,7 +51,8 @@ std::int64_t boundInBytes() {
   return std::int64_t{mebibytes} << 20;
 }
 
-/// An entry is the digest of its code, then the code.
+/// Reads an entry, which holds the digest of its code and then the code. Returns nothing if it is
+/// missing or damaged.
 std::optional<std::string> readEntry(const fs::path &path) try {
   const std::string entry = readFile(path, maxEntryBytes);
   std::string code = entry.substr(std::min(entry.size(), digestLength));
@@ -67,8 +69,8 @@ void writeEntry(const fs::path &path, std::string_view code) try {
   return;
 }
 
-/// Keeps the newest entries that fit. Others may be doing the same, or reading what it removes,
-/// which they then still have open or else miss.
+/// Evicts the least recently used entries until the rest fit in `bound`. Other processes may be
+/// trimming or reading at the same time. A reader either has the file open already, or misses.
 void trim(const fs::path &folder, std::int64_t bound) {
   struct Entry {
     std::pair<std::time_t, long> used;
@@ -106,12 +108,12 @@ std::string compileOnce(const std::vector<std::string_view> &key,
     digests += digest(part);
   const fs::path path = *folder / digest(digests).append(extension);
   if (std::optional<std::string> code = readEntry(path)) {
-    // The time of the last change stands for that of the last use, which many disks do not keep.
+    // Record the use in the modification time, since many file systems do not keep access times.
     utimensat(AT_FDCWD, path.c_str(), nullptr, 0);
     return std::move(*code);
   }
   std::string code = compile();
-  // One that cannot stay must not push all others out.
+  // An entry larger than the whole cache is not written, since it would evict all others.
   if (std::cmp_less_equal(digestLength + code.size(), bound))
     writeEntry(path, code);
   trim(*folder, bound);

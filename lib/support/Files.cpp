@@ -39,7 +39,8 @@ fs::path nameDraft(const fs::path &folder) {
   return folder / fmt::format(".f8c-draft-{:08x}", std::random_device()());
 }
 
-/// It goes by age, because a lock would not tell of a writer on another machine.
+/// Removes the drafts that killed processes have left. They are recognized by age, because a lock
+/// would not reveal a writer on another machine.
 void removeStaleDrafts(const fs::path &folder) {
   const auto stale = fs::file_time_type::clock::now() - std::chrono::hours(1);
   std::error_code error;
@@ -49,8 +50,8 @@ void removeStaleDrafts(const fs::path &folder) {
       unlink(file->path().c_str());
 }
 
-/// Makes a rename outlast a power cut. The file is whole either way, and some file systems cannot
-/// do this, so a failure is no error.
+/// Makes a rename survive a power failure. The file is complete either way, and some file systems
+/// cannot sync a folder, so a failure is ignored.
 void syncFolder(const fs::path &folder) {
   if (const File file = own(std::fopen(folder.c_str(), "re")))
     fsync(fileno(file.get()));
@@ -62,8 +63,9 @@ bool isDescriptorLink(const fs::path &path) {
          fnmatch("/proc/*/task/*/fd/*", path.c_str(), FNM_PATHNAME) == 0;
 }
 
-/// The absolute path that symbolic links lead to, which need not exist. A link to a descriptor is
-/// not followed: it stands for an open file, with its position, and not for that file's name.
+/// Returns the absolute path that symbolic links lead to, which need not exist. A link to a
+/// descriptor is not followed, since it stands for an open file and its position, and not for that
+/// file's name.
 fs::path followLinks(const fs::path &start) {
   // The kernel's own limit.
   constexpr int maxLinks = 40;
@@ -82,7 +84,8 @@ fs::path followLinks(const fs::path &start) {
   return path;
 }
 
-/// The descriptor that a write to `path` must go through, to keep its place among other output.
+/// Returns the descriptor, if any, that a write to `path` must use to stay in order with other
+/// output.
 std::optional<int> descriptorToWrite(const fs::path &path) {
   if (const std::optional<int> named = descriptorNamedBy(path))
     return named;
@@ -218,7 +221,7 @@ void refuseToReplace(const fs::path &kept, const std::vector<fs::path> &outputs)
   };
   if (kept.empty() || fs::is_other(kept, ignored))
     return;
-  // Several outputs may go to one open file, each after the last.
+  // Several outputs may be appended to one open file.
   const std::optional<int> descriptor = descriptorNamedBy(kept);
   const bool isAddedTo = descriptor && *descriptor != STDIN_FILENO && isOpenForWriting(*descriptor);
   for (const fs::path &output : outputs)

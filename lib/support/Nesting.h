@@ -1,6 +1,7 @@
 #pragma once
 
-/// A quick look at MLIR or JSON text before a parser that recurses or allocates for each bracket.
+/// A check of bracket depth in MLIR or JSON text, which protects parsers that recurse or allocate
+/// for each bracket.
 
 #include <optional>
 #include <string>
@@ -8,10 +9,12 @@
 
 namespace f8c {
 
-/// `text` with the same offsets, but with spaces for its strings and `//` comments.
+/// Returns `text` with its strings and `//` comments replaced by spaces, so that offsets are
+/// unchanged.
 std::string blankStringsAndComments(std::string_view text);
 
-/// The offset of the first bracket of such text that is nested deeper than `maxNesting`.
+/// Returns the offset of the first bracket that is nested deeper than `maxNesting`. `bare` must
+/// come from `blankStringsAndComments`.
 std::optional<std::size_t> findTooDeep(std::string_view bare);
 
 } // namespace f8c

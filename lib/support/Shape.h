@@ -9,7 +9,7 @@ namespace f8c {
 /// The most elements in one tensor, which keeps all size arithmetic far inside 64 bits.
 constexpr std::int64_t maxElements = std::int64_t(1) << 40;
 
-/// Of every allocation, and of every buffer inside one.
+/// The alignment in bytes of every allocation, and of every buffer inside one.
 constexpr std::int64_t alignment = 256;
 
 constexpr std::int64_t ceilDiv(std::int64_t value, std::int64_t divisor) {
@@ -30,11 +30,11 @@ std::size_t byteSize(DType type, const Shape &shape);
 /// The strides of a packed, row-major tensor, in elements.
 Shape packedStrides(const Shape &shape);
 
-/// Such as "[?, 96]".
+/// Formats a shape, such as "[?, 96]".
 std::string toString(const Shape &shape);
-/// Such as "1.5 GiB".
+/// Formats a size, such as "1.5 GiB".
 std::string spellBytes(std::size_t bytes);
-/// Such as "cuda:0".
+/// Formats a device, such as "cuda:0".
 std::string toString(DeviceId device);
 
 } // namespace f8c

@@ -8,8 +8,8 @@
 
 namespace f8c {
 
-/// A library opened at run time. A table of a CUDA library's functions is never destroyed, because
-/// a user's global `Context` may outlive every static.
+/// A library opened with `dlopen`, and closed on destruction. The owners of CUDA's libraries are
+/// leaked on purpose, because a user's global `Context` may outlive every static.
 class SharedLibrary {
 public:
   /// Thrown if the library does not load, or lacks a function.
@@ -20,7 +20,7 @@ public:
     std::string reason;
   };
 
-  /// `need` tells the user what is wanted if this fails, such as "the NVIDIA driver".
+  /// Opens `file`. `need` describes the library in error messages, such as "the NVIDIA driver".
   SharedLibrary(const std::string &file, std::string need);
 
   /// Whether the process already has a library of this name.
@@ -33,7 +33,7 @@ public:
   }
 
   std::filesystem::path path() const;
-  /// Its file and when that was written, which tell builds of one version apart.
+  /// Returns the library's path and modification time, which distinguish builds of one version.
   std::string identity() const;
 
 private:
@@ -43,7 +43,8 @@ private:
   std::string need;
 };
 
-/// Declares a member that points to the function `name` of the earlier member `library`.
+/// Declares a member that points to the function `name`. The class must have an earlier member
+/// `library`, which is a `SharedLibrary`.
 // NOLINTNEXTLINE(bugprone-macro-parentheses): it is a declaration.
 #define F8C_IMPORT(name) decltype(::name) *name = library.get<decltype(::name)>(#name)
 

@@ -11,7 +11,7 @@ int64_t bytesOf(Type type) { return type.getIntOrFloatBitWidth() / 8; }
 
 } // namespace
 
-// An odd number of cache lines between rows spreads a column over all cache sets.
+// The pitch is an odd number of cache lines, which spreads a column over all cache sets.
 BlockCaster::BlockCaster(Emitter &emit, const Memory &memory, kernel::BlockCastOp op, int64_t strip)
     : emit(emit), memory(memory), op(op), type(op.getValue().getType()), blockRows(op.blockRows()),
       blockColumns(op.blockColumns()), heldRows(std::max<int64_t>(blockRows, 1)),
@@ -56,7 +56,7 @@ void BlockCaster::findScales(const Place &first, const Int &width, Value rowAmax
     });
 
   if (blockColumns > 1) {
-    // A wider strip has left its maxima in the rest of a short last block.
+    // A short last block would otherwise include stale maxima from the previous, wider strip.
     if (blockRows == 1 && memory.columns % blockColumns != 0)
       ofColumns.clear((width + (emit.lanes - 1)) & -emit.lanes, blockColumns);
     emit.loop(zero, countBlocks(width), 1, [&](const Int &block) {
@@ -85,7 +85,7 @@ void BlockCaster::storeScales(const Place &first, const Int &width) const {
                                /*isVolatile=*/false);
       });
     };
-    // Of the tiles along a whole row or column, the first speaks for all.
+    // When a block spans a whole row or column, only the first tile on it stores the scale.
     if (blockRows == 0 || blockColumns == 0)
       emit.when((blockRows == 0 ? first.row : column).equals(0), copy);
     else

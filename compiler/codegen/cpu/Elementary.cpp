@@ -13,24 +13,24 @@ namespace {
 
 constexpr double ln2High = 0x1.62e43p-1, ln2Low = -0x1.05c61p-29;
 constexpr int mantissaBits = 23, bias = 127;
-/// A small integer plus this is exact, and stands in the sum's low bits.
+/// Adding this constant rounds a small value to an integer, which then sits in the sum's low bits.
 constexpr float shifter = 0x1.8p23F;
 
 FloatExpr floatsOf(Emitter &emit, Value bits) {
   return {emit, emit.floatsOf(bits, emit.getF32Type())};
 }
 
-/// It keeps a NaN, and is one instruction for each bound.
+/// Clamps `x` to [-bound, bound] and propagates NaN, in one instruction for each bound.
 FloatExpr clamp(FloatExpr x, double bound) {
   const FloatExpr below = select(x > bound, bound, x);
   return select(below < -bound, -bound, below);
 }
 
-/// `2^n * e^rest`, given `n + shifter` and `|rest| <= ln(2) / 2`.
+/// Returns `2^n * e^rest`, given `shifted = n + shifter` and `|rest| <= ln(2) / 2`.
 FloatExpr scaledExp(Emitter &emit, FloatExpr shifted, FloatExpr rest) {
   const FloatExpr near =
       polynomial(rest, {1, 1, 0.49999994F, 0.16666521F, 0.041668266F, 0.008368676F, 0.0013820743F});
-  // Two factors reach the subnormals and infinity, which one exponent field cannot.
+  // 2^n is applied as two factors, since one could not reach the subnormals or infinity.
   const Int both = emit.bitsOf(shifted) - (bitsOf(shifter) - (2L * bias)), first = both >> 1;
   const FloatExpr half = near * floatsOf(emit, first << mantissaBits);
   return half * floatsOf(emit, (both - first) << mantissaBits);
@@ -65,9 +65,9 @@ FloatExpr log(Emitter &emit, FloatExpr x, bool isBinary) {
   return select(x > 0, select(x < INFINITY, value, x), atOrBelowZero);
 }
 
-/// Writes `x` as `turns * pi / 2 + rest`, with `turns` right modulo 4, by Payne and Hanek's method.
-/// 1 / (2 pi) is split into parts of 28 bits. The product of an f32 with each is exact in f64, so
-/// whole turns drop out with no error. An infinity gives NaN.
+/// Writes `x` as `turns * pi / 2 + rest`, with `turns` correct modulo 4, by Payne-Hanek range
+/// reduction. 1 / (2 pi) is split into parts of 28 bits. The product of an f32 with each part is
+/// exact in f64, so whole turns drop out with no error. An infinity gives NaN.
 std::pair<FloatExpr, FloatExpr> reduceLargeAngle(Emitter &emit, FloatExpr x) {
   constexpr std::array parts = {0xa2f9836p-30,  0xe4e4415p-58,  0x29fc275p-86, 0x7d1f534p-114,
                                 0xddc0db6p-142, 0x295993cp-170, 0x439041fp-198};
@@ -98,8 +98,8 @@ std::pair<FloatExpr, FloatExpr> reduceLargeAngle(Emitter &emit, FloatExpr x) {
           narrow(FloatExpr(emit, loop.getResult(1)) * constant(std::numbers::pi / 2, doubles))};
 }
 
-/// `sin(x + quarterTurns * pi / 2)` in the lanes past `functions::largeAngle`, and `x` in the
-/// others.
+/// Returns `sin(x + quarterTurns * pi / 2)` in the lanes beyond `functions::largeAngle`, and `x` in
+/// the others.
 Value sinOfLarge(Emitter &emit, FloatExpr x, int quarterTurns) {
   const FloatExpr isLarge = abs(x) > functions::largeAngle;
   const Value isAnyLarge = vector::ReductionOp::create(emit, vector::CombiningKind::OR, isLarge);
@@ -123,7 +123,7 @@ Value vectorize(Emitter &emit, Operation *op, ValueRange operands) {
       .Case([&](math::Log2Op) { return log(emit, x, /*isBinary=*/true); })
       .Case([&](math::SinOp) { return sinOfLarge(emit, x, 0); })
       .Case([&](math::CosOp) { return sinOfLarge(emit, x, 1); })
-      // LLVM would approximate a marked division differently on each CPU.
+      // Drop the `afn` flag, under which LLVM would approximate a division differently on each CPU.
       .Case([&](arith::DivFOp) { return x / FloatExpr(emit, operands[1]); })
       .Default([&](Operation *) {
         Operation *copy = emit.clone(*op);

@@ -4,8 +4,8 @@
 
 namespace f8c::compiler::cpu {
 
-/// The value of an `arith` or `math` op of a kernel for vectors of operands. The exponentials,
-/// logarithms and sines become polynomials, so that no code calls the C library.
+/// Emits an `arith` or `math` op of a kernel on vector operands. Exponentials, logarithms and sines
+/// become polynomials, so that generated code never calls the C library.
 mlir::Value vectorize(Emitter &emit, mlir::Operation *op, mlir::ValueRange operands);
 
 } // namespace f8c::compiler::cpu

@@ -7,7 +7,7 @@ namespace {
 
 constexpr unsigned cacheLine = 64;
 
-/// `element`, as a vector if `like` is one.
+/// Returns `element`, or a vector of it if `like` is a vector.
 Type shapedLike(Value like, Type element) {
   auto vector = dyn_cast<VectorType>(like.getType());
   return vector ? vector.clone(element) : element;

@@ -16,7 +16,8 @@ inline int64_t bitsOf(float value) { return std::bit_cast<uint32_t>(value); }
 
 class Emitter;
 
-/// An integer or a vector of integers. Operators emit `arith` ops, which are signed but for `>>`.
+/// An integer or a vector of integers. Its operators emit `arith` ops, all of which are signed
+/// except `>>`.
 class Int {
 public:
   /// The right side of an operator: a value, or a constant that takes the left side's type.
@@ -43,7 +44,7 @@ public:
   Int max(Side b) const;
   Int equals(Side b) const;
   Int exceeds(Side b) const;
-  /// On a condition.
+  /// Selects by this value, which must be a condition.
   Int select(const Int &ifTrue, Side ifFalse) const;
   /// Zero-extends or truncates each element.
   Int resize(unsigned bits) const;
@@ -71,7 +72,7 @@ public:
   mlir::Type pointerType() { return mlir::LLVM::LLVMPointerType::get(getContext()); }
 
   Int wrap(mlir::Value value) { return {*this, value}; }
-  /// An i64, or a constant of any integer or vector type.
+  /// Emits a constant of an integer or vector `type`, which is i64 by default.
   Int constant(int64_t value, mlir::Type type = {});
   mlir::Value constantF32(float value);
   mlir::Value splat(mlir::Value scalar);
@@ -80,7 +81,7 @@ public:
   Int bitsOf(mlir::Value floats);
   mlir::Value floatsOf(mlir::Value bits, mlir::Type element);
 
-  /// Stack memory, aligned to a cache line. Call it outside any loop.
+  /// Allocates stack memory, aligned to a cache line. Call it outside any loop.
   mlir::Value allocate(int64_t bytes);
   mlir::Value offset(mlir::Value pointer, const Int &bytes);
   Int addressOf(mlir::Value pointer);
@@ -88,7 +89,7 @@ public:
   mlir::Value load(mlir::Value pointer, mlir::Type element, int64_t count);
   /// Stores the first `count` lanes.
   void store(mlir::Value vector, mlir::Value pointer, int64_t count);
-  /// Stores past the caches, at an address that is a multiple of the vector's size or of 64.
+  /// Emits a non-temporal store. The address must be a multiple of the vector's size or of 64.
   void stream(mlir::Value vector, mlir::Value pointer);
 
   void loop(const Int &begin, const Int &end, int64_t step, llvm::function_ref<void(Int)> body);

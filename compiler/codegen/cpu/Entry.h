@@ -1,18 +1,19 @@
 #pragma once
 
-/// The signature that LowerToVector.h gives each function, from the callee's side and the caller's.
+/// The calling convention of generated functions, which LowerToVector.h specifies.
 
 #include "compiler/codegen/Target.h"
 #include "compiler/codegen/cpu/Emitter.h"
 
 namespace f8c::compiler::cpu {
 
-/// For a kernel or a bundle. Leaves `emit` in its block, which it returns.
+/// Creates the function for a kernel or a bundle. Returns its entry block, and moves `emit` there.
 mlir::Block *createFunction(Emitter &emit, mlir::ModuleOp into, mlir::Operation *symbol);
-/// The address of one ref or size in the array that such a function takes.
+/// Returns the address of one ref or size in the array that a generated function takes.
 mlir::Value slotOf(Emitter &emit, mlir::Value arguments, int64_t position);
 
-/// A function that only calls the bundle's parts. Each worker does its share of each in turn.
+/// Lowers a bundle to a function that calls its parts in order. Each worker computes its share of
+/// every part.
 void lowerBundle(kernel::BundleOp bundle, const mlir::SymbolTable &kernels, mlir::ModuleOp into);
 
 } // namespace f8c::compiler::cpu

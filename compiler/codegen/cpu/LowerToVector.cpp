@@ -18,7 +18,8 @@ using namespace mlir;
 namespace f8c::compiler::cpu {
 namespace {
 
-/// Whether `wide` only chooses among values that `type` holds, as a relu does.
+/// Whether the f32 value `wide` is exactly representable in `type`, because it only selects among
+/// or negates such values, as a relu does.
 bool isExactIn(Type type, Value wide, int depth = 3) {
   Operation *op = wide.getDefiningOp();
   if (auto constant = dyn_cast<arith::ConstantOp>(op))
@@ -31,7 +32,8 @@ bool isExactIn(Type type, Value wide, int depth = 3) {
          });
 }
 
-/// The columns whose transposes, blocks and sums collect on the stack at once.
+/// Returns the width of a strip: the columns whose transposes, blocks and sums are buffered on the
+/// stack at once.
 int64_t stripOf(kernel::FuncOp kernel) {
   int64_t bytesPerColumn = 0;
   for (kernel::StoreOp store : kernel.getElements().getOps<kernel::StoreOp>())
@@ -40,7 +42,7 @@ int64_t stripOf(kernel::FuncOp kernel) {
     bytesPerColumn += cast.blockRows() > 1
                           ? cast.blockRows() * cast.getValue().getType().getIntOrFloatBitWidth() / 8
                           : 0;
-  // Long rows read fastest, but what a tile collects should fit the L2 cache, at about 512 KiB.
+  // Wide strips read fastest, but their buffers should fit the L2 cache, of about 512 KiB.
   const uint64_t bytes = (512 << 10) >> (2 * tilingOf(kernel));
   const uint64_t unit = kernel.has<kernel::BlockCastOp>() ? 128 : 64;
   return static_cast<int64_t>(
@@ -144,7 +146,7 @@ private:
     add(2, emit.wrap(scalars.lookup(count.getHit())).resize(32));
   }
 
-  /// Each worker takes a run of consecutive tiles.
+  /// Emits the loop over this worker's tiles, which are consecutive.
   void emitTiles() {
     const int64_t strips = llvm::divideCeilSigned(columns, tile.columns);
     const Int bands =
@@ -165,7 +167,7 @@ private:
         const Int zero = emit.constant(0);
         memory.raise(amax.getRef(), zero, maxima.at(amax).largest(zero, emit.lanes));
       });
-    // Streamed stores are not ordered like others.
+    // Non-temporal stores are weakly ordered.
     if (memory.mayHaveStreamed())
       LLVM::FenceOp::create(emit, LLVM::AtomicOrdering::seq_cst);
   }
@@ -188,7 +190,8 @@ private:
       rowReducers.at(sum).finish(first.rowInTile);
   }
 
-  /// Raises `count` of the op's amaxes from `first` on, each to the largest of `each` maxima.
+  /// Raises `count` of the op's amaxes in memory, starting at `first`. Each takes the largest of
+  /// `each` local maxima, which are then cleared.
   void publish(kernel::AmaxesOp amaxes, const Int &first, const Int &count, int64_t each) {
     memory.whenOn(amaxes.getRef(), [&] {
       emit.loop(emit.constant(0), count, 1, [&](const Int &i) {
@@ -204,7 +207,7 @@ private:
         publish(amaxes, first.row, emit.constant(1), emit.lanes);
     for (kernel::BlockCastOp cast : elements.getOps<kernel::BlockCastOp>()) {
       Value amax = cast.getRowAmax();
-      // In a matrix of one column, it is loaded like any element.
+      // In a matrix of one column, the row's amax is an ordinary load and is not row-uniform.
       if (amax && !rowUniform.contains(amax.getDefiningOp()))
         emitElements(amax.getDefiningOp(), first);
       casters.at(cast).finishRow(first, width, height, amax ? lanesOf(amax).wide : nullptr,
@@ -222,7 +225,7 @@ private:
                              emit.constant(strip * 4), /*isVolatile=*/false);
     emit.loop(zero, height, 1, [&](const Int &row) {
       const Place first{top + row, left, row, zero, 1};
-      // A row is still in the nearest cache for its next sweep.
+      // All sweeps of a row run back to back, so that the row is still in cache for the next.
       if (sweeps.size() > 1)
         emit.when(left.equals(0), [&] {
           for (const kernel::Sweep &sweep : llvm::drop_end(sweeps))
@@ -256,7 +259,7 @@ private:
     return emit.offset(scratch[sum], place.columnInTile * 4);
   }
 
-  /// From a vector of f32 or of a mask.
+  /// Wraps a vector of f32, or a mask.
   Lanes asLanes(Value vector) {
     Type element = getElementTypeOrSelf(vector);
     return element.isF32() ? round(emit, vector, element) : Lanes{vector, vector};
@@ -334,12 +337,12 @@ private:
   Block *entry;
   const Int rows, worker, workers;
 
-  /// What the kernel's refs and single values, and its elements, have become.
+  /// The lowered values: of the kernel's refs and scalars, and of its elementwise ops.
   IRMapping scalars;
   DenseMap<Value, Lanes> vectors;
   Memory memory;
   const Prefetcher prefetcher;
-  /// The running values of each column sum and fold.
+  /// The stack accumulators of each column sum and fold.
   DenseMap<Operation *, Value> scratch;
   std::map<Operation *, RowReducer> rowReducers;
   std::map<Operation *, Maxima> maxima;
@@ -350,7 +353,7 @@ private:
 } // namespace
 
 Tile tileOf(kernel::FuncOp kernel) {
-  // Low tiles share out more evenly; only what goes down the columns needs a whole band.
+  // Low tiles balance better across workers. Only work down the columns needs a whole band.
   const bool needsBand =
       kernel.has<kernel::ColumnSumOp>() || kernel.transposes() || kernel.blockRows() > 1 ||
       llvm::any_of(llvm::make_pointer_range(*kernel.getElements().getBody()), measuresColumns);

@@ -5,20 +5,21 @@
 namespace f8c::compiler::cpu {
 
 constexpr int64_t bandRows = 128;
-/// Each tiling's strips are a quarter as wide as those of the one before.
+/// The number of values of `tilingOf`. Each tiling's strips are a quarter as wide as the previous
+/// one's.
 constexpr int tilings = 3;
 
 Tile tileOf(kernel::FuncOp kernel);
 
-/// A new module with a function for each kernel and bundle of `module`, in explicit vectors of
-/// `lanes` elements. Each has the signature
+/// Returns a new module with a function for each kernel and bundle of `module`, in explicit vectors
+/// of `lanes` elements. Each function has the signature
 ///
 ///   void (void *const *refs, int64_t rows, uint64_t accumulate, int64_t worker, int64_t workers)
 ///
-/// and does that worker's share of the tiles. No result depends on `lanes` or `workers`.
+/// and computes that worker's share of the tiles. No result depends on `lanes` or `workers`.
 mlir::OwningOpRef<mlir::ModuleOp> lowerToVector(mlir::ModuleOp module, int64_t lanes);
 
-/// Offers the same as the pass `f8-lower-to-vector`.
+/// Registers `lowerToVector` as the pass `f8-lower-to-vector`.
 void registerLowerToVector(mlir::DialectRegistry &registry);
 
 } // namespace f8c::compiler::cpu

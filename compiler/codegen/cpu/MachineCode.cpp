@@ -33,8 +33,9 @@ using namespace mlir;
 namespace f8c::compiler::cpu {
 namespace {
 
-/// The code is already vectors and loops, so it needs tidying only. The usual pipeline would also
-/// merge each streamed store with its plain twin, and take several times as long.
+/// The code is already vectorized, so it needs only cleanup passes. LLVM's default pipeline would
+/// also merge each non-temporal store with the plain store in the other branch, and take several
+/// times as long.
 constexpr StringLiteral tidyPasses =
     "function(sroa,early-cse,loop-mssa(loop-rotate,licm),sink,adce)";
 
@@ -115,8 +116,8 @@ private:
   std::unique_ptr<llvm::Module> module;
 };
 
-/// Returns what `write` writes to the path that it is given, which is a pipe. lld would map a
-/// regular file, and die of a signal if its disk were full.
+/// Calls `write` with the path of a pipe, and returns what it writes there. lld would memory-map a
+/// regular file, and crash with a signal if the disk were full.
 std::string collect(const std::function<void(const std::string &)> &write) {
   std::array<int, 2> ends{};
   if (pipe2(ends.data(), O_CLOEXEC | O_NONBLOCK) != 0)
@@ -126,7 +127,7 @@ std::string collect(const std::function<void(const std::string &)> &write) {
       std::async(std::launch::async, write, fmt::format("/proc/self/fd/{}", ends[1]));
   std::string bytes;
   std::array<char, 1 << 16> chunk;
-  // It does not wait for the pipe's end, which a process that forks meanwhile would put off.
+  // Poll the writer, and do not wait for end of file: a concurrent fork would keep the pipe open.
   for (bool isDone = false; !isDone;) {
     isDone = writer.wait_for(std::chrono::milliseconds(1)) == std::future_status::ready;
     for (ssize_t count = 0; (count = read(ends[0], chunk.data(), chunk.size())) > 0;)

@@ -28,7 +28,7 @@ Int Maxima::reduce(const Int &at, int64_t count) const {
 void Maxima::clear() const { clear(emit.constant(0), bytes * 8 / stored.getWidth()); }
 
 void Maxima::clear(const Int &at, int64_t count) const {
-  // As one vector, a short array can stay in registers.
+  // A vector store, unlike a memset, lets a short array stay in registers.
   if (count <= emit.lanes)
     return emit.store(emit.constant(0, emit.vectorOf(stored)), addressOf(at), count);
   LLVM::MemsetOp::create(emit, addressOf(at), emit.constant(0, emit.getI8Type()),

@@ -4,25 +4,26 @@
 
 namespace f8c::compiler::cpu {
 
-/// An array of magnitudes on the stack. They stay in their own type, where they order as their bits
-/// do, with NaN on top.
+/// An array of running amaxes on the stack. They keep the element type, and are compared as
+/// integers, so NaN is the largest.
 class Maxima {
 public:
-  /// Allocates and clears at least `size`, so construct it outside any loop.
+  /// Emits a zeroed stack array of at least `size` elements, so construct it outside any loop.
   Maxima(Emitter &emit, mlir::Type type, int64_t size);
 
   void clear() const;
-  /// Each takes the first `count` lanes to the vector at `at`. `set` puts zeros in the others.
+  /// Both update the vector at `at` from the first `count` lanes of `values`. `raise` takes the
+  /// maximum. `set` overwrites, with zeros in the other lanes.
   void raise(const Int &at, const Lanes &values, int64_t count) const;
   void set(const Int &at, const Lanes &values, int64_t count) const;
-  /// Clears `count` from `at` on.
+  /// Clears `count` elements, starting at `at`.
   void clear(const Int &at, int64_t count) const;
-  /// Sets one to the largest of `count` in `other`, from `first` on.
+  /// Sets element `at` to the largest of `count` elements of `other`, starting at `first`.
   void setToLargest(const Int &at, const Maxima &other, const Int &first, int64_t count) const;
 
-  /// The largest of `count` from `at` on, as the bits of an f32.
+  /// Returns the largest of `count` elements, starting at `at`, as the bits of an f32.
   Int largest(const Int &at, int64_t count) const;
-  /// The vector at `at`.
+  /// Loads the vector that starts at element `at`.
   Lanes get(const Int &at) const;
 
 private:

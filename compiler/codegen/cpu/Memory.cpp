@@ -5,9 +5,10 @@ using namespace mlir;
 namespace f8c::compiler::cpu {
 namespace {
 
-/// A matrix this large would only push other data out of the caches before it is read again.
+/// Stores to a matrix larger than this are non-temporal, since it would be evicted before it is
+/// read again.
 constexpr int64_t streamingBytes = 8 << 20;
-/// Loads are prefetched from one row past the first that lies this far ahead.
+/// The least prefetch distance. It is rounded up to whole rows, and one more row is added.
 constexpr int64_t prefetchBytes = 4096;
 
 Type elementOf(Value ref) { return cast<kernel::RefType>(ref.getType()).getElementType(); }
@@ -78,7 +79,7 @@ Lanes Memory::load(kernel::LoadOp load, const Place &place) const {
   return decode(emit, emit.wrap(emit.splat(bits)), elementOf(ref));
 }
 
-// The hardware's own prefetch stops at each page, and at the edge of a tile.
+// The hardware prefetcher stops at each page boundary, and at the edge of a tile.
 void Memory::prefetch(kernel::LoadOp load, const Place &place, bool isLater) const {
   if (load.getOneRow() || load.getOneColumn())
     return;
@@ -131,7 +132,7 @@ void Memory::store(Operation *op, Lanes lanes, const Place &place, bool isGradie
   });
 }
 
-// Looking first is cheaper than an atomic, and mostly enough.
+// A plain load is cheaper than an atomic, and usually shows that no update is needed.
 void Memory::raise(Value ref, const Int &index, const Int &bits) const {
   Value address = emit.offset(baseOf(ref), index * 4);
   auto known = LLVM::LoadOp::create(emit, emit.getI32Type(), address, /*alignment=*/4);

@@ -4,16 +4,17 @@
 
 namespace f8c::compiler::cpu {
 
-/// One vector's place: in the matrix, in its tile, and how many of its lanes hold elements.
+/// The position of one vector in the matrix and in its tile, and how many of its lanes are valid.
 struct Place {
   Int row, column, rowInTile, columnInTile;
   int64_t count;
 };
 
-/// A kernel's accesses to its matrices, a vector at a time.
+/// Emits a kernel's loads and stores, one vector at a time.
 class Memory {
 public:
-  /// `arguments` has the kernel's refs and sizes. The others are its launch's.
+  /// `arguments` maps the kernel's refs and sizes to their lowered values. `rows` and `accumulate`
+  /// are the launch's arguments.
   Memory(Emitter &emit, const mlir::IRMapping &arguments, int64_t columns, Int rows, Int accumulate)
       : columns(columns), emit(emit), arguments(arguments), rows(rows), accumulate(accumulate) {}
 
@@ -21,24 +22,25 @@ public:
   void acrossRow(const Place &first, const Int &width, llvm::function_ref<void(Place)> body) const;
 
   mlir::Value baseOf(mlir::Value ref) const { return arguments.lookup(ref); }
-  /// The base of a ref after its shift.
+  /// Returns the base address of a ref after its shift. A null ref stays null.
   mlir::Value shifted(const kernel::Shift &shift) const;
-  /// False if the launch has switched off the writes to `ref`.
+  /// Returns a condition that is false if the launch has switched off the writes to `ref`.
   Int isOn(mlir::Value ref) const;
   void whenOn(mlir::Value ref, Emitter::Body body) const;
-  /// Whether a store bypasses the caches. Ask first outside any loop.
+  /// Returns the condition under which a store is non-temporal. The first call emits it, and so
+  /// must be outside any loop.
   mlir::Value streams(kernel::StoreOp store);
   bool mayHaveStreamed() const { return !streamed.empty(); }
 
   Lanes load(kernel::LoadOp load, const Place &place) const;
-  /// Asks for what `load` will take from this place or, if `isLater`, from a row further down.
+  /// Prefetches what `load` reads at this place or, if `isLater`, some rows further down.
   void prefetch(kernel::LoadOp load, const Place &place, bool isLater) const;
-  /// From a vector with a value for each column of the window of `op`.
+  /// Loads from `ref`, a single row with a value for each column of the window of `op`.
   Lanes loadFirstRow(mlir::Operation *op, mlir::Value ref, const Place &place) const;
   Lanes fold(kernel::ReduceRepeatsOp fold, const Place &place, mlir::Value scratch) const;
-  /// For a store or a column sum.
+  /// Emits the store of a `kernel.store` or a `kernel.column_sum`.
   void store(mlir::Operation *op, Lanes lanes, const Place &place, bool isGradient) const;
-  /// Raises one f32 of `ref` to the magnitude with those bits, whatever other workers do.
+  /// Atomically raises one f32 of `ref` to the magnitude with these bits.
   void raise(mlir::Value ref, const Int &index, const Int &bits) const;
 
   const int64_t columns;

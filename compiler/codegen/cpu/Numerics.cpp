@@ -12,15 +12,15 @@ namespace {
 
 constexpr int64_t magnitudeMask = 0x7fffffff, exponentMask = 0x7f800000, quietBit = 0x00400000;
 
-/// The element that a lane of f32 holds. AVX2 unpacks and packs 16-bit values in one instruction
-/// only within each half of a register, which swaps the middle two of every four quads. AVX-512
-/// converts across a whole register. The order is its own inverse.
+/// Returns the element that a lane of f32 holds. AVX2 unpacks and packs 16-bit values in one
+/// instruction only within each half of a register, which swaps the middle two of every four groups
+/// of 4 lanes. AVX-512 converts across a whole register. The permutation is its own inverse.
 int64_t elementIn(Emitter &emit, int64_t lane) {
   const int64_t quad = lane / 4 % 4;
   return emit.lanes == 32 && (quad == 1 || quad == 2) ? lane ^ 12 : lane;
 }
 
-/// Between the order of memory and that of f32 lanes.
+/// Permutes a vector from memory order to the order of f32 lanes, or back.
 Value reorder(Emitter &emit, Value vector) {
   return vector::ShuffleOp::create(
       emit, vector, vector,
@@ -44,7 +44,8 @@ Value widenHalf(Emitter &emit, const Int &bits) {
                                emit.floatsOf(reorder(emit, bits), emit.getF16Type()));
 }
 
-/// Laid out as an f16, an e4m3 code is its value over 2^8, subnormals included.
+/// Widens e4m3 through f16. Shifted into an f16, a code has its value divided by 2^8, subnormals
+/// included.
 Value widenE4M3(Emitter &emit, const Int &code) {
   const Int magnitude = code & 0x7f;
   const Int half = magnitude.equals(0x7f).select(magnitude | 0xff, magnitude) << 7;
@@ -68,7 +69,7 @@ Int divideLimit(Emitter &emit, Op op, Value amax) {
   return op.getPowerOfTwo() ? bits & exponentMask : bits;
 }
 
-/// The scale with those bits, or NaN.
+/// Returns the scale with these bits, or NaN if `amax` is not finite.
 Value unlessNotFinite(Emitter &emit, Value amax, const Int &bits) {
   const Int nan = emit.constant(exponentMask | quietBit, Value(bits).getType());
   return emit.floatsOf(emit.bitsOf(amax).exceeds(exponentMask - 1).select(nan, bits),
@@ -144,9 +145,10 @@ Int castToFloat8(Emitter &emit, Value wide, Value scales, FloatType type) {
   return bytes.equals(0xff).select(emit.constant(0x7f, Value(bytes).getType()), bytes);
 }
 
-// Nothing overflows, and a product has only 8 bits. So it goes to an f16 whose exponent is that of
-// the float8, and the rounding is done there, on twice as many lanes. The f16 is exact, except just
-// above half of e4m3's smallest step, where a nudge of 2^-14 keeps it from falling onto that tie.
+// No value overflows, and a scaled value has only 8 significant bits. So it is converted to an f16
+// whose exponent field is that of the float8, and is rounded there, on twice as many lanes. The f16
+// is exact, except just above half of e4m3's smallest step. A relative nudge of 2^-14 keeps such a
+// value from falling onto that tie.
 Int castShortToFloat8(Emitter &emit, Value wide, Value scales, FloatType type) {
   const bool isE4M3 = isa<Float8E4M3FNType>(type);
   const int64_t droppedBits = isE4M3 ? 7 : 8;
@@ -166,7 +168,7 @@ Value computeScale(Emitter &emit, kernel::ScaleOp op, Value amax) {
   return unlessNotFinite(emit, amax, divideLimit(emit, op, amax));
 }
 
-// Adding a full mantissa rounds the exponent up.
+// For an MX scale, adding a mantissa of all ones rounds the exponent up.
 Value computeScale(Emitter &emit, kernel::BlockCastOp op, Value amax) {
   if (!op.getMx())
     return unlessNotFinite(emit, amax, divideLimit(emit, op, amax));
@@ -176,8 +178,9 @@ Value computeScale(Emitter &emit, kernel::BlockCastOp op, Value amax) {
   return unlessNotFinite(emit, amax, emit.bitsOf(constantLike(emit, amax, 0x1p127F)) - above);
 }
 
-// The inverse of a block of zeros is subnormal under MX, and dividing would then be slow. That of a
-// NaN does not matter, since all of its block is NaN.
+// An MX scale is inverted by negating its exponent, because the inverse for a block of zeros is
+// subnormal, and dividing would then be slow. The inverse of a NaN scale does not matter, since its
+// whole block is NaN.
 Value invertScale(Emitter &emit, kernel::BlockCastOp op, Value scale) {
   if (!op.getMx())
     return arith::DivFOp::create(emit, constantLike(emit, scale, 1), scale);

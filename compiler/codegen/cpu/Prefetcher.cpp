@@ -28,8 +28,8 @@ void Prefetcher::prefetch(const kernel::Sweep &sweep, const Place &place, bool i
     memory.prefetch(load, place, isLater);
 }
 
-/// The same place in the blocks of `height` rows that come next: below it in its tile, or else at
-/// the top of the next strip or band.
+/// Returns the matching place in the next row of blocks, which are `height` high: below `place` in
+/// its tile, or else at the top of the next strip or band.
 Place Prefetcher::inNextBlocks(const Place &place, int64_t height) const {
   const Int below = place.row + height, right = place.column + strip;
   const Int endsStrip = (place.rowInTile + height).exceeds(tileRows - 1);

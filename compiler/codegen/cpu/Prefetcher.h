@@ -5,15 +5,15 @@
 
 namespace f8c::compiler::cpu {
 
-/// Chooses when a kernel asks for what it will load later. Memory works best while the CPU
-/// computes, so a sweep that does little but hand its values to a block cast has one of that cast's
-/// stores prefetch for it.
+/// Chooses where a kernel prefetches its inputs. Prefetches should overlap with arithmetic, so they
+/// are normally in the sweep that loads. If that sweep does little but feed a block cast, they move
+/// to one of that cast's stores.
 class Prefetcher {
 public:
   /// `last` is the kernel's last sweep. A tile has `tileRows` rows, in strips of `strip` columns.
   Prefetcher(const Memory &memory, const kernel::Sweep &last, int64_t tileRows, int64_t strip);
 
-  /// Call each once for a vector.
+  /// Both emit any prefetches that belong at this point. Call each once for every vector.
   void duringSweep(const kernel::Sweep &sweep, const Place &place) const;
   void duringStore(kernel::StoreOp store, const Place &place) const;
 
@@ -24,7 +24,8 @@ private:
   const Memory &memory;
   const kernel::Sweep &last;
   int64_t tileRows, strip;
-  /// The stores that prefetch, if any: of a cast that holds a row, and of one that holds several.
+  /// The stores that prefetch, if any: that of a cast whose blocks are one row high, and that of a
+  /// cast whose blocks are higher.
   kernel::StoreOp ofRows, ofBlocks;
 };
 

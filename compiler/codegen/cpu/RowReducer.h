@@ -4,18 +4,19 @@
 
 namespace f8c::compiler::cpu {
 
-/// Reduces the rows of a tile, one at a time, and keeps their sums or amaxes. Columns that are 64
-/// apart are added in order and those 64 totals pairwise, whatever the width of a vector.
+/// Reduces the rows of a tile, one at a time, and keeps their sums or amaxes. Columns that are
+/// equal modulo 64 are added in order, and those 64 totals pairwise. So the result is the same for
+/// every vector width.
 class RowReducer {
 public:
-  /// Allocates, so construct it outside any loop.
+  /// Emits stack allocations, so construct it outside any loop.
   RowReducer(Emitter &emit, int64_t rows, bool isAmax);
 
   void start() const;
   /// Adds the first `count` lanes of the vector at `column`.
   void add(const Lanes &values, const Int &column, int64_t count) const;
   void finish(const Int &row) const;
-  /// The total of a finished row, in every lane.
+  /// Returns the total of a finished row, in every lane.
   mlir::Value get(const Int &row) const;
 
 private:

@@ -5,8 +5,8 @@ using namespace mlir;
 namespace f8c::compiler::cpu {
 namespace {
 
-/// x86 interleaves bytes within each 16-byte part of a register, so squares of that side turn
-/// cheaply, one in each part.
+/// x86 interleaves bytes within each 16-byte part of a register. So squares of this side are cheap
+/// to transpose, one in each part.
 constexpr int64_t side = 16;
 
 Value interleave(Emitter &emit, Value a, Value b, int64_t half) {
@@ -21,17 +21,17 @@ Value interleave(Emitter &emit, Value a, Value b, int64_t half) {
 
 } // namespace
 
-// An odd number of cache lines between rows spreads a column over all cache sets.
+// The pitch is an odd number of cache lines, which spreads a column over all cache sets.
 Transposer::Transposer(Emitter &emit, Tile tile)
     : emit(emit), tile(tile), pitch((llvm::divideCeilSigned(tile.columns, 64) | 1) * 64),
-      collected(emit.allocate(tile.rows * pitch)), turned(emit.allocate(side * tile.rows)) {}
+      collected(emit.allocate(tile.rows * pitch)), transposed(emit.allocate(side * tile.rows)) {}
 
 void Transposer::put(Value bytes, const Int &row, const Int &column) const {
   emit.store(bytes, emit.offset(collected, row * pitch + column), emit.lanes);
 }
 
-/// Turns `emit.lanes` rows of 16 columns into `turned`.
-void Transposer::turnBlock(const Int &row, const Int &column) const {
+/// Transposes `emit.lanes` rows of 16 columns into the buffer `transposed`.
+void Transposer::transposeBlock(const Int &row, const Int &column) const {
   Value corner = emit.offset(collected, row * pitch + column);
   auto piece = VectorType::get(side, emit.getI8Type());
   std::array<Value, side> rows;
@@ -50,7 +50,7 @@ void Transposer::turnBlock(const Int &row, const Int &column) const {
       rows[i] = interleave(emit, before[i / 2], before[(i + side) / 2], i % 2);
   }
   for (int64_t i = 0; i < side; ++i)
-    emit.store(rows[i], emit.offset(turned, row + (i * tile.rows)), emit.lanes);
+    emit.store(rows[i], emit.offset(transposed, row + (i * tile.rows)), emit.lanes);
 }
 
 void Transposer::flush(Value corner, const Int &stride, const Int &height, const Int &width,
@@ -58,7 +58,7 @@ void Transposer::flush(Value corner, const Int &stride, const Int &height, const
   const Int zero = emit.constant(0);
   auto copyOut = [&](const Int &column, function_ref<void(Value from, Value to)> copy) {
     emit.loop(zero, (width - column).min(side), 1, [&](const Int &i) {
-      Value from = emit.offset(turned, i * tile.rows);
+      Value from = emit.offset(transposed, i * tile.rows);
       copy(from, emit.offset(corner, (column + i) * stride));
     });
   };
@@ -79,7 +79,7 @@ void Transposer::flush(Value corner, const Int &stride, const Int &height, const
   };
 
   emit.loop(zero, width, side, [&](const Int &column) {
-    emit.loop(zero, height, emit.lanes, [&](const Int &row) { turnBlock(row, column); });
+    emit.loop(zero, height, emit.lanes, [&](const Int &row) { transposeBlock(row, column); });
     emit.when(
         height.equals(tile.rows),
         [&] {

@@ -19,20 +19,22 @@ namespace f8c::compiler::cuda {
 namespace {
 
 constexpr int64_t warpThreads = 32;
-/// Those of an H100 SXM. The GPUs around it are near enough for the choices below.
+/// The figures of an H100 SXM. The other supported GPUs are close enough for the choices below.
 constexpr int64_t multiprocessors = 132, l2CacheBytes = 50'000'000;
-/// For one row of a sweep that unrolls: the registers that its inputs take, and its ops. With more
-/// ops, other warps have enough to do while one waits for its next row to come from the L2 cache.
+/// Limits on one row of an unrolled sweep: the registers that its inputs take, and its ops. With
+/// more ops, other warps have enough work to hide the latency of a load from the L2 cache.
 constexpr int64_t maxRowRegisters = 16;
 constexpr size_t maxRowOps = 12;
-/// A longer chain may have too many values alive at once for more than two blocks.
+/// A longer sweep may have too many live values for more than two blocks to fit on a
+/// multiprocessor.
 constexpr size_t maxOpsInFewRegisters = 40;
 
 bool is(Tiling tiling, kernel::FuncOp kernel) {
   return tilingOf(kernel) == static_cast<int>(tiling);
 }
 
-/// Rows that are not aligned to a word load in smaller pieces, each of which takes a register.
+/// Returns the registers that one row of a load takes. Rows that are not aligned to a word are
+/// loaded in smaller pieces, each of which takes a register.
 int64_t registersFor(kernel::LoadOp load) {
   const auto [offset, width] = kernel::windowOf(load);
   const int64_t bytes = load.getType().getWidth() / 8,
@@ -42,7 +44,8 @@ int64_t registersFor(kernel::LoadOp load) {
   return lanes * bytes / std::gcd(static_cast<int64_t>(edges) * bytes, 4);
 }
 
-/// For one row, and perhaps for the row that all share.
+/// Returns the registers that a sweep's loads take for one row. `withShared` also counts the loads
+/// that broadcast one row to all.
 int64_t loadedRegisters(const kernel::Sweep &sweep, bool withShared) {
   int64_t registers = 0;
   for (kernel::LoadOp load : sweep.all<kernel::LoadOp>())
@@ -51,7 +54,8 @@ int64_t loadedRegisters(const kernel::Sweep &sweep, bool withShared) {
   return registers;
 }
 
-/// For the patches that wait until all of a thread's rows are done.
+/// Returns the registers of the values that a thread holds until all of its rows are done:
+/// transposed stores, and the inputs of casts whose blocks span rows.
 int64_t heldRegisters(const kernel::Sweep &sweep) {
   int64_t bits = 0;
   for (kernel::StoreOp store : sweep.all<kernel::StoreOp>())
@@ -66,12 +70,13 @@ bool suitsUnrolling(const kernel::Sweep &sweep) {
          sweep.ops.size() <= maxRowOps && sweep.all<kernel::ReduceRepeatsOp>().empty();
 }
 
-/// A guess at the most that a thread's data takes at a time, in the default tiling.
+/// Estimates the peak registers that a thread's data takes under the default tiling.
 int64_t dataRegisters(const kernel::Sweep &sweep) {
   const int64_t loaded = loadedRegisters(sweep, /*withShared=*/true), held = heldRegisters(sweep);
   const int64_t totals =
       lanes * llvm::count_if(sweep.ops, llvm::IsaPred<kernel::ColumnSumOp, kernel::AmaxesOp>);
-  // Unrolled, what is held takes the place of what was loaded. A loop also keeps its addresses.
+  // In an unrolled sweep, held values reuse the loads' registers. A loop also keeps its addresses
+  // live.
   return totals +
          (suitsUnrolling(sweep) ? std::max(loaded * threadRows, held) : loaded + held + 16);
 }
@@ -82,8 +87,10 @@ bool divides(Operation *op) {
          (quotient && quotient.getFastmath() != arith::FastMathFlags::afn);
 }
 
-// A thread of 4, 3 or 2 blocks has 64, 80 or 128 registers. The guess errs low, since a spill has
-// the module compiled again. Ragged rows take many more, and so do the calls behind a division.
+/// Returns how many blocks should share a multiprocessor, so that one can compute while another
+/// loads. With 4, 3 or 2 blocks, a thread has 64, 80 or 128 registers. The estimate errs low,
+/// because a spill makes NVRTC compile the module again. Ragged rows need many more registers, and
+/// so do the subroutines behind a division.
 int minBlocksOf(kernel::FuncOp kernel) {
   if (kernel.getColumns() % lanes != 0)
     return 1;
@@ -98,8 +105,8 @@ int minBlocksOf(kernel::FuncOp kernel) {
   return blocks + (is(Tiling::Lean, kernel) ? 1 : 0);
 }
 
-/// Whether a tile must be at least a band high: so that a transpose writes whole sectors, or a
-/// block cast sees whole blocks.
+/// Whether a tile must be at least a band high, so that a transpose writes whole sectors or a block
+/// cast sees whole blocks.
 bool needsHighTiles(kernel::FuncOp kernel) {
   return kernel.transposes() ||
          llvm::any_of(kernel.getElements().getOps<kernel::BlockCastOp>(),
@@ -111,8 +118,8 @@ bool measuresColumns(kernel::FuncOp kernel) {
                       [](kernel::AmaxesOp amaxes) { return amaxes.getOfColumns(); });
 }
 
-// The amax of a column costs an atomic for each tile. A band makes those fewer, but without a
-// cluster it makes the blocks too few.
+/// Chooses the span. A column amax costs one atomic for each span, so bands make those fewer. But
+/// without a cluster, bands would leave too few blocks.
 Span spanOf(kernel::FuncOp kernel, bool isInCluster) {
   if (!kernel.has<kernel::RowReduceOp>())
     return kernel.takesAllRows() ? Span::Strip : Span::Tile;
@@ -127,14 +134,14 @@ bool sharesBands(kernel::FuncOp kernel) {
 
 int64_t columnsOf(kernel::FuncOp kernel) { return kernel.getColumnsAttr().getInt(); }
 
-/// Whether at least three workers in four are busy, when `count` things are done `atOnce`.
+/// Whether utilization is at least 3/4 when `count` items are processed `atOnce` at a time.
 bool keepsBusy(uint64_t count, uint64_t atOnce) {
   return llvm::alignTo(count, atOnce) * 3 <= count * 4;
 }
 
-// A strip is as wide as still gives each multiprocessor a block. A row with a reduction is swept
-// more than once, and stays in cache only if few rows are under way. So its tile is as wide as
-// keeps the threads busy, unless it must be a band high.
+/// Chooses a tile's width, in threads. A strip is the widest that still gives each multiprocessor a
+/// block. A row with a reduction is swept more than once, and stays in cache only if few rows are
+/// in flight. So its tile is the widest that keeps the threads busy, unless it must be a band high.
 int64_t threadsAcross(kernel::FuncOp kernel, bool isInCluster) {
   const int64_t columns = columnsOf(kernel);
   const Span span = spanOf(kernel, isInCluster);
@@ -158,7 +165,8 @@ int64_t threadsAcross(kernel::FuncOp kernel, bool isInCluster) {
   return across;
 }
 
-/// The bytes of one row that a kernel's reductions load, and that its last sweep loads again.
+/// Returns the bytes of one row that a kernel's reductions load, and that its last sweep loads
+/// again.
 int64_t sweptBytes(kernel::FuncOp kernel) {
   DenseSet<Operation *> seen;
   int64_t bytes = 0;
@@ -170,9 +178,12 @@ int64_t sweptBytes(kernel::FuncOp kernel) {
   return bytes;
 }
 
-// One block for each band would leave multiprocessors idle at a few thousand rows, so the tiles of
-// a band go to the blocks of a cluster in turn. Lower spans have blocks enough, and take a cluster
-// only if the rows under way would fill over half of the L2 cache. Each block then has one tile.
+/// Returns the cluster size that suits a kernel on its own.
+///
+/// One block for each band would leave multiprocessors idle at a few thousand rows, so the blocks
+/// of a cluster take a band's tiles in turn. Spans that are lower than a band give enough blocks.
+/// They get a cluster, with one block for each tile, only if the rows in flight would fill over
+/// half of the L2 cache.
 int64_t preferredCluster(kernel::FuncOp kernel) {
   // A guarded launch has a fixed number of blocks, which loop over the spans.
   if (!kernel.has<kernel::RowReduceOp>() || is(Tiling::Wide, kernel) ||
@@ -186,7 +197,7 @@ int64_t preferredCluster(kernel::FuncOp kernel) {
   return tiles <= maxCluster && rowsUnderWay * sweptBytes(kernel) > l2CacheBytes / 2 ? tiles : 1;
 }
 
-/// The kernel, those that share a bundle with it, those that share one with them, and so on.
+/// Returns the kernel and all that are connected to it through shared bundles, transitively.
 SetVector<kernel::FuncOp> launchedWith(kernel::FuncOp kernel) {
   auto module = kernel->getParentOfType<ModuleOp>();
   SetVector<kernel::FuncOp> found;
@@ -199,8 +210,9 @@ SetVector<kernel::FuncOp> launchedWith(kernel::FuncOp kernel) {
   return found;
 }
 
-// A launch has one size of cluster, so the parts of a bundle must agree. Bands can take any smaller
-// power of two and keep the order of their sums; see device/RowTotals.cuh.
+/// Returns the cluster size that a kernel gets. A launch has one size, so the parts of a bundle
+/// must agree. A kernel that spans bands can take any smaller power of two without changing the
+/// order of its sums; see device/RowTotals.cuh.
 int64_t clusterOf(kernel::FuncOp kernel) {
   if (preferredCluster(kernel) == 1)
     return 1;
@@ -213,14 +225,15 @@ int64_t clusterOf(kernel::FuncOp kernel) {
   return static_cast<int64_t>(llvm::bit_floor<uint64_t>(std::ranges::min(sizes)));
 }
 
-// Grouped order needs a block for each tile, which a guarded launch does not have.
+/// Whether to use grouped order. It needs a block for each tile, which a guarded launch lacks.
 bool goesInGroups(kernel::FuncOp kernel) {
   return is(Tiling::Grouped, kernel) && kernel.transposes() && !kernel.has<kernel::RowReduceOp>() &&
          !kernel.getElements().getUnless();
 }
 
-// A pass that only measures is followed by one that casts the same tensor, from the top. So it ends
-// there, and leaves those rows in the L2 cache.
+/// Whether to reverse the order of tiles. A kernel that only computes amaxes is followed by one
+/// that casts the same tensor from the top. Running in reverse leaves those top rows in the L2
+/// cache.
 bool goesBackward(kernel::FuncOp kernel) {
   const bool onlyMeasures = (kernel.has<kernel::AmaxOp>() || kernel.has<kernel::AmaxesOp>()) &&
                             !kernel.has<kernel::CastOp>() && !kernel.has<kernel::BlockCastOp>();

@@ -12,7 +12,8 @@ using namespace mlir;
 namespace f8c::compiler::cuda {
 namespace {
 
-/// An unordered predicate is the negation of an ordered one, and C++ has only the latter.
+/// Returns the format string for a comparison. C++ has only ordered comparisons, so an unordered
+/// one is written as the negation of its opposite.
 std::string_view patternOf(arith::CmpFPredicate predicate) {
   constexpr std::array<std::string_view, 16> patterns = {"{0} < {0}",
                                                          "{0} == {1}",

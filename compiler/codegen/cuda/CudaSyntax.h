@@ -1,6 +1,6 @@
 #pragma once
 
-/// Types, constants and arithmetic as the headers in device/ write them.
+/// The C++ syntax of types, constants and arithmetic, in terms of the headers in device/.
 
 #include "dialects/Kernel/Kernel.h"
 
@@ -9,14 +9,15 @@ namespace f8c::compiler::cuda {
 std::string_view spell(mlir::Type type);
 std::string spell(float value);
 std::string spell(mlir::arith::ConstantOp constant);
-/// The scale that an op's attributes give for `amax`.
+/// Returns an expression for the scale that an op's attributes give for `amax`.
 std::string spellScale(kernel::ScaleOp op, std::string_view amax);
 std::string spellScale(kernel::BlockCastOp op, std::string_view amax);
-/// The type of the grid that it stores to.
+/// Returns the `Grid` or `MxGrid` type that `store` writes to.
 std::string spellGrid(kernel::StoreScalesOp store);
-/// An `arith` or `math` op. The same text serves single values and lanes, through overloads.
+/// Returns an expression for an `arith` or `math` op. Overloads make it valid for both scalars and
+/// lanes.
 std::string spell(mlir::Operation *op, llvm::ArrayRef<std::string> operands);
-/// The two bf16 values whose product `op` rounds to bf16, or none if it does something else.
+/// Matches `truncf(extf(a) * extf(b))` on bf16, and returns `a` and `b`. Empty for any other op.
 llvm::SmallVector<mlir::Value, 2> bf16FactorsOf(mlir::Operation *op);
 
 } // namespace f8c::compiler::cuda

@@ -26,12 +26,12 @@ public:
     const int64_t minBlocks = std::ranges::min(llvm::map_to_vector(
         parts, [](const auto &part) { return scheduleOf(part.kernel).getMinBlocks(); }));
     auto body = [&] {
-      // The few blocks of a guarded launch each look at every part's guess.
+      // A guarded launch has few blocks, so each of them checks every part's guard.
       if (kernel::FuncOp(parts.front().kernel).getElements().getUnless())
         for (const size_t index : llvm::seq(parts.size()))
           printCall(index, workerOf(parts.front().kernel));
       else
-        printTurns();
+        printDispatch();
     };
     const std::string symbol = symbolOf(bundle);
     function(beginEntry(symbol, minBlocks, scheduleOf(parts.front().kernel).getCluster()), symbol,
@@ -39,8 +39,9 @@ public:
   }
 
 private:
-  /// Parts that have the same kernel share one copy of its code, and choose only its arguments.
-  void printTurns() {
+  /// Prints the dispatch of blocks to parts. Parts with the same kernel share one call, and select
+  /// only its arguments.
+  void printDispatch() {
     line("Worker worker = {{{}.index, 0}};", workerOf(parts.front().kernel));
     llvm::MapVector<Operation *, SmallVector<size_t>> partsOf;
     for (const auto [index, part] : llvm::enumerate(parts))
@@ -48,7 +49,7 @@ private:
     for (const auto &[kernel, indices] : partsOf) {
       const Target::Tiles tiles = target.tilesOf(cast<kernel::FuncOp>(kernel));
       const auto rows = llvm::map_range(indices, rowsOf);
-      block(fmt::format("if (const Turn turn = takeTurn<{}, {}>(worker, {}))", tiles.rows,
+      block(fmt::format("if (const PartChoice part = findPart<{}, {}>(worker, {}))", tiles.rows,
                         tiles.strips, llvm::join(rows, ", ")),
             [&, among = ArrayRef(indices)] { printCall(among, "worker"); });
     }
@@ -56,11 +57,12 @@ private:
 
   static std::string rowsOf(size_t index) { return fmt::format("rows{}", index); }
 
-  /// Of the part `among` those of one kernel whose turn it is.
+  /// Prints one call for the parts `among`, which share a kernel. It is skipped if all of the
+  /// selected part's writes are switched off.
   void printCall(ArrayRef<size_t> among, std::string_view worker) {
     auto pick = [&](auto nameIn) {
       const std::string names = llvm::join(llvm::map_range(among, nameIn), ", ");
-      return among.size() == 1 ? names : "turn.pick(" + names + ")";
+      return among.size() == 1 ? names : "part.pick(" + names + ")";
     };
     kernel::FuncOp kernel = parts[among.front()].kernel;
     SmallVector<std::string> arguments;

@@ -42,7 +42,8 @@ public:
   }
 
 private:
-  /// The variable that serves an op, which is numbered among those of its kind.
+  /// Returns the name of the variable that holds an op's state, such as `sums0`. Each `kind` is
+  /// numbered separately.
   std::string helperFor(std::string_view kind, Operation *op) {
     const auto [entry, isNew] = helpers.try_emplace(op);
     if (isNew)
@@ -54,7 +55,7 @@ private:
     return fmt::format("accumulate >> {} & 1", kernel::positionOf(ref));
   }
 
-  /// The template arguments of an access, unless they are the defaults.
+  /// Returns the template arguments of an access to `ref`, or nothing if they are the defaults.
   static std::string layoutOf(Operation *access, Value ref) {
     const auto [offset, width] = kernel::windowOf(access);
     const int64_t padding = typeOf(ref).getPadding();
@@ -69,15 +70,17 @@ private:
   std::string lanes(Value value) {
     return isSingle(value) ? "splat(" + names[value] + ")" : names[value];
   }
-  /// Lanes of f32 are held as floats, and those of every other type as memory holds them.
+  /// Returns an expression for a value as `Packed`. Variables of f32 are `Wide`, and those of
+  /// narrower types are `Packed` already.
   std::string packed(Value value) {
     return value.getType().isF32() || isSingle(value)
                ? fmt::format("narrow<{}>({})", spell(value.getType()), lanes(value))
                : names[value];
   }
 
-  /// Whether a block does one tile, even where there are no rows. A kernel that takes sizes other
-  /// than shifts must not: it divides by them, and they may then be zero.
+  /// Whether each block runs exactly one tile, with no test that the tile is valid. A kernel that
+  /// takes sizes other than shifts needs that test: it divides by them, and they may be zero when
+  /// there are no rows.
   bool isOneTile() {
     return !elements.getUnless() && schedule.getSpan() == Span::Tile &&
            llvm::all_of(kernel.getBody()->getArguments().drop_back(kernel::shiftsOf(kernel).size()),
@@ -85,7 +88,7 @@ private:
   }
 
   void printScalars() {
-    // Reads come first, so that they wait together.
+    // Reads come first, so that their latencies overlap.
     for (const bool reads : {true, false})
       for (Operation &op : llvm::drop_end(*kernel.getBody()))
         if (isa<kernel::ReadOp>(op) == reads)
@@ -124,7 +127,7 @@ private:
 
     printTile();
     auto printSpan = [&] { sweeps.size() > 1 ? printBand() : printLastSweep(); };
-    // A loop would cost registers, for the addresses that are computed before it.
+    // A loop would cost registers, because addresses are hoisted out of it.
     if (isOneTile())
       printSpan();
     else
@@ -133,7 +136,8 @@ private:
       line("publishAmax({}, {});", names[ref], amaxFor(ref));
   }
 
-  /// The last sweep goes back the way that the others came, and so starts with what is in cache.
+  /// Prints all sweeps over a span of whole rows. The last sweep runs from right to left, and so
+  /// starts on the data that the previous sweep left in cache.
   void printBand() {
     auto printSweeps = [&] {
       for (const kernel::Sweep &sweep : llvm::drop_end(sweeps)) {
@@ -174,14 +178,14 @@ private:
       else if (!names.contains(load))
         line("tile.prefetch{}({});", layout, from);
     }
-    // What all rows share is loaded once, if there are registers to hold it.
+    // In an unrolled sweep, a load that broadcasts one row is hoisted out of the rows.
     auto isShared = [&](Operation *op) {
       auto load = dyn_cast<kernel::LoadOp>(op);
       return isUnrolled && load && load.getOneRow();
     };
     for (Operation *op : llvm::make_filter_range(sweep.ops, isShared))
       define(op->getResult(0), expressionOf(cast<kernel::LoadOp>(op), "0"));
-    // A scale waits for memory too, and should not hold up the tile's loads.
+    // Computing a scale also waits for memory, so it comes after the tile's loads are issued.
     if (isOneTile())
       printScalars();
 
@@ -218,7 +222,8 @@ private:
            names[amaxes.getRef()], helperFor("largest", amaxes));
   }
 
-  /// A cast whose blocks span rows holds its wide values, and its stores wait for the whole tile.
+  /// Whether `op` stores a result of a cast whose blocks span rows. Such a cast holds its inputs
+  /// until the whole tile is computed, so its stores are printed after the loop over rows.
   static bool isDeferred(Operation *op) {
     kernel::BlockCastOp cast = kernel::blockCastBehind(op);
     return cast && cast.blockRows() != 1;
@@ -278,7 +283,7 @@ private:
   }
 
   void printEffect(Operation *op) {
-    // Every such op takes a value and then a ref.
+    // Every op without results takes a value and then a ref.
     Value value = op->getOperand(0), ref = op->getOperand(1);
     const std::string to = names[ref];
     TypeSwitch<Operation *>(op)

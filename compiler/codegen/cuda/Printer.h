@@ -1,6 +1,6 @@
 #pragma once
 
-/// What kernels and bundles share: lines, blocks and signatures.
+/// The base class of the printers of kernels and of bundles: indented lines, blocks and signatures.
 
 #include "compiler/codegen/cuda/CudaSyntax.h"
 #include "compiler/codegen/cuda/Schedule.h"
@@ -13,7 +13,7 @@
 
 namespace f8c::compiler::cuda {
 
-/// The `Worker` that a block is.
+/// Returns the expression for a block's `Worker`.
 inline std::string_view workerOf(kernel::FuncOp kernel) {
   return scheduleOf(kernel).getReversed() ? "thisBlockFromEnd()" : "thisBlock()";
 }
@@ -56,7 +56,8 @@ protected:
                        cluster > 1 ? fmt::format("F8C_CLUSTER({}) ", cluster) : "", macro);
   }
 
-  /// A bundle also takes the rows of each of its `parts`.
+  /// Prints a function over the refs and sizes in `arguments`. A bundle's function also takes a row
+  /// count for each of its `parts`. `more` is appended to the parameters.
   void function(std::string_view prefix, std::string_view name, mlir::ValueRange arguments,
                 std::string_view more, mlir::function_ref<void()> body, size_t parts = 0) {
     line("\n{} void {}(", prefix, name);

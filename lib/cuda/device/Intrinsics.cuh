@@ -1,5 +1,5 @@
-// The instructions that CUDA C++ offers only as PTX or through headers. A build for another
-// machine defines F8C_INTRINSICS and supplies these itself.
+/// Wrappers for the instructions that CUDA C++ offers only as PTX or through headers. The NVRTC
+/// stand-in defines F8C_INTRINSICS, and supplies host versions of them.
 #pragma once
 
 #ifndef F8C_INTRINSICS
@@ -8,7 +8,8 @@
 
 namespace f8c {
 
-// Each rounds a pair to nearest even, with `low` at the lower address. Float8 saturates.
+/// The `pack` functions round a pair to nearest even, with `low` at the lower address. The float8
+/// ones saturate.
 F8C_DEVICE unsigned packE4M3(float low, float high) {
   unsigned short pair;
   asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(high), "f"(low));
@@ -41,7 +42,7 @@ F8C_DEVICE float halfToFloat(unsigned short half) {
   return value;
 }
 
-// Unlike fmaxf and fminf, these keep a NaN.
+/// `maximum` and `minimum` propagate NaN, unlike `fmaxf` and `fminf`.
 F8C_DEVICE float maximum(float a, float b) {
   asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
   return a;
@@ -51,13 +52,14 @@ F8C_DEVICE float minimum(float a, float b) {
   return a;
 }
 
-// Within one unit in the last place. A subnormal operand or result counts as zero.
+/// Approximates 1 / value to 1 ULP. Subnormal operands and results are flushed to zero.
 F8C_DEVICE float reciprocal(float value) {
   asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(value));
   return value;
 }
 
-// The larger magnitude in each half, or NaN. The signs of the result mean nothing.
+/// Returns the larger magnitude in each 16-bit half, or NaN. The signs of the result are
+/// unspecified.
 F8C_DEVICE unsigned largerPairBF16(unsigned a, unsigned b) {
   asm("max.NaN.xorsign.abs.bf16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
   return a;
@@ -67,14 +69,15 @@ F8C_DEVICE unsigned largerPairF16(unsigned a, unsigned b) {
   return a;
 }
 
-// Rounds each half to nearest even, and keeps subnormals. sm_89 has no plain product of bf16, and
-// adding -0 changes no value.
+/// Multiplies two pairs of bf16, rounding to nearest even and keeping subnormals. It is an FMA with
+/// -0, which changes no value, because sm_89 has no plain bf16 multiply.
 F8C_DEVICE unsigned multiplyPairBF16(unsigned a, unsigned b) {
   asm("fma.rn.bf16x2 %0, %0, %1, %2;" : "+r"(a) : "r"(b), "r"(0x80008000));
   return a;
 }
 
-// One 16-byte store to global memory. The compiler splits some that are written in C++.
+/// Stores 16 bytes to global memory in one instruction. NVRTC splits some such stores when they are
+/// written in C++.
 F8C_DEVICE void storeGlobal(void *to, const unsigned *words) {
   asm volatile("st.global.v4.u32 [%0], {%1, %2, %3, %4};" ::"l"(to), "r"(words[0]), "r"(words[1]),
                "r"(words[2]), "r"(words[3]));
@@ -84,25 +87,26 @@ F8C_DEVICE void prefetchGlobal(const void *address) {
   asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
 }
 
-// All 32 threads of the warp must call it.
+/// Returns the maximum over a warp. All 32 threads must call it.
 F8C_DEVICE unsigned warpMax(unsigned value) {
   asm volatile("redux.sync.max.u32 %0, %0, 0xffffffff;" : "+r"(value));
   return value;
 }
 
-// The rest need sm_90. This barrier is for all threads of a cluster, and orders their accesses to
-// memory.
+/// A barrier for all threads of a cluster, with a memory fence. This function and the two below
+/// need sm_90.
 F8C_DEVICE void syncCluster() {
   asm volatile("barrier.cluster.arrive;\n\tbarrier.cluster.wait;" ::: "memory");
 }
 
-// The same barrier without its memory fence. It shows only that every block has started.
+/// A cluster barrier without a memory fence. It proves only that every block has started.
 F8C_DEVICE void meetCluster() {
   asm volatile("barrier.cluster.arrive.relaxed;\n\tbarrier.cluster.wait;" ::: "memory");
 }
 
-// Sets a variable in the shared memory of the cluster's block `rank`. That block must be running: a
-// barrier must come before the store, and a `syncCluster` between the store and the block's exit.
+/// Stores to a variable in the shared memory of the cluster's block `rank`. That block must be
+/// running, so a barrier must precede the store, and a `syncCluster` must come between the store
+/// and that block's exit.
 F8C_DEVICE void storeInCluster(float *shared, unsigned rank, float value) {
   unsigned address = __cvta_generic_to_shared(shared);
   asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(address) : "r"(rank));

@@ -1,4 +1,4 @@
-// Number formats and block-wide maxima, for generated kernels and the runtime's own.
+/// Element types and block-wide maxima, for both generated kernels and the runtime's builtin ones.
 #pragma once
 
 #include "lib/cuda/device/Block.h"
@@ -8,7 +8,8 @@ namespace f8c {
 
 using Index = long long;
 
-// Each format turns a pair of floats into its bits, and gives element `i` of a 32-bit word.
+/// An element type for each `DType`. `pack` rounds two floats into adjacent elements, and `unpack`
+/// widens element `i` of a 32-bit word.
 struct F32 {
   unsigned bits;
   static F8C_DEVICE float unpack(unsigned word, int) { return __uint_as_float(word); }
@@ -45,7 +46,7 @@ F8C_DEVICE float toFloat(T value) {
   return T::unpack(value.bits, 0);
 }
 
-// Rounds `value`, plus what is there if `accumulate`, into one element.
+/// Rounds `value` into one element. With `accumulate`, the element's old value is added first.
 template <typename T>
 F8C_DEVICE void storeRounded(T &element, float value, bool accumulate) {
   if (accumulate)
@@ -56,11 +57,12 @@ F8C_DEVICE void storeRounded(T &element, float value, bool accumulate) {
     element.bits = T::pack(value, 0.0f);
 }
 
-// With the sign cleared, floats order as their bits do, and NaN is the largest.
+/// Returns the bits of |value|. As unsigned integers they order like the magnitudes, with NaN
+/// largest.
 F8C_DEVICE unsigned magnitudeBits(float value) { return __float_as_uint(value) & 0x7fffffff; }
 F8C_DEVICE unsigned larger(unsigned a, unsigned b) { return a > b ? a : b; }
 
-// The largest `value` in the block, for thread 0. Every thread must call it.
+/// Returns the block's largest `value` in thread 0. Every thread of the block must call it.
 F8C_DEVICE unsigned blockMax(unsigned value) {
   __shared__ unsigned ofWarps[blockThreads / 32];
   value = warpMax(value);

@@ -1,5 +1,5 @@
-// Copies between strided views. Copy.cpp simplifies their axes, and chooses a kernel and its tiles.
-// A tile spans the first two axes, so only finding it takes divisions.
+/// Kernels that copy between strided views. Copy.cpp merges the views' axes, and chooses a kernel
+/// and a tile size. A tile spans the first two axes, so a kernel divides only to locate its tile.
 #pragma once
 
 #include "runtime/hal/cuda/Common.cuh"
@@ -15,7 +15,8 @@ struct CopyTile {
         moveAlong(job.axes[axis], 1, index);
   }
 
-  // Takes the tile's position along `axis` out of `index`, and returns its length there.
+  /// Removes the tile's coordinate along `axis` from `index`, and advances both pointers to it.
+  /// Returns the tile's length along that axis.
   F8C_DEVICE int moveAlong(const CopyAxis &axis, int length, Index &index) {
     const Index count = (axis.size + length - 1) / length, first = index % count * length;
     index /= count;
@@ -29,8 +30,9 @@ struct CopyTile {
   int columns, rows;
 };
 
-// Neighbouring threads take neighbouring columns. Each moves 8 units, with its loads in flight
-// together: along the row if the tile has one, and else down a column.
+/// Copies a tile, with adjacent threads on adjacent columns. Each thread moves 8 units and issues
+/// their loads together. They lie along the row if the tile has only one, and otherwise down a
+/// column.
 template <typename Unit>
 F8C_DEVICE void copyRows(const CopyJob &job, const CopyTile &tile) {
   constexpr int each = CopyJob::unitsPerThread;
@@ -74,12 +76,13 @@ extern "C" __global__ __launch_bounds__(blockThreads,
   }
 }
 
-// A unit has a word to itself, and the extra column puts those of one column in different banks.
+/// Shared memory for a transpose. Each unit takes a 32-bit word, and an extra column avoids bank
+/// conflicts.
 constexpr int squareSide = CopyJob::squareSide;
 using CopySquare = unsigned[squareSide][squareSide + 1];
 
-// The source is dense down the tile and the destination across it. So neighbouring threads read
-// down a column, and write along a row.
+/// Transposes a tile whose source is contiguous down the columns, and whose destination is
+/// contiguous along the rows. Both the reads and the writes are coalesced.
 template <typename Unit>
 F8C_DEVICE void transposeTile(const CopyJob &job, const CopyTile &tile, CopySquare &square) {
   constexpr int step = blockThreads / squareSide, each = squareSide / step;

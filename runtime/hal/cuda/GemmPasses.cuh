@@ -1,16 +1,17 @@
-// The passes before and after a call of cuBLASLt. GemmPasses.cpp launches them.
+/// Kernels for the parts of a GEMM's route that run before and after cuBLASLt.
 #pragma once
 
 #include "runtime/hal/cuda/Common.cuh"
 
-// Nothing leaves f32's range unless the result does: factors that cancel go together, and those
-// whose product is out of range both pull the same way.
+/// Returns `value * a * b`, with no intermediate overflow or underflow unless the result has one
+/// too. If `a * b` is in range it is applied as one factor. Otherwise both factors scale in the
+/// same direction, and are applied in turn.
 F8C_DEVICE float timesBoth(float value, float a, float b) {
   const float both = a * b;
   return both >= 0x1p-126f && both <= 0x1p127f ? value * both : value * a * b;
 }
 
-// A block takes a run of one row, with all of its loads in flight together.
+/// Each block takes a run of columns in one row, and issues all of its loads before it uses one.
 template <typename T>
 F8C_DEVICE void finishGemm(T *result, const float *product, const T *bias, Inverses lhs,
                            Inverses rhs, Index rows, Index columns, Index stride, int accumulate) {
@@ -38,7 +39,8 @@ F8C_DEVICE void finishGemm(T *result, const float *product, const T *bias, Inver
   }
 }
 
-// Takes a padded f32 product to its result.
+/// The epilogue of a GEMM: scales a padded f32 product, adds the bias, and rounds it into the
+/// result.
 extern "C" __global__ void f8c_finish_gemm(void *result, const float *product, const void *bias,
                                            Inverses lhs, Inverses rhs, Index rows, Index columns,
                                            Index stride, int accumulate, DType type) {
@@ -47,7 +49,7 @@ extern "C" __global__ void f8c_finish_gemm(void *result, const float *product, c
                                 lhs, rhs, rows, columns, stride, accumulate));
 }
 
-// Writes one 16-byte line of `MxTiles`. Each row's scale is repeated for the blocks inside k.
+/// Writes one 16-byte line of `MxTiles`. Each row's scale is repeated for the blocks inside k.
 F8C_DEVICE void writeLine(const TiledInverses &scales, Index line, Index k) {
   const MxTiles::Element first = MxTiles::firstIn(line, k);
   const Index blocksLeft = (k - first.along) / 32;
@@ -63,7 +65,7 @@ F8C_DEVICE void writeLine(const TiledInverses &scales, Index line, Index k) {
   storeGlobal(static_cast<uint4 *>(scales.to) + line, words);
 }
 
-// Expands the row or tensor scales of both operands into MX scales.
+/// Expands the row or tensor scales of both operands into MX scales.
 extern "C" __global__ void f8c_tile_scales(TiledInverses lhs, TiledInverses rhs, Index k) {
   const Index lhsLines = MxTiles::bytesFor(lhs.rows, k) / 16;
   F8C_EACH_ELEMENT(line, lhsLines + MxTiles::bytesFor(rhs.rows, k) / 16) {
@@ -102,7 +104,7 @@ F8C_DEVICE void widenBlocks(uint4 *to, const uint4 *from, const BlockInverses &i
   }
 }
 
-// Multiplies a float8 operand by its inverse block scales, and rounds it to bf16.
+/// Multiplies a float8 operand by its inverse block scales, and rounds it to bf16.
 extern "C" __global__ void f8c_widen_blocks(uint4 *to, const uint4 *from, BlockInverses inverses,
                                             Index rows, Index k, DType type) {
   if (type == DType::F8E4M3FN)

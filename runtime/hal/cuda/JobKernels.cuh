@@ -1,4 +1,5 @@
-// The kernels of runtime/hal/JobKernels.h. JobKernels.cpp launches them.
+/// The CUDA implementation of the builtin kernels that work on shards, gradients and recorded
+/// amaxes.
 #pragma once
 
 #include "runtime/hal/History.h"
@@ -17,7 +18,8 @@ F8C_DEVICE void raiseLanes(unsigned *amaxes, const T *from) {
   }
 }
 
-// A thread takes `lanes` columns of a band of rows.
+/// Runs one worker's share of a `MeasureJob`. Each thread takes `lanes` columns of 32 rows at a
+/// time.
 template <typename T, int lanes>
 F8C_DEVICE void measureLanes(const MeasureJob &job, Index worker, Index workers) {
   constexpr int band = 32;
@@ -61,7 +63,7 @@ F8C_DEVICE void measure(const MeasureJob &job, Index worker, Index workers) {
     measureLanes<T, 1>(job, worker, workers);
 }
 
-// Each job has `workers` blocks.
+/// Runs a batch of jobs, with `workers` blocks for each.
 extern "C" __global__ void f8c_measure(const MeasureJobs jobs, Index workers) {
   const MeasureJob job = jobs.at[blockIdx.x / workers];
   F8C_WITH_WIDE_TYPE(job.type, measure<T>(job, blockIdx.x % workers, workers));
@@ -84,8 +86,9 @@ extern "C" __global__ void f8c_place_scales(const ScalesJob job) {
     job.place(cell);
 }
 
-// A block takes 128 x 128 bytes, and a warp always 128 in a row. Both sizes are multiples of 4.
-// Each four rows of the tile are rotated by one more word, so that no access has a bank conflict.
+/// Transposes a matrix of bytes, both of whose sizes are multiples of 4. Each block takes a tile of
+/// 128 x 128, and each warp accesses 128 contiguous bytes at a time. In shared memory every group
+/// of four rows is rotated by one more word, which avoids bank conflicts.
 extern "C" __global__ void f8c_transpose(unsigned *to, const unsigned *from, Index rows,
                                          Index columns) {
   __shared__ unsigned tile[128][32];

@@ -1,4 +1,5 @@
-// The start of the runtime's own module, and the kernel that ends a step. Support.cpp launches it.
+/// The kernel that ends a step, by appending each cast's amax to its history. Support.cpp launches
+/// it.
 #pragma once
 
 #include "runtime/hal/History.h"
@@ -23,7 +24,7 @@ F8C_DEVICE void appendAmax(History &history) {
   }
 }
 
-// A block takes one history at a time.
+/// Each block updates one history at a time.
 extern "C" __global__ void f8c_append_amaxes(const HistoryTable *table) {
   for (unsigned i = blockIdx.x; i < table->count; i += gridDim.x)
     if (History *history = table->histories[i])

@@ -5,8 +5,8 @@
 
 namespace f8c::runtime::cuda {
 
-/// The runtime's own kernels, compiled for a GPU as one module through the cache. They stay out of
-/// artifacts so that the runtime is free to change them.
+/// The builtin kernels that every CUDA backend needs, compiled as one module through the cache.
+/// Artifacts do not store them, so the runtime is free to change them.
 class SupportKernels {
   const Gpu &gpu;
   Handle<CUmodule> module;

@@ -1,10 +1,11 @@
-// The kernels of CollectiveGuard.h. `hasFailed` repeats the verdict in device memory.
-// A rank that has failed casts an empty ballot, so that every other rank fails too.
+/// The kernels of CollectiveGuard.h. `hasFailed` is a flag in device memory, which is set once a
+/// vote has failed.
 #pragma once
 
 #include "runtime/hal/cuda/Common.cuh"
 #include "runtime/hal/nccl/GuardState.h"
 
+/// Writes this rank's ballot. After a failure it is empty, so that every other rank fails too.
 extern "C" __global__ void f8c_cast_ballot(Ballot *to, const Ballot own, const unsigned *hasFailed,
                                            const volatile GuardState *state) {
   if (threadIdx.x != 0)
@@ -14,7 +15,8 @@ extern "C" __global__ void f8c_cast_ballot(Ballot *to, const Ballot own, const u
   to->number = isSound ? own.number : 0;
 }
 
-// It runs as one block.
+/// Compares all ranks' ballots with this rank's, and records the first failure. Launch it as one
+/// block.
 extern "C" __global__ void f8c_count_ballots(const Ballot *all, int ranks, int self,
                                              const Ballot own, unsigned *hasFailed,
                                              volatile GuardState *state) {
@@ -30,7 +32,7 @@ extern "C" __global__ void f8c_count_ballots(const Ballot *all, int ranks, int s
   verdict = blockMax(verdict);
   if (threadIdx.x != 0 || *hasFailed)
     return;
-  // An abort lets NCCL's kernels end early, even if every ballot has come since.
+  // An abort lets NCCL's kernels exit early, so it fails the vote even if every ballot has arrived.
   if (verdict == GuardState::sound && state->isAborted)
     verdict = (self << GuardState::rankShift) | GuardState::noBallot;
   if (verdict != GuardState::sound) {
@@ -41,7 +43,7 @@ extern "C" __global__ void f8c_count_ballots(const Ballot *all, int ranks, int s
   }
 }
 
-// Bits that are all set are NaN in every format.
+/// Fills the targets with NaN if a vote has failed. A word of all ones is NaN in every format.
 extern "C" __global__ void f8c_poison(const PoisonTargets targets, const unsigned *hasFailed) {
   if (!*hasFailed)
     return;

@@ -1,4 +1,5 @@
-// Where a kernel's elements lie in a matrix, and the widest accesses that reach them.
+/// Addressing of a kernel's elements in a matrix, and the widest loads and stores that its
+/// alignment allows.
 #pragma once
 
 #include "compiler/codegen/cuda/device/Lanes.cuh"
@@ -6,7 +7,7 @@
 
 namespace f8c {
 
-// Loads `Bytes` bytes into as many words as they take.
+/// Loads `Bytes` bytes, at most 16, in one access. A piece smaller than a word is zero-extended.
 template <int Bytes>
 F8C_DEVICE void loadPiece(unsigned *to, const char *from) {
   if constexpr (Bytes == 16) {
@@ -24,7 +25,7 @@ F8C_DEVICE void loadPiece(unsigned *to, const char *from) {
   }
 }
 
-// Stores `Bytes` bytes from byte `offset` of some words.
+/// Stores `Bytes` bytes of `words`, starting at byte `offset`, in one access.
 template <int Bytes>
 F8C_DEVICE void storePiece(const unsigned *words, int offset, char *to) {
   const unsigned *from = words + offset / 4;
@@ -40,9 +41,12 @@ F8C_DEVICE void storePiece(const unsigned *words, int offset, char *to) {
     *reinterpret_cast<unsigned char *>(to) = from[0] >> offset % 4 * 8;
 }
 
-// A store goes through to the L2 cache, where half a 32-byte sector costs as much as a whole one.
-// So two neighbouring threads swap halves: then each has one half of its own sector and one of the
-// other's, first that of the even thread's, and they store a whole sector at a time.
+/// Exchanges words between each even thread and its odd neighbour, so that their stores are
+/// coalesced.
+///
+/// Stores write through to the L2 cache, where half of a 32-byte sector costs as much as a whole
+/// one. After the exchange each thread holds one half of both threads' sectors, the even thread's
+/// sector first. Each store instruction of the pair then fills a whole sector.
 template <int Count>
 F8C_DEVICE void shareSectors(unsigned (&words)[Count]) {
   const bool isOdd = threadIdx.x % 2 != 0;
@@ -54,21 +58,24 @@ F8C_DEVICE void shareSectors(unsigned (&words)[Count]) {
   });
 }
 
-// A kernel's `Columns` lie from `Offset` on, in a matrix of `Width` columns before padding.
+/// The addressing of a window of `Columns` columns that starts at column `Offset`, in a matrix that
+/// is `Width` columns wide before padding.
 template <typename T, int Columns, int Padding, int Offset, int Width>
 struct Layout {
   static constexpr Index stride = (Width + Padding - 1) / Padding * Padding;
-  // The padding goes with the matrix's last columns.
+  /// The columns that the window accesses. The matrix's last window also covers the padding.
   static constexpr Index reach = Offset + Columns == Width ? stride - Offset : Columns;
-  // The widest access that every row begins and ends on.
+  /// `piece` is the widest access, in bytes, to which the start and the end of every row are
+  /// aligned.
   static constexpr Index edges = (stride | Offset | reach) * sizeof(T) | 16;
   static constexpr int piece = edges & -edges;
   static constexpr int pieces = lanes * sizeof(T) / piece, perPiece = piece / sizeof(T);
-  // Whether a thread has whole sectors, and lies on the same side of the edge as its neighbour.
+  /// Whether `shareSectors` applies: each thread has whole sectors, and a pair of threads never
+  /// straddles the window's edge.
   static constexpr bool sharesSectors =
       sizeof(T) > 1 && (stride | Offset | reach) % (2 * lanes) == 0;
 
-  // Where a thread stores its piece `i`, from its first column on.
+  /// Returns the offset in bytes of a thread's store number `i`, relative to its first column.
   static F8C_DEVICE int byteOfStore(int i) {
     const int odd = threadIdx.x % 2;
     return sharesSectors ? (i % 2 - odd) * pieces * piece + (i / 2 * 2 + odd) * piece : i * piece;
@@ -78,7 +85,8 @@ struct Layout {
   }
 };
 
-// Each gives the row of a matrix that a row of the kernel reads.
+/// `SameRow`, `FirstRow` and `Repeats` map a row of the kernel to the row of a matrix that it
+/// reads. `>>` composes such maps.
 struct SameRow {
   F8C_DEVICE Index operator()(Index row) const { return row; }
 };

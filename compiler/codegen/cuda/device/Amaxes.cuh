@@ -1,5 +1,5 @@
-// The amaxes of parts of a tile: of runs along its rows, and down its columns. Every thread of the
-// block must call each of these.
+/// Amax reductions over parts of a tile: along its rows, and down its columns. Every thread of the
+/// block must call these functions.
 #pragma once
 
 #include "compiler/codegen/cuda/device/Exchange.cuh"
@@ -7,7 +7,8 @@
 
 namespace f8c {
 
-// Of the `Columns` neighbours in a row that this thread's lanes are among.
+/// Returns the amax of the aligned run of `Columns` elements, in row `r`, that contains this
+/// thread's lanes.
 template <int Columns, typename Tile, typename T>
 F8C_DEVICE float amaxAlong(const Tile &tile, int r, const Packed<T> &packed) {
   unsigned amax = 0;
@@ -23,7 +24,8 @@ F8C_DEVICE void publishRowAmax(const Tile &tile, F32 *to, int r, const Packed<T>
     atomicMax(&to[tile.row(r)].bits, __float_as_uint(amax));
 }
 
-// Raises each lane of `largest`, whose signs mean nothing, to this row's magnitude.
+/// Raises each lane of `largest` to the magnitude in row `r`. The signs in `largest` are
+/// unspecified.
 template <typename Tile, typename T>
 F8C_DEVICE void measureColumns(const Tile &tile, Packed<T> &largest, int r, Packed<T> packed) {
   if (!tile.isInside(r))
@@ -35,8 +37,8 @@ F8C_DEVICE void measureColumns(const Tile &tile, Packed<T> &largest, int r, Pack
     F8C_REPEAT(lanes / 2, largest.words[i] = T::largerPair(largest.words[i], packed.words[i]));
 }
 
-// Joins what the threads have found in each group of `Rows` rows. Calls `use(group, at, amax)` once
-// for each group and column of the tile, in whichever thread.
+/// Reduces the threads' column maxima within each group of `Rows` rows. Calls `use(group, at,
+/// amax)` once for each group and each column `at` of the tile, in an unspecified thread.
 template <int Rows, typename Tile, typename Use>
 F8C_DEVICE void joinColumns(const Tile &tile, const Wide &largest, Use use) {
   constexpr int parts = Rows / threadRows;
@@ -51,8 +53,8 @@ F8C_DEVICE void joinColumns(const Tile &tile, const Wide &largest, Use use) {
   });
 }
 
-// An atomic whose result is unused does not stall its thread. Reading the old value first, to skip
-// most atomics, would make each wait for a load.
+/// Raises the column amaxes in `to` with one atomic each. An atomic whose result is unused does not
+/// stall its thread, whereas testing the old value first would wait for a load.
 template <int Offset, typename Tile, typename T>
 F8C_DEVICE void publishColumnAmaxes(const Tile &tile, F32 *to, const Packed<T> &largest) {
   if (!to)

@@ -1,5 +1,5 @@
-// Thread block clusters, for the sources that use them. An artifact's source may be compiled again
-// for a GPU that has none, and is launched there with the same number of blocks.
+/// Support for thread block clusters. An artifact's source may be recompiled for a GPU without
+/// clusters, and is then launched with the same number of blocks.
 #pragma once
 
 namespace f8c {
@@ -12,7 +12,8 @@ constexpr bool hasClusters = true;
 constexpr bool hasClusters = false;
 #endif
 
-// Blocks that share a span, and take its tiles in turn. Without clusters, the first takes them all.
+/// The blocks that share a span, and take its tiles in turn. On a GPU without clusters, the first
+/// block takes all of the tiles.
 template <int Blocks>
 struct Cluster {
   static constexpr unsigned launched = Blocks, working = hasClusters ? Blocks : 1;

@@ -1,25 +1,27 @@
-// What passes between the rows of threads in a tile, through shared memory: transposes, and totals
-// down the columns. Every thread of the block must call each function that takes a tile.
+/// Transposes and column reductions, which exchange data between a tile's rows of threads through
+/// shared memory. Every thread of the block must call each function that takes a tile.
 #pragma once
 
 #include "compiler/codegen/cuda/device/Tile.cuh"
 
 namespace f8c {
 
-// 16 KiB, which each use has to itself in turn.
+/// Returns the block's 16 KiB exchange buffer. Each use starts with a barrier, and overwrites the
+/// last.
 F8C_DEVICE uint4 *exchange() {
   __shared__ uint4 memory[blockThreads * threadRows];
   return memory;
 }
 
-// The place in `exchange` of four columns of one row of threads. The XOR spreads the writes of
-// neighbouring threads over all banks, and a `twist` below 8 those of different rows.
+/// Returns the slot in `exchange` for the four columns `quad` of the row of threads `down`. The XOR
+/// swizzle spreads the writes of adjacent threads over all banks, and a `twist` below 8 does the
+/// same for different rows.
 template <typename Tile>
 F8C_DEVICE unsigned slotOf(unsigned down, unsigned quad, unsigned twist = 0) {
   return down * (Tile::width / 4) + (quad ^ quad / 8 % 4 ^ twist);
 }
 
-// One column of `exchange`, from a row of threads down.
+/// A view of one column of `exchange`, starting at the row of threads `down`.
 template <typename Tile>
 struct Column {
   F8C_DEVICE Column(unsigned down, unsigned at, unsigned twist = 0)
@@ -30,8 +32,8 @@ struct Column {
   const unsigned *first;
 };
 
-// Each thread turns its 4 x 4 squares of bytes in registers, and the words then change hands in
-// shared memory.
+/// Stores the transpose of a float8 tile. Each thread transposes its 4 x 4 squares of bytes in
+/// registers, and the threads then exchange whole words through shared memory.
 template <int Padding, int Offset = 0, int Width = 0, typename Tile, typename T>
 F8C_DEVICE void storeTransposed(const Tile &tile, T *to, Patch<T> patch) {
   static_assert(sizeof(T) == 1 && Padding % 16 == 0, "only padded float8 is transposed");
@@ -44,14 +46,14 @@ F8C_DEVICE void storeTransposed(const Tile &tile, T *to, Patch<T> patch) {
   F8C_EACH(square, lanes / 4) {
     const unsigned a = patch.rows[0].words[square], b = patch.rows[1].words[square];
     const unsigned c = patch.rows[2].words[square], d = patch.rows[3].words[square];
-    unsigned turned[4];
+    unsigned columns[4];
     F8C_REPEAT(4, {
       const unsigned half = i < 2 ? 0x5140 : 0x7362;
-      turned[i] = __byte_perm(__byte_perm(a, b, half), __byte_perm(c, d, half),
-                              i % 2 == 0 ? 0x5410 : 0x7632);
+      columns[i] = __byte_perm(__byte_perm(a, b, half), __byte_perm(c, d, half),
+                               i % 2 == 0 ? 0x5410 : 0x7632);
     });
     exchange()[slotOf<Tile>(tile.down(), tile.across() * 4 + square, tile.down() / 4 * spread)] =
-        uint4{turned[0], turned[1], turned[2], turned[3]};
+        uint4{columns[0], columns[1], columns[2], columns[3]};
   }
   __syncthreads();
   const int piece = threadIdx.x % perLine;
@@ -65,8 +67,8 @@ F8C_DEVICE void storeTransposed(const Tile &tile, T *to, Patch<T> patch) {
   }
 }
 
-// Shares each thread's lanes within its group of `Parts` rows of threads. For each group and column
-// of the tile, some thread calls `use(group, at, column)`.
+/// Gathers each column's values from every group of `Parts` rows of threads. Calls `use(group, at,
+/// column)` once for each group and each column `at` of the tile, in an unspecified thread.
 template <int Parts, typename Tile, typename Use>
 F8C_DEVICE void gatherColumns(const Tile &tile, const Packed<F32> &packed, Use use) {
   constexpr int count = blockThreads * lanes / Parts;
@@ -85,8 +87,9 @@ F8C_DEVICE void gatherColumns(const Tile &tile, const Packed<F32> &packed, Use u
   }
 }
 
-// Adds the threads' sums from top to bottom, into each band's row of `to`. A tile that is lower
-// than a band carries on from what the one above it left there. A `Width` of 0 is the tile's own.
+/// Adds the threads' column sums from top to bottom, and stores one row of `to` for each band. A
+/// tile that is lower than a band continues the sums that the tile above it stored. A `Width` of 0
+/// stands for the kernel's columns.
 template <int Padding = 1, int Offset = 0, int Width = 0, typename Tile, typename T>
 F8C_DEVICE void storeSums(const Tile &tile, T *to, const Wide &sums, bool accumulate = false) {
   constexpr bool isAll = Tile::covers == Span::Strip, isLow = Tile::height < bandRows;
@@ -95,7 +98,7 @@ F8C_DEVICE void storeSums(const Tile &tile, T *to, const Wide &sums, bool accumu
   if (!to)
     return;
   if constexpr (addends == 1) {
-    // With one row of threads, nothing changes hands.
+    // A tile with one row of threads needs no exchange.
     const auto band = [&](Index) { return tile.top / bandRows; };
     Wide above = {};
     if (tile.top % bandRows != 0)

@@ -1,5 +1,5 @@
-// Sixteen neighbours in a row, which is what one thread computes on at a time: as float8 they
-// fill one 16-byte access. Every loop here unrolls, so that the arrays stay in registers.
+/// Vectors of the `lanes` adjacent elements that one thread computes on at a time, and arithmetic
+/// on them. Every loop here is unrolled, so that the arrays stay in registers.
 #pragma once
 
 #include "compiler/codegen/cuda/device/Geometry.h"
@@ -10,8 +10,9 @@ namespace f8c {
 #define F8C_EACH(i, count) _Pragma("unroll") for (int i = 0; i < (count); ++i)
 #define F8C_IN_TURN(i, count) _Pragma("unroll 1") for (int i = 0; i < (count); ++i)
 
-// F8C_EACH for an innermost loop, of at most 16 rounds with the index `i`. The preprocessor writes
-// it out, because unrolling so many small loops would add half to the time that NVRTC takes.
+/// F8C_REPEAT is F8C_EACH for an innermost loop of at most 16 iterations, with the index `i`. The
+/// preprocessor unrolls it, because NVRTC would take half as long again to unroll so many small
+/// loops.
 // clang-format off
 #define F8C_ROUND(index, count, ...) \
   if constexpr (constexpr int i = index; i < (count)) { __VA_ARGS__; }
@@ -32,7 +33,7 @@ struct Lanes {
 using Wide = Lanes<float>;
 using Mask = Lanes<bool>;
 
-// The same as memory holds them.
+/// A thread's lanes of type `T`, with the bits that they have in memory.
 template <typename T>
 struct Packed {
   static constexpr int perWord = 4 / sizeof(T), wordCount = lanes / perWord;
@@ -69,7 +70,7 @@ template <typename T>
 F8C_LANEWISE(Lanes<T>, choose(const Mask &mask, const Lanes<T> &a, const Lanes<T> &b),
              mask.at[i] ? a.at[i] : b.at[i])
 
-// CUDA's own functions, on lanes as well.
+/// Overloads of CUDA's math functions for lanes.
 using ::__fmaf_rn,
     ::copysignf;
 F8C_LANEWISE(Wide, __fmaf_rn(const Wide &a, const Wide &b, const Wide &c),
@@ -89,7 +90,7 @@ F8C_FUNCTION(exp2f)
 F8C_FUNCTION(logf)
 F8C_FUNCTION(log2f)
 
-// A single value is held as a float, whatever its type.
+/// Overloads for scalars, which are held as floats whatever their type.
 template <typename T>
 F8C_DEVICE T choose(bool condition, T a, T b) {
   return condition ? a : b;
@@ -122,16 +123,17 @@ F8C_DEVICE Packed<T> narrow(const Wide &wide) {
   return packed;
 }
 
-// Bit-identical to narrow<BF16>(widen(a) * widen(b)), in a seventh of the instructions. The product
-// is exact in f32 unless it rounds to a bf16 zero or infinity anyway, so that too rounds only once.
+/// Multiplies pairs of bf16. The result is bit-identical to `narrow<BF16>(widen(a) * widen(b))`, in
+/// a seventh of the instructions. That expression also rounds only once, since its f32 product is
+/// exact unless the bf16 result is zero or infinite anyway.
 F8C_DEVICE Packed<BF16> roundedProduct(const Packed<BF16> &a, const Packed<BF16> &b) {
   Packed<BF16> product;
   F8C_REPEAT(lanes / 2, product.words[i] = multiplyPairBF16(a.words[i], b.words[i]));
   return product;
 }
 
-// The conversion would saturate an infinity; adding x * 0 turns it into NaN first. A block cast has
-// no need of that, since an infinity makes its scale NaN.
+/// Scales and converts to float8. The conversion would saturate an infinity, so `x * 0` is added to
+/// turn it into NaN first. A block cast can skip that, since an infinity makes its scale NaN.
 template <typename T>
 F8C_DEVICE Packed<T> cast(const Wide &wide, float scale) {
   return narrow<T>(__fmaf_rn(wide, splat(0.0f), wide * splat(scale)));
@@ -149,7 +151,7 @@ F8C_DEVICE unsigned largestMagnitude(const Packed<T> &packed) {
   }
 }
 
-// What a row can be reduced to. Both start from zero.
+/// `Sum` and `Amax` are the operators of a row reduction. Zero is the identity of both.
 struct Sum {
   static F8C_DEVICE float of(float a, float b) { return a + b; }
 };
@@ -157,7 +159,8 @@ struct Amax {
   static F8C_DEVICE float of(float a, float b) { return maximum(fabsf(a), fabsf(b)); }
 };
 
-// Over so many neighbouring threads, pairwise. Every thread of the warp must call it.
+/// Reduces `value` pairwise over each group of `Threads` adjacent threads. Every thread of the warp
+/// must call it.
 template <typename Total, int Threads>
 F8C_DEVICE float reduce(float value) {
   if constexpr (Threads > 1) {
@@ -167,7 +170,7 @@ F8C_DEVICE float reduce(float value) {
   return value;
 }
 
-// The same over all of their lanes.
+/// Reduces all lanes of each group of `Threads` adjacent threads, pairwise.
 template <typename Total, int Threads, int Half = lanes / 2>
 F8C_DEVICE float reduce(Wide wide) {
   F8C_REPEAT(Half, wide.at[i] = Total::of(wide.at[i], wide.at[i + Half]));

@@ -1,12 +1,15 @@
-// What a launch does once. Here and in a tile, a null pointer switches a write off; it is null for
-// the whole block, so barriers may follow the test.
+/// The assignment of blocks to tiles and to the parts of a bundle, and the writes that a launch
+/// makes only once.
+///
+/// In all device headers a null pointer switches a write off. The pointer is uniform across the
+/// block, so a barrier may follow the test.
 #pragma once
 
 #include "lib/cuda/device/Numerics.cuh"
 
 namespace f8c {
 
-// One of the blocks that share a kernel's tiles.
+/// A block's position among the `count` blocks that share a kernel's tiles.
 struct Worker {
   unsigned index, count;
 };
@@ -14,8 +17,9 @@ struct Worker {
 F8C_DEVICE Worker thisBlock() { return {blockIdx.x, gridDim.x}; }
 F8C_DEVICE Worker thisBlockFromEnd() { return {gridDim.x - 1 - blockIdx.x, gridDim.x}; }
 
-// Grouped order, for a block to each tile: successive blocks go down a group of tiles before they
-// move right. The rows below the last whole group keep the plain order.
+/// Remaps a block's index into grouped order, in which successive blocks go down a group of tiles
+/// before they move right. The launch must have one block for each tile. Rows below the last whole
+/// group keep the row-major order.
 template <unsigned Strips>
 F8C_DEVICE Worker inGroups(Worker worker) {
   constexpr unsigned high = 16, tiles = high * Strips;
@@ -25,8 +29,9 @@ F8C_DEVICE Worker inGroups(Worker worker) {
   return worker;
 }
 
-// Which of some parts of a bundle a block works for; a negative number if for none.
-struct Turn {
+/// The part of a bundle that a block works on, among the parts that share one kernel. `part` is
+/// negative if the block works on none of them.
+struct PartChoice {
   F8C_DEVICE explicit operator bool() const { return part >= 0; }
 
   template <typename T, typename... Others>
@@ -39,10 +44,11 @@ struct Turn {
   int part;
 };
 
-// Goes on through the next parts of a bundle, which have a block for each tile, and stops at this
-// block's. The index of a block that has had its turn wraps around.
+/// Finds a block's part among the next parts of a bundle, given their row counts. Each part has one
+/// block for each tile, and `worker` becomes the block's position within its part. In later calls
+/// the unsigned index of a block that has found its part wraps around, and so matches no other.
 template <int TileRows, int Strips, typename... Rows>
-F8C_DEVICE Turn takeTurn(Worker &worker, Rows... ofParts) {
+F8C_DEVICE PartChoice findPart(Worker &worker, Rows... ofParts) {
   int part = -1;
   const auto takes = [&](Index rows) {
     ++part;
@@ -62,17 +68,20 @@ F8C_DEVICE void writeOnce(F32 *to, float value, Worker worker) {
     to->bits = __float_as_uint(value);
 }
 
-// As signed integers, so that -1 can stand for "nothing yet".
+/// Raises a step's recorded amax. The bits are compared as signed integers, so that -1 can stand
+/// for "none yet".
 F8C_DEVICE void record(F32 *to, float amax, Index rows, Worker worker) {
   if (to && rows > 0 && isFirstThread(worker) && __float_as_int(amax) > static_cast<int>(to->bits))
     to->bits = __float_as_uint(amax);
 }
 
+/// Counts a speculative cast, and whether its guess held, in the two words after a step's amax.
 F8C_DEVICE void countGuess(F32 *record, bool hit, Index rows, Worker worker) {
   if (record && rows > 0 && isFirstThread(worker))
     record[1].bits += 1, record[2].bits += hit;
 }
 
+/// Raises `to` to the block's largest `amax`, with one atomic. Every thread must call it.
 F8C_DEVICE void publishAmax(F32 *to, unsigned amax) {
   if (!to)
     return;

@@ -1,18 +1,21 @@
-// The totals of a tile's rows, in shared memory. The order of additions is the same for every shape
-// of tile and of cluster: a warp adds a chunk of 512 columns pairwise, chunks that are 8 apart are
-// added in order, and then so are those 8 totals.
+/// Row reductions of a tile, in shared memory.
+///
+/// The order of additions is the same for every shape of tile and of cluster, so results are
+/// bit-identical across schedules. A warp adds a *chunk* of 512 columns pairwise. Chunks whose
+/// numbers are equal modulo 8 are added in order, and finally those 8 totals are added in order.
 #pragma once
 
 #include "compiler/codegen/cuda/device/Tile.cuh"
 
 namespace f8c {
 
-// These two go around a sweep that adds to row totals, from left to right. Every thread of the
-// block, or of the cluster, must call them.
+/// Call `startTotals` before, and `finishTotals` after, a left-to-right sweep that adds to row
+/// totals. Every thread of the block, or of the cluster, must call both.
 template <typename Tile>
 F8C_DEVICE void startTotals(Tile &tile) {
   tile.moveToLeftEdge();
-  // The totals of the rows above may still be in use. A cluster moves down only to rows of padding.
+  // Other threads may still be reading the totals of the rows above. A cluster moves down only into
+  // rows of padding, so only there does it need a barrier.
   if constexpr (Tile::blocks == 1)
     __syncthreads();
   else if (tile.top >= tile.rows)
@@ -33,9 +36,9 @@ F8C_DEVICE void finishTotals(const Tile &tile, Totals &...totals) {
   }
 }
 
-// Each row has slots, and a chunk adds to the one of its number modulo their count. A cluster's
-// blocks share no slot: either each has a single tile and every chunk its own slot, or their tiles
-// are one chunk wide and their number divides 8.
+/// The partial totals of a tile's rows. Each row has several slots, and chunk `n` adds to slot `n %
+/// slots`. No two blocks of a cluster add to the same slot: either each block has a single tile and
+/// each chunk its own slot, or tiles are one chunk wide and the cluster's size divides 8.
 template <typename Total>
 class RowTotals {
 public:
@@ -52,7 +55,7 @@ public:
       total = chunk < slots<Tile> ? part : Total::of(total, part);
   }
 
-  // Copies this block's slots to the other blocks of its cluster, with a thread for each slot.
+  /// Copies this block's slots to the other blocks of its cluster, with a thread for each slot.
   template <typename Tile>
   F8C_DEVICE void send(const Tile &tile) {
     static_assert(Tile::blocks == Tile::strips ||
@@ -62,12 +65,12 @@ public:
     if (column >= Tile::columns || column / Tile::width % Tile::blocks != tile.rank())
       return;
     const float total = totals[threadIdx.x];
-    // The hardware's ranks follow blockIdx, even where the tiles go backwards.
+    // The hardware's cluster ranks follow blockIdx, even when the tiles are in reversed order.
     F8C_EACH(other, Tile::blocks - 1)
       storeInCluster(totals + threadIdx.x, (blockIdx.x + 1 + other) % Tile::blocks, total);
   }
 
-  // Where every chunk has had its own slot, adds them into the row's first 8.
+  /// Adds a row's slots into its first 8, when every chunk has had a slot of its own.
   template <typename Tile>
   F8C_DEVICE void fold(const Tile &) {
     const int slot = threadIdx.x % slots<Tile>;

@@ -1,4 +1,4 @@
-// From amaxes to scales, and from those to a cast of a tile and to a grid in memory.
+/// Scales: computing them from amaxes, casting a tile with them, and storing them for a GEMM.
 #pragma once
 
 #include "compiler/codegen/cuda/device/Amaxes.cuh"
@@ -8,6 +8,7 @@
 
 namespace f8c {
 
+/// Returns the scale of `kernel.scale`. `margin` is the factor 2^-margin.
 F8C_DEVICE float scaleFor(float amax, float limit, float margin, bool powerOfTwo) {
   if (magnitudeBits(amax) >= 0x7f800000)
     return __uint_as_float(0x7fc00000);
@@ -15,7 +16,8 @@ F8C_DEVICE float scaleFor(float amax, float limit, float margin, bool powerOfTwo
   return powerOfTwo ? __uint_as_float(__float_as_uint(scale) & 0x7f800000) : scale;
 }
 
-// Adding a full mantissa rounds the exponent up. 0x400000 is 2^-127.
+/// Returns the MX scale of `kernel.block_cast`. Adding a mantissa of all ones rounds the exponent
+/// up, and 0x400000 is the bits of 2^-127.
 F8C_DEVICE float mxScaleFor(float amax, float limit) {
   if (magnitudeBits(amax) >= 0x7f800000)
     return __uint_as_float(0x7fc00000);
@@ -23,12 +25,13 @@ F8C_DEVICE float mxScaleFor(float amax, float limit) {
   return __uint_as_float(0x7f000000 - (ratio <= 0x400000 ? 0 : (ratio + 0x7fffff) & 0x7f800000));
 }
 
-// A signed division by a power of two takes several instructions.
+/// An unsigned row or column, because a signed division by a power of two takes several
+/// instructions.
 using Position = unsigned long long;
 
-// The two kinds of grid in `kernel.store_scales`. Each is offered the scale at a row and a column
-// of the tile's kernel, and takes it if one of its cells begins there. That kernel's columns lie
-// from `Offset` on, in a matrix of `Width`.
+/// `Grid` and `MxGrid` are the two kinds of destination of `kernel.store_scales`. `offer` takes the
+/// scale at a row and a column of the kernel, and stores it if a block begins at that element. The
+/// kernel's columns start at `Offset`, in a matrix that is `Width` wide.
 template <int BlockRows, int BlockColumns, bool Inverse, bool Transposed, int Padding, int Offset,
           int Width>
 struct Grid {
@@ -37,7 +40,7 @@ struct Grid {
   template <typename Tile>
   static F8C_DEVICE void offer(const Tile &tile, F32 *to, Position row, unsigned column,
                                float scale) {
-    // A block of all is larger than any matrix.
+    // A block size of 0 covers a whole dimension, so it is replaced by one larger than any matrix.
     constexpr Position high = BlockRows ? BlockRows : 1ll << 48;
     constexpr unsigned wide = BlockColumns ? BlockColumns : 1 << 30;
     const Position rows = tile.rows, down = row / high, across = (Offset + column) / wide;
@@ -57,12 +60,13 @@ struct MxGrid {
   template <typename Tile>
   static F8C_DEVICE void offer(const Tile &tile, F32 *to, Position row, unsigned column,
                                float scale) {
-    // As the GEMM sees them: `outer` counts the operand's rows, and `inner` runs along k.
+    // In the GEMM's operand, `outer` is the row and `inner` is the position along k.
     const Position outer = Transposed ? Offset + column : row,
                    outers = Transposed ? Width : tile.rows;
     const Position inner = Transposed ? row : Offset + column,
                    inners = Transposed ? tile.rows : Width;
-    // Ahead of the branch, most of this is computed once for all of a thread's rows.
+    // The address precedes the branch, so that most of it is computed once for all of a thread's
+    // rows.
     unsigned char *first =
         reinterpret_cast<unsigned char *>(to) + MxTiles::lineOf(outer, inner, inners);
     const int quarter = MxTiles::quarterOf(outer), block = MxTiles::quarterOf(inner);
@@ -75,7 +79,7 @@ struct MxGrid {
     first[quarter * 4 + block] =
         outer >= outers ? 0 : (exponent == 0 || exponent == 255 ? 255 : 254 - exponent);
 
-    // No thread need come by the rest of the last tiles, so the cells at the edge clear it.
+    // The last MX tiles may reach past every thread, so the blocks at the edge zero their padding.
     if (quarters - quarter + blocks - block > 2) {
       F8C_IN_TURN(i, 16)
         if (i / 4 >= quarter && i / 4 < quarters && i % 4 >= block && i % 4 < blocks &&
@@ -85,12 +89,12 @@ struct MxGrid {
   }
 };
 
-// The scales of a tile whose blocks span `Rows` rows, or with 0, all. They are in shared memory,
-// one for each column of each row of blocks, and last until the next are made. Every thread of the
-// block must call each method.
+/// The scales of a tile whose blocks span `Rows` rows, or all rows if `Rows` is 0. Shared memory
+/// holds one scale for each column of each row of blocks, until the next `measure` or `take`. Every
+/// thread of the block must call each method.
 template <int Rows>
 struct ColumnScales {
-  // For blocks that are `Columns` wide.
+  /// Computes the scales of blocks that are `Columns` wide. `rule` maps an amax to its scale.
   template <int Columns, typename Tile, typename T, typename Rule>
   static F8C_DEVICE void measure(const Tile &tile, const Patch<T> &patch, Rule rule) {
     Packed<T> largest = {};
@@ -105,6 +109,7 @@ struct ColumnScales {
     __syncthreads();
   }
 
+  /// Computes the scales of whole columns, from the `amaxes` that an earlier kernel stored.
   template <int Offset, typename Tile, typename Rule>
   static F8C_DEVICE void take(const Tile &tile, const F32 *amaxes, Rule rule) {
     __syncthreads();
@@ -126,8 +131,8 @@ struct ColumnScales {
     }
     Patch<To> result;
     F8C_EACH(r, threadRows) {
-      // Unless it is hidden that a cast along the rows has widened the same words, the compiler
-      // holds on to those results, in twice the registers.
+      // The empty asm hides that a row-wise cast has widened the same words. Otherwise the compiler
+      // keeps those widened values alive, in twice the registers.
       Packed<T> row = patch.rows[r];
       F8C_REPEAT(Packed<T>::wordCount, asm volatile("" : "+r"(row.words[i])));
       result.rows[r] = narrow<To>(widen(row) * widen(scales));
@@ -145,7 +150,7 @@ struct ColumnScales {
       F8C_IN_TURN(r, threadRows)
         offer(tile.down() * threadRows + r, tile.across() * lanes);
     } else if constexpr (Grid::isTiled) {
-      // Neighbouring threads write neighbouring bytes: down the tile, and then 32 columns on.
+      // Adjacent threads write adjacent bytes: first down the tile, and then 32 columns further.
       constexpr unsigned high = Tile::height / 32, wide = Tile::width / 32;
       for (unsigned which = threadIdx.x; which < most; which += blockThreads)
         offer(which % high * 32, which / high % wide * 32 + which / (high * wide));
@@ -157,7 +162,7 @@ struct ColumnScales {
   }
 
 private:
-  // One for each 32 elements of a tile.
+  /// The most scales that a tile has: one for each 32 elements.
   static constexpr int most = blockThreads * threadRows * lanes / 32;
 
   static F8C_DEVICE uint4 *memory() {

@@ -1,14 +1,16 @@
-// Sines of angles past 2^20. Kernels compute those of smaller angles inline, and `sineOfLarge`
-// returns such an angle unchanged. CUDA's own sinf would give each kernel a stack frame.
+/// Sines of angles beyond 2^20. Kernels compute the sines of smaller angles inline, and
+/// `sineOfLarge` returns such an angle unchanged. CUDA's own `sinf` would give each kernel a stack
+/// frame.
 #pragma once
 
 #include "compiler/codegen/cuda/device/Lanes.cuh"
 
 namespace f8c {
 
-// sin(x + quarterTurns * pi / 2), by Payne and Hanek's method. 1 / (2 pi) is split into parts of 28
-// bits. The product of a float with each is exact in a double, so whole turns drop out with no
-// error. An infinity gives NaN. It is not inlined, so that its rare use costs little code.
+/// Returns sin(x + quarterTurns * pi / 2), by Payne-Hanek range reduction. 1 / (2 pi) is split into
+/// parts of 28 bits. The product of a float with each part is exact in a double, so whole turns
+/// drop out with no error. An infinity gives NaN. The function is rarely called, so it is not
+/// inlined.
 __device__ __noinline__ float reduceAndSine(float x, int quarterTurns) {
   constexpr double parts[] = {0xa2f9836p-30,  0xe4e4415p-58,  0x29fc275p-86, 0x7d1f534p-114,
                               0xddc0db6p-142, 0x295993cp-170, 0x439041fp-198};
@@ -18,7 +20,7 @@ __device__ __noinline__ float reduceAndSine(float x, int quarterTurns) {
     turns += rint(quarters);
     fraction = quarters - rint(quarters);
   }
-  // The angle is now within a quarter turn of a multiple of pi, where Taylor's series is enough.
+  // The angle is now within a quarter turn of a multiple of pi, where a Taylor series suffices.
   const double halves = rint((turns + fraction) / 2);
   const double rest = (turns - 2 * halves + fraction) * 0x1.921fb54442d18p+0;
   double series = 1;

@@ -1,5 +1,5 @@
-// How a block of 256 threads covers a tile of 16,384 elements. Each thread takes 16 columns of 4
-// consecutive rows. With 8 threads across, a tile is 128 x 128; with 256, it is 4 x 4096.
+/// How a block of 256 threads covers a tile of 16,384 elements. Each thread takes 16 columns of 4
+/// consecutive rows. With 8 threads across, a tile is 128 x 128; with 256, it is 4 x 4096.
 #pragma once
 
 #include "compiler/codegen/cuda/device/Access.cuh"
@@ -18,10 +18,11 @@ F8C_DEVICE Index padded(Index size) {
   return (size + Padding - 1) & -Padding;
 }
 
-// One thread's part of a tile.
+/// One thread's part of a tile: `threadRows` rows of `lanes` columns.
 template <typename T>
 struct Patch {
-  // The rows move up, since an index that changes in a loop would put them in local memory.
+  /// Shifts the rows up and sets the last. Indexing by a loop variable would put them in local
+  /// memory.
   F8C_DEVICE void append(const Packed<T> &row) {
     F8C_REPEAT(threadRows - 1, rows[i] = rows[i + 1]);
     rows[threadRows - 1] = row;
@@ -30,16 +31,20 @@ struct Patch {
   Packed<T> rows[threadRows];
 };
 
-// What a block covers before it moves on: one tile, a strip of all rows, all columns of a tile's
-// rows, or those of a band. A tile that is higher than a band takes several.
+/// The part of the matrix that a block or a cluster covers: one tile, a strip of all rows, all
+/// columns of a tile's rows, or all columns of a band. A tile that is higher than a band covers
+/// several bands.
 enum class Span { Tile, Strip, Rows, Band };
 
-// How many blocks are launched for a span, and how many of those work on it; see `Cluster`.
+/// The counterpart of `Cluster` for a span that a single block covers.
 struct OneBlock {
   static constexpr unsigned launched = 1, working = 1;
 };
 
-// A launch over no rows has blocks too. Their tiles are not valid, and skip every access.
+/// A block's current tile, and this thread's accesses to it. `r` is a row of the thread's patch.
+///
+/// A launch over zero rows still has blocks. Their tiles are invalid, and every access to them is
+/// masked.
 template <int Columns, Span Covers, int Across, typename Team = OneBlock>
 class Tile {
 public:
@@ -52,8 +57,9 @@ public:
   }
   F8C_DEVICE void next() { moveTo(index + workers); }
 
-  // These move within the span, and are false at its edge. Rows of padding reach to the end of the
-  // last band, and belong to the span that has the matrix's last row.
+  /// The `move` methods step to the next tile within the span, and return false at its edge. Rows
+  /// of padding extend to the end of the last band, and belong to the span that has the matrix's
+  /// last row.
   F8C_DEVICE bool moveDown() {
     top += height;
     if constexpr (Covers == Span::Strip)
@@ -67,13 +73,13 @@ public:
   F8C_DEVICE bool moveLeft() { return strips > blocks && left >= step && (left -= step, true); }
   F8C_DEVICE void moveToLeftEdge() { left = rank() * width; }
 
-  // Zeros outside the matrix.
+  /// Loads this thread's lanes of row `r`. Elements outside the matrix are zero.
   template <int Padding = 1, int Offset = 0, int Width = Columns, typename T,
             typename Rows = SameRow>
   F8C_DEVICE Packed<T> load(const T *from, int r, Rows source = {}) const {
     using L = Layout<T, Columns, Padding, Offset, Width>;
     const char *first = reinterpret_cast<const char *>(from) + L::byteAt(source(row(r)), column());
-    // Pieces smaller than a word join only after all have loaded, so that none waits for another.
+    // Pieces smaller than a word are merged only after all have loaded, so that the loads overlap.
     constexpr int pieceWords = (L::piece + 3) / 4;
     unsigned loaded[L::pieces * pieceWords] = {};
     F8C_REPEAT(L::pieces, {
@@ -86,7 +92,7 @@ public:
     return packed;
   }
 
-  // All rows at once, so that their loads are in flight together.
+  /// Loads all of this thread's rows, so that their loads are in flight together.
   template <int Padding = 1, int Offset = 0, int Width = Columns, typename T>
   F8C_DEVICE Patch<T> loadPatch(const T *from) const {
     Patch<T> patch;
@@ -94,7 +100,7 @@ public:
     return patch;
   }
 
-  // The same for rows that will be loaded in turn, at no cost in registers.
+  /// Prefetches this thread's rows into the L2 cache, for a loop that will load them one at a time.
   template <int Padding = 1, int Offset = 0, int Width = Columns, typename T>
   F8C_DEVICE void prefetch(const T *from) const {
     using L = Layout<T, Columns, Padding, Offset, Width>;
@@ -107,7 +113,7 @@ public:
                  prefetchGlobal(first + i / sectors * rowBytes + i % sectors * sectorBytes));
   }
 
-  // The one value that a row has for all columns.
+  /// Loads the single value that row `r` broadcasts to all columns.
   template <int Padding = 1, int Offset = 0, int Width = Columns, typename T,
             typename Rows = SameRow>
   F8C_DEVICE float loadOne(const T *from, int r, Rows source = {}) const {
@@ -125,7 +131,8 @@ public:
     return sum;
   }
 
-  // Every thread of the warp must call it.
+  /// Stores this thread's lanes of row `r`, and zeros in the padding. Every thread of the warp must
+  /// call it.
   template <int Padding = 1, int Offset = 0, int Width = Columns, typename T,
             typename Rows = SameRow>
   F8C_DEVICE void store(T *to, int r, Packed<T> packed, Rows target = {}) const {
@@ -163,10 +170,10 @@ public:
     F8C_REPEAT(lanes, sums.at[i] += row(r) < rows ? wide.at[i] : 0.0f);
   }
 
-  // Where the tile and this thread are, for the other headers.
+  /// The geometry of the tile and this thread's position in it, for the other headers.
   static constexpr int columns = Columns, width = Across * lanes;
-  // The order of a strip's sums depends on its height, so a narrow strip leaves threads idle
-  // instead of growing higher.
+  /// The order of a strip's sums depends on its height, so a narrow strip leaves threads idle
+  /// instead of growing higher.
   static constexpr int height =
       Covers == Span::Strip ? stripRows : blockThreads / Across * threadRows;
   static constexpr Span covers = Covers;
@@ -176,7 +183,7 @@ public:
   static F8C_DEVICE int across() { return threadIdx.x % Across; }
   static F8C_DEVICE int down() { return threadIdx.x / Across; }
 
-  // The block's place among those that share its span.
+  /// Returns the block's position among those that share its span.
   F8C_DEVICE unsigned rank() const { return static_cast<unsigned>(index) % Team::launched; }
   F8C_DEVICE Index row(int r) const {
     const bool isIdle = Covers == Span::Strip && down() * threadRows >= height;
@@ -188,7 +195,7 @@ public:
   }
   F8C_DEVICE bool isInside(int r) const { return row(r) < rows && fits(0, Columns); }
 
-  // Zeroes the lanes that a ragged right edge cuts off.
+  /// Zeroes the lanes that a ragged right edge cuts off.
   template <typename T>
   F8C_DEVICE Packed<T> trim(Packed<T> packed) const {
     constexpr int keptBits = Columns % lanes * 8 * sizeof(T);
@@ -200,7 +207,7 @@ public:
     return packed;
   }
 
-  // Zeroes every lane outside the matrix.
+  /// Zeroes every lane outside the matrix.
   template <typename T>
   F8C_DEVICE Packed<T> clip(Packed<T> packed, int r) const {
     F8C_REPEAT(Packed<T>::wordCount, packed.words[i] = isInside(r) ? packed.words[i] : 0);

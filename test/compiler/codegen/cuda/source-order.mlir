@@ -16,8 +16,8 @@
 
 // Two weights of one shape share one copy of the code.
 // CHECK-LABEL: void f8c_amax_x2(
-// CHECK: takeTurn<128, 32>(worker, rows0, rows1)
-// CHECK: part_amax{{.*}}(turn.pick(out0, out1), turn.pick(in2, in3), turn.pick(rows0, rows1),
+// CHECK: findPart<128, 32>(worker, rows0, rows1)
+// CHECK: part_amax{{.*}}(part.pick(out0, out1), part.pick(in2, in3), part.pick(rows0, rows1),
 // CHECK-NOT: part_amax
 !x = tensor<?x4096xbf16>
 !w = tensor<4096x4096xbf16>

@@ -12,8 +12,7 @@ F8C_DEVICE void raiseLanes(unsigned *amaxes, const T *from) {
   } else {
     const uint4 loaded = *reinterpret_cast<const uint4 *>(from);
     const unsigned words[4] = {loaded.x, loaded.y, loaded.z, loaded.w};
-#pragma unroll
-    for (int i = 0; i < lanes; ++i)
+    F8C_EACH(i, lanes)
       amaxes[i] = larger(amaxes[i], magnitudeBits(T::unpack(words[i * 4 / lanes], i % 2)));
   }
 }
@@ -36,8 +35,7 @@ F8C_DEVICE void measureLanes(const MeasureJob &job, Index worker, Index workers)
 #pragma unroll 8
     for (Index row = first; row < end; ++row)
       raiseLanes<T, lanes>(amaxes, from + row * job.rowStride);
-#pragma unroll
-    for (int i = 0; i < lanes; ++i) {
+    F8C_EACH(i, lanes) {
       ofLanes = larger(ofLanes, amaxes[i]);
       if (job.blockColumns == 1)
         atomicMax(job.to + column + i, static_cast<int>(amaxes[i]));
@@ -106,11 +104,9 @@ extern "C" __global__ void f8c_transpose(unsigned *to, const unsigned *from, Ind
     if (top + lane * 4 >= rows || left + word * 4 >= columns)
       continue;
     unsigned in[4];
-#pragma unroll
-    for (int i = 0; i < 4; ++i)
+    F8C_EACH(i, 4)
       in[i] = tile[lane * 4 + i][(word + lane) % 32];
-#pragma unroll
-    for (int i = 0; i < 4; ++i)
+    F8C_EACH(i, 4)
       to[((left + word * 4 + i) * rows + top) / 4 + lane] =
           __byte_perm(__byte_perm(in[0], in[1], 0x40 + 0x11 * i),
                       __byte_perm(in[2], in[3], 0x40 + 0x11 * i), 0x5410);

@@ -1,12 +1,14 @@
 add_library(f8c_compiler STATIC
-  support/FloatExpr.cpp support/Functions.cpp support/IRUtils.cpp support/Maps.cpp support/Phase.cpp
-  support/SourceOp.cpp
-  input/Advice.cpp input/Bytecode.cpp input/CheckModel.cpp input/Elementwise.cpp input/Flatten.cpp
-  input/ModelBuilder.cpp input/ReplaceRecipes.cpp input/Source.cpp
+  support/FloatExpr.cpp support/Functions.cpp support/IRUtils.cpp support/Legality.cpp
+  support/Maps.cpp support/Phase.cpp support/SourceOp.cpp
+  input/Advice.cpp input/Bytecode.cpp input/CheckModel.cpp input/Elementwise.cpp
+  input/F32Gradients.cpp input/Flatten.cpp input/ModelBuilder.cpp input/ReplaceRecipes.cpp
+  input/Source.cpp
   autodiff/Differentiate.cpp autodiff/Norm.cpp
   quantize/Casts.cpp quantize/Expand.cpp quantize/Views.cpp
-  fusion/Describe.cpp fusion/Fuse.cpp fusion/FusionGroup.cpp fusion/Materialization.cpp
-  fusion/Outline.cpp fusion/Partition.cpp fusion/Shift.cpp
+  fusion/CastLowering.cpp fusion/Describe.cpp fusion/Fuse.cpp fusion/FusionGroup.cpp
+  fusion/KernelBuilder.cpp fusion/Materialization.cpp fusion/Outline.cpp fusion/Partition.cpp
+  fusion/Shift.cpp
   planning/HorizontalFusion.cpp planning/Plan.cpp
   codegen/Target.cpp
   driver/Api.cpp driver/Baseline.cpp driver/Compile.cpp driver/Explain.cpp driver/Export.cpp

@@ -1,8 +1,11 @@
 add_library(f8c_dialects STATIC
-  F8/Attributes.cpp F8/IdleKeys.cpp F8/Ops.cpp F8/Recipe.cpp F8/Syntax.cpp Step/Step.cpp
-  Kernel/Cost.cpp Kernel/Kernel.cpp Kernel/Sweeps.cpp Plan/Plan.cpp)
+  F8/Attributes.cpp F8/IdleKeys.cpp F8/Ops.cpp F8/Recipe.cpp F8/Syntax.cpp
+  Step/Arithmetic.cpp Step/Attributes.cpp Step/Matrix.cpp Step/Ops.cpp Step/Step.cpp Step/Verify.cpp
+  Kernel/Cost.cpp Kernel/Kernel.cpp Kernel/Sweeps.cpp Kernel/Verify.cpp
+  Plan/Ops.cpp Plan/Plan.cpp)
 target_link_libraries(f8c_dialects PUBLIC f8c_options f8c_mlir PRIVATE fmt::fmt)
 target_precompile_headers(f8c_dialects PRIVATE Mlir.h)
+f8c_unite(f8c_dialects Step Kernel Plan)
 
 foreach(dialect F8 Step Kernel Plan)
   string(TOLOWER ${dialect} name)
@@ -17,4 +20,9 @@ foreach(dialect F8 Step Kernel Plan)
     Enums.cpp.inc -gen-enum-defs
     Ops.h.inc -gen-op-decls
     Ops.cpp.inc -gen-op-defs)
+endforeach()
+
+foreach(dialect Step Plan)
+  f8c_tablegen(f8c_dialects ${dialect}/Interfaces.td
+    .h.inc -gen-op-interface-decls .cpp.inc -gen-op-interface-defs)
 endforeach()

@@ -1,6 +1,6 @@
 #pragma once
 
-/// The parts of MLIR that every dialect and pass uses. This is the precompiled header.
+/// The parts of MLIR that every dialect and pass uses. This is also the precompiled header.
 
 #include "mlir/Bytecode/BytecodeOpInterface.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"

@@ -2,8 +2,11 @@
 #include "compiler/autodiff/Passes.h"
 #include "compiler/input/Elementwise.h"
 #include "compiler/support/IRUtils.h"
+#include "compiler/support/Legality.h"
+#include "compiler/support/Maps.h"
 #include "compiler/support/Phase.h"
 #include "dialects/F8/Recipe.h"
+#include "dialects/Step/Step.h"
 
 using namespace mlir;
 
@@ -55,7 +58,8 @@ public:
   }
 
 private:
-  /// A value is active if a gradient can flow from it to an argument that is not frozen.
+  /// Activity analysis: a value is active if a gradient can flow from it to an argument that is not
+  /// frozen.
   void findActive() {
     for (BlockArgument argument : function.getArguments())
       if (!function.getArgAttr(argument.getArgNumber(), f8::frozenAttr))
@@ -67,7 +71,7 @@ private:
         active.insert_range(op.getResults());
   }
 
-  /// Whether it is a parameter with an f32 gradient, or a slice of one.
+  /// Returns whether `value` is a parameter with an f32 gradient, or a slice of one.
   bool wantsF32(Value value) {
     while (auto split = value.getDefiningOp<f8::SplitOp>())
       value = split.getInput();
@@ -80,28 +84,29 @@ private:
                            : cast<RankedTensorType>(value.getType());
   }
 
+  /// Gives `block` an argument for the gradient of each result that takes one.
   void seed(Block &block) {
     for (const auto [i, result] : llvm::enumerate(function.front().back().getOperands())) {
       if (function.getResultAttr(i, step::noGradAttr))
         continue;
       Value gradient = block.addArgument(result.getType(), result.getLoc());
       if (active.contains(result))
-        parts[result].push_back(gradient);
+        contributions[result].push_back(gradient);
     }
-    for (auto &[result, gradients] : parts)
+    for (auto &[result, gradients] : contributions)
       std::ranges::reverse(gradients);
   }
 
-  /// The sum of a value's parts in program order, or null if it has none.
+  /// Builds the sum of a value's contributions in program order. Returns null if it has none.
   Value gradientOf(Value value) {
     Value sum;
-    for (Value part : llvm::reverse(parts[value]))
+    for (Value part : llvm::reverse(contributions[value]))
       sum = sum ? buildAdd(builder, value.getLoc(), sum, part) : part;
     return sum;
   }
 
-  /// The gradients of a split's slices side by side, or null if none has one. They are f32 if their
-  /// types differ.
+  /// Concatenates the gradients of a split's slices, as f32 if their types differ. Returns null if
+  /// no slice has a gradient.
   Value joinGradients(Operation *split) {
     const SmallVector<Value> gradients =
         llvm::map_to_vector(split->getResults(), [&](Value slice) { return gradientOf(slice); });
@@ -130,12 +135,12 @@ private:
     SmallVector<std::pair<Value, Value>> found;
     for (OpOperand &operand : op->getOpOperands())
       if (active.contains(operand.get()))
-        found.emplace_back(operand.get(), partFor(operand, gradient));
+        found.emplace_back(operand.get(), contributionFor(operand, gradient));
     for (const auto &[value, part] : llvm::reverse(found))
-      parts[value].push_back(part);
+      contributions[value].push_back(part);
   }
 
-  Value partFor(OpOperand &operand, Value gradient) {
+  Value contributionFor(OpOperand &operand, Value gradient) {
     Operation *op = operand.getOwner();
     Location loc = op->getLoc();
     const unsigned index = operand.getOperandNumber();
@@ -158,7 +163,7 @@ private:
                               sumTypeFor(operand.get()));
         })
         .Case([&](arith::ExtFOp) -> Value {
-          // A sum that rounds its own result saves the launch of a kernel for one row.
+          // Let the column sum round its own result, which saves launching a kernel for one row.
           auto sum = gradient.getDefiningOp<step::ColumnSumOp>();
           if (!sum || !getElementTypeOrSelf(sum).isF32())
             return buildElementwiseGradient(builder, operand, gradient);
@@ -168,8 +173,8 @@ private:
         .Default([&](Operation *) { return buildElementwiseGradient(builder, operand, gradient); });
   }
 
-  /// With a short run, such as one row for each sample, the sums alone would be too few to share
-  /// out.
+  /// Builds the gradient of a repeat. With a short run, such as one row for each sample, there are
+  /// too few sums to fill a device, so each is first split into partial sums.
   Value reduceRepeats(step::RepeatOp repeat, Value gradient) {
     constexpr int64_t parts = 64;
     auto extent = [&](int64_t factor, ArrayRef<unsigned> dims = {}) {
@@ -188,9 +193,9 @@ private:
     return step::ReduceRepeatsOp::create(builder, repeat.getLoc(), type, gradient, run, copies, 1);
   }
 
-  Type sumTypeFor(Value spread) {
-    return spread.getDefiningOp<step::RepeatOp>() ? withElement(spread, builder.getF32Type())
-                                                  : gradientTypeOf(spread);
+  Type sumTypeFor(Value broadcast) {
+    return broadcast.getDefiningOp<step::RepeatOp>() ? withElement(broadcast, builder.getF32Type())
+                                                     : gradientTypeOf(broadcast);
   }
 
   Value linearGradient(f8::LinearOp linear, unsigned operand, Value gradient) {
@@ -213,15 +218,22 @@ private:
   llvm::MapVector<Operation *, Norm> norms;
   DenseSet<Value> active;
   /// What each use adds to a value's gradient, from the last use to the first.
-  DenseMap<Value, SmallVector<Value>> parts;
+  DenseMap<Value, SmallVector<Value>> contributions;
 };
+
+/// Returns whether `Differentiator` has a rule for `op`.
+bool isDifferentiable(Operation *op) {
+  return isa<f8::LinearOp, f8::QuantizeOp, f8::SplitOp, f8::StopGradientOp, step::RepeatOp>(op) ||
+         Norm::is(op) || isFlatElementwise(op);
+}
 
 struct Differentiate : impl::DifferentiatePassBase<Differentiate> {
   using Base::Base;
 
   void runOnOperation() override {
     if (failed(expectPositive(getOperation(), "band-rows", bandRows)) ||
-        failed(enterPhase(*this, getOperation(), {"flatten"})))
+        failed(enterPhase(*this, getOperation(), {"flatten"})) ||
+        failed(verifyFunctions(*this, getOperation(), isDifferentiable)))
       return signalPassFailure();
     for (func::FuncOp function : getOperation().getOps<func::FuncOp>())
       Differentiator(function, bandRows).run();

@@ -20,7 +20,7 @@ Norm::Norm(Operation *op) : op(op) {
   result = map.finish(op->getNumOperands() > 2 ? scaled + map.element(op->getOperand(2)) : scaled);
 }
 
-/// What a sum adds up, in f32.
+/// Builds the terms of a sum, as a transient map of f32.
 Value Norm::buildTerms(OpBuilder &builder, StringRef suffix, Formula formula) const {
   MapBuilder map(builder, op->getLoc(), op->getName().stripDialect() + suffix,
                  withElement(op->getOperand(0), builder.getF32Type()));

@@ -13,7 +13,8 @@ public:
   /// Builds the forward pass before `op`, which stays.
   explicit Norm(mlir::Operation *op);
 
-  /// That of a gain or a shift has `sumType`.
+  /// Builds the gradient of the operand at that position. The gradient of a gain or a shift is a
+  /// column sum of `sumType`, in bands of `bandRows`.
   mlir::Value buildGradient(mlir::OpBuilder &builder, unsigned operand, mlir::Value gradient,
                             mlir::Type sumType, int64_t bandRows) const;
 
@@ -31,7 +32,7 @@ private:
   FloatExpr timesGain(MapBuilder &map, FloatExpr value) const;
 
   mlir::Operation *op;
-  /// Of each row's elements, for a layer norm; and of the squares of what is left of them.
+  /// The row sums of the input, for a layer norm only; and of the squares of the centered input.
   mlir::Value sums, squares;
 };
 

@@ -87,7 +87,7 @@ void dropFloat8(f8::LinearOp linear, bool inBf16) {
 ModelText buildBaseline(const ModelText &model, const CompileOptions &options, bool inBf16) {
   Source source(model.text, model.name);
   OwningOpRef<ModuleOp> module = source.parse(options);
-  // Checked first, so that an error points into the user's own text.
+  // The model is checked before it is rewritten, so that an error points into the user's own text.
   PassManager passes(source.context());
   if (!options.recipe.empty())
     passes.addPass(createReplaceRecipesPass({options.recipe}));

@@ -1,5 +1,6 @@
 #include "compiler/driver/Compile.h"
 
+#include "compiler/codegen/Target.h"
 #include "compiler/driver/Export.h"
 #include "compiler/driver/Pipeline.h"
 #include "compiler/input/Source.h"
@@ -13,8 +14,8 @@ using namespace mlir;
 namespace f8c::compiler {
 namespace {
 
-/// The parts of a bundle are timed together, and so take its tiling. One that is also launched in
-/// another way takes that of the last.
+/// Applies `tilings` to every kernel. The parts of a bundle are timed together, and so take the
+/// bundle's tiling. A kernel that is part of several bundles takes that of the last.
 void retile(ModuleOp module, const Tilings &tilings) {
   for (kernel::FuncOp kernel : module.getOps<kernel::FuncOp>())
     setTiling(kernel, tilings(symbolOf(kernel)));

@@ -1,6 +1,10 @@
 #pragma once
 
-/// The compiler's entry points beyond the public `compile`, for f8c's own tools and tests.
+/// compiler/driver/ takes a model from text to an artifact. For each target it runs the pipeline on
+/// a copy of the model, exports the plan, and has the target generate code. Diagnostics become an
+/// `Error` here, since no exception may unwind through MLIR.
+///
+/// This header has the entry points beyond the public `compile`, for f8c's own tools and tests.
 
 #include "f8c/Compiler.h"
 
@@ -17,7 +21,7 @@ constexpr std::array<std::string_view, 5> phaseNames = {"flatten", "differentiat
 constexpr std::array<std::string_view, 3> cpuForms = {"vector", "llvm", "asm"};
 constexpr std::array<std::string_view, 2> cudaForms = {"cuda", "ptx"};
 
-/// From a kernel's symbol to one of its target's tilings, which is below `countTilings`.
+/// Maps a kernel's symbol to the index of one of its target's tilings, below `countTilings`.
 using Tilings = std::function<int(const std::string &symbol)>;
 int countTilings(const std::string &target);
 
@@ -26,7 +30,7 @@ Module compileTiled(const ModelText &model, const std::vector<std::string> &targ
 Module compileFor(const ModelText &model, std::span<const std::unique_ptr<Target>> targets,
                   const CompileOptions &options = {}, const Tilings &tilings = nullptr);
 
-/// The IR after a phase, or a form of `target`'s code.
+/// Returns the IR after a phase, or a form of `target`'s code, as text.
 std::string emit(const ModelText &model, const std::string &target, const CompileOptions &options,
                  const std::string &form);
 

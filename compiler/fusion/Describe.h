@@ -1,16 +1,17 @@
 #pragma once
 
-/// What people are told about a kernel.
+/// A kernel's name, location and reasons, as `f8c explain` and profilers show them.
 
 #include "compiler/fusion/FusionGroup.h"
 
 namespace f8c::compiler {
 
-/// Such as `silu_mulf_amax_cast`.
+/// Returns the kernel's name, made of its maps and then its roots: `silu_mulf_amax_cast`.
 std::string nameOf(const FusionGroup &group);
-/// Those of all that it computes, fused.
+/// Returns the fused location of all the ops that the kernel computes.
 mlir::Location locationOf(const FusionGroup &group);
-/// Why what it writes has to reach memory. None for a GEMM.
+/// Returns why the kernel's results must reach memory, and why it refused any root. A runtime call
+/// has no reasons.
 llvm::SmallVector<llvm::StringRef> whyItEnds(const FusionGroup &group);
 
 } // namespace f8c::compiler

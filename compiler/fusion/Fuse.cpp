@@ -4,6 +4,7 @@
 #include "compiler/fusion/Passes.h"
 #include "compiler/fusion/Shift.h"
 #include "compiler/support/IRUtils.h"
+#include "compiler/support/Legality.h"
 #include "compiler/support/Phase.h"
 
 #include "mlir/IR/Dominance.h"
@@ -22,7 +23,7 @@ class KernelTable {
 public:
   explicit KernelTable(ModuleOp module) : symbols(module) {}
 
-  /// Returns the name under which `kernel` or its twin stands before `user`.
+  /// Inserts `kernel` before `user` unless an equivalent one exists. Returns the name to launch.
   StringRef insert(OwningOpRef<kernel::FuncOp> kernel, func::FuncOp user) {
     IRRewriter rewriter(kernel->getContext());
     DominanceInfo dominance;
@@ -45,7 +46,7 @@ public:
   }
 
 private:
-  /// Covers the ops and their attributes, but not which values they take.
+  /// Hashes the ops and their attributes, but not their operands.
   static llvm::hash_code hashOf(kernel::FuncOp kernel) {
     llvm::hash_code hash(0);
     kernel.walk([&](Operation *op) {
@@ -58,15 +59,15 @@ private:
   }
 
   SymbolTable symbols;
-  /// By the name that each came with, and its hash.
+  /// The kernels, by their name before it was made unique, and their hash.
   DenseMap<std::pair<StringAttr, llvm::hash_code>, SmallVector<kernel::FuncOp, 1>> kernels;
   llvm::StringMap<size_t> namesakes;
 };
 
-/// Writes the groups into the function, in their order, in place of the ops that they cover.
+/// Replaces the function's ops by a launch or a runtime call for each of `groups`, in order.
 void replaceOps(func::FuncOp function, ArrayRef<FusionGroup> groups, const TargetTraits &target,
                 KernelTable &kernels) {
-  // Outlining asks who uses each value, so all of it comes before any change.
+  // Outlining inspects each value's users, so every group is outlined before the IR changes.
   std::vector<OutlinedKernel> outlined;
   std::vector<SmallVector<StringRef>> ends;
   DenseSet<Value> written;
@@ -88,7 +89,8 @@ void replaceOps(func::FuncOp function, ArrayRef<FusionGroup> groups, const Targe
     builder.setInsertionPoint(end);
     if (Operation *call = group.call()) {
       builder.clone(*call, stored);
-      if (isa<step::ProbeOp>(call))
+      // `eraseUnused` keeps an op that has side effects.
+      if (!isMemoryEffectFree(call))
         call->erase();
       continue;
     }
@@ -103,13 +105,19 @@ void replaceOps(func::FuncOp function, ArrayRef<FusionGroup> groups, const Targe
     stored.map(kernel.results, launch.getResults());
   }
 
-  auto finish = [&](Block &block) {
-    block.getTerminator()->setOperands(current(block.getTerminator()->getOperands()));
-    eraseUnused(block);
-  };
-  if (backward)
-    finish(*backward.getBody());
-  finish(function.front());
+  for (Operation *op : step::opsOf(function))
+    if (op->hasTrait<OpTrait::IsTerminator>())
+      op->setOperands(current(op->getOperands()));
+  eraseUnused(function);
+}
+
+/// Returns whether `op` may stand in an expanded function.
+bool isFusionInput(Operation *op) {
+  if (step::isView(op))
+    return llvm::all_of(op->getUsers(),
+                        [&](Operation *user) { return step::canReadView(user, op); });
+  return isa<step::FusibleOpInterface, step::ScaleOp, step::StateOp, step::BackwardOp>(op) ||
+         op->hasTrait<step::RuntimeCall>();
 }
 
 struct Fuse : impl::FusePassBase<Fuse> {
@@ -119,12 +127,18 @@ struct Fuse : impl::FusePassBase<Fuse> {
     if (failed(expectPositive(getOperation(), "padding", padding)) ||
         failed(expectPositive(getOperation(), "block-padding", blockPadding)) ||
         failed(expectPositive(getOperation(), "band-rows", bandRows)) ||
-        failed(enterPhase(*this, getOperation(), {"expand"})))
+        failed(enterPhase(*this, getOperation(), {"expand"})) ||
+        failed(verifyFunctions(*this, getOperation(), isFusionInput)) ||
+        failed(verifyOutputsAreDistinct(getOperation())))
       return signalPassFailure();
-    const TargetTraits target{padding, blockPadding, bandRows};
+    const TargetTraits target{
+        .padding = padding, .blockPadding = blockPadding, .bandRows = bandRows};
     KernelTable kernels(getOperation());
-    for (func::FuncOp function : getOperation().getOps<func::FuncOp>())
+    for (func::FuncOp function : getOperation().getOps<func::FuncOp>()) {
+      // A root with no user would have nothing to write.
+      eraseUnused(function);
       replaceOps(function, partition(function, enable, target), target, kernels);
+    }
   }
 };
 

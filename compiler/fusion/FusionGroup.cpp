@@ -4,28 +4,20 @@ using namespace mlir;
 
 namespace f8c::compiler {
 
-Value FusionRoot::whole() const {
-  return isa<step::MapOp, step::ConcatOp>(op) ? op->getResult(0) : op->getOperand(0);
-}
-
 Value FusionRoot::source() const {
   return piece ? whole().getDefiningOp()->getOperand(*piece) : whole();
-}
-
-Value FusionRoot::rowAmaxes() const {
-  auto cast = dyn_cast<step::BlockCastOp>(op);
-  return cast && !cast.getTransposed() ? cast.getAmaxes() : nullptr;
 }
 
 BackwardSlice findBackwardSlice(ArrayRef<FusionRoot> roots, function_ref<bool(Value)> isLoaded) {
   BackwardSlice slice;
   DenseSet<Value> seen;
-  // A value, and whether its inputs are done. Models may be too deep for recursion.
+  // An iterative post-order walk, since models may be too deep for recursion. Each entry is a
+  // value, and whether its inputs have been visited.
   SmallVector<std::pair<Value, bool>> pending;
   for (const FusionRoot &root : llvm::reverse(roots)) {
-    if (Value amaxes = root.rowAmaxes())
-      pending.emplace_back(amaxes, false);
-    pending.emplace_back(isa<step::RowReduceOp>(root.op) ? root.op->getResult(0) : root.source(),
+    if (Value input = root.fusible().getRowInput())
+      pending.emplace_back(input, false);
+    pending.emplace_back(step::isRecomputable(root.op) ? root.op->getResult(0) : root.source(),
                          false);
   }
   while (!pending.empty()) {
@@ -35,7 +27,7 @@ BackwardSlice findBackwardSlice(ArrayRef<FusionRoot> roots, function_ref<bool(Va
       slice.ops.push_back(op);
     } else if (!seen.insert(value).second) {
       continue;
-    } else if (!isa_and_present<step::MapOp, step::RowReduceOp>(op) || isLoaded(value)) {
+    } else if (!step::isRecomputable(op) || isLoaded(value)) {
       slice.loads.push_back(value);
     } else {
       pending.emplace_back(value, true);
@@ -47,7 +39,7 @@ BackwardSlice findBackwardSlice(ArrayRef<FusionRoot> roots, function_ref<bool(Va
 }
 
 Operation *FusionGroup::call() const {
-  return isa<step::GemmOp, step::ProbeOp>(roots.front().op) ? roots.front().op : nullptr;
+  return roots.front().op->hasTrait<step::RuntimeCall>() ? roots.front().op : nullptr;
 }
 
 BackwardSlice FusionGroup::backwardSlice() const {

@@ -1,75 +1,81 @@
 #pragma once
 
-/// A kernel is defined by what it must put in memory, its *roots*. It computes the maps and row
-/// reductions that they depend on in registers, back to values that it loads.
+/// The data that partitioning builds and outlining consumes. Passes.h has a worked example.
 
 #include "compiler/support/TargetTraits.h"
 #include "dialects/Step/Step.h"
 
 namespace f8c::compiler {
 
-/// A cast with a guess is two roots, so that it need not wait for its amax:
+/// A cast with a guessed scale is speculated: it becomes two roots, so that it need not wait for
+/// its amax.
 ///
-///   kernel 1:  amax = max |x|;  q = cast(x, guess)
-///   kernel 2:  exit if scale(amax) == guess;  q = cast(x, scale(amax))
-enum class Stage : uint8_t { Whole, Guess, Redo };
+///   Guess:   amax = max |x|;  q = cast(x, guess)
+///   Recast:  exit if scale(amax) == guess;  q = cast(x, scale(amax))
+///
+/// Every other root is `Whole`.
+enum class Stage : uint8_t { Whole, Guess, Recast };
 
+/// An op whose results a kernel writes to memory, or a runtime call, which is alone in its group.
 struct FusionRoot {
-  /// A map or concat to store, a cast or a reduction; or a GEMM or probe, which is always alone.
   mlir::Operation *op;
   Stage stage = Stage::Whole;
-  /// Set if the root takes only one piece of a concat, so that the concat need never exist.
+  /// Set if the op's domain is a concat and this root handles only one piece of it.
   std::optional<unsigned> piece = {};
-  /// Where that piece begins.
+  /// The first column of `piece` in the concat.
   int64_t firstColumn = 0;
-  /// For people: why a map is stored although only kernels read it.
+  /// Why fusion chose to store a map that only kernels read, for `f8c explain`.
   llvm::StringRef reason = {};
 
-  /// The matrix that `op` takes the elements of.
-  mlir::Value whole() const;
-  /// That, or the root's piece of it.
+  /// Returns `op` by its interface, or null for a runtime call. The two methods below need one.
+  step::FusibleOpInterface fusible() const { return mlir::dyn_cast<step::FusibleOpInterface>(op); }
+  /// Returns the op's whole domain.
+  mlir::Value whole() const { return fusible().getDomain(); }
+  /// Returns the matrix that this root iterates over: the domain, or its piece of it.
   mlir::Value source() const;
-  /// The amaxes that a cast of whole rows is given; null for any other root.
-  mlir::Value rowAmaxes() const;
 };
 
+/// The `reason` of a map that is stored to save bytes. Materialization may undo such a store.
 constexpr llvm::StringLiteral reusedReason = "later kernels load what is dearer to compute again";
 
-/// What a kernel evaluates for each element.
+/// What a kernel evaluates in registers for each element of its domain.
 struct BackwardSlice {
-  /// Maps and row reductions, each after its inputs.
+  /// Recomputable ops, in topological order.
   llvm::SmallVector<mlir::Operation *> ops;
+  /// The values at the slice's boundary, which the kernel loads.
   llvm::SmallVector<mlir::Value> loads;
 };
 
-/// Goes back from `roots` to the values that no kernel can compute, or that `isLoaded`.
+/// Walks back from `roots`, and stops at values that are not recomputable or that `isLoaded`.
 BackwardSlice findBackwardSlice(llvm::ArrayRef<FusionRoot> roots,
                                 llvm::function_ref<bool(mlir::Value)> isLoaded);
 
-/// The roots of one kernel. Their sources all have one size.
+/// The roots of one kernel, whose sources all have one size; or one runtime call.
 struct FusionGroup {
   llvm::SmallVector<FusionRoot> roots;
-  /// What it loads. A map or row reduction is among them if an earlier group stores it.
+  /// The values that the kernel loads. A recomputable value is here if an earlier group stores it.
   llvm::DenseSet<mlir::Value> loaded = {};
   bool backward = false;
-  /// Whether it had to turn a root away: for want of registers, or for the shape of its tile.
+  /// Whether the group refused a root for lack of registers, or because no tile would suit both.
   bool isFull = false, hasWrongTile = false;
 
-  /// The GEMM or probe that the runtime does itself; null for a kernel.
+  /// Returns the group's runtime call, or null if the group is a kernel.
   mlir::Operation *call() const;
-  /// Whether all roots redo a guess, so that the kernel mostly exits at once.
-  bool isGuarded() const { return roots.front().stage == Stage::Redo; }
-  /// A matrix of the size that the kernel runs over.
+  /// Returns whether the roots are recasts, so that the kernel exits at once if the guesses held.
+  bool isGuarded() const { return roots.front().stage == Stage::Recast; }
+  /// Returns a matrix of the size that the kernel iterates over.
   mlir::Value domain() const { return roots.front().source(); }
   BackwardSlice backwardSlice() const;
-  /// The bytes that `value` takes for each element of the domain: none if it is spread over it.
+  /// Returns the bytes that `value` moves for each element of the domain. A value that is broadcast
+  /// or repeated stays in cache, and counts as zero.
   int64_t bytesOf(mlir::Value value) const;
 };
 
-/// The multiple to which a matrix is padded in memory: 1 unless it is float8 that f8c owns.
+/// Returns the multiple to which a matrix is padded in memory. Only float8 that the caller does not
+/// see is padded.
 int64_t paddingOf(mlir::Value matrix, const TargetTraits &target);
 
-/// Whether any of those reads the result of `op`.
+/// Returns whether some user needs a result of `op` in memory, whatever fusion decides.
 bool mustBeStored(mlir::Operation *op);
 
 } // namespace f8c::compiler

@@ -28,7 +28,8 @@ void storeIfCheaper(step::MapOp map, ArrayRef<FusionGroup *> users) {
     FusionGroup trial = *user;
     trial.loaded.insert(map);
     const int64_t saved = loadedBytes(*user) - loadedBytes(trial);
-    // At equal bytes a load is less work. A kernel that exits at once moves nothing either way.
+    // At equal bytes, a load is cheaper than recomputing. A guarded kernel usually exits at once,
+    // so its savings do not count.
     if (saved >= 0)
       readers.push_back(user);
     if (saved > 0 && !user->isGuarded())
@@ -42,9 +43,10 @@ void storeIfCheaper(step::MapOp map, ArrayRef<FusionGroup *> users) {
     reader->loaded.insert(map);
 }
 
-/// Goes from consumers to producers, so that a chain is cut once, at its end.
+/// Considers each map, from consumers to producers, so that a chain is cut only once, at its end.
 void storeSharedMaps(ArrayRef<Operation *> ops, std::vector<FusionGroup> &groups) {
-  // A slice only shrinks from here on, so these are all the groups that may compute each map.
+  // A backward slice only shrinks from here on, so these are all the groups that may compute each
+  // map.
   DenseMap<Operation *, SmallVector<FusionGroup *>> computers;
   for (FusionGroup &group : groups)
     if (!group.call())
@@ -64,17 +66,18 @@ void storeSharedMaps(ArrayRef<Operation *> ops, std::vector<FusionGroup> &groups
   }
 }
 
-/// `reader`, computing `map` from what its `writer` loads or stores.
+/// Returns `reader` as it would be if it recomputed `map` from what `writer` loads or stores.
 FusionGroup recomputing(FusionGroup reader, Value map, const FusionGroup &writer) {
   reader.loaded.insert_range(writer.loaded);
   for (const FusionRoot &root : writer.roots)
-    if (isa<step::MapOp, step::RowReduceOp>(root.op))
+    if (step::isRecomputable(root.op))
       reader.loaded.insert(root.op->getResult(0));
   reader.loaded.erase(map);
   return reader;
 }
 
-/// A store that paid when it was chosen may not once a map behind it is stored too.
+/// Has readers recompute a map whose store no longer pays, now that one of its inputs is stored
+/// too.
 void reconsiderStores(std::vector<FusionGroup> &groups) {
   DenseMap<Value, SetVector<FusionGroup *>> readers;
   auto noteLoads = [&](FusionGroup &group) {
@@ -108,7 +111,7 @@ void dropUnreadStores(std::vector<FusionGroup> &groups) {
     if (group.call())
       continue;
     llvm::erase_if(group.roots, [&](const FusionRoot &root) {
-      return isa<step::MapOp, step::RowReduceOp>(root.op) && !mustBeStored(root.op) &&
+      return step::isRecomputable(root.op) && !mustBeStored(root.op) &&
              !loaded.contains(root.op->getResult(0));
     });
     loaded.insert_range(group.backwardSlice().loads);
@@ -122,7 +125,7 @@ void chooseMaterialization(ArrayRef<Operation *> ops, std::vector<FusionGroup> &
   storeSharedMaps(ops, groups);
   reconsiderStores(groups);
   dropUnreadStores(groups);
-  // However its roots came about, a repeated block then gives the same kernel.
+  // Put the roots in program order, so that a model's repeated blocks give identical kernels.
   for (FusionGroup &group : groups)
     llvm::sort(group.roots, [](const FusionRoot &a, const FusionRoot &b) {
       if (a.op == b.op)

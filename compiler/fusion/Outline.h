@@ -1,19 +1,13 @@
 #pragma once
 
 #include "compiler/fusion/FusionGroup.h"
-#include "dialects/Kernel/Kernel.h"
+#include "compiler/fusion/OutlinedKernel.h"
 
 namespace f8c::compiler {
 
-/// A group as a kernel, with the values that its refs stand for, in the order of the refs.
-struct OutlinedKernel {
-  /// Named after what it does, and not yet in any module.
-  mlir::OwningOpRef<kernel::FuncOp> function;
-  llvm::SetVector<mlir::Value> results, updates, reads;
-  llvm::SmallVector<mlir::Attribute> extents;
-};
-
-/// `written` collects what kernels write; a later one that writes the same value updates it.
+/// Lowers `group` to a kernel, and leaves the function unchanged. Groups must be outlined in order.
+/// `written` accumulates the values that they write, so that a second writer of a value, such as a
+/// recast or another piece of a concat, updates it in place.
 OutlinedKernel outline(const FusionGroup &group, const TargetTraits &target,
                        llvm::DenseSet<mlir::Value> &written);
 

@@ -4,12 +4,12 @@
 
 namespace f8c::compiler {
 
-/// The kernels and GEMMs of an expanded function, in an order in which they can run. It does not
-/// change the IR.
+/// Returns the kernels and runtime calls of an expanded function, in topological order. The IR
+/// stays unchanged.
 ///
-/// Tasks of one size that share a load, a map or a row reduction share a kernel, unless one needs
-/// the other's result through a GEMM or a reduction across rows. Unless `fuse`, each op is a group,
-/// but for transient maps.
+/// Roots of one size that share a load, a map or a row reduction share a kernel, unless one depends
+/// on the other through a GEMM or a reduction across rows. Without `fuse`, every op except a
+/// transient map is a group of its own.
 std::vector<FusionGroup> partition(mlir::func::FuncOp function, bool fuse,
                                    const TargetTraits &target);
 

@@ -1,5 +1,7 @@
 #include "compiler/fusion/Shift.h"
 
+#include "dialects/Step/Matrix.h"
+
 using namespace mlir;
 
 namespace f8c::compiler {
@@ -20,21 +22,22 @@ void setOffset(Operation *access, int64_t offset) {
                   Builder(access).getDenseI64ArrayAttr({offset, kernel::windowOf(access).width}));
 }
 
-/// Whether `store` writes a plain grid with a scale for each `columns` columns, or with 0 for all.
+/// Returns whether `store` writes a plain grid with a scale for each `columns` columns, or with 0
+/// for all.
 bool hasScaleEvery(kernel::StoreScalesOp store, int64_t columns) {
   return !store.getTiled() && kernel::blockCastBehind(store).blockColumns() == columns;
 }
 
-/// Whether moving the ref's pointer has the effect of moving the window of `access`.
+/// Returns whether moving the ref's pointer has the effect of moving the window of `access`.
 bool canShift(Operation *access, Value ref, int64_t columns) {
   if (auto store = dyn_cast<kernel::StoreScalesOp>(access))
     return hasScaleEvery(store, 1) && !store.getTransposed();
-  // Targets know the window that writes the padding by its offset.
+  // The last window also writes the padding, and targets recognize it by its constant offset.
   const auto [offset, width] = kernel::windowOf(access);
   return offset + columns < width || cast<kernel::RefType>(ref.getType()).getPadding() == 1;
 }
 
-/// The columns to take out of the offsets of `ref`'s windows; none if they should stay.
+/// Returns the columns to subtract from the offsets of `ref`'s windows, or nothing to keep them.
 std::optional<int64_t> chooseShift(Value ref, int64_t columns) {
   std::optional<int64_t> lowest;
   for (Operation *access : ref.getUsers()) {
@@ -51,7 +54,8 @@ std::optional<int64_t> chooseShift(Value ref, int64_t columns) {
 void shiftWindows(OutlinedKernel &outlined) {
   kernel::FuncOp function = *outlined.function;
   Builder builder(function.getContext());
-  // The window at offset 0 stores the scale of a whole row, and all others do nothing.
+  // Only the window at offset 0 stores a whole row's scale. Give all the others one offset, so that
+  // their kernels are identical.
   for (kernel::StoreScalesOp store : function.getElements().getOps<kernel::StoreScalesOp>())
     if (isNarrow(store) && hasScaleEvery(store, 0) && kernel::windowOf(store).offset > 0)
       setOffset(store, shiftMultiple);
@@ -65,7 +69,7 @@ void shiftWindows(OutlinedKernel &outlined) {
       setOffset(access, kernel::windowOf(access).offset - *shift);
     positions.push_back(kernel::positionOf(ref));
     function.getBody()->addArgument(builder.getI64Type(), function.getLoc());
-    outlined.extents.push_back(step::ExtentAttr::get(builder.getContext(), *shift, {}, 1));
+    outlined.extents.push_back(step::getStaticExtent(builder.getContext(), *shift));
   }
   if (!positions.empty())
     function.setShifted(positions);

@@ -1,11 +1,12 @@
 #pragma once
 
-#include "compiler/fusion/Outline.h"
+#include "compiler/fusion/OutlinedKernel.h"
 
 namespace f8c::compiler {
 
-/// Lets each launch say where a kernel's narrow windows lie in a much wider matrix. The slices of a
-/// split into many then share a few kernels, where each would otherwise be compiled by itself.
+/// Turns the offsets of a kernel's narrow windows in a much wider matrix from constants into launch
+/// arguments. The many slices of a wide split then share a few kernels, instead of each compiling
+/// its own.
 void shiftWindows(OutlinedKernel &outlined);
 
 } // namespace f8c::compiler

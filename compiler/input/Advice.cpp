@@ -11,7 +11,8 @@ using namespace mlir;
 namespace f8c::compiler {
 namespace {
 
-/// The op that does the work of one that other dialects call `stem`; empty if there is none.
+/// Returns the op that does the work of one that other dialects call `stem`; empty if there is
+/// none.
 StringRef opForSynonym(StringRef stem) {
   return llvm::StringSwitch<StringRef>(stem)
       .Cases({"matmul", "batch_matmul", "mm", "addmm", "dot", "dot_general"}, "f8.linear")
@@ -42,7 +43,7 @@ StringRef opForSynonym(StringRef stem) {
 
 bool isWordCharacter(char c) { return llvm::isAlnum(c) || StringRef("_.+-").contains(c); }
 
-/// MLIR's spelling of a float that C or Python would take; empty if `word` needs no other.
+/// Returns advice if `word` is a float as C or Python spell it but MLIR does not; else nothing.
 std::string adviceForNumber(StringRef word) {
   if (llvm::is_contained({"inf", "infinity", "nan"}, word.ltrim("+-").lower()))
     return "write the bits of an f32: 0x7F800000 is infinity, 0xFF800000 is its negative, and "

@@ -9,7 +9,8 @@
 
 namespace f8c::compiler {
 
-/// A clause that names the op which a model has in place of `name`, or else lists the ops.
+/// Returns a clause for an error about the unknown op `name`. It names the op to write instead, or
+/// else lists all ops.
 std::string adviceForOp(mlir::MLIRContext *context, llvm::StringRef name);
 
 /// Returns an error `message` of MLIR's parser with any advice. The error lies at `offset` in

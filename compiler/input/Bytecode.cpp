@@ -23,7 +23,7 @@ using namespace mlir;
 namespace f8c::compiler {
 namespace {
 
-/// What the child process may use. The largest model needs a small part of each.
+/// The child process's resource limits. The largest model needs a small part of each.
 constexpr rlim_t maxReaderBytes = 1 << 30, maxReaderCpuSeconds = 10;
 constexpr unsigned maxReaderSeconds = 120;
 
@@ -35,7 +35,7 @@ struct Reply {
   std::array<char, maxModelBytes> text;
 };
 
-/// Appends to a reply, and ends the process when that is full.
+/// Appends to a reply, and exits the process when the reply is full.
 class ReplyStream : public llvm::raw_ostream {
 public:
   explicit ReplyStream(Reply &reply) : raw_ostream(/*unbuffered=*/true), reply(reply) {}
@@ -125,7 +125,8 @@ std::string bytecodeToText(MLIRContext *context, StringRef bytes, const std::str
          std::generic_category().message(errno));
   if (child == 0)
     readInChild(context, bytes, reply);
-  // The outcome is not an exit status, which a host that reaps its own children would take away.
+  // The outcome is in shared memory, since a host that reaps its children would consume an exit
+  // status.
   llvm::sys::RetryAfterSignal(-1, waitpid, child, nullptr, 0);
 
   const std::string_view text(reply.text.data(), std::min(reply.size, reply.text.size()));

@@ -6,11 +6,12 @@
 
 namespace f8c::compiler {
 
-/// Whether `bytes` begin as MLIR bytecode does.
+/// Returns whether `bytes` begin as MLIR bytecode does.
 bool isBytecode(llvm::StringRef bytes);
 
-/// Prints MLIR bytecode as text with its locations, for the checks and limits of any other model.
-/// `context` has the dialects, and stays unchanged. Throws an `Error` that mentions `name`.
+/// Prints MLIR bytecode as text with its locations, so that it meets the same checks and limits as
+/// any other model. `context` must have the dialects loaded, and stays unchanged. Throws an `Error`
+/// that mentions `name`.
 ///
 /// Bytecode has no checksum, and MLIR's reader trusts it: a damaged file can crash the reader, or
 /// make it allocate without bound. So the reader runs in a short-lived child process.

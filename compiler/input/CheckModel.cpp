@@ -3,6 +3,7 @@
 #include "compiler/input/Passes.h"
 #include "compiler/support/IRUtils.h"
 #include "compiler/support/Phase.h"
+#include "dialects/Step/Step.h"
 #include "lib/support/Limits.h"
 #include "lib/support/Shape.h"
 
@@ -40,6 +41,7 @@ LogicalResult checkWide(Value value) {
          << "expected a tensor of bf16, f16 or f32, but got " << value.getType();
 }
 
+/// Bounds the ops behind a mask. Masks are never stored, so each user recomputes all of them.
 LogicalResult checkMask(Operation *op) {
   SetVector<Operation *> behind;
   behind.insert(op);
@@ -59,7 +61,7 @@ LogicalResult checkElementwise(Operation *op) {
   if (auto constant = dyn_cast<arith::ConstantOp>(op)) {
     if (tensor && !isa<SplatElementsAttr>(constant.getValue()))
       return op->emitOpError("expected one value for all elements; use 'f8.param' for a table");
-    // This is the type of a literal that names none.
+    // A float literal with no type is an f64.
     if (result.getType().isF64())
       return llvm::all_of(op->getUsers(), llvm::IsaPred<f8::BroadcastOp>)
                  ? success()
@@ -91,7 +93,7 @@ bool looksMeantForF8c(NamedAttribute attribute) {
          isa<f8::F8Dialect>(attribute.getValue().getDialect());
 }
 
-/// The dialect's own verifier has seen the attributes that begin with `f8.`.
+/// Refuses misspelt attributes. The dialect's own verifier checks those that begin with `f8.`.
 template <typename Attributes>
 LogicalResult checkAttributes(const Attributes &attributes, Location loc) {
   for (const NamedAttribute attribute : attributes)

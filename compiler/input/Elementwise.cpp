@@ -16,7 +16,7 @@ using Predicate = arith::CmpFPredicate;
 namespace fn = functions;
 namespace numbers = std::numbers;
 
-/// What a rule's formula is given.
+/// The arguments of a rule's formula: the op, its map, and one element of each operand.
 struct Inputs {
   Operation *op;
   MapBuilder &map;
@@ -33,10 +33,10 @@ struct Rule {
   FloatExpr (*gradient)(In x, FloatExpr dy, unsigned i);
 };
 
-/// An op that kernels have as it is.
+/// The formula of an op that kernels have natively.
 template <typename Op>
 FloatExpr same(In x) {
-  return FloatExpr::make<Op>(SmallVector<FloatExpr::Side>(x.operands.begin(), x.operands.end()));
+  return FloatExpr::make<Op>(SmallVector<FloatExpr::Operand>(x.operands.begin(), x.operands.end()));
 }
 template <FloatExpr (*Function)(FloatExpr)>
 FloatExpr apply(In x) {
@@ -54,7 +54,7 @@ FloatExpr constantOf(In x) {
               : x.map.constant(cast<TypedAttr>(value));
 }
 
-/// `value` where the operand of a relu is positive or NaN.
+/// Returns `value` where `x`, the operand of a relu, is positive or NaN, and zero elsewhere.
 FloatExpr whereActive(FloatExpr x, FloatExpr value) {
   return select(FloatExpr::compare(Predicate::OLE, x, 0), 0, value);
 }
@@ -72,7 +72,8 @@ FloatExpr splitTies(In x, FloatExpr dy, unsigned i) {
   return select(FloatExpr::compare(Loses, x[i], x[1 - i]), 0, share);
 }
 
-/// The gradient if `first` says that this operand, one of two, was chosen; else zero.
+/// Returns `dy` where this operand was the one chosen, and zero elsewhere. `first` holds where the
+/// first of two operands was chosen.
 FloatExpr ifChosen(FloatExpr first, FloatExpr dy, bool isFirst) {
   return isFirst ? select(first, dy, 0) : select(first, 0, dy);
 }
@@ -101,12 +102,14 @@ FloatExpr timesSign(FloatExpr value, FloatExpr x) {
   return select(x > 0, value, select(x < 0, -value, 0));
 }
 
-/// A NaN counts as positive, as it is once it has been stored. Fusion would otherwise show.
-FloatExpr withSignOf(FloatExpr::Side size, FloatExpr x) {
+/// `copysign`, for which a NaN counts as positive. Storing a NaN clears its sign, so the result
+/// would otherwise depend on fusion.
+FloatExpr withSignOf(FloatExpr::Operand size, FloatExpr x) {
   return copySign(size, select(isNan(x), 1, x));
 }
 
-/// The value of a constant tensor, or of one spread without rounding, before or after expansion.
+/// Returns the value of a constant tensor, or of a constant that is broadcast without rounding.
+/// Works both before and after those ops have become maps.
 std::optional<double> constantIn(Value tensor) {
   Type element = getElementTypeOrSelf(tensor);
   while (auto map = tensor.getDefiningOp<step::MapOp>()) {
@@ -140,8 +143,8 @@ FloatExpr powerGradient(In x, FloatExpr dy, unsigned i) {
                 dy * (power(x, 0) * fn::log(x[0])));
 }
 
-/// The slope of `x * sigmoid(u)`, where `xSlope` is x times that of `u`. Where the sigmoid is flat,
-/// that may have overflowed.
+/// The slope of `x * sigmoid(u)`, where `xSlope` is x times that of `u`. `xSlope` may have
+/// overflowed where the sigmoid is flat, so it is not used there.
 FloatExpr gatedSlope(FloatExpr u, FloatExpr xSlope) {
   const FloatExpr gate = fn::sigmoid(u), bend = gate * (1 - gate);
   return select(bend == 0, gate, fma(xSlope, bend, gate));
@@ -181,7 +184,7 @@ constexpr Rule rules[] = {
     {"f8.silu", [](In x) { return x[0] * fn::sigmoid(x[0]); },
      [](In x, FloatExpr dy, unsigned) { return dy * gatedSlope(x[0], x[0]); }},
     {"f8.gelu", gelu, geluGradient},
-    // Its gradient is a sum, which is no map.
+    // A broadcast's real gradient is a sum, which `f8-differentiate` builds itself.
     {"step.broadcast", identity, passOn},
 
     {"arith.constant", constantOf, nullptr},
@@ -271,6 +274,15 @@ SmallVector<StringRef> elementwiseOpNames() {
 }
 
 bool isElementwise(Operation *op) { return findRule(op) != nullptr; }
+bool isFlatElementwise(Operation *op) {
+  if (!isElementwise(op))
+    return false;
+  auto constant = dyn_cast<arith::ConstantOp>(op);
+  const Type type = op->getResultTypes()[0];
+  return step::hasStaticWidth(type) && !f8::isFloat8(getElementTypeOrSelf(type)) &&
+         (!constant || isa<SplatElementsAttr>(constant.getValue()));
+}
+
 bool hasElementwiseGradient(Operation *op) { return findRule(op)->gradient != nullptr; }
 
 Value buildElementwise(OpBuilder &builder, Operation *op) {
@@ -289,7 +301,7 @@ Value buildElementwiseGradient(OpBuilder &builder, OpOperand &operand, Value gra
   step::MapOp result = map.finish(element);
   if (!isUnchanged)
     return result;
-  // Handing on the very same value lets its users share one cast.
+  // Returning the incoming gradient itself, and not a copy, lets its users share one cast.
   result.erase();
   return gradient;
 }

@@ -6,17 +6,20 @@
 
 namespace f8c::compiler {
 
-/// Their full names, such as "arith.addf".
+/// Returns the full names of the elementwise ops, such as "arith.addf".
 llvm::SmallVector<llvm::StringRef> elementwiseOpNames();
 bool isElementwise(mlir::Operation *op);
-/// False for those that are flat wherever they are continuous, such as a comparison.
+/// Returns whether `op` is elementwise, and in a form that the two builders below can take. That
+/// holds for every elementwise op of a flattened model.
+bool isFlatElementwise(mlir::Operation *op);
+/// Returns false for an elementwise op that is piecewise constant, such as a comparison.
 bool hasElementwiseGradient(mlir::Operation *op);
 
-/// A map that computes the result of `op`.
+/// Builds a map that computes the result of `op`.
 mlir::Value buildElementwise(mlir::OpBuilder &builder, mlir::Operation *op);
 
-/// The part of an operand's gradient that comes from this use, in the operand's type, given the
-/// gradient of the op's result. It rounds once.
+/// Builds this use's contribution to the gradient of `operand`, given the `gradient` of the op's
+/// result. The contribution has the operand's type, and is rounded once.
 mlir::Value buildElementwiseGradient(mlir::OpBuilder &builder, mlir::OpOperand &operand,
                                      mlir::Value gradient);
 

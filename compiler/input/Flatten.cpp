@@ -2,6 +2,7 @@
 #include "compiler/support/IRUtils.h"
 #include "compiler/support/Phase.h"
 #include "dialects/F8/Recipe.h"
+#include "dialects/Step/Step.h"
 
 #include "llvm/ADT/IntEqClasses.h"
 
@@ -13,9 +14,9 @@ namespace f8c::compiler {
 
 namespace {
 
-/// Numbers the dynamic dimensions. Each of a result's is that of some operand, counted from the
-/// last, and an op with two such operands ties them together. Only the rows of a grid of scales can
-/// be new.
+/// Numbers a function's dynamic dimensions, by union-find. An op's operands and results line up
+/// from the last dimension, and dynamic dimensions that line up are unified. The exception is the
+/// rows of a grid of scales, which are a *derived* dimension: the count of blocks along another.
 class DynamicDims {
 public:
   explicit DynamicDims(func::FuncOp function) {
@@ -28,14 +29,14 @@ public:
         else
           llvm::for_each(op.getOperands(), [&](Value operand) { tie(operand, result); });
       }
-    // Two such casts may become one, with one grid.
+    // Equal casts are merged later, so equal grids must have the same derived dimension.
     DenseMap<std::pair<unsigned, int64_t>, int64_t> grids;
     for (const auto &[dim, source, rows] : derived)
       tied.join(dim, grids.try_emplace({tied.findLeader(source), rows}, dim).first->second);
     tied.compress();
   }
 
-  /// As `step::derivedDimsAttr` has them.
+  /// Returns the derived dimensions in the form of `step::derivedDimsAttr`.
   SmallVector<int64_t> listDerived() const {
     SmallVector<int64_t> numbers;
     for (const auto &[dim, source, rows] : derived)
@@ -43,7 +44,7 @@ public:
     return numbers;
   }
 
-  /// With -1 - i for dynamic dimension i.
+  /// Returns the shape of `value`, with -1 - i for dynamic dimension i.
   SmallVector<int64_t> shapeOf(Value value) const {
     return llvm::map_to_vector(shapes.at(value), [&](int64_t size) {
       return size < 0 ? -1 - int64_t{tied[-1 - size]} : size;
@@ -51,7 +52,7 @@ public:
   }
 
 private:
-  /// The rows that one row of a grid of scales stands for; 1 for any other value.
+  /// Returns the rows that share a row of scales if `value` is a grid of scales, and else 1.
   static int64_t blockRowsOf(Value value) {
     auto quantize = value.getDefiningOp<f8::QuantizeOp>();
     if (!quantize || value != quantize.getScale())
@@ -74,7 +75,7 @@ private:
   }
 
   DenseMap<Value, SmallVector<int64_t>> shapes;
-  /// A dimension, the one that it counts blocks of, and their size.
+  /// For each derived dimension: its index, the dimension whose blocks it counts, and their size.
   SmallVector<std::array<int64_t, 3>> derived;
   llvm::IntEqClasses tied;
   unsigned count = 0;
@@ -98,8 +99,9 @@ Type flatten(Type type, ArrayRef<int64_t> shape) {
                          productOf(type.getContext(), shape.back()), getElementTypeOrSelf(type));
 }
 
-/// A matrix spreads by itself only from one row to all. So where a broadcast keeps some leading
-/// dimensions and adds others, each run of added ones is a `step.repeat`.
+/// Replaces the uses of `op` by a `step.broadcast`, which can only take one row to all. Where `op`
+/// keeps some leading dimensions and adds others, each run of added ones first becomes a
+/// `step.repeat`.
 void flattenBroadcast(f8::BroadcastOp op, const DynamicDims &dims) {
   ImplicitLocOpBuilder builder(op.getLoc(), op);
   const SmallVector<int64_t> to = dims.shapeOf(op);
@@ -122,8 +124,9 @@ void flattenBroadcast(f8::BroadcastOp op, const DynamicDims &dims) {
   op.replaceAllUsesWith(step::BroadcastOp::create(builder, op.getType(), value).getResult());
 }
 
-/// A select of tensors may have had a scalar condition, but not one of rank 0.
-void spreadCondition(arith::SelectOp select) {
+/// Broadcasts a condition that was a scalar. `arith.select` accepts a scalar condition for tensors,
+/// but not the tensor of rank 0 that it has become.
+void broadcastCondition(arith::SelectOp select) {
   Type type =
       cast<RankedTensorType>(select.getType()).clone(IntegerType::get(select.getContext(), 1));
   OpBuilder builder(select);
@@ -171,7 +174,7 @@ void turnParametersIntoArguments(func::FuncOp function) {
   function.setAllArgAttrs(attributes);
 }
 
-/// Writes down what callers see, before the types stop showing it.
+/// Records the name and shape of each argument and result, before flattening changes their types.
 void describeSignature(func::FuncOp function, const DynamicDims &dims) {
   Builder builder(function.getContext());
   auto describe = [&](DictionaryAttr given, StringAttr name, Value value, bool isResult) {
@@ -208,7 +211,7 @@ struct Flatten : impl::FlattenPassBase<Flatten> {
   void flattenFunction(func::FuncOp function) {
     Block &body = function.front();
     turnParametersIntoArguments(function);
-    // Whatever comes of an op keeps its location, and so remembers its name.
+    // Ops derived from this one inherit its location, so `f8c explain` can name their source.
     for (Operation &op : body.without_terminator())
       op.setLoc(NameLoc::get(op.getName().getIdentifier(), op.getLoc()));
     turnScalarsIntoTensors(body);
@@ -225,11 +228,11 @@ struct Flatten : impl::FlattenPassBase<Flatten> {
         constant.setValueAttr(cast<DenseElementsAttr>(constant.getValue())
                                   .resizeSplat(cast<ShapedType>(constant.getType())));
     }
-    // Last first, so that each still has the operand whose shape is known.
+    // In reverse, so that no broadcast has had its operand replaced by a value unknown to `dims`.
     const auto broadcasts = llvm::to_vector(body.getOps<f8::BroadcastOp>());
     for (f8::BroadcastOp op : llvm::reverse(broadcasts))
       flattenBroadcast(op, dims);
-    llvm::for_each(body.getOps<arith::SelectOp>(), spreadCondition);
+    llvm::for_each(body.getOps<arith::SelectOp>(), broadcastCondition);
     eraseUnused(body);
     function.setType(
         FunctionType::get(&getContext(), body.getArgumentTypes(), body.back().getOperandTypes()));

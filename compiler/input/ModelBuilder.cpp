@@ -15,7 +15,7 @@ using namespace mlir;
 
 namespace f8c {
 
-/// MLIR's own builder, verifiers and printer do the work, so any name stays text.
+/// Builds real IR and prints it, so that MLIR verifies each op and escapes each name.
 class ModelBuilder::Impl {
 public:
   explicit Impl(const std::string &name)
@@ -62,7 +62,7 @@ public:
     return RankedTensorType::get(sizes, elementOf(dtype));
   }
 
-  /// `x`'s type with another last size.
+  /// Returns the type of `x` with another last dimension.
   RankedTensorType withWidth(ModelValue x, int64_t width) const {
     SmallVector<int64_t> sizes(typeOf(x).getShape());
     if (sizes.empty() || width < 0)
@@ -77,7 +77,7 @@ public:
       throw Error(std::exchange(problem, {}));
   }
 
-  /// Keeps the op only if it verifies.
+  /// Creates an op. If it does not verify, erases it and throws.
   Operation *add(StringRef name, ValueRange operands, TypeRange results,
                  ArrayRef<NamedAttribute> attributes = {}) {
     if (!RegisteredOperationName::lookup(name, source.context()))
@@ -108,7 +108,7 @@ public:
     return addOne(name, operands, typeOf(x), {{"eps", builder.getF64FloatAttr(eps)}});
   }
 
-  /// `text` is what stands inside `#f8.<kind><...>`.
+  /// Parses `text` as what stands inside `#f8.<kind><...>`.
   Attribute parse(const std::string &kind, const std::string &text) {
     const Attribute parsed = compiler::parseInside(source.context(), kind, text);
     check(success(parsed != nullptr));
@@ -126,14 +126,15 @@ public:
   compiler::Source source{"", "model"};
   OpBuilder builder{source.context()};
   const Location loc = builder.getUnknownLoc();
-  /// Only `text` gives it its signature, since MLIR would keep a copy of each earlier one.
+  /// The function gets its signature only in `text()`, since MLIR would intern each earlier one.
   OwningOpRef<func::FuncOp> function;
   SmallVector<DictionaryAttr> ofArguments, ofResults;
 
 private:
   static inline std::atomic<std::uint64_t> builders;
   const std::uint64_t serial = ++builders;
-  /// The first error, which has no place in a text to name. `compile` gives the warnings.
+  /// The first error, without a location since there is no text yet. Warnings are left to
+  /// `compile`.
   std::string problem;
   const ScopedDiagnosticHandler handler{source.context(), [this](Diagnostic &error) {
                                           if (problem.empty() &&
@@ -241,7 +242,7 @@ ModelValue ModelBuilder::convert(ModelValue x, DType dtype) {
   RankedTensorType from = self.typeOf(x), to = from.clone(self.elementOf(dtype));
   if (from == to)
     return x;
-  // f16 and bf16 have no op between them, and f32 holds both.
+  // No op converts between f16 and bf16, so go through f32, which holds both exactly.
   if (from.getElementTypeBitWidth() == to.getElementTypeBitWidth())
     return convert(convert(x, DType::F32), dtype);
   const bool widens = from.getElementTypeBitWidth() < to.getElementTypeBitWidth();

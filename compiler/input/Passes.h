@@ -1,5 +1,11 @@
 #pragma once
 
+/// compiler/input/ reads a model, checks it, and flattens it to matrices.
+///
+/// This is the only folder that sees untrusted input. `Source` bounds what the parser may spend,
+/// and `checkModel` refuses whatever a later pass cannot compile, with an error at the user's own
+/// line. A model that passes must compile without any further error.
+
 #include "dialects/Step/Step.h"
 
 namespace f8c::compiler {

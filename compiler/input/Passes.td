@@ -8,15 +8,19 @@ def ReplaceRecipesPass : Pass<"f8-replace-recipes", "mlir::ModuleOp"> {
   let dependentDialects = ["f8::F8Dialect"];
 }
 
+def F32GradientsPass : Pass<"f8-f32-gradients", "mlir::ModuleOp"> {
+  let summary = "Give every parameter an f32 gradient";
+}
+
 def CheckModelPass : Pass<"f8-check-model", "mlir::ModuleOp"> {
   let summary = "Refuse, by name and location, whatever f8c cannot compile";
-  let description = [{ `f8-flatten` makes the same checks first, and the later passes rely on them. }];
+  let description = [{ `f8-flatten` makes the same checks first. The later passes rely on them. }];
 }
 
 def FlattenPass : Pass<"f8-flatten", "mlir::ModuleOp"> {
   let summary = "Turn tensors into matrices of known extent, and parameters into arguments";
   let description = [{
-    Dynamic dimensions that some op ties together become one. Ops that no result needs go away.
+    Dynamic dimensions that some op requires to be equal are unified. Dead ops are erased.
   }];
   let dependentDialects = ["step::StepDialect"];
 }

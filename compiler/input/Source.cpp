@@ -15,8 +15,9 @@ using namespace mlir;
 namespace f8c::compiler {
 namespace {
 
-/// Aliases of aliases can nest, or double in size, with no bracket to show it. A definition is
-/// taken to end with the first line that closes its brackets.
+/// Returns the offset of an alias that expands past the limits. Aliases of aliases can nest, or
+/// double in size, with no bracket to show it. A definition is taken to end with the first line
+/// that closes its brackets.
 std::optional<size_t> findHugeAlias(StringRef bare) {
   struct Expansion {
     size_t bytes = 0;
@@ -52,7 +53,8 @@ std::optional<size_t> findHugeAlias(StringRef bare) {
   return std::nullopt;
 }
 
-/// What would overflow the stack in MLIR's parser or keep it busy for hours, and its offset.
+/// Finds text that would overflow the stack of MLIR's parser or keep it busy for hours. Returns its
+/// offset and an error message.
 std::optional<std::pair<size_t, std::string>> findHazard(StringRef text) {
   const std::string bare = blankStringsAndComments(text);
   if (const std::optional<size_t> offset = findTooDeep(bare))
@@ -105,7 +107,7 @@ std::optional<StringRef> findUnknownProperty(MLIRContext *context, StringRef tex
   return std::nullopt;
 }
 
-/// Returns what `parse` does, or null if it reports an error. After an attribute, MLIR
+/// Returns the result of `parse`, or null if it reports an error. After an attribute, MLIR
 /// reports some stray characters and then goes on as if they were not there.
 template <typename Parse>
 auto parseStrictly(MLIRContext *context, Parse parse) -> decltype(parse()) {

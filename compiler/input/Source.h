@@ -7,15 +7,15 @@
 
 namespace f8c::compiler {
 
-/// A model's text, with the MLIR context that works on it. Diagnostics collect here, with their
-/// source lines, and leave through `check`: no exception may pass through MLIR.
+/// Owns a model's text and the MLIR context that compiles it. Diagnostics are collected with their
+/// source lines and thrown later by `check`, because no exception may unwind through MLIR.
 class Source {
 public:
   /// `text` may also be MLIR bytecode. `name` is what errors call it.
   Source(std::string_view text, const std::string &name);
 
-  /// A module with only the function that `options` choose. From here on, `check` passes warnings
-  /// to their `onWarning`.
+  /// Returns a module with only the function that `options` choose. Later calls of `check` pass
+  /// warnings to `options.onWarning`.
   mlir::OwningOpRef<mlir::ModuleOp> parse(const CompileOptions &options);
 
   mlir::MLIRContext *context() { return &mlirContext; }
@@ -23,15 +23,15 @@ public:
   void check(mlir::LogicalResult result);
 
 private:
-  /// Null after an error.
+  /// Returns the whole module, or null after an error.
   mlir::OwningOpRef<mlir::ModuleOp> parseAll();
-  /// Fails for any other diagnostic, which leaves it to `handler`.
+  /// Queues a warning for `check`. Fails for any other diagnostic, which passes it on to `handler`.
   mlir::LogicalResult collectWarning(mlir::Diagnostic &diagnostic);
 
   std::string name, diagnostics;
   llvm::raw_string_ostream stream{diagnostics};
   std::function<void(const std::string &)> onWarning;
-  /// The pipeline runs once for each target, and would repeat its warnings.
+  /// Deduplicates warnings, since the pipeline runs once for each target.
   llvm::StringSet<> seenWarnings;
   std::vector<std::string> pendingWarnings;
   llvm::SourceMgr buffers;

@@ -1,6 +1,8 @@
 #include "compiler/planning/Passes.h"
+#include "compiler/support/Legality.h"
 #include "compiler/support/Phase.h"
 #include "dialects/Kernel/Kernel.h"
+#include "dialects/Plan/Plan.h"
 
 #include <deque>
 
@@ -12,11 +14,12 @@ namespace f8c::compiler {
 
 namespace {
 
-/// A GPU's code for a bundle holds that of each part.
+/// Bounds the code size of a bundle, which on a GPU holds the code of each part.
 constexpr size_t maxParts = 8;
 /// A weight's cast is two launches deep, and few computed weights are deeper than this.
 constexpr unsigned maxDepth = 8;
 
+/// The launches that become one.
 using Bundle = SmallVector<plan::LaunchOp>;
 
 class HorizontalFuser {
@@ -25,16 +28,14 @@ public:
       : symbols(module), program(program), builder(module.getContext()) {}
 
   void run() {
-    SmallVector<Operation *> steps;
-    for (Operation &op : *program.getBody())
-      if (!isa<plan::BufferOp>(op))
-        consider(steps.emplace_back(&op));
+    const auto steps = llvm::to_vector(program.getOps<plan::StepOpInterface>());
+    for (plan::StepOpInterface step : steps)
+      consider(step);
     for (Operation *step : steps)
       append(step);
     for (const Bundle &bundle : bundles)
       if (bundle.size() > 1)
         llvm::for_each(bundle, [](plan::LaunchOp part) { part.erase(); });
-    hideParts();
   }
 
 private:
@@ -42,8 +43,9 @@ private:
     return symbols.lookup<kernel::FuncOp>(launch.getKernel());
   }
 
-  /// The length of the longest chain of launches from the parameters to this one, if it depends on
-  /// nothing else. Launches of one depth cannot depend on each other.
+  /// Returns the length of the longest chain of launches from the parameters to `launch`, or
+  /// nothing if it also depends on anything else. Launches of one depth cannot depend on each
+  /// other.
   std::optional<unsigned> depthOf(plan::LaunchOp launch) {
     if (!launch || launch.getPhase() != plan::Phase::Forward || launch.getExtents() ||
         !launch.getRows().getDims().empty())
@@ -52,13 +54,14 @@ private:
     for (Value read : launch.getReads())
       if (read.getDefiningOp<plan::BufferOp>().getRole() == plan::Role::Argument)
         return std::nullopt;
-    for (Operation *need : needs[launch])
-      depth = std::max(depth, depths.lookup_or(need, maxDepth) + 1);
+    for (Operation *predecessor : predecessors[launch])
+      depth = std::max(depth, depths.lookup_or(predecessor, maxDepth) + 1);
     return depth < maxDepth ? std::optional(depth) : std::nullopt;
   }
 
-  /// A bundle ends where its sequence of shapes starts over, so that each of a model's repeated
-  /// blocks gets the same one, and casts its weights only when it is reached.
+  /// Returns whether `next` starts the sequence of kernels in `bundle` over. The bundle ends there,
+  /// so that each of a model's repeated blocks gets an identical bundle, and casts its weights only
+  /// when it is reached.
   static bool startsOver(const Bundle &bundle, plan::LaunchOp next) {
     auto isLikeNext = [&](plan::LaunchOp part) {
       return part.getKernel() == next.getKernel() && part.getRows() == next.getRows();
@@ -66,12 +69,13 @@ private:
     return isLikeNext(bundle.front()) && !isLikeNext(bundle.back());
   }
 
-  void consider(Operation *step) {
-    auto launch = dyn_cast<plan::LaunchOp>(step);
+  /// Records the predecessors of `step`, and assigns it to a bundle if it can be in one.
+  void consider(plan::StepOpInterface step) {
+    auto launch = dyn_cast<plan::LaunchOp>(*step);
     for (Value buffer : step->getOperands())
       if (Operation *writer = writers.lookup(buffer))
-        needs[step].push_back(writer);
-    for (Value buffer : launch ? launch.getWrites() : step->getOperands().take_front())
+        predecessors[step].push_back(writer);
+    for (Value buffer : step.getWrittenBuffers())
       writers[buffer] = step;
 
     const std::optional<unsigned> depth = depthOf(launch);
@@ -86,15 +90,15 @@ private:
     bundleOf[step] = bundle;
   }
 
-  /// Moves a step, or its whole bundle, to the end of the program, after all that it needs.
+  /// Moves a step, or its whole bundle, to the end of the program, after its predecessors.
   void append(Operation *step) {
     if (!appended.insert(step).second)
       return;
     const Bundle *bundle = bundleOf.lookup(step);
     for (plan::LaunchOp part : bundle ? *bundle : Bundle()) {
       appended.insert(part);
-      for (Operation *need : needs.lookup(part))
-        append(need);
+      for (Operation *predecessor : predecessors.lookup(part))
+        append(predecessor);
     }
     builder.setInsertionPointToEnd(program.getBody());
     if (bundle && bundle->size() > 1)
@@ -126,7 +130,7 @@ private:
     plan::LaunchOp::create(
         builder, loc, plan::Phase::Forward,
         declare(loc, builder.getArrayAttr(parts), builder.getDenseI64ArrayAttr(rows)),
-        step::ExtentAttr::get(builder.getContext(), llvm::sum_of(rows), {}, 1), writes, reads,
+        step::getStaticExtent(builder.getContext(), llvm::sum_of(rows)), writes, reads,
         builder.getArrayAttr(sources), nullptr, builder.getArrayAttr(ends.getArrayRef()));
   }
 
@@ -145,36 +149,45 @@ private:
     return op.getSymName();
   }
 
-  void hideParts() {
-    DenseSet<StringRef> launched;
-    for (plan::LaunchOp launch : program.getOps<plan::LaunchOp>())
-      launched.insert(launch.getKernel());
-    for (kernel::FuncOp kernel : program->getBlock()->getOps<kernel::FuncOp>())
-      if (!launched.contains(kernel.getSymName()))
-        kernel.setPrivate();
-  }
-
   SymbolTable symbols;
   plan::ProgramOp program;
   OpBuilder builder;
   /// The latest step to write each buffer, and for each step those that it must follow.
   DenseMap<Value, Operation *> writers;
-  DenseMap<Operation *, SmallVector<Operation *>> needs;
+  DenseMap<Operation *, SmallVector<Operation *>> predecessors;
   DenseMap<Operation *, unsigned> depths;
   std::deque<Bundle> bundles;
-  /// By depth, and whether its parts mostly exit at once.
+  /// The bundle that is being filled, for each depth and for guarded and unguarded kernels.
   DenseMap<std::pair<unsigned, unsigned>, Bundle *> open;
   DenseMap<Operation *, Bundle *> bundleOf;
   DenseSet<Operation *> appended;
   DenseMap<std::pair<Attribute, Attribute>, kernel::BundleOp> declared;
 };
 
+/// Makes private the kernels that now run only as parts of bundles, so that they get no entry
+/// point.
+void hideParts(ModuleOp module) {
+  DenseSet<StringRef> launched;
+  module.walk([&](Operation *op) {
+    TypeSwitch<Operation *>(op).Case<plan::LaunchOp, step::LaunchOp>(
+        [&](auto launch) { launched.insert(launch.getKernel()); });
+  });
+  for (kernel::FuncOp kernel : module.getOps<kernel::FuncOp>())
+    if (!launched.contains(kernel.getSymName()))
+      kernel.setPrivate();
+}
+
 struct HorizontalFusion : impl::HorizontalFusionPassBase<HorizontalFusion> {
   void runOnOperation() override {
     if (failed(enterPhase(*this, getOperation(), {"plan"})))
       return signalPassFailure();
+    if (auto bundles = getOperation().getOps<kernel::BundleOp>(); !bundles.empty()) {
+      (void)refuseOp(*this, *bundles.begin());
+      return signalPassFailure();
+    }
     for (plan::ProgramOp program : getOperation().getOps<plan::ProgramOp>())
       HorizontalFuser(getOperation(), program).run();
+    hideParts(getOperation());
   }
 };
 

@@ -1,4 +1,6 @@
+#include "dialects/Plan/Plan.h"
 #include "compiler/planning/Passes.h"
+#include "compiler/support/Legality.h"
 #include "compiler/support/Phase.h"
 #include "compiler/support/SourceOp.h"
 #include "dialects/Kernel/Kernel.h"
@@ -13,6 +15,12 @@ namespace {
 
 using plan::Role;
 
+template <template <typename> class Trait>
+bool hasUserWith(Value ref) {
+  return llvm::any_of(ref.getUsers(), [](Operation *user) { return user->hasTrait<Trait>(); });
+}
+
+/// Builds the program of one function, just before it.
 class Planner {
 public:
   Planner(func::FuncOp function, const SymbolTable &kernels, bool names)
@@ -23,7 +31,7 @@ public:
     builder.createBlock(
         &plan::ProgramOp::create(builder, function.getSymName(), derived).getRegion());
     declareSignature();
-    // Before any temporary, so that their numbers do not depend on fusion.
+    // States precede all temporaries, so that their positions do not depend on fusion.
     function.walk<WalkOrder::PreOrder>([&](step::StateOp state) { addState(state); });
     addSteps(function.front(), plan::Phase::Forward);
     if (step::BackwardOp backward = step::getBackward(function))
@@ -93,7 +101,8 @@ private:
                          gemm.getScalesAttr(), gemm.getOriginAttr());
   }
 
-  /// After the op that the current step computes.
+  /// Names a temporary after the model's op that the current step computes, for the numerics
+  /// report.
   void nameValue(plan::BufferOp buffer, plan::Phase phase) {
     if (!names || buffer.getRole() != Role::Temporary)
       return;
@@ -124,11 +133,8 @@ private:
     for (const auto [write, ref] : llvm::zip(writes, kernel.getBody()->getArguments())) {
       auto buffer = write.getDefiningOp<plan::BufferOp>();
       buffer.setPadding(cast<kernel::RefType>(ref.getType()).getPadding());
-      buffer.setZeroed(
-          llvm::any_of(ref.getUsers(), llvm::IsaPred<kernel::AmaxOp, kernel::AmaxesOp>));
-      if (!f8::isFloat8(getElementTypeOrSelf(write)) &&
-          llvm::any_of(ref.getUsers(),
-                       llvm::IsaPred<kernel::StoreOp, kernel::StoreRowOp, kernel::ColumnSumOp>))
+      buffer.setZeroed(hasUserWith<kernel::RaisesAmax>(ref));
+      if (!f8::isFloat8(getElementTypeOrSelf(write)) && hasUserWith<kernel::StoresValues>(ref))
         nameValue(buffer, phase);
       sources.push_back(builder.getI64ArrayAttr(
           llvm::map_to_vector(kernel::sourcesOf(ref),
@@ -150,9 +156,16 @@ struct PlanPass : impl::PlanPassBase<PlanPass> {
   using Base::Base;
 
   void runOnOperation() override {
-    if (failed(enterPhase(*this, getOperation(), {"fuse"})))
-      return signalPassFailure();
     const SymbolTable kernels(getOperation());
+    auto isLegal = [&](Operation *op) {
+      if (auto launch = dyn_cast<step::LaunchOp>(op))
+        return kernels.lookup<kernel::FuncOp>(launch.getKernel()) != nullptr;
+      return isa<step::StateOp, step::BackwardOp>(op) || op->hasTrait<step::RuntimeCall>();
+    };
+    if (failed(enterPhase(*this, getOperation(), {"fuse"})) ||
+        failed(verifyFunctions(*this, getOperation(), isLegal)) ||
+        failed(verifyOutputsAreDistinct(getOperation())))
+      return signalPassFailure();
     for (func::FuncOp function :
          llvm::make_early_inc_range(getOperation().getOps<func::FuncOp>())) {
       Planner(function, kernels, names).run();

@@ -7,7 +7,8 @@ using namespace mlir;
 namespace f8c::compiler {
 namespace {
 
-/// The rows and columns of the input that share a scale. They run along the result's rows.
+/// Returns the rows and columns of the input that share a scale. Blocks run along the result's
+/// rows, so a transposed cast swaps them.
 std::array<int64_t, 2> blockOf(const CastTable::Request &request) {
   const auto [rows, depth] = f8::blockOf(request.cast.granularity);
   return request.transposed ? std::array{depth, rows} : std::array{rows, depth};
@@ -29,15 +30,15 @@ step::ScalesAttr layoutFor(const CastTable::Request &request, ScaleOrder order) 
     return step::ScalesAttr::get(context, rows, depth, 1, request.transposed, false, powersOfTwo);
   if (isMx || (order == ScaleOrder::Mx && depth != 0 && powersOfTwo))
     return step::ScalesAttr::get(context, 1, 32, 1, false, /*tiled=*/true, true);
-  // cuBLASLt wants a square's neighbours along k beside it, in fours. For a vector it wants those
-  // of the other rows, of which there are as many as the padded operand has.
+  // cuBLASLt takes the scales of 128 x 128 blocks with k contiguous, padded to a multiple of 4. It
+  // takes those of 1 x 128 blocks and of rows with the rows contiguous, padded as the operand is.
   const bool isSquare = rows > 1;
   return step::ScalesAttr::get(context, rows, depth, isSquare ? 4 : gpuPadding, !isSquare, false,
                                powersOfTwo);
 }
 
-/// A matrix of f32 with the size of that layout. Only the input's rows can be dynamic, so those are
-/// its rows, whatever order the scales are in.
+/// Returns a matrix of f32 with enough bytes for the scales in `layout`. Only the input's rows can
+/// be dynamic, so the matrix's rows follow them, whatever order the scales are in.
 RankedTensorType storageFor(const CastTable::Request &request, step::ScalesAttr layout) {
   const auto [blockRows, blockColumns] = blockOf(request);
   const int64_t width = step::widthOf(request.value), padding = layout.getPadding();
@@ -70,8 +71,8 @@ std::string NameCounter::unique(const Twine &stem) {
 }
 
 CastTable::Results CastTable::get(Operation *user, const Request &request) {
-  // A forward value is cast in the forward pass, so that backward keeps float8 and not the value.
-  // Beside its other casts, it is still in cache and may die sooner.
+  // A forward value is cast in the forward pass, so that the tape saves float8 and not the wide
+  // value. Placing the cast next to the value's other casts shortens the value's live range.
   Value value = request.value;
   ImplicitLocOpBuilder builder(user->getLoc(), user);
   if (step::isInBackward(user) && value.getParentRegion() != &backward.getRegion()) {
@@ -127,7 +128,7 @@ CastTable::Entry CastTable::buildScale(ImplicitLocOpBuilder &builder, const Requ
   if (cast.scaling == f8::Scaling::Dynamic && !cast.powerOfTwo)
     return {cast, scaleFor(limit, amax)};
 
-  // A power of two mostly equals the last step's.
+  // A scale that is a power of two seldom changes between steps, so the last one is a good guess.
   if (cast.scaling == f8::Scaling::Dynamic) {
     auto last = step::StateOp::create(builder, stateNames.unique(request.stateName), 1,
                                       f8::AmaxRule::MostRecent, /*onlyGuesses=*/true);

@@ -6,10 +6,10 @@
 
 namespace f8c::compiler {
 
-/// Keeps names apart with a number on each repeat.
+/// Makes names unique, by appending a number to each repeat.
 class NameCounter {
 public:
-  /// `quantize` has a number from the first.
+  /// The stem "quantize" gets a number even the first time.
   std::string unique(const llvm::Twine &stem);
 
 private:
@@ -23,14 +23,14 @@ public:
     mlir::Value value;
     f8::Cast cast;
     bool transposed;
-    /// If this is its first use: what its state is called, and what the numerics report calls it.
+    /// The names of the cast's state and of its probe, if this request is the one that builds it.
     std::string stateName, reportName;
   };
 
   struct Results {
     mlir::Value matrix, scale, inverse;
     step::ScalesAttr layout;
-    /// Its number among the value's casts, and the rows and columns of the value in one block.
+    /// The cast's number among those of its value, and the value's rows and columns in one block.
     unsigned number = 0;
     std::array<int64_t, 2> block = {};
   };
@@ -44,7 +44,7 @@ public:
 private:
   struct Entry {
     f8::Cast cast;
-    /// Of a whole tensor.
+    /// Null unless the granularity is `tensor`.
     mlir::Value scale = {}, guess = {}, record = {};
     std::array<Results, 2> layouts = {};
   };
@@ -56,15 +56,16 @@ private:
   ScaleOrder order;
   bool probes;
   llvm::DenseMap<mlir::Value, llvm::SmallVector<Entry, 1>> entries;
-  /// For each value, its amax, and those of its rows and of its columns.
+  /// Each value's amax, and in `lineAmaxes` those of its rows and of its columns.
   llvm::DenseMap<mlir::Value, mlir::Value> amaxes;
   llvm::DenseMap<mlir::Value, std::array<mlir::Value, 2>> lineAmaxes;
   llvm::DenseMap<mlir::Value, mlir::Operation *> latestCasts;
   NameCounter stateNames, reportNames;
 };
 
-/// Lets the kernel that casts a value's rows measure them too, unless the value has to be read
-/// twice anyway, or comes in pieces. Run it once the views are arranged.
+/// Turns the `step.amaxes` of rows into `step.row_reduce`, so that one kernel can find the amaxes
+/// and cast. It skips a concat, and a value whose columns need a pass of their own anyway. Call it
+/// after `arrangeViews`.
 void measureRowsInPlace(mlir::func::FuncOp function);
 
 } // namespace f8c::compiler

@@ -3,8 +3,10 @@
 #include "compiler/quantize/Passes.h"
 #include "compiler/quantize/Views.h"
 #include "compiler/support/IRUtils.h"
+#include "compiler/support/Legality.h"
 #include "compiler/support/Maps.h"
 #include "compiler/support/Phase.h"
+#include "dialects/F8/Recipe.h"
 
 using namespace mlir;
 
@@ -14,7 +16,7 @@ namespace f8c::compiler {
 
 namespace {
 
-/// One GEMM of a linear layer, whichever op asked for it.
+/// One of the three GEMMs of a linear layer, from an `f8.linear` or a `step.linear_grad`.
 struct Product {
   f8::RecipeAttr recipe;
   f8::GemmKind kind;
@@ -39,6 +41,8 @@ public:
     }
   }
 
+  /// Copies each output of `block` that is an argument, has another use, or is a row reduction,
+  /// which a kernel cannot accumulate into.
   void copySharedOutputs(Block &block) {
     OpBuilder builder(block.getTerminator());
     if (isa<func::ReturnOp>(block.back()) && step::getBackward(function))
@@ -50,7 +54,7 @@ public:
   }
 
 private:
-  /// The values that replace the results of `op`; none if it stays.
+  /// Returns the values that replace the results of `op`, or none if `op` stays.
   SmallVector<Value> expand(Operation *op) {
     if (auto linear = dyn_cast<f8::LinearOp>(op))
       return {
@@ -63,7 +67,7 @@ private:
       const CastTable::Results cast =
           casts.get(op, {quantize.getInput(), resolveCast(op->getContext(), quantize.getCastAttr()),
                          /*transposed=*/false, "quantize", "quantize"});
-      // The grid's rows may be a dimension of their own, which callers see.
+      // The grid's rows may be a derived dimension, which callers see.
       Value(cast.scale).setType(quantize.getScale().getType());
       return {cast.matrix, cast.scale};
     }
@@ -121,7 +125,8 @@ private:
         hasGrids ? builder.getArrayAttr(layouts) : nullptr, origin);
   }
 
-  /// Null unless `value` is a parameter of rank 2.
+  /// Returns the origin of a GEMM operand made from `value`, or null unless `value` is a parameter
+  /// of rank 2.
   step::OriginAttr originOf(Value value, const CastTable::Results &cast, bool transposed) {
     auto argument = dyn_cast<BlockArgument>(value);
     if (!argument || argument.getOwner() != &function.front() ||
@@ -141,8 +146,8 @@ private:
     return converted;
   }
 
-  /// A second use with the first one's cast takes its role too, so that freezing a tensor, which
-  /// removes a GEMM, renames no state.
+  /// Returns the name of a cast's state. If both uses of a tensor have the same cast, the name is
+  /// that of the first. Freezing a tensor, which removes a GEMM, then renames no state.
   std::string stateName(const Product &product, f8::Use use) {
     if (resolveCast(product.recipe, use) == resolveCast(product.recipe, firstUseOf(use)))
       use = firstUseOf(use);
@@ -163,11 +168,19 @@ private:
   DenseMap<std::pair<Value, Type>, Value> conversions;
 };
 
+/// Returns whether `Expander` replaces `op`, or fusion can take it as it is.
+bool isExpandable(Operation *op) {
+  return isa<f8::LinearOp, f8::QuantizeOp, f8::SplitOp, step::LinearGradOp, step::BackwardOp,
+             step::FusibleOpInterface>(op) ||
+         step::isView(op) || isFlatElementwise(op);
+}
+
 struct Expand : impl::ExpandPassBase<Expand> {
   using Base::Base;
 
   void runOnOperation() override {
-    if (failed(enterPhase(*this, getOperation(), {"differentiate"})))
+    if (failed(enterPhase(*this, getOperation(), {"differentiate"})) ||
+        failed(verifyFunctions(*this, getOperation(), isExpandable)))
       return signalPassFailure();
     for (func::FuncOp function : getOperation().getOps<func::FuncOp>())
       expandFunction(function);

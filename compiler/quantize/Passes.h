@@ -1,5 +1,14 @@
 #pragma once
 
+/// compiler/quantize/ expands each linear layer's recipe into explicit amax, scale, cast and GEMM
+/// ops, and every elementwise op into a `step.map`. No recipe and no `f8` op remains.
+///
+/// Fusion relies on three properties of the result:
+///
+///   - A value is cast once for each configuration and layout, and in the pass that defines it.
+///   - Only kernels read views (see Views.h).
+///   - Each result and gradient is a value of its own, which nothing else reads.
+
 #include "compiler/support/TargetTraits.h"
 #include "dialects/Step/Step.h"
 

@@ -3,8 +3,9 @@ include "mlir/Pass/PassBase.td"
 def ExpandPass : Pass<"f8-expand", "mlir::ModuleOp"> {
   let summary = "Expand recipes into amax, scale, cast and GEMM ops, and merge equal casts";
   let description = [{
-    Elementwise ops become `step.map`, and splits `step.slice`. Each result and gradient gets a value that nothing else
-    reads, because the caller may overwrite it or ask f8c to add to it.
+    Elementwise ops become `step.map`, and splits `step.slice`. Each result and gradient gets a
+    value that nothing else reads, because the caller may overwrite it or have f8c accumulate into
+    it.
   }];
   let options = [
     Option<"order", "order", "ScaleOrder", "ScaleOrder::Plain",

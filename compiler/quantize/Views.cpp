@@ -8,7 +8,8 @@ using namespace mlir;
 namespace f8c::compiler {
 namespace {
 
-/// Each slice gets its own copy of the maps behind it. A value that takes more is better stored.
+/// Each slice gets its own clone of the maps behind it. A value that is computed by more maps than
+/// this is stored instead.
 constexpr size_t maxMapsCopied = 8;
 
 bool shouldCopy(step::MapOp map) {
@@ -27,7 +28,7 @@ bool shouldCopy(step::MapOp map) {
 /// Finds the pieces of concats by their first columns.
 class PieceIndex {
 public:
-  /// Null if none begins at `offset`.
+  /// Returns the piece that begins at column `offset`, or null if there is none.
   Value pieceAt(step::ConcatOp concat, int64_t offset) {
     if (indexed.insert(concat).second)
       for (const auto [piece, first] : llvm::enumerate(concat.offsets()))
@@ -47,7 +48,7 @@ public:
   Slicer(Operation *user, PieceIndex &index, int64_t offset, int64_t width)
       : builder(user->getLoc(), user), index(index), offset(offset), width(width) {}
 
-  /// A value of one column is spread over all, and stays as it is.
+  /// Returns the slice of `value`. A value of one column is broadcast, and so stays as it is.
   Value slice(Value value) {
     if (!known.contains(value))
       known.map(value, step::widthOf(value) == 1 ? value : build(value));
@@ -82,9 +83,11 @@ private:
   IRMapping known;
 };
 
-/// A concat that would otherwise have to be stored for `map`. One that a row sum needs is stored in
-/// any case.
+/// Returns an input of `map` that is a concat, and need not be materialized if `map` is applied to
+/// each piece. A concat that a row sum needs is materialized in any case, and is not returned.
 step::ConcatOp concatBehind(step::MapOp map) {
+  if (!f8::isWide(map.getType().getElementType()))
+    return nullptr;
   auto needsWholeRows = [](Operation *user) {
     auto other = dyn_cast<step::MapOp>(user);
     return other ? other.getTransient() : isa<step::RowReduceOp>(user);
@@ -96,6 +99,7 @@ step::ConcatOp concatBehind(step::MapOp map) {
   return nullptr;
 }
 
+/// Applies the rewrite of `arrangeViews` that matches `op`, if any.
 void sink(Operation *op, PieceIndex &index) {
   if (auto slice = dyn_cast<step::SliceOp>(op))
     return slice.replaceAllUsesWith(
@@ -113,12 +117,9 @@ void sink(Operation *op, PieceIndex &index) {
       step::ConcatOp::create(builder, op->getLoc(), map.getType(), pieces).getResult());
 }
 
-/// One copy serves all that cannot read a view.
+/// Makes one copy of `view` for all of the users that cannot read a view.
 void copyIfNeeded(Operation *view) {
-  auto needsMemory = [&](OpOperand &use) {
-    const bool chains = isa<step::RepeatOp>(view) && isa<step::RepeatOp>(use.getOwner());
-    return !chains && step::readsMemory(use.getOwner());
-  };
+  auto needsMemory = [&](OpOperand &use) { return !step::canReadView(use.getOwner(), view); };
   if (llvm::none_of(view->getUses(), needsMemory))
     return;
   OpBuilder builder(view->getNextNode());
@@ -132,9 +133,7 @@ void arrangeViews(func::FuncOp function) {
   PieceIndex index;
   for (Operation *op : step::opsOf(function))
     sink(op, index);
-  if (step::BackwardOp backward = step::getBackward(function))
-    eraseUnused(*backward.getBody());
-  eraseUnused(function.front());
+  eraseUnused(function);
   for (Operation *op : step::opsOf(function))
     if (step::isView(op))
       copyIfNeeded(op);

@@ -4,12 +4,14 @@
 
 namespace f8c::compiler {
 
-/// Rewrites an expanded function, with the same bits, so that splits cost no memory:
+/// Moves slices towards their sources and concats towards their users, so that a split and its
+/// gradient are not materialized. The results are bit-identical.
 ///
 ///   slice(map(a, b))         ->  map(slice(a), slice(b))
 ///   map(concat(a, b), c)     ->  concat(map(a, slice(c)), map(b, slice(c)))
 ///
-/// Afterwards only kernels read views, and only a repeat may be of another view, a repeat.
+/// Afterwards only kernels read views, except that a repeat may read a repeat. Any other user of a
+/// view gets a copy.
 void arrangeViews(mlir::func::FuncOp function);
 
 } // namespace f8c::compiler

@@ -4,15 +4,17 @@ using namespace mlir;
 
 namespace f8c::compiler {
 
-using Side = FloatExpr::Side;
+using Operand = FloatExpr::Operand;
 using Predicate = arith::CmpFPredicate;
 
-std::pair<ImplicitLocOpBuilder *, SmallVector<Value>> FloatExpr::resolve(ArrayRef<Side> operands) {
-  const Side &known = *llvm::find_if(operands, [](const Side &side) { return side.value; });
-  auto valueOf = [&](const Side &side) -> Value {
-    if (side.value)
-      return side.value;
-    TypedAttr constant = known.builder->getF32FloatAttr(side.constant);
+std::pair<ImplicitLocOpBuilder *, SmallVector<Value>>
+FloatExpr::resolve(ArrayRef<Operand> operands) {
+  const Operand &known =
+      *llvm::find_if(operands, [](const Operand &operand) { return operand.value; });
+  auto valueOf = [&](const Operand &operand) -> Value {
+    if (operand.value)
+      return operand.value;
+    TypedAttr constant = known.builder->getF32FloatAttr(operand.constant);
     if (auto vector = dyn_cast<VectorType>(known.value.getType()))
       constant = DenseElementsAttr::get(vector.clone(constant.getType()), constant);
     return arith::ConstantOp::create(*known.builder, constant);
@@ -20,29 +22,29 @@ std::pair<ImplicitLocOpBuilder *, SmallVector<Value>> FloatExpr::resolve(ArrayRe
   return {known.builder, llvm::map_to_vector(operands, valueOf)};
 }
 
-FloatExpr FloatExpr::compare(Predicate predicate, Side a, Side b) {
+FloatExpr FloatExpr::compare(Predicate predicate, Operand a, Operand b) {
   const auto [builder, values] = resolve({a, b});
   return {*builder, arith::CmpFOp::create(*builder, predicate, values[0], values[1])};
 }
 
-FloatExpr operator+(Side a, Side b) { return FloatExpr::make<arith::AddFOp>({a, b}); }
-FloatExpr operator-(Side a, Side b) { return FloatExpr::make<arith::SubFOp>({a, b}); }
-FloatExpr operator*(Side a, Side b) { return FloatExpr::make<arith::MulFOp>({a, b}); }
-FloatExpr operator/(Side a, Side b) { return FloatExpr::make<arith::DivFOp>({a, b}); }
+FloatExpr operator+(Operand a, Operand b) { return FloatExpr::make<arith::AddFOp>({a, b}); }
+FloatExpr operator-(Operand a, Operand b) { return FloatExpr::make<arith::SubFOp>({a, b}); }
+FloatExpr operator*(Operand a, Operand b) { return FloatExpr::make<arith::MulFOp>({a, b}); }
+FloatExpr operator/(Operand a, Operand b) { return FloatExpr::make<arith::DivFOp>({a, b}); }
 FloatExpr operator-(FloatExpr a) { return FloatExpr::make<arith::NegFOp>({a}); }
-FloatExpr operator<(Side a, Side b) { return FloatExpr::compare(Predicate::OLT, a, b); }
-FloatExpr operator>(Side a, Side b) { return FloatExpr::compare(Predicate::OGT, a, b); }
+FloatExpr operator<(Operand a, Operand b) { return FloatExpr::compare(Predicate::OLT, a, b); }
+FloatExpr operator>(Operand a, Operand b) { return FloatExpr::compare(Predicate::OGT, a, b); }
 FloatExpr operator==(FloatExpr a, double b) { return FloatExpr::compare(Predicate::OEQ, a, b); }
 FloatExpr operator|(FloatExpr a, FloatExpr b) { return FloatExpr::make<arith::OrIOp>({a, b}); }
 FloatExpr operator&(FloatExpr a, FloatExpr b) { return FloatExpr::make<arith::AndIOp>({a, b}); }
 
 FloatExpr isNan(FloatExpr x) { return FloatExpr::compare(Predicate::UNO, x, x); }
-FloatExpr select(FloatExpr mask, Side ifTrue, Side ifFalse) {
+FloatExpr select(FloatExpr mask, Operand ifTrue, Operand ifFalse) {
   return FloatExpr::make<arith::SelectOp>({mask, ifTrue, ifFalse});
 }
-FloatExpr fma(Side a, Side b, Side c) { return FloatExpr::make<math::FmaOp>({a, b, c}); }
+FloatExpr fma(Operand a, Operand b, Operand c) { return FloatExpr::make<math::FmaOp>({a, b, c}); }
 FloatExpr abs(FloatExpr x) { return FloatExpr::make<math::AbsFOp>({x}); }
-FloatExpr copySign(Side magnitude, Side sign) {
+FloatExpr copySign(Operand magnitude, Operand sign) {
   return FloatExpr::make<math::CopySignOp>({magnitude, sign});
 }
 
@@ -54,7 +56,8 @@ FloatExpr reciprocal(FloatExpr x) {
 
 FloatExpr polynomial(FloatExpr x, ArrayRef<float> coefficients) {
   const ArrayRef<float> rest = coefficients.drop_front();
-  return fma(x, rest.size() == 1 ? Side(rest[0]) : Side(polynomial(x, rest)), coefficients[0]);
+  return fma(x, rest.size() == 1 ? Operand(rest[0]) : Operand(polynomial(x, rest)),
+             coefficients[0]);
 }
 
 } // namespace f8c::compiler

@@ -10,7 +10,7 @@ namespace {
 
 FloatExpr floor(FloatExpr x) { return FloatExpr::make<math::FloorOp>({x}); }
 
-/// `erfc(|x| * sqrt(factor))`. It is the Gaussian times a function that is smooth in `t`.
+/// `erfc(|x| * sqrt(factor))`. The result is the Gaussian times a function that is smooth in `t`.
 FloatExpr upperTail(FloatExpr x, double factor) {
   const FloatExpr t = reciprocal(fma(abs(x), 0.375 * std::sqrt(factor), 1));
   const FloatExpr smooth =
@@ -31,7 +31,7 @@ FloatExpr expm1(FloatExpr x) {
   return select(abs(x) < 0.75, x * fma(x, series, 1), exp(x) - 1);
 }
 
-// The second term makes up for the rounding of the sum.
+// The second term corrects for the rounding error of `1 + x`.
 FloatExpr log1p(FloatExpr x) {
   const FloatExpr sum = 1 + x, rough = log(sum);
   const FloatExpr corrected = fma(x - (sum - 1), reciprocal(sum), rough);
@@ -58,7 +58,7 @@ std::optional<FloatExpr> simplePow(FloatExpr x, double y) {
   return y < 0 ? 1 / power : power;
 }
 
-// Adding one half itself would round the largest value below it up to 1.
+// Adding exactly 0.5 would round the largest float below 0.5 up to 1.
 FloatExpr round(FloatExpr x) {
   return FloatExpr::make<math::TruncOp>({x + copySign(0.5 - 0x1p-25, x)});
 }

@@ -13,11 +13,11 @@ FloatExpr log(FloatExpr x);
 FloatExpr sqrt(FloatExpr x);
 FloatExpr expm1(FloatExpr x);
 FloatExpr log1p(FloatExpr x);
-/// With C's special cases.
+/// Has the special cases of C's `pow`.
 FloatExpr pow(FloatExpr x, FloatExpr y);
-/// A few multiplications or a square root, if `y` is a constant that allows it.
+/// Returns `pow(x, y)` as a few multiplications or a square root, if the constant `y` allows it.
 std::optional<FloatExpr> simplePow(FloatExpr x, double y);
-/// Halves go away from zero.
+/// Rounds to the nearest integer, with ties away from zero.
 FloatExpr round(FloatExpr x);
 
 /// Past this magnitude, reducing an angle takes more precision than f32 arithmetic has.

@@ -1,6 +1,6 @@
 #include "compiler/support/IRUtils.h"
 
-#include "dialects/F8/F8.h"
+#include "dialects/Step/Step.h"
 
 using namespace mlir;
 
@@ -20,6 +20,12 @@ void eraseUnused(Block &block) {
   for (Operation &op : llvm::make_early_inc_range(llvm::reverse(block)))
     if (isOpTriviallyDead(&op))
       op.erase();
+}
+
+void eraseUnused(func::FuncOp function) {
+  if (step::BackwardOp backward = step::getBackward(function))
+    eraseUnused(*backward.getBody());
+  eraseUnused(function.front());
 }
 
 } // namespace f8c::compiler

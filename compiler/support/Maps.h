@@ -7,18 +7,18 @@
 
 namespace f8c::compiler {
 
-/// Writes the block of one map. It reads only the tensors that its formula turns out to use.
+/// Builds one map from a formula. The map's inputs are the tensors that the formula uses.
 class MapBuilder {
 public:
   MapBuilder(mlir::OpBuilder &builder, mlir::Location loc, const llvm::Twine &name,
              mlir::Type type);
 
-  /// An element of `tensor`. The map's inputs are in the order of the first calls.
+  /// Returns the current element of `tensor`. Inputs are ordered by their first call.
   FloatExpr element(mlir::Value tensor);
   FloatExpr constant(mlir::TypedAttr value);
   FloatExpr constant(float value);
 
-  /// Masks, and maps of nothing, are `transient` in any case.
+  /// Yields `result`. A mask, or a map with no inputs, is always `transient`.
   step::MapOp finish(FloatExpr result, bool transient = false);
 
 private:
@@ -26,7 +26,8 @@ private:
   mlir::ImplicitLocOpBuilder body;
 };
 
-/// `value` rounded to another type of the same size; `value` itself if it has that type.
+/// Rounds `value` to `type`, which has the same rows and columns. Returns `value` itself if it
+/// already has that type.
 mlir::Value buildConvert(mlir::OpBuilder &builder, mlir::Location loc, mlir::Value value,
                          mlir::Type type);
 mlir::Value buildCopy(mlir::OpBuilder &builder, mlir::Location loc, mlir::Value value);
@@ -35,12 +36,12 @@ mlir::Value buildZeros(mlir::OpBuilder &builder, mlir::Location loc, mlir::Type 
 mlir::Value buildAdd(mlir::OpBuilder &builder, mlir::Location loc, mlir::Value a, mlir::Value b);
 
 mlir::Value buildRowSum(mlir::OpBuilder &builder, mlir::Location loc, mlir::Value matrix);
-/// Adds `matrix` up in f32 along whatever `type` has only one of, and rounds once. Rows are first
-/// added in bands of `bandRows`.
+/// Reduces `matrix` to `type` by summing in f32 along each axis on which `type` has size 1, and
+/// rounds once. A column sum goes through partial sums of `bandRows` rows.
 mlir::Value buildSumTo(mlir::OpBuilder &builder, mlir::Location loc, mlir::Value matrix,
                        mlir::Type type, int64_t bandRows);
 
-/// The type of `tensor` with other elements.
+/// Returns the type of `tensor` with `element` as its element type.
 mlir::RankedTensorType withElement(mlir::Value tensor, mlir::Type element);
 
 } // namespace f8c::compiler

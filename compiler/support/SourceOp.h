@@ -15,7 +15,8 @@ struct SourceOp {
   unsigned line;
 };
 
-/// The model's ops that a location stands for, each after those that it uses.
+/// Returns the model's ops that a location stands for, producers first. `f8-flatten` puts each op's
+/// name into its location, and fusion merges locations.
 std::vector<SourceOp> sourceOpsAt(mlir::Location loc);
 
 } // namespace f8c::compiler

@@ -6,19 +6,20 @@ namespace f8c::compiler {
 
 /// How a target's GEMM takes a grid of scales.
 enum class ScaleOrder : std::uint8_t {
-  /// As the blocks lie in the tensor that was cast.
+  /// Row-major, as the blocks lie in the tensor that was cast.
   Plain,
   /// In the order of cuBLASLt's mode for each granularity.
   Hopper,
-  /// The same, but blocks of 128 whose scales are powers of two are repeated as MX blocks.
+  /// As `Hopper`, but blocks of 128 whose scales are powers of two are repeated as MX blocks.
   Mx,
 };
 
 /// What the passes need to know of a target.
 struct TargetTraits {
-  /// The multiple to which its GEMM needs float8 operands padded: without block scales, and with.
+  /// The multiple to which the GEMM needs float8 operands padded, without and with block scales.
   std::int64_t padding, blockPadding;
-  /// The rows that one partial column sum covers, and that a kernel can hold while it reduces them.
+  /// The height of a *band*: the rows that one partial column sum covers. It is also the most rows
+  /// that a kernel with a row reduction can hold at once.
   std::int64_t bandRows;
   ScaleOrder scaleOrder = ScaleOrder::Plain;
 };

@@ -101,7 +101,7 @@ public:
     return failure(parser.parseEqual() || readers[index]());
   }
 
-  /// Where a key that has been read stands.
+  /// Returns the location of a key that has been read.
   Location locate(StringRef key) const { return parser.getEncodedSourceLoc(places.at(key)); }
 
   ParseResult parseAll() {
@@ -147,7 +147,7 @@ private:
   StringRef separator;
 };
 
-/// These list each attribute's keys once, for the parser and the printer.
+/// The keys of each attribute, listed once for both the parser and the printer.
 template <typename Visitor, typename... Values>
 void visitKeys(Visitor &&visit, std::array<StringRef, sizeof...(Values)> keys, Values &&...values) {
   const StringRef *key = keys.data();

@@ -1,5 +1,9 @@
 #pragma once
 
+/// The f8 dialect, in which users write a model: the forward pass, with a scaling recipe on each
+/// linear layer. It is f8c's only public dialect, so whatever a release has accepted must keep its
+/// meaning. docs/dialect.md is its reference.
+
 #include "dialects/Mlir.h"
 
 namespace f8c::f8 {
@@ -11,17 +15,17 @@ constexpr llvm::StringLiteral recipeAttr = "f8.recipe";
 /// On a module that is no longer a model: the last phase of the compiler that ran on it.
 constexpr llvm::StringLiteral phaseAttr = "f8.phase";
 
-/// Reports that the attribute `name` has no meaning at `loc`, and which attributes have one where.
+/// Reports that the attribute `name` has no meaning at `loc`, and lists the valid attributes.
 mlir::LogicalResult refuseAttribute(mlir::Location loc, llvm::StringRef name);
 
-/// bf16, f16 or f32.
+/// Returns whether `type` is bf16, f16 or f32. f8c calls these *wide*, as opposed to float8.
 bool isWide(mlir::Type type);
-/// f8E4M3FN or f8E5M2.
+/// Returns whether `type` is f8E4M3FN or f8E5M2.
 bool isFloat8(mlir::Type type);
 
 mlir::LogicalResult verifyNoUnknownAttributes(mlir::Operation *op);
 
-/// MLIR keeps an attribute that it does not know, so a misspelt `recipe` would pass in silence.
+/// Refuses discardable attributes. MLIR would keep them, so a misspelt `recipe` would go unnoticed.
 template <typename Op>
 class NoUnknownAttributes : public mlir::OpTrait::TraitBase<Op, NoUnknownAttributes> {
 public:

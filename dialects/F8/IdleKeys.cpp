@@ -7,7 +7,7 @@ using namespace mlir;
 namespace f8c::f8 {
 namespace {
 
-/// Why `key` has no effect on `cast`; empty if it has one.
+/// Returns why `key` has no effect on `cast`, or an empty string if it has one.
 std::string whyIdle(StringRef key, const Cast &cast) {
   auto needs = [&](Scaling scaling) {
     return cast.scaling == scaling ? ""
@@ -35,7 +35,7 @@ std::string whyIdle(StringRef key, RecipeAttr recipe, Use use) {
   return whyIdle(key, resolveCast(recipe, use));
 }
 
-/// Whether the second use of a tensor inherits `key` from `first`, and has a use for it.
+/// Returns whether a tensor's second use inherits `key` from `first`, and is affected by it.
 bool mattersToSecondUse(StringRef key, RecipeAttr recipe, Use first) {
   for (const auto [index, own] : llvm::enumerate(recipe.getCasts()))
     if (const auto use = static_cast<Use>(index); use != first && firstUseOf(use) == first)

@@ -76,7 +76,7 @@ LogicalResult refuseAttribute(Location loc, StringRef name) {
 }
 
 LogicalResult F8Dialect::verifyOperationAttribute(Operation *op, NamedAttribute attribute) {
-  // These ops have a better error, which lists their own attributes.
+  // `NoUnknownAttributes` gives f8's own ops a better error, which lists their attributes.
   if (op->getDialect() == this)
     return success();
   if (attribute.getName() == phaseAttr && isa<ModuleOp>(op) &&
@@ -156,7 +156,7 @@ LogicalResult QuantizeOp::verify() {
   RankedTensorType input = getInput().getType();
   if (input.getRank() != 2)
     return emitOpError() << "expected an input of rank 2, but got " << input;
-  // Each later phase verifies the op again.
+  // Warn only in a model, since each later phase verifies the op again.
   if (auto module = (*this)->getParentOfType<ModuleOp>(); !module || !module->hasAttr(phaseAttr))
     warnOfIdleKeys(getCastAttr(), getLoc());
   const Cast cast = resolveCast(getContext(), getCastAttr());

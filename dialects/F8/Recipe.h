@@ -31,27 +31,27 @@ struct Gemm {
   mlir::Type dtype = {};
 };
 
-/// The keys that `cast`, which may be null, spells out.
+/// Returns the keys that `cast`, which may be null, spells out.
 llvm::SmallVector<llvm::StringRef> keysOf(CastAttr cast);
 
-/// `cast` may be null.
+/// Fills in the defaults of `cast`, which may be null.
 Cast resolveCast(mlir::MLIRContext *context, CastAttr cast);
 Cast resolveCast(RecipeAttr recipe, Use use);
 Gemm resolveGemm(RecipeAttr recipe, GemmKind kind);
 
 RecipeAttr getPreset(mlir::MLIRContext *context, Preset preset);
 
-/// The left and right operands of a GEMM.
+/// Returns the left and right operands of a GEMM.
 std::array<Use, 2> operandsOf(GemmKind kind);
-/// `input`, `weight` or `grad_output`: the use whose override `use` inherits.
+/// Returns `input`, `weight` or `grad_output`: the use whose override `use` inherits.
 Use firstUseOf(Use use);
 
-/// The rows and columns that share a scale; 0 for all.
+/// Returns the rows and columns that share a scale, with 0 for all.
 std::array<int64_t, 2> blockOf(Granularity granularity);
-/// That of the grid of scales for a matrix.
+/// Returns the shape of the grid of scales for `matrix`.
 llvm::SmallVector<int64_t> scaleShape(mlir::RankedTensorType matrix, Granularity granularity);
 
-/// The largest finite value of a float8 type.
+/// Returns the largest finite value of a float8 type.
 float largestFinite(mlir::Type type);
 
 /// Checks that the keys of a cast go together; `what` names it in the error.

@@ -8,8 +8,8 @@ using namespace mlir;
 namespace f8c::f8 {
 namespace {
 
-/// The word at the parser's position, with any of the `extra` characters. MLIR's buffers end with a
-/// zero byte.
+/// Returns the word at the parser's position, which may contain the `extra` characters. The scan is
+/// bounded, because MLIR's buffers end with a zero byte.
 StringRef peekWord(AsmParser &parser, StringRef extra) {
   const char *begin = parser.getCurrentLocation().getPointer(), *end = begin;
   while (llvm::isAlnum(*end) || extra.contains(*end))

@@ -6,8 +6,8 @@
 
 namespace f8c::f8 {
 
-/// MLIR's name for a type that is known elsewhere as `alias`, such as "e4m3" or "bfloat16". Empty
-/// for any other word, and for MLIR's own names.
+/// Returns MLIR's name for a type that is known elsewhere as `alias`, such as "e4m3" or "bfloat16".
+/// Empty for any other word, and for MLIR's own names.
 llvm::StringRef mlirTypeName(llvm::StringRef alias);
 
 /// Parses a type, or an alias of one.
@@ -16,7 +16,7 @@ mlir::ParseResult parseDtype(mlir::AsmParser &parser, mlir::Type &type);
 /// Parses a float, which may lack a decimal point, as `2` and `1e-5` do.
 mlir::ParseResult parseNumber(mlir::AsmParser &parser, double &value);
 
-/// The attribute dictionary of a norm, whose `eps` is read by `parseNumber`.
+/// Parses and prints the attribute dictionary of a norm, whose `eps` is read by `parseNumber`.
 mlir::ParseResult parseNormAttributes(mlir::OpAsmParser &parser, mlir::NamedAttrList &attributes);
 void printNormAttributes(mlir::OpAsmPrinter &printer, mlir::Operation *norm,
                          mlir::DictionaryAttr attributes);

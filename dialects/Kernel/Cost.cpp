@@ -1,10 +1,20 @@
 #include "dialects/Kernel/Cost.h"
 
 #include "dialects/Kernel/Sweeps.h"
+#include "dialects/Step/Arithmetic.h"
 
 using namespace mlir;
 
 namespace f8c::kernel {
+namespace {
+
+int64_t flopsOf(Operation *op) {
+  if (const step::Arithmetic *arithmetic = step::findArithmetic(op))
+    return arithmetic->flops;
+  return op->hasTrait<OneFlop>() ? 1 : 0;
+}
+
+} // namespace
 
 double coverageOf(Value ref, int64_t columns) {
   SmallVector<std::pair<int64_t, int64_t>> ranges;
@@ -31,10 +41,7 @@ int64_t flopsPerRow(FuncOp kernel) {
   for (const Sweep &sweep : sweepsOf(kernel)) {
     flops += std::ssize(sweep.sums) * columns;
     for (Operation *op : sweep.ops)
-      if (isa<arith::AddFOp, arith::SubFOp, arith::MulFOp, arith::DivFOp, math::FmaOp, math::SqrtOp,
-              math::ExpOp, math::Exp2Op, math::LogOp, math::Log2Op, CastOp, BlockCastOp,
-              ColumnSumOp>(op))
-        flops += (isa<math::FmaOp>(op) ? 2 : 1) * (uniform.contains(op) ? 1 : columns);
+      flops += flopsOf(op) * (uniform.contains(op) ? 1 : columns);
   }
   return flops;
 }

@@ -6,11 +6,11 @@
 
 namespace f8c::kernel {
 
-/// The share of a ref's columns that a kernel of that many `columns` accesses.
+/// Returns the fraction of a ref's columns that its kernel accesses. `columns` is the kernel's
+/// width.
 double coverageOf(mlir::Value ref, int64_t columns);
 
-/// Each sweep counts what it computes. A conversion, comparison or choice is no FLOP, and an
-/// exponential or logarithm is one.
+/// Returns the FLOPs for one row. An op that several sweeps recompute counts in each of them.
 int64_t flopsPerRow(FuncOp kernel);
 
 } // namespace f8c::kernel

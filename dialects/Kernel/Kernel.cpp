@@ -20,15 +20,6 @@ void KernelDialect::initialize() {
       >();
 }
 
-LogicalResult FuncOp::verifyRegions() {
-  for (Type type : getBody()->getArgumentTypes())
-    if (!isa<RefType>(type) && !type.isInteger(64))
-      return emitOpError() << "expected every argument to be a ref or a size, but got " << type;
-  if (getBody()->empty() || !isa<ElementsOp>(getBody()->back()))
-    return emitOpError("expected its block to end with 'kernel.elements'");
-  return success();
-}
-
 ElementsOp FuncOp::getElements() { return cast<ElementsOp>(getBody()->back()); }
 
 bool FuncOp::takesAllRows() {
@@ -52,15 +43,29 @@ unsigned FuncOp::countWrites() {
   return llvm::count_if(getBody()->getArguments(), [](Value ref) { return !isReadOnly(ref); });
 }
 
-LogicalResult BlockCastOp::verify() {
-  if ((blockColumns() == 0) != (getRowAmax() != nullptr) ||
-      (blockRows() == 0) != (getColumnAmaxes() != nullptr))
-    return emitOpError(
-        "expected an amax to be given for whole rows or columns, and only for those");
-  if (!llvm::all_of(getResult().getUsers(), llvm::IsaPred<StoreOp>) ||
-      !llvm::all_of(getScale().getUsers(), llvm::IsaPred<StoreScalesOp>))
-    return emitOpError("expected only stores to take its results");
-  return success();
+std::optional<step::Signature> FuncOp::getSignature(SymbolTableCollection &) {
+  step::Signature signature;
+  for (Value argument : getBody()->getArguments())
+    if (auto ref = dyn_cast<RefType>(argument.getType()))
+      (isReadOnly(argument) ? signature.reads : signature.writes).push_back(ref.getElementType());
+    else
+      ++signature.sizes;
+  return signature;
+}
+
+std::optional<step::Signature> BundleOp::getSignature(SymbolTableCollection &symbols) {
+  step::Signature signature;
+  for (FlatSymbolRefAttr name : getParts().getAsRange<FlatSymbolRefAttr>()) {
+    auto kernel = symbols.lookupNearestSymbolFrom<FuncOp>(*this, name);
+    const std::optional<step::Signature> part =
+        kernel ? kernel.getSignature(symbols) : std::nullopt;
+    if (!part)
+      return std::nullopt;
+    signature.writes.append(part->writes);
+    signature.reads.append(part->reads);
+    signature.sizes += part->sizes;
+  }
+  return signature;
 }
 
 SmallVector<BundleOp::Part, 1> BundleOp::resolve(const SymbolTable &kernels) {
@@ -77,7 +82,8 @@ SmallVector<BundleOp::Part, 1> BundleOp::resolve(const SymbolTable &kernels) {
 }
 
 Window windowOf(Operation *access) {
-  if (auto window = access->getAttrOfType<DenseI64ArrayAttr>("window"))
+  const Attribute inherent = access->getInherentAttr("window").value_or(nullptr);
+  if (auto window = cast_if_present<DenseI64ArrayAttr>(inherent))
     return {window[0], window[1]};
   return {0, access->getParentOfType<FuncOp>().getColumnsAttr().getInt()};
 }
@@ -106,7 +112,7 @@ SmallVector<Operation *> storesOf(BlockCastOp cast) {
 }
 
 bool isReadOnly(Value ref) {
-  return llvm::all_of(ref.getUsers(), llvm::IsaPred<ReadOp, LoadOp, ReduceRepeatsOp, BlockCastOp>);
+  return llvm::all_of(ref.getUsers(), [](Operation *user) { return user->hasTrait<ReadsRef>(); });
 }
 
 SmallVector<int64_t> sourcesOf(Value ref) {

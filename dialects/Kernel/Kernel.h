@@ -1,6 +1,33 @@
 #pragma once
 
-#include "dialects/Mlir.h"
+/// The kernel dialect: a fused kernel as the scalar code for one element, for any target. Fusion
+/// creates kernels, and each code generator chooses its own tiles, vectors and threads for them.
+///
+/// A kernel reaches memory only through its *refs*, the buffer arguments. Values outside
+/// `kernel.elements` are *uniform*: the same for all elements. A kernel that passes the verifier
+/// can be lowered without further checks of its structure.
+
+#include "dialects/Step/Interfaces.h"
+
+namespace f8c::kernel {
+
+/// Marks an op that only reads through its ref. Every other op with a ref writes through it.
+template <typename Op>
+class ReadsRef : public mlir::OpTrait::TraitBase<Op, ReadsRef> {};
+
+/// Marks an op that stores values of the model, as opposed to amaxes and scales.
+template <typename Op>
+class StoresValues : public mlir::OpTrait::TraitBase<Op, StoresValues> {};
+
+/// Marks an op that raises an amax in memory, so that its buffer must start at zero.
+template <typename Op>
+class RaisesAmax : public mlir::OpTrait::TraitBase<Op, RaisesAmax> {};
+
+/// Marks an op that the cost model counts as one FLOP for each element.
+template <typename Op>
+class OneFlop : public mlir::OpTrait::TraitBase<Op, OneFlop> {};
+
+} // namespace f8c::kernel
 
 #include "dialects/Kernel/KernelDialect.h.inc"
 
@@ -28,7 +55,8 @@ struct Window {
 };
 Window windowOf(mlir::Operation *access);
 
-/// A ref whose windows a launch moves by `columns`, a size. A null ref must stay null.
+/// A ref whose windows each launch moves to the right by `columns`, which is one of the kernel's
+/// size arguments. A null ref must stay null.
 struct Shift {
   mlir::Value ref, columns;
   /// Whether the ref holds the transpose, in which a column takes a whole padded row.
@@ -36,15 +64,15 @@ struct Shift {
 };
 llvm::SmallVector<Shift> shiftsOf(FuncOp kernel);
 
-/// The position of a ref among its kernel's operands.
+/// Returns the position of a ref among its kernel's arguments.
 unsigned positionOf(mlir::Value ref);
-/// Null unless `op` stores one of the results of a block cast.
+/// Returns the block cast whose result or scale `op` stores, or null if there is none.
 BlockCastOp blockCastBehind(mlir::Operation *op);
-/// Those stores, in order.
+/// Returns the ops that store the result and the scale of `cast`, in order.
 llvm::SmallVector<mlir::Operation *> storesOf(BlockCastOp cast);
-/// Whether the kernel only reads through `ref`.
+/// Returns whether the kernel only reads through `ref`.
 bool isReadOnly(mlir::Value ref);
-/// The positions of the refs that the values written to `ref` are computed from, in order.
+/// Returns the sorted positions of the refs that the values written to `ref` depend on.
 llvm::SmallVector<int64_t> sourcesOf(mlir::Value ref);
 
 } // namespace f8c::kernel

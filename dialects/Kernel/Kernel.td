@@ -1,3 +1,4 @@
+include "dialects/Step/Interfaces.td"
 include "mlir/IR/AttrTypeBase.td"
 include "mlir/IR/OpBase.td"
 include "mlir/IR/SymbolInterfaces.td"
@@ -9,9 +10,10 @@ def Kernel_Dialect : Dialect {
   let cppNamespace = "::f8c::kernel";
   let summary = "What a fused kernel does to one element, for every target";
   let description = [{
-    Internal. Arithmetic is `arith` and `math` on f32, between explicit `extf` and `truncf`, so every
-    rounding is visible. A target may approximate `exp`, `exp2`, `log`, `log2` and a division that is
-    marked `afn`, but in one way everywhere. Tiles, vectors and threads are its own business.
+    Internal. Arithmetic is `arith` and `math` on f32, between explicit `extf` and `truncf`, so
+    every rounding is visible. A target may approximate `exp`, `exp2`, `log`, `log2` and a division
+    that is marked `afn`, but in the same way in every kernel. Each target chooses its own tiles,
+    vectors and threads.
   }];
   let useDefaultTypePrinterParser = 1;
 }
@@ -20,16 +22,30 @@ def Kernel_RefType : TypeDef<Kernel_Dialect, "Ref"> {
   let mnemonic = "ref";
   let summary = "a pointer to a row-major buffer";
   let description = [{
-    It is aligned to 16 bytes. The buffer's rows and columns are rounded up to a multiple of
-    `padding`, and whoever stores to it fills what that adds with zeros. A ref that the kernel
-    writes may be null, which switches the write off.
+    The pointer is aligned to 16 bytes. The buffer's rows and columns are rounded up to a multiple
+    of `padding`, and the kernel that stores to it fills the padding with zeros. A ref that the
+    kernel writes may be null, which switches the write off.
   }];
   let parameters = (ins "mlir::Type":$elementType, DefaultValuedParameter<"int64_t", "1">:$padding);
   let assemblyFormat = "`<` $elementType (`,` `padding` $padding^)? `>`";
+  let genVerifyDecl = 1;
 }
 
+class Kernel_Trait<string name> : NativeOpTrait<name> {
+  let cppNamespace = "::f8c::kernel";
+}
+
+// Kernel.h defines these.
+def Kernel_ReadsRef : Kernel_Trait<"ReadsRef">;
+def Kernel_StoresValues : Kernel_Trait<"StoresValues">;
+def Kernel_RaisesAmax : Kernel_Trait<"RaisesAmax">;
+def Kernel_OneFlop : Kernel_Trait<"OneFlop">;
+
+def Kernel_Launchable : DeclareOpInterfaceMethods<Step_LaunchableOpInterface>;
+
 class Kernel_Op<string mnemonic, list<Trait> traits = []> : Op<Kernel_Dialect, mnemonic, traits>;
-class Kernel_UniformOp<string mnemonic> : Kernel_Op<mnemonic, [HasParent<"FuncOp">]>;
+class Kernel_UniformOp<string mnemonic, list<Trait> traits = []>
+    : Kernel_Op<mnemonic, traits # [HasParent<"FuncOp">]>;
 class Kernel_ElementOp<string mnemonic, list<Trait> traits = []>
     : Kernel_Op<mnemonic, traits # [HasParent<"ElementsOp">]>;
 
@@ -41,15 +57,17 @@ def Kernel_F32Ref : Type<CPred<"$_self == ::f8c::kernel::RefType::get($_self.get
 def Kernel_ValueFitsRef : TypesMatchWith<"the value has the ref's element type", "ref", "value",
                                          "::llvm::cast<RefType>($_self).getElementType()">;
 
-// The kernel's first column in a ref's matrix, and that matrix's columns, before any transpose.
-// By default they are 0 and the kernel's own. Where a store pads, the first is a multiple of that.
+// A window places the kernel's columns in a wider matrix. It is the offset of the kernel's first
+// column, and the matrix's width, both before any transpose. The default is 0 and the kernel's own
+// width. The offset of a store is a multiple of its ref's padding.
 defvar Kernel_Window = OptionalAttr<ConfinedAttr<DenseI64ArrayAttr, [DenseArrayCount<2>]>>;
 
-def Kernel_FuncOp : Kernel_Op<"func", [IsolatedFromAbove, Symbol, SingleBlock, NoTerminator]> {
+def Kernel_FuncOp : Kernel_Op<"func", [IsolatedFromAbove, Symbol, SingleBlock, NoTerminator,
+                                       Kernel_Launchable]> {
   let summary = "a kernel over `[rows, columns]`, of which each launch gives the rows";
   let description = [{
     Its block takes the refs that it writes, then those that it reads, then any sizes that it
-    needs, as i64. It holds work on single values, such as constants and scales, and ends with a
+    needs, as i64. The block computes uniform values, such as constants and scales, and ends with a
     `kernel.elements`, which may use them. A private kernel runs only as a part of a bundle.
 
     `shifted` has the positions of refs whose windows each launch moves to the right. The kernel's
@@ -63,24 +81,26 @@ def Kernel_FuncOp : Kernel_Op<"func", [IsolatedFromAbove, Symbol, SingleBlock, N
   let hasRegionVerifier = 1;
   let extraClassDeclaration = [{
     ElementsOp getElements();
-    /// Whether a column sum needs one worker to see all rows of a column.
+    /// Returns whether a column sum needs one worker to see all rows of a column.
     bool takesAllRows();
     bool transposes();
-    /// The most rows in a block that it measures.
+    /// Returns the most rows in a block whose amax the kernel computes; 1 if it has no block cast.
     int64_t blockRows();
-    /// The number of refs that it writes.
+    /// Returns the number of refs that the kernel writes.
     unsigned countWrites();
-    /// Whether its elements have an op of this kind.
+    /// Returns whether `kernel.elements` holds an op of this kind.
     template <typename Op>
     bool has() { return !getBody()->back().getRegion(0).getOps<Op>().empty(); }
   }];
 }
 
-def Kernel_BundleOp : Kernel_Op<"bundle", [Symbol]> {
-  let summary = "one entry point for several independent kernels";
+def Kernel_BundleOp : Kernel_Op<"bundle", [Symbol, Kernel_Launchable,
+                                           DeclareOpInterfaceMethods<SymbolUserOpInterface>]> {
+  let summary = "the horizontal fusion of several independent kernels, its parts";
   let description = [{
-    It takes the refs that its parts write, in turn, then those that they read, and then the rows of
-    each: `rows`, or those of a shard. A part whose writes are all switched off does not run.
+    The entry point takes the refs that the parts write, in turn, then those that they read, and
+    then each part's rows: `rows`, or fewer for a shard. A part whose writes are all switched off
+    does not run.
   }];
   let arguments = (ins SymbolNameAttr:$sym_name, FlatSymbolRefArrayAttr:$parts,
                        DenseI64ArrayAttr:$rows);
@@ -91,7 +111,7 @@ def Kernel_BundleOp : Kernel_Op<"bundle", [Symbol]> {
   }];
 }
 
-def Kernel_ReadOp : Kernel_UniformOp<"read"> {
+def Kernel_ReadOp : Kernel_UniformOp<"read", [Kernel_ReadsRef]> {
   let summary = "reads a single value";
   let arguments = (ins Kernel_F32Ref:$ref);
   let results = (outs F32:$value);
@@ -107,7 +127,7 @@ def Kernel_WriteOp : Kernel_UniformOp<"write"> {
 def Kernel_RecordOp : Kernel_UniformOp<"record"> {
   let summary = "raises a step's amax, once for the whole launch, unless there are no rows";
   let description = [{
-    It compares the bits as signed integers: NaN wins, and -1 can stand for "nothing yet".
+    The bits are compared as signed integers: NaN wins, and -1 can stand for "nothing yet".
   }];
   let arguments = (ins F32:$value, Kernel_F32Ref:$ref);
   let assemblyFormat = "$value `in` $ref attr-dict";
@@ -115,12 +135,14 @@ def Kernel_RecordOp : Kernel_UniformOp<"record"> {
 
 def Kernel_CountOp : Kernel_UniformOp<"count"> {
   let summary = "counts a guess, once for the whole launch, unless there are no rows";
-  let description = [{ The two u32 that follow a step's amax count all guesses, and those that `hit`. }];
+  let description = [{
+    The two u32 that follow a step's amax count all guesses, and those that `hit`.
+  }];
   let arguments = (ins I1:$hit, Kernel_F32Ref:$ref);
   let assemblyFormat = "$hit `in` $ref attr-dict";
 }
 
-def Kernel_ScaleOp : Kernel_Op<"scale", [Pure]> {
+def Kernel_ScaleOp : Kernel_UniformOp<"scale", [Pure]> {
   let summary = "`limit / max(amax, 1e-12) * 2^-margin`, or NaN if `amax` is not finite";
   let description = [{ `powerOfTwo` then clears the mantissa. }];
   let arguments = (ins
@@ -136,7 +158,7 @@ def Kernel_ElementsOp : Kernel_Op<"elements", [HasParent<"FuncOp">, SingleBlock,
   let assemblyFormat = "(`unless` $unless^)? attr-dict-with-keyword $region";
 }
 
-def Kernel_LoadOp : Kernel_ElementOp<"load", [Kernel_ValueFitsRef]> {
+def Kernel_LoadOp : Kernel_ElementOp<"load", [Kernel_ValueFitsRef, Kernel_ReadsRef]> {
   let summary = "this element of a matrix";
   let description = [{
     Every row reads the first if `oneRow`, and every column the window's first if `oneColumn`.
@@ -146,21 +168,22 @@ def Kernel_LoadOp : Kernel_ElementOp<"load", [Kernel_ValueFitsRef]> {
                        UnitAttr:$oneRow, UnitAttr:$oneColumn);
   let results = (outs AnyFloat:$value);
   let assemblyFormat = "$ref (`repeats` $repeats^)? attr-dict `:` qualified(type($ref))";
+  let hasVerifier = 1;
 }
 
-def Kernel_ReduceRepeatsOp : Kernel_ElementOp<"reduce_repeats"> {
-  let summary = "this element of a `step.reduce_repeats`, whose copies are added from first to last";
+def Kernel_ReduceRepeatsOp : Kernel_ElementOp<"reduce_repeats", [Kernel_ReadsRef]> {
+  let summary = "this element of a `step.reduce_repeats`, with copies added from first to last";
   let arguments = (ins Kernel_RefType:$ref, I64:$run, I64:$copies,
-                       DefaultValuedAttr<I64Attr, "1">:$parts);
+                       ConfinedAttr<DefaultValuedAttr<I64Attr, "1">, [IntPositive]>:$parts);
   let results = (outs F32:$value);
   let assemblyFormat = "$ref `repeats` $run `,` $copies attr-dict `:` qualified(type($ref))";
 }
 
-def Kernel_StoreOp : Kernel_ElementOp<"store", [Kernel_ValueFitsRef]> {
+def Kernel_StoreOp : Kernel_ElementOp<"store", [Kernel_ValueFitsRef, Kernel_StoresValues]> {
   let summary = "sets this element of a matrix, or of its transpose";
   let description = [{
-    Only float8 is stored transposed. A `gradient` store adds to what is there when the launch sets
-    the bit of its mask that has the ref's position.
+    Only float8 is stored transposed. A `gradient` store accumulates into the buffer if the launch
+    sets the bit at the ref's position in its accumulation mask.
   }];
   let arguments = (ins AnyFloat:$value, Kernel_RefType:$ref, UnitAttr:$transposed,
                        UnitAttr:$gradient, Kernel_Window:$window);
@@ -168,40 +191,43 @@ def Kernel_StoreOp : Kernel_ElementOp<"store", [Kernel_ValueFitsRef]> {
     (`transposed` $transposed^)? (`gradient` $gradient^)? $value `to` $ref attr-dict
     `:` qualified(type($ref))
   }];
+  let hasVerifier = 1;
 }
 
-def Kernel_CastOp : Kernel_ElementOp<"cast", [Pure]> {
+def Kernel_CastOp : Kernel_ElementOp<"cast", [Pure, Kernel_OneFlop]> {
   let summary = "`value * scale` to nearest even; finite values saturate, and others become NaN";
   let arguments = (ins F32:$value, F32:$scale);
   let results = (outs AnyTypeOf<[F8E4M3FN, F8E5M2]>:$result);
   let assemblyFormat = "$value `by` $scale attr-dict `:` type($result)";
 }
 
-def Kernel_AmaxOp : Kernel_ElementOp<"amax"> {
+def Kernel_AmaxOp : Kernel_ElementOp<"amax", [Kernel_RaisesAmax]> {
   let summary = "raises a single value, which starts at zero, to this magnitude; NaN wins";
   let arguments = (ins AnyTypeOf<[BF16, F16, F32]>:$value, Kernel_F32Ref:$ref);
   let assemblyFormat = "$value `in` $ref attr-dict `:` type($value)";
 }
 
-def Kernel_AmaxesOp : Kernel_ElementOp<"amaxes"> {
-  let summary = "the same for the value of this row, or of this column, in a vector";
+def Kernel_AmaxesOp : Kernel_ElementOp<"amaxes", [Kernel_RaisesAmax]> {
+  let summary = "raises this row's or this column's element of a vector, as `kernel.amax` does";
   let arguments = (ins AnyTypeOf<[BF16, F16, F32]>:$value, Kernel_F32Ref:$ref, UnitAttr:$ofColumns,
                        Kernel_Window:$window);
   let assemblyFormat = "(`columns` $ofColumns^)? $value `in` $ref attr-dict `:` type($value)";
 }
 
-def Kernel_BlockCastOp : Kernel_ElementOp<"block_cast", [Pure, AttrSizedOperandSegments]> {
+def Kernel_BlockCastOp : Kernel_ElementOp<"block_cast", [Pure, AttrSizedOperandSegments,
+                                                         Kernel_ReadsRef, Kernel_OneFlop]> {
   let summary = "a `kernel.cast` by the scale for the amax of this element's block, and that scale";
   let description = [{
-    `block` has a block's rows and columns. With 0 for all columns, `rowAmax` gives the amax, and with
-    0 for all rows, the vector `columnAmaxes`. The scale is that of `kernel.scale`, or with `mx`,
-    `2^-ceil(log2(amax * (1 / limit)))` for an exponent of at least -127.
+    `block` has a block's rows and columns. With 0 for all columns, `rowAmax` gives the amax, and
+    with 0 for all rows, the vector `columnAmaxes`. The scale is that of `kernel.scale`, or with
+    `mx`, `2^-ceil(log2(amax * (1 / limit)))` for an exponent of at least -127.
 
-    Only stores take the result, and only `kernel.store_scales` the scale. So a target may put all of
-    them off until it has seen the whole block.
+    Only stores take the result, and only `kernel.store_scales` the scale. A target can therefore
+    defer all of them until it has seen the whole block.
   }];
   let arguments = (ins
-    AnyTypeOf<[BF16, F16, F32]>:$value, Optional<F32>:$rowAmax, Optional<Kernel_F32Ref>:$columnAmaxes,
+    AnyTypeOf<[BF16, F16, F32]>:$value, Optional<F32>:$rowAmax,
+    Optional<Kernel_F32Ref>:$columnAmaxes,
     ConfinedAttr<DenseI64ArrayAttr, [DenseArrayCount<2>]>:$block, F32Attr:$limit,
     DefaultValuedAttr<I64Attr, "0">:$margin, UnitAttr:$powerOfTwo, UnitAttr:$mx,
     Kernel_Window:$window);
@@ -221,13 +247,15 @@ def Kernel_StoreScalesOp : Kernel_ElementOp<"store_scales"> {
   let summary = "sets this block's element of a grid, to its scale or to the `inverse`";
   let description = [{
     The grid, or its transpose, is row-major, with rows that begin at multiples of `padding`. A
-    `tiled` grid has instead the exponent's byte for each 32 elements along a row of the matrix, or of
-    its transpose, in the order of cuBLASLt's MX mode. Its tiles are filled up with zeros.
+    `tiled` grid has instead the exponent's byte for each 32 elements along a row of the matrix, or
+    of its transpose, in the order of cuBLASLt's MX mode. Its tiles are filled up with zeros.
   }];
   let arguments = (ins F32:$value, Kernel_F32Ref:$ref, UnitAttr:$inverse, UnitAttr:$transposed,
-                       UnitAttr:$tiled, DefaultValuedAttr<I64Attr, "1">:$padding,
+                       UnitAttr:$tiled,
+                       ConfinedAttr<DefaultValuedAttr<I64Attr, "1">, [IntPositive]>:$padding,
                        Kernel_Window:$window);
   let assemblyFormat = "(`inverse` $inverse^)? $value `to` $ref attr-dict";
+  let hasVerifier = 1;
 }
 
 def Kernel_RowReduceOp : Kernel_ElementOp<"row_reduce", [Pure]> {
@@ -237,18 +265,22 @@ def Kernel_RowReduceOp : Kernel_ElementOp<"row_reduce", [Pure]> {
   let assemblyFormat = "(`amax` $amax^)? $value attr-dict";
 }
 
-def Kernel_StoreRowOp : Kernel_ElementOp<"store_row"> {
-  let summary = "sets this row of a matrix of one column, to a value that the whole row has";
+def Kernel_StoreRowOp : Kernel_ElementOp<"store_row", [Kernel_StoresValues]> {
+  let summary = "stores the result of a `kernel.row_reduce` in this row of a one-column matrix";
+  let hasVerifier = 1;
   let arguments = (ins F32:$value, Kernel_F32Ref:$ref);
   let assemblyFormat = "$value `to` $ref attr-dict";
 }
 
-def Kernel_ColumnSumOp : Kernel_ElementOp<"column_sum"> {
-  let summary = "adds to this column's sum for this one of the target's bands, or for `all` rows";
-  let description = [{ The sum is stored rounded to the ref's type; `gradient` is as on a store. }];
+def Kernel_ColumnSumOp : Kernel_ElementOp<"column_sum", [Kernel_StoresValues, Kernel_OneFlop]> {
+  let summary = "adds to this column's sum over the current band of rows, or over `all` rows";
+  let description = [{
+    The sum is stored rounded to the ref's type; `gradient` is as on a store.
+  }];
   let arguments = (ins F32:$value, Kernel_RefType:$ref, UnitAttr:$all, UnitAttr:$gradient,
                        Kernel_Window:$window);
   let assemblyFormat = [{
     (`all` $all^)? (`gradient` $gradient^)? $value `in` $ref attr-dict `:` qualified(type($ref))
   }];
+  let hasVerifier = 1;
 }

@@ -5,7 +5,7 @@ using namespace mlir;
 namespace f8c::kernel {
 namespace {
 
-/// `roots` and what they need, back to the row sums, in the order of `block`.
+/// Returns the backward slice of `roots`, which ends at row reductions, in the order of `block`.
 SmallVector<Operation *> sliceOf(Block &block, DenseSet<Operation *> roots) {
   SmallVector<Operation *> ops;
   for (Operation &op : llvm::reverse(block)) {

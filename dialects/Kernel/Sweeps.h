@@ -1,16 +1,16 @@
 #pragma once
 
-/// No element can use its row's sum or amax until all have added to it. So a target goes over each
-/// row several times, and computes again whatever a sweep needs.
+/// A *sweep* is one pass of a kernel over a row. A row's sum or amax is known only after a whole
+/// sweep, so a kernel with row reductions makes several, and recomputes what each of them needs.
 
 #include "dialects/Kernel/Kernel.h"
 
 namespace f8c::kernel {
 
 struct Sweep {
-  /// What it evaluates, in order. The sums of earlier sweeps are among them.
+  /// The ops that the sweep evaluates, in order, including the finished reductions that it uses.
   llvm::SmallVector<mlir::Operation *> ops;
-  /// The sums that it adds up, whose operands are among `ops`.
+  /// The reductions that the sweep accumulates, whose operands are among `ops`.
   llvm::SmallVector<RowReduceOp> sums;
 
   template <typename Op>
@@ -19,10 +19,11 @@ struct Sweep {
   }
 };
 
-/// As few as the sums allow. The last has no sums, and every op with an effect.
+/// Returns as few sweeps as the reductions allow. The last accumulates none, and holds every op
+/// with a side effect.
 llvm::SmallVector<Sweep> sweepsOf(FuncOp kernel);
 
-/// The ops of the kernel's elements that do the same for all columns of a row.
+/// Returns the ops in `kernel.elements` that are invariant along a row.
 llvm::DenseSet<mlir::Operation *> findRowUniform(FuncOp kernel);
 
 } // namespace f8c::kernel

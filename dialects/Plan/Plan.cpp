@@ -1,5 +1,6 @@
 #include "dialects/Plan/Plan.h"
 
+#include "dialects/Plan/Interfaces.cpp.inc"
 #include "dialects/Plan/PlanDialect.cpp.inc"
 #include "dialects/Plan/PlanEnums.cpp.inc"
 

@@ -1,3 +1,5 @@
+include "dialects/Plan/Interfaces.td"
+include "dialects/Step/Base.td"
 include "mlir/IR/EnumAttr.td"
 include "mlir/IR/OpBase.td"
 include "mlir/IR/SymbolInterfaces.td"
@@ -7,8 +9,8 @@ def Plan_Dialect : Dialect {
   let cppNamespace = "::f8c::plan";
   let summary = "Buffers, and the launches and GEMMs between them";
   let description = [{
-    Internal. This is the readable form of an artifact's plan; lib/io/Artifact.fbs says what each part
-    means.
+    Internal. This is the readable form of an artifact's plan. lib/io/Artifact.fbs documents each
+    role and attribute.
   }];
   let dependentDialects = ["::f8c::step::StepDialect"];
 }
@@ -27,17 +29,21 @@ def Plan_Phase : I32EnumAttr<"Phase", "the call that runs a step", [
   let cppNamespace = "::f8c::plan";
 }
 
-def Plan_Extent : Attr<CPred<"::llvm::isa<::f8c::step::ExtentAttr>($_self)">, "an extent"> {
-  let storageType = "::f8c::step::ExtentAttr";
-  let returnType = "::f8c::step::ExtentAttr";
-  let convertFromStorage = "$_self";
-}
-
 class Plan_Op<string mnemonic, list<Trait> traits = [HasParent<"ProgramOp">]>
     : Op<Plan_Dialect, mnemonic, traits>;
 
+class Plan_StepOp<string mnemonic, list<Trait> traits = []>
+    : Plan_Op<mnemonic, traits # [HasParent<"ProgramOp">, Plan_StepOpInterface]> {
+  let hasVerifier = 1;
+}
+
 def Plan_ProgramOp : Plan_Op<"program", [IsolatedFromAbove, SingleBlock, NoTerminator]> {
   let summary = "one model's training step";
+  let description = [{
+    The block declares buffers, and lists the steps over them in a valid order: forward before
+    backward, and each write before its reads.
+  }];
+  let hasRegionVerifier = 1;
   let arguments = (ins StrAttr:$name, OptionalAttr<DenseI64ArrayAttr>:$derivedDims);
   let regions = (region SizedRegion<1>:$region);
   let assemblyFormat = "$name attr-dict-with-keyword $region";
@@ -47,47 +53,53 @@ def Plan_BufferOp : Plan_Op<"buffer"> {
   let summary = "a matrix in device memory";
   let arguments = (ins
     Plan_Role:$role, OptionalAttr<StrAttr>:$name, OptionalAttr<DenseI64ArrayAttr>:$shape,
-    DefaultValuedAttr<I64Attr, "1">:$padding, UnitAttr:$zeroed,
+    ConfinedAttr<DefaultValuedAttr<I64Attr, "1">, [IntPositive]>:$padding, UnitAttr:$zeroed,
     DefaultValuedAttr<I64Attr, "0">:$history, UnitAttr:$mostRecent, UnitAttr:$onlyGuesses);
-  let results = (outs AnyRankedTensor:$result);
+  let results = (outs Step_Matrix:$result);
   let builders = [OpBuilder<(ins "mlir::Type":$type, "Role":$role), [{
     build($_builder, $_state, type, role, {}, {});
   }]>];
   let assemblyFormat = "$role ($name^)? attr-dict `:` type($result)";
+  let hasVerifier = 1;
 }
 
-def Plan_LaunchOp : Plan_Op<"launch", [HasParent<"ProgramOp">, AttrSizedOperandSegments]> {
+def Plan_LaunchOp : Plan_StepOp<"launch", [AttrSizedOperandSegments,
+                                           DeclareOpInterfaceMethods<SymbolUserOpInterface>]> {
   let summary = "a call of a kernel on the buffers that it writes, then those that it reads";
   let description = [{
-    For each write, `sources` has the positions of the reads that it depends on. `extents` and `ends`
-    are as on `step.launch`.
+    For each write, `sources` has the positions of the reads that it depends on. `extents` and
+    `ends` are as on `step.launch`.
   }];
   let arguments = (ins
-    Plan_Phase:$phase, FlatSymbolRefAttr:$kernel, Plan_Extent:$rows,
-    Variadic<AnyRankedTensor>:$writes, Variadic<AnyRankedTensor>:$reads,
+    Plan_Phase:$phase, FlatSymbolRefAttr:$kernel, Step_ExtentAttr:$rows,
+    Variadic<Step_Matrix>:$writes, Variadic<Step_Matrix>:$reads,
     TypedArrayAttrBase<I64ArrayAttr, "lists of positions">:$sources,
-    OptionalAttr<ArrayAttr>:$extents, OptionalAttr<StrArrayAttr>:$ends);
+    OptionalAttr<Step_Extents>:$extents, OptionalAttr<StrArrayAttr>:$ends);
   let assemblyFormat = [{
     $phase $kernel `rows` $rows `writes` `(` $writes `)` `reads` `(` $reads `)` attr-dict
     `:` functional-type($reads, $writes)
   }];
 }
 
-def Plan_GemmOp : Plan_Op<"gemm"> {
-  let summary = "a call of the device's GEMM library";
+def Plan_GemmOp : Plan_StepOp<"gemm"> {
+  let summary = "a `step.gemm` on buffers";
+  let description = [{
+    `reads` are the two operands, then their inverse scales if they are float8, then any `bias`.
+  }];
   let arguments = (ins
-    Plan_Phase:$phase, AnyRankedTensor:$write, Variadic<AnyRankedTensor>:$reads,
+    Plan_Phase:$phase, Step_Matrix:$write, Variadic<Step_Matrix>:$reads,
     UnitAttr:$transposedLhs, UnitAttr:$transposedRhs, UnitAttr:$bias, UnitAttr:$fastAccum,
-    OptionalAttr<StrAttr>:$name, OptionalAttr<ArrayAttr>:$scales, OptionalAttr<AnyAttr>:$origin);
+    OptionalAttr<StrAttr>:$name, OptionalAttr<Step_ScalesPair>:$scales,
+    OptionalAttr<Step_OriginAttr>:$origin);
   let assemblyFormat = [{
     $phase `writes` `(` $write `)` `reads` `(` $reads `)` attr-dict
     `:` functional-type($reads, $write)
   }];
 }
 
-def Plan_ProbeOp : Plan_Op<"probe"> {
-  let summary = "a `step.probe`";
-  let arguments = (ins Plan_Phase:$phase, StrAttr:$name, Variadic<AnyRankedTensor>:$reads,
-                       DenseI64ArrayAttr:$block, UnitAttr:$transposed);
+def Plan_ProbeOp : Plan_StepOp<"probe"> {
+  let summary = "a `step.probe` on buffers: a cast's input, its result and its scales";
+  let arguments = (ins Plan_Phase:$phase, StrAttr:$name, Variadic<Step_Matrix>:$reads,
+                       Step_Block:$block, UnitAttr:$transposed);
   let assemblyFormat = "$phase $name `reads` `(` $reads `)` attr-dict `:` type($reads)";
 }

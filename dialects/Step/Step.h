@@ -1,53 +1,57 @@
 #pragma once
 
+/// The step dialect: a training step as a function over matrices. The compiler holds a model in
+/// this form from `f8-flatten` until `f8-plan`.
+///
+/// After `f8-expand`, passes know most ops only by their kind, which Interfaces.td defines:
+///
+///   fusible        A kernel computes it: maps, reductions and casts.
+///   view           A kernel loads its elements from the memory of its operand.
+///   runtime call   The runtime performs it between kernels: GEMMs and probes.
+///
+/// A new fusible op or view needs its definition in Step.td, its verifier and interface methods in
+/// Ops.cpp, its lowering in compiler/fusion/Outline.cpp, and a pass that creates it.
+
 #include "dialects/F8/F8.h"
+#include "dialects/Step/Interfaces.h"
+#include "dialects/Step/Matrix.h"
 
 #include "dialects/Step/StepDialect.h.inc"
-
-#define GET_ATTRDEF_CLASSES
-#include "dialects/Step/StepAttributes.h.inc"
 
 #define GET_OP_CLASSES
 #include "dialects/Step/StepOps.h.inc"
 
 namespace f8c::step {
 
-/// Attributes of a flattened function's arguments and results: the shape that the caller sees, in
-/// which -1 - i stands for dynamic dimension i; that an argument is a parameter; that its
-/// gradient is f32; that a result takes no gradient.
-constexpr llvm::StringLiteral shapeAttr = "step.shape", parameterAttr = "step.parameter",
-                              f32GradientAttr = "step.f32_gradient", noGradAttr = "step.no_grad";
-/// An attribute of a flattened function: the `derived` dimensions of its plan, three numbers each.
+/// On each argument and result of a flattened function: the shape that the caller sees, in which
+/// -1 - i stands for dynamic dimension i.
+constexpr llvm::StringLiteral shapeAttr = "step.shape";
+/// On an argument: that it is a parameter, and that its gradient is f32.
+constexpr llvm::StringLiteral parameterAttr = "step.parameter",
+                              f32GradientAttr = "step.f32_gradient";
+/// On a result: that it takes no gradient.
+constexpr llvm::StringLiteral noGradAttr = "step.no_grad";
+/// On a flattened function: its derived dimensions, which count the blocks along other dynamic
+/// dimensions. Each takes three numbers: its own index, the other's index, and the block size.
 constexpr llvm::StringLiteral derivedDimsAttr = "step.derived_dims";
 
-ExtentAttr rowsOf(mlir::Type type);
-ExtentAttr columnsOf(mlir::Type type);
-/// The columns of a wide matrix, which are always static.
-int64_t widthOf(mlir::Value matrix);
-bool hasOneRow(mlir::Value matrix);
-/// Whether the two have the same rows and columns, whatever their ranks and elements.
-bool haveSameSize(mlir::Value a, mlir::Value b);
-/// `matrix`'s type with other columns.
-mlir::RankedTensorType withWidth(mlir::Value matrix, int64_t width);
-/// How many blocks of `size` cover `extent`; one if `size` is 0.
-ExtentAttr countBlocks(ExtentAttr extent, int64_t size);
-/// At most one of the extents may be dynamic.
-mlir::RankedTensorType getMatrix(ExtentAttr rows, ExtentAttr columns, mlir::Type element);
-
-/// The type in which a map's block sees an element of `tensor`.
-mlir::Type computeTypeOf(mlir::Type tensor);
-
-/// A view is never computed: kernels load it from the memory of its operand.
+/// Both accept null, which is the defining op of a block argument.
 bool isView(mlir::Operation *op);
-/// A GEMM, a probe, a view and the caller cannot take a value from a kernel's registers.
+bool isRecomputable(mlir::Operation *op);
+
+/// Returns whether `user` needs its operands in memory, and so cannot take them from a kernel's
+/// registers. Views, runtime calls and the terminators that return outputs do.
 bool readsMemory(mlir::Operation *user);
-/// The value whose memory holds `value`.
+/// Returns whether `user` can take the result of `view` without a copy. Kernels can, and a repeat
+/// can take a repeat.
+bool canReadView(mlir::Operation *user, mlir::Operation *view);
+/// Returns the value whose memory holds `value`, looking through views.
 mlir::Value storageOf(mlir::Value value);
 
 bool isInBackward(mlir::Operation *op);
-/// Null before differentiation.
+/// Returns the function's backward pass, or null before differentiation.
 BackwardOp getBackward(mlir::func::FuncOp function);
-/// Those of the forward pass, then those of the backward pass.
+/// Returns the ops of the forward pass, then those of the backward pass.
 llvm::SmallVector<mlir::Operation *> opsOf(mlir::func::FuncOp function);
 
 } // namespace f8c::step

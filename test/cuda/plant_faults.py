@@ -55,7 +55,7 @@ FAULTS = [
     ),
     Fault(
         "a scale in place of its inverse",
-        "compiler/fusion/Outline.cpp",
+        "compiler/fusion/CastLowering.cpp",
         "arith::DivFOp::create(uniform, constant(1), scale)",
         "scale",
     ),

@@ -32,6 +32,13 @@ struct LowerToVectorPass : PassWrapper<LowerToVectorPass, OperationPass<ModuleOp
     }
     if (failed(enterPhase(*this, getOperation(), {"fuse", "plan", "horizontal-fusion"})))
       return signalPassFailure();
+    const WalkResult walked = getOperation().walk([](kernel::StoreScalesOp store) -> WalkResult {
+      if (store.getTransposed() || store.getTiled() || store.getPadding() != 1)
+        return store.emitOpError("expected a plain grid, since the CPU's GEMM takes no other");
+      return success();
+    });
+    if (walked.wasInterrupted())
+      return signalPassFailure();
     getOperation().getRegion().takeBody(lowerToVector(getOperation(), lanes)->getRegion());
   }
 

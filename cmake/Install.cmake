@@ -22,7 +22,7 @@ install(FILES cmake/f8cConfig.cmake ${PROJECT_BINARY_DIR}/f8cConfigVersion.cmake
   DESTINATION ${package} COMPONENT runtime)
 
 if(F8C_TOOLS)
-  set(tools f8c f8c-lsp-server)
+  set(tools f8c f8c-opt f8c-lsp-server)
   if(F8C_MPI)
     list(APPEND tools f8c-mpi)
   endif()
@@ -37,7 +37,7 @@ if(PROJECT_IS_TOP_LEVEL)
   set(CPACK_STRIP_FILES ON)
   set(CPACK_PACKAGE_CONTACT "The f8c project")
   set(CPACK_PACKAGE_DESCRIPTION
-    "The f8c command, its language server, and the C++ headers and libraries.")
+    "The f8c command, f8c-opt, the language server, and the C++ headers and libraries.")
   set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
   set(CPACK_DEBIAN_PACKAGE_SECTION devel)
   set(CPACK_DEBIAN_COMPRESSION_TYPE zstd)

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "f8c/f8c.h"
-#include "tools/f8c/TensorSource.h"
+#include "tools/f8c/support/TensorSource.h"
 
 namespace f8c::bench {
 

@@ -6,9 +6,9 @@
 #include "lib/support/Files.h"
 #include "lib/support/Internal.h"
 #include "lib/support/Shape.h"
-#include "runtime/schedule/Forecast.h"
-#include "tools/f8c/Step.h"
+#include "runtime/report/DryRun.h"
 #include "tools/f8c/bench/Timer.h"
+#include "tools/f8c/support/TrainingStep.h"
 
 #include <CLI/CLI.hpp>
 #include <fmt/format.h>
@@ -32,36 +32,36 @@ struct Trial {
 
   std::string name;
   Context context;
-  Step step;
+  TrainingStep step;
   Timer timer;
   /// To the step that recomputes nothing, in the same round.
   std::vector<double> ratios;
 };
 
-void timeSearch(const format::TargetT &target, const Options &options) {
-  const Dims dims = dimsForTokens(*target.plan, options.tokens);
+void timeSearch(const Plan &plan, const Options &options) {
+  const Dims dims = plan.dimsForTokens(options.tokens);
   std::vector<double> seconds;
   std::size_t points = 0;
   for (int i = 0; i < options.samples; ++i) {
     const auto start = std::chrono::steady_clock::now();
-    points = runtime::Forecast(target, dims).curve().size();
+    points = runtime::DryRun(plan, dims).frontier().size();
     seconds.push_back(
         std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
   }
   std::ranges::sort(seconds);
   fmt::print(
       "Finding {} schedules for {} steps on {}: {:.1f} ms, and at worst {:.1f} ms, in {} samples\n",
-      points, target.plan->steps.size(), target.name, seconds[seconds.size() / 2] * 1e3,
+      points, plan.steps.size(), plan.target.name(), seconds[seconds.size() / 2] * 1e3,
       seconds.back() * 1e3, options.samples);
 }
 
 void timeSteps(const Options &options) {
   const Device device = Device::best();
   const Module module = compile(options.model, device);
-  const format::TargetT &target = *artifactOf(module).targets.front();
-  timeSearch(target, options);
-  const runtime::Forecast forecast(target, dimsForTokens(*target.plan, options.tokens));
-  const std::size_t most = forecast.curve().front().bytes, least = forecast.curve().back().bytes;
+  const Plan &plan = artifactOf(module).targets.front().plan;
+  timeSearch(plan, options);
+  const runtime::DryRun dryRun(plan, plan.dimsForTokens(options.tokens));
+  const std::size_t most = dryRun.frontier().front().bytes, least = dryRun.frontier().back().bytes;
 
   RandomSource source(module, options.tokens);
   std::deque<Trial> trials;
@@ -116,8 +116,7 @@ int main(int argc, char **argv) try {
     cli::timeSteps(options);
   else
     cli::timeSearch(
-        *compiler::explain(ModelText::read(options.model), options.target, {}, options.tokens)
-             .target,
+        compiler::explain(ModelText::read(options.model), options.target, {}, options.tokens).plan,
         options);
 } catch (const std::exception &error) {
   std::fprintf(stderr, "time-vs-memory: %s\n", error.what());

@@ -12,7 +12,7 @@ from typing import Any
 
 from llama_blocks import model_text
 
-# An H100, as lib/plan/Cost.cpp takes it, in bytes and FLOPs a second.
+# An H100, as lib/target/TargetInfo.cpp takes it, in bytes and FLOPs a second.
 MEMORY_RATE, WIDE_RATE, FLOAT8_RATE, LAUNCH_TIME = 3e12, 700e12, 1350e12, 3e-6
 GPUS_IN_MACHINE = 8
 

@@ -14,9 +14,12 @@ add_library(f8c_lib STATIC
   support/Cache.cpp support/Files.cpp support/Nesting.cpp support/Shape.cpp
   support/SharedLibrary.cpp
   numerics/Formats.cpp
-  target/GemmRoute.cpp target/TargetInfo.cpp
-  plan/Cost.cpp plan/Gemm.cpp plan/Plan.cpp
-  io/Artifact.cpp io/Dequantize.cpp io/Module.cpp io/Safetensors.cpp io/SafetensorsSet.cpp)
+  target/GemmMethod.cpp target/TargetInfo.cpp
+  plan/Buffer.cpp plan/Cost.cpp plan/GemmRoute.cpp plan/Plan.cpp plan/Step.cpp plan/StepReport.cpp
+  plan/Verify.cpp plan/WeightCasts.cpp
+  io/Artifact.cpp io/Dequantize.cpp io/Module.cpp io/Safetensors.cpp io/SafetensorsSet.cpp
+  io/StateFile.cpp io/StoredPlan.cpp)
+f8c_unite(f8c_lib plan)
 add_dependencies(f8c_lib f8c_generate_schema)
 target_include_directories(f8c_lib PUBLIC ${PROJECT_SOURCE_DIR}/include)
 target_compile_features(f8c_lib PUBLIC cxx_std_20)

@@ -1,17 +1,21 @@
 add_library(f8c_runtime STATIC
-  Bindings.cpp Context.cpp Device.cpp Executor.cpp Function.cpp FunctionState.cpp Graph.cpp
-  Histories.cpp Inspector.cpp Layer.cpp LayerCalls.cpp Overflow.cpp PortChecker.cpp Report.cpp
-  ScalingState.cpp StateFile.cpp SharedState.cpp Tape.cpp Tensor.cpp hal/Trace.cpp
+  hal/Communicator.cpp hal/Device.cpp hal/StepRunner.cpp hal/Trace.cpp
   alias/Borrows.cpp alias/GradientTracker.cpp alias/Overlap.cpp
-  memory/Budget.cpp memory/HeldValues.cpp memory/LayerMemory.cpp memory/Ledger.cpp memory/Pool.cpp
-  memory/Reservation.cpp memory/Settle.cpp memory/SharedValues.cpp memory/StreamFences.cpp
-  schedule/Arena.cpp schedule/Costs.cpp schedule/Curve.cpp schedule/Flow.cpp schedule/Forecast.cpp
-  schedule/Order.cpp schedule/Schedule.cpp schedule/Scheduler.cpp schedule/Search.cpp
-  schedule/Shedding.cpp schedule/Sizes.cpp
-  shard/Gather.cpp shard/Gatherer.cpp shard/Reducer.cpp shard/ShardedPlan.cpp shard/Sharding.cpp
-  hal/Transport.cpp shard/Weights.cpp)
+  schedule/Arena.cpp schedule/CostModel.cpp schedule/DependencyGraph.cpp schedule/GreedyRemat.cpp
+  schedule/ParetoFrontier.cpp schedule/RematPlan.cpp schedule/Schedule.cpp schedule/Scheduler.cpp
+  schedule/Search.cpp schedule/Sizes.cpp
+  alloc/BudgetedAllocator.cpp alloc/Pool.cpp alloc/StreamFences.cpp
+  scaling/ScalingStore.cpp
+  exec/Executable.cpp exec/Invocation.cpp exec/PortChecker.cpp
+  memory/CastStorage.cpp memory/ContextMemory.cpp memory/LayerMemory.cpp memory/MemoryPlanner.cpp
+  memory/ReplanReservations.cpp memory/Reservation.cpp memory/WeightCastCache.cpp
+  fsdp/GatherPlan.cpp fsdp/GradientReducer.cpp fsdp/Prefetcher.cpp fsdp/ShardedPlan.cpp
+  fsdp/ShardedWeight.cpp fsdp/Sharding.cpp
+  report/DryRun.cpp report/NumericsObserver.cpp report/Report.cpp report/StepAnalysis.cpp
+  api/Context.cpp api/ContextImpl.cpp api/FindOverflow.cpp api/Function.cpp api/FunctionState.cpp
+  api/Graph.cpp api/Layer.cpp api/LayerCalls.cpp api/Tape.cpp api/Tensor.cpp)
 target_link_libraries(f8c_runtime PUBLIC f8c_lib PRIVATE f8c_options fmt::fmt)
-f8c_unite(f8c_runtime . alias memory schedule shard hal hal/cuda hal/nccl)
+f8c_unite(f8c_runtime hal hal/cuda hal/nccl alias schedule alloc exec memory fsdp report api)
 
 if(F8C_CPU)
   # oneDNN's own package file asks for OpenCL's headers, which the CPU engine does not need.
@@ -26,9 +30,10 @@ if(F8C_CPU)
   endif()
   find_package(OpenMP REQUIRED COMPONENTS CXX)
   target_sources(f8c_runtime PRIVATE
-    hal/cpu/CpuBackend.cpp hal/cpu/Finish.cpp hal/cpu/Gemm.cpp hal/cpu/JobKernels.cpp hal/cpu/Matmul.cpp
-    hal/cpu/TeamPolicy.cpp hal/cpu/Widen.cpp)
-  set_source_files_properties(hal/cpu/Finish.cpp hal/cpu/JobKernels.cpp hal/cpu/Matmul.cpp hal/cpu/Widen.cpp
+    hal/cpu/BuiltinKernels.cpp hal/cpu/CpuBackend.cpp hal/cpu/Finish.cpp hal/cpu/Gemm.cpp
+    hal/cpu/Matmul.cpp hal/cpu/TeamPolicy.cpp hal/cpu/Widen.cpp)
+  set_source_files_properties(
+    hal/cpu/BuiltinKernels.cpp hal/cpu/Finish.cpp hal/cpu/Matmul.cpp hal/cpu/Widen.cpp
     PROPERTIES COMPILE_OPTIONS -O3)
   # GCC 12 reports this inside its own AVX-512 intrinsics.
   set_property(SOURCE hal/cpu/Widen.cpp APPEND PROPERTY
@@ -40,26 +45,26 @@ if(F8C_CPU)
 endif()
 
 if(F8C_CUDA)
-  f8c_embed(hal/cuda/Support.inc
-    runtime/hal/cuda/Support.cuh runtime/hal/cuda/Copy.cuh runtime/hal/cuda/GemmPasses.cuh)
-  f8c_embed(hal/cuda/JobKernels.inc runtime/hal/cuda/JobKernels.cuh)
+  f8c_embed(hal/cuda/CoreKernels.inc
+    runtime/hal/cuda/AppendAmaxes.cuh runtime/hal/cuda/Copy.cuh runtime/hal/cuda/GemmPasses.cuh)
+  f8c_embed(hal/cuda/BuiltinKernels.inc runtime/hal/cuda/BuiltinKernels.cuh)
   target_sources(f8c_runtime PRIVATE
-    hal/cuda/Capture.cpp hal/cuda/Copy.cpp hal/cuda/CudaBackend.cpp hal/cuda/Driver.cpp hal/cuda/EventClock.cpp
-    hal/cuda/EventFence.cpp hal/cuda/ExactGemm.cpp hal/cuda/Gemm.cpp hal/cuda/GemmCheck.cpp hal/cuda/GemmPasses.cpp
-    hal/cuda/Gpu.cpp hal/cuda/JobKernels.cpp hal/cuda/KnownDefects.cpp hal/cuda/Matmul.cpp hal/cuda/PresetGemms.cpp
-    hal/cuda/Support.cpp)
+    hal/cuda/BuiltinKernels.cpp hal/cuda/Capture.cpp hal/cuda/Copy.cpp hal/cuda/CudaBackend.cpp
+    hal/cuda/Driver.cpp hal/cuda/EventClock.cpp hal/cuda/EventFence.cpp hal/cuda/ExactGemm.cpp
+    hal/cuda/GemmCheck.cpp hal/cuda/GemmPasses.cpp hal/cuda/Gpu.cpp hal/cuda/KnownDefects.cpp
+    hal/cuda/Matmul.cpp hal/cuda/PresetGemms.cpp hal/cuda/Router.cpp)
   target_link_libraries(f8c_runtime PRIVATE CUDA::toolkit)
 endif()
 
 if(F8C_NCCL)
   f8c_embed(hal/nccl/CollectiveGuard.inc runtime/hal/nccl/CollectiveGuard.cuh)
   target_sources(f8c_runtime PRIVATE
-    hal/nccl/CollectiveGuard.cpp hal/nccl/Communicator.cpp hal/nccl/NcclTransport.cpp)
+    hal/nccl/CollectiveGuard.cpp hal/nccl/NcclComm.cpp hal/nccl/NcclCommunicator.cpp)
   target_include_directories(f8c_runtime SYSTEM PRIVATE ${F8C_NCCL_INCLUDE})
 endif()
 
 # It is apart so that a program on one device links no MPI.
 if(F8C_MPI)
-  add_library(f8c_mpi STATIC hal/mpi/MpiTransport.cpp hal/mpi/Peers.cpp)
+  add_library(f8c_mpi STATIC hal/mpi/MpiCommunicator.cpp hal/mpi/Peers.cpp)
   target_link_libraries(f8c_mpi PUBLIC f8c_runtime MPI::MPI_CXX PRIVATE f8c_options fmt::fmt)
 endif()

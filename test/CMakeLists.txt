@@ -43,7 +43,7 @@ f8c_test_program(f8c-conformance
   conformance/ViewsTest.cpp conformance/AllocatorTest.cpp conformance/KeptCastsTest.cpp
   conformance/OverflowTest.cpp conformance/ThreadsTest.cpp conformance/WideGradientTest.cpp
   conformance/StatelessTest.cpp conformance/LargeTest.cpp conformance/TapeTest.cpp
-  conformance/TiedWeightsTest.cpp)
+  conformance/TiedWeightsTest.cpp conformance/WeightCastsTest.cpp)
 
 f8c_test_program(f8c-tests
   unit/DequantizeTest.cpp unit/SafetensorsSetTest.cpp
@@ -85,6 +85,8 @@ set(libraries $<TARGET_FILE:f8c_lib>)
 foreach(name IN LISTS F8C_LIBRARIES)
   list(APPEND libraries $<TARGET_FILE:f8c::${name}> $<TARGET_FILE:f8c_${name}>)
 endforeach()
+add_test(NAME layers
+  COMMAND python3 ${CMAKE_CURRENT_SOURCE_DIR}/support/check_layers.py ${PROJECT_SOURCE_DIR})
 add_test(NAME exports COMMAND python3 ${CMAKE_CURRENT_SOURCE_DIR}/install/check_exports.py
   ${PROJECT_SOURCE_DIR}/include/f8c ${libraries})
 

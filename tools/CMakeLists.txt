@@ -3,16 +3,16 @@ find_package(nlohmann_json REQUIRED)
 
 # What the tests and the benchmarks in bench/ share with the command line.
 add_library(f8c_cli STATIC
-  f8c/Step.cpp f8c/TensorSource.cpp
+  f8c/support/TensorSource.cpp f8c/support/TrainingStep.cpp
   f8c/bench/Autotune.cpp f8c/bench/Plot.cpp f8c/bench/RandomGemm.cpp f8c/bench/Results.cpp
   f8c/bench/Timer.cpp)
 target_link_libraries(f8c_cli PUBLIC f8c_compiler f8c_runtime f8c_options CLI11::CLI11 fmt::fmt
   PRIVATE f8c_mlir nlohmann_json::nlohmann_json)
-f8c_unite(f8c_cli f8c f8c/bench)
+f8c_unite(f8c_cli f8c/support f8c/bench)
 
 add_library(f8c_commands OBJECT
-  f8c/Account.cpp f8c/Collectives.cpp f8c/Compile.cpp f8c/Devices.cpp f8c/Explain.cpp f8c/Main.cpp
-  f8c/FileSource.cpp f8c/ModelFile.cpp f8c/Run.cpp f8c/Shares.cpp
+  f8c/Compile.cpp f8c/Devices.cpp f8c/Explain.cpp f8c/Main.cpp
+  f8c/FileSource.cpp f8c/support/ModelFile.cpp f8c/Run.cpp f8c/ShardedTensorSource.cpp
   f8c/bench/BenchCast.cpp f8c/bench/BenchGemm.cpp f8c/bench/BenchModel.cpp f8c/bench/Profile.cpp
   f8c/bench/StockModels.cpp)
 target_link_libraries(f8c_commands PUBLIC f8c_cli PRIVATE f8c_mlir nlohmann_json::nlohmann_json)

@@ -1,8 +1,11 @@
 #pragma once
 
+/// compiler/codegen/ turns `kernel` ops into machine code, with one `Target` in each of cpu/ and
+/// cuda/. A target may choose tiles and order freely, but every choice must give the same bits.
+
 #include "compiler/support/TargetTraits.h"
 #include "dialects/Kernel/Kernel.h"
-#include "lib/io/Artifact_generated.h"
+#include "lib/io/Artifact.h"
 
 namespace f8c::compiler {
 
@@ -32,7 +35,7 @@ public:
   Tiles tilesOf(kernel::FuncOp kernel) const;
 
   /// Fills in the code and source of `target`.
-  virtual void generate(mlir::ModuleOp module, format::TargetT &target) const = 0;
+  virtual void generate(mlir::ModuleOp module, CompiledPlan &target) const = 0;
   /// A form on the way to that code, as text; none if this target has no such form.
   virtual std::optional<std::string> print(mlir::ModuleOp module, llvm::StringRef form) const = 0;
 };

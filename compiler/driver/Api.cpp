@@ -41,10 +41,10 @@ std::vector<std::string> checkRecipe(const std::string &recipe) {
 std::vector<StepInfo> listSteps(const ModelText &model, const std::string &target,
                                 std::int64_t tokens, const CompileOptions &options) {
   std::vector<StepInfo> steps;
-  for (const compiler::StepReport &step : compiler::explain(model, target, options, tokens).steps) {
+  for (const StepReport &step : compiler::explain(model, target, options, tokens).steps) {
     StepInfo &info = steps.emplace_back(std::string(step.phase), std::string(step.kind), step.name,
                                         step.bytes, step.flops);
-    for (const compiler::SourceOp &op : step.ops)
+    for (const SourceOp &op : step.ops)
       info.ops.push_back(op.name);
   }
   return steps;

@@ -46,24 +46,25 @@ Module compileFor(const ModelText &model, std::span<const std::unique_ptr<Target
   Source source(model.text, model.name);
   OwningOpRef<ModuleOp> parsed = source.parse(options);
   auto build = [&](bool isForReports) {
-    auto artifact = std::make_unique<format::ArtifactT>();
-    artifact->name = cast<func::FuncOp>(parsed->getBody()->front()).getSymName();
-    artifact->digest =
-        llvm::xxh3_64bits(toText(*parsed) + options.recipe + (options.f32Gradients ? " f32" : ""));
+    std::vector<CompiledPlan> plans;
     for (const std::unique_ptr<Target> &target : targets) {
       OwningOpRef<ModuleOp> module = parsed->clone();
       source.check(runPipeline(*module, options, target->traits(), "plan", isForReports));
       if (tilings && !isForReports)
         retile(*module, tilings);
       source.check(target->schedule(*module));
-      target->generate(*module, *artifact->targets.emplace_back(exportPlan(*module, *target)));
+      plans.push_back({.targetName = target->name(), .plan = exportPlan(*module, *target)});
+      target->generate(*module, plans.back());
     }
-    return artifact;
+    return plans;
   };
-  std::unique_ptr<format::ArtifactT> artifact = build(false);
-  if (options.report)
-    artifact->for_reports = build(true);
-  return Module::fromBytes(encodeArtifact(*artifact));
+  const Artifact artifact{.name = cast<func::FuncOp>(parsed->getBody()->front()).getSymName().str(),
+                          .digest = llvm::xxh3_64bits(toText(*parsed) + options.recipe +
+                                                      (options.f32Gradients ? " f32" : "")),
+                          .targets = build(/*isForReports=*/false),
+                          .forReports = options.report ? build(/*isForReports=*/true)
+                                                       : std::vector<CompiledPlan>()};
+  return Module::fromBytes(encodeArtifact(artifact));
 }
 
 std::string emit(const ModelText &model, const std::string &targetName,

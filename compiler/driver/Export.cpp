@@ -1,201 +1,194 @@
 #include "compiler/driver/Export.h"
 
+#include "compiler/support/SourceOp.h"
 #include "dialects/Kernel/Cost.h"
 #include "dialects/Plan/Plan.h"
+#include "lib/numerics/NumberFormat.h"
+
+#include "llvm/ADT/TypeSwitch.h"
 
 using namespace mlir;
 
 namespace f8c::compiler {
 namespace {
 
-static_assert(static_cast<int>(plan::Role::UsedAmax) == static_cast<int>(format::Role::UsedAmax));
+static_assert(static_cast<int>(plan::Role::UsedAmax) == static_cast<int>(Role::UsedAmax));
 
-format::Type exportType(Type type) {
-  return TypeSwitch<Type, format::Type>(getElementTypeOrSelf(type))
-      .Case([](Float32Type) { return format::Type::F32; })
-      .Case([](Float16Type) { return format::Type::F16; })
-      .Case([](BFloat16Type) { return format::Type::BF16; })
-      .Case([](Float8E4M3FNType) { return format::Type::F8E4M3FN; })
-      .Case([](Float8E5M2Type) { return format::Type::F8E5M2; });
+DType exportType(Type type) {
+  std::string name;
+  llvm::raw_string_ostream(name) << getElementTypeOrSelf(type);
+  return static_cast<DType>(std::ranges::find(numberFormats, name, &NumberFormat::name) -
+                            numberFormats.begin());
 }
 
-std::unique_ptr<format::ExtentT> exportExtent(step::ExtentAttr extent) {
-  auto exported = std::make_unique<format::ExtentT>();
-  exported->factor = extent.getFactor();
-  exported->dims = extent.getDims();
-  exported->divisor = extent.getDivisor();
-  return exported;
+Extent exportExtent(step::ExtentAttr extent) {
+  return {extent.getFactor(), extent.getDims().vec(), extent.getDivisor()};
 }
 
-std::unique_ptr<format::ScalesT> exportScales(Attribute attribute) {
+ScaleLayout exportScales(Attribute attribute) {
   auto scales = cast<step::ScalesAttr>(attribute);
-  auto exported = std::make_unique<format::ScalesT>();
-  exported->rows = scales.getRows();
-  exported->depth = scales.getDepth();
-  exported->by_depth = scales.getByDepth();
-  exported->padding = scales.getPadding();
-  exported->tiled = scales.getTiled();
-  exported->powers_of_two = scales.getPowersOfTwo();
-  return exported;
-}
-
-/// Arguments are a plan's first buffers, so they keep their numbers.
-std::unique_ptr<format::OriginT> exportOrigin(step::OriginAttr origin) {
-  auto exported = std::make_unique<format::OriginT>();
-  exported->parameter = origin.getArgument();
-  exported->cast = origin.getCast();
-  exported->transposed = origin.getTransposed();
-  exported->block_rows = origin.getRows();
-  exported->block_columns = origin.getColumns();
-  return exported;
+  return {.rows = scales.getRows(),
+          .depth = scales.getDepth(),
+          .padding = scales.getPadding(),
+          .byDepth = scales.getByDepth(),
+          .tiled = scales.getTiled(),
+          .powersOfTwo = scales.getPowersOfTwo()};
 }
 
 class Exporter {
 public:
-  Exporter(format::TargetT &target, const Target &device, const SymbolTable &symbols)
-      : target(target), device(device), symbols(symbols) {
-    target.plan = std::make_unique<format::PlanT>();
+  Exporter(ModuleOp module, const Target &target, bool withNotes)
+      : target(target), symbols(module), withNotes(withNotes) {
+    exported.target = TargetInfo::parse(target.name()).value_or(TargetInfo());
+    for (kernel::FuncOp kernel : module.getOps<kernel::FuncOp>())
+      if (kernel.isPublic())
+        addKernel(kernel, kernel);
+    for (kernel::BundleOp bundle : module.getOps<kernel::BundleOp>())
+      addKernel(bundle, bundle.resolve(symbols).front().kernel);
+
+    plan::ProgramOp program = *module.getOps<plan::ProgramOp>().begin();
+    addDerivedDims(program.getDerivedDims().value_or(ArrayRef<int64_t>()));
+    for (Operation &op : *program.getBody())
+      llvm::TypeSwitch<Operation *>(&op)
+          .Case<plan::BufferOp, plan::LaunchOp, plan::GemmOp, plan::ProbeOp>(
+              [&](auto known) { add(known); });
+    exported.link();
   }
 
+  Plan exported;
+
+private:
   /// `like` is the kernel itself, or a bundle's first part.
   void addKernel(Operation *entry, kernel::FuncOp like) {
-    kernels[SymbolTable::getSymbolName(entry)] = target.kernels.size();
-    format::KernelT &kernel = *target.kernels.emplace_back(std::make_unique<format::KernelT>());
-    kernel.symbol = symbolOf(entry);
-    kernel.columns = like.getColumnsAttr().getInt();
-    kernel.guarded = like.getElements().getUnless() != nullptr;
+    kernels[SymbolTable::getSymbolName(entry)] = exported.kernels.size();
+    exported.kernels.push_back({.symbol = symbolOf(entry),
+                                .columns = like.getColumnsAttr().getInt(),
+                                .guarded = like.getElements().getUnless() != nullptr});
   }
 
   void addDerivedDims(ArrayRef<int64_t> numbers) {
     for (; !numbers.empty(); numbers = numbers.drop_front(3)) {
-      format::DerivedDimT &derived =
-          *target.plan->derived.emplace_back(std::make_unique<format::DerivedDimT>());
-      derived.dim = numbers[0];
-      derived.source = numbers[1];
-      derived.divisor = numbers[2];
-      target.plan->dims = std::max(target.plan->dims, derived.dim + 1);
+      const auto dim = static_cast<uint32_t>(numbers[0]);
+      exported.derivedDims.push_back({dim, static_cast<uint32_t>(numbers[1]), numbers[2]});
+      exported.dimCount = std::max(exported.dimCount, dim + 1);
     }
   }
 
   void add(plan::BufferOp op) {
-    buffers[op] = target.plan->buffers.size();
-    format::BufferT &buffer =
-        *target.plan->buffers.emplace_back(std::make_unique<format::BufferT>());
-    buffer.role = static_cast<format::Role>(op.getRole());
-    buffer.name = op.getName().value_or("");
-    buffer.type = exportType(op.getType());
-    buffer.shape = op.getShape().value_or(ArrayRef<int64_t>());
-    buffer.rows = exportExtent(step::rowsOf(op.getType()));
-    buffer.columns = exportExtent(step::columnsOf(op.getType()));
-    buffer.padding = static_cast<int64_t>(op.getPadding());
-    buffer.zeroed = op.getZeroed();
-    buffer.history = op.getHistory();
-    buffer.most_recent = op.getMostRecent();
-    buffer.only_guesses = op.getOnlyGuesses();
-    for (const int64_t size : buffer.shape)
-      target.plan->dims = std::max<int64_t>(target.plan->dims, -size);
+    const ArrayRef<int64_t> shape = op.getShape().value_or(ArrayRef<int64_t>());
+    buffers[op] = exported.add({.role = static_cast<Role>(op.getRole()),
+                                .name = op.getName().value_or("").str(),
+                                .type = exportType(op.getType()),
+                                .rows = exportExtent(step::rowsOf(op.getType())),
+                                .columns = exportExtent(step::columnsOf(op.getType())),
+                                .padding = static_cast<int64_t>(op.getPadding()),
+                                .shape = shape.vec(),
+                                .zeroed = op.getZeroed(),
+                                .history = {.length = static_cast<uint32_t>(op.getHistory()),
+                                            .mostRecent = op.getMostRecent(),
+                                            .onlyGuesses = op.getOnlyGuesses()}});
+    for (const int64_t size : shape)
+      exported.dimCount = std::max<int64_t>(exported.dimCount, -size);
   }
 
   void add(plan::LaunchOp op) {
-    format::LaunchT launch;
-    launch.kernel = kernels.at(op.getKernel());
-    launch.rows = exportExtent(op.getRows());
+    Dispatch dispatch{.kernel = kernels.at(op.getKernel()), .rows = exportExtent(op.getRows())};
     for (Attribute extent : op.getExtents().value_or(ArrayAttr::get(op.getContext(), {})))
-      launch.extents.push_back(exportExtent(cast<step::ExtentAttr>(extent)));
-    for (ArrayAttr positions : op.getSources().getAsRange<ArrayAttr>()) {
-      format::SourcesT &sources =
-          *launch.sources.emplace_back(std::make_unique<format::SourcesT>());
-      for (IntegerAttr position : positions.getAsRange<IntegerAttr>())
-        sources.reads.push_back(position.getInt());
+      dispatch.extents.push_back(exportExtent(cast<step::ExtentAttr>(extent)));
+    if (auto bundle = symbols.lookup<kernel::BundleOp>(op.getKernel()))
+      for (const kernel::BundleOp::Part &part : bundle.resolve(symbols))
+        dispatch.parts.push_back(exportPart(op, part));
+    else
+      dispatch.parts.push_back(exportPart(op, {symbols.lookup<kernel::FuncOp>(op.getKernel()), -1,
+                                               llvm::to_vector(llvm::seq(op->getNumOperands()))}));
+    StepNotes &notes = addStep(op, op.getKernel(), std::move(dispatch));
+    if (ArrayAttr ends = op.getEndsAttr(); ends && withNotes)
+      for (const StringRef reason : ends.getAsValueRange<StringAttr>())
+        notes.ends.push_back(reason.str());
+  }
+
+  /// A launch's operands are its writes and then its reads, each in the order of its parts.
+  StepPart exportPart(plan::LaunchOp op, kernel::BundleOp::Part given) const {
+    auto &[kernel, rows, positions] = given;
+    const Target::Tiles tiles = target.tilesOf(kernel);
+    StepPart part{.rows = rows < 0 ? std::nullopt : std::optional(rows),
+                  .flopsPerRow = kernel::flopsPerRow(kernel),
+                  .tileRows = tiles.rows,
+                  .strips = tiles.strips};
+    std::map<unsigned, double> coverages;
+    for (const auto [ref, position] : llvm::zip(kernel.getBody()->getArguments(), positions))
+      coverages[position] = kernel::coverageOf(ref, kernel.getColumnsAttr().getInt());
+    for (const auto &[position, coverage] : coverages) {
+      const bool isWrite = position < op.getWrites().size();
+      StepPart::Access &access = (isWrite ? part.writes : part.reads).emplace_back();
+      access = {buffers.at(op->getOperand(position)), coverage};
+      if (isWrite)
+        for (IntegerAttr read :
+             cast<ArrayAttr>(op.getSources()[position]).getAsRange<IntegerAttr>())
+          access.sources.push_back(buffers.at(op.getReads()[read.getInt()]));
     }
-    addParts(op, launch);
-    addStep(op.getPhase(), op.getWrites(), op.getReads()).work.Set(std::move(launch));
+    return part;
   }
 
   void add(plan::GemmOp op) {
-    format::GemmT gemm;
-    gemm.transposed_lhs = op.getTransposedLhs();
-    gemm.transposed_rhs = op.getTransposedRhs();
-    gemm.bias = op.getBias();
-    gemm.fast_accum = op.getFastAccum();
-    gemm.name = op.getName().value_or("");
-    if (ArrayAttr scales = op.getScalesAttr()) {
-      gemm.lhs_scales = exportScales(scales[0]);
-      gemm.rhs_scales = exportScales(scales[1]);
+    const OperandRange reads = op.getReads();
+    Gemm gemm{.result = buffers.at(op.getWrite()),
+              .lhs = {.matrix = buffers.at(reads[0]), .transposed = op.getTransposedLhs()},
+              .rhs = {.matrix = buffers.at(reads[1]), .transposed = op.getTransposedRhs()},
+              .fastAccum = op.getFastAccum()};
+    if (isFloat8(exported.buffers[gemm.lhs.matrix].type)) {
+      gemm.lhs.inverseScales = buffers.at(reads[2]);
+      gemm.rhs.inverseScales = buffers.at(reads[3]);
     }
+    if (op.getBias())
+      gemm.bias = buffers.at(reads.back());
+    if (ArrayAttr scales = op.getScalesAttr()) {
+      gemm.lhs.layout = exportScales(scales[0]);
+      gemm.rhs.layout = exportScales(scales[1]);
+    }
+    // The function's arguments are the plan's first buffers, so they keep their numbers.
     if (auto origin = cast_if_present<step::OriginAttr>(op.getOriginAttr()))
-      gemm.rhs_origin = exportOrigin(origin);
-    addStep(op.getPhase(), Value(op.getWrite()), op.getReads()).work.Set(std::move(gemm));
+      gemm.rhsOrigin = {.parameter = static_cast<BufferId>(origin.getArgument()),
+                        .cast = static_cast<uint32_t>(origin.getCast()),
+                        .transposed = origin.getTransposed(),
+                        .blockRows = origin.getRows(),
+                        .blockColumns = origin.getColumns()};
+    addStep(op, op.getName().value_or("gemm"), gemm);
   }
 
   void add(plan::ProbeOp op) {
-    format::ProbeT probe;
-    probe.name = op.getName();
-    probe.block_rows = op.getBlock()[0];
-    probe.block_columns = op.getBlock()[1];
-    probe.transposed = op.getTransposed();
-    addStep(op.getPhase(), {}, op.getReads()).work.Set(std::move(probe));
+    const OperandRange reads = op.getReads();
+    addStep(op, op.getName(),
+            Probe{.input = buffers.at(reads[0]),
+                  .result = buffers.at(reads[1]),
+                  .scales = buffers.at(reads[2]),
+                  .blockRows = op.getBlock()[0],
+                  .blockColumns = op.getBlock()[1],
+                  .transposed = op.getTransposed()});
   }
 
-private:
-  void addParts(plan::LaunchOp op, format::LaunchT &launch) const {
-    SmallVector<kernel::BundleOp::Part, 1> parts;
-    if (auto bundle = symbols.lookup<kernel::BundleOp>(op.getKernel()))
-      parts = bundle.resolve(symbols);
-    else
-      parts.push_back({symbols.lookup<kernel::FuncOp>(op.getKernel()), -1,
-                       llvm::to_vector(llvm::seq(op->getNumOperands()))});
-    launch.coverage.resize(op->getNumOperands());
-    for (auto &[kernel, rows, positions] : parts) {
-      format::PartT &part = *launch.parts.emplace_back(std::make_unique<format::PartT>());
-      part.writes =
-          llvm::count_if(positions, [&](unsigned at) { return at < op.getWrites().size(); });
-      part.reads = positions.size() - part.writes;
-      part.rows = rows;
-      part.row_flops = kernel::flopsPerRow(kernel);
-      const Target::Tiles tiles = device.tilesOf(kernel);
-      part.tile_rows = tiles.rows;
-      part.strips = tiles.strips;
-      for (const auto [ref, position] : llvm::zip(kernel.getBody()->getArguments(), positions))
-        launch.coverage[position] = kernel::coverageOf(ref, kernel.getColumnsAttr().getInt());
-    }
+  template <typename Op>
+  StepNotes &addStep(Op op, StringRef name, decltype(Step::work) work) {
+    exported.steps.push_back({static_cast<Phase>(op.getPhase()), name.str(), std::move(work)});
+    StepNotes &notes = exported.steps.back().notes;
+    if (withNotes)
+      notes.ops = sourceOpsAt(op->getLoc());
+    std::ranges::sort(notes.ops, {},
+                      [](const SourceOp &each) { return std::tie(each.line, each.name); });
+    return notes;
   }
 
-  format::StepT &addStep(plan::Phase phase, ValueRange writes, ValueRange reads) {
-    format::StepT &step = *target.plan->steps.emplace_back(std::make_unique<format::StepT>());
-    step.phase = static_cast<format::Phase>(phase);
-    for (Value write : writes)
-      step.writes.push_back(buffers.at(write));
-    for (Value read : reads)
-      step.reads.push_back(buffers.at(read));
-    return step;
-  }
-
-  format::TargetT &target;
-  const Target &device;
-  const SymbolTable &symbols;
+  const Target &target;
+  const SymbolTable symbols;
+  const bool withNotes;
   llvm::StringMap<uint32_t> kernels;
-  DenseMap<Value, uint32_t> buffers;
+  DenseMap<Value, BufferId> buffers;
 };
 
 } // namespace
 
-std::unique_ptr<format::TargetT> exportPlan(ModuleOp module, const Target &target) {
-  auto exported = std::make_unique<format::TargetT>();
-  exported->name = target.name();
-  const SymbolTable kernels(module);
-  Exporter exporter(*exported, target, kernels);
-  for (kernel::FuncOp kernel : module.getOps<kernel::FuncOp>())
-    if (kernel.isPublic())
-      exporter.addKernel(kernel, kernel);
-  for (kernel::BundleOp bundle : module.getOps<kernel::BundleOp>())
-    exporter.addKernel(bundle, bundle.resolve(kernels).front().kernel);
-  plan::ProgramOp program = *module.getOps<plan::ProgramOp>().begin();
-  exporter.addDerivedDims(program.getDerivedDims().value_or(ArrayRef<int64_t>()));
-  for (Operation &op : *program.getBody())
-    TypeSwitch<Operation *>(&op).Case<plan::BufferOp, plan::LaunchOp, plan::GemmOp, plan::ProbeOp>(
-        [&](auto known) { exporter.add(known); });
-  return exported;
+Plan exportPlan(ModuleOp module, const Target &target, bool withNotes) {
+  return Exporter(module, target, withNotes).exported;
 }
 
 } // namespace f8c::compiler

@@ -1,10 +1,12 @@
 #pragma once
 
 #include "compiler/codegen/Target.h"
+#include "lib/plan/Plan.h"
 
 namespace f8c::compiler {
 
-/// The part of an artifact for one target, less its code, from a module after the plan phase.
-std::unique_ptr<format::TargetT> exportPlan(mlir::ModuleOp module, const Target &target);
+/// Translates a scheduled module's `plan.program` into a linked plan. With `withNotes`, each step
+/// also gets what `f8c explain` says about it.
+Plan exportPlan(mlir::ModuleOp module, const Target &target, bool withNotes = false);
 
 } // namespace f8c::compiler

@@ -1,6 +1,6 @@
 #include "compiler/quantize/Casts.h"
 
-#include "lib/plan/Gemm.h"
+#include "lib/target/GemmShape.h"
 
 using namespace mlir;
 

@@ -1,6 +1,7 @@
 #pragma once
 
-#include <string>
+#include "lib/plan/Step.h"
+
 #include <vector>
 
 namespace mlir {
@@ -9,14 +10,7 @@ class Location;
 
 namespace f8c::compiler {
 
-/// An op as the user wrote it in the model.
-struct SourceOp {
-  std::string name;
-  unsigned line;
-};
-
-/// Returns the model's ops that a location stands for, producers first. `f8-flatten` puts each op's
-/// name into its location, and fusion merges locations.
+/// Returns the model's ops that a location stands for, each after those that it uses.
 std::vector<SourceOp> sourceOpsAt(mlir::Location loc);
 
 } // namespace f8c::compiler

@@ -8,10 +8,6 @@
 #include <filesystem>
 
 namespace f8c {
-namespace runtime {
-class SharedState;
-} // namespace runtime
-
 struct CallOptions {
   /// The stream that the call's work goes on.
   Stream stream = nullptr;
@@ -63,7 +59,7 @@ public:
   explicit Context(const Device &device, const ContextOptions &options = {});
   /// Its layers take this rank's shard of each parameter and gradient. Every rank of `group` makes
   /// the same calls on the context and its layers, in the same order, with token counts of its own;
-  /// only `bind`, `saveState` and the questions are for any rank alone.
+  /// every call is collective, except `bind`, `saveState` and the const getters.
   ///
   /// Any call of any layer may read the shards of all. So they are rebound only after `endStep` or
   /// `forgetWeights`. Their values may also change after `finishGradients`, and between
@@ -127,10 +123,13 @@ public:
   /// cast again. It needs no report, and waits for the stream.
   std::vector<GuessReport> guessCounts(const CallOptions &options = {}) const;
 
+  /// Opaque to users.
+  class Impl;
+
 private:
   friend class Graph;
   friend class Layer;
-  std::shared_ptr<runtime::SharedState> impl;
+  std::shared_ptr<Impl> impl;
 };
 
 } // namespace f8c

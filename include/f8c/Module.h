@@ -9,9 +9,7 @@
 #include <vector>
 
 namespace f8c {
-namespace format {
-struct ArtifactT;
-} // namespace format
+struct Artifact;
 
 /// An argument, parameter or result of a module.
 struct TensorInfo {
@@ -55,7 +53,7 @@ private:
   Module() = default;
 
   struct Signature;
-  std::shared_ptr<const format::ArtifactT> artifact;
+  std::shared_ptr<const Artifact> artifact;
   std::shared_ptr<const Signature> signature;
 };
 

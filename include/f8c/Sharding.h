@@ -10,7 +10,7 @@ struct ncclComm; // NOLINT(readability-identifier-naming): nccl.h names it.
 
 namespace f8c {
 namespace runtime {
-class Transport;
+class Communicator;
 } // namespace runtime
 
 /// One rank's part of a tensor: consecutive entries of its leading dimension.
@@ -44,9 +44,9 @@ public:
 
 private:
   friend struct Internal;
-  explicit Group(std::shared_ptr<runtime::Transport> transport) : impl(std::move(transport)) {}
+  explicit Group(std::shared_ptr<runtime::Communicator> transport) : impl(std::move(transport)) {}
 
-  std::shared_ptr<runtime::Transport> impl;
+  std::shared_ptr<runtime::Communicator> impl;
 };
 
 /// From an `ncclComm_t`, which stays the caller's. All of its ranks must call this.

@@ -1,9 +1,10 @@
+#pragma once
+
 /// CUDA compilation at run time, for both the compiler's kernels and the runtime's own.
 ///
 /// NVIDIA's libraries are opened on first use, so a program runs without them, and compiling needs
 /// no GPU. device/ has the headers that all kernels share. Results are bit-identical to the CPU's
 /// only under the options that this folder passes, so all device code is compiled through it.
-#pragma once
 
 #include <filesystem>
 #include <map>

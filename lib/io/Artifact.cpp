@@ -1,6 +1,7 @@
 #include "lib/io/Artifact.h"
 
-#include "lib/plan/Plan.h"
+#include "lib/io/StoredPlan.h"
+#include "lib/plan/Verify.h"
 #include "lib/support/Fail.h"
 
 #include <xxhash.h>
@@ -45,9 +46,21 @@ bool hasAlignedVectors(const format::Artifact &artifact) {
 
 } // namespace
 
-std::string encodeArtifact(const format::ArtifactT &artifact) {
+std::string encodeArtifact(const Artifact &artifact) {
+  auto store = [&](const std::vector<CompiledPlan> &targets) {
+    auto stored = std::make_unique<format::ArtifactT>();
+    stored->name = artifact.name;
+    stored->digest = artifact.digest;
+    for (const CompiledPlan &target : targets)
+      stored->targets.push_back(toStored(target));
+    return stored;
+  };
+  const std::unique_ptr<format::ArtifactT> stored = store(artifact.targets);
+  if (!artifact.forReports.empty())
+    stored->for_reports = store(artifact.forReports);
+
   flatbuffers::FlatBufferBuilder builder;
-  builder.Finish(format::Artifact::Pack(builder, &artifact));
+  builder.Finish(format::Artifact::Pack(builder, stored.get()));
   const std::string_view body(reinterpret_cast<const char *>(builder.GetBufferPointer()),
                               builder.GetSize());
   Header header{{}, artifactVersion, body.size(), XXH3_64bits(body.data(), body.size())};
@@ -55,7 +68,7 @@ std::string encodeArtifact(const format::ArtifactT &artifact) {
   return std::string(reinterpret_cast<const char *>(&header), sizeof header).append(body);
 }
 
-std::unique_ptr<format::ArtifactT> decodeArtifact(std::string_view bytes) {
+Artifact decodeArtifact(std::string_view bytes) {
   if (!magic.starts_with(bytes.substr(0, magic.size())))
     fail("it is not an f8c artifact");
   Header header;
@@ -82,14 +95,19 @@ std::unique_ptr<format::ArtifactT> decodeArtifact(std::string_view bytes) {
   if (!format::VerifyArtifactBuffer(verifier) ||
       !hasAlignedVectors(*format::GetArtifact(body.data())))
     fail("it is damaged: the structure is invalid");
-  std::unique_ptr<format::ArtifactT> artifact = format::UnPackArtifact(body.data());
-  if (artifact->targets.empty())
+  const std::unique_ptr<format::ArtifactT> stored = format::UnPackArtifact(body.data());
+  if (stored->targets.empty())
     fail("it is damaged: it has no target");
-  for (const format::ArtifactT *variant : {artifact.get(), artifact->for_reports.get()})
-    for (std::size_t i = 0; variant && i < variant->targets.size(); ++i) {
-      verifyTarget(*variant->targets[i]);
-      verifySameSignature(*variant->targets[i]->plan, *artifact->targets.front()->plan);
+  Artifact artifact{.name = stored->name, .digest = stored->digest};
+  auto load = [&](const format::ArtifactT &from, std::vector<CompiledPlan> &to) {
+    for (const auto &target : from.targets) {
+      to.push_back(fromStored(*target));
+      verifySameSignature(to.back().plan, artifact.targets.front().plan);
     }
+  };
+  load(*stored, artifact.targets);
+  if (stored->for_reports)
+    load(*stored->for_reports, artifact.forReports);
   return artifact;
 }
 

@@ -1,24 +1,20 @@
 #include "f8c/Module.h"
 
 #include "lib/io/Artifact.h"
-#include "lib/plan/Plan.h"
 #include "lib/support/Fail.h"
 #include "lib/support/Files.h"
 
 namespace f8c {
 namespace {
 
-using format::Role;
-
-std::vector<TensorInfo> describeAll(const format::PlanT &plan, Role role) {
-  const Dims unknown(plan.dims, Shape::dynamic);
+std::vector<TensorInfo> describeAll(const Plan &plan, const std::vector<Port> &ports) {
+  const Dims unknown(plan.dimCount, Shape::dynamic);
   std::vector<TensorInfo> infos;
-  for (const Port &port : findPorts(plan, role)) {
-    const format::BufferT &buffer = *plan.buffers[port.value];
-    infos.push_back(
-        {buffer.name, typeOf(buffer), shapeOf(buffer, unknown), {}, port.isReadInBackward});
+  for (const Port &port : ports) {
+    const Buffer &buffer = plan.buffers[port.value];
+    infos.push_back({buffer.name, buffer.type, buffer.shapeAt(unknown), {}, port.isReadInBackward});
     if (port.gradient)
-      infos.back().gradient = typeOf(*plan.buffers[*port.gradient]);
+      infos.back().gradient = plan.buffers[*port.gradient].type;
   }
   return infos;
 }
@@ -27,17 +23,16 @@ std::vector<TensorInfo> describeAll(const format::PlanT &plan, Role role) {
 
 struct Module::Signature {
   /// All targets have one signature, so any plan can give it.
-  const format::PlanT &plan;
-  std::vector<TensorInfo> arguments = describeAll(plan, Role::Argument);
-  std::vector<TensorInfo> parameters = describeAll(plan, Role::Parameter);
-  std::vector<TensorInfo> results = describeAll(plan, Role::Result);
+  const Plan &plan;
+  std::vector<TensorInfo> arguments = describeAll(plan, plan.arguments);
+  std::vector<TensorInfo> parameters = describeAll(plan, plan.parameters);
+  std::vector<TensorInfo> results = describeAll(plan, plan.results);
 };
 
 Module Module::fromBytes(std::string_view bytes) {
   Module module;
-  module.artifact = decodeArtifact(bytes);
-  module.signature =
-      std::make_shared<Signature>(Signature{*module.artifact->targets.front()->plan});
+  module.artifact = std::make_shared<Artifact>(decodeArtifact(bytes));
+  module.signature = std::make_shared<Signature>(Signature{module.artifact->targets.front().plan});
   return module;
 }
 
@@ -59,17 +54,18 @@ const std::vector<TensorInfo> &Module::parameters() const { return signature->pa
 const std::vector<TensorInfo> &Module::results() const { return signature->results; }
 
 std::vector<Shape> Module::resultShapes(const std::vector<Shape> &argumentShapes) const {
-  const format::PlanT &plan = signature->plan;
-  const std::vector<BufferId> ids = buffersWithRole(plan, Role::Argument);
-  if (argumentShapes.size() != ids.size())
-    fail("expected {} argument shapes, but got {}", ids.size(), argumentShapes.size());
-  Dims dims(plan.dims, Shape::dynamic);
-  for (std::size_t i = 0; i < ids.size(); ++i)
-    matchShape(*plan.buffers[ids[i]], argumentShapes[i], dims);
-  deriveDims(plan, dims);
+  const Plan &plan = signature->plan;
+  if (argumentShapes.size() != plan.arguments.size())
+    fail("expected {} argument shapes, but got {}", plan.arguments.size(), argumentShapes.size());
+  Dims dims(plan.dimCount, Shape::dynamic);
+  for (std::size_t i = 0; i < argumentShapes.size(); ++i)
+    plan.buffers[plan.arguments[i].value].matchShape(argumentShapes[i], dims);
+  plan.deriveDims(dims);
+
   std::vector<Shape> shapes;
-  for (BufferId id : buffersWithRole(plan, Role::Result))
-    shapes.push_back(shapeOf(*plan.buffers[id], dims));
+  shapes.reserve(plan.results.size());
+  for (const Port &port : plan.results)
+    shapes.push_back(plan.buffers[port.value].shapeAt(dims));
   return shapes;
 }
 

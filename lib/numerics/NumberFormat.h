@@ -1,9 +1,10 @@
+#pragma once
+
 /// Number formats, conversions between them, and the layouts of scales.
 ///
 /// Nothing in this folder depends on a plan, a target or a device. Every conversion is exact or
 /// rounds once, to nearest even. The tests' reference and the CUDA stand-ins repeat these facts on
 /// purpose, so that they check this folder and do not rely on it.
-#pragma once
 
 #include "f8c/DType.h"
 

@@ -1,7 +1,8 @@
+#pragma once
+
 /// The position in memory of each scale of a GEMM's operand, for both host and device code.
 ///
 /// An operand has `count` rows of `k` elements. An element is at (`row`, `along`).
-#pragma once
 
 #include "lib/support/HostDevice.h"
 

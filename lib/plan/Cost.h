@@ -1,49 +1,33 @@
 #pragma once
 
-/// What the steps of a plan cost, from the figures that the compiler put in it.
+/// The bytes and FLOPs of a plan's steps. These are counts, not times.
 
 #include "lib/plan/Plan.h"
 
 namespace f8c {
 
-struct Effort {
-  Effort &operator+=(const Effort &other) {
+struct Cost {
+  Cost &operator+=(const Cost &other) {
     bytes += other.bytes;
     flops += other.flops;
     return *this;
   }
 
-  /// Each buffer that is read or written counts once; of one that is split, only the slices taken.
+  /// Each buffer that is read or written counts once, by the share of it that is accessed.
   double bytes = 0;
   double flops = 0;
 };
 
-/// One of the independent kernels of a launch, or all of any other step.
-struct StepPart {
-  /// Ranges of the step's writes and of its reads.
-  std::uint32_t firstWrite, endWrite, firstRead, endRead;
-  /// Null unless the step is a launch.
-  const format::PartT *figures;
-};
+/// Returns what a part costs if any of its writes is on: all of its reads and its arithmetic. A
+/// kernel that mostly exits at once costs nothing, in all three of these functions.
+Cost fixedCostOf(const Plan &plan, const Step &step, const StepPart &part, const Dims &dims);
+/// Returns the bytes that one read or write moves.
+double bytesOf(const Plan &plan, const Step &step, const StepPart::Access &access,
+               const Dims &dims);
 
-std::vector<StepPart> partsOf(const format::StepT &step);
+/// For each write of a step, over all of its parts, whether it is on. If it is empty, all are.
+using WriteMask = std::vector<bool>;
 
-/// What a part costs however few of its writes are on: all of its reads and its arithmetic. A
-/// launch that mostly exits at once costs nothing, here and below.
-Effort fixedEffortOf(const format::TargetT &target, const format::StepT &step, const StepPart &part,
-                     const Dims &dims);
-/// What the write at `position` adds to that.
-double bytesWritten(const format::TargetT &target, const format::StepT &step,
-                    std::uint32_t position, const Dims &dims);
-/// With every write on.
-Effort effortOf(const format::TargetT &target, const format::StepT &step, const Dims &dims);
-
-/// How much a kind of device does in the time that it takes to move one byte. These are rough, and
-/// only rank schedules.
-struct Rates {
-  double kernelFlops, wideGemmFlops, float8GemmFlops, launches;
-};
-
-Rates ratesOf(std::string_view target);
+Cost costOf(const Plan &plan, const Step &step, const Dims &dims, const WriteMask &mask = {});
 
 } // namespace f8c

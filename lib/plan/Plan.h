@@ -1,63 +1,107 @@
 #pragma once
 
-/// Questions about a stored plan, for the compiler's and the runtime's side alike.
+/// A plan is a list of steps over buffers, and is all that the runtime executes.
+///
+/// The compiler makes one plan for a model's forward and backward passes. Rewrites at load time
+/// make others from it: a GEMM's route, a weight's casts, and the collectives around a sharded
+/// layer. The executor, the cost model, `f8c explain` and `f8c profile` all walk these same steps.
+///
+/// A plan is plain data, and nothing in this folder touches a device. Its steps are in an order in
+/// which they can run. A plan that comes from a file must pass `verify` before any other use.
 
-#include "f8c/TensorView.h"
-#include "lib/io/Artifact_generated.h"
-
-#include <optional>
+#include "lib/plan/Step.h"
+#include "lib/target/TargetInfo.h"
 
 namespace f8c {
 
-using BufferId = std::uint32_t;
-/// The value of each dynamic dimension of a plan.
-using Dims = std::vector<std::int64_t>;
+/// An entry point of generated code. It shares its tiles among however many workers it is given.
+struct Kernel {
+  /// Keeps symbols clear of C's names, such as `select`.
+  static constexpr std::string_view prefix = "f8c_";
+  std::string name() const { return symbol.substr(symbol.starts_with(prefix) ? prefix.size() : 0); }
 
-inline DType typeOf(const format::BufferT &buffer) { return static_cast<DType>(buffer.type); }
+  std::string symbol;
+  /// The width of the kernel's first part.
+  std::int64_t columns;
+  /// Whether the kernel mostly exits at once, as one does that casts again after a wrong guess. On
+  /// a GPU, any other kernel must get a block for each tile.
+  bool guarded;
+};
 
-std::int64_t evaluate(const format::ExtentT &extent, const Dims &dims);
-/// With padding.
-std::size_t byteSize(const format::BufferT &buffer, const Dims &dims);
+/// A dynamic dimension that counts the blocks of `divisor` along an earlier one.
+struct DerivedDim {
+  std::uint32_t dim, source;
+  std::int64_t divisor;
+};
 
-/// At least one row of them, because a kernel also writes its scales.
-std::int64_t countTiles(const format::PartT &part, std::int64_t rows);
-
-/// With 1 for each dynamic dimension that another follows in some argument, and `tokens` for the
-/// rest.
-Dims dimsForTokens(const format::PlanT &plan, std::int64_t tokens);
-
-/// Fills in the dimensions that follow from those of the arguments.
-void deriveDims(const format::PlanT &plan, Dims &dims);
-
-/// The buffers of one role, in the order of the model.
-std::vector<BufferId> buffersWithRole(const format::PlanT &plan, format::Role role);
-/// The buffer of `role` that has the name of `owner`: its gradient, or a history's record.
-std::optional<BufferId> findPartner(const format::PlanT &plan, BufferId owner, format::Role role);
-/// For each buffer, whether a step of `phase` reads it.
-std::vector<bool> buffersReadIn(const format::PlanT &plan, format::Phase phase);
-
-/// An argument, parameter or result.
+/// An argument, parameter or result, and its gradient.
 struct Port {
   BufferId value;
   std::optional<BufferId> gradient;
   bool isReadInBackward;
 };
 
-/// The ports of one role, in the order of the model.
-std::vector<Port> findPorts(const format::PlanT &plan, format::Role role);
+/// The buffers through which kernels reach one cast's scaling state.
+struct HistoryPort {
+  BufferId history;
+  std::optional<BufferId> record = {}, usedAmax = {};
+};
 
-/// Such as "argument 'x'" or "the gradient of 'x'".
-std::string describe(const format::BufferT &buffer);
+/// A GEMM operand that is only a parameter, cast or rounded, in one layout.
+struct WeightCast : WeightOrigin {
+  BufferId matrix;
+  /// Absent if the operand is not float8.
+  std::optional<BufferId> inverseScales;
+  ScaleLayout layout;
+  bool isReadInForward = false, isReadInBackward = false;
+};
 
-/// The shape that the caller sees. Dimensions that are `Shape::dynamic` in `dims` stay so.
-Shape shapeOf(const format::BufferT &buffer, const Dims &dims);
+struct Plan {
+  BufferId add(Buffer buffer);
+  /// Adds a matrix that is provided by whoever runs the plan.
+  BufferId addExternal(std::string name, DType type, std::int64_t rows, std::int64_t columns);
+  /// Adds a matrix that lies `offset` bytes into `parent`.
+  BufferId addSlice(BufferId parent, std::size_t offset, DType type, std::int64_t rows,
+                    std::int64_t columns);
+  /// Fills in the ports, histories and weight casts, from the buffers' roles and names.
+  void link();
 
-/// Checks `shape` against a caller's buffer, and fills in the dimensions that it is first to give.
-void matchShape(const format::BufferT &buffer, const Shape &shape, Dims &dims);
+  /// Returns the dimensions of a call with this many tokens. For an argument `[?, ?, d]`, the batch
+  /// is 1 and the sequence has all the tokens.
+  Dims dimsForTokens(std::int64_t tokens) const;
+  /// Returns the largest product of the dynamic sizes of an argument.
+  std::int64_t tokensOf(const Dims &dims) const;
+  /// Fills in the dimensions that follow from those of the arguments.
+  void deriveDims(Dims &dims) const;
+  /// Returns the buffers that the steps of `phase` read.
+  BufferSet readsIn(Phase phase) const;
+  GemmShape shapeOf(const Gemm &gemm, const Dims &dims) const;
 
-/// Throws unless every index, count and size in `target` is in range.
-void verifyTarget(const format::TargetT &target);
-/// Throws unless the two give the same numbers to all buffers that are not temporaries.
-void verifySameSignature(const format::PlanT &a, const format::PlanT &b);
+  TargetInfo target = {};
+  /// The number of ranks that take part in the collectives.
+  int ranks = 1;
+  std::uint32_t dimCount = 0;
+  std::vector<DerivedDim> derivedDims = {};
+  std::vector<Kernel> kernels = {};
+  std::vector<Buffer> buffers = {};
+  std::vector<Step> steps = {};
+  /// The buffer of `Role::Null`, if a rewrite has added it.
+  std::optional<BufferId> null = {};
+
+  /// In the order of the model.
+  std::vector<Port> arguments = {}, parameters = {}, results = {};
+  std::vector<HistoryPort> histories = {};
+  std::vector<WeightCast> weightCasts = {};
+};
+
+/// Returns the plan that ends a training step, with one launch for any number of histories. Its
+/// dimensions are the number of histories, and the number of all their entries.
+const Plan &stepEndPlan();
+/// Returns those dimensions for the histories of one model.
+Dims stepEndDims(const Plan &model);
+
+/// Returns the tiles of a dispatch's part. Even an empty matrix has one row of tiles, because a
+/// kernel also writes its scales.
+std::int64_t countTiles(const StepPart &part, std::int64_t rows);
 
 } // namespace f8c

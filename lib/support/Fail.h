@@ -1,9 +1,10 @@
+#pragma once
+
 /// Error reporting, which every other folder uses.
 ///
 /// This folder holds utilities that know nothing of plans, targets or devices: errors, files, the
 /// disk cache, shared libraries, limits and shapes. A failure is always an `Error` whose message is
 /// meant for the user. Nothing here prints or exits.
-#pragma once
 
 #include "f8c/Error.h"
 

@@ -12,14 +12,14 @@ struct Internal {
   static Device device(std::shared_ptr<runtime::Backend> backend) {
     return Device(std::move(backend));
   }
-  static Group group(std::shared_ptr<runtime::Transport> transport) {
+  static Group group(std::shared_ptr<runtime::Communicator> transport) {
     return Group(std::move(transport));
   }
   template <typename Public>
   static auto &behind(const Public &handle) {
     return *handle.impl;
   }
-  static const format::ArtifactT &artifact(const Module &module) { return *module.artifact; }
+  static const Artifact &artifact(const Module &module) { return *module.artifact; }
 };
 
 /// What is behind a handle that can only be moved.
@@ -31,9 +31,7 @@ auto &alive(const Pointer &impl) {
 }
 
 inline runtime::Backend &backendOf(const Device &device) { return Internal::behind(device); }
-inline runtime::Transport &transportOf(const Group &group) { return Internal::behind(group); }
-inline const format::ArtifactT &artifactOf(const Module &module) {
-  return Internal::artifact(module);
-}
+inline runtime::Communicator &communicatorOf(const Group &group) { return Internal::behind(group); }
+inline const Artifact &artifactOf(const Module &module) { return Internal::artifact(module); }
 
 } // namespace f8c

@@ -40,14 +40,26 @@ Shape packedStrides(const Shape &shape) {
   return strides;
 }
 
+TensorView withStrides(TensorView view) {
+  if (view.strides.rank() == 0)
+    view.strides = packedStrides(view.shape);
+  return view;
+}
+
+bool isUsableInPlace(const TensorView &view) {
+  const Shape packed = packedStrides(view.shape);
+  bool usable = reinterpret_cast<std::uintptr_t>(view.data) % 16 == 0;
+  for (std::size_t axis = 0; axis < view.strides.rank(); ++axis)
+    usable &= view.shape[axis] == 1 || view.strides[axis] == packed[axis];
+  return usable || view.shape.elements() == 0;
+}
+
 TensorView slice(const TensorView &view, std::size_t axis, std::int64_t first, std::int64_t count) {
   if (axis >= view.shape.rank() || first < 0 || count < 0 || count > view.shape[axis] - first)
     fail("a view of shape {} has no {} entries from {} on along axis {}", toString(view.shape),
          count, first, axis);
-  TensorView part = view;
+  TensorView part = withStrides(view);
   part.shape[axis] = count;
-  if (part.strides.rank() == 0)
-    part.strides = packedStrides(view.shape);
   if (part.strides.rank() != view.shape.rank())
     fail("expected {} strides, but got {}", view.shape.rank(), part.strides.rank());
   if (view.data && part.shape.elements() > 0)

@@ -30,6 +30,12 @@ std::size_t byteSize(DType type, const Shape &shape);
 /// The strides of a packed, row-major tensor, in elements.
 Shape packedStrides(const Shape &shape);
 
+/// Returns the view with explicit strides.
+TensorView withStrides(TensorView view);
+
+/// Whether a view is packed and aligned to the 16 bytes that kernels and cuBLASLt need.
+bool isUsableInPlace(const TensorView &view);
+
 /// Formats a shape, such as "[?, 96]".
 std::string toString(const Shape &shape);
 /// Formats a size, such as "1.5 GiB".

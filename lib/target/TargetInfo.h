@@ -1,8 +1,9 @@
+#pragma once
+
 /// What the compiler and the runtime both know about a kind of device.
 ///
 /// This folder holds facts as plain data, and the choices that follow from them, such as a GEMM's
 /// route. Nothing in it opens a device. `TargetInfo::parse` is the only reader of a target's name.
-#pragma once
 
 #include "f8c/TensorView.h"
 

@@ -3,6 +3,7 @@
 #include "lib/support/Fail.h"
 
 #include <mutex>
+#include <utility>
 
 namespace f8c::runtime {
 
@@ -78,14 +79,14 @@ void Borrows::rebind(const void *layer, BufferId id, const TensorView &view) {
       tape->replace(id, view);
 }
 
-void Borrows::refuseWrite(const TensorView &view, const format::BufferT &buffer) {
+void Borrows::refuseWrite(const TensorView &view, const Buffer &buffer) {
   Registry &all = registry();
   const std::scoped_lock lock(all.mutex);
   all.views.forEachOverlapping(view, [&](const Tag &found) {
     const Owner &owner = found.tape->owner;
     fail("{} overlaps {}, which a live tape of layer '{}' reads in backward; write it to other "
          "memory, or first use or destroy that tape",
-         describe(buffer), describe(*owner.plan->buffers[found.id]), *owner.layerName);
+         buffer.describe(), owner.plan->buffers[found.id].describe(), *owner.layerName);
   });
 }
 

@@ -13,7 +13,7 @@ public:
   /// Whom a tape belongs to. The plan and the name must outlive the borrowing.
   struct Owner {
     const void *context = nullptr, *layer = nullptr;
-    const format::PlanT *plan = nullptr;
+    const Plan *plan = nullptr;
     const std::string *layerName = nullptr;
   };
 
@@ -33,7 +33,7 @@ public:
   /// Moves those tapes of a layer that borrow a parameter to its new view.
   static void rebind(const void *layer, BufferId id, const TensorView &view);
   /// Throws if an open tape borrows memory of `view`, which a call is about to write as `buffer`.
-  static void refuseWrite(const TensorView &view, const format::BufferT &buffer);
+  static void refuseWrite(const TensorView &view, const Buffer &buffer);
 
 private:
   struct Registry;

@@ -1,5 +1,6 @@
-/// The arguments of the builtin kernels, for both host and device code.
 #pragma once
+
+/// The arguments of the builtin kernels, for both host and device code.
 
 #include "f8c/DType.h"
 #include "lib/numerics/ScaleLayout.h"

@@ -1,6 +1,6 @@
 #include "runtime/hal/Trace.h"
 
-#include "lib/numerics/Formats.h"
+#include "lib/numerics/NumberFormat.h"
 
 #include <fmt/format.h>
 
@@ -23,7 +23,6 @@ GemmWatcher Trace::watch(const GemmShape &shape, Span call, Stream stream) {
     begin(stage == GemmStage::Multiply ? call
                                        : Span{pass, call.phase, {static_cast<double>(bytes)}},
           stream);
-    return true;
   };
 }
 

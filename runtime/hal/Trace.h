@@ -5,17 +5,17 @@
 
 namespace f8c::runtime {
 
-/// When each piece of work ran on one stream, by the device's clock. A span lasts until the next
+/// The times at which steps ran on one stream, by the device's clock. A span lasts until the next
 /// begins, so on a GPU it includes the gap between two launches.
 class Trace {
 public:
   struct Span {
-    /// A kernel's symbol, or what else it is.
+    /// The step's name.
     std::string name;
-    /// "forward", "recompute", "backward" or "update".
+    /// As `Step::phaseName` gives it.
     std::string_view phase;
-    Effort effort = {};
-    /// A call of the GEMM library.
+    Cost cost = {};
+    /// Whether the span is a call of the GEMM library.
     bool isGemm = false;
     double start = 0, seconds = 0;
   };
@@ -23,7 +23,7 @@ public:
   explicit Trace(Backend &backend) : backend(backend), clock(backend.createClock()) {}
 
   void begin(Span span, Stream stream);
-  /// Begins a span for each stage of a GEMM. `call` is that of the library's.
+  /// Returns a watcher that begins a span for each stage of a GEMM, with `call` for the library's.
   GemmWatcher watch(const GemmShape &shape, Span call, Stream stream);
 
   /// Runs `work`, whose calls go on the default stream, and returns their spans.

@@ -4,81 +4,83 @@
 
 namespace f8c::runtime {
 
-class SharedState;
+class ContextMemory;
 
-/// What a forward call may keep.
+/// What a memory budget allows one forward call.
 struct Allowance {
-  Keep keep;
-  /// By how much its tape may be larger than it needs.
+  SaveSet saved;
+  /// By how much the tape's block may be larger than the tape.
   std::size_t spareBytes = SIZE_MAX;
 };
 
 /// The memory of one tape.
 struct TapeMemory {
-  ByRegion<std::byte *> regions() const { return {nullptr, block.get(), shared->data()}; }
-
   std::shared_ptr<const Schedule> schedule;
   std::shared_ptr<Pool> pool;
   Pool::Lease block;
-  std::shared_ptr<SharedValues::Block> shared;
-  /// Its layer and that block count the copies of these.
+  std::shared_ptr<CastStorage::Block> cache;
+  /// The layer counts its live tapes by the copies of `token`, and the cache block by `reader`.
   std::shared_ptr<void> token, reader;
   bool isCaptured = false;
+  /// As they were in the forward call. They decide which weights a sharded backward call gathers.
+  Checkpoint policy = Checkpoint::None;
+  bool hasBudget = false;
 };
 
-/// Where one layer's forward calls keep values for backward.
+/// Chooses the schedule of each forward call of one layer, and finds memory for its tape.
 class LayerMemory {
 public:
-  /// `layer` is the layer's serial number. Unless `ledger` is the context's, as for a report, the
-  /// layer keeps everything and is outside any budget.
-  LayerMemory(SharedState &shared, std::shared_ptr<Ledger> ledger, Scheduler &scheduler,
-              std::uint64_t layer);
+  /// `layer` is the layer's serial number. With an allocator other than the context's, as for a
+  /// report, the layer saves everything and is outside any budget.
+  LayerMemory(ContextMemory &context, std::shared_ptr<BudgetedAllocator> allocator,
+              Scheduler &scheduler, std::uint64_t layer);
 
   Checkpoint policy() const;
-  /// Gives a call's extents the capacity that was reserved, or that a budget plans for, if any.
-  void addCapacity(Extents &extents, bool isTraining);
+  /// Gives a call's size the capacity that was reserved, or that a budget plans for, if any.
+  void addCapacity(CallSize &size, bool isTraining);
 
-  /// For a forward call, which touches the tape once it has run.
-  TapeMemory take(const Extents &extents, const Use &use);
-  /// The shared region of a call with no tape, if casts are kept.
-  std::shared_ptr<SharedValues::Block> takeHeld(const Schedule &schedule, const Use &use);
-  /// For a later call on the tape. Throws if a replay of that call would not find the tape's
-  /// values.
-  void revisit(const TapeMemory &tape, const Use &use) const;
+  /// Returns a tape for a forward call, which must call `Pool::touch` once it has run.
+  TapeMemory take(const CallSize &size, const Submission &submission);
+  /// Returns the cache block for a call that has no tape.
+  std::shared_ptr<CastStorage::Block> takeCache(const Schedule &schedule,
+                                                const Submission &submission);
+  /// Notes a later call on a tape. Throws if a replay of that call would not find the tape's
+  /// casts.
+  void revisit(const TapeMemory &tape, const Submission &submission) const;
 
   std::size_t liveTapes() const { return token.use_count() - 1; }
-  /// The most that one of them needs.
+  /// Returns the most scratch memory that the backward call of a live tape needs.
   std::size_t liveScratch() const { return liveTapes() > 0 ? mostScratch : 0; }
 
-  /// A new one for `request`, which is not yet this layer's.
-  std::unique_ptr<Reservation> allocate(Keep keep);
-  /// Null ends the reservation, and leaves the request.
+  /// Allocates a reservation for `request`, which takes effect when it is adopted.
+  std::unique_ptr<Reservation> allocate(SaveSet saved);
+  /// Replaces the reservation. Null ends it, and leaves the request.
   void adopt(std::unique_ptr<Reservation> next);
 
   Scheduler &scheduler;
   const std::uint64_t layer;
   std::optional<Checkpoint> ownPolicy;
-  SharedValues values;
-  std::optional<Request> request;
+  CastStorage casts;
+  std::optional<ReserveRequest> request;
   std::unique_ptr<Reservation> reservation;
 
 private:
-  /// Null if the call has to take a tape of the context's.
-  std::shared_ptr<const Schedule> scheduleIfReserved(const Extents &extents, const Use &use) const;
-  /// For such a call.
-  Allowance allowanceFor(const Extents &extents, const Use &use);
-  /// For as long as a graph may use it.
-  void retain(const std::shared_ptr<SharedValues::Block> &block, const Use &use);
+  /// Returns null if the call has to take a tape from the context's pool.
+  std::shared_ptr<const Schedule> scheduleIfReserved(const CallSize &size,
+                                                     const Submission &submission) const;
+  Allowance allowanceFor(const CallSize &size, const Submission &submission);
+  /// Keeps a block alive for as long as a graph may use it.
+  void retain(const std::shared_ptr<CastStorage::Block> &block, const Submission &submission);
 
-  SharedState &shared;
-  const std::shared_ptr<Ledger> ledger;
+  ContextMemory &context;
+  const std::shared_ptr<BudgetedAllocator> allocator;
   const std::shared_ptr<void> token = std::make_shared<char>();
   std::size_t mostScratch = 0;
   std::int64_t mostTokens = 0;
   /// The token count that a budget last planned for, and its sizes.
   std::int64_t plannedTokens = -1;
   Dims plannedDims;
-  /// What the caller's graphs may still use.
+  /// The memory that the caller's own graphs may still use.
   Retained captured;
 };
 

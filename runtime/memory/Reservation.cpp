@@ -2,26 +2,26 @@
 
 namespace f8c::runtime {
 
-Reservation::Reservation(const std::shared_ptr<Ledger> &ledger, SharedValues &values,
-                         Scheduler &scheduler, Keep kept, const Request &request,
+Reservation::Reservation(const std::shared_ptr<BudgetedAllocator> &allocator, CastStorage &casts,
+                         Scheduler &scheduler, SaveSet saveSet, const ReserveRequest &request,
                          std::uint64_t layer)
-    : keep(std::move(kept)), tapes(request.tapes), extents(extentsOf(scheduler.flow, request)),
-      schedule(tapes > 0 ? scheduler.scheduleFor(keep, extents) : nullptr),
-      pool(std::make_shared<Pool>(ledger, Pool::Contents::Tapes)), values(values),
-      sharing(schedule ? schedule : scheduler.scheduleFor(nullptr, extents)) {
+    : saved(std::move(saveSet)), tapes(request.tapes), size(sizeFor(scheduler.graph, request)),
+      schedule(tapes > 0 ? scheduler.scheduleFor(saved, size) : nullptr),
+      pool(std::make_shared<Pool>(allocator, Pool::Contents::Tapes)), casts(casts),
+      cacheSchedule(schedule ? schedule : scheduler.scheduleFor(nullptr, size)) {
   lock();
   for (std::vector<Pool::Lease> held; std::ssize(held) < tapes;)
     pool->reserve(held.emplace_back(pool->take(schedule->bytes.tape, {nullptr, layer, {}})));
 }
 
-// Tapes that are alive keep the pool.
+// The pool outlives the reservation if any of its tapes is alive.
 Reservation::~Reservation() {
   unlock();
   pool->freeIdle();
 }
 
-Extents Reservation::extentsOf(const Flow &flow, const Request &request) {
-  const Dims dims = dimsForTokens(flow.plan, request.tokens);
+CallSize Reservation::sizeFor(const DependencyGraph &graph, const ReserveRequest &request) {
+  const Dims dims = graph.plan.dimsForTokens(request.tokens);
   return {dims, dims};
 }
 
@@ -32,8 +32,8 @@ void Reservation::unlock() {
 
 void Reservation::lock() {
   pool->isLocked = true;
-  if (schedule || sharing->bytes.shared > 0)
-    block = values.take(*sharing, /*mayAllocate=*/true);
+  if (schedule || cacheSchedule->bytes.cache > 0)
+    block = casts.take(*cacheSchedule, /*mayAllocate=*/true);
 }
 
 } // namespace f8c::runtime

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "runtime/memory/Pool.h"
-#include "runtime/memory/SharedValues.h"
+#include "runtime/alloc/Pool.h"
+#include "runtime/memory/CastStorage.h"
 #include "runtime/schedule/Scheduler.h"
 
 #include <set>
@@ -10,7 +10,7 @@ namespace f8c::runtime {
 
 /// The most tokens and tapes that a layer was ever asked to reserve, and every stream that it was
 /// asked on.
-struct Request {
+struct ReserveRequest {
   std::int64_t tokens = 0, tapes = 0;
   std::set<const void *> streams = {};
 };
@@ -18,32 +18,33 @@ struct Request {
 /// The memory that one layer has allocated ahead, for one schedule.
 class Reservation {
 public:
-  /// Allocates the tapes and the shared values. `layer` is the layer's serial number.
-  Reservation(const std::shared_ptr<Ledger> &ledger, SharedValues &values, Scheduler &scheduler,
-              Keep keep, const Request &request, std::uint64_t layer);
+  /// Allocates the tapes and the cache. `layer` is the layer's serial number.
+  Reservation(const std::shared_ptr<BudgetedAllocator> &allocator, CastStorage &casts,
+              Scheduler &scheduler, SaveSet saved, const ReserveRequest &request,
+              std::uint64_t layer);
   Reservation(const Reservation &) = delete;
   ~Reservation();
 
-  /// The largest calls that a request provides for.
-  static Extents extentsOf(const Flow &flow, const Request &request);
+  /// Returns the size of the largest call that a request provides for.
+  static CallSize sizeFor(const DependencyGraph &graph, const ReserveRequest &request);
 
-  /// While it is unlocked its memory is idle, and so open to planning. Nothing may be allocated
-  /// until it is locked again or gone.
+  /// While a reservation is unlocked its memory counts as idle, so that it can be replanned.
+  /// Nothing may be allocated until it is locked again or gone.
   void unlock();
   void lock();
 
-  const Keep keep;
+  const SaveSet saved;
   const std::int64_t tapes;
-  const Extents extents;
-  /// Null if it is for inference alone.
+  const CallSize size;
+  /// Null if the reservation is for inference alone.
   const std::shared_ptr<const Schedule> schedule;
   const std::shared_ptr<Pool> pool;
 
 private:
-  SharedValues &values;
-  /// That or the one for inference, which has shared values if casts are kept.
-  const std::shared_ptr<const Schedule> sharing;
-  std::shared_ptr<SharedValues::Block> block;
+  CastStorage &casts;
+  /// `schedule`, or else the schedule for inference, which also has a cache if casts are kept.
+  const std::shared_ptr<const Schedule> cacheSchedule;
+  std::shared_ptr<CastStorage::Block> block;
 };
 
 } // namespace f8c::runtime

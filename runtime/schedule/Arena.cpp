@@ -43,24 +43,24 @@ private:
 /// so thousands of tenures that are live at once need not be visited one by one.
 class Placed {
 public:
-  explicit Placed(std::span<const Tenure> all) {
-    for (const Tenure &tenure : all)
-      leaves = std::max(leaves, std::bit_ceil(std::size_t{tenure.last} + 1));
+  explicit Placed(std::span<const LiveInterval> all) {
+    for (const LiveInterval &interval : all)
+      leaves = std::max(leaves, std::bit_ceil(std::size_t{interval.last} + 1));
     nodes.resize(2 * leaves);
   }
 
-  void add(const Tenure &tenure) {
-    const std::size_t end = tenure.offset + tenure.bytes;
-    visit(tenure, [&](std::size_t node, bool isCovered) {
-      nodes[node].sometime.add(tenure.offset, end);
+  void add(const LiveInterval &interval) {
+    const std::size_t end = interval.offset + interval.bytes;
+    visit(interval, [&](std::size_t node, bool isCovered) {
+      nodes[node].sometime.add(interval.offset, end);
       if (isCovered)
-        nodes[node].throughout.add(tenure.offset, end);
+        nodes[node].throughout.add(interval.offset, end);
     });
   }
 
-  /// Adds sets whose union is the bytes of all that share some time with `tenure`.
-  void findRivals(const Tenure &tenure, std::vector<const ByteSet *> &sets) const {
-    visit(tenure, [&](std::size_t node, bool isCovered) {
+  /// Adds sets whose union is the bytes of all that share some time with `interval`.
+  void findRivals(const LiveInterval &interval, std::vector<const ByteSet *> &sets) const {
+    visit(interval, [&](std::size_t node, bool isCovered) {
       if (const ByteSet &set = isCovered ? nodes[node].sometime : nodes[node].throughout;
           !set.isEmpty())
         sets.push_back(&set);
@@ -68,24 +68,24 @@ public:
   }
 
 private:
-  /// Calls `use` for the largest nodes whose time `tenure` covers, and for those above them.
-  template <typename Use>
-  void visit(const Tenure &tenure, const Use &use) const {
-    visit(tenure, use, 1, 0, leaves);
+  /// Calls `use` for the largest nodes whose time `interval` covers, and for those above them.
+  template <typename Submission>
+  void visit(const LiveInterval &interval, const Submission &use) const {
+    visit(interval, use, 1, 0, leaves);
   }
 
-  template <typename Use>
-  static void visit(const Tenure &tenure, const Use &use, std::size_t node, std::size_t begin,
-                    std::size_t end) {
-    if (tenure.last < begin || end <= tenure.first)
+  template <typename Submission>
+  static void visit(const LiveInterval &interval, const Submission &use, std::size_t node,
+                    std::size_t begin, std::size_t end) {
+    if (interval.last < begin || end <= interval.first)
       return;
-    const bool isCovered = tenure.first <= begin && end - 1 <= tenure.last;
+    const bool isCovered = interval.first <= begin && end - 1 <= interval.last;
     use(node, isCovered);
     if (isCovered)
       return;
     const std::size_t middle = (begin + end) / 2;
-    visit(tenure, use, 2 * node, begin, middle);
-    visit(tenure, use, (2 * node) + 1, middle, end);
+    visit(interval, use, 2 * node, begin, middle);
+    visit(interval, use, (2 * node) + 1, middle, end);
   }
 
   /// Of the tenures that `visit` brings to a node: all, and those that cover its time.
@@ -99,29 +99,31 @@ private:
 } // namespace
 
 // The largest go first, each to the lowest gap that holds it, and the small ones fill what is left.
-std::size_t pack(std::span<Tenure> tenures, std::size_t fenceBegin, std::size_t fenceEnd) {
-  std::vector<Tenure *> waiting;
-  waiting.reserve(tenures.size());
-  for (Tenure &tenure : tenures)
-    waiting.push_back(&tenure);
-  std::ranges::sort(waiting, {},
-                    [](const Tenure *tenure) { return std::pair(~tenure->bytes, tenure); });
+std::size_t pack(std::span<LiveInterval> intervals, std::size_t fenceBegin, std::size_t fenceEnd) {
+  std::vector<LiveInterval *> waiting;
+  waiting.reserve(intervals.size());
+  for (LiveInterval &interval : intervals)
+    waiting.push_back(&interval);
+  std::ranges::sort(waiting, {}, [](const LiveInterval *interval) {
+    return std::pair(~interval->bytes, interval);
+  });
 
-  Placed placed(tenures);
+  Placed placed(intervals);
   ByteSet fence;
   fence.add(fenceBegin, fenceEnd);
   std::vector<const ByteSet *> taken;
   std::size_t end = fenceEnd;
-  for (Tenure *tenure : waiting) {
+  for (LiveInterval *interval : waiting) {
     taken.assign(1, &fence);
-    placed.findRivals(*tenure, taken);
+    placed.findRivals(*interval, taken);
     // The sets take turns, until all in a row have left the offset alone.
     for (std::size_t turn = 0, agreed = 0; agreed < taken.size(); ++turn) {
-      const std::size_t gap = taken[turn % taken.size()]->findGap(tenure->offset, tenure->bytes);
-      agreed = gap == std::exchange(tenure->offset, gap) ? agreed + 1 : 1;
+      const std::size_t gap =
+          taken[turn % taken.size()]->findGap(interval->offset, interval->bytes);
+      agreed = gap == std::exchange(interval->offset, gap) ? agreed + 1 : 1;
     }
-    placed.add(*tenure);
-    end = std::max(end, tenure->offset + tenure->bytes);
+    placed.add(*interval);
+    end = std::max(end, interval->offset + interval->bytes);
   }
   return end;
 }

@@ -8,19 +8,17 @@
 namespace f8c::runtime {
 namespace {
 
-using format::Role;
-
-/// For each buffer, the task of a pass that first writes it, and the last to write or need it.
-struct Lifetimes {
-  Lifetimes(const Flow &flow, const Pass &pass)
-      : first(flow.bufferCount(), never), last(flow.bufferCount()) {
-    for (std::uint32_t time = 0; time < pass.tasks.size(); ++time)
-      for (const std::uint32_t index : pass.writesOf(pass.tasks[time])) {
-        const Flow::Write &write = flow.writes[index];
+/// For each buffer, the position in a pass of its first write, and of its last write or read.
+struct Liveness {
+  Liveness(const DependencyGraph &graph, const Pass &pass)
+      : first(graph.bufferCount(), never), last(graph.bufferCount()) {
+    for (std::uint32_t time = 0; time < pass.steps.size(); ++time)
+      for (const std::uint32_t index : pass.writesOf(pass.steps[time])) {
+        const DependencyGraph::Write &write = graph.writes[index];
         first[write.buffer] = std::min(first[write.buffer], time);
         last[write.buffer] = time;
         for (const BufferId source : write.sources)
-          last[source] = last[flow.sourceWhenRedone(source)] = time;
+          last[source] = last[graph.sourceWhenRecomputed(source)] = time;
       }
   }
 
@@ -29,45 +27,45 @@ struct Lifetimes {
 
 class Placer {
 public:
-  Placer(const Flow &flow, const Sizes &sizes, Schedule &schedule)
-      : flow(flow), sizes(sizes), schedule(schedule) {}
+  Placer(const DependencyGraph &graph, const Sizes &sizes, Schedule &schedule)
+      : graph(graph), sizes(sizes), schedule(schedule) {}
 
   void run() {
-    const Lifetimes inBackward(flow, schedule.backward);
-    std::vector<std::size_t> tapeInUse = placeKept(inBackward);
+    const Liveness inBackward(graph, schedule.backward);
+    std::vector<std::size_t> tapeInUse = placeSaved(inBackward);
     schedule.backwardLayout.ofBuffers = schedule.forwardLayout.ofBuffers;
     placePass(schedule.backward, inBackward, tapeInUse, schedule.backwardLayout);
-    tapeInUse.assign(schedule.forward.tasks.size(), schedule.bytes.tape);
-    placePass(schedule.forward, Lifetimes(flow, schedule.forward), tapeInUse,
+    tapeInUse.assign(schedule.forward.steps.size(), schedule.bytes.tape);
+    placePass(schedule.forward, Liveness(graph, schedule.forward), tapeInUse,
               schedule.forwardLayout);
   }
 
 private:
-  bool isZeroed(BufferId id) const { return flow.plan.buffers[id]->zeroed; }
+  bool isZeroed(BufferId id) const { return graph.plan.buffers[id].zeroed; }
 
-  /// A tape has its values in the order in which backward is done with them, last first, so that it
-  /// frees up from its end. Returns how much of it is in use at each task.
-  std::vector<std::size_t> placeKept(const Lifetimes &lifetimes) {
+  /// Places the saved values so that backward is first done with those at the tape's end, whose
+  /// memory it can then reuse. Returns how much of the tape is live at each backward step.
+  std::vector<std::size_t> placeSaved(const Liveness &liveness) {
     std::vector<BufferId> ids;
-    for (BufferId id = 0; id < flow.bufferCount(); ++id)
-      if (schedule.kept[id])
+    for (BufferId id = 0; id < graph.bufferCount(); ++id)
+      if (schedule.saved[id])
         ids.push_back(id);
     std::ranges::sort(ids, {}, [&](BufferId id) {
       return std::tuple(!isZeroed(id),
-                        isZeroed(id) || flow.held[id] ? 0 : never - lifetimes.last[id], id);
+                        isZeroed(id) || graph.cached[id] ? 0 : never - liveness.last[id], id);
     });
 
     Layout &layout = schedule.forwardLayout;
-    layout.ofBuffers.resize(flow.bufferCount());
-    std::vector<std::size_t> inUse(schedule.backward.tasks.size());
+    layout.ofBuffers.resize(graph.bufferCount());
+    std::vector<std::size_t> inUse(schedule.backward.steps.size());
     for (const BufferId id : ids) {
-      const Region region = flow.held[id] ? Region::Shared : Region::Tape;
+      const Region region = graph.cached[id] ? Region::Cache : Region::Tape;
       std::size_t &end = schedule.bytes[region];
       layout.ofBuffers[id] = {region, std::exchange(end, end + sizes.ofBuffers[id])};
       if (isZeroed(id))
         layout.zeroed[region] = end;
       if (region == Region::Tape)
-        inUse[lifetimes.last[id]] = end;
+        inUse[liveness.last[id]] = end;
     }
     for (std::size_t time = inUse.size(); time-- > 1;)
       inUse[time - 1] = std::max(inUse[time - 1], inUse[time]);
@@ -75,21 +73,21 @@ private:
   }
 
   /// The arena is the tape followed by the scratch memory.
-  void placePass(const Pass &pass, const Lifetimes &lifetimes,
+  void placePass(const Pass &pass, const Liveness &liveness,
                  const std::vector<std::size_t> &tapeInUse, Layout &layout) {
     std::vector<BufferId> made;
     for (const bool zeroed : {true, false})
-      for (BufferId id = 0; id < flow.bufferCount(); ++id)
-        if (lifetimes.first[id] != never && isZeroed(id) == zeroed && !schedule.kept[id] &&
+      for (BufferId id = 0; id < graph.bufferCount(); ++id)
+        if (liveness.first[id] != never && isZeroed(id) == zeroed && !schedule.saved[id] &&
             isOwn(id, pass))
           made.push_back(id);
 
-    // Amaxes and single values stay for the whole pass, which leaves far fewer to pack.
+    // Amaxes and scalars get a place for the whole pass, which leaves far fewer buffers to pack.
     std::size_t fixed = 0;
-    std::vector<Tenure> tenures;
+    std::vector<LiveInterval> intervals;
     std::vector<Place *> places;
     auto add = [&](Place &place, std::size_t bytes, std::uint32_t first, std::uint32_t last) {
-      tenures.push_back({bytes, first, last, tapeInUse[first]});
+      intervals.push_back({bytes, first, last, tapeInUse[first]});
       places.push_back(&place);
     };
     for (const BufferId id : made) {
@@ -97,42 +95,41 @@ private:
       if (isZeroed(id) || bytes <= alignment)
         layout.ofBuffers[id] = {Region::Scratch, std::exchange(fixed, fixed + bytes)};
       else
-        add(layout.ofBuffers[id], bytes, lifetimes.first[id], lifetimes.last[id]);
+        add(layout.ofBuffers[id], bytes, liveness.first[id], liveness.last[id]);
       if (isZeroed(id))
         layout.zeroed.scratch = fixed;
     }
-    layout.ofWorkspaces.resize(pass.tasks.size());
-    for (std::uint32_t time = 0; time < pass.tasks.size(); ++time)
-      if (const std::size_t bytes = sizes.ofWorkspaces[pass.tasks[time].step])
+    layout.ofWorkspaces.resize(pass.steps.size());
+    for (std::uint32_t time = 0; time < pass.steps.size(); ++time)
+      if (const std::size_t bytes = sizes.ofWorkspaces[pass.steps[time].step])
         add(layout.ofWorkspaces[time], bytes, time, time);
 
     const std::size_t tape = schedule.bytes.tape;
-    needScratch(pack(tenures, tape, tape + fixed) - tape);
-    for (std::size_t i = 0; i < tenures.size(); ++i)
-      *places[i] = tenures[i].offset < tape ? Place{Region::Tape, tenures[i].offset}
-                                            : Place{Region::Scratch, tenures[i].offset - tape};
-    noteReads(pass, lifetimes);
+    needScratch(pack(intervals, tape, tape + fixed) - tape);
+    for (std::size_t i = 0; i < intervals.size(); ++i)
+      *places[i] = intervals[i].offset < tape ? Place{Region::Tape, intervals[i].offset}
+                                              : Place{Region::Scratch, intervals[i].offset - tape};
+    noteReads(pass, liveness);
   }
 
-  /// Backward makes a result again in its own memory.
+  /// Whether the pass places a buffer. Backward recomputes a result in its own memory.
   bool isOwn(BufferId id, const Pass &pass) const {
-    return flow.roleOf(id) == Role::Temporary ||
-           (flow.roleOf(id) == Role::Result && &pass == &schedule.backward);
+    return graph.roleOf(id) == Role::Temporary ||
+           (graph.roleOf(id) == Role::Result && &pass == &schedule.backward);
   }
 
-  void noteReads(const Pass &pass, const Lifetimes &lifetimes) {
+  void noteReads(const Pass &pass, const Liveness &liveness) {
     auto note = [&](BufferId id) {
-      const Role role = flow.roleOf(id);
+      const Role role = graph.roleOf(id);
       if (&pass == &schedule.backward && (role == Role::Argument || role == Role::Parameter))
         schedule.borrowed[id] = true;
-      if (lifetimes.first[id] == never && !schedule.kept[id] && isOwn(id, pass))
+      if (liveness.first[id] == never && !schedule.saved[id] && isOwn(id, pass))
         needScratch(sizes.ofBuffers[id]);
     };
-    for (const Task &task : pass.tasks)
-      forEachPart(flow, pass, task, [&](std::uint32_t index) {
-        const Flow::Part &part = flow.parts[index];
-        for (std::uint32_t read = part.firstRead; read < part.endRead; ++read)
-          note(flow.stepOf(part).reads[read]);
+    for (const ScheduledStep &scheduled : pass.steps)
+      forEachPart(graph, pass, scheduled, [&](std::uint32_t index) {
+        for (const StepPart::Access &read : graph.parts[index].reads)
+          note(read.buffer);
       });
   }
 
@@ -140,16 +137,16 @@ private:
     schedule.bytes.scratch = std::max(schedule.bytes.scratch, bytes);
   }
 
-  const Flow &flow;
+  const DependencyGraph &graph;
   const Sizes &sizes;
   Schedule &schedule;
 };
 
 } // namespace
 
-Schedule::Schedule(const Flow &flow, const Sizes &sizes, Order order)
-    : Order(std::move(order)), borrowed(flow.bufferCount()) {
-  Placer(flow, sizes, *this).run();
+Schedule::Schedule(const DependencyGraph &graph, const Sizes &sizes, RematPlan remat)
+    : RematPlan(std::move(remat)), borrowed(graph.bufferCount()) {
+  Placer(graph, sizes, *this).run();
 }
 
 } // namespace f8c::runtime

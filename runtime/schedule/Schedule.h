@@ -1,28 +1,28 @@
 #pragma once
 
-#include "runtime/schedule/Order.h"
+#include "runtime/schedule/RematPlan.h"
 #include "runtime/schedule/Sizes.h"
 
 namespace f8c::runtime {
 
+/// The blocks of memory that a call is given.
 enum class Region : std::uint8_t {
-  /// It lasts for one call.
+  /// Lasts for one call.
   Scratch,
-  /// It lasts from a forward call to its backward call.
+  /// Lasts from a forward call to its backward call.
   Tape,
-  /// It has the weights' casts that a layer holds for all of its tapes, if it keeps casts. All
-  /// schedules of a flow lay it out alike.
-  Shared,
+  /// Holds the values of `CastPolicy::Cache`. All schedules of one plan lay it out alike.
+  Cache,
 };
 
 template <typename T>
 struct ByRegion {
   T &operator[](Region region) {
-    return region == Region::Scratch ? scratch : region == Region::Tape ? tape : shared;
+    return region == Region::Scratch ? scratch : region == Region::Tape ? tape : cache;
   }
   const T &operator[](Region region) const { return const_cast<ByRegion &>(*this)[region]; }
 
-  T scratch = {}, tape = {}, shared = {};
+  T scratch = {}, tape = {}, cache = {};
 };
 
 /// The size of each region.
@@ -33,24 +33,24 @@ struct Place {
   std::size_t offset = 0;
 };
 
-/// Where a pass finds all that is not the caller's.
+/// The places of all the buffers of a pass that are not the caller's.
 struct Layout {
   /// A kernel may read a buffer for a write that is switched off. If the pass never makes that
-  /// buffer, it is at the start of the scratch memory, which is large enough.
+  /// buffer, its place is the start of the scratch memory, which is large enough.
   std::vector<Place> ofBuffers;
-  /// For each task.
+  /// The workspace of each scheduled step.
   std::vector<Place> ofWorkspaces;
-  /// Each region starts with the amaxes that the pass measures, which one fill clears.
+  /// Each region starts with this many bytes of amaxes, so that one fill clears them.
   Footprint zeroed;
 };
 
-/// An order, and a place for everything in it. A call that wants less leaves writes out, and finds
-/// the rest at the same places.
+/// A rematerialization plan with its buffers assigned. A call that wants fewer outputs leaves
+/// writes out, and finds the remaining buffers at the same places.
 ///
-/// Backward takes the tape as a part of its arena, and reuses each value's room after its last
-/// read. Forward does not, so that any of it can run again while the tape is whole.
-struct Schedule : Order {
-  Schedule(const Flow &flow, const Sizes &sizes, Order order);
+/// Backward treats the tape as a part of its arena, and reuses each saved value's memory after its
+/// last read. Forward does not, so that `Layer::rebuild` can run it again on a live tape.
+struct Schedule : RematPlan {
+  Schedule(const DependencyGraph &graph, const Sizes &sizes, RematPlan remat);
 
   Layout forwardLayout, backwardLayout;
   Footprint bytes;

@@ -1,6 +1,6 @@
 #include "runtime/schedule/Search.h"
 
-#include "runtime/schedule/Shedding.h"
+#include "runtime/schedule/GreedyRemat.h"
 
 #include <algorithm>
 #include <queue>
@@ -10,9 +10,9 @@
 namespace f8c::runtime {
 namespace {
 
-// The search goes by counts instead of a clock, so that it repeats. These count the plan's steps
-// over all tries. Single changes matter only in a plan of few steps, so those tries fall with their
-// square.
+// The search is bounded by counts instead of a clock, so that its result repeats. Each bound is a
+// number of plan steps, summed over all schedules tried. Changing one matrix matters only in a
+// small plan, so the number of such tries falls with the square of the plan's size.
 constexpr std::int64_t greedySteps = 40'000, fewestPoints = 24;
 constexpr std::int64_t improvingSteps = 120'000, stepsOfSmallPlan = 40;
 
@@ -20,11 +20,11 @@ constexpr std::int64_t improvingSteps = 120'000, stepsOfSmallPlan = 40;
 constexpr std::size_t fewMatrices = 14;
 
 std::size_t peakOf(const Candidate &candidate) {
-  return candidate.bytes.tape + candidate.bytes.shared + candidate.bytes.scratch;
+  return candidate.bytes.tape + candidate.bytes.cache + candidate.bytes.scratch;
 }
 
-/// Whether `a` is as good as `b` alone, with several tapes, and beside any other layers.
-bool covers(const Candidate &a, const Candidate &b) {
+/// Whether `a` dominates `b`: for one tape, for several, and beside any other layers.
+bool dominates(const Candidate &a, const Candidate &b) {
   const Footprint &x = a.bytes, &y = b.bytes;
   return a.total.work <= b.total.work && a.total.flops <= b.total.flops && x.tape <= y.tape &&
          peakOf(a) <= peakOf(b);
@@ -32,12 +32,13 @@ bool covers(const Candidate &a, const Candidate &b) {
 
 class Search {
 public:
-  Search(const Flow &flow, const Sizes &sizes, const Costs &costs, Checkpoint policy)
-      : flow(flow), sizes(sizes), costs(costs), policy(policy), allowed(flow.allowedBy(policy)),
-        steps(std::max<std::int64_t>(std::ssize(flow.plan.steps), 1)) {
+  Search(const DependencyGraph &graph, const Sizes &sizes, const CostModel &costs,
+         Checkpoint policy)
+      : graph(graph), sizes(sizes), costs(costs), policy(policy), allowed(graph.allowedBy(policy)),
+        steps(std::max<std::int64_t>(std::ssize(graph.plan.steps), 1)) {
     BufferSet isListed(allowed.size());
-    for (const Flow::Write &write : std::views::reverse(flow.writes))
-      if (const BufferId id = write.buffer; allowed[id] && !flow.isSummary(id) && !isListed[id]) {
+    for (const DependencyGraph::Write &write : std::views::reverse(graph.writes))
+      if (const BufferId id = write.buffer; allowed[id] && !graph.isSummary(id) && !isListed[id]) {
         isListed[id] = true;
         matrices.push_back(id);
       }
@@ -47,112 +48,113 @@ public:
     for (const Checkpoint each :
          {Checkpoint::None, Checkpoint::Selective, Checkpoint::Amax, Checkpoint::Full})
       if (each >= policy)
-        consider(orderTraining(flow, flow.allowedBy(each)));
+        consider(planTraining(graph, graph.allowedBy(each)));
     if (matrices.size() <= fewMatrices) {
-      BufferSet keepable = allowed;
-      tryEverything(keepable, 0);
+      BufferSet savable = allowed;
+      tryEverything(savable, 0);
     } else {
-      followGreedyWay();
+      followGreedyRemat();
       improve();
     }
-    // Where least is kept, what is joined may make the peak.
-    for (const BufferSet &keepable : {flow.allowedBy(std::max(policy, Checkpoint::Amax)),
-                                      std::ranges::min(best, {}, peakOf).keep->values})
-      add({Schedule(flow, sizes, orderTraining(flow, keepable, /*joins=*/false)), costs,
+    // Where least is saved, values that are recomputed early may make the peak.
+    for (const BufferSet &savable : {graph.allowedBy(std::max(policy, Checkpoint::Amax)),
+                                     std::ranges::min(best, {}, peakOf).saved->values})
+      add({Schedule(graph, sizes, planTraining(graph, savable, /*joins=*/false)), costs,
            /*joins=*/false});
     return std::move(best);
   }
 
 private:
   struct Lead {
-    /// The nearest comes first.
+    /// The lead with the least excess comes first.
     bool operator<(const Lead &other) const { return excess > other.excess; }
 
-    /// Its peak, over the lowest of those that are no dearer.
+    /// The candidate's peak, over the lowest peak of the candidates that cost no more work.
     double excess;
-    Keep keep;
+    SaveSet saved;
   };
 
-  void consider(Order order) {
-    if (tried.insert(order.kept).second)
-      add({Schedule(flow, sizes, std::move(order)), costs});
+  void consider(RematPlan remat) {
+    if (tried.insert(remat.saved).second)
+      add({Schedule(graph, sizes, std::move(remat)), costs});
   }
 
   void add(Candidate candidate) {
     std::size_t lowest = peakOf(candidate);
-    bool isCovered = false;
+    bool isDominated = false;
     for (const Candidate &other : best)
       if (other.total.work <= candidate.total.work) {
         lowest = std::min(lowest, peakOf(other));
-        isCovered = isCovered || covers(other, candidate);
+        isDominated = isDominated || dominates(other, candidate);
       }
-    leads.push(
-        {static_cast<double>(peakOf(candidate)) / static_cast<double>(lowest + 1), candidate.keep});
-    if (isCovered)
+    leads.push({static_cast<double>(peakOf(candidate)) / static_cast<double>(lowest + 1),
+                candidate.saved});
+    if (isDominated)
       return;
-    // The policy's own stays.
+    // The first candidate is the policy's own schedule, and always stays.
     std::erase_if(best, [&](const Candidate &other) {
-      return &other != best.data() && covers(candidate, other);
+      return &other != best.data() && dominates(candidate, other);
     });
     best.push_back(std::move(candidate));
   }
 
-  /// Dropping a value changes what is needed of earlier ones alone, so each choice comes up once.
-  void tryEverything(BufferSet &keepable, std::size_t first) {
-    Order order = orderTraining(flow, keepable);
-    const BufferSet kept = order.kept;
-    consider(std::move(order));
+  /// Tries every save set. Dropping a value changes only which earlier values are needed, so each
+  /// set comes up once.
+  void tryEverything(BufferSet &savable, std::size_t first) {
+    RematPlan remat = planTraining(graph, savable);
+    const BufferSet saved = remat.saved;
+    consider(std::move(remat));
     for (std::size_t next = first; next < matrices.size(); ++next)
-      if (const BufferId id = matrices[next]; kept[id]) {
-        keepable[id] = false;
-        tryEverything(keepable, next + 1);
-        keepable[id] = true;
+      if (const BufferId id = matrices[next]; saved[id]) {
+        savable[id] = false;
+        tryEverything(savable, next + 1);
+        savable[id] = true;
       }
   }
 
-  void followGreedyWay() {
-    const Order start = orderTraining(flow, allowed);
-    const std::vector<Shed> sheds = shedGreedily(flow, sizes, costs, allowed, start);
+  void followGreedyRemat() {
+    const RematPlan start = planTraining(graph, allowed);
+    const std::vector<Drop> drops = dropGreedily(graph, sizes, costs, allowed, start);
     std::size_t total = 0;
-    for (const Shed &shed : sheds)
-      total += sizes.ofBuffers[shed.dropped];
+    for (const Drop &drop : drops)
+      total += sizes.ofBuffers[drop.dropped];
     const std::size_t stride =
         std::max<std::size_t>(total / std::max(greedySteps / steps, fewestPoints), 1);
-    BufferSet kept = start.kept;
-    for (std::size_t dropped = 0; const Shed &shed : sheds) {
-      kept[shed.dropped] = false;
-      for (const BufferId id : shed.kept)
-        kept[id] = true;
-      const std::size_t before = std::exchange(dropped, dropped + sizes.ofBuffers[shed.dropped]);
+    BufferSet saved = start.saved;
+    for (std::size_t dropped = 0; const Drop &drop : drops) {
+      saved[drop.dropped] = false;
+      for (const BufferId id : drop.saved)
+        saved[id] = true;
+      const std::size_t before = std::exchange(dropped, dropped + sizes.ofBuffers[drop.dropped]);
       if (dropped / stride > before / stride)
-        consider(orderTraining(flow, kept));
+        consider(planTraining(graph, saved));
     }
   }
 
-  /// Tries the choices so far with one matrix more or less, those nearest to the best first.
+  /// A local search: saves one matrix more or fewer than a candidate, the most promising first.
   void improve() {
     std::int64_t tries =
         improvingSteps * stepsOfSmallPlan / steps / std::max(steps, stepsOfSmallPlan);
     for (; !leads.empty() && tries >= std::ssize(matrices); tries -= std::ssize(matrices)) {
-      BufferSet keepable = allowed;
+      BufferSet savable = allowed;
       for (const BufferId id : matrices)
-        keepable[id] = leads.top().keep->values[id];
+        savable[id] = leads.top().saved->values[id];
       leads.pop();
       for (const BufferId id : matrices) {
-        keepable[id].flip();
-        consider(orderTraining(flow, keepable));
-        keepable[id].flip();
+        savable[id].flip();
+        consider(planTraining(graph, savable));
+        savable[id].flip();
       }
     }
   }
 
-  const Flow &flow;
+  const DependencyGraph &graph;
   const Sizes &sizes;
-  const Costs &costs;
+  const CostModel &costs;
   const Checkpoint policy;
   const BufferSet &allowed;
   const std::int64_t steps;
-  /// What there is to choose about, last first.
+  /// The matrices that may be saved or recomputed, from the end of the plan back.
   std::vector<BufferId> matrices;
   std::vector<Candidate> best;
   std::priority_queue<Lead> leads;
@@ -161,9 +163,9 @@ private:
 
 } // namespace
 
-std::vector<Candidate> findCandidates(const Flow &flow, const Sizes &sizes, const Costs &costs,
-                                      Checkpoint policy) {
-  return Search(flow, sizes, costs, policy).run();
+std::vector<Candidate> findCandidates(const DependencyGraph &graph, const Sizes &sizes,
+                                      const CostModel &costs, Checkpoint policy) {
+  return Search(graph, sizes, costs, policy).run();
 }
 
 } // namespace f8c::runtime

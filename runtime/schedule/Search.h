@@ -3,36 +3,37 @@
 /// The schedules that are worth choosing from. No budget enters the search, so one result serves
 /// all budgets, and a larger one can only be given a cheaper schedule.
 
-#include "runtime/schedule/Costs.h"
+#include "runtime/schedule/CostModel.h"
 #include "runtime/schedule/Schedule.h"
 
 #include <memory>
 
 namespace f8c::runtime {
 
-/// What `orderTraining` takes.
-struct Keeping {
+/// The values that a tape may save, and the other argument of `planTraining`.
+struct SavedValues {
   BufferSet values;
   bool joins = true;
 };
-/// Null for inference.
-using Keep = std::shared_ptr<const Keeping>;
+/// Save sets are compared by address, which makes a cached schedule cheap to find. Null stands for
+/// inference.
+using SaveSet = std::shared_ptr<const SavedValues>;
 
-/// A schedule in brief.
+/// A schedule's save set, memory and cost, without its steps.
 struct Candidate {
   Candidate() = default;
-  Candidate(const Schedule &schedule, const Costs &costs, bool joins = true)
-      : keep(std::make_shared<Keeping>(Keeping{schedule.kept, joins})), bytes(schedule.bytes),
-        total(costs.totalOf(schedule)) {}
+  Candidate(const Schedule &schedule, const CostModel &costs, bool joins = true)
+      : saved(std::make_shared<SavedValues>(SavedValues{schedule.saved, joins})),
+        bytes(schedule.bytes), total(costs.totalOf(schedule)) {}
 
-  Keep keep;
+  SaveSet saved;
   Footprint bytes;
-  Costs::Total total;
+  CostModel::Total total;
 };
 
-/// Those that keep nothing but what `policy` allows, and that no other one beats in both memory and
-/// work. The first is the policy's own. The same sizes always give the same ones.
-std::vector<Candidate> findCandidates(const Flow &flow, const Sizes &sizes, const Costs &costs,
-                                      Checkpoint policy);
+/// Returns the candidates that save only what `policy` allows, and that no other one beats in both
+/// memory and work. The first is the policy's own schedule.
+std::vector<Candidate> findCandidates(const DependencyGraph &graph, const Sizes &sizes,
+                                      const CostModel &costs, Checkpoint policy);
 
 } // namespace f8c::runtime

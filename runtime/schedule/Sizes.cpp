@@ -5,23 +5,24 @@
 namespace f8c::runtime {
 namespace {
 
-std::size_t workspaceOf(const format::PlanT &plan, const format::StepT &step,
-                        const Extents &extents, const WorkspaceRule &rule) {
+std::size_t workspaceOf(const Plan &plan, const Gemm &gemm, const CallSize &size,
+                        const GemmRules &rules) {
   auto bytesFor = [&](const Dims &dims) -> std::size_t {
-    const bool mayAdd = plan.buffers[step.writes[0]]->role == format::Role::Gradient;
-    const GemmShape shape = gemmShapeOf(plan, step, dims);
+    GemmShape shape = plan.shapeOf(gemm, dims);
     if (shape.isEmpty())
       return 0;
-    return std::max(rule(shape), mayAdd ? rule(gemmShapeOf(plan, step, dims, true)) : 0);
+    const std::size_t bytes = rules.workspaceOf(shape);
+    shape.accumulate = plan.buffers[gemm.result].role == Role::Gradient;
+    return std::max(bytes, shape.accumulate ? rules.workspaceOf(shape) : 0);
   };
-  std::size_t bytes = bytesFor(extents.dims);
-  if (!extents.capacity)
+  std::size_t bytes = bytesFor(size.dims);
+  if (!size.capacity)
     return bytes;
-  bytes = std::max(bytes, bytesFor(*extents.capacity));
+  bytes = std::max(bytes, bytesFor(*size.capacity));
   // Under block scales, a size that has to be padded may take more than a larger one that does not.
-  if (!gemmShapeOf(plan, step, extents.dims).lhsScales.hasBlocks())
+  if (!gemm.lhs.layout.hasBlocks())
     return bytes;
-  Dims ragged = *extents.capacity;
+  Dims ragged = *size.capacity;
   for (std::int64_t &size : ragged)
     size -= size > 1 ? 1 : 0;
   return std::max(bytes, bytesFor(ragged));
@@ -29,16 +30,17 @@ std::size_t workspaceOf(const format::PlanT &plan, const format::StepT &step,
 
 } // namespace
 
-Sizes::Sizes(const Flow &flow, const Extents &extents, const WorkspaceRule &rule, bool isTraining) {
-  ofBuffers.reserve(flow.bufferCount());
-  for (const auto &buffer : flow.plan.buffers)
-    ofBuffers.push_back(
-        aligned(std::max(byteSize(*buffer, extents.dims),
-                         extents.capacity ? byteSize(*buffer, *extents.capacity) : 0)));
-  ofWorkspaces.reserve(flow.plan.steps.size());
-  for (const auto &step : flow.plan.steps) {
-    const bool runs = step->work.AsGemm() && (isTraining || step->phase == format::Phase::Forward);
-    ofWorkspaces.push_back(runs ? aligned(workspaceOf(flow.plan, *step, extents, rule)) : 0);
+Sizes::Sizes(const DependencyGraph &graph, const CallSize &size, const GemmRules &rules,
+             bool isTraining) {
+  ofBuffers.reserve(graph.bufferCount());
+  for (const Buffer &buffer : graph.plan.buffers)
+    ofBuffers.push_back(aligned(
+        std::max(buffer.bytesAt(size.dims), size.capacity ? buffer.bytesAt(*size.capacity) : 0)));
+  ofWorkspaces.reserve(graph.plan.steps.size());
+  for (const Step &step : graph.plan.steps) {
+    const bool runs = step.as<Gemm>() && (isTraining || step.phase == Phase::Forward);
+    ofWorkspaces.push_back(runs ? aligned(workspaceOf(graph.plan, *step.as<Gemm>(), size, rules))
+                                : 0);
   }
 }
 

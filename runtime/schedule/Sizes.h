@@ -1,29 +1,24 @@
 #pragma once
 
-#include "lib/plan/Gemm.h"
-#include "runtime/schedule/Flow.h"
-
-#include <functional>
+#include "lib/plan/GemmRoute.h"
+#include "runtime/schedule/DependencyGraph.h"
 
 namespace f8c::runtime {
 
-/// The size of a GEMM's workspace on some device.
-using WorkspaceRule = std::function<std::size_t(const GemmShape &)>;
-
-/// The sizes that memory is laid out for.
-struct Extents {
-  bool operator==(const Extents &) const = default;
+/// The dimensions that a call's memory is laid out for.
+struct CallSize {
+  bool operator==(const CallSize &) const = default;
 
   Dims dims;
-  /// The sizes that were reserved. Everything then gets room for those too, so that no address
-  /// depends on a call's own sizes.
+  /// The dimensions that were reserved, if any. Every buffer then gets room for these too, so that
+  /// no address depends on the call's own dimensions.
   std::optional<Dims> capacity = {};
 };
 
-/// In multiples of the alignment.
+/// The bytes of each buffer, and of each step's workspace, rounded up to the alignment.
 struct Sizes {
   /// Unless `isTraining`, no backward GEMM is planned.
-  Sizes(const Flow &flow, const Extents &extents, const WorkspaceRule &rule,
+  Sizes(const DependencyGraph &graph, const CallSize &size, const GemmRules &rules,
         bool isTraining = true);
 
   std::vector<std::size_t> ofBuffers, ofWorkspaces;

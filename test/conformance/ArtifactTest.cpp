@@ -1,6 +1,8 @@
 #include "lib/io/Artifact.h"
-#include "lib/plan/Plan.h"
+#include "lib/io/Artifact_generated.h"
+#include "lib/plan/StepReport.h"
 #include "lib/support/Files.h"
+#include "lib/support/Internal.h"
 #include "test/support/Model.h"
 
 #include <xxhash.h>
@@ -73,42 +75,61 @@ TEST(Artifact, ItsBytesMayHaveAnyAlignment) {
 }
 
 TEST(Artifact, IndicesAreCheckedBehindTheChecksum) {
-  auto changed = [](const std::function<void(format::TargetT &)> &change) {
-    const std::unique_ptr<format::ArtifactT> artifact = decodeArtifact(smallArtifact());
-    change(*artifact->targets[0]);
-    return decoding(encodeArtifact(*artifact));
+  auto changed = [](const std::function<void(Plan &)> &change) {
+    Artifact artifact = decodeArtifact(smallArtifact());
+    change(artifact.targets[0].plan);
+    return decoding(encodeArtifact(artifact));
   };
-  EXPECT_THAT(changed([](auto &target) { target.plan->steps[0]->reads[0] = 999; }),
+  auto firstPart = [](Plan &plan) -> StepPart & {
+    return std::get<Dispatch>(plan.steps[0].work).parts[0];
+  };
+  EXPECT_THAT(changed([&](Plan &plan) { firstPart(plan).writes[0].buffer = 999; }),
               failsWith("buffer index"));
-  EXPECT_THAT(changed([](auto &target) { target.kernels.clear(); }), failsWith("kernel index"));
-  EXPECT_THAT(changed([](auto &target) { target.plan->dims = 0; }), failsWith("dimension"));
-  EXPECT_THAT(changed([](auto &target) { target.plan->buffers[0]->padding = 0; }),
-              failsWith("padding"));
-  EXPECT_THAT(changed([](auto &target) { target.plan->steps[0]->phase = format::Phase{2}; }),
-              failsWith("phase"));
-  std::array<format::ScalesT, 2> grids;
-  grids[0].depth = 128;
-  grids[1].padding = INT64_MIN;
-  for (const format::ScalesT &scales : grids)
-    EXPECT_THAT(changed([&](auto &target) {
-                  for (const auto &step : target.plan->steps)
-                    if (format::GemmT *gemm = step->work.AsGemm())
-                      gemm->lhs_scales = std::make_unique<format::ScalesT>(scales);
-                }),
+  EXPECT_THAT(changed([&](Plan &plan) { firstPart(plan).writes[0].sources = {999}; }),
+              failsWith("invalid launch"));
+  EXPECT_THAT(changed([](Plan &plan) { plan.kernels.clear(); }), failsWith("kernel index"));
+  EXPECT_THAT(changed([](Plan &plan) { plan.dimCount = 0; }), failsWith("dimension"));
+  EXPECT_THAT(changed([](Plan &plan) { plan.buffers[0].padding = 0; }), failsWith("padding"));
+  EXPECT_THAT(changed([](Plan &plan) { plan.buffers[0].role = Role::Null; }), failsWith("buffer"));
+  EXPECT_THAT(changed([](Plan &plan) { plan.steps[0].phase = Phase::Update; }), failsWith("phase"));
+
+  auto changedGemms = [&](const std::function<void(Gemm &)> &change) {
+    return changed([&](Plan &plan) {
+      for (Step &step : plan.steps)
+        if (auto *gemm = std::get_if<Gemm>(&step.work))
+          change(*gemm);
+    });
+  };
+  for (const ScaleLayout &layout : {ScaleLayout{.depth = 128}, ScaleLayout{.padding = INT64_MIN}})
+    EXPECT_THAT(changedGemms([&](Gemm &gemm) { gemm.lhs.layout = layout; }),
                 failsWith("grid of scales"));
+  EXPECT_THAT(changedGemms([](Gemm &gemm) { gemm.rhs.inverseScales.reset(); }),
+              failsWith("invalid GEMM"));
+  EXPECT_THAT(changedGemms([](Gemm &gemm) { gemm.rhs.matrix = 999; }), failsWith("buffer index"));
+}
+
+TEST(Artifact, AReleasedOneIsWrittenAgainWithTheSamePlans) {
+  for (const char *path : {"data/artifact-v1.f8c", "data/artifact-v2.f8c"}) {
+    const Module stored = Module::load(path), again = Module::fromBytes(stored.toBytes());
+    ASSERT_EQ(artifactOf(again).targets.size(), artifactOf(stored).targets.size());
+    for (std::size_t i = 0; const CompiledPlan &before : artifactOf(stored).targets) {
+      const CompiledPlan &after = artifactOf(again).targets[i++];
+      const Dims dims = before.plan.dimsForTokens(130);
+      EXPECT_EQ(toString(after.plan, dims), toString(before.plan, dims));
+      EXPECT_TRUE(after.code == before.code && after.source == before.source);
+    }
+  }
 }
 
 TEST(Artifact, ItsTargetsHaveOneSignature) {
-  const std::unique_ptr<format::ArtifactT> artifact = decodeArtifact(smallArtifact());
-  artifact->targets.push_back(std::make_unique<format::TargetT>(*artifact->targets[0]));
-  artifact->targets[1]->plan->buffers[0]->name = "other";
-  EXPECT_THAT(decoding(encodeArtifact(*artifact)), failsWith("signature"));
+  Artifact artifact = decodeArtifact(smallArtifact());
+  artifact.targets.push_back(artifact.targets[0]);
+  artifact.targets[1].plan.buffers[0].name = "other";
+  EXPECT_THAT(decoding(encodeArtifact(artifact)), failsWith("signature"));
 }
 
 TEST(Artifact, TooManyTilesAreAnErrorAndNoOverflow) {
-  format::PartT part;
-  part.tile_rows = 1;
-  part.strips = 1 << 30;
+  const StepPart part{.tileRows = 1, .strips = 1 << 30};
   EXPECT_THAT([&] { countTiles(part, std::int64_t{1} << 40); }, failsWith("limit of 2^40"));
 }
 
@@ -129,10 +150,10 @@ TEST(Artifact, AMisalignedVectorIsRefused) {
 }
 
 TEST(Artifact, AnotherDevicesCodeIsRefused) {
-  std::unique_ptr<format::ArtifactT> artifact = decodeArtifact(smallArtifact());
-  artifact->targets[0]->name = "cpu-sve";
-  artifact->targets[0]->source.clear();
-  Model model{Module::fromBytes(encodeArtifact(*artifact))};
+  Artifact artifact = decodeArtifact(smallArtifact());
+  artifact.targets[0].targetName = "cpu-sve";
+  artifact.targets[0].source.clear();
+  Model model{Module::fromBytes(encodeArtifact(artifact))};
   EXPECT_THAT([&] { model.infer(linearInputs(1, 3, 2)); },
               failsWith("compiled for cpu-sve, which this device cannot run"));
 }

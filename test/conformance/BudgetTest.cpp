@@ -129,7 +129,7 @@ TEST_F(Budget, CopiesOfViewsCount) {
     stack.layers[0].backward(stack.forward(0), {TensorView()}, {});
     return stack.counts->peakBytes;
   };
-  const std::size_t budget = forecastOf(linear, rows).curve().back().bytes, zeros = rows * 24 * 2;
+  const std::size_t budget = dryRunOf(linear, rows).frontier().back().bytes, zeros = rows * 24 * 2;
   EXPECT_THAT([&] { withoutGradient({.budget = budget}); },
               failsWith(fmt::format("set MemoryOptions::copyBytes to {}", zeros)));
   EXPECT_EQ(smallestBudgetOf([&] { withoutGradient({.budget = budget, .copyBytes = zeros}); }),

@@ -16,8 +16,9 @@ protected:
 
   /// The policies, and then budgets from the smallest up.
   std::vector<MemoryOptions> settings() {
-    const runtime::Forecast forecast = forecastOf(module, rows);
-    const std::size_t least = forecast.curve().back().bytes, most = forecast.curve().front().bytes;
+    const runtime::DryRun dryRun = dryRunOf(module, rows);
+    const std::size_t least = dryRun.frontier().back().bytes,
+                      most = dryRun.frontier().front().bytes;
     return {{Checkpoint::None}, {Checkpoint::Selective},
             {Checkpoint::Amax}, {Checkpoint::Full},
             {.budget = least},  {.budget = least + (random() % (most - least + 1))}};
@@ -57,7 +58,7 @@ TEST_P(AnyModel, GivesTheSameBitsInTheMemoryThatWasForecast) {
       EXPECT_TRUE(sameBits(outcomes[i], expected[i])) << i;
 
     EXPECT_EQ(counts->peakBytes,
-              forecastOf(module, rows, options.checkpoint).choose(options.budget).bytes);
+              dryRunOf(module, rows, options.checkpoint).choose(options.budget).bytes);
     EXPECT_LE(counts->peakBytes, options.budget.value_or(SIZE_MAX));
     EXPECT_EQ(model.context.memoryUse().peakBytes, counts->peakBytes);
   }
@@ -134,8 +135,8 @@ INSTANTIATE_TEST_SUITE_P(Checkpoint, AnyPreset,
 TEST(Checkpoint, EveryPointOfADeepFunctionGivesTheSameBits) {
   const Module module =
       compileForDevice(blockText(Block::Llama, 37, 144, 4), {.recipe = "delayed"});
-  const runtime::Forecast forecast = forecastOf(module, 135);
-  const std::vector<runtime::Point> &curve = forecast.curve();
+  const runtime::DryRun dryRun = dryRunOf(module, 135);
+  const std::vector<runtime::Point> &curve = dryRun.frontier();
   ASSERT_GT(curve.size(), 4);
   Stack plain(module, 1, 135), stack(module, 1, 135);
   const std::size_t stride = testsAGpu() ? curve.size() / 3 : 1;
@@ -213,10 +214,10 @@ TEST(Checkpoint, AModelWithNoBackwardPassKeepsNothing) {
   const Module module =
       compileForDevice(quantizeText(24, DType::BF16, DType::F8E4M3FN, "scaling = delayed"));
   const Arrays inputs = randomInputs(module, 9, 1);
-  runtime::Forecast forecast = forecastOf(module, 9);
-  EXPECT_EQ(forecast.savedBytesAt(forecast.choose()), 0);
+  runtime::DryRun dryRun = dryRunOf(module, 9);
+  EXPECT_EQ(dryRun.savedBytesAt(dryRun.choose()), 0);
   Model plain(module), model(module);
-  model.context.setMemoryOptions({Checkpoint::Full, forecast.choose().bytes});
+  model.context.setMemoryOptions({Checkpoint::Full, dryRun.choose().bytes});
   EXPECT_TRUE(sameBits(model.step(inputs), plain.step(inputs)));
   EXPECT_TRUE(sameBits(model.state(), plain.state()));
 }

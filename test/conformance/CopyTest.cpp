@@ -50,7 +50,7 @@ struct RandomBuffer {
 
   std::vector<std::int64_t> positions;
   std::vector<char> bytes;
-  runtime::Memory memory;
+  runtime::DeviceMemory memory;
   TensorView view;
 };
 

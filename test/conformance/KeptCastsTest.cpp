@@ -15,7 +15,7 @@ std::size_t bytesMovedBy(const Device &device, const std::function<void()> &work
     bytes +=
         span.name.find("cast") == std::string::npos && span.name.find("amax") == std::string::npos
             ? 0
-            : span.effort.bytes;
+            : span.cost.bytes;
   return bytes;
 }
 

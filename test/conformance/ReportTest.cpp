@@ -1,4 +1,4 @@
-#include "lib/io/Artifact_generated.h"
+#include "lib/io/Artifact.h"
 #include "lib/support/Internal.h"
 #include "test/support/Blocks.h"
 #include "test/support/LinearReference.h"
@@ -159,7 +159,7 @@ TEST(Report, ChangesNoResultOrStateAndCostsNothingWhenOff) {
   const char *recipe = "delayed, weight = <scaling = dynamic, power_of_two = true>";
   Model watched(compileForDevice(text, {.recipe = recipe, .report = true}), watchedDevice(counts));
   Model plain(compileForDevice(text, {.recipe = recipe}), watchedDevice(plainCounts));
-  EXPECT_EQ(artifactOf(watched.module).targets[0]->code, artifactOf(plain.module).targets[0]->code);
+  EXPECT_EQ(artifactOf(watched.module).targets[0].code, artifactOf(plain.module).targets[0].code);
   for (unsigned step = 0; step < 4; ++step) {
     const Arrays in = randomInputs(plain.module, 40, 0, static_cast<float>(1 + (step % 2)));
     if (step == 2) {

@@ -21,14 +21,14 @@ void expectEveryTilingAlike(const TilingCase &test) {
   Model usual(test.text, {.recipe = test.recipe});
   const Arrays inputs = randomInputs(usual.module, test.rows, 1), expected = usual.step(inputs);
   std::set<std::string> codes = {usual.module.toBytes()};
-  std::vector<std::string> sources = {artifactOf(usual.module).targets.at(0)->source};
+  std::vector<std::string> sources = {artifactOf(usual.module).targets.at(0).source};
   for (int tiling = 1; tiling < compiler::countTilings(target); ++tiling) {
     Model other(compiler::compileTiled({test.text}, {target}, {.recipe = test.recipe},
                                        [&](const std::string &) { return tiling; }));
     if (codes.insert(other.module.toBytes()).second) {
       EXPECT_TRUE(sameBits(other.step(inputs), expected)) << "tiling " << tiling;
     }
-    sources.push_back(artifactOf(other.module).targets.at(0)->source);
+    sources.push_back(artifactOf(other.module).targets.at(0).source);
   }
   if (test.forms.empty()) {
     EXPECT_GT(codes.size(), 1);

@@ -26,7 +26,7 @@ TEST(Trace, HasEachGemmWithItsTimeAndWork) {
   for (const Span &span : traceOf(model, linearInputs(16, 32, 48)))
     if (span.seconds != 0) {
       EXPECT_TRUE(span.isGemm);
-      EXPECT_EQ(span.effort.flops, 2 * 16 * 32 * 48);
+      EXPECT_EQ(span.cost.flops, 2 * 16 * 32 * 48);
       timed.emplace_back(span.phase, span.start, span.seconds);
     }
   EXPECT_THAT(timed, ElementsAre(std::tuple{"forward", 0, 32}, std::tuple{"backward", 32, 48},

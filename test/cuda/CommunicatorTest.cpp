@@ -1,6 +1,6 @@
 /// How f8c's NCCL communicator keeps its timeouts.
 
-#include "runtime/hal/nccl/Communicator.h"
+#include "runtime/hal/nccl/NcclComm.h"
 #include "test/support/CudaCaller.h"
 #include "test/support/Model.h"
 
@@ -8,7 +8,7 @@ namespace f8c::test {
 namespace {
 
 using namespace std::chrono_literals;
-using runtime::cuda::Communicator;
+using runtime::cuda::NcclComm;
 
 class Communicators : public CudaCaller {
 protected:
@@ -56,7 +56,7 @@ TEST_F(Communicators, CollectivesStartNoThreadInsideNccl) {
   settleAll(parents);
   EXPECT_EQ(countLaunches(), before + 1);
 
-  Communicator communicator(gpu, 1min, parents[0].get(), guard);
+  NcclComm communicator(gpu, 1min, parents[0].get(), guard);
   communicator.run(reduce, "reduces");
   EXPECT_CUDA(cuStreamSynchronize(stream.get()));
   EXPECT_EQ(countLaunches(), before + 1);
@@ -65,7 +65,7 @@ TEST_F(Communicators, CollectivesStartNoThreadInsideNccl) {
 // NCCL connects ranks inside their first collective, and waits there until it is aborted.
 TEST_F(Communicators, TheWatchdogEndsACallThatIsStuckInsideNccl) {
   const auto parents = joinAll(1);
-  Communicator communicator(gpu, 1s, parents[0].get(), guard);
+  NcclComm communicator(gpu, 1s, parents[0].get(), guard);
   auto waitForAbort = [](ncclComm_t all) {
     ncclResult_t state = ncclSuccess;
     while (nccl().ncclCommGetAsyncError(all, &state) == ncclSuccess && state == ncclSuccess)
@@ -79,8 +79,8 @@ TEST_F(Communicators, TheWatchdogEndsACallThatIsStuckInsideNccl) {
 
 TEST_F(Communicators, ASplitThatEndsAfterItsTimeoutWritesToNoFreedMemory) {
   const auto parents = joinAll(2);
-  alignas(Communicator) std::array<char, sizeof(Communicator)> memory{};
-  EXPECT_THAT([&] { new (memory.data()) Communicator(gpu, 20ms, parents[0].get(), guard); },
+  alignas(NcclComm) std::array<char, sizeof(NcclComm)> memory{};
+  EXPECT_THAT([&] { new (memory.data()) NcclComm(gpu, 20ms, parents[0].get(), guard); },
               failsWith("did not follow within 20 ms as this one joins the group"));
   memory.fill('x');
 

@@ -1,8 +1,8 @@
 # The suites on the stand-ins, and then the real NVRTC on the kernels that they ran.
 
 f8c_test_program(f8c-cuda-tests
-  cuda/CaptureTest.cpp cuda/FailureTest.cpp cuda/OwnCaptureTest.cpp cuda/RouteTest.cpp
-  cuda/SteadyStepTest.cpp cuda/StreamTest.cpp)
+  cuda/CaptureTest.cpp cuda/ExplainedWorkTest.cpp cuda/FailureTest.cpp cuda/OwnCaptureTest.cpp
+  cuda/RouteTest.cpp cuda/SteadyStepTest.cpp cuda/StreamTest.cpp)
 target_link_libraries(f8c-cuda-tests PRIVATE fake_cuda CUDA::toolkit)
 f8c_unite(f8c-cuda-tests cuda)
 if(F8C_NCCL)
@@ -93,14 +93,15 @@ foreach(fault refuses-float8 refuses-bias refuses-short-blocks mps)
   f8c_test_on_stand_ins(${fault} sm_90 FAULT ${fault} ${conformance}
     ONLY Linear.AWeightMayBeStoredTransposed Recipes/Preset.AWeightMayBeStoredTransposed/*)
 endforeach()
-f8c_test_on_stand_ins(fallback-count sm_90 FAULT refuses-modes ${runtime} ONLY Routes.TheCount*)
+f8c_test_on_stand_ins(fallback-count sm_90 FAULT refuses-modes ${runtime}
+  ONLY Routes.TheCount* ExplainedWork.*)
 f8c_test_on_stand_ins(refuses-late-in-a-capture sm_90 FAULT refuses-late ${runtime}
-  ONLY Capture.AWholeStep*)
+  ONLY Capture.AWholeStep* ExplainedWork.*)
 
 foreach(architecture sm_90 sm_89 sm_100 sm_120)
   f8c_test_on_stand_ins(contract ${architecture} ${contract})
   if(NOT architecture STREQUAL sm_90)
-    f8c_test_on_stand_ins(routes ${architecture} ${runtime} ONLY Routes.NoneFallsBack*)
+    f8c_test_on_stand_ins(routes ${architecture} ${runtime} ONLY Routes.NoneFallsBack* ExplainedWork.*)
     f8c_test_on_stand_ins(conformance ${architecture} FULL ${conformance} SKIP ${huge})
     f8c_test_on_stand_ins(runtime ${architecture} FULL ${runtime})
   endif()

@@ -49,9 +49,9 @@ FAULTS = [
     Fault("a cluster's barrier with no fence", ROW_TOTALS, "syncCluster();", "meetCluster();", 1),
     Fault(
         "the wrong GEMM operand",
-        "runtime/Device.cpp",
-        "reads[0],",
-        "reads[1],",
+        "runtime/hal/StepRunner.cpp",
+        "at(gemm.lhs.matrix)",
+        "at(gemm.rhs.matrix)",
     ),
     Fault(
         "a scale in place of its inverse",
@@ -75,21 +75,25 @@ FAULTS = [
     ),
     Fault(
         "an amax not reset",
-        "runtime/Executor.cpp",
+        "runtime/exec/Executable.cpp",
         "zero(first, bytes,",
         "zero(first, bytes * 0,",
     ),
     Fault(
-        "a step's amax not reset", "runtime/hal/cuda/Support.cuh", "history.record = History::nothing;"
+        "a step's amax not reset",
+        "runtime/hal/cuda/AppendAmaxes.cuh",
+        "history.record = History::nothing;",
     ),
     Fault("a read past the last row", TILE, "if (row(r) < rows &&", "if (row(r) <= rows &&"),
     Fault("a read past the last column", TILE, "rows && fits(i * L::perPiece, L::reach)", "rows"),
     Fault(
         "an allocation under capture",
-        "runtime/memory/Pool.cpp",
-        "if (use.capture)\n      return nullptr;",
+        "runtime/alloc/Pool.cpp",
+        "if (submission.capture)\n      return nullptr;",
     ),
-    Fault("planning under capture", "runtime/hal/cuda/Gemm.cpp", "gpu.stepOutsideCapture()", "nullptr"),
+    Fault(
+        "planning under capture", "runtime/hal/cuda/Matmul.h", "gpu.stepOutsideCapture()", "nullptr"
+    ),
     Fault(
         "a host read before the stream has finished",
         "runtime/hal/cuda/CudaBackend.cpp",
@@ -99,8 +103,8 @@ FAULTS = [
     Fault("a GEMM on the default stream", MATMUL, "static_cast<cudaStream_t>(stream)", "nullptr"),
     Fault(
         "memory shared by streams",
-        "runtime/memory/Pool.cpp",
-        "block.lastUse.stream == use.stream",
+        "runtime/alloc/Pool.cpp",
+        "block.lastSubmission.stream == submission.stream",
         "true",
     ),
     Fault("MX tiles left dirty", SCALES, "first[i] = 0;", "{}"),
@@ -109,8 +113,8 @@ FAULTS = [
     Fault(
         "a fallback that forgets the scales",
         "runtime/hal/cuda/GemmPasses.cpp",
-        "route.scalesProduct()",
-        "false",
+        "Inverses{job.lhsInverse,",
+        "Inverses{nullptr,",
     ),
     Fault(
         "a defective algorithm taken", MATMUL, " && !context.defects.affect(candidate.algo, call)"

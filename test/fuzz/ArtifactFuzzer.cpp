@@ -3,8 +3,8 @@
 #include "f8c/Module.h"
 #include "lib/io/Artifact.h"
 #include "lib/support/Internal.h"
-#include "lib/target/GemmRoute.h"
-#include "runtime/schedule/Curve.h"
+#include "lib/target/GemmMethod.h"
+#include "runtime/schedule/ParetoFrontier.h"
 #include "runtime/schedule/Scheduler.h"
 #include "test/fuzz/Fuzzer.h"
 
@@ -20,7 +20,7 @@ using namespace runtime;
 /// Puts a header with the right size and checksum before `body`.
 std::string seal(std::string_view body) {
   const std::array<std::uint64_t, 2> tail = {body.size(), XXH3_64bits(body.data(), body.size())};
-  static const std::string magicAndVersion = encodeArtifact({}).substr(0, 8);
+  static const std::string magicAndVersion = encodeArtifact({.name = ""}).substr(0, 8);
   return std::string(magicAndVersion)
       .append(reinterpret_cast<const char *>(tail.data()), sizeof tail)
       .append(body);
@@ -38,27 +38,25 @@ void askForShapes(const Module &module, std::int64_t tokens) {
 }
 
 /// Goes through a pass as the executor does.
-void walk(const Flow &flow, const Sizes &sizes, const Schedule &schedule, const Pass &pass,
-          const Layout &layout) {
-  BufferSet needed(flow.bufferCount(), true);
-  findNeeded(flow, pass, needed);
+void walk(const DependencyGraph &graph, const Sizes &sizes, const Schedule &schedule,
+          const Pass &pass, const Layout &layout) {
+  BufferSet needed(graph.bufferCount(), true);
+  findNeeded(graph, pass, needed);
   for (const std::uint32_t write : pass.writes) {
-    const BufferId id = flow.writes[write].buffer;
-    if (const auto [region, offset] = layout.ofBuffers[id];
-        flow.roleOf(id) == format::Role::Temporary)
+    const BufferId id = graph.writes[write].buffer;
+    if (const auto [region, offset] = layout.ofBuffers[id]; graph.roleOf(id) == Role::Temporary)
       require(offset + sizes.ofBuffers[id] <= schedule.bytes[region], "a value fits its region");
   }
 }
 
-void measure(const format::TargetT &target, const Dims &dims) {
-  for (const auto &step : target.plan->steps) {
-    require(effortOf(target, *step, dims).flops >= 0, "no step has negative work");
-    if (const format::LaunchT *launch = step->work.AsLaunch()) {
-      for (const auto &part : launch->parts)
-        require(countTiles(*part, part->rows < 0 ? evaluate(*launch->rows, dims) : part->rows) > 0,
-                "each part has a tile");
-    } else if (step->work.AsGemm()) {
-      const GemmShape shape = gemmShapeOf(*target.plan, *step, dims);
+void measure(const Plan &plan, const Dims &dims) {
+  for (const Step &step : plan.steps) {
+    require(costOf(plan, step, dims).flops >= 0, "no step has negative work");
+    if (const auto *dispatch = step.as<Dispatch>()) {
+      for (const StepPart &part : dispatch->parts)
+        require(countTiles(part, dispatch->rowsOf(part, dims)) > 0, "each part has a tile");
+    } else if (const auto *gemm = step.as<Gemm>()) {
+      const GemmShape shape = plan.shapeOf(*gemm, dims);
       for (const auto &[grid, rows] :
            {std::pair{shape.lhsScales, shape.m}, {shape.rhsScales, shape.n}})
         require(grid.tiled || grid.stridesFor(rows, shape.k).row >= 0, "scales run forwards");
@@ -66,24 +64,24 @@ void measure(const format::TargetT &target, const Dims &dims) {
   }
 }
 
-void schedule(const format::TargetT &target, std::int64_t tokens, bool search) {
-  Scheduler scheduler(
-      target, [&](const GemmShape &shape) { return GemmRoute::best(shape, target.name).bytes; });
-  const Flow &flow = scheduler.flow;
-  const Extents extents{dimsForTokens(flow.plan, tokens)};
-  require(flow.tokensOf(extents.dims) >= 0, "tokens are not negative");
-  const Sizes sizes = scheduler.sizesFor(extents);
-  measure(target, extents.dims);
-  for (const Keep &keep :
-       {Keep(), scheduler.keepOf(Checkpoint::None), scheduler.keepOf(Checkpoint::Full)}) {
-    const std::shared_ptr<const Schedule> made = scheduler.scheduleFor(keep, extents);
-    walk(flow, sizes, *made, made->forward, made->forwardLayout);
-    walk(flow, sizes, *made, made->backward, made->backwardLayout);
+void schedule(const Plan &plan, std::int64_t tokens, bool search) {
+  Scheduler scheduler(plan, GemmRules::ofGpu(plan.target));
+  const DependencyGraph &graph = scheduler.graph;
+  const CallSize size{plan.dimsForTokens(tokens)};
+  require(plan.tokensOf(size.dims) >= 0, "tokens are not negative");
+  const Sizes sizes = scheduler.sizesFor(size);
+  measure(plan, size.dims);
+  for (const SaveSet &saved :
+       {SaveSet(), scheduler.saveSetOf(Checkpoint::None), scheduler.saveSetOf(Checkpoint::Full)}) {
+    const std::shared_ptr<const Schedule> made = scheduler.scheduleFor(saved, size);
+    walk(graph, sizes, *made, made->forward, made->forwardLayout);
+    walk(graph, sizes, *made, made->backward, made->backwardLayout);
   }
   if (!search)
     return;
-  const Scheduler::Candidates found = scheduler.candidatesFor(Checkpoint::None, extents, true);
-  require(!findCurve(std::array{Demand{*found}}).empty(), "a budget has a point to choose");
+  const Scheduler::Candidates found = scheduler.candidatesFor(Checkpoint::None, size, true);
+  require(!findParetoFrontier(std::array{Demand{*found}}).empty(),
+          "a budget has a point to choose");
 }
 
 } // namespace
@@ -97,10 +95,9 @@ void fuzz(std::string_view input) {
   const auto choice = static_cast<unsigned char>(bytes[16]);
   const std::int64_t tokens = std::array{0, 1, 1000, 1 << 30}.at(choice % 4);
   attempt([&] { askForShapes(module, tokens); });
-  for (const format::ArtifactT *artifact : std::array<const format::ArtifactT *, 2>{
-           &artifactOf(module), artifactOf(module).for_reports.get()})
-    for (std::size_t i = 0; artifact && i < artifact->targets.size(); ++i)
-      attempt([&] { schedule(*artifact->targets[i], tokens, /*search=*/choice < 8); });
+  for (const auto *targets : {&artifactOf(module).targets, &artifactOf(module).forReports})
+    for (const CompiledPlan &target : *targets)
+      attempt([&] { schedule(target.plan, tokens, /*search=*/choice < 8); });
 }
 
 } // namespace f8c::test

@@ -16,17 +16,15 @@ function(f8c_fuzzer name source)
 endfunction()
 
 f8c_fuzzed(f8c_fuzzed_files
-  lib/support/Files.cpp lib/numerics/Formats.cpp lib/support/Nesting.cpp lib/io/Safetensors.cpp lib/support/Shape.cpp
-  runtime/StateFile.cpp)
+  lib/support/Files.cpp lib/support/Nesting.cpp lib/support/Shape.cpp lib/numerics/Formats.cpp
+  lib/io/Safetensors.cpp lib/io/StateFile.cpp)
 f8c_fuzzer(safetensors SafetensorsFuzzer.cpp f8c_fuzzed_files)
 f8c_fuzzer(state StateFuzzer.cpp f8c_fuzzed_files)
 
-f8c_fuzzed(f8c_fuzzed_plans
-  lib/io/Artifact.cpp lib/plan/Cost.cpp lib/plan/Gemm.cpp lib/target/GemmRoute.cpp lib/io/Module.cpp lib/plan/Plan.cpp
-  runtime/schedule/Arena.cpp runtime/schedule/Costs.cpp runtime/schedule/Curve.cpp
-  runtime/schedule/Flow.cpp runtime/schedule/Order.cpp runtime/schedule/Schedule.cpp
-  runtime/schedule/Scheduler.cpp runtime/schedule/Search.cpp runtime/schedule/Shedding.cpp
-  runtime/schedule/Sizes.cpp)
+file(GLOB planning RELATIVE ${PROJECT_SOURCE_DIR} CONFIGURE_DEPENDS
+  ${PROJECT_SOURCE_DIR}/lib/plan/*.cpp ${PROJECT_SOURCE_DIR}/lib/target/*.cpp
+  ${PROJECT_SOURCE_DIR}/runtime/schedule/*.cpp)
+f8c_fuzzed(f8c_fuzzed_plans ${planning} lib/io/Artifact.cpp lib/io/Module.cpp lib/io/StoredPlan.cpp)
 f8c_fuzzer(artifact ArtifactFuzzer.cpp f8c_fuzzed_plans f8c_fuzzed_files)
 
 f8c_fuzzed(f8c_fuzzed_dialect

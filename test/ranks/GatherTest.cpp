@@ -35,7 +35,8 @@ std::string twoLinears(const std::string &recipe, DType type = DType::F32, int h
                      recipe, nameOf(type), hidden);
 }
 
-/// The bytes of each float8 GEMM's right operand with its padding, and of its scales.
+/// The bytes of each float8 GEMM's right operand with its padding, and of its scales, as the
+/// library gets them.
 using Operands = std::vector<std::vector<std::uint8_t>>;
 
 Device watchOperands(Operands &seen) {
@@ -45,14 +46,22 @@ Device watchOperands(Operands &seen) {
     auto add = [&](const void *from, std::int64_t bytes) {
       backendOf(testDevice()).download(seen.emplace_back(bytes).data(), from, bytes, stream);
     };
+    if (shape.mode == ScaleMode::WidenOperands)
+      add(operands.rhs, 2 * shape.n * shape.k);
     if (!isFloat8(shape.rhs))
       return;
     const ScaleLayout &grid = shape.rhsScales;
     const std::int64_t padding = shape.padding;
     add(operands.rhs, roundUp(shape.n, padding) * roundUp(shape.k, padding));
-    if (grid.tiled)
+    if (!operands.rhsInverse)
+      return;
+    if (grid.tiled || shape.mode == ScaleMode::Mx)
       return add(operands.rhsInverse, ceilDiv(shape.n, 128) * ceilDiv(shape.k, 128) * 512);
-    const std::int64_t down = grid.rows == 0 ? 1 : ceilDiv(shape.n, grid.rows),
+    // The library may be given padded rows, which are zeros, and whose scales mean nothing.
+    const std::vector<std::uint8_t> &bytes = seen.back();
+    const auto last = std::find_if(bytes.rbegin(), bytes.rend(), std::identity());
+    const std::int64_t rows = ceilDiv(bytes.rend() - last, roundUp(shape.k, padding)),
+                       down = grid.rows == 0 ? 1 : ceilDiv(rows, grid.rows),
                        along = grid.hasBlocks() ? ceilDiv(shape.k, grid.depth) : 1;
     const ScaleLayout::Strides strides = grid.stridesFor(shape.n, shape.k);
     const bool byDepth = grid.byDepth || !grid.hasBlocks();
@@ -125,8 +134,8 @@ protected:
 
 void expectTheSameOperands(const Team &team, const Module &module) {
   const bool hasCasts =
-      std::ranges::any_of(artifactOf(module).targets.front()->plan->buffers,
-                          [](const auto &buffer) { return isFloat8(typeOf(*buffer)); });
+      std::ranges::any_of(artifactOf(module).targets.front().plan.buffers,
+                          [](const auto &buffer) { return isFloat8(buffer.type); });
   Twins twins(team, module);
   for (const unsigned step : {0, 1, 2})
     twins.step(inputsOf(module, step));
@@ -183,9 +192,9 @@ TEST_P(Gather, CheckpointsAndKeptWeightsChangeNoBit) {
 
 TEST_P(Gather, NorDoBudgetsThatDifferBetweenRanks) {
   onRanks({3}, [&](const Team &team) {
-    runtime::ShardedPlan plan(*artifactOf(module).targets.front(), team.rank, team.size, {});
-    const runtime::Forecast forecast(plan, {9}, {.budget = 0});
-    const std::size_t budget = team.rank == 0 ? SIZE_MAX : forecast.curve().back().bytes;
+    runtime::ShardedPlan plan(artifactOf(module).targets.front().plan, team.rank, team.size, {});
+    const runtime::DryRun dryRun(plan, {9}, {.budget = 0});
+    const std::size_t budget = team.rank == 0 ? SIZE_MAX : dryRun.frontier().back().bytes;
     Twins twins(team, module, {}, {.budget = budget});
     for (const unsigned step : {0, 1})
       twins.step(inputsOf(module, step));

@@ -1,8 +1,9 @@
 /// What a step sends, when, and what it holds meanwhile.
 
 #include "lib/support/Internal.h"
-#include "runtime/schedule/Forecast.h"
+#include "runtime/report/DryRun.h"
 #include "test/ranks/Net.h"
+#include "test/support/DeviceWork.h"
 
 namespace f8c::test {
 namespace {
@@ -121,6 +122,43 @@ TEST_F(Cost, MemoryFallsWithTheRanksBesideTwoLayersInFlight) {
   });
 }
 
+// On 3 ranks the shards cut blocks, so there are builtins before and after the all-gathers.
+TEST_F(Cost, ExplainListsTheWorkThatReachesTheDevice) {
+  for (const char *recipe : {"tensorwise", "delayed", "rowwise", "blockwise", "none"}) {
+    const Module module = compileOnAll(textOf(recipe));
+    onRanks({3}, [&](const Team &team) {
+      for (const Net::Options &options :
+           {Net::Options{.depth = 1},
+            {.depth = 1, .sharding = {.reduceType = DType::BF16, .keepWeights = true}},
+            {.depth = 1, .memory = {.checkpoint = Checkpoint::Full}}}) {
+        Net net(&team, module, options);
+        auto step = [&] {
+          net.forward(x);
+          net.backward(dy);
+          net.endStep();
+        };
+        step();
+        const Traffic before = Traffic::now();
+        const int gemmsBefore = net.counts->gemms;
+        DeviceWork reached = testsAGpu() ? workReachingStandIns(step) : (step(), DeviceWork());
+        const Traffic sent = Traffic::now() - before;
+        reached.insert({{"gemm", net.counts->gemms - gemmsBefore},
+                        {"all_gather", sent.gathers},
+                        {"reduce_scatter", sent.reductions},
+                        {"all_reduce", sent.allReduces}});
+
+        DeviceWork explained = workExplained(
+            module, testDevice(), {4, 1},
+            {.memory = options.memory, .ranks = team.size, .sharding = options.sharding});
+        // `explain` is for the first rank. The others differ only in how they pad their shards.
+        for (const auto &[kind, count] : reached)
+          EXPECT_TRUE(count == explained[kind] || (team.rank != 0 && kind == "kernel"))
+              << recipe << ": " << count << " of " << kind << ", but explained " << explained[kind];
+      }
+    });
+  }
+}
+
 TEST_F(Cost, ExplainKnowsThePeak) {
   onRanks({3}, [&](const Team &team) {
     for (const Checkpoint policy : {Checkpoint::None, Checkpoint::Full}) {
@@ -128,8 +166,8 @@ TEST_F(Cost, ExplainKnowsThePeak) {
       net.forward(x);
       net.backward(dy);
       net.endStep();
-      runtime::ShardedPlan plan(*artifactOf(float8).targets.front(), team.rank, team.size, {});
-      EXPECT_EQ(net.counts->peakBytes, runtime::Forecast(plan, {4, 1}, {policy}).choose().bytes);
+      runtime::ShardedPlan plan(artifactOf(float8).targets.front().plan, team.rank, team.size, {});
+      EXPECT_EQ(net.counts->peakBytes, runtime::DryRun(plan, {4, 1}, {policy}).choose().bytes);
     }
   });
 }

@@ -5,13 +5,13 @@
 
 namespace f8c::test {
 
-runtime::Forecast forecastOf(const Module &module, std::int64_t rows, Checkpoint policy) {
-  const format::TargetT &target = *artifactOf(module).targets.front();
-  Dims dims(target.plan->dims, rows);
-  for (const auto &derived : target.plan->derived)
-    dims[derived->dim] = Shape::dynamic;
-  deriveDims(*target.plan, dims);
-  return {target, dims, policy};
+runtime::DryRun dryRunOf(const Module &module, std::int64_t rows, Checkpoint policy) {
+  const Plan &plan = artifactOf(module).targets.front().plan;
+  Dims dims(plan.dimCount, rows);
+  for (const DerivedDim &derived : plan.derivedDims)
+    dims[derived.dim] = Shape::dynamic;
+  plan.deriveDims(dims);
+  return {plan, dims, policy};
 }
 
 std::size_t smallestBudgetOf(const std::function<void()> &work) {

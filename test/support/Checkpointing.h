@@ -1,6 +1,6 @@
 #pragma once
 
-#include "runtime/schedule/Forecast.h"
+#include "runtime/report/DryRun.h"
 #include "test/support/Model.h"
 
 namespace f8c::test {
@@ -9,8 +9,8 @@ inline constexpr std::array policies = {Checkpoint::None, Checkpoint::Selective,
                                         Checkpoint::Full};
 
 /// For the module's first target, with `rows` in each dynamic dimension of its arguments.
-runtime::Forecast forecastOf(const Module &module, std::int64_t rows,
-                             Checkpoint policy = Checkpoint::None);
+runtime::DryRun dryRunOf(const Module &module, std::int64_t rows,
+                         Checkpoint policy = Checkpoint::None);
 
 /// The smallest budget that the error of `work` names. It fails the test if there is no such error.
 std::size_t smallestBudgetOf(const std::function<void()> &work);

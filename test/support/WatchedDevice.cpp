@@ -31,7 +31,7 @@ class WatchedBackend : public Backend {
 public:
   explicit WatchedBackend(std::shared_ptr<Counts> counts) : counts(std::move(counts)) {}
 
-  Memory allocate(std::size_t bytes) override {
+  DeviceMemory allocate(std::size_t bytes) override {
     std::shared_ptr<void> memory = real.allocate(bytes);
     ++counts->allocations;
     counts->peakBytes = std::max(counts->peakBytes, counts->bytes += bytes);
@@ -41,9 +41,9 @@ public:
               counts->bytes -= bytes;
             }};
   }
-  std::unique_ptr<Program> load(const format::ArtifactT &artifact) override {
+  std::unique_ptr<Program> load(std::span<const CompiledPlan> targets) override {
     ++counts->loads;
-    return real.load(artifact);
+    return real.load(targets);
   }
   void gemm(const GemmShape &shape, const GemmOperands &operands, Stream stream) override {
     ++counts->gemms;
@@ -63,11 +63,11 @@ public:
   }
 
   DeviceId id() const override { return real.id(); }
-  std::string target() const override { return real.target(); }
+  TargetInfo target() const override { return real.target(); }
   std::string name() const override { return real.name(); }
   Facts facts() const override { return real.facts(); }
   std::size_t freeBytes() const override { return real.freeBytes(); }
-  Memory adopt(std::shared_ptr<void> owner) override { return real.adopt(std::move(owner)); }
+  DeviceMemory adopt(std::shared_ptr<void> owner) override { return real.adopt(std::move(owner)); }
   void zero(void *to, std::size_t bytes, Stream stream) override { real.zero(to, bytes, stream); }
   void upload(void *to, const void *from, std::size_t bytes, Stream stream) override {
     real.upload(to, from, bytes, stream);
@@ -84,9 +84,8 @@ public:
   StreamState inspect(Stream stream) override { return real.inspect(stream); }
   Replay capture(const std::function<void(Stream)> &work) override { return real.capture(work); }
   std::size_t prepare(const GemmShape &shape) override { return real.prepare(shape); }
-  void appendAmaxes(const HistoryTable *table, std::size_t count, Stream stream) override {
-    real.appendAmaxes(table, count, stream);
-  }
+  GemmRouter *router() override { return real.router(); }
+  const BuiltinKernels &builtins() const override { return real.builtins(); }
 
 private:
   std::shared_ptr<Counts> counts;

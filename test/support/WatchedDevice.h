@@ -18,7 +18,7 @@ struct Counts {
   int allocations = 0, loads = 0, gemms = 0;
   /// Allocated now, and the most at one time.
   std::size_t bytes = 0, peakBytes = 0;
-  /// If set, it is called before each GEMM.
+  /// If set, it is called before each call of the GEMM library.
   std::function<void(const GemmShape &, const runtime::GemmOperands &, Stream)> onGemm;
   /// If set, the device's clocks show this, in seconds.
   std::optional<double> time;

@@ -108,10 +108,10 @@ TEST_F(Tuning, GivesEachKernelItsOwnTiling) {
   auto prepare = [&](const Module &module) -> cli::Workload {
     ++workloads;
     return [&, module, isSecond = module.toBytes() == second] {
-      for (const auto &kernel : artifactOf(module).targets.front()->kernels)
+      for (const auto &kernel : artifactOf(module).targets.front().plan.kernels)
         if (runtime::Trace *trace = backendOf(device).trace) {
-          trace->begin({kernel->symbol, "forward"}, nullptr);
-          pass(!isSecond ? 2 : (gains(kernel->symbol) ? 1 : 4));
+          trace->begin({kernel.name(), "forward"}, nullptr);
+          pass(!isSecond ? 2 : (gains(kernel.symbol) ? 1 : 4));
         }
     };
   };

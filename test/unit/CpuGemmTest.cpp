@@ -1,6 +1,7 @@
 /// The CPU's GEMM, whose route depends on the instructions that oneDNN may use.
 
 #include "lib/numerics/Formats.h"
+#include "lib/support/Shape.h"
 #include "runtime/hal/Backend.h"
 #include "runtime/hal/cpu/Matmul.h"
 #include "runtime/hal/cpu/TeamPolicy.h"
@@ -29,7 +30,7 @@ Values multiply(const GemmShape &shape, const Operand &lhs, const Operand &rhs,
                 const Device &device = Device::cpu()) {
   const Tensor result(device, shape.result, {shape.m, shape.n});
   const std::size_t bytes = backendOf(device).prepare(shape);
-  const runtime::Memory workspace = backendOf(device).allocate(bytes);
+  const runtime::DeviceMemory workspace = backendOf(device).allocate(bytes);
   std::memset(workspace.get(), 0xff, bytes);
   backendOf(device).gemm(shape,
                          {result.view().data, lhs.codes.data(), rhs.codes.data(),
@@ -221,10 +222,10 @@ TEST(CpuGemm, EveryGridOfScalesIsExactAtRaggedSizes) {
   for (const auto &[m, n, k] : std::vector<std::array<std::int64_t, 3>>{
            {3, 1, 33}, {17, 65, 130}, {130, 200, 257}, {5, 70, 9001}})
     for (const ScaleLayout grid : {ScaleLayout{},
-                                 {.rows = 1},
-                                 {.rows = 1, .powersOfTwo = true},
-                                 {.rows = 1, .depth = 32, .powersOfTwo = true},
-                                 {.rows = 128, .depth = 128}}) {
+                                   {.rows = 1},
+                                   {.rows = 1, .powersOfTwo = true},
+                                   {.rows = 1, .depth = 32, .powersOfTwo = true},
+                                   {.rows = 128, .depth = 128}}) {
       std::mt19937 random(k);
       auto indexOf = [&](std::int64_t row, std::int64_t column) {
         const std::int64_t down = grid.rows == 0 ? 0 : row / grid.rows;

@@ -7,7 +7,7 @@
 
 #include "compiler/driver/Explain.h"
 #include "lib/support/Config.h"
-#include "runtime/schedule/Forecast.h"
+#include "runtime/report/DryRun.h"
 #include "test/support/Blocks.h"
 
 #include <fmt/format.h>
@@ -36,7 +36,7 @@ struct Traffic {
 Traffic trafficOf(const std::string &text, const std::string &recipe) {
   auto bytesAt = [&](std::int64_t count) {
     double bytes = 0;
-    for (const compiler::StepReport &step :
+    for (const StepReport &step :
          compiler::explain({text}, targetFor(recipe), {.recipe = recipe}, count).steps)
       bytes += step.kind == "kernel" ? static_cast<double>(step.bytes) : 0;
     return bytes;
@@ -174,7 +174,7 @@ TEST_P(Floor, DepthAddsNoKernels) {
     auto kernelsAt = [&](int depth) {
       return compiler::explain({blockText(block, d, h, depth)}, targetFor(GetParam()),
                                {.recipe = GetParam()}, 1)
-          .target->kernels.size();
+          .plan.kernels.size();
     };
     EXPECT_LE(kernelsAt(32), kernelsAt(8)) << static_cast<int>(block);
     EXPECT_LE(kernelsAt(32), 2 * kernelsAt(1)) << static_cast<int>(block);
@@ -186,7 +186,7 @@ TEST_P(Floor, ABlocksWeightsShareTwoLaunches) {
   const compiler::Explanation explanation =
       compiler::explain({text}, targetFor(GetParam()), {.recipe = GetParam()}, 0);
   EXPECT_EQ(std::ranges::count_if(explanation.steps,
-                                  [](const compiler::StepReport &step) {
+                                  [](const StepReport &step) {
                                     return step.kind == "kernel" && step.name.ends_with("_x3");
                                   }),
             2 * 2);
@@ -196,8 +196,8 @@ TEST_P(Floor, BackwardKeepsFloat8WhereThatIsAllItReads) {
   auto savedAt = [&](std::int64_t count) {
     const compiler::Explanation explanation = compiler::explain(
         {blockText(Block::Llama, d, h)}, targetFor(GetParam()), {.recipe = GetParam()}, count);
-    runtime::Forecast forecast(*explanation.target, explanation.dims);
-    return forecast.savedBytesAt(forecast.choose());
+    runtime::DryRun dryRun(explanation.plan, explanation.dims);
+    return dryRun.savedBytesAt(dryRun.choose());
   };
   // x and its row's sum, both projections, and two transposed casts.
   EXPECT_EQ(savedAt(32) - savedAt(16), 16 * ((2 * d) + 4 + (4 * h) + d + h));
@@ -242,7 +242,7 @@ TEST(Explain, ALoneTensorIsCastBothWaysInOneReadOrTwo) {
                                            {onePass, 4 * d}}) {
     auto forwardAt = [&](std::int64_t count) {
       std::int64_t total = 0;
-      for (const compiler::StepReport &step :
+      for (const StepReport &step :
            compiler::explain({text}, targetFor(recipe), {.recipe = recipe}, count).steps)
         total += step.kind == "kernel" && step.phase == "forward" ? step.bytes : 0;
       return total;

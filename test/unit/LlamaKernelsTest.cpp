@@ -109,14 +109,13 @@ protected:
   std::map<std::string, std::int64_t> blocksAt(std::int64_t tokens) const {
     const compiler::Explanation step = compiler::explain(model, "sm_90", options, tokens);
     std::map<std::string, std::int64_t> fewest;
-    for (const auto &each : step.target->plan->steps)
-      if (const format::LaunchT *launch = each->work.AsLaunch()) {
+    for (const auto &each : step.plan.steps)
+      if (const auto *launch = each.as<Dispatch>()) {
         std::int64_t blocks = 0;
         for (const auto &part : launch->parts)
-          blocks +=
-              countTiles(*part, part->rows < 0 ? evaluate(*launch->rows, step.dims) : part->rows);
+          blocks += countTiles(part, launch->rowsOf(part, step.dims));
         std::int64_t &least =
-            fewest.try_emplace(step.target->kernels[launch->kernel]->symbol, blocks).first->second;
+            fewest.try_emplace(step.plan.kernels[launch->kernel].symbol, blocks).first->second;
         least = std::min(least, blocks);
       }
     return fewest;

@@ -2,7 +2,7 @@
 
 #include "lib/cuda/Nvrtc.h"
 #include "compiler/driver/Compile.h"
-#include "lib/io/Artifact_generated.h"
+#include "lib/io/Artifact.h"
 #include "lib/support/Files.h"
 #include "lib/support/Internal.h"
 #include "test/support/Blocks.h"
@@ -72,9 +72,9 @@ TEST(Nvrtc, NoTilingSpills) {
     const Module module = compiler::compileTiled({blockText(Block::Llama, 512, 512)}, {"sm_90"},
                                                  {.recipe = "blockwise"},
                                                  [&](const std::string &) { return tiling; });
-    const format::TargetT &target = *artifactOf(module).targets.at(0);
+    const CompiledPlan &target = artifactOf(module).targets.at(0);
     const auto frames = framesOf(std::string(target.code.begin(), target.code.end()));
-    EXPECT_GE(frames.size(), target.kernels.size());
+    EXPECT_GE(frames.size(), target.plan.kernels.size());
     EXPECT_THAT(frames, testing::Each(0)) << "tiling " << tiling;
   }
 }
@@ -115,8 +115,8 @@ TEST(Nvrtc, AKernelWithAFixedBoundKeepsItsStackFrame) {
 // Only the artifact's source reaches NVRTC here, as when the runtime compiles it for another GPU.
 TEST(Nvrtc, AStoredKernelWithAStackFrameGetsMoreRegisters) {
   const Module module = compile(ModelText{linearText(128, 128)}, {"sm_90"});
-  std::string source = artifactOf(module).targets.at(0)->source;
-  const std::string name = artifactOf(module).targets.at(0)->kernels.at(0)->symbol;
+  std::string source = artifactOf(module).targets.at(0).source;
+  const std::string name = artifactOf(module).targets.at(0).plan.kernels.at(0).symbol;
   ASSERT_GT(minBlocksIn(cuda::compileToPtx({source}, "sm_89"), name), 1);
   source.insert(source.find('{', source.find("void " + name + "(")) + 1,
                 "volatile int local[64]; local[rows] = 1; *(int *)out0 = local[accumulate];");
@@ -175,7 +175,7 @@ TEST(Nvrtc, TheIntrinsicsAreThoseOfNvidiasHeaders) {
 TEST(Nvrtc, GivesTheSameCubinEveryTime) {
   for (const char *architecture : {"sm_90", "sm_100"}) {
     const Module module = compile(ModelText{linearText(17, 10, "delayed")}, {architecture});
-    const format::TargetT &target = *artifactOf(module).targets.at(0);
+    const CompiledPlan &target = artifactOf(module).targets.at(0);
     // Each comment gets past the cache.
     for (const char *comment : {"// once", "// twice"})
       EXPECT_TRUE(cuda::compileToCubin({target.source + comment}, architecture) ==
@@ -186,13 +186,13 @@ TEST(Nvrtc, GivesTheSameCubinEveryTime) {
 
 TEST(Nvrtc, AnArtifactHoldsACubinAndItsSource) {
   const Module module = compile(ModelText{linearText(16, 16)}, {"sm_90"});
-  const format::TargetT &target = *artifactOf(module).targets.at(0);
+  const CompiledPlan &target = artifactOf(module).targets.at(0);
   const std::string cubin(target.code.begin(), target.code.end());
   EXPECT_THAT(cubin, testing::StartsWith("\177ELF"));
-  EXPECT_THAT(target.kernels, testing::Not(testing::IsEmpty()));
-  for (const auto &kernel : target.kernels) {
-    EXPECT_THAT(cubin, testing::HasSubstr(kernel->symbol));
-    EXPECT_THAT(target.source, testing::HasSubstr(kernel->symbol + "("));
+  EXPECT_THAT(target.plan.kernels, testing::Not(testing::IsEmpty()));
+  for (const auto &kernel : target.plan.kernels) {
+    EXPECT_THAT(cubin, testing::HasSubstr(kernel.symbol));
+    EXPECT_THAT(target.source, testing::HasSubstr(kernel.symbol + "("));
   }
 }
 

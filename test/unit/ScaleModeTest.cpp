@@ -12,10 +12,12 @@ ScaleMode modeOf(const std::string &recipe, const std::string &target, const std
                  std::size_t version = SIZE_MAX) {
   const compiler::Explanation explanation =
       compiler::explain({linearText(256, 256, recipe)}, target, {}, 256);
-  const format::PlanT &plan = *explanation.target->plan;
-  const auto gemm = std::ranges::find_if(
-      plan.steps, [](const auto &step) { return step->work.AsGemm() != nullptr; });
-  return GemmRoute::best(gemmShapeOf(plan, **gemm, explanation.dims), device, version).mode;
+  const Plan &plan = explanation.plan;
+  const auto gemm =
+      std::ranges::find_if(plan.steps, [](const Step &step) { return step.as<Gemm>() != nullptr; });
+  return GemmRoute::best(plan.shapeOf(*gemm->as<Gemm>(), explanation.dims),
+                         TargetInfo::parse(device).value_or(TargetInfo()), version)
+      .method.mode;
 }
 
 class ScaleModes : public testing::Test {
@@ -49,11 +51,11 @@ TEST_F(ScaleModes, ThePassesOfAFallbackAreExplained) {
   using Steps = std::vector<std::pair<std::string, std::int64_t>>;
   // The steps of 256 x 512 weights, from those before the first GEMM to the one after it.
   auto around = [](const std::string &recipe, const std::string &target, int tokens, int before) {
-    const std::vector<compiler::StepReport> all =
+    const std::vector<StepReport> all =
         compiler::explain({linearText(512, 256, recipe)}, target, {}, tokens).steps;
-    const auto gemm = std::ranges::find(all, "gemm", &compiler::StepReport::kind);
+    const auto gemm = std::ranges::find(all, "gemm", &StepReport::kind);
     Steps steps;
-    for (const compiler::StepReport &step : std::span(gemm - before, gemm + 2))
+    for (const StepReport &step : std::span(gemm - before, gemm + 2))
       steps.emplace_back(step.name, step.bytes);
     return steps;
   };

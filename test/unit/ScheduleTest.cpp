@@ -24,17 +24,18 @@ compiler::Explanation planOf(const std::string &text, std::int64_t tokens,
 }
 
 /// The forward steps that a schedule runs again.
-std::vector<Task> redoneIn(const Schedule &schedule, const Flow &flow, bool gemmsOnly) {
-  std::vector<Task> tasks = schedule.backward.tasks;
-  std::erase_if(tasks, [&](const Task &task) {
-    const format::StepT &step = *flow.plan.steps[task.step];
-    return step.phase != format::Phase::Forward || (gemmsOnly && !step.work.AsGemm());
+std::vector<ScheduledStep> redoneIn(const Schedule &schedule, const DependencyGraph &graph,
+                                    bool gemmsOnly) {
+  std::vector<ScheduledStep> steps = schedule.backward.steps;
+  std::erase_if(steps, [&](const ScheduledStep &scheduled) {
+    const Step &step = graph.plan.steps[scheduled.step];
+    return step.phase != Phase::Forward || (gemmsOnly && !step.as<Gemm>());
   });
-  return tasks;
+  return steps;
 }
 
-std::size_t repeatedGemms(Forecast &forecast, const Point &point) {
-  return redoneIn(*forecast.scheduleAt(point), forecast.scheduler.flow, true).size();
+std::size_t repeatedGemms(DryRun &dryRun, const Point &point) {
+  return redoneIn(*dryRun.scheduleAt(point), dryRun.scheduler.graph, true).size();
 }
 
 TEST(Schedule, EachPolicyKeepsWhatItSaysOfALlamaBlock) {
@@ -45,7 +46,7 @@ TEST(Schedule, EachPolicyKeepsWhatItSaysOfALlamaBlock) {
         {Checkpoint::Selective, (2 * d) + 4 + (4 * h), 0},
         {Checkpoint::Amax, (2 * d) + 4, 2},
         {Checkpoint::Full, 2 * d, 2}}) {
-    Forecast few(*plan.target, {16}, policy), more(*plan.target, {32}, policy);
+    DryRun few(plan.plan, {16}, policy), more(plan.plan, {32}, policy);
     EXPECT_EQ(more.savedBytesAt(more.choose()) - few.savedBytesAt(few.choose()), 16 * perToken);
     EXPECT_EQ(repeatedGemms(few, few.choose()), gemms);
   }
@@ -54,9 +55,10 @@ TEST(Schedule, EachPolicyKeepsWhatItSaysOfALlamaBlock) {
 TEST(Schedule, AGradientsWorkspaceServesBothForAddingAndForOverwriting) {
   const compiler::Explanation plan = planOf(blockText(Block::SquaredRelu, d, h), 16);
   for (const bool addingTakesMore : {false, true}) {
-    const Sizes sizes(Flow(*plan.target), {{16}}, [&](const GemmShape &shape) {
-      return shape.m == 16 ? 0 : (shape.accumulate == addingTakesMore ? 4096 : 256);
-    });
+    const Sizes sizes(
+        DependencyGraph(plan.plan), {{16}}, {.workspaceOf = [&](const GemmShape &shape) {
+          return shape.m == 16 ? 0 : (shape.accumulate == addingTakesMore ? 4096 : 256);
+        }});
     EXPECT_EQ(std::ranges::count(sizes.ofWorkspaces, 4096), 2);
   }
 }
@@ -64,17 +66,17 @@ TEST(Schedule, AGradientsWorkspaceServesBothForAddingAndForOverwriting) {
 TEST(Schedule, RecomputationMeasuresNoKeptAmaxRecordsNoneAndWritesOnlyWhatIsRead) {
   for (const char *recipe : {"tensorwise", "delayed", "rowwise"}) {
     const compiler::Explanation plan = planOf(blockText(Block::Llama, d, h, 3), 64, recipe);
-    const Flow flow(*plan.target);
+    const DependencyGraph graph(plan.plan);
     for (const Checkpoint policy : policies) {
-      const Order order = orderTraining(flow, flow.allowedBy(policy));
-      BufferSet isRead(flow.bufferCount());
+      const RematPlan order = planTraining(graph, graph.allowedBy(policy));
+      BufferSet isRead(graph.bufferCount());
       int amaxes = 0;
       for (const std::uint32_t index : std::views::reverse(order.backward.writes)) {
-        const Flow::Write &write = flow.writes[index];
-        if (flow.canRedo(write.buffer)) {
+        const DependencyGraph::Write &write = graph.writes[index];
+        if (graph.canRecompute(write.buffer)) {
           EXPECT_TRUE(isRead[write.buffer]);
-          EXPECT_NE(flow.roleOf(write.buffer), format::Role::Record);
-          amaxes += flow.plan.buffers[write.buffer]->zeroed ? 1 : 0;
+          EXPECT_NE(graph.roleOf(write.buffer), Role::Record);
+          amaxes += graph.plan.buffers[write.buffer].zeroed ? 1 : 0;
         }
         for (const BufferId source : write.sources)
           isRead[source] = true;
@@ -86,38 +88,38 @@ TEST(Schedule, RecomputationMeasuresNoKeptAmaxRecordsNoneAndWritesOnlyWhatIsRead
 
 TEST(Schedule, AStricterPolicyCanFitWhatALooserOneDoes) {
   const compiler::Explanation plan = planOf(blockText(Block::Llama, d, h), 4096);
-  const std::size_t selective =
-      Forecast(*plan.target, plan.dims, Checkpoint::Selective).choose().bytes;
-  EXPECT_LE(Forecast(*plan.target, plan.dims, Checkpoint::Full).curve().back().bytes,
+  const std::size_t selective = DryRun(plan.plan, plan.dims, Checkpoint::Selective).choose().bytes;
+  EXPECT_LE(DryRun(plan.plan, plan.dims, Checkpoint::Full).frontier().back().bytes,
             selective + (selective / 100));
 }
 
 TEST(Schedule, ThirtyTwoBlocksTradeMemoryForFewFlops) {
   const compiler::Explanation plan = planOf(blockText(Block::Llama, d, h, 32), 8192);
-  Forecast forecast(*plan.target, plan.dims);
-  const Point &none = forecast.choose();
-  EXPECT_EQ(repeatedGemms(forecast, forecast.choose(none.bytes * 7 / 10)), 0);
-  EXPECT_LE(forecast.choose(none.bytes / 2).total.flops, 1.08 * none.total.flops);
-  EXPECT_LE(forecast.choose(none.bytes / 4).total.flops, 1.20 * none.total.flops);
-  EXPECT_TRUE(std::ranges::is_sorted(forecast.curve(), {},
+  DryRun dryRun(plan.plan, plan.dims);
+  const Point &none = dryRun.choose();
+  EXPECT_EQ(repeatedGemms(dryRun, dryRun.choose(none.bytes * 7 / 10)), 0);
+  EXPECT_LE(dryRun.choose(none.bytes / 2).total.flops, 1.08 * none.total.flops);
+  EXPECT_LE(dryRun.choose(none.bytes / 4).total.flops, 1.20 * none.total.flops);
+  EXPECT_TRUE(std::ranges::is_sorted(dryRun.frontier(), {},
                                      [](const Point &point) { return point.total.flops; }));
 
-  const Extents extents{plan.dims};
-  EXPECT_EQ(forecast.scheduler.candidatesFor(Checkpoint::None, extents, true),
-            forecast.scheduler.candidatesFor(Checkpoint::None, extents, true));
+  const CallSize extents{plan.dims};
+  EXPECT_EQ(dryRun.scheduler.candidatesFor(Checkpoint::None, extents, true),
+            dryRun.scheduler.candidatesFor(Checkpoint::None, extents, true));
 }
 
 TEST(Schedule, SoDoThirtyTwoLayers) {
   const compiler::Explanation plan = planOf(blockText(Block::Llama, d, h), 8192);
-  Forecast forecast(*plan.target, plan.dims);
+  DryRun dryRun(plan.plan, plan.dims);
   const Scheduler::Candidates candidates =
-      forecast.scheduler.candidatesFor(Checkpoint::None, {plan.dims}, true);
-  const std::vector<Point> curve = findCurve(std::vector(32, Demand{*candidates}));
+      dryRun.scheduler.candidatesFor(Checkpoint::None, {plan.dims}, true);
+  const std::vector<Point> frontier = findParetoFrontier(std::vector(32, Demand{*candidates}));
   auto addedFlops = [&](double share) {
-    const auto point = std::ranges::find_if(curve, [&](const Point &each) {
-      return static_cast<double>(each.bytes) <= share * static_cast<double>(curve.front().bytes);
+    const auto point = std::ranges::find_if(frontier, [&](const Point &each) {
+      return static_cast<double>(each.bytes) <= share * static_cast<double>(frontier.front().bytes);
     });
-    return point == curve.end() ? INFINITY : (point->total.flops / curve.front().total.flops) - 1;
+    return point == frontier.end() ? INFINITY
+                                   : (point->total.flops / frontier.front().total.flops) - 1;
   };
   EXPECT_LT(addedFlops(0.7), 1.0 / (9 * 32)) << "less than a GEMM";
   EXPECT_LE(addedFlops(0.5), 0.08);
@@ -129,7 +131,7 @@ TEST(Schedule, TheMemoryOfAChainFallsToAboutItsSquareRoot) {
   auto leastOf = [](int depth) {
     const compiler::Explanation plan =
         planOf(blockText(Block::SquaredRelu, 256, 256, depth), 1 << 20);
-    return Forecast(*plan.target, plan.dims).curve().back().bytes;
+    return DryRun(plan.plan, plan.dims).frontier().back().bytes;
   };
   EXPECT_LT(leastOf(64), 3 * leastOf(16));
 }
@@ -137,21 +139,21 @@ TEST(Schedule, TheMemoryOfAChainFallsToAboutItsSquareRoot) {
 TEST(Schedule, NothingInAnArenaOverlaps) {
   for (const unsigned time : {1, 20, 33, 500}) {
     std::mt19937 random(time);
-    std::vector<Tenure> tenures(200);
-    for (Tenure &tenure : tenures) {
+    std::vector<LiveInterval> tenures(200);
+    for (LiveInterval &tenure : tenures) {
       const std::uint32_t first = random() % time;
       tenure = {1 + (random() % 100), first, std::min<std::uint32_t>(first + (random() % 50), time),
                 random() % 300};
     }
-    const std::vector<Tenure> asked = tenures;
+    const std::vector<LiveInterval> asked = tenures;
     const std::size_t fence = 400, fenceEnd = fence + (time % 2),
                       end = pack(tenures, fence, fenceEnd);
     for (std::size_t i = 0; i < tenures.size(); ++i) {
-      const Tenure &a = tenures[i];
+      const LiveInterval &a = tenures[i];
       ASSERT_GE(a.offset, asked[i].offset);
       ASSERT_LE(a.offset + a.bytes, end);
       ASSERT_TRUE(a.offset + a.bytes <= fence || a.offset >= fenceEnd);
-      for (const Tenure &b : std::span(tenures).first(i))
+      for (const LiveInterval &b : std::span(tenures).first(i))
         ASSERT_TRUE(a.last < b.first || b.last < a.first || a.offset + a.bytes <= b.offset ||
                     b.offset + b.bytes <= a.offset);
     }
@@ -159,43 +161,42 @@ TEST(Schedule, NothingInAnArenaOverlaps) {
 }
 
 /// Every choice among the matrices that can be kept; none if there are too many.
-std::vector<Candidate> tryEverything(const Forecast &forecast, const Sizes &sizes,
-                                     std::size_t most) {
-  const Flow &flow = forecast.scheduler.flow;
+std::vector<Candidate> tryEverything(const DryRun &dryRun, const Sizes &sizes, std::size_t most) {
+  const DependencyGraph &graph = dryRun.scheduler.graph;
   std::vector<BufferId> matrices;
-  for (BufferId id = 0; id < flow.bufferCount(); ++id)
-    if (flow.allowedBy(Checkpoint::None)[id] && !flow.allowedBy(Checkpoint::Amax)[id])
+  for (BufferId id = 0; id < graph.bufferCount(); ++id)
+    if (graph.allowedBy(Checkpoint::None)[id] && !graph.allowedBy(Checkpoint::Amax)[id])
       matrices.push_back(id);
   std::vector<Candidate> all;
   for (unsigned bits = 0; matrices.size() <= most && bits < 1U << matrices.size(); ++bits) {
-    BufferSet allowed = flow.allowedBy(Checkpoint::Amax);
+    BufferSet allowed = graph.allowedBy(Checkpoint::Amax);
     for (std::size_t i = 0; i < matrices.size(); ++i)
       allowed[matrices[i]] = (bits >> i & 1) != 0;
-    all.emplace_back(Schedule(flow, sizes, orderTraining(flow, allowed)), forecast.costs);
+    all.emplace_back(Schedule(graph, sizes, planTraining(graph, allowed)), dryRun.costs);
   }
   return all;
 }
 
 /// The most by which the curve's work exceeds that of any schedule that takes as much memory.
 std::optional<double> gapToBest(const compiler::Explanation &plan) {
-  Forecast forecast(*plan.target, plan.dims);
-  Scheduler &scheduler = forecast.scheduler;
-  const std::vector<Candidate> all = tryEverything(forecast, scheduler.sizesFor({plan.dims}), 14);
+  DryRun dryRun(plan.plan, plan.dims);
+  Scheduler &scheduler = dryRun.scheduler;
+  const std::vector<Candidate> all = tryEverything(dryRun, scheduler.sizesFor({plan.dims}), 14);
   if (all.empty())
     return std::nullopt;
-  const std::vector<Point> curve =
-      findCurve(std::array{Demand{*scheduler.candidatesFor(Checkpoint::None, {plan.dims}, true)}});
-  for (std::size_t i = 1; i < curve.size(); ++i) {
-    EXPECT_LT(curve[i].bytes, curve[i - 1].bytes);
-    EXPECT_GE(curve[i].total.work, curve[i - 1].total.work);
+  const std::vector<Point> frontier = findParetoFrontier(
+      std::array{Demand{*scheduler.candidatesFor(Checkpoint::None, {plan.dims}, true)}});
+  for (std::size_t i = 1; i < frontier.size(); ++i) {
+    EXPECT_LT(frontier[i].bytes, frontier[i - 1].bytes);
+    EXPECT_GE(frontier[i].total.work, frontier[i - 1].total.work);
   }
   double gap = 0;
   for (const Candidate &best : all) {
-    const auto point = std::ranges::find_if(curve, [&](const Point &each) {
-      return each.bytes <= best.bytes.scratch + best.bytes.tape + best.bytes.shared;
+    const auto point = std::ranges::find_if(frontier, [&](const Point &each) {
+      return each.bytes <= best.bytes.scratch + best.bytes.tape + best.bytes.cache;
     });
-    gap =
-        std::max(gap, point == curve.end() ? INFINITY : (point->total.work / best.total.work) - 1);
+    gap = std::max(gap,
+                   point == frontier.end() ? INFINITY : (point->total.work / best.total.work) - 1);
   }
   return gap;
 }
@@ -226,20 +227,21 @@ TEST(Schedule, IsWithinTwoPercentOfAnExhaustiveSearch) {
 TEST(Schedule, LayersTogetherGetTheBestOfAllTheirChoices) {
   const compiler::Explanation big = planOf(blockText(Block::Llama, d, h), 8192),
                               small = planOf(blockText(Block::Gpt2, 1024, 4096), 16384, "delayed");
-  Forecast first(*big.target, big.dims), second(*small.target, small.dims);
+  DryRun first(big.plan, big.dims), second(small.plan, small.dims);
   const Scheduler::Candidates a = first.scheduler.candidatesFor(Checkpoint::None, {big.dims}, true),
                               b = second.scheduler.candidatesFor(Checkpoint::None, {small.dims},
                                                                  true);
-  const std::vector<Point> curve = findCurve(std::array{Demand{*a}, Demand{*b, 3}, Demand{*a}});
+  const std::vector<Point> frontier =
+      findParetoFrontier(std::array{Demand{*a}, Demand{*b, 3}, Demand{*a}});
   for (const Candidate &x : *a)
     for (const Candidate &y : *b)
       for (const Candidate &z : *a) {
-        const std::size_t bytes = x.bytes.tape + (3 * y.bytes.tape) + z.bytes.tape +
-                                  x.bytes.shared + y.bytes.shared + z.bytes.shared +
+        const std::size_t bytes = x.bytes.tape + (3 * y.bytes.tape) + z.bytes.tape + x.bytes.cache +
+                                  y.bytes.cache + z.bytes.cache +
                                   std::max({x.bytes.scratch, y.bytes.scratch, z.bytes.scratch});
         const auto point =
-            std::ranges::find_if(curve, [&](const Point &each) { return each.bytes <= bytes; });
-        ASSERT_NE(point, curve.end());
+            std::ranges::find_if(frontier, [&](const Point &each) { return each.bytes <= bytes; });
+        ASSERT_NE(point, frontier.end());
         ASSERT_LE(point->total.work, 1.02 * (x.total.work + y.total.work + z.total.work));
       }
 }

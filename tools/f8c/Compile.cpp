@@ -1,8 +1,8 @@
 #include "compiler/driver/Compile.h"
 #include "lib/support/Files.h"
-#include "tools/f8c/Commands.h"
-#include "tools/f8c/ModelFile.h"
 #include "tools/f8c/bench/Autotune.h"
+#include "tools/f8c/support/Commands.h"
+#include "tools/f8c/support/ModelFile.h"
 
 #include <fmt/format.h>
 

@@ -1,7 +1,7 @@
 #include "lib/support/Fail.h"
 #include "lib/support/Shape.h"
 #include "runtime/hal/Backend.h"
-#include "tools/f8c/Commands.h"
+#include "tools/f8c/support/Commands.h"
 
 namespace f8c::cli {
 namespace {

@@ -1,8 +1,9 @@
+#include "compiler/driver/Explain.h"
 #include "compiler/driver/Baseline.h"
 #include "lib/support/Shape.h"
-#include "tools/f8c/Account.h"
-#include "tools/f8c/Commands.h"
-#include "tools/f8c/ModelFile.h"
+#include "runtime/report/StepAnalysis.h"
+#include "tools/f8c/support/Commands.h"
+#include "tools/f8c/support/ModelFile.h"
 
 #include <fmt/format.h>
 #include <nlohmann/json.hpp>
@@ -13,6 +14,7 @@
 namespace f8c::cli {
 namespace {
 
+using namespace runtime;
 using Json = nlohmann::ordered_json;
 
 std::string_view describe(ScaleMode mode) {
@@ -33,11 +35,11 @@ Json toJson(const std::vector<ValueReport> &values) {
   return list;
 }
 
-Json toJson(const Account &account) {
-  Json steps = Json::array(), curve = Json::array();
-  for (const compiler::StepReport &step : account.steps) {
+Json toJson(const StepAnalysis &analysis) {
+  Json steps = Json::array(), frontier = Json::array();
+  for (const StepReport &step : analysis.steps) {
     Json ops = Json::array();
-    for (const compiler::SourceOp &op : step.ops)
+    for (const SourceOp &op : step.ops)
       ops.push_back({{"name", op.name}, {"line", op.line}});
     steps.push_back({{"phase", step.phase},
                      {"kind", step.kind},
@@ -53,19 +55,19 @@ Json toJson(const Account &account) {
     if (!step.whyWide.empty())
       steps.back()["why_wide"] = step.whyWide;
   }
-  for (const PointReport &point : account.curve)
-    curve.push_back({{"peak_bytes", point.peakBytes},
-                     {"saved_bytes", point.savedBytes},
-                     {"repeated_gemms", point.repeatedGemms},
-                     {"added_flops", point.addedFlops},
-                     {"added_work", point.addedWork}});
-  const PointReport &chosen = account.curve[account.chosen];
+  for (const PointReport &point : analysis.frontier)
+    frontier.push_back({{"peak_bytes", point.peakBytes},
+                        {"saved_bytes", point.savedBytes},
+                        {"repeated_gemms", point.repeatedGemms},
+                        {"added_flops", point.addedFlops},
+                        {"added_work", point.addedWork}});
+  const PointReport &chosen = analysis.frontier[analysis.chosen];
   return {{"steps", steps},
           {"saved_bytes", chosen.savedBytes},
           {"peak_bytes", chosen.peakBytes},
-          {"kept", toJson(account.kept)},
-          {"redone", toJson(account.redone)},
-          {"curve", curve}};
+          {"kept", toJson(analysis.saved)},
+          {"redone", toJson(analysis.recomputed)},
+          {"curve", frontier}};
 }
 
 /// Such as "1.5 G".
@@ -79,23 +81,23 @@ std::string spellCount(double count) {
                             : fmt::format("{:.1f} {}", count, prefixes[0]);
 }
 
-void printSteps(std::vector<compiler::StepReport> steps) {
-  for (compiler::StepReport &step : steps)
+void printSteps(std::vector<StepReport> steps) {
+  for (StepReport &step : steps)
     if (step.phase == "recompute") {
       step.phase = "backward";
       step.name = "redo " + step.name;
       step.ends.clear();
     }
   std::size_t width = std::string_view("backward").size();
-  for (const compiler::StepReport &step : steps)
+  for (const StepReport &step : steps)
     width = std::max(width, step.name.size());
   std::string_view phase;
-  for (const compiler::StepReport &step : steps) {
+  for (const StepReport &step : steps) {
     if (std::exchange(phase, step.phase) != step.phase)
       fmt::print("\n{:{}}    {:>10}  {:>8}  source ops, by line\n", phase, width, "bytes", "FLOPs");
     std::vector<std::string> ops;
     ops.reserve(step.ops.size());
-    for (const compiler::SourceOp &op : step.ops)
+    for (const SourceOp &op : step.ops)
       ops.push_back(fmt::format("  {}:{}", op.name.substr(op.name.find('.') + 1), op.line));
     fmt::print("  {:{}}  {:>10}  {:>8}{}\n", step.name, width, spellBytes(step.bytes),
                spellCount(static_cast<double>(step.flops)), fmt::join(ops, ""));
@@ -127,21 +129,21 @@ void printValues(std::string_view title, const std::vector<ValueReport> &values)
 }
 
 /// The ends, the schedule above, and enough points between them to show the shape.
-void printCurve(const Account &account) {
+void printCurve(const StepAnalysis &analysis) {
   constexpr std::size_t intervals = 12;
-  const std::vector<PointReport> &curve = account.curve;
-  const std::size_t interval = (curve.front().peakBytes - curve.back().peakBytes) / intervals;
+  const std::vector<PointReport> &frontier = analysis.frontier;
+  const std::size_t interval = (frontier.front().peakBytes - frontier.back().peakBytes) / intervals;
   fmt::print("\nmemory against added work\n  {:>10}  {:>10}  {:>14}  {:>11}  {:>21}\n", "peak",
              "saved", "repeated GEMMs", "added FLOPs", "added time (modelled)");
   std::size_t next = SIZE_MAX;
-  for (std::size_t i = 0; i < curve.size(); ++i) {
-    const PointReport &point = curve[i];
-    if (point.peakBytes > next && i != account.chosen && i + 1 != curve.size())
+  for (std::size_t i = 0; i < frontier.size(); ++i) {
+    const PointReport &point = frontier[i];
+    if (point.peakBytes > next && i != analysis.chosen && i + 1 != frontier.size())
       continue;
     next = point.peakBytes - std::min(interval, point.peakBytes);
     fmt::print("  {:>10}  {:>10}  {:14}  {:9.2f} %  {:19.2f} %{}\n", spellBytes(point.peakBytes),
                spellBytes(point.savedBytes), point.repeatedGemms, point.addedFlops * 100,
-               point.addedWork * 100, i == account.chosen ? "  as above" : "");
+               point.addedWork * 100, i == analysis.chosen ? "  as above" : "");
   }
 }
 
@@ -156,27 +158,26 @@ struct Total {
   }
 };
 
-std::vector<Total> totalsOf(const Account &account) {
-  auto sum = [&](std::string_view kind, std::string_view phase,
-                 std::int64_t compiler::StepReport::*field) {
+std::vector<Total> totalsOf(const StepAnalysis &analysis) {
+  auto sum = [&](std::string_view kind, std::string_view phase, std::int64_t StepReport::*field) {
     double total = 0;
-    for (const compiler::StepReport &step : account.steps)
+    for (const StepReport &step : analysis.steps)
       if (step.kind == kind && (phase.empty() || step.phase == phase))
         total += field ? static_cast<double>(step.*field) : 1;
     return total;
   };
-  const PointReport &memory = account.curve[account.chosen];
+  const PointReport &memory = analysis.frontier[analysis.chosen];
   return {{"kernel launches", "kernel_launches", sum("kernel", "", nullptr), false},
           {"kernel bytes, forward", "forward_kernel_bytes",
-           sum("kernel", "forward", &compiler::StepReport::bytes), true},
+           sum("kernel", "forward", &StepReport::bytes), true},
           {"kernel bytes, recompute", "recompute_kernel_bytes",
-           sum("kernel", "recompute", &compiler::StepReport::bytes), true},
+           sum("kernel", "recompute", &StepReport::bytes), true},
           {"kernel bytes, backward", "backward_kernel_bytes",
-           sum("kernel", "backward", &compiler::StepReport::bytes), true},
-          {"kernel FLOPs", "kernel_flops", sum("kernel", "", &compiler::StepReport::flops), false},
+           sum("kernel", "backward", &StepReport::bytes), true},
+          {"kernel FLOPs", "kernel_flops", sum("kernel", "", &StepReport::flops), false},
           {"GEMMs", "gemms", sum("gemm", "", nullptr), false},
-          {"GEMM bytes", "gemm_bytes", sum("gemm", "", &compiler::StepReport::bytes), true},
-          {"GEMM FLOPs", "gemm_flops", sum("gemm", "", &compiler::StepReport::flops), false},
+          {"GEMM bytes", "gemm_bytes", sum("gemm", "", &StepReport::bytes), true},
+          {"GEMM FLOPs", "gemm_flops", sum("gemm", "", &StepReport::flops), false},
           {"saved for backward", "saved_bytes", static_cast<double>(memory.savedBytes), true},
           {"peak memory", "peak_bytes", static_cast<double>(memory.peakBytes), true}};
 }
@@ -199,15 +200,15 @@ void printTotals(std::string_view title, std::array<std::string_view, 2> columns
                left[i].value == right[i].value ? 1 : left[i].value / right[i].value);
 }
 
-std::vector<Total> trafficOf(const Account &account) {
+std::vector<Total> trafficOf(const StepAnalysis &analysis) {
   std::vector<Total> totals;
   for (const char *kind : {"all_gather", "reduce_scatter", "all_reduce"}) {
     totals.push_back({fmt::format("sent in {}", kind), kind, 0, true});
-    for (const compiler::StepReport &step : account.steps)
+    for (const StepReport &step : analysis.steps)
       totals.back().value += step.name.starts_with(kind) ? static_cast<double>(step.sentBytes) : 0;
   }
   totals.push_back({"peak memory", "peak_bytes",
-                    static_cast<double>(account.curve[account.chosen].peakBytes), true});
+                    static_cast<double>(analysis.frontier[analysis.chosen].peakBytes), true});
   return totals;
 }
 
@@ -216,34 +217,38 @@ std::vector<Total> trafficOf(const Account &account) {
 void ExplainCommand::run(const std::string &target) const {
   const ModelText text = ModelFile::read(model).source();
   const compiler::Explanation asked = compiler::explain(text, target, options, tokens);
-  const Account account(asked, memory, ranks, sharding);
+  AnalysisOptions asking{.memory = memory, .ranks = ranks, .sharding = sharding};
+  const StepAnalysis analysis(asked.plan, asked.dims, asking);
+  if (printsPlans)
+    return fmt::print("{}", analysis.plans);
+  asking.asCloseAsPossible = true;
 
-  auto accountOf = [&](const ModelText &variant, const CompileOptions &own) {
-    return Account(compiler::explain(variant, target, own, tokens), memory, ranks, sharding,
-                   /*asCloseAsPossible=*/true);
+  auto analysisOf = [&](const ModelText &variant, const CompileOptions &own) {
+    const compiler::Explanation other = compiler::explain(variant, target, own, tokens);
+    return StepAnalysis(other.plan, other.dims, asking);
   };
   CompileOptions opposite = options;
   opposite.fuse = !options.fuse;
-  const Account other = accountOf(text, opposite);
-  const std::vector<Total> fused = totalsOf(options.fuse ? account : other),
-                           unfused = totalsOf(options.fuse ? other : account);
+  const StepAnalysis other = analysisOf(text, opposite);
+  const std::vector<Total> fused = totalsOf(options.fuse ? analysis : other),
+                           unfused = totalsOf(options.fuse ? other : analysis);
   if (json) {
-    Json all = toJson(account);
+    Json all = toJson(analysis);
     all["totals"] = {{"fused", toJson(fused)}, {"unfused", toJson(unfused)}};
     return fmt::print("{}\n", all.dump(2, ' ', false, Json::error_handler_t::replace));
   }
 
   fmt::print("{}: one training step on {}{}{}\n", asked.function,
-             ranks ? fmt::format("each of {} ranks of ", *ranks) : "", asked.target->name,
+             ranks ? fmt::format("each of {} ranks of ", *ranks) : "", asked.target,
              asked.dims.empty() ? "" : fmt::format(", with {} tokens", tokens));
-  printSteps(account.steps);
-  printValues("kept for backward", account.kept);
-  printValues("redone in backward", account.redone);
-  printCurve(account);
+  printSteps(analysis.steps);
+  printValues("kept for backward", analysis.saved);
+  printValues("redone in backward", analysis.recomputed);
+  printCurve(analysis);
   printTotals("in all", {"fused", "unfused"}, fused, unfused);
   if (ranks)
-    printTotals("on each rank", {"as above", "no float8"}, trafficOf(account),
-                trafficOf(accountOf(compiler::withoutFloat8(text, options), options)));
+    printTotals("on each rank", {"as above", "no float8"}, trafficOf(analysis),
+                trafficOf(analysisOf(compiler::withoutFloat8(text, options), options)));
 }
 
 } // namespace f8c::cli

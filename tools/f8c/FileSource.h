@@ -1,7 +1,7 @@
 #pragma once
 
 #include "lib/io/SafetensorsSet.h"
-#include "tools/f8c/TensorSource.h"
+#include "tools/f8c/support/TensorSource.h"
 
 #include <set>
 

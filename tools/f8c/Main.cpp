@@ -5,10 +5,10 @@
 #include "lib/support/Fail.h"
 #include "lib/support/Limits.h"
 #include "lib/support/Shape.h"
-#include "tools/f8c/Commands.h"
 #include "tools/f8c/Help.h"
-#include "tools/f8c/Output.h"
 #include "tools/f8c/bench/StockModels.h"
+#include "tools/f8c/support/Commands.h"
+#include "tools/f8c/support/Output.h"
 
 #include <CLI/CLI.hpp>
 
@@ -244,7 +244,8 @@ void addExplain(CLI::App &parent, ExplainCommand &command, std::string &device,
   fsdp->needs(app.add_option("--ranks", command.ranks, "How many share the weights")
                   ->check(CLI::Range(1, maxRanks).description(""))
                   ->needs(fsdp));
-  app.add_flag("--json", command.json, "Print JSON instead of a table");
+  app.add_flag("--plans", command.printsPlans, "Print the plans that the runtime would run")
+      ->excludes(app.add_flag("--json", command.json, "Print JSON instead of a table"));
   app.callback([&command, &device, &target] {
     command.run(target.empty() ? openDevice(device).target() : target);
   });

@@ -3,11 +3,11 @@
 #include "lib/support/Fail.h"
 #include "lib/support/Internal.h"
 #include "lib/support/Shape.h"
-#include "tools/f8c/Commands.h"
 #include "tools/f8c/FileSource.h"
-#include "tools/f8c/ModelFile.h"
-#include "tools/f8c/Shares.h"
+#include "tools/f8c/ShardedTensorSource.h"
 #include "tools/f8c/bench/Autotune.h"
+#include "tools/f8c/support/Commands.h"
+#include "tools/f8c/support/ModelFile.h"
 
 #include <unistd.h>
 
@@ -128,9 +128,9 @@ void finish(const RunCommand &command, const Inputs &inputs, Context &context,
 
 void runAsRank(const RunCommand &command, const Ranks &ranks) {
   Inputs inputs(command, readOnRanks(command.model, ranks), ranks.device);
-  Shares shares(ranks, inputs.module, inputs.source());
+  ShardedTensorSource shares(ranks, inputs.module, inputs.source());
   Context context(ranks.device, ranks.group, command.sharding);
-  Step step(context, inputs.module, shares, command.memory);
+  TrainingStep step(context, inputs.module, shares, command.memory);
   if (!command.loadState.empty())
     context.loadState(command.loadState);
   step.run();
@@ -158,10 +158,10 @@ void RunCommand::refuseSourceFlag() const {
 void RunCommand::run(const Device &device) const {
   Inputs given(*this, ModelFile::read(model), device);
   Context context(device);
-  Step step(context, given.module, given.source(), memory);
+  TrainingStep step(context, given.module, given.source(), memory);
   if (!loadState.empty())
     context.loadState(loadState);
-  if (options.report && !artifactOf(given.module).for_reports)
+  if (options.report && artifactOf(given.module).forReports.empty())
     fail("'{}' has no code for a report; compile it with --report", given.modelName);
   if (options.report)
     context.startReport();

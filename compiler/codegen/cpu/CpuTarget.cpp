@@ -16,11 +16,10 @@ constexpr std::string_view loweringDigest =
 
 Tile CpuTarget::tileOf(kernel::FuncOp kernel) const { return cpu::tileOf(kernel); }
 
-void CpuTarget::generate(ModuleOp module, format::TargetT &target) const {
-  const std::string code = compileOnce(
+void CpuTarget::generate(ModuleOp module, CompiledPlan &target) const {
+  target.code = compileOnce(
       {toText(module), level, std::to_string(lanes), loweringDigest, LLVM_VERSION_STRING},
       [&] { return toSharedObject(*lowerToVector(module, lanes), level); });
-  target.code.assign(code.begin(), code.end());
 }
 
 std::optional<std::string> CpuTarget::print(ModuleOp module, StringRef form) const {

@@ -25,7 +25,7 @@ public:
   }
   int countTilings() const override { return tilings; }
   Tile tileOf(kernel::FuncOp kernel) const override;
-  void generate(mlir::ModuleOp module, format::TargetT &target) const override;
+  void generate(mlir::ModuleOp module, CompiledPlan &target) const override;
   std::optional<std::string> print(mlir::ModuleOp module, llvm::StringRef form) const override;
 
 private:

@@ -4,8 +4,8 @@
 #include "compiler/codegen/cuda/Print.h"
 #include "compiler/codegen/cuda/device/Geometry.h"
 #include "lib/cuda/Nvrtc.h"
-#include "lib/plan/Gemm.h"
 #include "lib/support/Fail.h"
+#include "lib/target/GemmShape.h"
 #include "lib/target/TargetInfo.h"
 
 using namespace mlir;
@@ -61,11 +61,10 @@ public:
   }
   Tile tileOf(kernel::FuncOp kernel) const override { return blockShareOf(kernel); }
 
-  void generate(ModuleOp module, format::TargetT &target) const override {
+  void generate(ModuleOp module, CompiledPlan &target) const override {
     const f8c::cuda::Source source = sourceOf(module, *this);
     target.source = inlineHeaders(source);
-    const std::string cubin = f8c::cuda::compileToCubin(source, architecture);
-    target.code.assign(cubin.begin(), cubin.end());
+    target.code = f8c::cuda::compileToCubin(source, architecture);
   }
 
   std::optional<std::string> print(ModuleOp module, StringRef form) const override {

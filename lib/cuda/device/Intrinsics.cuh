@@ -42,6 +42,40 @@ F8C_DEVICE float halfToFloat(unsigned short half) {
   return value;
 }
 
+/// `maximum` and `minimum` propagate NaN, unlike `fmaxf` and `fminf`.
+F8C_DEVICE float maximum(float a, float b) {
+  asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+}
+F8C_DEVICE float minimum(float a, float b) {
+  asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+}
+
+/// Approximates 1 / value to 1 ULP. Subnormal operands and results are flushed to zero.
+F8C_DEVICE float reciprocal(float value) {
+  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(value));
+  return value;
+}
+
+/// Returns the larger magnitude in each 16-bit half, or NaN. The signs of the result are
+/// unspecified.
+F8C_DEVICE unsigned largerPairBF16(unsigned a, unsigned b) {
+  asm("max.NaN.xorsign.abs.bf16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+  return a;
+}
+F8C_DEVICE unsigned largerPairF16(unsigned a, unsigned b) {
+  asm("max.NaN.xorsign.abs.f16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+  return a;
+}
+
+/// Multiplies two pairs of bf16, rounding to nearest even and keeping subnormals. It is an FMA with
+/// -0, which changes no value, because sm_89 has no plain bf16 multiply.
+F8C_DEVICE unsigned multiplyPairBF16(unsigned a, unsigned b) {
+  asm("fma.rn.bf16x2 %0, %0, %1, %2;" : "+r"(a) : "r"(b), "r"(0x80008000));
+  return a;
+}
+
 /// Stores 16 bytes to global memory in one instruction. NVRTC splits some such stores when they are
 /// written in C++.
 F8C_DEVICE void storeGlobal(void *to, const unsigned *words) {
@@ -49,10 +83,34 @@ F8C_DEVICE void storeGlobal(void *to, const unsigned *words) {
                "r"(words[2]), "r"(words[3]));
 }
 
+F8C_DEVICE void prefetchGlobal(const void *address) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+}
+
 /// Returns the maximum over a warp. All 32 threads must call it.
 F8C_DEVICE unsigned warpMax(unsigned value) {
   asm volatile("redux.sync.max.u32 %0, %0, 0xffffffff;" : "+r"(value));
   return value;
+}
+
+/// A barrier for all threads of a cluster, with a memory fence. This function and the two below
+/// need sm_90.
+F8C_DEVICE void syncCluster() {
+  asm volatile("barrier.cluster.arrive;\n\tbarrier.cluster.wait;" ::: "memory");
+}
+
+/// A cluster barrier without a memory fence. It proves only that every block has started.
+F8C_DEVICE void meetCluster() {
+  asm volatile("barrier.cluster.arrive.relaxed;\n\tbarrier.cluster.wait;" ::: "memory");
+}
+
+/// Stores to a variable in the shared memory of the cluster's block `rank`. That block must be
+/// running, so a barrier must precede the store, and a `syncCluster` must come between the store
+/// and that block's exit.
+F8C_DEVICE void storeInCluster(float *shared, unsigned rank, float value) {
+  unsigned address = __cvta_generic_to_shared(shared);
+  asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(address) : "r"(rank));
+  asm volatile("st.shared::cluster.f32 [%0], %1;" ::"r"(address), "f"(value) : "memory");
 }
 
 } // namespace f8c

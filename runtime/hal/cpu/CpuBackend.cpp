@@ -3,6 +3,7 @@
 #include "lib/support/Shape.h"
 #include "lib/support/SharedLibrary.h"
 #include "lib/target/TargetInfo.h"
+#include "runtime/hal/cpu/BuiltinKernels.h"
 #include "runtime/hal/cpu/Gemm.h"
 #include "runtime/hal/cpu/Threads.h"
 
@@ -20,17 +21,15 @@ constexpr std::int64_t hugePage = 2 << 20;
 
 class CpuProgram : public Program {
 public:
-  explicit CpuProgram(const format::TargetT &target)
-      : Program(target),
-        file({reinterpret_cast<const char *>(target.code.data()), target.code.size()}),
-        library(file.path(), "the model's CPU code") {
-    for (const auto &kernel : target.kernels)
-      entries.push_back(library.get<Entry>(kernel->symbol));
+  explicit CpuProgram(const CompiledPlan &compiled)
+      : Program(compiled.plan), file(compiled.code), library(file.path(), "the model's CPU code") {
+    for (const Kernel &kernel : plan.kernels)
+      entries.push_back(library.get<Entry>(kernel.symbol));
   }
 
   void launch(std::uint32_t index, std::span<void *> refs, LaunchSize size,
               std::uint64_t accumulate, Stream) override {
-    inParallel(size.tiles, size.rows * target.kernels[index]->columns,
+    inParallel(size.tiles, size.rows * plan.kernels[index].columns,
                [&](std::int64_t worker, std::int64_t workers) {
                  entries[index](refs.data(), size.rows, accumulate, worker, workers);
                });
@@ -95,8 +94,8 @@ void copyElements(const TensorView &to, const TensorView &from) {
 class CpuBackend : public Backend {
 public:
   DeviceId id() const override { return {}; }
-  std::string target() const override { return std::string(widestTarget); }
-  std::string name() const override { return target(); }
+  TargetInfo target() const override { return widestTarget; }
+  std::string name() const override { return widestTarget.name(); }
   Facts facts() const override {
     return {{"threads", std::to_string(omp_get_max_threads())},
             {"float8 GEMMs", Gemm::description()},
@@ -104,13 +103,14 @@ public:
             {"graphs", "no"}};
   }
 
-  std::unique_ptr<Program> load(const format::ArtifactT &artifact) override {
-    for (const std::string &name : {widestTarget, TargetInfo::cpu(256).name()})
-      for (const auto &target : artifact.targets)
-        if (target->name == name)
-          return std::make_unique<CpuProgram>(*target);
+  std::unique_ptr<Program> load(std::span<const CompiledPlan> targets) override {
+    for (const TargetInfo &runnable : {widestTarget, TargetInfo::cpu(256)})
+      for (const CompiledPlan &compiled : targets)
+        if (compiled.plan.target == runnable)
+          return std::make_unique<CpuProgram>(compiled);
     return nullptr;
   }
+  const BuiltinKernels &builtins() const override { return *kernels; }
 
   // Unlike the figure from sysinfo, this one counts the caches that Linux would drop.
   std::size_t freeBytes() const override {
@@ -121,20 +121,20 @@ public:
     fail("cannot read the free memory from /proc/meminfo");
   }
 
-  Memory allocate(std::size_t bytes) override {
+  DeviceMemory allocate(std::size_t bytes) override {
     if (bytes > INT64_MAX / 2)
       failOutOfMemory("cannot allocate {} on the CPU", spellBytes(bytes));
     // A transposed store touches a page for each column, which small pages make slow.
     const std::int64_t unit = bytes >= hugePage ? hugePage : alignment;
     const std::size_t size = roundUp(static_cast<std::int64_t>(bytes | 1), unit);
-    Memory memory(std::aligned_alloc(unit, size), &std::free);
+    DeviceMemory memory(std::aligned_alloc(unit, size), &std::free);
     if (!memory)
       failOutOfMemory("cannot allocate {} on the CPU", spellBytes(bytes));
     if (unit == hugePage)
       madvise(memory.get(), size, MADV_HUGEPAGE);
     return memory;
   }
-  Memory adopt(std::shared_ptr<void> owner) override {
+  DeviceMemory adopt(std::shared_ptr<void> owner) override {
     void *memory = owner.get();
     return {memory, [owner = std::move(owner)](void *) mutable { owner.reset(); }};
   }
@@ -169,22 +169,9 @@ public:
     gemms.run(shape, operands);
   }
 
-  void appendAmaxes(const HistoryTable *table, std::size_t, Stream) override {
-    for (History *history : std::span(table->histories, table->count)) {
-      if (!history)
-        continue;
-      const unsigned amax = std::exchange(history->record, History::nothing);
-      if (amax >= History::infinity)
-        continue;
-      const std::span ring(reinterpret_cast<unsigned *>(history + 1), history->length);
-      history->newest = (history->newest + history->length - 1) % history->length;
-      ring[history->newest] = amax;
-      history->past = history->mostRecent ? amax : std::ranges::max(ring);
-    }
-  }
-
 private:
-  const std::string widestTarget = TargetInfo::hostCpu().name();
+  const TargetInfo widestTarget = TargetInfo::hostCpu();
+  const std::unique_ptr<BuiltinKernels> kernels = createBuiltinKernels();
   Gemm gemms;
 };
 

@@ -96,7 +96,8 @@ F8C_DEVICE void transposeTile(const CopyJob &job, const CopyTile &tile, CopySqua
     if (near < tile.rows && far + i * step < tile.columns)
       units[i] = *reinterpret_cast<const Unit *>(from);
   __syncthreads(); // The block's previous tile may still be in use.
-  F8C_EACH(i, each)
+#pragma unroll
+  for (int i = 0; i < each; ++i)
     square[near][far + i * step] = units[i];
   __syncthreads();
 #pragma unroll

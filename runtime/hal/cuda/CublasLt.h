@@ -2,6 +2,7 @@
 
 #include "lib/cuda/Libraries.h"
 #include "lib/support/Fail.h"
+#include "runtime/hal/Gemm.h"
 
 #include <cublasLt.h>
 
@@ -17,11 +18,6 @@ struct CublasLt {
     return instance;
   }
 
-  /// The library did not take a call, and started no work. Another call may still succeed.
-  struct Refusal : Error {
-    using Error::Error;
-  };
-
   /// Throws unless `status` is a success; `action` completes "cuBLASLt failed to".
   void check(cublasStatus_t status, std::string_view action) const {
     if (status == CUBLAS_STATUS_SUCCESS)
@@ -31,7 +27,7 @@ struct CublasLt {
     const std::string message =
         fmt::format("cuBLASLt failed to {}: {}", action, cublasLtGetStatusString(status));
     if (isRefusal(status))
-      throw Refusal(message);
+      throw GemmRefusal(message);
     throw Error(message);
   }
 

@@ -1,10 +1,11 @@
 #include "lib/cuda/Nvrtc.h"
 #include "lib/support/Fail.h"
 #include "lib/support/Shape.h"
+#include "runtime/hal/cuda/BuiltinKernels.h"
 #include "runtime/hal/cuda/Capture.h"
 #include "runtime/hal/cuda/EventClock.h"
 #include "runtime/hal/cuda/EventFence.h"
-#include "runtime/hal/cuda/Gemm.h"
+#include "runtime/hal/cuda/Router.h"
 
 #include <bit>
 
@@ -15,10 +16,10 @@ CUdeviceptr onDevice(const void *pointer) { return std::bit_cast<CUdeviceptr>(po
 
 class CudaProgram : public Program {
 public:
-  CudaProgram(const Gpu &gpu, const format::TargetT &target, Handle<CUmodule> loaded)
-      : Program(target), gpu(gpu), module(std::move(loaded)) {
-    for (const auto &kernel : target.kernels)
-      functions.push_back(gpu.find(module.get(), kernel->symbol));
+  CudaProgram(const Gpu &gpu, const Plan &plan, Handle<CUmodule> loaded)
+      : Program(plan), gpu(gpu), module(std::move(loaded)) {
+    for (const Kernel &kernel : plan.kernels)
+      functions.push_back(gpu.find(module.get(), kernel.symbol));
   }
 
   void launch(std::uint32_t index, std::span<void *> refs, LaunchSize size,
@@ -29,7 +30,7 @@ public:
       arguments.push_back(static_cast<void *>(&ref));
     arguments.insert(arguments.end(), {&size.rows, &accumulate});
 
-    const format::KernelT &kernel = *target.kernels[index];
+    const Kernel &kernel = plan.kernels[index];
     std::int64_t blocks = size.tiles;
     // A kernel that mostly exits at once costs what its blocks take to start.
     if (kernel.guarded)
@@ -52,53 +53,53 @@ public:
   explicit CudaBackend(int index) : gpu(index) {}
 
   DeviceId id() const override { return {DeviceKind::Cuda, gpu.index}; }
-  std::string target() const override { return gpu.architecture(); }
-  std::string name() const override { return gpu.name + ", " + target(); }
+  TargetInfo target() const override { return TargetInfo::gpu(gpu.capability); }
+  std::string name() const override { return gpu.name + ", " + target().name(); }
+
   Facts facts() const override {
     const Gpu::MemoryInfo memory = gpu.memory();
     const CublasLt &lt = CublasLt::get();
     Facts facts = {{"multiprocessors", std::to_string(gpu.multiprocessors)},
                    {"memory", spellBytes(memory.free) + " free of " + spellBytes(memory.total)},
                    {"float8 GEMMs", fmt::format("in cuBLASLt {}: {}", CublasLt::spell(lt.version),
-                                                fmt::join(gemms.tryPresets(), ", "))},
+                                                fmt::join(routes.tryPresets(), ", "))},
                    {"fast accumulation", gpu.capability < 100 ? "yes" : "no"},
                    {"graphs", "yes"},
                    {"driver", "for CUDA " + spellVersion(driver.version)},
                    {"NVRTC", f8c::cuda::nvrtcVersion()}};
     for (const auto &[cause, reason] : fallbacks())
       facts.emplace_back("fallback", fmt::format("{}: {}", cause, reason));
-    if (const std::optional<std::string> &advice = gemms.defects().advice())
+    if (const std::optional<std::string> &advice = matmuls.context.defects.advice())
       facts.emplace_back("known defect", *advice);
     return facts;
   }
   void tryPresets() const override {
     // A GPU that an error has ruined can still be described.
     if (!gpu.isLost())
-      gemms.tryPresets();
+      routes.tryPresets();
   }
-  Facts fallbacks() const override { return gemms.fallbacks(); }
-  std::size_t fallbackCount() const override { return gemms.fallbackCount(); }
+  Facts fallbacks() const override { return routes.fallbacks(); }
+  std::size_t fallbackCount() const override { return routes.fallbackCount(); }
 
-  std::unique_ptr<Program> load(const format::ArtifactT &artifact) override {
-    std::unique_ptr<Program> program = loadKernels(artifact);
-    if (program) {
-      const format::PlanT &plan = *program->target.plan;
-      for (const auto &step : plan.steps)
-        if (step->work.AsGemm())
-          gemms.check(unsizedGemmOf(plan, *step));
-    }
+  std::unique_ptr<Program> load(std::span<const CompiledPlan> targets) override {
+    std::unique_ptr<Program> program = loadKernels(targets);
+    if (program)
+      for (const Step &step : program->plan.steps)
+        if (const auto *gemm = step.as<Gemm>())
+          routes.check(program->plan.shapeOf(*gemm, Dims(program->plan.dimCount)));
     return program;
   }
+  const BuiltinKernels &builtins() const override { return kernels; }
 
   std::size_t freeBytes() const override { return gpu.memory().free; }
-  Memory allocate(std::size_t bytes) override {
-    Memory memory = gpu.allocate(bytes);
+  DeviceMemory allocate(std::size_t bytes) override {
+    DeviceMemory memory = gpu.allocate(bytes);
     memory.get_deleter() = [alive = shared_from_this(), free = memory.get_deleter()](void *owned) {
       free(owned);
     };
     return memory;
   }
-  Memory adopt(std::shared_ptr<void> owner) override {
+  DeviceMemory adopt(std::shared_ptr<void> owner) override {
     void *memory = owner.get();
     return {memory, [this, alive = shared_from_this(), owner = std::move(owner)](void *) mutable {
               gpu.releaseWhenIdle([last = std::move(owner)] {});
@@ -118,7 +119,7 @@ public:
   }
   void copy(const TensorView &to, const TensorView &from, Stream stream) override {
     if (!isPacked(to) || !isPacked(from))
-      return support.copies.copy(to, from, stream);
+      return kernels.copies.copy(to, from, stream);
     enqueue("copy on the GPU", driver.copy, onDevice(to.data), onDevice(from.data),
             byteSize(to.dtype, to.shape), stream);
   }
@@ -134,28 +135,26 @@ public:
     return cuda::capture(gpu, work);
   }
 
-  std::size_t prepare(const GemmShape &shape) override { return gemms.prepare(shape); }
+  std::size_t prepare(const GemmShape &shape) override { return routes.workspaceOf(shape); }
   std::vector<GemmAlgorithm> otherAlgorithms(const GemmShape &shape) override {
-    return gemms.otherAlgorithms(shape);
+    return matmuls.otherAlgorithms(routes.routeOf(shape)->call);
   }
+  GemmRouter *router() override { return &routes; }
   void gemm(const GemmShape &shape, const GemmOperands &operands, Stream stream) override {
-    gemms.run(shape, operands, stream);
-  }
-  void appendAmaxes(const HistoryTable *table, std::size_t count, Stream stream) override {
-    support.appendAmaxes(table, count, stream);
+    matmuls.run(shape, operands, stream);
   }
 
 private:
-  std::unique_ptr<Program> loadKernels(const format::ArtifactT &artifact) const {
+  std::unique_ptr<Program> loadKernels(std::span<const CompiledPlan> targets) const {
     // A cubin runs on its own major version, from its minor version up.
     for (int capability = gpu.capability; capability / 10 == gpu.capability / 10; --capability)
-      for (const auto &target : artifact.targets)
-        if (target->name == fmt::format("sm_{}", capability) && !target->code.empty())
-          if (Handle<CUmodule> module = gpu.tryLoad(target->code.data()))
-            return std::make_unique<CudaProgram>(gpu, *target, std::move(module));
-    for (const auto &target : artifact.targets)
-      if (!target->source.empty())
-        return std::make_unique<CudaProgram>(gpu, *target, gpu.compile({.text = target->source}));
+      for (const CompiledPlan &each : targets)
+        if (each.plan.target.capability == capability && !each.code.empty())
+          if (Handle<CUmodule> module = gpu.tryLoad(each.code.data()))
+            return std::make_unique<CudaProgram>(gpu, each.plan, std::move(module));
+    for (const CompiledPlan &each : targets)
+      if (!each.source.empty())
+        return std::make_unique<CudaProgram>(gpu, each.plan, gpu.compile({.text = each.source}));
     return nullptr;
   }
 
@@ -169,8 +168,9 @@ private:
 
   const Gpu gpu;
   const Driver &driver = gpu.driver;
-  const SupportKernels support{gpu};
-  mutable Gemm gemms{gpu, support};
+  const CudaBuiltinKernels kernels{gpu};
+  Matmuls matmuls{gpu};
+  mutable Router routes{*this, matmuls, kernels.gemmPasses};
 };
 
 } // namespace

@@ -2,7 +2,7 @@
 
 #include "lib/numerics/Formats.h"
 #include "lib/support/Shape.h"
-#include "lib/target/GemmRoute.h"
+#include "lib/target/GemmMethod.h"
 
 #include <fmt/format.h>
 
@@ -52,25 +52,24 @@ public:
 
   ExactOperand(const Options &options, std::mt19937 &random)
       : options(options), values(options.rows * options.k),
-        indexer(ScaleIndexer::of(options.grid, options.rows, options.k)),
-        scales(countCells(), NAN) {
+        exponents(blocksDown() * blocksAlong(),
+                  isFloat8(options.type) ? options.largestExponent : 0) {
     for (std::int64_t row = 0; row < options.rows; ++row)
       for (std::int64_t along = row % options.period; along < options.k; along += options.period)
         values[(row * options.k) + along] = random() % 2 == 0 ? 1 : -1;
-    const bool isScalar = indexer.rows >= options.rows && indexer.depth >= options.k;
-    const int largest = isFloat8(options.type) ? options.largestExponent : 0;
-    for (std::int64_t row = 0; row < options.rows; row += indexer.rows)
-      for (std::int64_t along = 0; along < options.k; along += indexer.depth)
-        scales[indexer.indexOf(row, along)] =
-            static_cast<float>(1 << (isScalar ? largest : random() % (largest + 1)));
+    if (exponents.size() > 1)
+      for (int &exponent : exponents)
+        exponent = static_cast<int>(random() % (options.largestExponent + 1));
   }
 
   /// The values times their scales, packed.
   Floats scaled() const {
+    const ScaleLayout &grid = options.grid;
     Floats all = values;
     for (std::int64_t row = 0; row < options.rows; ++row)
       for (std::int64_t along = 0; along < options.k; ++along)
-        all[(row * options.k) + along] *= scales[indexer.indexOf(row, along)];
+        all[(row * options.k) + along] *= scaleOf(grid.rows == 0 ? 0 : row / grid.rows,
+                                                  grid.hasBlocks() ? along / grid.depth : 0);
     return all;
   }
 
@@ -87,30 +86,46 @@ public:
   Bytes storedScales() const {
     if (!isFloat8(options.type))
       return {};
-    if (!indexer.tiled)
-      return encode(DType::F32, scales);
-    Bytes exponents(scales.size());
-    std::ranges::transform(scales, exponents.begin(), [](float scale) {
-      return static_cast<std::byte>(std::isnan(scale) ? 0 : 127 + std::ilogb(scale));
-    });
-    return exponents;
+    return options.grid.tiled ? tiledScales() : stridedScales();
   }
 
 private:
   std::int64_t paddedRows() const { return roundUp(options.rows, gpuBlockPadding); }
-  std::int64_t countCells() const {
-    const auto [rowStride, depthStride] = indexer.strides;
-    return indexer.tiled
-               ? MxTiles::bytesFor(options.rows, options.k)
-               : (paddedRows() * rowStride) + (ceilDiv(options.k, indexer.depth) * depthStride) + 4;
+  std::int64_t blocksDown() const {
+    return options.grid.rows == 0 ? 1 : ceilDiv(options.rows, options.grid.rows);
+  }
+  std::int64_t blocksAlong() const {
+    return options.grid.hasBlocks() ? ceilDiv(options.k, options.grid.depth) : 1;
+  }
+  int exponentOf(std::int64_t down, std::int64_t along) const {
+    return exponents[(down * blocksAlong()) + along];
+  }
+  float scaleOf(std::int64_t down, std::int64_t along) const {
+    return static_cast<float>(1 << exponentOf(down, along));
+  }
+
+  /// The cells between the scales are NaN, which shows if the library reads one.
+  Bytes stridedScales() const {
+    const auto [rowStride, depthStride] = options.grid.stridesFor(options.rows, options.k);
+    Floats stored((paddedRows() * rowStride) + (blocksAlong() * depthStride) + 4, NAN);
+    for (std::int64_t down = 0; down < blocksDown(); ++down)
+      for (std::int64_t along = 0; along < blocksAlong(); ++along)
+        stored[(down * rowStride) + (along * depthStride)] = scaleOf(down, along);
+    return encode(DType::F32, stored);
+  }
+
+  Bytes tiledScales() const {
+    Bytes stored(MxTiles::bytesFor(options.rows, options.k));
+    for (std::int64_t row = 0; row < blocksDown(); ++row)
+      for (std::int64_t block = 0; block < blocksAlong(); ++block)
+        stored[MxTiles::offsetOf(row, block * options.grid.depth, options.k)] =
+            static_cast<std::byte>(127 + exponentOf(row, block));
+    return stored;
   }
 
   Options options;
   Floats values;
-  ScaleIndexer indexer;
-  /// In the order of the layout. The cells between them are NaN, which shows if the library reads
-  /// one. Under MX those are stored as zeros.
-  Floats scales;
+  std::vector<int> exponents;
 };
 
 Floats smallIntegers(std::int64_t count, std::mt19937 &random) {

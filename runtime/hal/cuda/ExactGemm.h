@@ -1,6 +1,6 @@
 #pragma once
 
-#include "lib/plan/Gemm.h"
+#include "lib/target/GemmShape.h"
 
 #include <optional>
 #include <vector>

@@ -3,6 +3,7 @@
 #include "lib/cuda/Nvrtc.h"
 #include "lib/support/Cache.h"
 #include "lib/support/Shape.h"
+#include "runtime/hal/StepRunner.h"
 #include "runtime/hal/cuda/Capture.h"
 #include "runtime/hal/cuda/ExactGemm.h"
 
@@ -47,8 +48,8 @@ std::string cacheKeyOf(const GemmShape &trial, GemmMethod method) {
 
 } // namespace
 
-GemmCheck::GemmCheck(const MatmulContext &context, const std::string &kernels)
-    : context(context),
+GemmCheck::GemmCheck(Backend &backend, const MatmulContext &context, const std::string &kernels)
+    : backend(backend), context(context),
       platform(fmt::format(
           "GEMM verdict; {} {} {}; {} {}; {} {}; {}; {} {}", context.gpu.name,
           context.gpu.capability, context.gpu.multiprocessors, context.gpu.driver.version,
@@ -98,7 +99,7 @@ Verdict GemmCheck::run(const GemmShape &trial, const GemmRoute &route) const {
     gpu.call("copy to the GPU", gpu.driver.upload, std::bit_cast<CUdeviceptr>(to), bytes.data(),
              bytes.size(), stream.get());
   };
-  std::size_t used = aligned(route.bytes);
+  std::size_t used = aligned(route.workspaceBytes);
   auto upload = [&](const ExactGemm::Bytes &bytes) -> float * {
     if (bytes.empty())
       return nullptr;
@@ -117,11 +118,10 @@ Verdict GemmCheck::run(const GemmShape &trial, const GemmRoute &route) const {
                               .bias = upload(exact.bias),
                               .workspace = arena.get()};
   try {
-    Matmul matmul(context, route);
     // The accumulating call comes first, while the result still holds its prior values.
     for (GemmShape shape = trial; const bool accumulate : {true, false}) {
       shape.accumulate = accumulate;
-      matmul.run(shape, operands, stream.get());
+      StepRunner(backend, stream.get()).untraced().follow(route, shape, operands);
       gpu.call("copy from the GPU", gpu.driver.download, result.data(),
                std::bit_cast<CUdeviceptr>(operands.result), result.size(), stream.get());
       gpu.call("finish its work", gpu.driver.synchronizeStream, stream.get());
@@ -130,7 +130,7 @@ Verdict GemmCheck::run(const GemmShape &trial, const GemmRoute &route) const {
                 .reason = fmt::format("in a GEMM of {} x {} x {}, {}", trial.m, trial.n, trial.k,
                                       *difference)};
     }
-  } catch (const CublasLt::Refusal &refusal) {
+  } catch (const GemmRefusal &refusal) {
     return {.kind = Verdict::Kind::Refused, .reason = refusal.what()};
   }
   return {.kind = Verdict::Kind::Right};

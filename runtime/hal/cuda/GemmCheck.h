@@ -1,5 +1,6 @@
 #pragma once
 
+#include "runtime/hal/Backend.h"
 #include "runtime/hal/cuda/Matmul.h"
 
 #include <map>
@@ -24,7 +25,7 @@ struct Verdict {
 class GemmCheck {
 public:
   /// `kernels` is the source of the passes, on which a verdict also depends.
-  GemmCheck(const MatmulContext &context, const std::string &kernels);
+  GemmCheck(Backend &backend, const MatmulContext &context, const std::string &kernels);
 
   /// A method that passes on ragged sizes is trusted for all. One that fails on them may still
   /// serve where some sizes are multiples of 128, so it is tried again with those sizes whole.
@@ -35,11 +36,12 @@ private:
   /// Throws if the library fails in a way that may not last.
   Verdict run(const GemmShape &trial, const GemmRoute &route) const;
 
+  Backend &backend;
   const MatmulContext &context;
   /// All that a verdict depends on, besides the trial.
   const std::string platform;
   /// It is kept, since freeing it would wait for the whole GPU.
-  const Memory arena;
+  const DeviceMemory arena;
   std::map<std::pair<GemmShape, GemmMethod>, Verdict> verdicts;
 };
 

@@ -20,11 +20,13 @@ F8C_DEVICE void finishGemm(T *result, const float *product, const T *bias, Inver
   for (Index index = blockIdx.x; index < rows * runs; index += gridDim.x) {
     const Index row = index / runs, first = index % runs * run + threadIdx.x;
     float values[each];
-    F8C_EACH(i, each)
+#pragma unroll
+    for (int i = 0; i < each; ++i)
       values[i] = first + i * blockThreads < columns
                       ? product[row * stride + first + i * blockThreads]
                       : 0.0f;
-    F8C_EACH(i, each) {
+#pragma unroll
+    for (int i = 0; i < each; ++i) {
       const Index column = first + i * blockThreads;
       if (column >= columns)
         break;
@@ -54,7 +56,8 @@ F8C_DEVICE void writeLine(const TiledInverses &scales, Index line, Index k) {
   const unsigned ones = blocksLeft >= 4 ? 0x01010101u : 0x01010101u >> (32 - 8 * blocksLeft);
   const Inverses &from = scales.from;
   unsigned words[4];
-  F8C_EACH(i, 4) {
+#pragma unroll
+  for (int i = 0; i < 4; ++i) {
     const Index row = first.row + i * 32;
     words[i] =
         row < scales.rows ? (__float_as_uint(from.first[row * from.stride]) >> 23 & 255) * ones : 0;
@@ -92,7 +95,8 @@ F8C_DEVICE void widenBlocks(uint4 *to, const uint4 *from, const BlockInverses &i
     const float inverse = inverseAt(inverses, piece * 16 / k, piece * 16 % k);
     const unsigned words[4] = {loaded.x, loaded.y, loaded.z, loaded.w};
     unsigned pairs[8];
-    F8C_EACH(i, 8)
+#pragma unroll
+    for (int i = 0; i < 8; ++i)
       pairs[i] = BF16::pack(T::unpack(words[i / 2], i % 2 * 2) * inverse,
                             T::unpack(words[i / 2], i % 2 * 2 + 1) * inverse);
     storeGlobal(to + 2 * piece, pairs);

@@ -163,11 +163,16 @@ Handle<void *> Gpu::allocateOnHost(std::size_t bytes) const {
 }
 
 Handle<void *> Gpu::allocateOn(void *stream, std::size_t bytes) const {
+  const Scope scope = enter();
   auto *queue = static_cast<CUstream>(stream);
   CUdeviceptr pointer = 0;
   checkAllocation(driver.allocateOnStream(&pointer, bytes, queue), bytes);
   return {std::bit_cast<void *>(pointer), [this, queue](void *owned) {
+            if (driver.pushContext(context.get()) != CUDA_SUCCESS)
+              return;
             driver.freeOnStream(std::bit_cast<CUdeviceptr>(owned), queue);
+            CUcontext popped = nullptr;
+            driver.popContext(&popped);
           }};
 }
 

@@ -50,7 +50,7 @@ public:
   /// Pinned host memory, which kernels reach at the same address.
   Handle<void *> allocateOnHost(std::size_t bytes) const;
   /// Allocated and freed in the order of the stream's work, so neither waits, and both may be
-  /// captured. It must be dropped within the scope of `enter`.
+  /// captured.
   Handle<void *> allocateOn(void *stream, std::size_t bytes) const;
 
   /// Null if the driver cannot run this cubin.

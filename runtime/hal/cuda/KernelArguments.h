@@ -1,5 +1,6 @@
-/// The arguments of the builtin kernels that only a GPU has, for both host and device code.
 #pragma once
+
+/// The arguments of the builtin kernels that only a GPU has, for both host and device code.
 
 #include "lib/cuda/device/Block.h"
 #include "runtime/hal/Jobs.h"

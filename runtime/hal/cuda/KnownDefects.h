@@ -1,6 +1,6 @@
 #pragma once
 
-#include "lib/plan/Gemm.h"
+#include "lib/target/GemmShape.h"
 #include "runtime/hal/cuda/CublasLt.h"
 #include "runtime/hal/cuda/Gpu.h"
 

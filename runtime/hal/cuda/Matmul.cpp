@@ -4,6 +4,8 @@
 #include "lib/support/Shape.h"
 #include "runtime/hal/cuda/Capture.h"
 
+#include <xxhash.h>
+
 #include <numeric>
 
 namespace f8c::runtime::cuda {
@@ -32,6 +34,8 @@ std::optional<std::int32_t> libraryModeOf(ScaleMode mode, const ScaleLayout &gri
   }
 }
 
+std::uint64_t hashOf(std::string_view text) { return XXH3_64bits(text.data(), text.size()); }
+
 cudaDataType toCuda(DType type) {
   constexpr std::array types = {CUDA_R_32F, CUDA_R_16F, CUDA_R_16BF, CUDA_R_8F_E4M3,
                                 CUDA_R_8F_E5M2};
@@ -46,7 +50,7 @@ std::uint32_t rowAlignment(DType type, std::int64_t columns) {
 
 } // namespace
 
-MatmulContext::MatmulContext(const Gpu &gpu, const GemmPasses &passes) : gpu(gpu), passes(passes) {
+MatmulContext::MatmulContext(const Gpu &gpu) : gpu(gpu) {
   const Gpu::Scope scope = gpu.enter();
   cublasLtHandle_t created = nullptr;
   lt.check(lt.cublasLtCreate(&created), "start");
@@ -62,9 +66,7 @@ void Matmul::set(cublasLtMatmulDescAttributes_t attribute, T value) const {
            "describe a GEMM");
 }
 
-Matmul::Matmul(const MatmulContext &context, const GemmRoute &route)
-    : route(route), context(context) {
-  const GemmShape &call = route.call;
+Matmul::Matmul(const MatmulContext &context, const GemmShape &call) : call(call), context(context) {
   cublasLtMatmulDesc_t created = nullptr;
   lt.check(lt.cublasLtMatmulDescCreate(&created, CUBLAS_COMPUTE_32F, CUDA_R_32F),
            "describe a GEMM");
@@ -76,9 +78,9 @@ Matmul::Matmul(const MatmulContext &context, const GemmRoute &route)
   set<std::int32_t>(CUBLASLT_MATMUL_DESC_TRANSB, call.transposedLhs ? CUBLAS_OP_T : CUBLAS_OP_N);
   if (call.fastAccum)
     set<std::int8_t>(CUBLASLT_MATMUL_DESC_FAST_ACCUM, 1);
-  if (const std::optional<std::int32_t> mode = libraryModeOf(route.mode, call.rhsScales))
+  if (const std::optional<std::int32_t> mode = libraryModeOf(call.mode, call.rhsScales))
     set(CUBLASLT_MATMUL_DESC_A_SCALE_MODE, *mode);
-  if (const std::optional<std::int32_t> mode = libraryModeOf(route.mode, call.lhsScales))
+  if (const std::optional<std::int32_t> mode = libraryModeOf(call.mode, call.lhsScales))
     set(CUBLASLT_MATMUL_DESC_B_SCALE_MODE, *mode);
   if (call.bias)
     set<std::uint32_t>(CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_BIAS);
@@ -99,16 +101,15 @@ Handle<cublasLtMatrixLayout_t> Matmul::describe(DType type, std::int64_t rows, s
 }
 
 void Matmul::setPointers(const float *lhsInverse, const float *rhsInverse, const void *bias) const {
-  if (route.scalesInLibrary()) {
+  if (isNative(call.mode)) {
     set(CUBLASLT_MATMUL_DESC_A_SCALE_POINTER, rhsInverse);
     set(CUBLASLT_MATMUL_DESC_B_SCALE_POINTER, lhsInverse);
   }
-  if (route.call.bias)
+  if (call.bias)
     set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, bias);
 }
 
 std::vector<cublasLtMatmulAlgo_t> Matmul::findAlgorithms() const {
-  const GemmShape &call = route.call;
   cublasLtMatmulPreference_t created = nullptr;
   lt.check(lt.cublasLtMatmulPreferenceCreate(&created), "describe a GEMM");
   const Handle<cublasLtMatmulPreference_t> preference(created, lt.cublasLtMatmulPreferenceDestroy);
@@ -116,7 +117,7 @@ std::vector<cublasLtMatmulAlgo_t> Matmul::findAlgorithms() const {
     lt.check(lt.cublasLtMatmulPreferenceSetAttribute(created, attribute, &value, sizeof value),
              "describe a GEMM");
   };
-  prefer(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, std::uint64_t{route.libraryBytes});
+  prefer(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, std::uint64_t{call.libraryBytes});
   prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES,
          rowAlignment(call.rhs, call.transposedRhs ? call.n : call.k));
   prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES,
@@ -148,8 +149,8 @@ std::vector<cublasLtMatmulAlgo_t> Matmul::findAlgorithms() const {
     if (!sound.empty())
       return sound;
   }
-  throw CublasLt::Refusal(offered == 0 ? "cuBLASLt offers no algorithm"
-                                       : "cuBLASLt offers only algorithms with a known defect");
+  throw GemmRefusal(offered == 0 ? "cuBLASLt offers no algorithm"
+                                 : "cuBLASLt offers only algorithms with a known defect");
 }
 
 std::vector<std::uint32_t> Matmul::alternatives() const {
@@ -163,17 +164,16 @@ std::vector<std::uint32_t> Matmul::alternatives() const {
   return others;
 }
 
-void Matmul::run(const GemmShape &shape, const GemmOperands &operands, Stream stream,
-                 std::uint32_t algorithm) {
-  const GemmOperands staged = context.passes.before(shape, route, operands, stream);
-  setPointers(staged.lhsInverse, staged.rhsInverse, staged.bias);
+void Matmul::run(const GemmOperands &operands, bool accumulate, std::uint32_t algorithm,
+                 Stream stream) {
+  setPointers(operands.lhsInverse, operands.rhsInverse, operands.bias);
   operands.enters(GemmStage::Multiply);
-  const float alpha = 1, beta = shape.accumulate && !route.product ? 1 : 0;
+  const float alpha = 1, beta = accumulate ? 1 : 0;
   auto multiply = [&](const cublasLtMatmulAlgo_t &with) {
-    return lt.cublasLtMatmul(context.handle.get(), operation.get(), &alpha, staged.rhs, a.get(),
-                             staged.lhs, b.get(), &beta, staged.result, result.get(), staged.result,
-                             result.get(), &with, operands.workspace, route.libraryBytes,
-                             static_cast<cudaStream_t>(stream));
+    return lt.cublasLtMatmul(context.handle.get(), operation.get(), &alpha, operands.rhs, a.get(),
+                             operands.lhs, b.get(), &beta, operands.result, result.get(),
+                             operands.result, result.get(), &with, operands.workspace,
+                             call.libraryBytes, static_cast<cudaStream_t>(stream));
   };
   const std::size_t wanted = algorithm < algorithms.size() ? algorithm : 0;
   cublasStatus_t status = multiply(algorithms[wanted]);
@@ -188,7 +188,40 @@ void Matmul::run(const GemmShape &shape, const GemmOperands &operands, Stream st
                                     !CublasLt::isRefusal(status) && !inspect(gpu, stream).capture)
     gpu.call("finish its work", gpu.driver.synchronizeStream, static_cast<CUstream>(stream));
   lt.check(status, "run a GEMM");
-  context.passes.after(shape, route, operands, stream);
+}
+
+Matmuls::Matmuls(const Gpu &gpu)
+    : context(gpu),
+      library(hashOf(fmt::format("{} {} {}", gpu.name, gpu.multiprocessors, context.lt.version))) {}
+
+Matmul &Matmuls::matmulFor(GemmShape call) {
+  call.accumulate = false;
+  call.algorithm = {};
+  if (planned.size() == maxPlans && !planned.contains(call))
+    planned.clear();
+  return planned.try_emplace(call, context, call).first->second;
+}
+
+void Matmuls::plan(const GemmShape &call) {
+  const auto scopes = context.enter();
+  const std::scoped_lock lock(mutex);
+  matmulFor(call);
+}
+
+std::vector<GemmAlgorithm> Matmuls::otherAlgorithms(const GemmShape &call) {
+  const auto scopes = context.enter();
+  const std::scoped_lock lock(mutex);
+  std::vector<GemmAlgorithm> others;
+  for (const std::uint32_t index : matmulFor(call).alternatives())
+    others.push_back({.library = library, .index = index});
+  return others;
+}
+
+void Matmuls::run(const GemmShape &call, const GemmOperands &operands, Stream stream) {
+  const auto scopes = context.enter();
+  const std::scoped_lock lock(mutex);
+  matmulFor(call).run(operands, call.accumulate,
+                      call.algorithm.library == library ? call.algorithm.index : 0, stream);
 }
 
 } // namespace f8c::runtime::cuda

@@ -2,7 +2,7 @@
 
 /// The GEMMs of the preset recipes, for trying a GPU before any model is loaded.
 
-#include "lib/plan/Gemm.h"
+#include "lib/target/GemmShape.h"
 
 #include <array>
 #include <vector>

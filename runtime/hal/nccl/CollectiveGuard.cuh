@@ -47,11 +47,13 @@ extern "C" __global__ void f8c_count_ballots(const Ballot *all, int ranks, int s
 extern "C" __global__ void f8c_poison(const PoisonTargets targets, const unsigned *hasFailed) {
   if (!*hasFailed)
     return;
-  F8C_EACH(index, PoisonTargets::capacity) {
+#pragma unroll
+  for (int index = 0; index < PoisonTargets::capacity; ++index) {
     const PoisonTargets::Target &target = targets.at[index];
     F8C_EACH_ELEMENT(i, index < targets.count ? target.count : 0) {
       Index offset = 0, rest = i;
-      F8C_EACH(axis, PoisonTargets::maxRank)
+#pragma unroll
+      for (int axis = 0; axis < PoisonTargets::maxRank; ++axis)
         if (axis < target.rank) {
           offset += rest % target.sizes[axis] * target.strides[axis];
           rest /= target.sizes[axis];

@@ -1,5 +1,6 @@
-/// Host and device code both compile this file, so it includes nothing.
 #pragma once
+
+/// Host and device code both compile this file, so it includes nothing.
 
 namespace f8c::runtime::cuda {
 

@@ -1,5 +1,4 @@
-// Takes the place of lib/cuda/device/Intrinsics.cuh and of
-// compiler/codegen/cuda/device/Instructions.cuh, by the PTX manual. The sources inside stored
+// Takes the place of lib/cuda/device/Intrinsics.cuh, by the PTX manual. The sources inside stored
 // artifacts use these too, so none is ever removed.
 #pragma once
 

@@ -10,7 +10,7 @@
 #include <memory>
 #include <mutex>
 
-/// How often the function `name` has been called, for tests of what a steady step leaves out.
+/// Returns how often the function `name` has been called, or the kernel of that name launched.
 extern "C" int fakeCudaCalls(const char *name);
 
 namespace f8c::fake {

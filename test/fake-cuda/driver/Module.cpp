@@ -142,6 +142,7 @@ CUresult cuLaunchKernel(CUfunction handle, unsigned gridX, unsigned gridY, unsig
   return call(__func__, [&] {
     const std::shared_ptr<CUfunc_st> function = findFunction(handle);
     const Index3 grid{gridX, gridY, gridZ}, block{blockX, blockY, blockZ};
+    enterCall(function->name);
     checkLimits(*function, grid, block, sharedBytes);
     require(!extra, CUDA_ERROR_NOT_SUPPORTED, "packed arguments are not modelled");
     findStream(stream).enqueue([=, copy = copyArguments(function->kernel, arguments)] {

@@ -4,9 +4,9 @@
 #include "lib/support/Cache.h"
 #include "lib/support/Fail.h"
 #include "lib/support/Internal.h"
-#include "tools/f8c/Step.h"
 #include "tools/f8c/bench/RandomGemm.h"
 #include "tools/f8c/bench/Results.h"
+#include "tools/f8c/support/TrainingStep.h"
 
 #include <nlohmann/json.hpp>
 
@@ -49,8 +49,8 @@ timeTilings(const Device &device, const std::vector<Module> &modules,
             const std::function<Workload(const Module &)> &prepare) {
   constexpr int rounds = 3, runs = 3;
   std::map<std::string, std::vector<std::vector<double>>> samples;
-  for (const auto &kernel : artifactOf(modules.front()).targets.front()->kernels)
-    samples[kernel->symbol].resize(modules.size());
+  for (const Kernel &kernel : artifactOf(modules.front()).targets.front().plan.kernels)
+    samples[kernel.symbol].resize(modules.size());
   runtime::Trace trace(backendOf(device));
   std::vector<std::function<void()>> turns;
   turns.reserve(modules.size());
@@ -62,8 +62,9 @@ timeTilings(const Device &device, const std::vector<Module> &modules,
         for (auto &[symbol, ofTilings] : samples)
           ofTilings[tiling].push_back(0);
         for (const runtime::Trace::Span &span : trace.record(workload))
-          if (samples.contains(span.name))
-            samples[span.name][tiling].back() += span.seconds;
+          if (const auto own = samples.find(std::string(Kernel::prefix) + span.name);
+              own != samples.end())
+            own->second[tiling].back() += span.seconds;
       }
     });
   std::optional<Progress> progress("tuning tiles");
@@ -154,24 +155,24 @@ Module compileStep(const Device &device, const ModelText &model, const CompileOp
                                        memory.budget.value_or(SIZE_MAX));
   const Module tiled = tuneTiles(device, model, options, size, [&](const Module &module) {
     auto context = std::make_shared<Context>(device);
-    return
-        [context, step = std::make_shared<Step>(*context, module, source, memory)] { step->run(); };
+    return [context, step = std::make_shared<TrainingStep>(*context, module, source, memory)] {
+      step->run();
+    };
   });
 
-  std::unique_ptr<format::ArtifactT> artifact = decodeArtifact(tiled.toBytes());
-  const format::PlanT &plan = *artifact->targets.front()->plan;
-  const Dims dims = dimsForTokens(plan, tokens);
-  for (const auto &step : plan.steps) {
-    format::GemmT *gemm = step->work.AsGemm();
+  Artifact artifact = artifactOf(tiled);
+  Plan &plan = artifact.targets.front().plan;
+  const Dims dims = plan.dimsForTokens(tokens);
+  for (Step &step : plan.steps) {
+    auto *gemm = std::get_if<Gemm>(&step.work);
     if (!gemm)
       continue;
-    const GemmShape shape = gemmShapeOf(plan, *step, dims);
+    const GemmShape shape = plan.shapeOf(*gemm, dims);
     if (const GemmAlgorithm winner = shape.isEmpty() ? GemmAlgorithm() : tuneGemm(device, shape);
         winner.index != 0)
-      gemm->tuned = std::make_unique<format::TunedT>(
-          format::TunedT{{}, shape.m, shape.n, shape.k, winner.library, winner.index});
+      gemm->tuned = {shape.m, shape.n, shape.k, winner};
   }
-  return Module::fromBytes(encodeArtifact(*artifact));
+  return Module::fromBytes(encodeArtifact(artifact));
 }
 
 } // namespace f8c::cli

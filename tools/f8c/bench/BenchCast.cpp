@@ -3,16 +3,14 @@
 #include "lib/support/Fail.h"
 #include "lib/support/Internal.h"
 #include "lib/support/Shape.h"
-#include "runtime/Histories.h"
-#include "runtime/SharedState.h"
-#include "tools/f8c/TensorSource.h"
+#include "runtime/exec/Executable.h"
+#include "runtime/scaling/ScalingStore.h"
 #include "tools/f8c/bench/Autotune.h"
 #include "tools/f8c/bench/Results.h"
+#include "tools/f8c/support/TensorSource.h"
 
 namespace f8c::cli {
 namespace {
-
-using format::Role;
 
 /// What each row is called, and its recipe.
 constexpr std::array<std::pair<std::string_view, std::string_view>, 7> recipes = {
@@ -36,61 +34,68 @@ ModelText linearOf(std::int64_t columns, int layouts) {
                       columns, layouts == 1 ? "{frozen}" : "")};
 }
 
-/// The executor runs only what the buffers that a call wants need, so asking it for the casts of a
+/// An executable runs only what the buffers that a call wants need, so asking it for the casts of a
 /// layer's input runs no GEMM.
 class InputCast {
 public:
   InputCast(const Device &device, const Module &module, const TensorView &input, int layouts)
-      : shared(device), executor(device, module, artifactOf(module)), call(executor.plan()),
-        histories(shared.scaling, executor.plan(), "cast") {
-    const format::PlanT &plan = executor.plan();
-    call.extents.dims = {input.shape[0]};
-    call.supply(buffersWithRole(plan, Role::Argument).front(), input.data);
-    histories.supply(call, /*records=*/true);
+      : allocator(std::make_shared<runtime::BudgetedAllocator>(
+            device, runtime::BudgetedAllocator::noLimit, nullptr)),
+        scaling(backendOf(device), *allocator), executable(device, module) {
+    call.size.dims = {input.shape[0]};
+    for (std::size_t index = 0; index < histories.size(); ++index)
+      call.supplyHistory(index, *histories[index]);
+
     // The input is the left operand of the first GEMM, and transposed the right one of the last.
-    std::vector<const format::StepT *> gemms;
-    for (const auto &step : plan.steps)
-      if (step->work.AsGemm())
-        gemms.push_back(step.get());
-    want(*gemms.front(), 0);
+    std::vector<const Gemm *> gemms;
+    for (const Step &step : executable.plan.steps)
+      if (const auto *gemm = step.as<Gemm>())
+        gemms.push_back(gemm);
+    want(gemms.front()->lhs);
     if (layouts == 2)
-      want(*gemms.back(), 1);
+      want(gemms.back()->rhs);
 
-    schedule =
-        executor.scheduler.scheduleFor(executor.scheduler.keepOf(Checkpoint::None), call.extents);
-    executor.select(call, *schedule);
-    for (const auto region :
-         {runtime::Region::Scratch, runtime::Region::Tape, runtime::Region::Shared})
+    // The schedule leaves nothing behind for a backward call, so the weight is not cast.
+    runtime::Scheduler &scheduler = executable.scheduler;
+    schedule = std::make_unique<runtime::Schedule>(
+        *scheduler.scheduleFor(scheduler.saveSetOf(Checkpoint::None), call.size));
+    schedule->lasting.assign(schedule->lasting.size(), false);
+    call.bind(*schedule, {.arguments = {input}});
+    for (const auto region : {runtime::Region::Scratch, runtime::Region::Tape})
       regions[region] = static_cast<std::byte *>(
-          memory.emplace_back(backendOf(device).allocate(schedule->bytes[region])).get());
-
+          memory.emplace_back(allocator->allocate(schedule->bytes[region])).get());
     // A cast with a guess is steady from its second step.
     run();
-    shared.scaling.endStep(nullptr);
+    scaling.endStep(nullptr);
   }
 
-  void run() { executor.run(call, *schedule, regions, nullptr); }
+  void run() { executable.run(call, regions, nullptr, nullptr); }
 
-  /// What its launches read and write.
+  /// Returns the bytes that the launches read and write.
   double bytes() const {
     double total = 0;
-    for (const runtime::Task &task : schedule->forward.tasks)
-      total += executor.effortOf(call, schedule->forward, task).bytes;
+    for (WriteMask mask; const runtime::ScheduledStep &scheduled : call.pass().steps) {
+      maskWrites(call.graph, call.pass(), scheduled, call.needed, mask);
+      total += costOf(executable.plan, executable.plan.steps[scheduled.step], call.size.dims, mask)
+                   .bytes;
+    }
     return total;
   }
 
 private:
-  /// Asks for a GEMM's operand and its inverse scale.
-  void want(const format::StepT &gemm, std::size_t side) {
-    call.needed[gemm.reads[side]] = call.needed[gemm.reads[side + 2]] = true;
+  void want(const Gemm::Operand &operand) {
+    call.want(operand.matrix);
+    call.want(operand.inverseScales.value_or(operand.matrix));
   }
 
-  runtime::SharedState shared;
-  runtime::Executor executor;
-  runtime::Call call;
-  runtime::Histories histories;
-  std::shared_ptr<const runtime::Schedule> schedule;
-  std::vector<runtime::Memory> memory;
+  const std::shared_ptr<runtime::BudgetedAllocator> allocator;
+  runtime::ScalingStore scaling;
+  runtime::Executable executable;
+  const std::vector<runtime::ScalingStore::Entry> histories =
+      scaling.addAll(executable.plan, "cast");
+  runtime::Invocation call = executable.makeInvocation();
+  std::unique_ptr<runtime::Schedule> schedule;
+  std::vector<runtime::DeviceMemory> memory;
   runtime::ByRegion<std::byte *> regions;
 };
 

@@ -65,9 +65,9 @@ Contest recipeContest(const NamedSize &size, std::size_t gemm, const std::string
   auto shapeIn = [&](const ModelText &model) {
     const compiler::Explanation explained = compiler::explain(model, target, options, size.m);
     std::vector<GemmShape> shapes;
-    for (const auto &step : explained.target->plan->steps)
-      if (step->work.AsGemm())
-        shapes.push_back(gemmShapeOf(*explained.target->plan, *step, explained.dims));
+    for (const Step &step : explained.plan.steps)
+      if (const auto *each = step.as<Gemm>())
+        shapes.push_back(explained.plan.shapeOf(*each, explained.dims));
     return shapes.at(gemm);
   };
   return {fmt::format("{}.{}", size.name, gemmNames.at(gemm)),

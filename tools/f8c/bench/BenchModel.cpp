@@ -7,12 +7,12 @@
 #include "lib/support/Fail.h"
 #include "lib/support/Files.h"
 #include "lib/support/Internal.h"
-#include "runtime/schedule/Forecast.h"
-#include "tools/f8c/ModelFile.h"
-#include "tools/f8c/Step.h"
+#include "runtime/report/DryRun.h"
 #include "tools/f8c/bench/Autotune.h"
 #include "tools/f8c/bench/RandomGemm.h"
 #include "tools/f8c/bench/Results.h"
+#include "tools/f8c/support/ModelFile.h"
+#include "tools/f8c/support/TrainingStep.h"
 
 #include <nlohmann/json.hpp>
 
@@ -28,7 +28,7 @@ struct CapturedStep {
       : context(device), step(context, module, source, memory) {}
 
   Context context;
-  Step step;
+  TrainingStep step;
   Graph graph{context, [this](Stream stream) { step.run(stream); }};
 };
 
@@ -56,21 +56,21 @@ public:
 
 private:
   Context context;
-  Step step;
+  TrainingStep step;
   runtime::Trace trace;
 };
 
 /// The GEMMs that a step runs, in order, with those that backward recomputes.
 std::vector<GemmShape> gemmsOf(const Module &module, const BenchModelCommand &command) {
-  const format::TargetT &target = *artifactOf(module).targets.front();
-  const Dims dims = dimsForTokens(*target.plan, command.tokens);
-  runtime::Forecast forecast(target, dims, command.memory.checkpoint);
-  const auto schedule = forecast.scheduleAt(forecast.choose(command.memory.budget));
+  const Plan &plan = artifactOf(module).targets.front().plan;
+  const Dims dims = plan.dimsForTokens(command.tokens);
+  runtime::DryRun dryRun(plan, dims, command.memory.checkpoint);
+  const auto schedule = dryRun.scheduleAt(dryRun.choose(command.memory.budget));
   std::vector<GemmShape> shapes;
   for (const runtime::Pass *pass : {&schedule->forward, &schedule->backward})
-    for (const runtime::Task &task : pass->tasks)
-      if (const format::StepT &step = *target.plan->steps[task.step]; step.work.AsGemm())
-        shapes.push_back(gemmShapeOf(*target.plan, step, dims));
+    for (const runtime::ScheduledStep &scheduled : pass->steps)
+      if (const auto *gemm = plan.steps[scheduled.step].as<Gemm>())
+        shapes.push_back(plan.shapeOf(*gemm, dims));
   return shapes;
 }
 

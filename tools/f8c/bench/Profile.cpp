@@ -3,11 +3,11 @@
 #include "compiler/driver/Baseline.h"
 #include "lib/support/Fail.h"
 #include "lib/support/Files.h"
-#include "tools/f8c/ModelFile.h"
-#include "tools/f8c/Step.h"
 #include "tools/f8c/bench/Autotune.h"
 #include "tools/f8c/bench/Results.h"
 #include "tools/f8c/bench/StockModels.h"
+#include "tools/f8c/support/ModelFile.h"
+#include "tools/f8c/support/TrainingStep.h"
 
 #include <nlohmann/json.hpp>
 
@@ -24,19 +24,16 @@ constexpr std::array<std::string_view, 3> categories = {"0_gemm", "1_f8_overhead
 /// A kernel is named after what it does. One that casts or measures is overhead, whatever else is
 /// fused into it.
 std::string_view categoryOf(const Span &span) {
-  static const std::regex float8("(^|_)(amax|amaxes|cast|recast|scale|float8)(_|$)");
+  static const std::regex float8(
+      "(^|_)(amax|amaxes|cast|recast|scales?|float8|blocks|finish)(_|$)");
   return categories[span.isGemm ? 0 : (std::regex_search(span.name, float8) ? 1 : 2)];
-}
-
-std::string nameOf(const Span &span) {
-  return span.name.starts_with("f8c_") ? span.name.substr(4) : span.name;
 }
 
 /// Spans that have one name, added up.
 struct Total {
   const Span *first = nullptr;
   int count = 0;
-  Effort effort;
+  Cost cost;
   Spread seconds{};
 };
 
@@ -65,7 +62,7 @@ public:
         continue;
       total.first = total.first ? total.first : &span;
       ++total.count;
-      total.effort += span.effort;
+      total.cost += span.cost;
       for (std::size_t sample = 0; sample < steps.size(); ++sample)
         seconds[sample] += steps[sample][i].seconds;
     }
@@ -105,8 +102,8 @@ public:
       const double seconds = spans.empty() ? 0 : spans.back().start + spans.back().seconds;
       add("step", "step", start, seconds);
       for (const Span &span : spans)
-        add(nameOf(span), categoryOf(span), start + span.start, span.seconds)["args"] = {
-            {"phase", span.phase}, {"bytes", span.effort.bytes}, {"flops", span.effort.flops}};
+        add(span.name, categoryOf(span), start + span.start, span.seconds)["args"] = {
+            {"phase", span.phase}, {"bytes", span.cost.bytes}, {"flops", span.cost.flops}};
       start += seconds;
     }
     return nlohmann::json{{"traceEvents", events}, {"displayTimeUnit", "ms"}}.dump() + "\n";
@@ -116,7 +113,7 @@ public:
 
 private:
   Context context;
-  Step step;
+  TrainingStep step;
   runtime::Trace trace;
   std::vector<std::vector<Span>> steps;
 };
@@ -129,18 +126,18 @@ std::string printKernels(const Experiment &experiment) {
   const double whole = experiment.totalOf(isAny).seconds.median;
   std::size_t width = experiment.name.size();
   for (const Total &kernel : kernels)
-    width = std::max(width, nameOf(*kernel.first).size());
+    width = std::max(width, kernel.first->name.size());
   fmt::print("\n{:{}}  {:13}  {:>5}  {:>32}  {:>7}  {:>7}  {:>6}\n", experiment.name, width,
              "category", "calls", "time (ms)", "share", "GB/s", "TFLOPS");
   std::string csv;
-  for (const auto &[span, count, effort, seconds] : kernels) {
+  for (const auto &[span, count, cost, seconds] : kernels) {
     const double time = seconds.median, rate = time > 0 ? 1 / time : 0;
-    fmt::print("{:{}}  {:13}  {:5}  {:>32}  {:5.1f} %  {:7.1f}{}\n", nameOf(*span), width,
+    fmt::print("{:{}}  {:13}  {:5}  {:>32}  {:5.1f} %  {:7.1f}{}\n", span->name, width,
                categoryOf(*span), count, seconds.times(1e3).toString(3), 100 * time / whole,
-               effort.bytes * rate * 1e-9,
-               span->isGemm ? fmt::format("  {:6.2f}", effort.flops * rate * 1e-12) : "");
-    csv += fmt::format("{},{},{},{},{:.6g},{:.6g},{:.6g}\n", experiment.name, nameOf(*span),
-                       categoryOf(*span), count, time, time / whole, effort.bytes * rate * 1e-9);
+               cost.bytes * rate * 1e-9,
+               span->isGemm ? fmt::format("  {:6.2f}", cost.flops * rate * 1e-12) : "");
+    csv += fmt::format("{},{},{},{},{:.6g},{:.6g},{:.6g}\n", experiment.name, span->name,
+                       categoryOf(*span), count, time, time / whole, cost.bytes * rate * 1e-9);
   }
   return csv;
 }

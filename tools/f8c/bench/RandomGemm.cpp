@@ -1,7 +1,9 @@
 #include "tools/f8c/bench/RandomGemm.h"
 
 #include "lib/numerics/Formats.h"
-#include "tools/f8c/TensorSource.h"
+#include "lib/support/Shape.h"
+#include "runtime/hal/StepRunner.h"
+#include "tools/f8c/support/TensorSource.h"
 
 namespace f8c::cli {
 namespace {
@@ -52,29 +54,32 @@ RandomGemm::RandomGemm(const Device &device, const GemmShape &shape)
   inputs = {
       randomTensor(device, "lhs", shape.lhs, paddedShape(shape.m, shape.k), isScaled ? spread : 1),
       randomTensor(device, "rhs", shape.rhs, paddedShape(shape.n, shape.k), isScaled ? spread : 1)};
-  if (isScaled)
-    inputs.insert(inputs.end(), {inverseScales(device, shape.lhsScales, shape.m, shape.k),
-                                 inverseScales(device, shape.rhsScales, shape.n, shape.k)});
+  auto add = [&](const Tensor &input) { return inputs.emplace_back(input).view().data; };
+  operands = {.result = result.view().data,
+              .lhs = inputs[0].view().data,
+              .rhs = inputs[1].view().data,
+              .workspace = workspace.get()};
+  if (isScaled) {
+    operands.lhsInverse =
+        static_cast<float *>(add(inverseScales(device, shape.lhsScales, shape.m, shape.k)));
+    operands.rhsInverse =
+        static_cast<float *>(add(inverseScales(device, shape.rhsScales, shape.n, shape.k)));
+  }
   if (shape.bias)
-    inputs.push_back(randomTensor(device, "bias", shape.result, {shape.n}));
-  std::vector<void *> reads;
-  reads.reserve(inputs.size());
-  for (const Tensor &input : inputs)
-    reads.push_back(input.view().data);
-  operands = runtime::operandsOf(shape, result.view().data, reads, workspace.get());
+    operands.bias = add(randomTensor(device, "bias", shape.result, {shape.n}));
   run();
 }
 
 void RandomGemm::run(const GemmAlgorithm &algorithm) const {
   GemmShape chosen = shape;
   chosen.algorithm = algorithm;
-  backendOf(device).gemm(chosen, operands, nullptr);
+  runtime::StepRunner(backendOf(device), nullptr).multiply(chosen, operands);
 }
 
 void RandomGemm::runBare() const {
   runtime::GemmOperands bare = operands;
-  bare.watcher = [](runtime::GemmStage, std::size_t) { return false; };
-  backendOf(device).gemm(shape, bare, nullptr);
+  bare.skipsPasses = true;
+  runtime::StepRunner(backendOf(device), nullptr).multiply(shape, bare);
 }
 
 } // namespace f8c::cli

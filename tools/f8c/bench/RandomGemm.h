@@ -28,7 +28,7 @@ private:
   Device device;
   Tensor result;
   std::vector<Tensor> inputs;
-  runtime::Memory workspace;
+  runtime::DeviceMemory workspace;
   runtime::GemmOperands operands;
 };
 

@@ -1,7 +1,7 @@
 #include "tools/f8c/bench/Results.h"
 
 #include "lib/support/Files.h"
-#include "tools/f8c/Output.h"
+#include "tools/f8c/support/Output.h"
 
 #include <fmt/format.h>
 #include <unistd.h>

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "tools/f8c/Commands.h"
 #include "tools/f8c/bench/Plot.h"
+#include "tools/f8c/support/Commands.h"
 
 namespace f8c::cli {
 

@@ -34,7 +34,7 @@ F8C_DEVICE void measureColumns(const Tile &tile, Packed<T> &largest, int r, Pack
   if constexpr (sizeof(T) == 4)
     F8C_REPEAT(lanes, largest.words[i] = larger(largest.words[i], packed.words[i] & 0x7fffffff));
   else
-    F8C_REPEAT(lanes / 2, largest.words[i] = largerPair(T(), largest.words[i], packed.words[i]));
+    F8C_REPEAT(lanes / 2, largest.words[i] = T::largerPair(largest.words[i], packed.words[i]));
 }
 
 /// Reduces the threads' column maxima within each group of `Rows` rows. Calls `use(group, at,

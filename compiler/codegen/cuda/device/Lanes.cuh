@@ -3,12 +3,11 @@
 #pragma once
 
 #include "compiler/codegen/cuda/device/Geometry.h"
-#include "compiler/codegen/cuda/device/Instructions.cuh"
 #include "lib/cuda/device/Numerics.cuh"
 
 namespace f8c {
 
-/// A loop that is never unrolled.
+#define F8C_EACH(i, count) _Pragma("unroll") for (int i = 0; i < (count); ++i)
 #define F8C_IN_TURN(i, count) _Pragma("unroll 1") for (int i = 0; i < (count); ++i)
 
 /// F8C_REPEAT is F8C_EACH for an innermost loop of at most 16 iterations, with the index `i`. The
@@ -140,10 +139,6 @@ F8C_DEVICE Packed<T> cast(const Wide &wide, float scale) {
   return narrow<T>(__fmaf_rn(wide, splat(0.0f), wide * splat(scale)));
 }
 
-/// The first argument only selects the type of both pairs.
-F8C_DEVICE unsigned largerPair(BF16, unsigned a, unsigned b) { return largerPairBF16(a, b); }
-F8C_DEVICE unsigned largerPair(F16, unsigned a, unsigned b) { return largerPairF16(a, b); }
-
 template <typename T>
 F8C_DEVICE unsigned largestMagnitude(const Packed<T> &packed) {
   unsigned largest = 0;
@@ -151,7 +146,7 @@ F8C_DEVICE unsigned largestMagnitude(const Packed<T> &packed) {
     F8C_REPEAT(lanes, largest = larger(largest, packed.words[i] & 0x7fffffff));
     return largest;
   } else {
-    F8C_REPEAT(Packed<T>::wordCount, largest = largerPair(T(), largest, packed.words[i]));
+    F8C_REPEAT(Packed<T>::wordCount, largest = T::largerPair(largest, packed.words[i]));
     return larger(magnitudeBits(T::unpack(largest, 0)), magnitudeBits(T::unpack(largest, 1)));
   }
 }

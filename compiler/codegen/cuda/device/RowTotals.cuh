@@ -5,7 +5,6 @@
 /// numbers are equal modulo 8 are added in order, and finally those 8 totals are added in order.
 #pragma once
 
-#include "compiler/codegen/cuda/device/Instructions.cuh"
 #include "compiler/codegen/cuda/device/Tile.cuh"
 
 namespace f8c {

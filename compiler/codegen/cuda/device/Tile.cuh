@@ -4,7 +4,6 @@
 
 #include "compiler/codegen/cuda/device/Access.cuh"
 #include "compiler/codegen/cuda/device/Geometry.h"
-#include "compiler/codegen/cuda/device/Instructions.cuh"
 #include "compiler/codegen/cuda/device/Lanes.cuh"
 #include "compiler/codegen/cuda/device/Launch.cuh"
 #include "lib/cuda/device/Numerics.cuh"

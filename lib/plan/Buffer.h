@@ -1,0 +1,98 @@
+#pragma once
+
+#include "f8c/TensorView.h"
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace f8c {
+
+/// The position of a buffer in its plan.
+using BufferId = std::uint32_t;
+/// For each buffer of a plan, whether it is in the set.
+using BufferSet = std::vector<bool>;
+/// The value of each dynamic dimension of a plan.
+using Dims = std::vector<std::int64_t>;
+
+/// A size that may depend on the call: `factor` times the listed dynamic dimensions, divided by
+/// `divisor` and rounded up.
+struct Extent {
+  std::int64_t at(const Dims &values) const;
+  bool isDynamic() const { return !dims.empty(); }
+
+  std::int64_t factor = 1;
+  std::vector<std::uint32_t> dims = {};
+  std::int64_t divisor = 1;
+};
+
+/// Who provides a buffer's memory. Artifacts store these numbers, up to `UsedAmax`.
+enum class Role : std::uint8_t {
+  /// The runtime, which places the buffer by its live interval.
+  Temporary,
+  /// The caller. A gradient has the name of the tensor that it belongs to.
+  Argument,
+  Parameter,
+  Result,
+  ResultGradient,
+  Gradient,
+  /// The scaling state: the amax that a history gives, and the amax recorded in this training step.
+  History,
+  Record,
+  /// The tape: the amax from which a forward cast took its scale. A recomputed cast reads it in
+  /// place of the history, which may have moved on.
+  UsedAmax,
+  /// Whoever holds a weight's casts, once `splitWeightCasts` has made them inputs or outputs.
+  WeightCast,
+  /// Whoever runs a plan that a rewrite has made, such as the workspace of a GEMM's route.
+  External,
+  /// Nobody. The address is null, which switches a kernel's write off.
+  Null,
+};
+
+/// What one cast remembers from earlier training steps.
+struct HistorySpec {
+  bool operator==(const HistorySpec &) const = default;
+
+  std::uint32_t length = 0;
+  /// Whether the history gives its newest amax, instead of its largest.
+  bool mostRecent = false;
+  /// Whether the history only guesses the scale of a dynamic cast. Such a history changes no
+  /// result, and so is not saved.
+  bool onlyGuesses = false;
+};
+
+/// A row-major matrix in device memory.
+struct Buffer {
+  /// A place inside another buffer, which is not a slice itself.
+  struct Slice {
+    BufferId parent;
+    std::size_t offset;
+  };
+
+  /// Returns the size in bytes, padding included.
+  std::size_t bytesAt(const Dims &dims) const;
+  /// Returns the shape that the caller sees. A dimension that is `Shape::dynamic` stays so.
+  Shape shapeAt(const Dims &dims) const;
+  /// Throws unless `given` fits `shape`. Fills in the dimensions that are still `Shape::dynamic`.
+  void matchShape(const Shape &given, Dims &dims) const;
+  /// Returns words for an error, such as "argument 'x'" or "the gradient of 'x'".
+  std::string describe() const;
+
+  Role role = Role::Temporary;
+  std::string name = {};
+  DType type = DType::F32;
+  Extent rows = {}, columns = {};
+  /// Rows and columns are both stored rounded up to a multiple of this, with zeros.
+  std::int64_t padding = 1;
+  /// The shape that the caller sees, in which -1 - i stands for dynamic dimension i.
+  std::vector<std::int64_t> shape = {};
+  /// Whether kernels raise amaxes in the buffer, which must therefore start as zeros.
+  bool zeroed = false;
+  /// Only for `Role::History`.
+  HistorySpec history = {};
+  std::optional<Slice> slice = {};
+};
+
+} // namespace f8c

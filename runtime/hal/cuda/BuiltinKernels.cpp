@@ -1,0 +1,98 @@
+#include "runtime/hal/cuda/BuiltinKernels.h"
+
+#include "lib/plan/Step.h"
+#include "lib/support/Fail.h"
+#include "lib/support/Shape.h"
+#include "runtime/hal/cuda/Capture.h"
+#include "runtime/hal/cuda/KernelArguments.h"
+
+#include <algorithm>
+
+namespace f8c::runtime::cuda {
+namespace {
+
+/// Each of a block's threads gets a few.
+constexpr std::int64_t jobItemsPerBlock = 2048;
+
+static_assert(std::extent_v<decltype(MeasureJobs::at)> == builtin::Measure::maxItems);
+
+} // namespace
+
+f8c::cuda::Source CudaBuiltinKernels::coreSource() {
+  return {
+#include "runtime/hal/cuda/CoreKernels.inc"
+  };
+}
+
+const CudaBuiltinKernels::OnDemand &CudaBuiltinKernels::loaded(Stream stream) const {
+  const std::scoped_lock lock(mutex);
+  if (onDemand.module)
+    return onDemand;
+  if (stream && inspect(gpu, stream).capture)
+    fail("a captured call cannot load kernels; call findOverflow once before the capture, or "
+         "discard "
+         "a step");
+  Handle<CUmodule> module = gpu.compile({
+#include "runtime/hal/cuda/BuiltinKernels.inc"
+  });
+  auto find = [this, in = module.get()](const char *symbol) { return gpu.find(in, symbol); };
+  return onDemand = {.module = std::move(module),
+                     .measure = find("f8c_measure"),
+                     .convert = find("f8c_convert"),
+                     .placeScales = find("f8c_place_scales"),
+                     .transpose = find("f8c_transpose"),
+                     .moveRecords = find("f8c_move_records"),
+                     .spoilRecords = find("f8c_spoil_records"),
+                     .convertFlag = find("f8c_convert_flag")};
+}
+
+void CudaBuiltinKernels::appendAmaxes(const HistoryTable *table, std::size_t count,
+                                      Stream stream) const {
+  gpu.launchWith(appendKernel, static_cast<std::int64_t>(count), stream, table);
+}
+
+void CudaBuiltinKernels::measure(std::span<const MeasureJob> jobs, Stream stream) const {
+  for (MeasureJobs batch{}; !jobs.empty();) {
+    const std::span<const MeasureJob> next = jobs.first(std::min(jobs.size(), std::size(batch.at)));
+    std::ranges::copy(next, batch.at);
+    std::int64_t workers = 1;
+    for (const MeasureJob &job : next)
+      workers = std::max(workers, ceilDiv(job.rows, 32) * ceilDiv(job.columns, jobItemsPerBlock));
+    workers = std::min<std::int64_t>(workers, 4 * gpu.multiprocessors);
+    gpu.launchWith(loaded(stream).measure, workers * std::ssize(next), stream, batch, workers);
+    jobs = jobs.subspan(next.size());
+  }
+}
+
+void CudaBuiltinKernels::convert(const ConvertJob &job, Stream stream) const {
+  gpu.launchWith(loaded(stream).convert, ceilDiv(job.count, jobItemsPerBlock), stream, job);
+}
+
+void CudaBuiltinKernels::placeScales(const ScalesJob &job, Stream stream) const {
+  gpu.launchWith(loaded(stream).placeScales, ceilDiv(job.cells(), jobItemsPerBlock), stream, job);
+}
+
+void CudaBuiltinKernels::transpose(void *to, const void *from, std::int64_t rows,
+                                   std::int64_t columns, Stream stream) const {
+  gpu.launchWith(loaded(stream).transpose, ceilDiv(rows, 128) * ceilDiv(columns, 128), stream, to,
+                 from, rows, columns);
+}
+
+void CudaBuiltinKernels::moveRecords(History *const *histories, unsigned *records,
+                                     std::size_t count, bool back, Stream stream) const {
+  gpu.launchWith(loaded(stream).moveRecords,
+                 ceilDiv(static_cast<std::int64_t>(count), jobItemsPerBlock), stream, histories,
+                 records, count, static_cast<int>(back));
+}
+
+// One block does it all, since only the device knows the number of histories in a graph's replay.
+void CudaBuiltinKernels::spoilRecords(const HistoryTable *table, const float *flag,
+                                      Stream stream) const {
+  gpu.launchWith(loaded(stream).spoilRecords, 1, stream, table, flag);
+}
+
+void CudaBuiltinKernels::convertFlag(int *bits, bool toAmax, Stream stream) const {
+  gpu.launchWith(loaded(stream).convertFlag, 1, stream, bits, static_cast<int>(toAmax));
+}
+
+} // namespace f8c::runtime::cuda

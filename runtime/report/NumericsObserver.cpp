@@ -1,0 +1,204 @@
+#include "runtime/report/NumericsObserver.h"
+
+#include "lib/numerics/Formats.h"
+#include "lib/support/Shape.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+
+namespace f8c::runtime {
+namespace {
+
+std::vector<float> widenAll(DType type, std::span<const std::byte> bytes) {
+  std::vector<float> values(bytes.size() / sizeOf(type));
+  widen(type, bytes.data(), values.data(), values.size());
+  return values;
+}
+
+/// Unlike `std::max`, it keeps a NaN.
+float larger(float a, float b) { return std::isnan(b) || b > a ? b : a; }
+
+/// A dynamic scale is rounded, and so may take the amax just past the largest value.
+double clipsAbove(DType type) { return formatOf(type).largest * (1 + 0x1p-22); }
+
+} // namespace
+
+void Findings::Powers::add(double exact, double got) {
+  signal += exact * exact;
+  noise += (got - exact) * (got - exact);
+}
+
+double Findings::Powers::sqnr() const {
+  return noise == 0 ? INFINITY : 10 * std::log10(signal / noise);
+}
+
+Findings::Cast &Findings::cast(const std::string &name) {
+  const auto [entry, isNew] = castPositions.try_emplace(name, casts.size());
+  if (isNew)
+    casts.push_back({{.name = name, .smallestScale = INFINITY}, {}});
+  return casts[entry->second];
+}
+
+Findings::Powers &Findings::gemm(const std::string &name) {
+  const auto [entry, isNew] = gemmPositions.try_emplace(name, gemms.size());
+  if (isNew)
+    gemms.emplace_back(name, Powers());
+  return gemms[entry->second].second;
+}
+
+void Findings::checkFinite(std::span<const float> values, const std::string &name) {
+  if (hasNan())
+    return;
+  if (firstInfinity.empty() && std::ranges::any_of(values, [](float x) { return std::isinf(x); }))
+    firstInfinity = name;
+  if (std::ranges::any_of(values, [](float x) { return std::isnan(x); }))
+    firstNan = name;
+}
+
+Report Findings::summarize() const {
+  Report report{{}, {}, {}, firstNan, firstInfinity};
+  for (const auto &[counted, powers, anyScale] : casts) {
+    CastReport &cast = report.casts.emplace_back(counted);
+    cast.clippedShare /= static_cast<double>(cast.elements);
+    cast.flushedShare /= static_cast<double>(cast.elements);
+    cast.sqnr = powers.sqnr();
+    if (cast.smallestScale > cast.largestScale)
+      cast.smallestScale = cast.largestScale = anyScale;
+  }
+  for (const auto &[name, powers] : gemms)
+    report.gemms.push_back({name, powers.sqnr()});
+  return report;
+}
+
+void NumericsObserver::startCall(Findings &into, const Invocation &of, Stream on) {
+  findings = &into;
+  call = &of;
+  stream = on;
+  checked.assign(of.graph.bufferCount(), false);
+}
+
+NumericsObserver::Bytes NumericsObserver::download(BufferId id) const {
+  Bytes bytes(bufferOf(id).bytesAt(call->size.dims));
+  backend.download(bytes.data(), call->frame.at(id), bytes.size(), stream);
+  return bytes;
+}
+
+std::vector<float> NumericsObserver::read(BufferId id) const {
+  return widenAll(bufferOf(id).type, download(id));
+}
+
+void NumericsObserver::checkFinite(BufferId id) {
+  const Buffer &buffer = bufferOf(id);
+  if (!checked[id] && !findings->hasNan() && !buffer.name.empty() && buffer.role != Role::History)
+    findings->checkFinite(read(id), fmt::format("{}, in layer '{}'", buffer.describe(), layer));
+  checked[id] = true;
+}
+
+// A tensor is checked when it is first read: it is complete by then, and nothing is made of it yet.
+void NumericsObserver::beforeStep(const Step &step) {
+  for (const StepPart &part : step.parts())
+    for (const StepPart::Access &each : part.reads)
+      if (call->needed[each.buffer])
+        checkFinite(each.buffer);
+  if (const auto *probe = step.as<Probe>())
+    measureCast(step.name, *probe);
+  else if (const auto *gemm = step.as<Gemm>())
+    measureGemm(step.name, *gemm);
+}
+
+void NumericsObserver::afterPass() {
+  for (BufferId id = 0; id < checked.size(); ++id)
+    if (call->supplied[id] &&
+        bufferOf(id).role == (call->isForward() ? Role::Result : Role::Gradient))
+      checkFinite(id);
+  inputs.clear();
+  const BufferSet isSaved = call->graph.plan.readsIn(Phase::Backward);
+  std::erase_if(origins, [&](const auto &entry) { return !isSaved[entry.first]; });
+}
+
+void NumericsObserver::measureCast(const std::string &name, const Probe &probe) {
+  const Buffer &input = bufferOf(probe.input), &result = bufferOf(probe.result);
+  const std::int64_t rows = input.rows.at(call->size.dims),
+                     columns = input.columns.at(call->size.dims);
+  if (rows == 0)
+    return;
+  std::shared_ptr<const Bytes> &bytes = inputs[probe.input];
+  if (!bytes)
+    bytes = std::make_shared<const Bytes>(download(probe.input));
+  origins[probe.result] = {bytes, input.type, probe.transposed};
+  const std::vector<float> values = widenAll(input.type, *bytes), cast = read(probe.result),
+                           scales = read(probe.scales);
+  findings->checkFinite(cast, fmt::format("the cast '{}', in layer '{}'", name, layer));
+
+  auto &[report, powers, anyScale] = findings->cast(layer + "/" + name);
+  report.dtype = result.type;
+  report.elements += rows * columns;
+  anyScale = scales.front();
+  const std::int64_t high = probe.blockRows == 0 ? rows : probe.blockRows;
+  const std::int64_t wide = probe.blockColumns == 0 ? columns : probe.blockColumns;
+  const std::int64_t stride = roundUp(probe.transposed ? rows : columns, result.padding);
+  const double limit = clipsAbove(report.dtype);
+  for (std::int64_t row = 0; row < rows; ++row)
+    for (std::int64_t column = 0; column < columns; ++column) {
+      const float value = values[(row * columns) + column];
+      const float code = cast[probe.transposed ? (column * stride) + row : (row * stride) + column];
+      const float scale = scales[(row / high * ceilDiv(columns, wide)) + (column / wide)];
+      if (value != 0 && !std::isnan(scale)) {
+        report.smallestScale = std::min(report.smallestScale, scale);
+        report.largestScale = std::max(report.largestScale, scale);
+      }
+      report.amax = larger(report.amax, std::abs(value));
+      report.clippedShare +=
+          std::isfinite(value) && std::abs(double{value} * scale) > limit ? 1 : 0;
+      report.flushedShare += code == 0 && value != 0 ? 1 : 0;
+      powers.add(value, double{code} / scale);
+    }
+}
+
+std::vector<float> NumericsObserver::multiply(const GemmShape &shape, GemmOperands operands) const {
+  Bytes bytes(byteSize(shape.result, {shape.m, shape.n}));
+  const DeviceMemory result = backend.allocate(bytes.size()),
+                     workspace = backend.allocate(backend.prepare(shape));
+  operands.result = result.get();
+  operands.bias = nullptr;
+  operands.workspace = workspace.get();
+  StepRunner(backend, stream).multiply(shape, operands);
+  backend.download(bytes.data(), result.get(), bytes.size(), stream);
+  return widenAll(shape.result, bytes);
+}
+
+// The step's own result may have a bias or earlier gradients in it, so its GEMM runs again.
+void NumericsObserver::measureGemm(const std::string &name, const Gemm &gemm) {
+  GemmShape shape = call->graph.plan.shapeOf(gemm, call->size.dims);
+  if (shape.isEmpty())
+    return;
+  shape.bias = false;
+  GemmShape exact{.m = shape.m,
+                  .n = shape.n,
+                  .k = shape.k,
+                  .lhs = DType::F32,
+                  .rhs = DType::F32,
+                  .result = DType::F32};
+  auto upload = [&](const Gemm::Operand &operand, bool &isTransposed) {
+    const auto origin = origins.find(operand.matrix);
+    const bool isCast = origin != origins.end();
+    isTransposed = isCast ? origin->second.transposed : operand.transposed;
+    const std::vector<float> values =
+        isCast ? widenAll(origin->second.type, *origin->second.bytes) : read(operand.matrix);
+    DeviceMemory memory = backend.allocate(values.size() * sizeof(float));
+    backend.upload(memory.get(), values.data(), values.size() * sizeof(float), stream);
+    return memory;
+  };
+  const DeviceMemory lhs = upload(gemm.lhs, exact.transposedLhs),
+                     rhs = upload(gemm.rhs, exact.transposedRhs);
+  const std::vector<float> want = multiply(exact,
+                                           {.result = nullptr, .lhs = lhs.get(), .rhs = rhs.get()}),
+                           got = multiply(shape, call->frame.operandsOf(gemm));
+  Findings::Powers &powers = findings->gemm(layer + "/" + name);
+  for (std::size_t i = 0; i < want.size(); ++i)
+    powers.add(want[i], got[i]);
+}
+
+} // namespace f8c::runtime

@@ -1,0 +1,111 @@
+#include "runtime/schedule/DependencyGraph.h"
+
+#include <algorithm>
+#include <numeric>
+
+namespace f8c::runtime {
+namespace {
+
+/// Whether a buffer has one number for a tensor, a row or a column.
+bool isScalarOrVector(const Buffer &buffer) {
+  auto isOne = [](const Extent &extent) {
+    return !extent.isDynamic() && extent.factor <= extent.divisor;
+  };
+  return buffer.type == DType::F32 && (isOne(buffer.rows) || isOne(buffer.columns));
+}
+
+/// A step may depend on the token count and read only parameters. For example, the amax of a
+/// parameter that is broadcast over the tokens is zero if there are none.
+bool dependsOnSizes(const Step &step) {
+  const auto *dispatch = step.as<Dispatch>();
+  return dispatch &&
+         (dispatch->rows.isDynamic() || std::ranges::any_of(dispatch->extents, &Extent::isDynamic));
+}
+
+} // namespace
+
+DependencyGraph::DependencyGraph(const Plan &plan, CastPolicy castPolicy)
+    : plan(plan), forwardWritesOf(bufferCount()), cached(bufferCount()),
+      recomputedSources(bufferCount()) {
+  for (std::uint32_t index = 0; index < plan.steps.size(); ++index)
+    addStep(index);
+  std::iota(recomputedSources.begin(), recomputedSources.end(), 0);
+  for (const HistoryPort &port : plan.histories)
+    recomputedSources[port.history] = port.usedAmax.value_or(port.history);
+  findWeightOnly();
+  if (castPolicy == CastPolicy::Cache)
+    findCached();
+  findAllowed(castPolicy != CastPolicy::Recompute);
+}
+
+void DependencyGraph::addStep(std::uint32_t index) {
+  const Step &step = plan.steps[index];
+  std::uint32_t &position = writeCounts.emplace_back();
+  for (StepPart &own : step.parts()) {
+    const auto part = static_cast<std::uint32_t>(parts.size()),
+               begin = static_cast<std::uint32_t>(writes.size());
+    if (const auto *probe = step.as<Probe>())
+      writes.push_back(
+          {{probe->result, 0, {probe->input, probe->result, probe->scales}}, part, position++});
+    for (const StepPart::Access &write : own.writes) {
+      if (roleOf(write.buffer) != Role::Null) {
+        if (step.phase == Phase::Forward)
+          forwardWritesOf[write.buffer].push_back(writes.size());
+        writes.push_back({write, part, position});
+      }
+      ++position;
+    }
+    if (writes.size() > begin)
+      parts.push_back({std::move(own), index, begin, static_cast<std::uint32_t>(writes.size())});
+  }
+}
+
+void DependencyGraph::findWeightOnly() {
+  for (const Buffer &buffer : plan.buffers)
+    weightOnly.push_back(buffer.role != Role::Argument && !buffer.rows.isDynamic() &&
+                         !buffer.columns.isDynamic());
+  auto isWeightOnly = [&](const auto &read) -> bool { return weightOnly[read.buffer]; };
+  for (const Part &part : parts)
+    if (dependsOnSizes(stepOf(part)) || !std::ranges::all_of(part.reads, isWeightOnly))
+      for (const StepPart::Access &write : part.writes)
+        weightOnly[write.buffer] = false;
+}
+
+// The cache holds the frontier: the weight-only values that some other write reads.
+void DependencyGraph::findCached() {
+  for (const Write &write : writes)
+    if (!weightOnly[write.buffer] || !canRecompute(write.buffer) ||
+        roleOf(write.buffer) == Role::Result)
+      for (const BufferId read : write.sources) {
+        const BufferId id = sourceWhenRecomputed(read);
+        cached[id] = weightOnly[id] && canRecompute(id) &&
+                     (roleOf(id) == Role::Temporary || roleOf(id) == Role::UsedAmax);
+      }
+}
+
+void DependencyGraph::findAllowed(bool savesWeightCasts) {
+  allowed.fill(cached);
+  auto &[none, selective, amax, full] = allowed;
+  // A result is in the caller's memory, and so is never saved. If only a GEMM can recompute it,
+  // `Selective` saves what is computed from it instead.
+  BufferSet takesGemm(bufferCount());
+  for (const Write &write : writes) {
+    const BufferId id = write.buffer;
+    const Step &step = stepOf(parts[write.part]);
+    if (step.phase != Phase::Forward)
+      continue;
+    const bool isCostly =
+        step.as<Gemm>() || std::ranges::any_of(write.sources, [&](BufferId source) -> bool {
+          return takesGemm[source];
+        });
+    if (roleOf(id) != Role::Temporary) {
+      takesGemm[id] = takesGemm[id] || isCostly;
+      continue;
+    }
+    amax[id] = cached[id] || isScalarOrVector(plan.buffers[id]);
+    none[id] = amax[id] || savesWeightCasts || !weightOnly[id];
+    selective[id] = none[id] && (selective[id] || amax[id] || isCostly);
+  }
+}
+
+} // namespace f8c::runtime

@@ -1,0 +1,95 @@
+#include "tools/f8c/support/TensorSource.h"
+
+#include "lib/numerics/Formats.h"
+#include "lib/plan/Plan.h"
+#include "lib/support/Internal.h"
+#include "lib/support/Shape.h"
+#include "runtime/hal/Backend.h"
+#include "runtime/report/DryRun.h"
+
+#include <algorithm>
+#include <numeric>
+#include <random>
+
+namespace f8c::cli {
+namespace {
+
+/// Rounds float8 towards zero.
+std::vector<std::byte> encode(DType dtype, const std::vector<float> &values) {
+  std::vector<std::byte> bytes(values.size() * sizeOf(dtype));
+  if (!isFloat8(dtype)) {
+    narrow(dtype, values.data(), bytes.data(), values.size());
+    return bytes;
+  }
+  // Both formats are finite up to here, and rise with their codes.
+  constexpr std::size_t count = 0x7c;
+  std::array<std::uint8_t, count> codes;
+  std::array<float, count> magnitudes;
+  std::iota(codes.begin(), codes.end(), 0);
+  widen(dtype, codes.data(), magnitudes.data(), count);
+  std::ranges::transform(values, bytes.begin(), [&](float value) {
+    const auto code =
+        std::ranges::upper_bound(magnitudes, std::abs(value)) - magnitudes.begin() - 1;
+    return static_cast<std::byte>(value < 0 ? code | 0x80 : code);
+  });
+  return bytes;
+}
+
+} // namespace
+
+RandomSource::RandomSource(const Module &module, std::int64_t tokens) : tokens(tokens) {
+  const Plan &plan = artifactOf(module).targets.front().plan;
+  const Dims dims = plan.dimsForTokens(tokens);
+  for (const Port &port : plan.arguments)
+    argumentShapes[plan.buffers[port.value].name] = plan.buffers[port.value].shapeAt(dims);
+  for (const TensorInfo &info : module.parameters())
+    if (info.shape.rank() == 2)
+      spreads[info.name] = 1 / std::sqrt(static_cast<float>(info.shape[1]));
+}
+
+Tensor RandomSource::get(const Device &device, const std::string &name, DType dtype,
+                         const Shape &shape) {
+  const std::pair key(name, dtype);
+  if (!made.contains(key))
+    made.emplace(key, randomTensor(device, name, dtype,
+                                   argumentShapes.contains(name) ? argumentShapes[name] : shape,
+                                   spreads.contains(name) ? spreads[name] : 1));
+  return made.at(key);
+}
+
+double RandomSource::bytesFor(const Module &module, const MemoryOptions &memory) const {
+  const Plan &plan = artifactOf(module).targets.front().plan;
+  const Dims dims = plan.dimsForTokens(tokens);
+  auto bytes = static_cast<double>(
+      runtime::DryRun(plan, dims, memory.checkpoint).choose(memory.budget).bytes);
+  for (const Buffer &buffer : plan.buffers) {
+    const Role role = buffer.role;
+    const bool isInput =
+        role == Role::Argument || role == Role::Parameter || role == Role::ResultGradient;
+    const std::string name = buffer.name + (role == Role::ResultGradient ? ".grad" : "");
+    if (role != Role::Temporary && !(isInput && made.contains({name, buffer.type})))
+      bytes += static_cast<double>(buffer.bytesAt(dims));
+  }
+  return bytes;
+}
+
+Tensor randomTensor(const Device &device, const std::string &name, DType dtype, const Shape &shape,
+                    float spread) {
+  // A prime, so that no two rows are alike.
+  constexpr std::int64_t period = 1'000'003;
+  Tensor tensor(device, dtype, shape);
+  std::seed_seq seed(name.begin(), name.end());
+  std::mt19937 engine(seed);
+  std::normal_distribution<float> normal(0, spread);
+  std::vector<float> values(std::min(shape.elements(), period));
+  std::ranges::generate(values, [&] { return normal(engine); });
+
+  const std::vector<std::byte> bytes = encode(dtype, values);
+  const std::size_t total = byteSize(dtype, shape);
+  for (std::size_t first = 0; first < total; first += bytes.size())
+    backendOf(device).upload(static_cast<std::byte *>(tensor.view().data) + first, bytes.data(),
+                             std::min(bytes.size(), total - first), nullptr);
+  return tensor;
+}
+
+} // namespace f8c::cli

@@ -23,7 +23,7 @@ public:
     return {device, f8c::groupOf(MPI_COMM_WORLD, device)};
   }
 
-  /// A rank that fails leaves without a word, and mpirun then ends the others.
+  /// A rank that fails exits without `MPI_Finalize`, and mpirun then ends the others.
   ~Job() {
     if (std::exchange(group, std::nullopt) && std::uncaught_exceptions() == 0)
       MPI_Finalize();

@@ -34,7 +34,8 @@ struct Weight {
       : shard(job.shardOf(info.shape)), value(job.device, info.dtype, shard.shape),
         gradient(job.device, info.dtype, shard.shape), mean(shard.shape.elements()),
         variance(mean.size()) {
-    // Every rank draws all of it, so that the start does not depend on how many there are.
+    // Every rank draws the whole tensor, so that the initial values do not depend on the rank
+    // count.
     std::vector<float> whole(info.shape.elements());
     std::ranges::generate(whole,
                           [&] { return std::uniform_real_distribution(-bound, bound)(random); });
@@ -82,7 +83,7 @@ struct Batch {
     x.write(pixels);
   }
 
-  /// Returns its part of the mean cross entropy, and sets its gradient and `correct`.
+  /// Returns this rank's part of the mean cross entropy, and sets `dLogits` and `correct`.
   float crossEntropy() {
     std::vector<float> scores = logits.read();
     float loss = 0;
@@ -103,7 +104,7 @@ struct Batch {
     return loss / count;
   }
 
-  /// The examples of all ranks.
+  /// The number of examples over all ranks.
   float count;
   f8c::Shard share;
   f8c::Tensor x, logits, dLogits;

@@ -44,7 +44,7 @@ def use_torchao(model: nn.Module, recipe: str) -> None:
     on_cpu = next(model.parameters()).is_cpu
     config = replace(Float8LinearConfig.from_recipe_name(recipe), emulate=on_cpu)
     convert_to_float8_training(model, config=config, module_filter_fn=not_the_output)
-    # It heeds only a GPU's autocast, under which its layers do this.
+    # torchao follows only CUDA's autocast, under which its layers cast their inputs like this.
     for module in model.modules():
         if on_cpu and isinstance(module, nn.Linear):
             module.register_forward_pre_hook(lambda _, inputs: inputs[0].bfloat16())

@@ -1,4 +1,4 @@
-/// Writing a model, and asking what its training step would do.
+/// Bindings for building a model, and for listing the work of its training step.
 
 #include "python/Native.h"
 

@@ -30,7 +30,8 @@ std::vector<Matrix> matricesIn(const MatrixList &list) {
   return matrices;
 }
 
-/// A copy of a sequence, which keeps its items alive while other threads run.
+/// Copies a sequence into a tuple, which keeps the items alive while other threads run. Throws
+/// unless it has `expected` items.
 nb::tuple itemsOf(nb::handle sequence, std::size_t expected, const char *what) {
   nb::tuple items(sequence);
   if (items.size() != expected)
@@ -49,7 +50,7 @@ struct Views {
     views.push_back(borrowed.view);
     tensors.push_back(std::move(borrowed.tensor));
   }
-  /// A tensor that the call does without. `view` may still tell its shape.
+  /// Adds a placeholder for a tensor that the call does not use. `view` may still give its shape.
   void skip(const TensorView &view = {}) { add({nb::none(), view}); }
 
   std::vector<TensorView> views;
@@ -82,13 +83,14 @@ public:
 
 private:
   std::size_t inputCount() const { return arguments.size() + parameters.size(); }
-  /// Of the arguments and then the parameters. One that is None gets a shape and no data.
+  /// Returns views of the arguments and then the parameters. An argument that is None gets a shape
+  /// and no data, and a parameter that is None is absent.
   Views viewInputs(const nb::tuple &tensors, const Sizes &leading) const;
   Borrowed allocate(const Matrix &matrix, const Sizes &leading) const {
     return device.allocate(tupleOf(leading, matrix.width), {productOf(leading), matrix.width},
                            matrix.type);
   }
-  /// Calls `work` with the options of a call, and lets other Python threads run meanwhile.
+  /// Calls `work` with the options of a call, with the GIL released.
   template <typename Work>
   void run(nb::handle states, std::uintptr_t stream, Work work) const;
 

@@ -26,7 +26,7 @@ void bindFunction(nb::module_ &module) {
 } // namespace
 
 NB_MODULE(_native, module) {
-  // Caches of the package hold functions until the process ends.
+  // The package's caches hold functions until the process ends, which is not a leak.
   nb::set_leak_warnings(false);
   nb::exception<Error>(module, "Error", PyExc_RuntimeError).attr("__module__") = "f8c";
   nb::enum_<DType>(module, "DType")

@@ -1,4 +1,4 @@
-/// The amax histories of a layer.
+/// Bindings for `FunctionState`, which holds the amax histories of a layer.
 
 #include "f8c/DLPack.h"
 #include "python/Native.h"
@@ -6,7 +6,7 @@
 namespace f8c::python {
 namespace {
 
-/// The DLPack capsule stays the owner of the memory.
+/// Returns a view of a DLPack capsule's tensor. The capsule still owns the memory.
 TensorView viewIn(const nb::capsule &capsule) {
   return viewOf(static_cast<const DLManagedTensor *>(capsule.data("dltensor"))->dl_tensor);
 }

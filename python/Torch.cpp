@@ -41,7 +41,8 @@ void *addressOf(nb::handle tensor) {
 
 bool isPacked(nb::handle tensor) { return call(tensor, names().isContiguous).is(Py_True); }
 
-/// A mapped file may hold elements at odd addresses, which no kernel can read.
+/// Whether the data is aligned to its element size, as kernels need. A tensor in a mapped file may
+/// not be.
 bool isAligned(const TensorView &view) {
   return std::bit_cast<std::uintptr_t>(view.data) % sizeOf(view.dtype) == 0;
 }
@@ -79,7 +80,8 @@ void checkSizes(nb::handle sizes, std::span<const std::int64_t> leading,
     refuse(role, "have the shape " + spell(tupleOf(leading, last)), spell(tupleOf(itemsOf(sizes))));
 }
 
-/// The one stride that steps through all the leading axes in order, if there is one.
+/// Returns the row stride of the tensor with its leading axes flattened, if one stride can express
+/// that.
 std::optional<std::int64_t> rowStrideOf(const Sizes &leading, const Sizes &strides) {
   std::int64_t stride = 0, rows = 1;
   for (std::size_t axis = leading.size(); axis-- > 0; rows *= leading[axis]) {

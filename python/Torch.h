@@ -18,7 +18,7 @@ struct ElementType {
   DType own;
 };
 
-/// What errors call a tensor, such as "argument 2".
+/// A tensor's name in error messages, such as "argument 2".
 struct Role {
   std::string spell() const;
 
@@ -40,19 +40,19 @@ public:
 
   DeviceId id() const { return own; }
 
-  /// All of a tensor's sizes but the last.
+  /// Returns all of a tensor's sizes but the last.
   Sizes leadingSizesOf(nb::handle tensor, Role role) const;
-  /// A tensor of shape `(*leading, width)` as a matrix. It is copied only if no strides can express
-  /// that, or if its elements are misaligned.
+  /// Views a tensor of shape `(*leading, width)` as a matrix. Copies it only if no strides can
+  /// express that, or if its elements are misaligned.
   Borrowed matrix(nb::handle tensor, const Sizes &leading, std::int64_t width,
                   const ElementType &type, Role role) const;
-  /// A tensor with its own rank, which is copied only if its elements are misaligned.
+  /// Views a tensor with its own rank. Copies it only if its elements are misaligned.
   Borrowed whole(nb::handle tensor, const Shape &shape, const ElementType &type, Role role) const;
   /// The memory of a packed vector of uint8.
   std::span<std::byte> bytesOf(nb::handle tensor, Role role) const;
 
-  /// A new packed tensor whose sizes are the tuple `sizes`, viewed with as many elements in
-  /// `shape`.
+  /// Allocates a packed tensor whose sizes are the tuple `sizes`. The view has `shape`, which must
+  /// have as many elements.
   Borrowed allocate(nb::handle sizes, const Shape &shape, const ElementType &type) const;
   std::pair<nb::object, std::span<std::byte>> allocateBytes(std::size_t count) const;
 

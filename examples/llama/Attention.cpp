@@ -27,7 +27,7 @@ void softmax(std::span<float> scores) {
     score /= sum;
 }
 
-/// One head of one token, and where its values begin.
+/// One head of one token, and the offsets of its values.
 struct Query {
   Query(const Config &config, std::int64_t index)
       : width(config.width()), token(index / config.heads),
@@ -36,14 +36,14 @@ struct Query {
 
   std::int64_t mixed() const { return (token * width) + column; }
   std::int64_t q() const { return (token * 3 * width) + column; }
-  /// Of the token at `position` in the same sequence.
+  /// The offset of the key of the token at `position` in the same sequence.
   std::int64_t k(std::int64_t position) const {
     return q() + ((position + 1 - seen) * 3 * width) + width;
   }
   std::int64_t v(std::int64_t position) const { return k(position) + width; }
 
   std::int64_t width, token, column;
-  /// How many tokens it sees, itself included.
+  /// The number of tokens that this one attends to, itself included.
   std::int64_t seen;
   std::int64_t shares;
 };

@@ -18,13 +18,14 @@ public:
   std::vector<float> backward(std::span<const float> dMixed) const;
 
 private:
-  /// Turns each pair of values in q and k by an angle that grows with its token's position, or
-  /// turns it back, which is also the gradient.
+  /// Applies the rotary embedding to q and k: rotates each pair of values by an angle that grows
+  /// with its token's position. With `back`, applies the inverse rotation, which is also the
+  /// gradient.
   void rotate(std::span<float> rows, bool back) const;
 
   Config config;
-  /// For each position, the turn of each pair of a head.
+  /// The rotation of each pair of a head, for each position.
   std::vector<std::complex<float>> turns;
-  /// What backward needs: the turned input, and how much each token heeds each one up to it.
+  /// Saved for backward: the rotated input, and the attention probabilities.
   std::vector<float> qkv, shares;
 };

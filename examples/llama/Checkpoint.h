@@ -3,7 +3,7 @@
 #include "examples/llama/LossScaler.h"
 #include "examples/llama/Weights.h"
 
-/// All that a later step depends on.
+/// The state that a checkpoint holds, which is all that later steps depend on.
 struct TrainingState {
   f8c::Context &context;
   Weights &weights;
@@ -11,6 +11,7 @@ struct TrainingState {
   std::int64_t step = 0;
 };
 
-/// Call it between steps. A kill at any moment leaves an earlier file at `path` whole.
+/// Saves the state atomically, so a crash leaves an existing file at `path` intact. Call it between
+/// steps.
 void saveCheckpoint(const std::string &path, const TrainingState &state);
 void loadCheckpoint(const std::string &path, TrainingState &state);

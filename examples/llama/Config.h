@@ -15,7 +15,7 @@ struct Config {
   std::int64_t sequences = 8, length = 64;
   /// The most tokens whose logits exist at one time.
   std::int64_t chunk = 128;
-  /// Of weights and activations.
+  /// The type of weights and activations.
   f8c::DType dtype = f8c::DType::BF16;
   std::string recipe = "delayed";
 

@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
-/// Counts the device memory that a context takes. A trainer would hand out its own pool's here. It
-/// serves one thread, and must outlive the context and its layers.
+/// Counts the device memory that a context takes. A real trainer would allocate from its own pool
+/// here. The allocator serves one thread, and must outlive the context and its layers.
 struct CountingAllocator {
   std::shared_ptr<void> operator()(std::size_t size) {
     const std::shared_ptr<void> memory = device.allocate(size);

@@ -3,7 +3,7 @@
 #include <cstdint>
 
 /// Keeps the loss's scale as large as it can be without an overflow, so that small gradients
-/// survive in f16. Those in bf16 have the range to do without it.
+/// survive in f16. Gradients in bf16 have enough range without it.
 struct LossScaler {
   void record(bool overflowed) {
     if (overflowed) {

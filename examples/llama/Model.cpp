@@ -6,7 +6,7 @@
 
 namespace {
 
-/// Attention wants q, k and v side by side, so f8c gets a strided view of each.
+/// Returns strided views of q, k and v, which attention needs side by side in one matrix.
 std::vector<f8c::TensorView> thirdsOf(const f8c::Tensor &matrix) {
   const std::int64_t width = matrix.shape()[1] / 3;
   return {f8c::slice(matrix, 1, 0, width), f8c::slice(matrix, 1, width, width),
@@ -14,7 +14,7 @@ std::vector<f8c::TensorView> thirdsOf(const f8c::Tensor &matrix) {
 }
 
 /// Returns the summed loss of the rows that have targets, and replaces their logits by the gradient
-/// of `factor` times it.
+/// of `factor * loss`.
 float crossEntropy(const f8c::Tensor &logits, std::span<const std::uint8_t> targets, float factor) {
   std::vector<float> scores = logits.read();
   float loss = 0;
@@ -106,7 +106,8 @@ float Model::train(const Batch &batch, float factor, bool accumulate) {
   return loss / count;
 }
 
-/// Each chunk goes forward and backward before the next, so the logits are never all there.
+/// Each chunk runs forward and backward before the next, so only one chunk's logits exist at a
+/// time.
 float Model::trainHead(const Batch &batch, float factor, bool accumulate) {
   float loss = 0;
   for (std::int64_t first = 0; first < config.tokens(); first += config.chunk) {

@@ -10,10 +10,11 @@ class Model {
 public:
   Model(f8c::Context &context, const Config &config, const Modules &modules, Weights &weights);
 
-  /// What a budget has to know of this model's calls.
+  /// Returns memory options that describe this model's calls to a budget.
   static f8c::MemoryOptions memoryOptions(const Config &config, std::optional<std::size_t> budget);
 
-  /// Returns the mean loss. Writes the gradients of `factor` times it, or adds to them.
+  /// Returns the mean loss. Writes the gradients of `factor * loss`, or with `accumulate` adds
+  /// them.
   float train(const Batch &batch, float factor, bool accumulate);
   /// Returns the mean loss. It keeps no tape, and changes no scaling state.
   float evaluate(const Batch &batch);
@@ -30,7 +31,7 @@ private:
   f8c::Tensor makeTensor(std::int64_t rows, std::int64_t columns) const;
   void writeTokens(const Batch &batch) const;
   const f8c::Tensor &resultOf(const Block &block) const;
-  /// Returns the summed loss. Writes the gradient of `factor` times it to `dx`.
+  /// Returns the summed loss. Writes the gradient of `factor * loss` to `dx`.
   float trainHead(const Batch &batch, float factor, bool accumulate);
 
   Config config;
@@ -40,6 +41,6 @@ private:
   f8c::Tensor oneHot, last;
   /// No tape borrows a result or a gradient, so all blocks share these.
   f8c::Tensor qkv, dQkv, dMixed, dx, dy;
-  /// For one chunk of tokens.
+  /// The logits of one chunk of tokens.
   f8c::Tensor logits;
 };

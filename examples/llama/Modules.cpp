@@ -29,7 +29,8 @@ private:
   const Config &config;
 };
 
-/// With so few tokens a GEMM can look them up. A real vocabulary calls for a kernel that gathers.
+/// Embeds by a GEMM on one-hot rows, which suits 256 tokens. A real vocabulary needs a gather
+/// kernel.
 f8c::ModelText buildEmbedding(const Config &config) {
   Builder model("embedding", config);
   const ModelValue oneHot = model.tokens("one_hot", Config::vocabulary, {.frozen = true});
@@ -69,7 +70,8 @@ f8c::ModelText buildHead(const Config &config) {
   return model.text();
 }
 
-/// Micro-batches and chunks add up their gradients, which 16 bits would round each time.
+/// Compiles with f32 gradients, since micro-batches and chunks accumulate into them, and 16 bits
+/// would round each time.
 f8c::Module compileFor(const f8c::Device &device, const f8c::ModelText &model) {
   return f8c::compile(model, device, {.f32Gradients = true});
 }

@@ -12,7 +12,7 @@ struct Modules {
   f8c::Module embedding;
   /// (x) -> (q, k, v)
   f8c::Module beforeAttention;
-  /// (what attention has mixed, x) -> (the next layer's x)
+  /// (attention's output, x) -> (the next layer's x)
   f8c::Module afterAttention;
   /// (x) -> (logits)
   f8c::Module head;

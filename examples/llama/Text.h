@@ -9,7 +9,7 @@
 #include <span>
 #include <vector>
 
-/// One micro-batch: sequences end to end, and the token that follows each of theirs.
+/// One micro-batch: the sequences end to end, and the next token for each position.
 struct Batch {
   std::vector<std::uint8_t> tokens, targets;
 };
@@ -26,7 +26,7 @@ public:
       throw std::runtime_error(path.string() + " is too short: a tenth must exceed --length");
   }
 
-  /// A batch depends on its number alone, so a checkpoint needs no state of the reader's.
+  /// A batch depends on its number alone, so a checkpoint needs no state for the data loader.
   Batch training(std::int64_t number) const {
     return draw(std::span(bytes).first(bytes.size() - (bytes.size() / 10)), number);
   }

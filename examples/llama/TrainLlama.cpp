@@ -1,4 +1,4 @@
-/// Teaches a small Llama model the bytes of a text file, the way a large trainer would use f8c.
+/// Trains a small Llama model on the bytes of a text file, using f8c as a large trainer would.
 ///
 /// f8c runs everything but attention, the loss and the optimizer. Those are the trainer's own, and
 /// are kept on the host here so that the same code serves any device.

@@ -7,7 +7,7 @@ std::vector<f8c::Parameter> Weights::add(const f8c::Module &module) {
   std::vector<f8c::Parameter> parameters;
   for (const f8c::TensorInfo &info : module.parameters()) {
     const std::vector<float> zeros(info.shape.elements());
-    std::vector<float> master(zeros.size(), 1); // As a norm's gain starts.
+    std::vector<float> master(zeros.size(), 1); // A norm's gain starts at 1.
     if (info.shape.rank() == 2)
       std::ranges::generate(master, [&] { return std::normal_distribution(0.0F, 0.04F)(random); });
     values.emplace_back(device, info.dtype, info.shape).write(master);

@@ -8,7 +8,7 @@
 /// The parameters of all layers, and Adam. f8c borrows a 16-bit copy and an f32 gradient of each.
 class Weights {
 public:
-  /// What the host keeps of one parameter.
+  /// The host's optimizer state for one parameter.
   struct State {
     std::vector<float> master, mean, variance;
   };

@@ -7,13 +7,13 @@
 
 namespace f8c {
 
-/// A model in the dialect.
+/// The source of a model in the f8 dialect.
 struct ModelText {
   static ModelText read(const std::filesystem::path &path);
 
-  /// Its text, or its MLIR bytecode. Bytecode is decoded in a short-lived child process.
+  /// MLIR text or bytecode. Bytecode is decoded in a short-lived child process.
   std::string text;
-  /// What errors call it.
+  /// The model's name in error messages.
   std::string name = "model.mlir";
 };
 
@@ -25,12 +25,12 @@ struct CompileOptions {
   std::string recipe = {};
   /// Gives every parameter an f32 gradient, as `{f32_gradient}` does for one.
   bool f32Gradients = false;
-  /// Off, each op gets a kernel of its own. The bits are the same.
+  /// If false, each op gets a kernel of its own. Results are bit-identical either way.
   bool fuse = true;
   /// Adds the code that `Context::startReport` needs. No other call runs or loads it.
   bool report = false;
-  /// Called once for each warning, such as for a key of a recipe that has no effect. It gets one
-  /// line, as in "mlp.mlir:4:52: warning: ...". The library itself prints nothing.
+  /// Called once for each warning, such as for a key of a recipe that has no effect. The argument
+  /// is one line, as in "mlp.mlir:4:52: warning: ...". The library itself prints nothing.
   std::function<void(const std::string &)> onWarning = {};
 };
 
@@ -48,7 +48,7 @@ inline Module compile(const ModelText &model, const Device &device,
   return compile(model, std::vector{device.target()}, options);
 }
 
-/// The same for the model in a file.
+/// Compiles the model in a file.
 inline Module compile(const std::filesystem::path &model, const std::vector<std::string> &targets,
                       const CompileOptions &options = {}) {
   return compile(ModelText::read(model), targets, options);
@@ -66,15 +66,15 @@ struct StepInfo {
   /// "kernel" or "gemm".
   std::string kind;
   std::string name;
-  /// Each buffer that it reads or writes counts once. Both are zero for a kernel that mostly exits
-  /// at once, such as one that casts again after a wrong guess of a scale.
+  /// The bytes moved, with each buffer read or written counted once, and the FLOPs. Both are zero
+  /// for a kernel that usually exits at once, such as the recast after a guessed scale.
   std::int64_t bytes = 0, flops = 0;
-  /// The model's ops that it computes, casts for, or takes a gradient of, such as "f8.linear".
+  /// The model's ops that this step computes, casts for, or differentiates, such as "f8.linear".
   std::vector<std::string> ops = {};
 };
 
-/// The work of one training step on `target`, in order, with every gradient and no checkpointing.
-/// No code is generated, and no device is needed.
+/// Returns the work of one training step on `target`, in order, with every gradient and no
+/// checkpointing. No code is generated, and no device is needed.
 std::vector<StepInfo> listSteps(const ModelText &model, const std::string &target,
                                 std::int64_t tokens, const CompileOptions &options = {});
 

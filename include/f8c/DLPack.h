@@ -1,6 +1,6 @@
 #pragma once
 
-/// Needs DLPack's header, 0.6 or later.
+/// Conversion from DLPack tensors. Needs DLPack's header, 0.6 or later.
 
 #include "f8c/Error.h"
 #include "f8c/TensorView.h"
@@ -11,9 +11,9 @@
 
 namespace f8c {
 
-/// The same memory. Throws if f8c lacks the tensor's type or device.
+/// Returns a view of the tensor's memory. Throws if f8c does not support its type or device.
 inline TensorView viewOf(const DLTensor &tensor) {
-  // DLPack names these from 1.1 on.
+  // The type codes of float8, which DLPack names only from version 1.1 on.
   constexpr int e4m3 = 10, e5m2 = 12;
   const auto is = [&](int code, int bits) {
     return tensor.dtype.code == code && tensor.dtype.bits == bits && tensor.dtype.lanes == 1;

@@ -21,27 +21,27 @@ public:
   /// Each throws an error that names what is missing if the device cannot be used.
   static Device cpu();
   static Device cuda(int index = 0);
-  /// The first GPU that can be used, and otherwise the CPU.
+  /// Returns the first GPU that can be used, and otherwise the CPU.
   static Device best();
 
-  /// A move copies, so that none is ever empty.
+  /// Moving a device copies it, so that no handle is ever empty.
   Device(const Device &) = default;
   Device &operator=(const Device &) = default;
 
   DeviceId id() const;
   /// The compile target that suits this device best, such as "sm_90" or "cpu-avx2".
   std::string target() const;
-  /// One line for a log. If `best` fell back to the CPU, it says why. On a GPU it first tries the
-  /// GEMMs of each preset recipe, and ends with the `fallbacks`.
+  /// Returns one line for a log. If `best` fell back to the CPU, the line says why. On a GPU, this
+  /// first tries the GEMMs of each preset recipe, and the line ends with the `fallbacks`.
   std::string description() const;
-  /// Each cause for which GEMMs have taken a slower route than their GPU should have, such as
-  /// "outer_vec is refused". Their results are still right.
+  /// Returns each cause for which GEMMs have taken a slower route than the GPU's best, such as
+  /// "outer_vec is refused". Their results are still correct.
   std::vector<std::string> fallbacks() const;
   /// Counts the failures behind `fallbacks`, so it is zero while that list is empty and grows
   /// whenever the list changes. It is cheap enough to ask after every call.
   std::size_t fallbackCount() const;
-  /// Its memory, aligned to 256 bytes, as a context takes it by default. Freeing it waits for the
-  /// work that uses it.
+  /// Allocates device memory, aligned to 256 bytes, as a context does by default. Freeing it waits
+  /// for the work that uses it.
   std::shared_ptr<void> allocate(std::size_t bytes) const;
   /// Waits until all work on `stream` has finished.
   void synchronize(Stream stream = nullptr) const;

@@ -31,7 +31,7 @@ private:
 struct Gradient {
   Gradient() = default;
   Gradient(const TensorView &view, bool accumulate = false) : view(view), accumulate(accumulate) {}
-  /// From a `Tensor`, or a type of the trainer's that converts likewise.
+  /// Overwrites a `Tensor`, or any other type that converts to a `TensorView`.
   Gradient(const std::convertible_to<TensorView> auto &tensor) : view(tensor) {}
   bool operator==(const Gradient &) const = default;
 
@@ -52,8 +52,8 @@ struct BackwardOptions {
   Stream stream = nullptr;
   /// Add to every parameter's gradient, as each micro-batch after the first does.
   bool accumulate = false;
-  /// Off, sharded gradients stay whole on each rank, until a later call or `finishGradients`
-  /// reduces them. That needs `ShardingOptions::wholeGradients`.
+  /// If false, sharded gradients stay unreduced on each rank, until a later call or
+  /// `finishGradients` reduces them. False needs `ShardingOptions::wholeGradients`.
   bool reduce = true;
 };
 
@@ -67,8 +67,8 @@ struct ReserveOptions {
   Stream stream = nullptr;
 };
 
-/// What one forward call keeps for its backward call, with the scales and weight casts that it
-/// used. Several may be alive at once.
+/// The values that one forward call saves for its backward call, with the scales and weight casts
+/// that it used. Several tapes may be alive at once.
 ///
 /// A tape borrows the arguments and parameters that backward reads, and never a result. They must
 /// stay unchanged until backward, so any call of a layer that would write over one is refused.
@@ -79,8 +79,8 @@ public:
   Tape &operator=(Tape &&) noexcept;
   ~Tape();
 
-  /// Whether backward reads the argument at `index`. Without checkpointing or a budget, those are
-  /// the ones that the module lists as saved.
+  /// Whether backward reads the argument at `index`. Without checkpointing or a budget, this equals
+  /// the argument's `TensorInfo::saved`.
   bool needsArgument(std::size_t index) const;
   /// Lets the trainer free or reuse an argument's memory. A call that reads it is refused until it
   /// is supplied again, with the same values, in any memory.
@@ -109,41 +109,44 @@ public:
 
   /// Rebinds one parameter and its gradient, for all later calls, and drops any casts kept of it.
   ///
-  /// A tape that is alive keeps the casts that it was made with. If it reads the parameter itself,
-  /// it takes a new binding as the same values in other memory. Once a later forward call has used
-  /// that binding, the tape is refused until the parameter is bound again.
+  /// A live tape keeps the casts that it was made with. If its backward call reads the parameter
+  /// itself, it assumes that the new binding holds the same values in other memory. Once a later
+  /// forward call has used that binding, the tape is refused until the parameter is bound again.
   void bind(const Parameter &parameter);
   /// Rebinds the gradient alone, and so drops no casts.
   void bindGradient(const std::string &parameter, const Gradient &gradient);
 
-  /// Gives the layer a policy of its own; `std::nullopt` gives it the context's again. It takes
-  /// effect as `Context::setMemoryOptions` does.
+  /// Sets the layer's own checkpoint policy; `std::nullopt` restores the context's. The change
+  /// takes effect as with `Context::setMemoryOptions`.
   void setCheckpoint(std::optional<Checkpoint> policy);
 
-  /// Allocates now what calls up to this size need, at addresses that then stay the same. After it,
-  /// the caller may capture `forward`, `infer`, `rebuild` and `backward` in CUDA graphs, which the
+  /// Preallocates the memory for calls up to this size, at addresses that then stay fixed. The
+  /// caller may then capture `forward`, `infer`, `rebuild` and `backward` in CUDA graphs, which the
   /// layer must outlive. A graph keeps the tapes that it takes for as long as the layer lives; to
-  /// capture more, reserve again. Reserve on each stream. All of them get the most tokens and the
-  /// most tapes ever asked for. Graphs that were captured from one stream share its scratch memory,
-  /// so they must not overlap in time, with each other or with plain calls on that stream.
+  /// capture more, reserve again.
   ///
-  /// Under a budget, all layers are planned for what they have reserved, and this one can train on
-  /// no more tokens than that. Layers whose schedule changes reserve anew, unless a graph has
-  /// captured them.
+  /// Reserve once for each stream. Every stream gets the largest token count and tape count ever
+  /// requested. Graphs that were captured from one stream share its scratch memory, so they must
+  /// not overlap in time, with each other or with plain calls on that stream.
+  ///
+  /// Under a budget, all layers are planned for what they have reserved, and this layer cannot
+  /// train on more tokens than it has reserved. Layers whose schedule changes renew their
+  /// reservations, unless a graph has captured them.
   void reserve(const ReserveOptions &options);
 
-  /// With sharded weights, those that do not travel in float8 although their recipe casts them.
+  /// Returns the sharded weights that are not all-gathered in float8, although their recipe casts
+  /// them.
   std::vector<WideGather> wideGathers() const;
 
   /// The forward pass of a training step.
   [[nodiscard]] Tape forward(List<TensorView> arguments, List<TensorView> results,
                              const CallOptions &options = {});
-  /// The same results with no tape, and no change to the scaling state.
+  /// Computes the results of `forward`, with no tape and no change to the scaling state.
   void infer(List<TensorView> arguments, List<TensorView> results, const CallOptions &options = {});
 
-  /// Writes again those results of a tape's forward call whose views are not absent, to the same
-  /// bits. It starts from what the tape keeps, and changes neither that nor the scaling state.
-  /// Under any policy it may read any argument and parameter, which must be as they were.
+  /// Recomputes the results of a tape's forward call, bit-identically, and skips any whose view is
+  /// absent. Starts from the tape's saved values, and changes neither them nor the scaling state.
+  /// Under any policy it may read any argument and parameter, which must be unchanged.
   void rebuild(const Tape &tape, List<TensorView> results, const CallOptions &options = {});
 
   /// Writes the gradients of the parameters and arguments, and uses up `tape`, which it overwrites:

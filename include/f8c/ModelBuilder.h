@@ -4,7 +4,8 @@
 
 namespace f8c {
 
-/// A tensor of the `ModelBuilder` that returned it. A default one is absent.
+/// A tensor in the model of the `ModelBuilder` that returned it. A default-constructed value is
+/// absent.
 class ModelValue {
   friend class ModelBuilder;
   std::uint64_t builder = 0;
@@ -29,7 +30,7 @@ struct LinearOptions {
   ModelValue bias = {};
   /// The text inside `#f8.recipe<...>`.
   std::string recipe = "tensorwise";
-  /// Of the result; by default that of `x`.
+  /// The result's type; by default that of `x`.
   std::optional<DType> dtype = {};
   /// The weight is `[in, out]`.
   bool transposed = false;
@@ -45,11 +46,11 @@ struct Quantized {
   ModelValue values, scale;
 };
 
-/// Writes a model op by op, and works out the types. It gives the text that you could have typed,
-/// so the dialect's manual says what each op means.
+/// Builds a model op by op, and infers the types. The output is ordinary text in the f8 dialect,
+/// whose manual says what each op means.
 ///
-/// A call whose operands do not fit its op throws at once, and adds nothing. What f8c cannot
-/// compile, such as an op that it lacks or a name that is used twice, is refused by `compile`.
+/// A call whose operands do not fit its op throws at once, and adds nothing. Other faults, such as
+/// an unsupported op or a name that is used twice, are reported by `compile`.
 class ModelBuilder {
 public:
   /// `function` becomes the name of the module.
@@ -69,7 +70,7 @@ public:
   ModelValue rmsNorm(ModelValue x, double eps, const NormOptions &options = {});
   ModelValue layerNorm(ModelValue x, double eps, const NormOptions &options = {});
   ModelValue gelu(ModelValue x, Gelu form = Gelu::Exact);
-  /// Any op whose result has the type of its last operand, by its name in the dialect:
+  /// Adds any op whose result has the type of its last operand, by its name in the dialect:
   /// "f8.sigmoid", "arith.divf", "math.exp", "arith.select" and so on.
   ModelValue elementwise(const std::string &op, const std::vector<ModelValue> &operands);
   ModelValue add(ModelValue a, ModelValue b) { return elementwise("arith.addf", {a, b}); }
@@ -77,10 +78,11 @@ public:
   ModelValue relu(ModelValue x) { return elementwise("f8.relu", {x}); }
   ModelValue silu(ModelValue x) { return elementwise("f8.silu", {x}); }
   ModelValue stopGradient(ModelValue x) { return elementwise("f8.stop_gradient", {x}); }
-  /// A mask, by a predicate of `arith.cmpf` such as "ogt". `elementwise` combines masks with
-  /// "arith.andi", "arith.ori" and "arith.xori"; to negate one, xor it with the predicate "true".
+  /// Returns a mask, by a predicate of `arith.cmpf` such as "ogt". `elementwise` combines masks
+  /// with "arith.andi", "arith.ori" and "arith.xori"; to negate one, xor it with the predicate
+  /// "true".
   ModelValue compare(const std::string &predicate, ModelValue a, ModelValue b);
-  /// To another wide type. It also takes a mask, and what `quantize` gives.
+  /// Converts `x` to f32, f16 or bf16. `x` may also be a mask, or a result of `quantize`.
   ModelValue convert(ModelValue x, DType dtype);
   ModelValue broadcast(ModelValue x, ModelValue like);
   ModelValue constant(double value, ModelValue like);

@@ -17,7 +17,7 @@ struct TensorInfo {
   DType dtype = DType::F32;
   /// Leading sizes may be `Shape::dynamic`.
   Shape shape;
-  /// The type of its gradient; none if it is frozen or comes from `f8.quantize`.
+  /// The type of the tensor's gradient; none if it is frozen or comes from `f8.quantize`.
   std::optional<DType> gradient;
   /// Whether backward reads this argument or parameter, which must then stay unchanged from
   /// forward to backward. With checkpointing or a memory budget, it may read any.
@@ -30,13 +30,13 @@ class Module {
 public:
   /// Reads a `.f8c` file. It holds executable code, so load only files that you trust.
   static Module load(const std::filesystem::path &path);
-  /// Writes a `.f8c` file. A failure leaves an earlier file at `path` whole.
+  /// Writes a `.f8c` file. A failure leaves an existing file at `path` intact.
   void save(const std::filesystem::path &path) const;
-  /// The same with the file's contents, to embed a module or send it to other ranks.
+  /// Load and save the file's contents in memory, to embed a module or send it to other ranks.
   static Module fromBytes(std::string_view bytes);
   std::string toBytes() const;
 
-  /// A move copies, so that none is ever empty.
+  /// Moving a module copies it, so that no handle is ever empty.
   Module(const Module &) = default;
   Module &operator=(const Module &) = default;
 

@@ -10,12 +10,12 @@
 
 namespace f8c {
 
-/// The GPU that has this rank's number on its machine, modulo the GPUs that it sees; without a
-/// usable one, the CPU. NCCL refuses two ranks on one GPU.
+/// Returns the GPU whose index is this rank's local rank on its machine, modulo the number of
+/// visible GPUs. Returns the CPU if no GPU is usable. NCCL refuses two ranks on one GPU.
 Device deviceOf(MPI_Comm communicator);
 
-/// CPUs exchange their tensors through MPI, and GPUs through NCCL. `communicator` stays the
-/// caller's.
+/// Makes a group of the communicator's ranks. CPUs exchange their tensors through MPI, and GPUs
+/// through NCCL. The caller still owns `communicator`.
 Group groupOf(MPI_Comm communicator, const Device &device, const GroupOptions &options = {});
 
 } // namespace f8c

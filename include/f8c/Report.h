@@ -9,49 +9,53 @@ namespace f8c {
 
 /// One cast in one layout, over all the calls that were reported.
 struct CastReport {
-  /// `<layer>/<weight>.<use>` after its first use, such as "mlp/fc1.weight.grad_output".
+  /// The cast's name, `<layer>/<weight>.<use>`, such as "mlp/fc1.weight.grad_output". A cast with
+  /// several uses is named after the first.
   std::string name;
   DType dtype = DType::F8E4M3FN;
   std::int64_t elements = 0;
-  /// The largest magnitude of its input, or NaN.
+  /// The largest magnitude of the cast's input, or NaN.
   float amax = 0;
-  /// They differ if it has several blocks, or ran several times. Blocks of zeros and NaN scales
-  /// count only if there is nothing else.
+  /// The range of the cast's scales, over all blocks and calls. The scales of all-zero blocks, and
+  /// NaN scales, count only if there are no others.
   float smallestScale = 0, largestScale = 0;
-  /// The shares of the elements that saturated, and that became zero without having been.
+  /// The fractions of the elements that saturated, and that were nonzero but flushed to zero.
   double clippedShare = 0, flushedShare = 0;
-  /// In dB: the input's power over that of the cast's error. It is infinite if there is no error.
+  /// The signal-to-quantization-noise ratio in dB. Infinite if the cast is exact.
   double sqnr = 0;
 };
 
 struct GemmReport {
   /// `<layer>/<weight>.<gemm>`, such as "mlp/fc1.weight.gemm_output".
   std::string name;
-  /// In dB, against an f32 GEMM of the values before they were cast. Neither has the bias.
+  /// The signal-to-quantization-noise ratio in dB, against an f32 GEMM of the values before they
+  /// were cast. Neither side includes the bias.
   double sqnr = 0;
 };
 
-/// The training calls of a cast that guesses its scale, since its layer was made. A delayed cast
-/// guesses from its history, and a dynamic power of two from the last step. A hit takes one pass
-/// over the tensor. After a miss the tensor is cast again, with the amax that the first pass found.
+/// Counts the training calls of a cast that guesses its scale, since its layer was made. A delayed
+/// cast guesses from its history, and a dynamic power-of-two cast from the last step. A hit takes
+/// one pass over the tensor. After a miss the tensor is cast again, with the amax that the first
+/// pass found.
 struct GuessReport {
-  /// As in `CastReport`.
+  /// The cast's name, as in `CastReport`.
   std::string name;
   std::int64_t guesses = 0, hits = 0;
 };
 
-/// What float8 did to the calls between `Context::startReport` and `Context::finishReport`.
+/// The float8 numerics of the calls between `Context::startReport` and `Context::finishReport`.
 struct Report {
-  /// As tables.
+  /// Formats the report as tables.
   std::string toString() const;
 
-  /// In the order in which they first ran.
+  /// The casts and the GEMMs are in the order in which they first ran.
   std::vector<CastReport> casts;
   std::vector<GemmReport> gemms;
-  /// As `Context::guessCounts` gives them.
+  /// The result of `Context::guessCounts`.
   std::vector<GuessReport> guesses;
-  /// The first tensor in which each was seen, for people to read; empty if there was none. A cast
-  /// turns an infinity into NaN, and the search for both ends at the first NaN.
+  /// Descriptions of the first tensor that held a NaN, and the first that held an infinity; empty
+  /// if there was none. A cast turns an infinity into NaN, and the search for both ends at the
+  /// first NaN.
   std::string firstNan, firstInfinity;
 };
 

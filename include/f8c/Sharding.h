@@ -24,22 +24,24 @@ struct GroupOptions {
   std::chrono::milliseconds timeout = std::chrono::minutes(10);
 };
 
-/// The ranks that share a model, each with its device. It has a communicator of its own, which its
-/// copies share; use them from one thread at a time. `f8c/Mpi.h` makes one from an `MPI_Comm`.
+/// The ranks that share a model, each with its device. A group has a communicator of its own, which
+/// all copies of the group share, so use them from one thread at a time. `f8c/Mpi.h` makes a group
+/// from an `MPI_Comm`.
 class Group {
 public:
-  /// A move copies, so that none is ever empty.
+  /// Moving a group copies it, so that no handle is ever empty.
   Group(const Group &) = default;
   Group &operator=(const Group &) = default;
 
   int rank() const;
   int size() const;
-  /// Each rank has ceil(n / size) of the n leading entries, so the last may have fewer or none. A
-  /// scalar counts as a vector of one.
+  /// Returns this rank's shard of a tensor. Each rank has ceil(n / size) of the n leading entries,
+  /// so the last ranks may have fewer or none. A scalar counts as a vector of one.
   Shard shardOf(const Shape &whole) const;
 
   /// Waits on the host for all collectives, and throws if one has failed or the ranks' calls have
-  /// differed. On a GPU the host runs ahead, so the calls before the one that throws give NaN.
+  /// differed. On a GPU the host runs ahead, so calls between the failure and the exception give
+  /// NaN.
   void synchronize() const;
 
 private:
@@ -49,19 +51,20 @@ private:
   std::shared_ptr<runtime::Communicator> impl;
 };
 
-/// From an `ncclComm_t`, which stays the caller's. All of its ranks must call this.
+/// Makes a group from an `ncclComm_t`, which the caller still owns. All of its ranks must call
+/// this.
 Group groupOf(ncclComm *communicator, const GroupOptions &options = {});
 
-/// How the ranks' gradients are joined.
+/// The reduction of gradients across ranks.
 enum class Reduction : std::uint8_t { Mean, Sum };
 
 struct ShardingOptions {
   Reduction reduction = Reduction::Mean;
-  /// What gradients travel in: f32 or bf16.
+  /// The type in which gradients are reduce-scattered: f32 or bf16.
   DType reduceType = DType::F32;
   /// Each layer keeps its gathered weights until `endStep`, instead of gathering for each call.
   bool keepWeights = false;
-  /// Each layer has room for its whole gradients, so that backward can put off reducing them.
+  /// Each layer has room for its unsharded gradients, so that backward can defer their reduction.
   bool wholeGradients = false;
 };
 

@@ -14,7 +14,7 @@ public:
   /// The contents start out undefined.
   Tensor(const Device &device, DType dtype, const Shape &shape);
 
-  /// A move copies, so that none is ever empty.
+  /// Moving a tensor copies the handle, so that none is ever empty.
   Tensor(const Tensor &) = default;
   Tensor &operator=(const Tensor &) = default;
 
@@ -32,7 +32,7 @@ public:
   /// Waits for `stream` and returns every element, exactly.
   std::vector<float> read(Stream stream = nullptr) const;
 
-  /// The same, on the elements as they are stored.
+  /// Write and read the elements in their stored format.
   void writeBytes(std::span<const std::byte> bytes, Stream stream = nullptr) const;
   std::vector<std::byte> readBytes(Stream stream = nullptr) const;
 

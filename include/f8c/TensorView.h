@@ -15,7 +15,7 @@ std::size_t sizeOf(DType type);
 /// The type as a model spells it, such as "bf16".
 std::string_view nameOf(DType type);
 
-/// The sizes or strides of a tensor, outermost first. It never allocates.
+/// The sizes or strides of a tensor, outermost first. A shape never allocates.
 class Shape {
 public:
   static constexpr std::size_t maxRank = 8;
@@ -44,7 +44,7 @@ private:
 
 enum class DeviceKind : std::uint8_t { Cpu, Cuda };
 
-/// Where memory lives.
+/// The device on which memory resides.
 struct DeviceId {
   DeviceKind kind = DeviceKind::Cpu;
   int index = 0;
@@ -53,8 +53,8 @@ struct DeviceId {
 
 /// A tensor in memory that the caller owns. A default view stands for an absent tensor.
 ///
-/// Any strides and alignment give the same bits. A view that is packed and aligned to 16 bytes is
-/// used in place; any other costs a copy.
+/// Results are bit-identical for any strides and alignment. A view that is packed and aligned to 16
+/// bytes is used in place; any other costs a copy.
 struct TensorView {
   void *data = nullptr;
   DType dtype = DType::F32;
@@ -67,7 +67,7 @@ struct TensorView {
   bool operator==(const TensorView &) const = default;
 };
 
-/// `count` entries of a view along `axis`, from `first` on, in the same memory.
+/// Returns a view of `count` entries along `axis`, from `first` on, in the same memory.
 TensorView slice(const TensorView &view, std::size_t axis, std::int64_t first, std::int64_t count);
 
 } // namespace f8c

@@ -191,7 +191,7 @@ BlockGrid::BlockGrid(const Shape &tensor, const Shape &scale)
     : sizes(tensor.begin(), tensor.end()), counts(scale.begin(), scale.end()) {
   if (scale.elements() == 1)
     counts.clear();
-  // A vector of scales is one for each row, unless only the columns are that many.
+  // A vector has one scale for each row, unless its length matches only the number of columns.
   if (sizes.size() == 2 && counts.size() == 1 && counts[0] != sizes[0] && counts[0] == sizes[1])
     counts.insert(counts.begin(), 1);
   counts.resize(std::max(counts.size(), sizes.size()), 1);

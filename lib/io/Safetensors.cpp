@@ -49,8 +49,8 @@ const NumberFormat *findFormat(std::string_view dtype) {
   return std::ranges::find(numberFormats, dtype, &NumberFormat::safetensorsName);
 }
 
-/// Rounds a double to f32. If a narrower rounding follows, this one rounds to odd, which avoids
-/// double rounding.
+/// Rounds a double to f32. If a narrower rounding follows, rounds to odd, which avoids double
+/// rounding.
 float roundDouble(double value, bool narrowerFollows) {
   auto rounded = static_cast<float>(value);
   if (!narrowerFollows || !std::isfinite(rounded) || rounded == value)

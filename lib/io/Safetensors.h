@@ -7,7 +7,7 @@
 
 namespace f8c {
 
-/// One tensor of a safetensors file. It borrows its bytes.
+/// One tensor of a safetensors file, with borrowed bytes.
 struct StoredTensor {
   /// The element type as the file spells it, such as "BF16". It may be one that f8c does not know.
   std::string dtype;

@@ -7,7 +7,7 @@
 
 namespace f8c {
 
-/// f8c's own way into the public handles, which therefore publish nothing of what is behind them.
+/// Gives f8c's own code access to the private members of the public handle classes.
 struct Internal {
   static Device device(std::shared_ptr<runtime::Backend> backend) {
     return Device(std::move(backend));
@@ -22,7 +22,7 @@ struct Internal {
   static const Artifact &artifact(const Module &module) { return *module.artifact; }
 };
 
-/// What is behind a handle that can only be moved.
+/// Returns the implementation of a move-only handle. Throws if the handle has been moved from.
 template <typename Pointer>
 auto &alive(const Pointer &impl) {
   if (!impl)

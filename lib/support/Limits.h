@@ -1,6 +1,6 @@
 #pragma once
 
-/// Limits on what users give f8c. All lie far above real use; docs/files.md lists them.
+/// Limits on user input. All lie far above real use, and docs/files.md lists them.
 
 #include <cstddef>
 #include <cstdint>

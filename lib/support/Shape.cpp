@@ -18,7 +18,8 @@ void Shape::append(std::int64_t size) {
 }
 
 std::int64_t Shape::elements() const {
-  // Zeros are left out of the product, so that none can hide a huge neighbour.
+  // Zero sizes are left out of the product, so that they cannot hide other sizes that are too
+  // large.
   std::int64_t product = 1;
   for (std::int64_t size : *this) {
     if (size < 0)

@@ -45,7 +45,7 @@ private:
 
 /// Declares a member that points to the function `name`. The class must have an earlier member
 /// `library`, which is a `SharedLibrary`.
-// NOLINTNEXTLINE(bugprone-macro-parentheses): it is a declaration.
+// NOLINTNEXTLINE(bugprone-macro-parentheses): the macro is a declaration.
 #define F8C_IMPORT(name) decltype(::name) *name = library.get<decltype(::name)>(#name)
 
 } // namespace f8c

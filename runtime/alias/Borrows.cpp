@@ -13,7 +13,7 @@ struct Borrows::Registry {
   std::vector<Borrows *> openTapes;
 };
 
-// It is never destroyed, since a tape with static storage may outlive it otherwise.
+// The registry is never destroyed, since a tape with static storage could otherwise outlive it.
 Borrows::Registry &Borrows::registry() {
   static Registry &instance = *new Registry;
   return instance;

@@ -5,12 +5,12 @@
 
 namespace f8c::runtime {
 
-/// The caller's tensors that one tape's backward call will read. Those of all tapes in the process
-/// are in one index, so that a call of any layer or context can be refused before it overwrites
-/// one. Every member is thread-safe.
+/// The caller's tensors that one tape's backward call will read. The borrows of all tapes in the
+/// process are in one index, so that a call of any layer or context can be refused before it
+/// overwrites a borrowed tensor. Every member is thread-safe.
 class Borrows {
 public:
-  /// Whom a tape belongs to. The plan and the name must outlive the borrowing.
+  /// The owner of a tape. The plan and the name must stay alive until the tape is closed.
   struct Owner {
     const void *context = nullptr, *layer = nullptr;
     const Plan *plan = nullptr;
@@ -22,15 +22,15 @@ public:
   ~Borrows() { close(); }
 
   void open(const Owner &owner);
-  /// Replaces the view of one argument or parameter. An absent one gives it back. It does nothing
-  /// unless the tape is open.
+  /// Sets the borrowed view of one argument or parameter. An absent view ends that borrow. Does
+  /// nothing unless the tape is open.
   void borrow(BufferId id, const TensorView &view);
-  /// Gives everything back, since the tape will not be read again.
+  /// Ends all borrows, once the tape will not be read again.
   void close();
 
   /// Closes every tape of a context or of a layer.
   static void closeAll(const void *contextOrLayer);
-  /// Moves those tapes of a layer that borrow a parameter to its new view.
+  /// Points every tape of `layer` that borrows the parameter `id` at its new view.
   static void rebind(const void *layer, BufferId id, const TensorView &view);
   /// Throws if an open tape borrows memory of `view`, which a call is about to write as `buffer`.
   static void refuseWrite(const TensorView &view, const Buffer &buffer);
@@ -43,14 +43,14 @@ private:
   };
   static Registry &registry();
 
-  /// These need the registry's lock.
+  /// `replace` and `closeLocked` need the registry's lock.
   void replace(BufferId id, const TensorView &view);
   void closeLocked();
 
   Owner owner;
-  /// Its place among the open tapes.
+  /// The index in `Registry::openTapes`, while the tape is open.
   std::optional<std::size_t> position;
-  /// By buffer, up to the last one that it has borrowed.
+  /// The borrowed views, indexed by `BufferId`.
   std::vector<std::optional<ViewIndex<Tag>::Entry>> entries;
 };
 

@@ -21,7 +21,8 @@ void GradientTracker::remove(LayerRecord &layer) {
   layers.remove_if([&](const LayerRecord &each) { return &each == &layer; });
 }
 
-// A buffer that serves the gradients of different weights in turn is no tie.
+// A tie needs the weights to overlap too. One buffer that is reused for the gradients of different
+// weights is not a tie.
 template <typename Visit>
 void GradientTracker::forEachTie(const Slot &slot, Visit visit) const {
   const TensorView &own = slot.parameter->gradient.view;
@@ -114,8 +115,8 @@ void GradientTracker::noteBackward(LayerRecord &layer, bool accumulate, bool isU
     });
 }
 
-// A trainer may call `findOverflow` after `endStep`. So while no layer has run in the new step, the
-// gradients of the last one still count, unless they were searched before it ended.
+// A trainer may call `findOverflow` after `endStep`. So until a layer runs in the new training
+// step, the previous step's gradients still count, unless they were searched before it ended.
 template <typename Visit>
 void GradientTracker::search(Visit visit) {
   const bool anyRan =

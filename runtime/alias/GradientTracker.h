@@ -8,19 +8,20 @@
 
 namespace f8c::runtime {
 
-/// Knows which parameter gradients the layers of a context have written in the current step. That
-/// decides two things:
+/// Tracks which parameter gradients the layers of a context have written in the current training
+/// step, for two purposes:
 ///
 /// - Layers that are bound to one weight and one gradient are *tied*. The first to run backward
 ///   overwrites the gradient, and the others add to it. A layer that overwrites for a second time
 ///   in a step starts the sum anew, as it would without a tie.
-/// - The search for an overflow leaves out layers that sat the step out, whose gradients are old.
+/// - `findOverflow` skips layers that ran no backward call in the step, whose gradients are stale.
 class GradientTracker {
-  /// What other layers have written of a gradient's memory.
+  /// How much of a gradient's memory other layers have written.
   enum class Coverage : std::uint8_t {
     Nothing,
     Whole,
-    /// All of it, but the weight was then bound again, and may be another one in the same memory.
+    /// The whole gradient, but the weight has been rebound since, and may be a different weight in
+    /// the same memory.
     BeforeRebinding,
     Part,
   };
@@ -30,10 +31,10 @@ class GradientTracker {
   };
   struct Activity {
     bool ranInStep = false;
-    /// Since its last backward call or new binding, an overflow was sought; and after that a step
-    /// has ended.
+    /// `wasSearched`: `findOverflow` has run since the layer's last backward call or rebinding.
+    /// `isOld`: a training step has ended after that search.
     bool wasSearched = false, isOld = false;
-    /// The caller has captured its backward call, whose replays the host does not see.
+    /// Whether a backward call is in a CUDA graph of the caller's, whose replays f8c cannot see.
     bool runsUnseen = false;
   };
   struct Slot;
@@ -44,7 +45,7 @@ public:
     friend class GradientTracker;
 
   public:
-    /// Where its next backward call puts each parameter's gradient, once that call is planned.
+    /// The destination of each parameter's gradient, as `planBackward` has set it.
     std::vector<Gradient> targets;
 
   private:
@@ -52,33 +53,36 @@ public:
     Activity activity, savedActivity;
   };
 
-  /// The decisions that a `Graph` has captured. Each entry repeats the bookkeeping of one call, and
-  /// returns whether it decides as it did then.
+  /// The decisions made while a `Graph` was captured. Each entry repeats the bookkeeping of one
+  /// call, and returns whether the decision is still the same.
   using Journal = std::vector<std::function<bool()>>;
 
   /// `bound` must outlive the record, and keep its size.
   LayerRecord &add(const std::vector<Parameter> &bound);
   void remove(LayerRecord &layer);
-  /// After the parameter at `index` was bound again. `hasMoved` says that its weight or gradient is
-  /// now another view, and `bindsWeight` tells `Layer::bind` from `Layer::bindGradient`.
+  /// Records that the parameter at `index` was rebound. `hasMoved` says that its weight or gradient
+  /// is now another view. `bindsWeight` is true for `Layer::bind`, and false for
+  /// `Layer::bindGradient`.
   void rebind(LayerRecord &layer, std::size_t index, bool hasMoved, bool bindsWeight);
 
   /// Sets the layer's `targets`, and changes nothing else. Throws if a tie cannot be summed.
-  /// `isUnseen` says that the call goes into a graph of the caller's.
+  /// `isUnseen` says that the call is being captured in a CUDA graph of the caller's.
   void planBackward(LayerRecord &layer, bool accumulate, bool isUnseen) const;
-  /// Once that call is sure to run.
+  /// Records a planned backward call, once it is certain to run.
   void noteBackward(LayerRecord &layer, bool accumulate, bool isUnseen);
-  /// Visits each gradient that may hold this step's overflow. With `isUnseen`, those of all layers.
+  /// Visits each gradient that `findOverflow` must search. With `isUnseen`, visits the gradients of
+  /// all layers.
   void forEachCurrent(bool isUnseen, const std::function<void(const TensorView &)> &visit);
-  /// The weights may have changed, so no later gradient is added to an earlier one unasked.
+  /// Makes the next backward call of tied layers start a new sum, since the weights may have
+  /// changed.
   void forgetSums();
   void endStep();
 
-  /// Does the bookkeeping for a replay. If a call would now decide otherwise, it changes nothing
+  /// Does the bookkeeping for a replay. If any call would now decide differently, changes nothing
   /// and returns false, and the graph must be captured again.
   bool replay(const Journal &entries);
 
-  /// While it is set, each call adds an entry to it.
+  /// If set, each call appends an entry to this journal.
   Journal *journal = nullptr;
 
 private:
@@ -87,11 +91,12 @@ private:
     const LayerRecord *layer;
     std::optional<ViewIndex<Slot *>::Entry> entry = {};
     Marks marks = {}, savedMarks = {};
-    /// A graph of the caller's overwrites this gradient, at times that the host does not see.
+    /// Whether a CUDA graph of the caller's overwrites this gradient, at times that f8c cannot see.
     bool isOverwrittenUnseen = false;
   };
 
-  /// Calls `visit` with each other slot that is tied to `slot`, and with how much they share.
+  /// Calls `visit` with each other slot that is tied to `slot`, and the `Coverage` of their
+  /// overlap.
   template <typename Visit>
   void forEachTie(const Slot &slot, Visit visit) const;
   /// Notes a search for an overflow, and calls `visit` with each layer and whether it is searched.

@@ -8,12 +8,13 @@
 namespace f8c::runtime {
 namespace {
 
-/// The multiples of `stride` bytes from 0 to `most`.
+/// The byte offsets `i * stride`, for i from 0 to `most`.
 struct Term {
   std::int64_t stride = 0, most = 0;
 };
 
-/// Decides whether a number of bytes is a sum with one multiple from each term.
+/// Decides whether an offset is a sum of one value from each term: a bounded linear Diophantine
+/// equation, solved by depth-first search.
 class OffsetSearch {
 public:
   /// Adds the terms whose sums are the offsets of a view's bytes from its lowest one.
@@ -28,7 +29,7 @@ public:
   bool reaches(std::int64_t offset) { return reaches(offset, mergeTerms()); }
 
 private:
-  /// Keeps the terms in the order of their strides.
+  /// Inserts a term, keeping the terms sorted by stride.
   void add(Term term) {
     if (term.stride == 0 || term.most == 0)
       return;
@@ -51,7 +52,8 @@ private:
     return std::span(terms).first(merged);
   }
 
-  /// Tries each multiple of the largest stride that leaves what the smaller ones can still reach.
+  /// Tries each multiple of the largest stride whose remainder the smaller strides can still reach.
+  /// Returns true if the search runs out of tries.
   bool reaches(std::int64_t offset, std::span<const Term> rest) {
     if (rest.empty())
       return offset == 0;
@@ -88,8 +90,9 @@ ByteRange rangeOf(const TensorView &view) {
   return range;
 }
 
-// A view's bytes lie alike when seen from either end. So a common byte is at some offset of `a`
-// above the start of `a`, and at some offset of `b` below the last byte of `b`.
+// A view's set of offsets is symmetric: it is the same measured up from the first byte or down from
+// the last. So the views overlap if an offset of `a` plus an offset of `b` equals the distance from
+// the first byte of `a` to the last byte of `b`.
 bool overlap(const TensorView &a, const TensorView &b) {
   const ByteRange ofA = rangeOf(a), ofB = rangeOf(b);
   if (a.device != b.device || ofA.end <= ofB.begin || ofB.end <= ofA.begin)
@@ -100,8 +103,8 @@ bool overlap(const TensorView &a, const TensorView &b) {
   return search.reaches(static_cast<std::int64_t>(ofB.end - 1 - ofA.begin));
 }
 
-// Two elements that collide differ along some axis, and still collide when both are moved along it
-// until one is in the first slice.
+// Two elements at one address differ along some axis. They still coincide when both are shifted
+// along that axis until one has index 0, so it is enough to compare the first slice with the rest.
 bool overlapsItself(const TensorView &view) {
   for (std::size_t axis = 0; axis < view.strides.rank(); ++axis)
     if (const std::int64_t size = view.shape[axis];

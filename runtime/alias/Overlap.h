@@ -1,7 +1,14 @@
 #pragma once
 
-/// Which of the caller's tensors share memory. The runtime asks in order to refuse a write that
-/// would destroy a value that is still needed, and to recognise a weight that layers share.
+/// Alias analysis of the caller's tensors.
+///
+/// The caller passes raw views, and any two may share memory. This folder finds out which do:
+/// - `overlap` compares two views, and `ViewIndex` looks up many by address.
+/// - `Borrows` refuses a write to a tensor that a live tape will read in backward.
+/// - `GradientTracker` recognizes tied weights, so that their gradients are summed.
+///
+/// An overlap must never be missed, so a search that gives up reports one. Only addresses, shapes
+/// and strides are examined: nothing here reads a tensor's memory or calls a device.
 
 #include "f8c/TensorView.h"
 
@@ -15,7 +22,7 @@ struct ByteRange {
   std::uintptr_t begin = 0, end = 0;
 };
 
-/// It is empty if the view is absent or has no elements.
+/// Returns an empty range if the view is absent or has no elements.
 ByteRange rangeOf(const TensorView &view);
 
 /// Whether two views have a byte in common. Views that interleave, such as column slices of one

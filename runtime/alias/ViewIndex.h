@@ -8,8 +8,8 @@
 
 namespace f8c::runtime {
 
-/// Views, each with a `Tag`, that can be looked up by the memory that they cover. It reuses the
-/// memory of removed entries, so a steady training step allocates nothing.
+/// An index of tagged views, searchable by the memory that they cover. The nodes of removed entries
+/// are reused, so a steady-state training step allocates nothing.
 template <typename Tag>
 class ViewIndex {
   struct Item {
@@ -20,7 +20,7 @@ class ViewIndex {
   using Items = std::pmr::multimap<std::uintptr_t, Item>;
 
 public:
-  /// It stays valid until it is removed.
+  /// A handle that stays valid until its entry is removed.
   using Entry = Items::const_iterator;
 
   Entry add(const TensorView &view, Tag tag) {
@@ -42,7 +42,7 @@ public:
 
 private:
   std::pmr::unsynchronized_pool_resource nodes;
-  /// By their lowest address.
+  /// Keyed by each view's lowest address.
   Items items{&nodes};
   /// No entry spans more bytes, which bounds how far below a view an overlapping one can start.
   std::uintptr_t longest = 0;

@@ -10,7 +10,7 @@ namespace f8c {
 
 class FunctionState::Impl {
 public:
-  /// Makes no call to a GPU: see `Parked`.
+  /// Makes no call to a GPU. `Parked` says why.
   ~Impl();
 
   /// Returns the history called `name`, in `device`'s memory. The first call adds it as `buffer`
@@ -47,7 +47,7 @@ private:
 
   void moveTo(const Device &device, Stream stream);
   std::optional<DeviceId> deviceId();
-  /// Moves a history from `waiting` to the device, or empties it there.
+  /// Moves a history from `waiting` to the device. If `waiting` lacks it, empties the device's.
   void take(const std::string &name, std::uint32_t length, Stream stream);
   SavedHistories snapshot(Stream stream) const;
 

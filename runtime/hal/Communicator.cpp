@@ -23,7 +23,8 @@ std::string_view lineAt(std::string_view text, std::size_t position) {
   return line.empty() ? "has nothing there" : line;
 }
 
-/// The odd rank is the first that failed, or else the first that differs from most.
+/// Throws an error that names the first rank that failed, or else the first whose claim differs
+/// from the most common one.
 [[noreturn]] void failToAgree(std::vector<std::string> claims) {
   for (std::size_t rank = 0; rank < claims.size(); ++rank)
     if (claims[rank].starts_with(failed))
@@ -61,7 +62,7 @@ void Communicator::agree(const std::string &claim) {
   if (std::ranges::count(all, own) == size)
     return;
 
-  // No text will follow from a rank that has left the comparison to its device.
+  // A huge length is really the ballot of a rank that votes on its GPU. That rank sends no text.
   const auto wordiest = std::ranges::max_element(all, {}, &ClaimSummary::length);
   const std::size_t longest = wordiest->length;
   if (longest > UINT32_MAX)
@@ -94,7 +95,7 @@ void Communicator::agreeOn(const std::function<std::string()> &attempt) {
 
 Shard shardOf(const Shape &whole, int rank, int size) {
   Shape shape = whole.rank() == 0 ? Shape{1} : whole;
-  shape.elements(); // It checks the sizes.
+  shape.elements(); // Throws if the shape is invalid.
   const std::int64_t each = ceilDiv(shape[0], size), first = std::min(each * rank, shape[0]);
   shape[0] = std::min(each, shape[0] - first);
   return {first, shape};
@@ -104,7 +105,7 @@ Shard shardOf(const Shape &whole, int rank, int size) {
 std::shared_ptr<Communicator> createNcclCommunicator(ncclComm *, const GroupOptions &) {
   fail("this build of f8c cannot shard across GPUs; install nccl.h and configure with F8C_NCCL=ON");
 }
-// NOLINTNEXTLINE(performance-unnecessary-value-param): the real one keeps it.
+// NOLINTNEXTLINE(performance-unnecessary-value-param): the NCCL build takes ownership.
 std::shared_ptr<Communicator> createNcclCommunicator(std::shared_ptr<Communicator>, int) {
   return createNcclCommunicator(nullptr, GroupOptions());
 }

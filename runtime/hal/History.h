@@ -1,22 +1,25 @@
 #pragma once
 
-/// Host and device code both compile this file, so it includes nothing.
+/// The layout of amax histories. Host and device code both compile this file, so it includes
+/// nothing.
 
 namespace f8c::runtime {
 
-/// What one cast remembers, in device memory. A ring of `length` amaxes follows it. All are
-/// the bits of floats that are not negative, which order as the integers do.
+/// The amax history of one cast, in device memory. A ring buffer of `length` amaxes follows the
+/// struct. Amaxes are stored as the bits of non-negative floats, which compare as integers do.
 struct alignas(16) History {
-  /// What `record` holds until the cast has run in this step.
+  /// The value of `record` until the cast has run in this training step.
   static constexpr unsigned nothing = 0xffffffff;
   static constexpr unsigned infinity = 0x7f800000;
 
-  /// The amax that the ring gives; zero while it is empty.
+  /// The amax from which the next scale comes: the ring's largest entry or, with `mostRecent`, its
+  /// newest. Zero while the ring is empty.
   unsigned past;
   unsigned length, newest, mostRecent;
-  /// The largest amax of this step. Only a finite one is appended.
+  /// The largest amax of this training step. It is appended to the ring only if it is finite.
   alignas(16) unsigned record;
-  /// How often the cast has guessed its scale, and not had to cast again. Kernels find them here.
+  /// How often the cast has guessed its scale, and how often the guess needed no second cast.
+  /// Kernels update both at fixed offsets from `record`.
   unsigned guesses = 0, hits = 0;
 };
 

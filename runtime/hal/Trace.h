@@ -12,7 +12,7 @@ public:
   struct Span {
     /// The step's name.
     std::string name;
-    /// As `Step::phaseName` gives it.
+    /// The step's `Step::phaseName`.
     std::string_view phase;
     Cost cost = {};
     /// Whether the span is a call of the GEMM library.
@@ -23,7 +23,8 @@ public:
   explicit Trace(Backend &backend) : backend(backend), clock(backend.createClock()) {}
 
   void begin(Span span, Stream stream);
-  /// Returns a watcher that begins a span for each stage of a GEMM, with `call` for the library's.
+  /// Returns a watcher that begins a span for each stage of a GEMM. `call` is the span of the
+  /// library call.
   GemmWatcher watch(const GemmShape &shape, Span call, Stream stream);
 
   /// Runs `work`, whose calls go on the default stream, and returns their spans.

@@ -22,7 +22,8 @@ public:
     ranges.erase(std::next(first), last);
   }
 
-  /// The lowest offset from `offset` on at which `bytes` overlap none of the set.
+  /// Returns the lowest offset, from `offset` on, at which a range of `bytes` overlaps none of the
+  /// set.
   std::size_t findGap(std::size_t offset, std::size_t bytes) const {
     for (auto range = std::ranges::upper_bound(ranges, offset, {}, &Range::end);
          range != ranges.end() && range->begin < offset + bytes; ++range)
@@ -39,8 +40,8 @@ private:
   std::vector<Range> ranges;
 };
 
-/// The bytes of the tenures that have their places, in a segment tree over time. Neighbours merge,
-/// so thousands of tenures that are live at once need not be visited one by one.
+/// The bytes of the live intervals placed so far, in a segment tree over time. Adjacent ranges
+/// merge, so thousands of intervals that are live at once need not be visited one by one.
 class Placed {
 public:
   explicit Placed(std::span<const LiveInterval> all) {
@@ -58,7 +59,7 @@ public:
     });
   }
 
-  /// Adds sets whose union is the bytes of all that share some time with `interval`.
+  /// Appends sets whose union is the bytes of all placed intervals that overlap `interval` in time.
   void findRivals(const LiveInterval &interval, std::vector<const ByteSet *> &sets) const {
     visit(interval, [&](std::size_t node, bool isCovered) {
       if (const ByteSet &set = isCovered ? nodes[node].sometime : nodes[node].throughout;
@@ -68,7 +69,8 @@ public:
   }
 
 private:
-  /// Calls `use` for the largest nodes whose time `interval` covers, and for those above them.
+  /// Calls `use(node, isCovered)` for the largest nodes that `interval` covers, and for their
+  /// ancestors.
   template <typename Submission>
   void visit(const LiveInterval &interval, const Submission &use) const {
     visit(interval, use, 1, 0, leaves);
@@ -88,7 +90,8 @@ private:
     visit(interval, use, (2 * node) + 1, middle, end);
   }
 
-  /// Of the tenures that `visit` brings to a node: all, and those that cover its time.
+  /// `sometime` has the bytes of every interval that `visit` brought to this node. `throughout` has
+  /// the bytes of the intervals that cover the node's whole time span.
   struct Node {
     ByteSet sometime, throughout;
   };
@@ -98,7 +101,7 @@ private:
 
 } // namespace
 
-// The largest go first, each to the lowest gap that holds it, and the small ones fill what is left.
+// First fit, in order of decreasing size: each interval takes the lowest gap that holds it.
 std::size_t pack(std::span<LiveInterval> intervals, std::size_t fenceBegin, std::size_t fenceEnd) {
   std::vector<LiveInterval *> waiting;
   waiting.reserve(intervals.size());
@@ -116,7 +119,7 @@ std::size_t pack(std::span<LiveInterval> intervals, std::size_t fenceBegin, std:
   for (LiveInterval *interval : waiting) {
     taken.assign(1, &fence);
     placed.findRivals(*interval, taken);
-    // The sets take turns, until all in a row have left the offset alone.
+    // Raise the offset past each set in turn, until a full round leaves it unchanged.
     for (std::size_t turn = 0, agreed = 0; agreed < taken.size(); ++turn) {
       const std::size_t gap =
           taken[turn % taken.size()]->findGap(interval->offset, interval->bytes);

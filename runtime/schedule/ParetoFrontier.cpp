@@ -8,16 +8,17 @@
 namespace f8c::runtime {
 namespace {
 
-/// Choices whose added work differs by less than this share of its range count as equally dear.
+/// Added work is quantized to this many levels over its range, and choices on one level count as
+/// equally costly.
 constexpr std::size_t workLevels = 1024;
-/// Bounds the limits on scratch memory that are tried, times the layers.
+/// A bound on the number of scratch limits tried, times the number of layers.
 constexpr std::int64_t layerRounds = 512;
 
-/// As a share of the least work.
+/// The saving in modelled work, as a fraction of the least total work, that justifies more FLOPs.
 constexpr double clearSaving = 0.015;
 
-/// A knapsack over the layers. Their tapes add up but their scratch memory does not, so it is
-/// solved once for each limit on that.
+/// A multiple-choice knapsack over the layers, solved by dynamic programming. Tapes add up, but the
+/// layers share their scratch memory, so it is solved once for each limit on scratch memory.
 class Knapsack {
 public:
   explicit Knapsack(std::span<const Demand> demands) : demands(demands) {
@@ -45,7 +46,7 @@ public:
   }
 
 private:
-  /// A choice for the first few layers.
+  /// A partial solution: a candidate for each of the first few layers, linked through `parent`.
   struct Node {
     std::size_t bytes() const { return cached + scratch; }
 
@@ -65,7 +66,8 @@ private:
             choice};
   }
 
-  /// Those within the limit that hold less than every cheaper one.
+  /// Returns a layer's candidates that are within the scratch limit, and that keep less memory than
+  /// every cheaper candidate.
   std::vector<std::uint32_t> choicesOf(std::size_t layer, std::size_t scratchLimit) const {
     std::vector<Node> alone;
     for (std::uint32_t choice = 0; choice < demands[layer].candidates.size(); ++choice)
@@ -83,7 +85,8 @@ private:
     return choices;
   }
 
-  /// After each layer, only the choice that holds least stays at each level of work.
+  /// Adds the layers one by one. After each, only the node that keeps the least memory survives at
+  /// each level of work.
   void solve(std::size_t scratchLimit) {
     std::vector<std::uint32_t> front = {0};
     for (std::size_t layer = 0; layer < demands.size(); ++layer) {
@@ -119,8 +122,8 @@ private:
     return point;
   }
 
-  /// Work is a model and FLOPs are a fact, so it takes a clear saving in one to accept more of the
-  /// other.
+  /// Whether `a` is faster than `b`. Work is only modelled and FLOPs are exact, so a node with more
+  /// FLOPs must save at least `clearSaving`.
   bool isBetter(const Node &a, const Node &b) const {
     return b.addedWork - a.addedWork > (a.flops > b.flops ? clearSaving * baseWork : 0);
   }

@@ -11,7 +11,8 @@
 namespace f8c::cli {
 namespace {
 
-/// A form that only one kind of target has implies that kind.
+/// Returns the default target for `--emit form`. A form that only GPUs or only CPUs have implies
+/// that kind of target.
 std::string defaultTarget(std::string_view form) {
   if (std::ranges::count(compiler::cudaForms, form) > 0)
     return "sm_90";

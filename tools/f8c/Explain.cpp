@@ -70,7 +70,7 @@ Json toJson(const StepAnalysis &analysis) {
           {"curve", frontier}};
 }
 
-/// Such as "1.5 G".
+/// Formats a count, such as "1.5 G".
 std::string spellCount(double count) {
   std::string_view prefixes = " kMGTPE";
   while (count >= 1000 && prefixes.size() > 1) {
@@ -128,7 +128,7 @@ void printValues(std::string_view title, const std::vector<ValueReport> &values)
     fmt::print("  {:>10}  amaxes, scales and sums: {}\n", spellBytes(bytes), count);
 }
 
-/// The ends, the schedule above, and enough points between them to show the shape.
+/// Prints the ends of the frontier, the chosen point, and enough other points to show its shape.
 void printCurve(const StepAnalysis &analysis) {
   constexpr std::size_t intervals = 12;
   const std::vector<PointReport> &frontier = analysis.frontier;
@@ -148,7 +148,7 @@ void printCurve(const StepAnalysis &analysis) {
 }
 
 struct Total {
-  /// In the table, and in JSON.
+  /// The row's name in the table, and in JSON.
   std::string label, key;
   double value;
   bool isBytes;

@@ -10,7 +10,7 @@
 namespace f8c::cli {
 namespace {
 
-/// Lowercase, and without punctuation: "Y_grad" and "y.grad" are both "ygrad".
+/// Returns `name` in lowercase and without punctuation: "Y_grad" and "y.grad" are both "ygrad".
 std::string lettersOf(llvm::StringRef name) {
   std::string letters = name.lower();
   std::erase_if(letters, [](char c) { return llvm::isPunct(c) || llvm::isSpace(c); });

@@ -7,7 +7,7 @@
 
 namespace f8c::cli {
 
-/// The tensors that `--inputs` gives a module. Float8 ones come with their scales applied.
+/// The tensors that `--inputs` gives a module. Float8 tensors are dequantized with their scales.
 class FileSource : public TensorSource {
 public:
   /// Throws if the gradient of a result seems to be there under a wrong name, since the step would
@@ -17,7 +17,7 @@ public:
   bool has(const std::string &name) const override;
   Tensor get(const Device &device, const std::string &name, DType dtype, const Shape &) override;
 
-  /// About the tensors that have been read so far.
+  /// Returns the warnings about the tensors that have been read so far.
   const std::vector<std::string> &warnings() const { return warned; }
 
 private:
@@ -30,7 +30,7 @@ private:
   SafetensorsSet tensors;
   /// The module's arguments and parameters, and the gradients of its results.
   std::set<std::string> modelInputs;
-  /// The names of those and of its results.
+  /// The names of the module's arguments, parameters and results.
   std::set<std::string> modelTensors;
   std::vector<std::string> warned;
 };

@@ -1,6 +1,6 @@
 #pragma once
 
-/// What `--help` says below each command's flags. A test runs the examples.
+/// The text that `--help` prints below each command's flags. A test runs the examples.
 
 namespace f8c::cli::help {
 

@@ -20,7 +20,8 @@ namespace {
 
 constexpr int failureStatus = 1, usageStatus = 2;
 
-/// Writes the `_` in each long flag's name as `-`, and returns the words as CLI11 takes them.
+/// Replaces `_` by `-` in each long flag's name, and returns the words in reverse, as CLI11 takes
+/// them.
 std::vector<std::string> normalize(std::span<char *> arguments) {
   std::vector<std::string> words(arguments.rbegin(), arguments.rend());
   for (std::string &word : words)
@@ -29,13 +30,13 @@ std::vector<std::string> normalize(std::span<char *> arguments) {
   return words;
 }
 
-/// For an option that names a file to read: `-` is standard input.
+/// Marks an option as naming a file to read, where `-` is standard input.
 CLI::Option *asInput(CLI::Option *option) {
   return option->type_name("FILE")->transform(
       [](const std::string &path) { return path == "-" ? "/dev/stdin" : path; });
 }
 
-/// For an option that names a file to write: `-` is standard output.
+/// Marks an option as naming a file to write, where `-` is standard output.
 CLI::Option *asOutput(CLI::Option *option) {
   return option->type_name("FILE")->transform(
       [](const std::string &path) { return path == "-" ? "/dev/stdout" : path; });
@@ -43,7 +44,7 @@ CLI::Option *asOutput(CLI::Option *option) {
 
 constexpr const char *modelHelp = "A model in the f8 dialect, or - for standard input";
 
-/// What is wrong with it, if anything.
+/// Returns the error message for an invalid recipe, or an empty string.
 std::string faultOfRecipe(const std::string &recipe) {
   try {
     checkRecipe(recipe);
@@ -65,7 +66,7 @@ constexpr const char *recipeHelp = "Replace every recipe but none: tensorwise, d
                                    "delayed_saturating or none. Overrides may follow,\n"
                                    "as in 'delayed, input = <history = 1>'";
 
-/// Returns the flags, which only a model's source can take.
+/// Adds the compile flags, which a .f8c file cannot take, and returns them.
 std::vector<CLI::Option *> addSourceFlags(CLI::App &app, CompileOptions &options,
                                           const std::string &recipeFlag = "--recipe") {
   options.onWarning = printWarning;
@@ -130,7 +131,7 @@ void addMemoryFlags(CLI::App &app, MemoryOptions &memory) {
       ->type_name("SIZE");
 }
 
-/// Returns `--fsdp`.
+/// Adds the sharding flags, and returns the option `--fsdp`.
 CLI::Option *addShardingFlags(CLI::App &app, ShardingOptions &sharding, const std::string &help) {
   CLI::Option *fsdp = app.add_flag("--fsdp")->description(help);
   app.add_flag("--keep-weights", sharding.keepWeights, "Gather the weights once for the whole step")
@@ -315,7 +316,8 @@ void addBenchModel(CLI::App &bench, BenchModelCommand &command, std::string &dev
   addMemoryFlags(app, command.memory);
 }
 
-/// Returns a function that merges the flags onto a recipe.
+/// Adds the `--scaling-type-*` flags. Returns a function that appends them to a recipe as
+/// overrides.
 std::function<void(std::string &)> addScalingFlags(CLI::App &app) {
   std::vector<std::pair<std::string, CLI::Option *>> flags;
   for (const auto &[role, word] :
@@ -377,7 +379,8 @@ void addProfile(CLI::App &parent, ProfileCommand &command, std::string &device) 
   });
 }
 
-/// Says what is wrong, and which help to read. A command that lacks its subcommand gets that help.
+/// Returns a usage error's text, with a pointer to the right `--help`. If a subcommand is missing,
+/// the text includes the help itself.
 std::string describeUsage(const CLI::App *app, const CLI::Error &error) {
   std::string command = app->get_name();
   const CLI::App *last = app;
@@ -440,7 +443,7 @@ int main(int argc, char **argv) {
   } catch (const std::bad_alloc &) {
     std::fputs("f8c: out of memory\n", stderr);
   } catch (const std::exception &error) {
-    // What fmt throws when a write fails does not name the file.
+    // The exception that fmt throws for a failed write does not name the file.
     if (const auto *cause = dynamic_cast<const std::system_error *>(&error);
         cause && std::ferror(stdout)) {
       std::fprintf(stderr, "f8c: cannot write to standard output: %s\n",

@@ -7,7 +7,7 @@
 namespace f8c::cli {
 namespace {
 
-/// MPI counts in int.
+/// Messages are split at this size, since MPI's counts are `int`.
 constexpr std::size_t maxMessageBytes = 1 << 30;
 
 } // namespace

@@ -1,4 +1,5 @@
-/// `f8c` itself links no MPI. It hands a run on ranks over to its twin, which does.
+/// `Ranks` for the `f8c` binary, which links no MPI. A run with `--fsdp` execs `f8c-mpi`, the same
+/// program built with MPI.
 
 #include "lib/support/Fail.h"
 #include "tools/f8c/Ranks.h"
@@ -18,7 +19,7 @@ Ranks Ranks::start(const std::string &, char **commandLine) {
        std::strerror(errno));
 }
 
-// None of these is reached, since no `Ranks` is ever made.
+// The methods below are unreachable, since `start` never returns.
 void Ranks::sendToFirst(int, const Tensor &) const {}
 void Ranks::broadcast(std::string &) const {}
 void Ranks::finish() {}

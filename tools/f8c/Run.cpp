@@ -26,7 +26,7 @@ void save(const Module &module, const NamedTensors &tensors, const std::string &
         StoredTensor::of(tensor.view().dtype, tensor.view().shape,
                          {reinterpret_cast<const char *>(bytes.data()), bytes.size()});
   }
-  // Of the results, only those that come straight from f8.quantize have no gradient.
+  // The only results without a gradient are those of f8.quantize, so the f32 ones are its scales.
   std::vector<std::string> scales;
   for (const TensorInfo &result : module.results())
     if (!result.gradient && result.dtype == DType::F32)
@@ -74,7 +74,7 @@ SafetensorsSet openInputs(const RunCommand &command) {
   return tensors;
 }
 
-/// What both ways to run start from.
+/// The module and tensors of a run, on one device or on several ranks.
 struct Inputs {
   Inputs(const RunCommand &command, const ModelFile &model, const Device &device)
       : modelName(model.name), module(moduleOf(command, model, device)),
@@ -90,7 +90,7 @@ struct Inputs {
   const bool isRandom;
 };
 
-/// mpirun gives its standard input to rank 0 alone.
+/// Reads the model on every rank. mpirun gives standard input to rank 0 alone, which broadcasts it.
 ModelFile readOnRanks(const std::string &path, const Ranks &ranks) {
   if (descriptorNamedBy(path) != STDIN_FILENO)
     return ModelFile::read(path);
@@ -100,7 +100,7 @@ ModelFile readOnRanks(const std::string &path, const Ranks &ranks) {
   return model;
 }
 
-/// `title` says what ran, and where.
+/// Prints and saves the outcome of a run. `title` says what ran, and where.
 void finish(const RunCommand &command, const Inputs &inputs, Context &context,
             const std::string &title, const NamedTensors &outputs) {
   for (const std::string &warning : inputs.files.warnings())

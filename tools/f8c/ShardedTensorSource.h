@@ -6,10 +6,11 @@
 
 namespace f8c::cli {
 
-/// One rank's share of a step on whole tensors. Parameters are split along their leading dimension,
-/// and all else along the first dynamic dimension that leads an argument.
+/// Gives one rank its shard of each tensor of another source. Parameters are split along their
+/// leading dimension. Other tensors are split along the first dynamic dimension that leads an
+/// argument.
 ///
-/// Every rank gets all of a tensor that lacks that dimension. The gradient of such a result goes to
+/// A tensor that lacks that dimension is replicated. The gradient of a replicated result goes to
 /// rank 0 alone, so that the sum over the ranks counts it once.
 class ShardedTensorSource : public TensorSource {
 public:
@@ -20,23 +21,23 @@ public:
   Tensor get(const Device &device, const std::string &name, DType dtype,
              const Shape &shape) override;
 
-  /// The whole tensors on rank 0, and none on the others.
+  /// Gathers the ranks' outputs. Returns the whole tensors on rank 0, and none on the others.
   NamedTensors join(const NamedTensors &outputs) const;
 
-  /// Empty unless every rank computes all rows.
+  /// The reason why every rank computes all rows. Empty if the rows are split.
   std::string whyNotSplit;
 
 private:
   const Buffer &bufferCalled(const std::string &name) const;
   std::optional<std::size_t> axisOf(const Buffer &buffer) const;
-  /// Of `tensor`, with its strides.
+  /// Returns a strided view of the part of `tensor` that belongs to `rank`.
   TensorView shareOf(const TensorView &tensor, std::size_t axis, int rank) const;
   Tensor joinOne(const Buffer &buffer, const Tensor &own) const;
 
   const Ranks &ranks;
   const Plan &plan;
   TensorSource &whole;
-  /// As a buffer's shape has it.
+  /// The dynamic dimension that is split, in the negative encoding of `Buffer::shape`.
   std::optional<std::int64_t> splitDim;
   Dims dims = Dims(plan.dimCount, Shape::dynamic);
 };

@@ -15,7 +15,7 @@
 namespace f8c::runtime::cpu {
 namespace {
 
-/// Passes go in runs that stay in the L1 cache.
+/// Loops work on runs of this many elements, which stay in the L1 cache.
 constexpr std::int64_t runLength = 2048;
 using Run = std::array<float, runLength>;
 
@@ -31,7 +31,7 @@ void raise(int &amax, int to) {
   }
 }
 
-/// Finds the amax of each column in a strip, and then joins those of each block.
+/// Computes the amax of each column in a strip, and then reduces the columns of each block.
 void measureStrip(const MeasureJob &job, std::int64_t firstRow, std::int64_t endRow,
                   std::int64_t column) {
   const auto bytes = static_cast<std::int64_t>(sizeOf(job.type));
@@ -105,7 +105,8 @@ void transposeSquare(std::uint8_t *to, std::int64_t toStride, const std::uint8_t
     std::memcpy(to + (i * toStride), &rows[i], side);
 }
 
-/// A tile passes through the cache, so that both sides go by whole lines whatever their strides.
+/// Tiles are staged in a buffer on the stack, so that loads and stores both use whole cache lines
+/// whatever the strides.
 constexpr std::int64_t tileSide = 128;
 
 void transposeTile(std::uint8_t *to, std::int64_t toStride, const std::uint8_t *from,

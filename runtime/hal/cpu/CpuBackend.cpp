@@ -39,7 +39,8 @@ private:
   using Entry = void(void *const *refs, std::int64_t rows, std::uint64_t accumulate,
                      std::int64_t worker, std::int64_t workers);
 
-  /// It stays open because the loader knows libraries by their paths.
+  /// Stays open while the library is loaded: `dlopen` identifies libraries by path, and a closed
+  /// descriptor's path could be reused.
   MemoryFile file;
   SharedLibrary library;
   std::vector<Entry *> entries;
@@ -75,7 +76,7 @@ void copyElements(const TensorView &to, const TensorView &from) {
   const std::int64_t columns = rank > 0 ? to.shape[rank - 1] : 1;
   const std::int64_t toStep = rank > 0 ? to.strides[rank - 1] : 1;
   const std::int64_t fromStep = rank > 0 ? from.strides[rank - 1] : 1;
-  // The longer the run, the better the C library copies it.
+  // Runs are as long as possible, since `memmove` is fastest on long ones.
   const std::int64_t elements = to.shape.elements();
   forEachRun(elements / columns, columns, ceilDiv(elements, omp_get_max_threads()),
              [&](std::int64_t row, std::int64_t column, std::int64_t count) {
@@ -112,7 +113,7 @@ public:
   }
   const BuiltinKernels &builtins() const override { return *kernels; }
 
-  // Unlike the figure from sysinfo, this one counts the caches that Linux would drop.
+  // `MemAvailable`, unlike the figure from `sysinfo`, counts the caches that Linux can reclaim.
   std::size_t freeBytes() const override {
     std::ifstream file("/proc/meminfo");
     for (std::string word; file >> word;)

@@ -9,8 +9,8 @@
 namespace f8c::runtime::cpu {
 namespace {
 
-/// Each loop goes over a run that stays in the L1 cache. It is short, so that memory has the next
-/// ones under way all the while.
+/// Each loop works on a run of this many elements, which stays in the L1 cache. Runs are short so
+/// that the prefetches of later ones are always in flight.
 constexpr std::int64_t runLength = 256;
 using Run = std::array<float, runLength>;
 
@@ -19,8 +19,8 @@ void prefetchLater(const void *run, std::int64_t elementBytes) {
     prefetch(run, prefetchBytes + at);
 }
 
-/// The factor is a double because the product of two inverse scales may not fit an f32. `more` may
-/// have one for each value.
+/// Computes `to[i] = from[i] * factor * more[i]`, where a null `more` stands for ones. The factor
+/// is a double because the product of two inverse scales may not fit an f32.
 F8C_VECTORIZED void multiply(const float *from, float *to, std::int64_t count, double factor,
                              const float *more) {
   if (more)
@@ -40,7 +40,7 @@ F8C_VECTORIZED void add(float *values, std::int64_t count, const void *addends, 
 
 } // namespace
 
-// It only reads a product that is not the result, so that the caches need not write that back.
+// A product that is not the result is never modified, so its cache lines need no write-back.
 void finishGemm(const GemmShape &shape, const GemmOperands &operands, const float *product) {
   const bool isScaled = operands.lhsInverse && !shape.lhsScales.hasBlocks();
   const auto bytes = static_cast<std::int64_t>(sizeOf(shape.result));

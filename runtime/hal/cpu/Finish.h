@@ -4,8 +4,8 @@
 
 namespace f8c::runtime::cpu {
 
-/// Turns an f32 product into the GEMM's result: its scales, its bias, what the result held if it
-/// accumulates, and one rounding. The product may be the result itself.
+/// Runs a GEMM's epilogue on its f32 product: applies the scales, adds the bias and, when
+/// accumulating, the old result, and rounds once. `product` may alias the result.
 void finishGemm(const GemmShape &shape, const GemmOperands &operands, const float *product);
 
 } // namespace f8c::runtime::cpu

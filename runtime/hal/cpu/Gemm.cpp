@@ -14,8 +14,9 @@ namespace {
 
 bool multipliesBF16() { return uses(dnnl::cpu_isa::avx512_core_bf16); }
 
-/// Scales cost least while operands are widened, and a power of two is exact there too. So a row
-/// with such a scale counts as one long block, unless its values could overflow.
+/// Rewrites power-of-two row scales as block scales, with one block for each row. Block scales are
+/// applied during widening, where they cost least and a power of two is exact. The caller must
+/// first rule out `rowsCouldOverflow`.
 GemmShape withRowsAsBlocks(GemmShape shape) {
   auto qualifies = [](const ScaleLayout &grid) {
     return grid.rows == 1 && !grid.hasBlocks() && grid.powersOfTwo;
@@ -35,8 +36,8 @@ bool rowsCouldOverflow(const GemmShape &shape, const GemmOperands &operands) {
          isHuge(shape.rhsScales, operands.rhsInverse, shape.n);
 }
 
-/// The product of two inverse scales may not fit an f32, so it is applied in two even parts, of
-/// which the second is a power of two.
+/// Splits `a * b` into two factors of similar magnitude, the second a power of two. The product of
+/// two inverse scales may not fit an f32, so it cannot be applied as one factor.
 std::array<float, 2> splitProduct(float a, float b) {
   const double product = double{a} * b;
   if (!std::isnormal(product))
@@ -46,12 +47,12 @@ std::array<float, 2> splitProduct(float a, float b) {
   return {static_cast<float>(std::min<double>(product / half, FLT_MAX)), static_cast<float>(half)};
 }
 
-/// How a GEMM becomes a product that oneDNN has.
+/// The lowering of a GEMM to a oneDNN matmul.
 struct Route {
   MatmulShape matmul;
-  /// Whether that product is the finished result.
+  /// Whether the matmul writes the final result, so that no epilogue follows.
   bool finishes;
-  /// Offsets in the workspace; none where the caller's buffer serves as it is.
+  /// Offsets in the workspace. An empty one means that the caller's buffer is used directly.
   std::optional<std::size_t> lhs = {}, rhs = {}, product = {};
   std::size_t bytes = 0;
 };
@@ -59,7 +60,7 @@ struct Route {
 Route routeOf(const GemmShape &shape) {
   const bool scalesFitBF16 =
       !shape.lhsScales.hasBlocks() || (shape.lhsScales.powersOfTwo && shape.rhsScales.powersOfTwo);
-  // oneDNN's code for AMX steps over several rows with an offset of 32 bits.
+  // oneDNN's AMX kernels step over several rows with a 32-bit offset, which long rows overflow.
   const bool rowsAreNear =
       std::max({shape.n, shape.k, shape.transposedLhs ? shape.m : 0}) < 1 << 23;
   const bool inBF16 = multipliesBF16() && scalesFitBF16 && rowsAreNear &&

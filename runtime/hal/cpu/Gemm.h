@@ -10,7 +10,7 @@ namespace f8c::runtime::cpu {
 /// once after its scales and bias.
 class Gemm {
 public:
-  /// How this CPU multiplies float8.
+  /// Describes how this CPU multiplies float8, for `f8c devices`.
   static std::string description();
 
   static std::size_t workspaceBytes(const GemmShape &shape);

@@ -11,10 +11,11 @@ namespace {
 
 using Tag = dnnl::memory::format_tag;
 
-/// A process that goes through many models must drop old kernels at some point.
+/// The kernel cache is cleared at this size, which bounds it in a process that loads many models.
 constexpr std::size_t maxKernels = 1024;
-/// A band has a power of two rows, or at most this many. Each band reads the whole right operand,
-/// which takes about as long as multiplying this many rows.
+/// A band is a run of rows that one kernel multiplies. Its height is a power of two, or at most
+/// `smallBand`. Each band reads the whole right operand, which takes about as long as multiplying
+/// `smallBand` rows.
 constexpr std::int64_t smallBand = 16;
 /// The most f32 sums that a thread holds before it rounds them.
 constexpr std::int64_t maxTileElements = 1 << 20;
@@ -23,17 +24,17 @@ dnnl::memory::data_type toDnnl(DType type) {
   return type == DType::BF16 ? dnnl::memory::data_type::bf16 : dnnl::memory::data_type::f32;
 }
 
-/// A power of two, or three times one.
+/// Whether `size` is a power of two, or three times a power of two.
 bool isRound(std::uint64_t size) { return size >> std::countr_zero(size) <= 3; }
 
-/// The size of an elementwise loop that takes about as long.
+/// Returns the size of an elementwise loop that takes about as long as this matmul.
 std::int64_t elementsLike(const MatmulShape &shape) {
   const double products = static_cast<double>(std::max(shape.m, smallBand)) *
                           static_cast<double>(shape.n) * static_cast<double>(shape.k);
   return static_cast<std::int64_t>(std::min(products / 64, 1e18));
 }
 
-/// Sets the size of the calling thread's team, which oneDNN reads, for as long as it lives.
+/// Sets the calling thread's OpenMP thread count, which oneDNN reads, until the end of the scope.
 class TeamSize {
 public:
   explicit TeamSize(int threads) { omp_set_num_threads(threads); }
@@ -51,7 +52,8 @@ void executeOnce(const dnnl::matmul &primitive, const dnnl::engine &engine,
   stream.wait();
 }
 
-/// A part of a matrix whose rows, or else whose columns, are contiguous and `stride` apart.
+/// Describes a submatrix. Its rows, or with `byColumns` its columns, are contiguous and `stride`
+/// elements apart.
 dnnl::memory::desc describePart(DType type, std::int64_t rows, std::int64_t columns,
                                 std::int64_t stride, bool byColumns) {
   return {{rows, columns},
@@ -63,8 +65,8 @@ struct TileSize {
   std::int64_t rows, columns;
 };
 
-/// The size for up to `count` tiles. Each tile packs its rows of both operands, so squarer is
-/// better.
+/// Returns the tile size that splits the result into at most `count` tiles. Each tile packs its
+/// rows of both operands, so the squarest is best.
 TileSize tileSizeFor(const MatmulShape &shape, std::int64_t count) {
   TileSize best{shape.m, shape.n};
   for (std::int64_t down = 1; down <= count; ++down) {
@@ -131,7 +133,8 @@ void Matmuls::run(const Plan &plan, const MatmulOperands &operands) {
 bool Matmuls::staysUncut(MatmulShape shape) {
   if (shape.m <= smallBand || std::has_single_bit(static_cast<std::uint64_t>(shape.m)))
     return true;
-  // How a sum is split depends on the number of rows.
+  // A split along k depends on the number of rows, so the bits would depend on which shapes were
+  // seen first.
   if (maySplitSums(shape))
     return false;
   shape.offersPanels = false;
@@ -180,8 +183,8 @@ std::shared_ptr<Matmuls::Kernel> Matmuls::makeKernel(const MatmulShape &shape) c
   return std::make_shared<Kernel>(shape, inPanels, description, dnnl::matmul(description));
 }
 
-// oneDNN 2 fixes a kernel's blocks when it makes it, and gives each block of the result to one
-// thread. These are the exceptions, from its brgemm_matmul_utils.cpp.
+// oneDNN 2 fixes a kernel's blocking at creation, and normally gives each block of the result to
+// one thread. The exceptions below come from its brgemm_matmul_utils.cpp.
 bool Matmuls::maySplitSums(const MatmulShape &shape) const {
   return shape.k > 1024 &&
          (shape.transposedLhs || (threads >= 16 && uses(dnnl::cpu_isa::avx512_core_amx)));
@@ -209,7 +212,7 @@ void Matmuls::execute(Kernel &kernel, MatmulOperands operands, int workers) cons
   }
   if (!binding)
     binding = std::make_unique<Binding>(kernel, engine, scalar);
-  // oneDNN may need more of this for fewer tokens, so it cannot be a part of reserved memory.
+  // oneDNN may need a larger scratchpad for fewer tokens, so it cannot come from reserved memory.
   thread_local std::vector<std::byte> scratch;
   scratch.resize(std::max(scratch.size(), binding->scratchBytes));
   const std::array<const void *, 6> addresses = {operands.lhs,
@@ -240,8 +243,9 @@ void Matmuls::runBand(Kernel &kernel, const MatmulOperands &operands) const {
   const TeamPolicy::Clock::time_point start = TeamPolicy::Clock::now();
   const int workers = needsTeam || policy.usesTeam(elements, start) ? omp_get_max_threads() : 1;
   execute(kernel, operands, workers);
-  // oneDNN's threads cannot be timed, so one thread's time is estimated from the fastest run. That
-  // run may have been held up too, so the estimate is at most the time of a very slow core.
+  // oneDNN's threads cannot be timed, so the single-threaded time is estimated from the fastest
+  // run. Even that run may have been preempted, so the estimate is capped at the time of a slow
+  // core.
   const TeamPolicy::Clock::time_point end = TeamPolicy::Clock::now();
   const double taken = TeamPolicy::Seconds(end - start).count(),
                solo = std::min(kernel.fastest * workers, static_cast<double>(elements) * 5e-9);
@@ -271,7 +275,8 @@ dnnl::matmul Matmuls::genericFor(const MatmulShape &shape) {
   return known;
 }
 
-// Left to itself, this primitive would choose its order of additions by the threads that it finds.
+// Each tile runs on one thread, because the generic primitive's summation order would otherwise
+// depend on the number of threads available.
 void Matmuls::runInTiles(const MatmulShape &shape, const MatmulOperands &operands) {
   const dnnl::matmul primitive = genericFor(shape);
   const bool rounds = shape.result != DType::F32;

@@ -18,7 +18,7 @@ bool uses(dnnl::cpu_isa isa);
 /// result[m, n] = lhs[m, k] * rhs[n, k]^T, on packed operands of f32 or bf16.
 struct MatmulShape {
   std::int64_t m, n, k;
-  /// A result of bf16 needs operands of bf16.
+  /// A bf16 result needs bf16 operands.
   DType operands, result;
   bool transposedLhs, transposedRhs;
   /// Whether each sum is multiplied by two factors before it is rounded to bf16.
@@ -37,35 +37,38 @@ struct MatmulOperands {
 
 /// Matrix products on oneDNN, from a bounded set of primitives.
 ///
-/// Under AVX-512, oneDNN generates code for each shape, and keeps it in a cache that belongs to the
-/// whole process. So token counts must not reach it as they come. Where tokens are rows, the first
-/// few shapes get code of their own, and later ones are cut into bands of a few sizes, which gives
-/// each row the same bits. Tokens that are summed over get code of their own only at round counts.
-/// All else runs in tiles, on a primitive that takes its sizes at run time.
+/// Under AVX-512, oneDNN generates code for each shape and keeps it in a process-wide cache, so
+/// arbitrary token counts must not reach it:
+/// - If m is the token count, the first `maxUncut` shapes get a kernel each. Later ones are cut
+///   into *bands*, runs of rows with a few fixed heights. The result is bit-identical either way.
+/// - If k is the token count, only a power of two, or three times one, gets a kernel.
+/// - Everything else runs in tiles, on a generic primitive that takes its sizes at run time.
 ///
-/// The bits depend on the shape and on the thread count at construction, and on nothing else.
+/// Results depend only on the operands, the shape and the thread count at construction.
 class Matmuls {
   struct Kernel;
 
 public:
-  /// How many shapes are not cut into bands, which keeps a steady token count at full speed.
+  /// The number of shapes that run without being cut into bands. A training run with a constant
+  /// token count stays below it, and so runs at full speed.
   static constexpr std::size_t maxUncut = 64;
 
   struct Plan {
     MatmulShape shape;
     /// Whether the right operand must be in panels.
     bool inPanels = false;
-    /// One for each band of rows, from the top. If it is empty, the product runs in tiles.
+    /// The kernel of each band of rows, from the top. If there are none, the product runs in tiles.
     std::vector<std::shared_ptr<Kernel>> bands = {};
   };
 
-  /// The flags say which size is a token count. Both functions throw `dnnl::error`.
+  /// `dynamicM` and `dynamicK` say which size is a token count. `plan` and `run` throw
+  /// `dnnl::error`.
   Plan plan(const MatmulShape &shape, bool dynamicM, bool dynamicK);
   void run(const Plan &plan, const MatmulOperands &operands);
 
 private:
-  /// The objects through which one thread at a time gives a kernel its operands. They are reused,
-  /// because making them takes longer than a small product does.
+  /// The oneDNN stream and memory objects that pass operands to a kernel, for one thread at a time.
+  /// Bindings are pooled, because creating one takes longer than a small product.
   struct Binding {
     Binding(const Kernel &kernel, const dnnl::engine &engine, const dnnl::memory::desc &scalar);
 
@@ -89,18 +92,18 @@ private:
     std::vector<std::unique_ptr<Binding>> idle = {};
   };
 
-  /// Whether all rows may take one kernel, whatever their number.
+  /// Whether the shape runs as one band. Admits it to `uncut` if there is room.
   bool staysUncut(MatmulShape shape);
-  /// Null if oneDNN generates no code for the shape.
+  /// Returns null if oneDNN generates no code for the shape.
   std::shared_ptr<Kernel> kernelFor(const MatmulShape &shape);
   std::shared_ptr<Kernel> makeKernel(const MatmulShape &shape) const;
-  /// Whether the kernel may share one sum among threads, so that its bits depend on their number.
+  /// Whether the kernel may split k among threads, which makes its result depend on their number.
   bool maySplitSums(const MatmulShape &shape) const;
-  /// Chooses how many threads the kernel gets.
+  /// Runs a kernel, on one thread or on all as `TeamPolicy` decides.
   void runBand(Kernel &kernel, const MatmulOperands &operands) const;
   void execute(Kernel &kernel, MatmulOperands operands, int workers) const;
 
-  /// The primitive for any sizes and strides, with a result of f32.
+  /// Returns the primitive that takes any sizes and strides, and writes an f32 result.
   dnnl::matmul genericFor(const MatmulShape &shape);
   void runInTiles(const MatmulShape &shape, const MatmulOperands &operands);
 

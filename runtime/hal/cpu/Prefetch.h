@@ -5,7 +5,7 @@
 
 namespace f8c::runtime::cpu {
 
-/// How far ahead a pass asks for memory. The hardware's own prefetch stops at each page.
+/// The software prefetch distance. The hardware's prefetcher stops at each page boundary.
 constexpr std::int64_t prefetchBytes = 4096;
 
 /// The offset may lie past the end of what `base` points to.

@@ -17,7 +17,7 @@ void TeamPolicy::record(std::int64_t elements, Seconds saved, Clock::time_point 
     backoff = firstBackoff;
   if (credit >= Seconds::zero())
     return;
-  // The limit is for a process that was stopped in the middle of a loop.
+  // The pause is capped at a second, in case the process was suspended in the middle of a loop.
   const Seconds pause = std::min(-credit * backoff, Seconds(1));
   soloUntil = now + std::chrono::duration_cast<Clock::duration>(pause);
   backoff = std::min(2 * backoff, maxBackoff);

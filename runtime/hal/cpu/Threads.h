@@ -9,12 +9,12 @@
 
 namespace f8c::runtime::cpu {
 
-/// The fewest that keep a thread busy for longer than it takes to wake it.
+/// The fewest elements that keep a thread busy for longer than it takes to wake it.
 constexpr std::int64_t elementsPerThread = 1 << 14;
 
-/// Calls `work(worker, workers)` on OpenMP's threads, which oneDNN shares: on no more than there
-/// are `pieces`, nor than `elements` keep busy. The number of workers also depends on the machine's
-/// load, so it must not change any result.
+/// Calls `work(worker, workers)` on OpenMP's threads, which oneDNN also uses. There are at most
+/// `pieces` workers, and at most one for each `elementsPerThread` of `elements`. The number of
+/// workers also depends on the machine's load, so it must not change any result.
 template <typename Work>
 void inParallel(std::int64_t pieces, std::int64_t elements, const Work &work) {
   using Clock = TeamPolicy::Clock;

@@ -15,7 +15,7 @@
 namespace f8c::runtime::cpu {
 namespace {
 
-/// A vector is a cache line, and a word is what a panel has of one row at a time.
+/// A vector is one cache line. A panel interleaves its 64 rows in words of 4 bytes.
 constexpr int vectorBytes = 64, wordBytes = 4, words = vectorBytes / wordBytes, panelRows = 64;
 
 /// Multiplies each `depth` values by the next of `inverses`.
@@ -28,9 +28,9 @@ F8C_VECTORIZED void scaleBlocks(float *values, std::int64_t count, std::int64_t 
   }
 }
 
-/// Turns sign-extended codes into f16s. An e5m2 is the top of an f16. An e4m3 one bit lower is an
-/// f16 of 2^-8 times its value, subnormals included, once the top bit of the exponent is set for
-/// NaN alone.
+/// Turns sign-extended float8 codes into f16s. An e5m2 code is the high byte of an f16. An e4m3
+/// code, placed one bit lower, is the f16 of 2^-8 times its value, subnormals included, provided
+/// that the top exponent bit is set only for NaN.
 template <DType From, typename Vector>
 [[gnu::always_inline]] inline void makeHalves(Vector &codes) {
   using Lanes [[gnu::vector_size(sizeof(Vector))]] = std::uint16_t;
@@ -40,7 +40,7 @@ template <DType From, typename Vector>
   codes = reinterpret_cast<Vector>(bits);
 }
 
-/// A faster `widen` for float8. That one runs on any host, and only this backend can count on F16C.
+/// Widens float8 with F16C. The portable `widen` is slower, since it cannot assume that extension.
 template <DType From>
 F8C_AVX2 void widenCodes(const std::byte *from, float *to, std::int64_t count) {
   constexpr int lanes = 8;
@@ -61,7 +61,7 @@ public:
   explicit Widener(const Operand &from) : from(from) {}
 
   F8C_AVX512 void writeRow(std::int64_t row, std::byte *to) const {
-    const Widener own = *this; // The stores cannot change a copy.
+    const Widener own = *this; // A local copy cannot alias the stores.
     const std::int64_t k = from.k;
     const float *inverses = inversesOf(row);
     for (std::int64_t column = 0; column < k; column += lanes) {
@@ -73,8 +73,9 @@ public:
     }
   }
 
-  // Rows may share a cache set, so each line is used up before other rows are touched. Going down
-  // a panel defeats the hardware's prefetch, so the next panel is asked for in order.
+  // Rows may map to one cache set, so each cache line is consumed before other rows are touched.
+  // Walking down a panel defeats the hardware's prefetcher, so the next panel is prefetched in
+  // address order.
   F8C_AVX512 void writePanel(std::int64_t panel, std::byte *to) const {
     const Widener own = *this;
     const std::int64_t first = panel * panelRows, depth = roundUp(from.k, lanes);
@@ -104,14 +105,14 @@ private:
     return _bzhi_u32(~0U, std::min<std::int64_t>(from.k - column, lanes));
   }
 
-  /// The two factors stay apart, because their product may not fit an f32.
+  /// Applies the factor of 256 and `inverse` separately, because their product may not fit an f32.
   F8C_AVX512 static __m512i toFloats(__m256i halves, float inverse) {
     __m512 values = _mm512_cvtph_ps(halves);
     values = From == DType::F8E4M3FN ? values * 256 : values;
     return _mm512_castps_si512(HasBlocks ? values * inverse : values);
   }
 
-  /// A vector of `To`, which lies in one block.
+  /// Returns one vector of `To`. All of its elements must lie in one scale block.
   F8C_AVX512 __m512i widen(std::int64_t row, std::int64_t column, __mmask32 mask,
                            const float *inverses) const {
     const float inverse = HasBlocks ? inverses[(column >> depthBits) * strides.depth] : 1;

@@ -1,5 +1,5 @@
-/// The kernel that ends a step, by appending each cast's amax to its history. BuiltinKernels.cpp
-/// launches it.
+/// The kernel that ends a training step, by appending each cast's amax to its history.
+/// BuiltinKernels.cpp launches it.
 #pragma once
 
 #include "runtime/hal/History.h"
@@ -13,7 +13,7 @@ F8C_DEVICE void appendAmax(History &history) {
   unsigned past = amax;
   for (unsigned i = threadIdx.x; i < history.length && !history.mostRecent; i += blockThreads)
     past = larger(past, i == oldest ? 0 : ring[i]);
-  past = blockMax(past); // Its barriers also keep the writes below behind every read above.
+  past = blockMax(past); // The barriers also order the writes below after the reads above.
   if (threadIdx.x != 0)
     return;
   history.record = History::nothing;

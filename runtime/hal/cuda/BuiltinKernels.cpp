@@ -11,7 +11,7 @@
 namespace f8c::runtime::cuda {
 namespace {
 
-/// Each of a block's threads gets a few.
+/// The elements that one block processes, which is a few for each thread.
 constexpr std::int64_t jobItemsPerBlock = 2048;
 
 static_assert(std::extent_v<decltype(MeasureJobs::at)> == builtin::Measure::maxItems);
@@ -85,7 +85,7 @@ void CudaBuiltinKernels::moveRecords(History *const *histories, unsigned *record
                  records, count, static_cast<int>(back));
 }
 
-// One block does it all, since only the device knows the number of histories in a graph's replay.
+// Launches one block, since in a graph's replay only the device knows the number of histories.
 void CudaBuiltinKernels::spoilRecords(const HistoryTable *table, const float *flag,
                                       Stream stream) const {
   gpu.launchWith(loaded(stream).spoilRecords, 1, stream, table, flag);

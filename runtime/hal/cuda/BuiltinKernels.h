@@ -8,8 +8,8 @@
 namespace f8c::runtime::cuda {
 
 /// The builtin kernels of one GPU, in two modules that are compiled through the cache. The core
-/// module has those that any training step may need. The other is compiled at its first use, since
-/// only sharding and loss scaling need it.
+/// module has the kernels that any training step may need. The other is compiled on first use,
+/// since only sharding and loss scaling need it.
 class CudaBuiltinKernels : public BuiltinKernels {
   const Gpu &gpu;
   Handle<CUmodule> core;

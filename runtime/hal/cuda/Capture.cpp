@@ -5,7 +5,8 @@
 namespace f8c::runtime::cuda {
 namespace {
 
-/// The default stream cannot be captured, and a blocking one would forbid work on it meanwhile.
+/// Captures `work` on a new non-blocking stream. The default stream cannot be captured, and
+/// capturing a blocking stream would forbid work on the default stream meanwhile.
 Handle<CUgraph> record(const Gpu &gpu, const std::function<void(Stream)> &work) {
   const Driver &driver = gpu.driver;
   const Handle<CUstream> stream = createStream(gpu);
@@ -41,7 +42,7 @@ StreamState inspect(const Gpu &gpu, Stream stream) {
   gpu.call("use the stream", gpu.driver.getCapture, static_cast<CUstream>(stream), &status, &id);
   if (status == CU_STREAM_CAPTURE_STATUS_INVALIDATED)
     fail("an earlier error has spoilt the capture of this stream");
-  // This one handle is another stream on each thread.
+  // `CU_STREAM_PER_THREAD` names a different stream on each thread.
   thread_local char thread;
   return {stream == CU_STREAM_PER_THREAD ? &thread : stream,
           status == CU_STREAM_CAPTURE_STATUS_ACTIVE ? std::optional(id) : std::nullopt};

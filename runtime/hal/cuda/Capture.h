@@ -5,12 +5,13 @@
 
 namespace f8c::runtime::cuda {
 
-/// Its work does not wait for the default stream's.
+/// Creates a non-blocking stream, which does not synchronize with the default stream.
 Handle<CUstream> createStream(const Gpu &gpu);
 
 StreamState inspect(const Gpu &gpu, Stream stream);
 
-/// Makes a CUDA graph of what `work` puts on the stream that it is given. `gpu` must outlive it.
+/// Captures the work that `work` enqueues on its stream as a CUDA graph. `gpu` must outlive the
+/// result.
 Replay capture(const Gpu &gpu, const std::function<void(Stream)> &work);
 
 } // namespace f8c::runtime::cuda

@@ -13,8 +13,8 @@ using namespace f8c::runtime::cuda;
   for (Index i = Index(blockIdx.x) * blockThreads + threadIdx.x; i < (count);                      \
        i += Index(gridDim.x) * blockThreads)
 
-/// Runs a statement with `T` as the element of `type`, which must be f32, f16 or bf16. It is a
-/// macro because NVRTC takes a generic lambda in a kernel for a host function.
+/// Runs a statement with `T` as the element type for `type`, which must be f32, f16 or bf16. A
+/// macro is needed because NVRTC treats a generic lambda in a kernel as a host function.
 #define F8C_WITH_WIDE_TYPE(type, ...)                                                              \
   if ((type) == DType::F32) {                                                                      \
     using T = F32;                                                                                 \

@@ -13,8 +13,8 @@ namespace {
 using Axes = std::array<CopyAxis, CopyJob::maxAxes>;
 static_assert(CopyJob::maxAxes == Shape::maxRank + 1);
 
-/// The fewest axes that describe the copy, in the order of the destination's strides. The first is
-/// the run of bytes that is contiguous on both sides.
+/// Returns the fewest axes that describe the copy, in the order of the destination's strides. The
+/// first axis is the run of bytes that is contiguous on both sides.
 Axes mergeAxes(const TensorView &to, const TensorView &from) {
   const auto bytes = static_cast<std::int64_t>(sizeOf(to.dtype));
   Axes given = {};
@@ -33,7 +33,7 @@ Axes mergeAxes(const TensorView &to, const TensorView &from) {
   return merged;
 }
 
-/// Counts the contiguous run in units of the widest access that is always aligned.
+/// Returns the copy as an untiled job, whose unit is the widest access that is always aligned.
 CopyJob describe(const TensorView &to, const TensorView &from) {
   Axes axes = mergeAxes(to, from);
   std::int64_t edges =
@@ -57,7 +57,8 @@ CopyJob inTiles(CopyJob job, int columns, int rows) {
   return job;
 }
 
-/// Tiles of one long row, or of as many short ones as fit, whichever leaves fewer threads idle.
+/// Tiles the copy for `f8c_copy`. A tile is a part of one long row, or as many short rows as fit,
+/// whichever leaves fewer threads idle.
 CopyJob inRows(const CopyJob &job) {
   constexpr int units = blockThreads * CopyJob::unitsPerThread;
   const auto columns = static_cast<int>(
@@ -66,8 +67,8 @@ CopyJob inRows(const CopyJob &job) {
                           &CopyJob::tiles);
 }
 
-/// Square tiles, if the source is densest along another axis than the destination, and both axes
-/// are long enough to fill a good part of one.
+/// Tiles the copy for `f8c_transpose`. Returns nothing unless the source and the destination have
+/// their smallest strides along different axes, both long enough to fill a good part of a tile.
 std::optional<CopyJob> inSquares(CopyJob job) {
   CopyAxis *densest = job.axes;
   for (CopyAxis &axis : job.axes)

@@ -10,7 +10,7 @@ class CopyKernels {
 public:
   CopyKernels(const Gpu &gpu, CUmodule module);
 
-  /// As `Backend::copy`.
+  /// Implements `Backend::copy`.
   void copy(const TensorView &to, const TensorView &from, Stream stream) const;
 
 private:

@@ -48,7 +48,7 @@ struct CublasLt {
     return value;
   }
 
-  /// Such as "13.1.0".
+  /// Formats a version, such as "13.1.0".
   static std::string spell(std::size_t version) {
     return fmt::format("{}.{}.{}", version / 10000, version / 100 % 100, version % 100);
   }

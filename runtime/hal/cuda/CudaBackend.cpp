@@ -32,7 +32,7 @@ public:
 
     const Kernel &kernel = plan.kernels[index];
     std::int64_t blocks = size.tiles;
-    // A kernel that mostly exits at once costs what its blocks take to start.
+    // A guarded kernel usually exits at once, so its cost is that of starting its blocks.
     if (kernel.guarded)
       blocks = std::min(blocks, std::int64_t{2} * gpu.multiprocessors);
     if (blocks > INT32_MAX)
@@ -74,7 +74,7 @@ public:
     return facts;
   }
   void tryPresets() const override {
-    // A GPU that an error has ruined can still be described.
+    // A GPU with a sticky error can still be described.
     if (!gpu.isLost())
       routes.tryPresets();
   }
@@ -158,7 +158,7 @@ private:
     return nullptr;
   }
 
-  /// Calls one of the driver's fills or copies, unless it has nothing to do.
+  /// Enqueues one of the driver's fills or copies, unless `bytes` is zero.
   template <typename Function, typename To, typename From>
   void enqueue(std::string_view action, Function function, To to, From from, std::size_t bytes,
                Stream stream) {

@@ -4,7 +4,8 @@
 
 namespace f8c::runtime::cuda {
 
-// It comes before any other function is looked up, so that an old driver is called old.
+// Runs before any other function is looked up, so that an old driver is reported as too old and not
+// as lacking a function.
 int Driver::readVersion() const {
   int served = 0;
   if (library.get<decltype(cuDriverGetVersion)>("cuDriverGetVersion")(&served) != CUDA_SUCCESS)

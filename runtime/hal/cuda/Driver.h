@@ -20,15 +20,15 @@ public:
   /// Throws an error that names what is missing.
   static const Driver &get();
 
-  /// Such as "out of memory (error 2)".
+  /// Formats an error, such as "out of memory (error 2)".
   std::string describe(CUresult result) const;
   /// Throws unless `result` is a success; `action` completes "CUDA failed to".
   void check(CUresult result, std::string_view action) const;
 
-  /// Tells builds of the driver apart.
+  /// Returns a string that distinguishes builds of the driver.
   std::string identity() const { return library.identity(); }
 
-  /// The newest CUDA that it serves, such as 13000.
+  /// The newest CUDA version that the driver supports, such as 13000.
   const int version = readVersion();
 
 #define F8C_DRIVER(member, name, since)                                                            \

@@ -17,7 +17,7 @@ void EventClock::mark(Stream stream) {
   ++used;
 }
 
-// The driver's times are f32, so each is taken from the mark before it.
+// The driver's elapsed times are f32, so each is measured from the previous mark to keep precision.
 std::vector<double> EventClock::read() {
   std::vector<double> seconds(std::exchange(used, 0));
   for (std::size_t i = 1; i < seconds.size(); ++i) {

@@ -5,7 +5,7 @@
 
 namespace f8c::runtime::cuda {
 
-/// Marks are events, which it keeps for later marks.
+/// A clock whose marks are CUDA events. The events are reused after each `read`.
 class EventClock : public Clock {
 public:
   explicit EventClock(const Gpu &gpu) : gpu(gpu) {}

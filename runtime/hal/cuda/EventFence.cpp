@@ -18,7 +18,7 @@ void EventFence::await(Stream stream) {
 }
 
 bool EventFence::hasPassed() {
-  // The query would otherwise spoil a capture on another stream.
+  // Outside relaxed mode, the query would invalidate a capture on another stream.
   const Gpu::Scope inside = gpu.enter(), relaxed = gpu.stepOutsideCapture();
   const CUresult state = gpu.driver.queryEvent(event.get());
   if (state != CUDA_ERROR_NOT_READY)

@@ -5,7 +5,7 @@
 
 namespace f8c::runtime::cuda {
 
-/// An event that records no timestamp.
+/// Creates an event that records no timestamp.
 Handle<CUevent> createEvent(const Gpu &gpu);
 
 class EventFence : public Fence {

@@ -104,7 +104,7 @@ private:
     return static_cast<float>(1 << exponentOf(down, along));
   }
 
-  /// The cells between the scales are NaN, which shows if the library reads one.
+  /// The padding between the scales is NaN, so a library that reads it gives a wrong result.
   Bytes stridedScales() const {
     const auto [rowStride, depthStride] = options.grid.stridesFor(options.rows, options.k);
     Floats stored((paddedRows() * rowStride) + (blocksAlong() * depthStride) + 4, NAN);

@@ -13,7 +13,7 @@ namespace f8c::runtime::cuda {
 struct ExactGemm {
   using Bytes = std::vector<std::byte>;
 
-  /// The sums stay that small up to this k.
+  /// The largest k for which the sums stay at most 256.
   static constexpr std::int64_t maxDepth = 384;
 
   /// The operands are stored with `paddedDepth` as their k.
@@ -23,9 +23,9 @@ struct ExactGemm {
   /// `prior` if `accumulated`.
   std::optional<std::string> compare(const Bytes &result, bool accumulated) const;
 
-  /// As the device takes them. Those that the shape lacks are empty.
+  /// The operands in the device's layout. An operand that the shape lacks is empty.
   Bytes lhs, rhs, lhsInverse, rhsInverse, bias;
-  /// For the result to start as.
+  /// The initial contents of the result, for a GEMM that accumulates.
   Bytes prior;
 
 private:

@@ -12,11 +12,13 @@
 namespace f8c::runtime::cuda {
 namespace {
 
-/// The library's workspace in a trial, and room for that with the largest trial's tensors.
+/// The size of cuBLASLt's workspace in a trial, and of the arena that holds both that workspace and
+/// the largest trial's tensors.
 constexpr std::size_t trialLibraryBytes = 1 << 20, arenaBytes = 4 << 20;
 
-/// The sizes of a trial for `shape`. With `mirror`, those that are multiples of 128 in `shape` are
-/// so here too. The others pass 128 and end in a short block, and are as ragged as `method` allows.
+/// Returns a small GEMM that stands in for `shape` in a trial. With `mirror`, a size that is a
+/// multiple of 128 in `shape` is one in the trial too. Every other size exceeds 128, ends in a
+/// partial block, and is as unaligned as `method` allows.
 GemmShape trialFor(const GemmShape &shape, GemmMethod method, bool mirror) {
   auto pick = [&](std::int64_t size, std::int64_t whole, std::int64_t ragged) {
     return mirror && size % 128 == 0 ? whole : ragged;
@@ -69,7 +71,7 @@ Verdict GemmCheck::verdictOnTrial(const GemmShape &trial, GemmMethod method) {
   if (!isNew || !route)
     return entry->second;
   try {
-    // An entry is a digit for the kind, and then the reason.
+    // A cache entry is a digit for the verdict's kind, followed by the reason.
     const std::string stored = compileOnce({platform, cacheKeyOf(trial, method)}, [&] {
       const Verdict verdict = run(trial, *route);
       return std::to_string(static_cast<int>(verdict.kind)) + verdict.reason;
@@ -80,7 +82,7 @@ Verdict GemmCheck::verdictOnTrial(const GemmShape &trial, GemmMethod method) {
     verdicts.erase(entry);
     throw;
   } catch (const Error &error) {
-    // The method counts as refused, but in this process alone.
+    // The method counts as refused in this process, but the verdict is not cached on disk.
     entry->second.reason = error.what();
     if (context.gpu.isLost())
       throw;
@@ -93,7 +95,7 @@ Verdict GemmCheck::run(const GemmShape &trial, const GemmRoute &route) const {
   const ExactGemm exact(trial, route.call.k);
   ExactGemm::Bytes result(exact.prior.size());
   const Handle<CUstream> stream = createStream(gpu);
-  // Queued copies refer to the host's memory above, so they must end first, whatever is thrown.
+  // Queued copies refer to the host buffers above, so they must finish first, even on an exception.
   const Handle<CUstream> drain(stream.get(), gpu.driver.synchronizeStream);
   auto write = [&](void *to, const ExactGemm::Bytes &bytes) {
     gpu.call("copy to the GPU", gpu.driver.upload, std::bit_cast<CUdeviceptr>(to), bytes.data(),

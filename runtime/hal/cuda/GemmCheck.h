@@ -20,27 +20,28 @@ struct Verdict {
 /// Tries each method of a GEMM on small operands whose exact product is known, before real work
 /// relies on it. Verdicts are cached on disk for the GPU, its driver and its cuBLASLt.
 ///
-/// A trial has its own stream and memory, so it waits for no other work and spoils no capture. The
-/// caller makes the GPU's context current, and uses an object on one thread at a time.
+/// A trial has its own stream and memory, so it waits for no other work and invalidates no capture.
+/// The caller makes the GPU's context current, and uses an object on one thread at a time.
 class GemmCheck {
 public:
   /// `kernels` is the source of the passes, on which a verdict also depends.
   GemmCheck(Backend &backend, const MatmulContext &context, const std::string &kernels);
 
-  /// A method that passes on ragged sizes is trusted for all. One that fails on them may still
-  /// serve where some sizes are multiples of 128, so it is tried again with those sizes whole.
+  /// Returns whether `method` computes `shape` correctly. A method that passes at unaligned sizes
+  /// is trusted for all sizes. If it fails, it is tried again with multiples of 128 wherever
+  /// `shape` has them.
   Verdict verdictOn(const GemmShape &shape, GemmMethod method);
 
 private:
   Verdict verdictOnTrial(const GemmShape &trial, GemmMethod method);
-  /// Throws if the library fails in a way that may not last.
+  /// Runs one trial. Throws if the library fails in a way that may be transient.
   Verdict run(const GemmShape &trial, const GemmRoute &route) const;
 
   Backend &backend;
   const MatmulContext &context;
-  /// All that a verdict depends on, besides the trial.
+  /// The part of the cache key that describes the GPU, the libraries and the kernels.
   const std::string platform;
-  /// It is kept, since freeing it would wait for the whole GPU.
+  /// The memory of all trials. Never freed between them, since that would synchronize the GPU.
   const DeviceMemory arena;
   std::map<std::pair<GemmShape, GemmMethod>, Verdict> verdicts;
 };

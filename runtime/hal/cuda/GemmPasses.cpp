@@ -6,7 +6,7 @@
 namespace f8c::runtime::cuda {
 namespace {
 
-/// Each of a block's threads gets a few.
+/// The elements that one block processes, which is a few for each thread.
 constexpr std::int64_t itemsPerBlock = 1024;
 
 } // namespace

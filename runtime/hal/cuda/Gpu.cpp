@@ -23,7 +23,7 @@ int f8c::runtime::countGpus() {
 namespace f8c::runtime::cuda {
 namespace {
 
-/// After one of these, cuda.h says, the process can do no more work on the GPU.
+/// Whether cuda.h documents the error as sticky: the process can do no more work on the GPU.
 bool isSticky(CUresult result) {
   constexpr std::array sticky = {226, 700, 702, 710, 714, 715, 716, 717, 718, 719, 721, 810, 911};
   return std::ranges::count(sticky, result) > 0;
@@ -32,7 +32,8 @@ bool isSticky(CUresult result) {
 } // namespace
 
 struct Gpu::Releases {
-  /// The caller's allocator may hand back memory of `Device::allocate`, which is another release.
+  /// Recursive, because a release through the caller's allocator may free memory from
+  /// `Device::allocate`, which starts another release.
   std::recursive_mutex mutex;
   int captures = 0;
   std::vector<std::function<void()>> waiting;

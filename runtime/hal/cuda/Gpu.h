@@ -11,7 +11,7 @@ namespace f8c::runtime::cuda {
 /// One GPU, through its primary context, which the CUDA runtime API and PyTorch share.
 class Gpu {
 public:
-  /// Holds a setting for as long as it lives.
+  /// A scope guard, which undoes a setting when it is destroyed.
   using Scope = Handle<const Gpu *>;
 
   struct MemoryInfo {
@@ -21,11 +21,12 @@ public:
   /// Throws if there is no such GPU, or if it lacks float8.
   explicit Gpu(int index);
 
-  /// Makes the context current. Once an error has ruined the context, it throws that error instead.
+  /// Makes the GPU's context current. After a sticky error, throws that error instead.
   [[nodiscard]] Scope enter() const;
-  /// Within the scope of `enter`, gives the thread back the context that it had.
+  /// Restores the thread's previous context, inside the scope of an `enter`.
   [[nodiscard]] Scope leave() const;
-  /// Lets the thread call a library that may allocate or load code while a capture is under way.
+  /// Switches to relaxed capture mode, so that the thread can call a library that may allocate or
+  /// load code during a capture.
   [[nodiscard]] Scope stepOutsideCapture() const;
 
   /// Calls a function of the driver in the context; `action` completes "CUDA failed to".
@@ -35,31 +36,31 @@ public:
     check(function(arguments...), action);
   }
   void check(CUresult result, std::string_view action) const;
-  /// Whether an error has ruined the context.
+  /// Whether a sticky error has made the context unusable.
   bool isLost() const { return stickyError != CUDA_SUCCESS; }
-  /// For destructors: waits for all work, then calls `release` in the context. If it cannot wait,
-  /// as in the caller's capture, work may still use the resource, which is left for the next
-  /// release.
+  /// Synchronizes the context, and then calls `release` in it. Meant for destructors. If it cannot
+  /// synchronize, as during the caller's capture, the resource may still be in use, and `release`
+  /// is deferred until the next call.
   void releaseWhenIdle(std::function<void()> release) const;
-  /// That wait would spoil a capture. Until this ends, it is put off for all users of this GPU, so
-  /// a `release` must not refer to the object that it comes from.
+  /// Defers every `releaseWhenIdle` on this GPU until the scope ends, since synchronizing would
+  /// invalidate a capture. A `release` must therefore not refer to the object that it comes from.
   [[nodiscard]] Scope postponeReleases() const;
 
-  /// The `Gpu` must outlive it.
+  /// Allocates device memory, which must not outlive the `Gpu`.
   Handle<void *> allocate(std::size_t bytes) const;
-  /// Pinned host memory, which kernels reach at the same address.
+  /// Allocates pinned host memory, which kernels access at the same address.
   Handle<void *> allocateOnHost(std::size_t bytes) const;
-  /// Allocated and freed in the order of the stream's work, so neither waits, and both may be
-  /// captured.
+  /// Allocates device memory in stream order. Neither allocating nor freeing it waits, and both may
+  /// be captured.
   Handle<void *> allocateOn(void *stream, std::size_t bytes) const;
 
-  /// Null if the driver cannot run this cubin.
+  /// Returns null if the driver cannot run this cubin.
   Handle<CUmodule> tryLoad(const void *cubin) const;
   /// Builds `source` for this GPU, through the cache.
   Handle<CUmodule> compile(const f8c::cuda::Source &source) const;
   CUfunction find(CUmodule module, const std::string &symbol) const;
-  /// On `blocks` blocks of 256 threads, or as many as a grid holds: every kernel loops over its
-  /// work. `arguments` points to a pointer to each.
+  /// Launches `blocks` blocks of 256 threads, or as many as a grid holds: every kernel loops over
+  /// its work. `arguments` is an array of pointers to the kernel's arguments.
   void launch(CUfunction function, std::int64_t blocks, void **arguments, void *stream) const;
   template <typename... Arguments>
   void launchWith(CUfunction function, std::int64_t blocks, void *stream,
@@ -69,25 +70,25 @@ public:
   }
 
   MemoryInfo memory() const;
-  /// Such as "sm_90".
+  /// Returns the GPU's target name, such as "sm_90".
   std::string architecture() const;
 
   const Driver &driver = Driver::get();
   const int index;
   std::string name;
-  /// Such as 90.
+  /// The compute capability, such as 90.
   int capability = 0;
   int multiprocessors = 0;
 
 private:
   struct Releases;
   static Releases &releasesOf(int index);
-  /// The caller holds the lock.
+  /// Synchronizes and runs the deferred releases, if it can. The caller holds `releases.mutex`.
   void runReleases() const;
   void checkAllocation(CUresult result, std::size_t bytes) const;
 
   Releases &releases = releasesOf(index);
-  /// A release that waits shares it, so that its resource stays valid.
+  /// Shared with each deferred release, so that its resource stays valid.
   std::shared_ptr<CUctx_st> context;
   mutable std::atomic<CUresult> stickyError = CUDA_SUCCESS;
 };

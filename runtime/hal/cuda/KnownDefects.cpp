@@ -8,8 +8,9 @@ namespace {
 /// Every known defect is in this family of kernels.
 constexpr std::int32_t defectiveAlgorithm = 66;
 
-/// On sm_10x and sm_11x it can be wrong while another kernel uses tensor memory, as attention or a
-/// GEMM on another stream does. Returns the first version that mends this one, if it needs that.
+/// Returns the first cuBLASLt version that fixes the overlap defect, if `version` has it. On sm_10x
+/// and sm_11x, `defectiveAlgorithm` can give wrong results while another kernel uses tensor memory,
+/// as attention or a GEMM on another stream does.
 std::optional<std::size_t> overlapFixFor(std::size_t version) {
   constexpr std::array<std::array<std::size_t, 2>, 4> affected = {
       {{120800, 120805}, {120900, 120902}, {130000, 130101}, {130200, 130202}}};
@@ -54,8 +55,8 @@ bool KnownDefects::affect(const cublasLtMatmulAlgo_t &algorithm, const GemmShape
         cluster != CUBLASLT_CLUSTER_SHAPE_1x2x1)
       return true;
   }
-  // Until CUDA 13.4 Update 1 it can be wrong when its split does not divide k, and until CUDA 13.2
-  // when a row passes 2^31 bytes.
+  // The algorithm can be wrong when its split-k count does not divide k, until CUDA 13.4 Update 1,
+  // and when a row exceeds 2^31 bytes, until CUDA 13.2.
   const auto splits = lt.read<std::int32_t>(algorithm, CUBLASLT_ALGO_CONFIG_SPLITK_NUM);
   const std::size_t rowBytes = std::max({byteSize(call.lhs, {call.transposedLhs ? call.m : call.k}),
                                          byteSize(call.rhs, {call.transposedRhs ? call.n : call.k}),

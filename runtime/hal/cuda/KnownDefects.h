@@ -13,7 +13,8 @@ public:
   explicit KnownDefects(const Gpu &gpu);
 
   bool affect(const cublasLtMatmulAlgo_t &algorithm, const GemmShape &call) const;
-  /// Set if an algorithm is avoided at every size, which may cost speed: why, and the remedy.
+  /// Returns the reason and the remedy if an algorithm is avoided at every size, which may cost
+  /// speed.
   const std::optional<std::string> &advice() const { return remark; }
 
 private:

@@ -20,7 +20,7 @@ static_assert(int{Vector32} == CUBLASLT_MATMUL_MATRIX_SCALE_VEC32_UE8M0 &&
               int{Block128x128} == CUBLASLT_MATMUL_MATRIX_SCALE_BLK128x128_32F);
 #endif
 
-/// Empty for the default, since a library before 12.8 does not know the attribute.
+/// Returns nothing for the default mode, since cuBLASLt before 12.8 does not know the attribute.
 std::optional<std::int32_t> libraryModeOf(ScaleMode mode, const ScaleLayout &grid) {
   switch (mode) {
   case ScaleMode::OuterVector:
@@ -42,8 +42,8 @@ cudaDataType toCuda(DType type) {
   return types.at(static_cast<std::size_t>(type));
 }
 
-/// What every row of a matrix is aligned to. Addresses beyond the promised 16 bytes are left out,
-/// so that the choice of algorithm, and with it the bits, depend on the shape alone.
+/// Returns the alignment in bytes of every row of a matrix. Only 16 bytes are assumed of the base
+/// address, so that the choice of algorithm, and with it the result, depends on the shape alone.
 std::uint32_t rowAlignment(DType type, std::int64_t columns) {
   return std::gcd(columns * static_cast<std::int64_t>(sizeOf(type)), 16);
 }
@@ -127,12 +127,14 @@ std::vector<cublasLtMatmulAlgo_t> Matmul::findAlgorithms() const {
     prefer(output, rowAlignment(call.result, call.n));
 
   int offered = 0;
-  // The other schemes add partial sums in the result's type, which rounds more than once. With a
-  // long k every candidate may be a wrong split, and then one that does not split must do.
+  // The other reduction schemes add partial sums in the result's type, which rounds more than once.
+  // With a long k, every split-k candidate may have a known defect, so the second round asks for
+  // algorithms that do not split.
   for (const std::uint32_t scheme :
        {CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE, CUBLASLT_REDUCTION_SCHEME_NONE}) {
     prefer(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, scheme);
-    // Where a whole family is avoided, the first few candidates may all belong to it.
+    // If a defective family of algorithms is avoided, the first few candidates may all belong to
+    // it.
     std::vector<cublasLtMatmulHeuristicResult_t> candidates(context.defects.advice() ? 64 : 8);
     int count = 0;
     const cublasStatus_t status = lt.cublasLtMatmulAlgoGetHeuristic(
@@ -183,7 +185,7 @@ void Matmul::run(const GemmOperands &operands, bool accumulate, std::uint32_t al
       if (status == CUBLAS_STATUS_SUCCESS)
         algorithms[wanted] = algorithms[next];
     }
-  // If earlier work has ruined the context, only the driver says so.
+  // Only the driver reports a sticky error from earlier work, so ask it before blaming cuBLASLt.
   if (const Gpu &gpu = context.gpu; status != CUBLAS_STATUS_SUCCESS &&
                                     !CublasLt::isRefusal(status) && !inspect(gpu, stream).capture)
     gpu.call("finish its work", gpu.driver.synchronizeStream, static_cast<CUstream>(stream));

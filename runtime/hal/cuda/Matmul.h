@@ -9,12 +9,12 @@
 
 namespace f8c::runtime::cuda {
 
-/// What the GEMMs of one GPU share.
+/// The cuBLASLt state that all GEMMs of one GPU share.
 struct MatmulContext {
   explicit MatmulContext(const Gpu &gpu);
 
-  /// Makes the GPU's context current. The library may load code when it plans a GEMM or first runs
-  /// one, and a capture may bring a new token count, so this also steps outside any capture.
+  /// Makes the GPU's context current, in relaxed capture mode. cuBLASLt may load code when it plans
+  /// a GEMM or first runs one, which happens during a capture that has a new token count.
   [[nodiscard]] std::pair<Gpu::Scope, Gpu::Scope> enter() const {
     return {gpu.enter(), gpu.stepOutsideCapture()};
   }
@@ -23,7 +23,7 @@ struct MatmulContext {
   const CublasLt &lt = CublasLt::get();
   const KnownDefects defects{gpu};
   Handle<cublasLtHandle_t> handle;
-  /// Device memory for the pointers that choosing an algorithm looks at but does not follow.
+  /// Device memory for the pointers that cuBLASLt's heuristic inspects but does not dereference.
   const DeviceMemory placeholder = gpu.allocate(alignment);
 };
 
@@ -31,13 +31,13 @@ struct MatmulContext {
 /// object on one thread at a time.
 class Matmul {
 public:
-  /// Throws `GemmRefusal` if the library offers no sound algorithm.
+  /// Throws `GemmRefusal` if the library offers no algorithm that is free of known defects.
   Matmul(const MatmulContext &context, const GemmShape &call);
 
   /// Returns the indices of the other algorithms that add in the same order as the first.
   std::vector<std::uint32_t> alternatives() const;
-  /// An algorithm that the library refuses is replaced by the next. If it refuses all, this throws
-  /// `GemmRefusal`, and the result is untouched.
+  /// Runs the GEMM. If the library refuses `algorithm`, the next one that it accepts takes its
+  /// place. If it refuses all, this throws `GemmRefusal`, and the result is untouched.
   void run(const GemmOperands &operands, bool accumulate, std::uint32_t algorithm, Stream stream);
 
 private:
@@ -54,14 +54,14 @@ private:
   Handle<cublasLtMatmulDesc_t> operation;
   /// cuBLASLt is column-major and so computes the transposed result: A is rhs, and B is lhs.
   Handle<cublasLtMatrixLayout_t> a, b, result;
-  /// In the heuristic's order; at least one.
+  /// The usable algorithms, in the heuristic's order. Never empty.
   std::vector<cublasLtMatmulAlgo_t> algorithms;
 };
 
-/// The planned calls of one GPU. It is thread-safe, and each method may throw `GemmRefusal`.
+/// The planned cuBLASLt calls of one GPU. Every method is thread-safe, and may throw `GemmRefusal`.
 class Matmuls {
 public:
-  /// Token counts may change at every step, so old plans must go at some point.
+  /// The plan cache is cleared at this size, since token counts may change at every training step.
   static constexpr std::size_t maxPlans = 4096;
 
   explicit Matmuls(const Gpu &gpu);
@@ -73,10 +73,10 @@ public:
   const MatmulContext context;
 
 private:
-  /// Needs the lock, and `MatmulContext::enter`.
+  /// Returns the cached plan, or makes it. The caller holds `mutex` and `MatmulContext::enter`.
   Matmul &matmulFor(GemmShape call);
 
-  /// For `GemmAlgorithm`.
+  /// A hash of the GPU's model and cuBLASLt's version, for `GemmAlgorithm::library`.
   const std::uint64_t library;
   std::mutex mutex;
   std::map<GemmShape, Matmul> planned;

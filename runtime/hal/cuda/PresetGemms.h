@@ -12,11 +12,12 @@ namespace f8c::runtime::cuda {
 struct PresetGemms {
   std::string_view name;
   /// A linear layer's forward GEMM without a bias and with one, and the GEMMs of its two gradients.
-  /// Their sizes are 1, which stands for any size that is no multiple of 128.
+  /// All sizes are 1, which stands for any size that is not a multiple of 128.
   std::array<GemmShape, 4> shapes;
 };
 
-/// With the scale layouts and padding that the compiler chooses for a capability such as 90.
+/// Returns the presets' GEMMs, with the scale layouts and padding that the compiler chooses for a
+/// compute capability such as 90.
 std::vector<PresetGemms> presetGemmsOn(int capability);
 
 } // namespace f8c::runtime::cuda

@@ -9,7 +9,7 @@ namespace {
 
 constexpr std::string_view withBias = " with a bias";
 
-/// The same GEMM at sizes that end in no short block of scales.
+/// Returns the same GEMM at sizes that leave no partial scale block.
 GemmShape inWholeBlocks(GemmShape shape) {
   shape.m = shape.n = shape.k = 128;
   return shape;
@@ -60,7 +60,8 @@ void Router::check(const GemmShape &shape) {
     sized.m = (whole & 1) != 0 ? 128 : 1;
     sized.n = (whole & 2) != 0 ? 128 : 1;
     sized.k = (whole & 4) != 0 ? 128 : 1;
-    // Methods after the first that passes are spares, so their failures cause no fallback yet.
+    // The methods after the first that passes are tried only to cache their verdicts. Their
+    // failures cause no fallback yet, and are not recorded.
     for (bool hasOne = false; const GemmMethod method : methods)
       if (hasOne)
         trials.verdictOn(sized, method);
@@ -80,7 +81,7 @@ std::vector<std::string> Router::tryPresets() {
   };
   std::vector<std::string> lines;
   for (const auto &[name, shapes] : presetGemmsOn(target.capability)) {
-    // Finding a route notes the failures of the faster ones.
+    // `modeOf` records the failure of each method that is faster than the one that works.
     for (const GemmShape &shape : shapes)
       modeOf(shape);
     lines.push_back(fmt::format("{} as {}", name, modeOf(inWholeBlocks(shapes.front()))));
@@ -130,7 +131,7 @@ GemmRoute Router::findRoute(const GemmShape &shape, std::span<const GemmMethod> 
 }
 
 Router::Routes &Router::routesOf(GemmShape shape) {
-  shape.accumulate = false; // Every route can do both.
+  shape.accumulate = false; // Every route can both accumulate and overwrite.
   shape.algorithm = {};
   if (const auto known = routes.find(shape); known != routes.end())
     return known->second;

@@ -18,7 +18,7 @@ public:
   DeviceMemory allocateOn(Stream stream, std::size_t bytes) const override;
   const GemmPasses &passes() const override { return gemmPasses; }
 
-  /// Returns the workspace of the route that a GEMM took first, which memory is laid out for.
+  /// Returns the workspace size of a GEMM's first route, for which schedules reserve memory.
   std::size_t workspaceOf(const GemmShape &shape);
   /// Runs every trial that a GEMM like this one may need, whatever its sizes.
   void check(const GemmShape &shape);
@@ -26,8 +26,8 @@ public:
   /// Tries the GEMMs of the presets, so that `fallbacks` need not wait for a model. Returns each
   /// preset's name and the route of its forward GEMM, such as "rowwise as outer_vec".
   std::vector<std::string> tryPresets();
-  /// Returns, for each faster method that has been passed over, a phrase such as "outer_vec is
-  /// refused" and the reason.
+  /// Returns, for each faster method that was skipped, a phrase such as "outer_vec is refused" and
+  /// the reason.
   Facts fallbacks();
   std::size_t fallbackCount();
 
@@ -36,7 +36,8 @@ private:
     std::shared_ptr<const GemmRoute> first, current = first;
   };
 
-  /// The rest need the lock. This one also notes a faster mode that a later cuBLASLt would have.
+  /// Returns the methods for a GEMM, fastest first. If a later cuBLASLt would have a faster scale
+  /// mode, records that as a fallback's cause. This method and those below need `mutex`.
   std::vector<GemmMethod> methodsOf(const GemmShape &shape);
   /// Returns whether a method passes its trial, and notes it as a fallback's cause if not.
   bool passesTrial(const GemmShape &shape, GemmMethod method);
@@ -54,7 +55,7 @@ private:
   std::mutex mutex;
   GemmCheck trials;
   std::map<GemmShape, Routes> routes;
-  /// As `fallbacks` gives them.
+  /// Maps each phrase that `fallbacks` returns to its reason.
   std::map<std::string, std::string> failures;
 };
 

@@ -28,7 +28,7 @@ F8C_VECTORIZED void addTo(float *sums, const float *values, std::size_t count) {
     sums[i] += values[i];
 }
 
-/// Adds the ranks' parts in their order, in f32, and rounds once.
+/// Sums the ranks' parts in rank order, in f32, and rounds once.
 void addParts(const Transfer &sum, const std::byte *parts, int ranks) {
   constexpr std::size_t runLength = 2048;
   const std::size_t bytes = sizeOf(sum.type);
@@ -44,8 +44,9 @@ void addParts(const Transfer &sum, const std::byte *parts, int ranks) {
   }
 }
 
-/// A reduce-scatter is an all-to-all and a local sum. That sends no more than a ring, has bf16,
-/// which MPI lacks, and gives the same bits whichever algorithm MPI prefers.
+/// Collectives between CPUs. A reduce-scatter is an all-to-all and a local sum, which sends no more
+/// than a ring, supports bf16 although MPI does not, and is bit-identical whichever algorithm MPI
+/// prefers.
 class MpiCommunicator : public Communicator {
 public:
   MpiCommunicator(MPI_Comm communicator, const GroupOptions &options)
@@ -73,7 +74,7 @@ public:
   void poisonOnFailure(std::span<const TensorView>, Stream) override {}
 
   void await(Ticket ticket, Stream) override {
-    peers.communicator(); // After a timeout, what was to be started is missing too.
+    peers.communicator(); // Throws after a timeout, when `ticket` may never have been started.
     while (latest - batches.size() < ticket) {
       finish(batches.front());
       const std::function<void()> then = std::move(batches.front().then);
@@ -100,7 +101,7 @@ public:
     check(MPI_Iallgather(MPI_IN_PLACE, 0, MPI_CHAR, all->data(), static_cast<int>(own.size()),
                          MPI_CHAR, peers.communicator(), &request),
           "compare the ranks");
-    // If the wait fails, the memory stays MPI's.
+    // If the wait throws, the buffer is leaked on purpose, since MPI may still write to it.
     std::string *lent = all.release();
     peers.wait({&request, 1});
     all.reset(lent);
@@ -110,7 +111,7 @@ public:
 private:
   struct Batch {
     std::vector<MPI_Request> requests;
-    /// Each reduce-scatter, and what the ranks have sent for it.
+    /// Each reduce-scatter, and the buffer that receives every rank's part of it.
     std::vector<std::pair<Transfer, std::vector<std::byte>>> sums;
     std::function<void()> then;
   };
@@ -151,7 +152,7 @@ private:
   }
 
   Peers peers;
-  /// Those in flight, oldest first.
+  /// The batches in flight, oldest first.
   std::deque<Batch> batches;
   std::vector<std::vector<std::byte>> spare;
 };

@@ -12,13 +12,13 @@ namespace {
 using Clock = std::chrono::steady_clock;
 using namespace std::chrono_literals;
 
-/// Messages are copied only inside calls of MPI, so a wait polls. After this long, the others must
-/// be busy, and it sleeps between polls.
+/// MPI makes progress only inside its calls, so a wait polls. After `eagerTime` the other ranks
+/// must be busy, and it sleeps for `nap` between polls.
 constexpr Clock::duration eagerTime = 20ms, nap = 100us;
-/// How long the ranks that are waiting get to say so.
+/// How long a roll call waits for the other ranks to answer.
 constexpr auto rollTime = 2s;
 
-/// Returns whether `isDone` came to hold in time.
+/// Polls `isDone` until it is true. Returns false if `limit` passes first.
 template <typename Test>
 bool poll(Clock::duration limit, Test isDone) {
   const Clock::time_point start = Clock::now();
@@ -41,7 +41,7 @@ bool areDone(std::span<MPI_Request> requests) {
   return done != 0;
 }
 
-/// The rank whose answer to a roll call has come, or -1.
+/// Returns a rank whose roll-call message has arrived, or -1.
 int nextAnswer(MPI_Comm communicator) {
   int found = 0;
   MPI_Status status;
@@ -61,7 +61,7 @@ void check(int result, std::string_view action) {
 }
 
 Peers::Peers(MPI_Comm original, std::chrono::milliseconds timeout) : timeout(timeout) {
-  // MPI writes it when the last rank comes, however late that is.
+  // Leaked on a timeout, since MPI writes the copy whenever the last rank joins, however late.
   auto *copy = new MPI_Comm;
   MPI_Request request = MPI_REQUEST_NULL;
   check(MPI_Comm_idup(original, copy, &request), "copy the communicator");
@@ -96,8 +96,9 @@ void Peers::wait(std::span<MPI_Request> requests) {
     callRoll();
 }
 
-// A collective does not say whom it waits for. So each rank that gives up tells all others, and
-// those that are waiting do likewise.
+// A collective does not say which rank it waits for. So a rank that times out starts a *roll call*:
+// it sends an empty message to every rank, and each rank that is waiting answers in the same way.
+// The ranks that stay silent are the missing ones.
 void Peers::callRoll() {
   int size = 0;
   MPI_Comm_size(own, &size);

@@ -11,17 +11,17 @@ namespace f8c::runtime::mpi {
 /// Throws unless `result` is a success; `action` completes "MPI failed to".
 void check(int result, std::string_view action);
 
-/// A copy of the caller's communicator, on which no wait lasts for ever.
+/// A duplicate of the caller's communicator, on which every wait has a timeout.
 class Peers {
 public:
   Peers(MPI_Comm original, std::chrono::milliseconds timeout);
   Peers(const Peers &) = delete;
   ~Peers();
 
-  /// Throws if a rank gives up waiting, and names those that are not waiting too. MPI may still
-  /// write to the requests' memory after that.
+  /// Waits for the requests. If any rank times out, throws an error that names the ranks that were
+  /// not waiting. MPI may still write to the requests' memory after that.
   void wait(std::span<MPI_Request> requests);
-  /// Throws the error of such a wait again.
+  /// Returns the communicator. After a timeout, throws that error again.
   MPI_Comm communicator() const;
 
 private:

@@ -39,7 +39,7 @@ CollectiveGuard::CollectiveGuard(const Gpu &gpu, int rank, int size, CUstream st
   *state() = {};
   gpu.call("clear memory", gpu.driver.fill, std::bit_cast<CUdeviceptr>(memory.get()), 0,
            (size + 1) * sizeof(Ballot), stream);
-  // `poison` reads the flag on other streams.
+  // Wait for the fill, since `poison` reads the failure flag on other streams.
   gpu.call("finish its work", gpu.driver.synchronizeStream, stream);
 }
 
@@ -55,7 +55,7 @@ void CollectiveGuard::count() {
 void CollectiveGuard::poison(std::span<const TensorView> views, CUstream on) const {
   PoisonTargets targets{};
   auto launch = [&] {
-    // Few blocks exit sooner, and the time of a failed step does not matter.
+    // A small grid exits sooner when nothing has failed, and speed after a failure does not matter.
     gpu.launchWith(poisonKernel, std::min(gpu.multiprocessors, 16), on, targets, hasFailed());
     targets.count = 0;
   };

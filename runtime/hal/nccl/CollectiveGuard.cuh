@@ -15,8 +15,8 @@ extern "C" __global__ void f8c_cast_ballot(Ballot *to, const Ballot own, const u
   to->number = isSound ? own.number : 0;
 }
 
-/// Compares all ranks' ballots with this rank's, and records the first failure. Launch it as one
-/// block.
+/// Compares all ranks' ballots with this rank's, and records the first failure. Must be launched as
+/// one block.
 extern "C" __global__ void f8c_count_ballots(const Ballot *all, int ranks, int self,
                                              const Ballot own, unsigned *hasFailed,
                                              volatile GuardState *state) {

@@ -9,16 +9,19 @@
 
 namespace f8c::runtime::cuda {
 
-/// Finds out on the GPU whether collectives did what the host meant, so the host need not wait.
+/// Checks on the GPU that all ranks ran the same collectives to completion, so that the host need
+/// not wait.
 ///
-/// NCCL pairs up the ranks' collectives by their order alone, and an aborted one ends like any
-/// other, with undefined values. So the ranks vote: each casts a ballot with a running number and
-/// the hash of its call, an all-gather exchanges the ballots, and a kernel compares them. The first
-/// vote that fails marks the guard for good. From then on, `poison` writes NaN.
+/// NCCL matches the ranks' collectives by their order alone, and an aborted collective completes
+/// like any other, with undefined values. So the ranks *vote*: each casts a *ballot* with a
+/// sequence number and the hash of its call, an all-gather exchanges the ballots, and a kernel
+/// compares them. The first vote that fails marks the guard permanently. From then on, `poison`
+/// writes NaN.
 class CollectiveGuard {
 public:
   struct Failure {
-    /// Whether `rank` made another call. Otherwise its ballot did not come, or it had failed.
+    /// Whether `rank` made a different call. If not, its ballot is missing or it had already
+    /// failed.
     bool isOtherCall;
     int rank;
     std::uint64_t vote;
@@ -30,19 +33,19 @@ public:
   void cast(std::uint64_t hash);
   /// Device memory with a ballot for each rank, which the caller all-gathers in place.
   Ballot *ballots() const { return static_cast<Ballot *>(memory.get()); }
-  /// Ends the vote.
+  /// Ends the vote, by comparing the gathered ballots.
   void count();
-  /// How many have begun, which is also the number of the last.
+  /// Returns the number of votes begun, which is also the sequence number of the latest.
   std::uint64_t votes() const { return own.number - Ballot::mark; }
 
-  /// Fills the views, whose elements have 2 or 4 bytes, with NaN if a vote has failed by the time
-  /// that `on` gets there. Otherwise the launch exits at once.
+  /// Fills the views with NaN if a vote has failed by the time that this launch runs on the stream
+  /// `on`. Otherwise the kernel exits at once. The views' elements must have 2 or 4 bytes.
   void poison(std::span<const TensorView> views, CUstream on) const;
 
-  // Any thread may call these two, and neither calls the driver.
+  // Any thread may call `noteAbort` and `failure`. Neither calls the driver.
   /// Fails every vote that has not yet run on the GPU.
   void noteAbort();
-  /// What the votes that have run so far have found.
+  /// Returns the first failure among the votes that have run so far.
   std::optional<Failure> failure() const;
 
 private:

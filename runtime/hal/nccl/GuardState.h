@@ -1,28 +1,30 @@
 #pragma once
 
-/// Host and device code both compile this file, so it includes nothing.
+/// The data of `CollectiveGuard`. Host and device code both compile this file, so it includes
+/// nothing.
 
 namespace f8c::runtime::cuda {
 
-/// What each rank contributes to a vote. It has the layout of a `ClaimSummary`, whose length stands
-/// where the number does, so that a rank which compares on the host can meet one which does not.
+/// One rank's contribution to a vote. The layout is that of a `ClaimSummary`, with `number` in
+/// place of `length`. So the all-gather still matches if one rank compares calls on the host while
+/// another votes on the GPU.
 struct Ballot {
-  /// Set in every number, and in no length.
+  /// A bit that is set in every `number`, and never in a `ClaimSummary::length`.
   static constexpr unsigned long long mark = 1ULL << 63;
 
   unsigned long long hash, number;
 };
 
-/// In pinned host memory, where either side reads it without waiting for the other.
+/// The guard's status, in pinned host memory that host and GPU both read without synchronizing.
 struct GuardState {
-  /// The values of `verdict`. The last two carry a rank in their higher bits.
+  /// The values of `verdict`. `otherCall` and `noBallot` are combined with `rank << rankShift`.
   static constexpr unsigned sound = 0, otherCall = 1, noBallot = 2, rankShift = 2;
 
-  /// The host sets it before it aborts the communicator.
+  /// Set by the host before it aborts the communicator.
   unsigned isAborted;
-  /// The GPU sets it once, at the first vote that fails.
+  /// Set by the GPU once, at the first vote that fails.
   unsigned verdict;
-  /// The number on that vote's ballots.
+  /// The number on the ballots of the vote that failed.
   unsigned long long number;
 };
 

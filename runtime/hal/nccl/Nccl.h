@@ -15,7 +15,7 @@ struct Nccl {
     return instance;
   }
 
-  /// Such as 22809.
+  /// Returns NCCL's version code, such as 22809.
   static int versionOf(const SharedLibrary &library) {
     int found = 0;
     library.get<decltype(ncclGetVersion)>("ncclGetVersion")(&found);
@@ -29,7 +29,7 @@ struct Nccl {
     return std::nullopt;
   }
 
-  /// Throws unless `result` is a success, or may yet be; `action` completes "NCCL failed to".
+  /// Throws unless `result` is a success or in progress; `action` completes "NCCL failed to".
   void check(ncclResult_t result, std::string_view action,
              ncclComm_t communicator = nullptr) const {
     if (result != ncclSuccess && result != ncclInProgress)

@@ -13,8 +13,8 @@ namespace {
   fail("the other ranks did not follow within {} ms as this one {}", timeout.count(), what);
 }
 
-/// Where a split may put its result. NCCL writes it from a thread of its own, possibly long after
-/// the split has timed out, so it is never freed.
+/// Returns a slot for the result of `ncclCommSplit`. The slot is never freed, since NCCL writes it
+/// from a thread of its own, possibly long after the split has timed out.
 ncclComm_t &newSplitResult() {
   static std::mutex mutex;
   static auto &results = *new std::deque<ncclComm_t>;
@@ -72,7 +72,7 @@ NcclComm::NcclComm(const Gpu &gpu, std::chrono::milliseconds timeout, ncclComm_t
 NcclComm::~NcclComm() {
   try {
     const Gpu::Scope scope = gpu.enter();
-    // During an unwind the other ranks may not follow.
+    // During stack unwinding, abort instead of finalizing, since the other ranks may never join in.
     if (std::uncaught_exceptions() > 0)
       fail("this rank has failed");
     Lock lock(mutex);
@@ -98,8 +98,8 @@ void NcclComm::abandon(const Error &cause) {
 }
 
 void NcclComm::checkHealth(std::string_view what) {
-  // Ranks that differ may also upset NCCL, but the vote before that tells the cause. A missing
-  // ballot is the other way round: NCCL knows why.
+  // Mismatched calls may also cause an NCCL error, but the failed vote describes them better. For a
+  // missing ballot, NCCL's error is the better one, since it gives the cause.
   std::exception_ptr fromNccl;
   try {
     settle(own, timeout, what);
@@ -151,7 +151,8 @@ void NcclComm::callWatched(Lock &lock, const std::function<ncclResult_t(ncclComm
   } catch (const Error &error) {
     abort(error);
   }
-  // NCCL_COMM_BLOCKING=0 overrides the configuration, and the call then ends only here.
+  // NCCL_COMM_BLOCKING=0 overrides the configuration, and the call then completes only in this
+  // check.
   checkLocked(what);
 }
 
@@ -191,7 +192,7 @@ void NcclComm::await(std::uint64_t ticket, CUstream waiter) {
 void NcclComm::patrol() {
   if (running && Clock::now() > running->deadline)
     failToFollow(timeout, running->what);
-  // A query of an event would otherwise spoil a capture on the caller's thread.
+  // Outside relaxed mode, querying an event would invalidate a capture on the caller's thread.
   const Gpu::Scope inside = gpu.enter(), relaxed = gpu.stepOutsideCapture();
   for (; own && !inFlight.empty(); inFlight.pop_front()) {
     Work &oldest = inFlight.front();

@@ -12,32 +12,32 @@
 
 namespace f8c::runtime::cuda {
 
-/// An NCCL communicator with a timeout. If a peer dies or never comes, its kernels spin for ever,
-/// and the caller may be waiting for them anywhere. So a watchdog thread follows the work in
-/// flight, and aborts the communicator on an error, a failed vote or a deadline. Every later call
-/// then throws.
+/// An NCCL communicator with a timeout. If a peer dies or never joins, NCCL's kernels spin for
+/// ever, and the caller may be waiting for them anywhere. So a watchdog thread polls the work in
+/// flight, and aborts the communicator on an error, a failed vote or a missed deadline. Every later
+/// call then throws.
 ///
 /// The communicator is a blocking one, because NCCL starts a thread for each group of a
 /// non-blocking one. A call can then wait inside NCCL, as when it first connects to its peers. The
 /// watchdog aborts under a running call only as a last resort, once that call has timed out.
 class NcclComm {
 public:
-  /// Splits itself off `parent`, which stays the caller's. The timeout applies to the split only if
-  /// `parent` is non-blocking. `guard` must outlive it.
+  /// Splits a new communicator off `parent`, which the caller still owns. The timeout applies to
+  /// the split only if `parent` is non-blocking. `guard` must outlive this object.
   NcclComm(const Gpu &gpu, std::chrono::milliseconds timeout, ncclComm_t parent,
            CollectiveGuard &guard);
   NcclComm(const NcclComm &) = delete;
   /// No work may be in flight.
   ~NcclComm();
 
-  /// Puts the calls that `enqueue` makes on their stream, as one group. `what` completes "this
-  /// rank".
+  /// Calls `enqueue` inside one NCCL group. `what` completes "this rank" in error messages.
   void run(const std::function<ncclResult_t(ncclComm_t)> &enqueue, std::string_view what);
-  /// Watches what is now on `stream`. Tickets rise.
+  /// Has the watchdog track the work that is now on `stream`. Tickets must increase from call to
+  /// call.
   void watch(std::uint64_t ticket, CUstream stream, std::string what);
-  /// Makes `waiter` wait for it, unless it is done.
+  /// Makes `waiter` wait for the work of `ticket`, unless that has already finished.
   void await(std::uint64_t ticket, CUstream waiter);
-  /// Throws if it has failed.
+  /// Throws if the communicator has failed.
   void check();
   /// Aborts, so that every later call throws `cause`.
   void abandon(const Error &cause);
@@ -46,7 +46,7 @@ private:
   using Clock = std::chrono::steady_clock;
   struct Work {
     std::uint64_t ticket;
-    /// The number of the last vote in it.
+    /// The sequence number of the last vote in this work.
     std::uint64_t lastVote;
     Handle<CUevent> done;
     Clock::time_point deadline;
@@ -60,13 +60,13 @@ private:
   };
   using Lock = std::unique_lock<std::mutex>;
 
-  /// Calls `body` with the lock released, so that the watchdog can end it, and throws if it fails.
+  /// Calls `body` with the lock released, so that the watchdog can abort it. Throws if it fails.
   void callWatched(Lock &lock, const std::function<ncclResult_t(ncclComm_t)> &body,
                    std::string_view what);
-  // The caller holds the lock for these.
+  // The methods below need `mutex`.
   void checkLocked(std::string_view what);
-  /// Throws if NCCL or the guard knows of a failure. `what` is the call under way, if none is
-  /// older.
+  /// Throws if NCCL or the guard knows of a failure. The error names `what`, unless the failed vote
+  /// belongs to older work in flight.
   void checkHealth(std::string_view what);
   /// Records the failure, and aborts unless a call is running that has not timed out.
   void abort(const Error &cause);
@@ -78,9 +78,9 @@ private:
   CollectiveGuard &guard;
 
   std::mutex mutex;
-  /// Null once it is aborted.
+  /// Null after an abort.
   ncclComm_t own = nullptr;
-  /// Empty unless it has failed.
+  /// The message of the first failure, or empty.
   std::string failure;
   std::optional<Call> running;
   std::deque<Work> inFlight;

@@ -8,7 +8,8 @@
 namespace f8c::runtime::cuda {
 namespace {
 
-/// It has the highest priority, so that a collective's few blocks do not queue behind a GEMM's.
+/// Creates a stream of the highest priority, so that a collective's few blocks do not queue behind
+/// a GEMM's.
 Handle<CUstream> createUrgentStream(const Gpu &gpu) {
   int lowest = 0, highest = 0;
   gpu.call("describe the GPU", gpu.driver.getPriorities, &lowest, &highest);
@@ -27,7 +28,7 @@ public:
   ~NcclCommunicator() override {
     try {
       synchronize();
-    } catch (const Error &) { // NOLINT(bugprone-empty-catch): nobody is left to tell.
+    } catch (const Error &) { // NOLINT(bugprone-empty-catch): a destructor cannot report it.
     }
   }
 
@@ -50,7 +51,7 @@ public:
       vote(hash, what);
     }
     launch(collectives, ncclUint8, what);
-    // This vote passes only if every rank has come through them without an abort.
+    // The second vote passes only if every rank has finished the collectives without an abort.
     vote(hash, what);
     if (then)
       then();
@@ -106,8 +107,8 @@ private:
     guard.count();
   }
 
-  /// `bytes` is the type of an all-gather. As under MPI, what the ranks compare travels as chars,
-  /// so that a profile tells it from tensors.
+  /// Enqueues the collectives as one group. `bytes` is the element type for all-gathers. As under
+  /// MPI, claims and ballots are sent as chars, so that a profile tells them from tensors.
   void launch(std::span<const Transfer> collectives, ncclDataType_t bytes, std::string_view what) {
     communicator.run(
         [&](ncclComm_t all) {
@@ -157,8 +158,8 @@ std::shared_ptr<Communicator> createNcclCommunicator(std::shared_ptr<Communicato
   const int rank = host->rank, size = host->size;
   const GroupOptions options{host->timeout};
 
-  // Only a non-blocking communicator can be set up under a timeout. This one lasts until the
-  // transport has split its own off it.
+  // Only a non-blocking communicator can be initialized under a timeout. This temporary one is
+  // destroyed once `NcclComm` has split a blocking one off it.
   const cuda::Nccl &nccl = cuda::Nccl::get();
   const cuda::Gpu device(gpu);
   const cuda::Gpu::Scope scope = device.enter();

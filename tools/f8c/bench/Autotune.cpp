@@ -16,7 +16,8 @@
 namespace f8c::cli {
 namespace {
 
-/// The position of the fastest. Noise alone should not unseat the default, which is the first.
+/// Returns the index of the fastest. The default, at index 0, wins unless another beats it by more
+/// than noise.
 std::size_t chooseAmong(const std::vector<Spread> &times) {
   constexpr double worthwhile = 0.97;
   const auto best = std::ranges::min_element(times, {}, &Spread::median);
@@ -25,7 +26,7 @@ std::size_t chooseAmong(const std::vector<Spread> &times) {
              : 0;
 }
 
-/// What timings depend on. The free memory is left out.
+/// Returns the device's part of a tuning cache key: all of its facts but the free memory.
 std::string identityOf(const Device &device) {
   std::string identity = backendOf(device).name();
   for (const auto &[topic, text] : backendOf(device).facts())
@@ -43,7 +44,8 @@ std::string describe(const GemmShape &shape) {
   return text;
 }
 
-// Only one workload is in memory at a time, so the tilings take turns by starting over.
+// Only one workload is in memory at a time, so each tiling prepares its workload again in every
+// round.
 std::map<std::string, std::size_t>
 timeTilings(const Device &device, const std::vector<Module> &modules,
             const std::function<Workload(const Module &)> &prepare) {

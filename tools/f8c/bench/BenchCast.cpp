@@ -12,7 +12,7 @@
 namespace f8c::cli {
 namespace {
 
-/// What each row is called, and its recipe.
+/// The name and the recipe of each row.
 constexpr std::array<std::pair<std::string_view, std::string_view>, 7> recipes = {
     {{"tensorwise", "tensorwise"},
      {"delayed", "delayed"},
@@ -23,7 +23,8 @@ constexpr std::array<std::pair<std::string_view, std::string_view>, 7> recipes =
       "blockwise, input = <granularity = block128x128>, weight = <granularity = block1x128>"},
      {"mxfp8", "mxfp8"}}};
 
-/// Only the weight's gradient needs the second layout.
+/// Returns a linear layer that casts its input in one layout or two. Only the weight's gradient
+/// needs the second layout, so for one the weight is frozen.
 ModelText linearOf(std::int64_t columns, int layouts) {
   return {fmt::format(R"(
     func.func @cast(%x: tensor<?x{0}xbf16> {{f8.frozen}}) -> tensor<?x16xbf16> {{
@@ -34,8 +35,8 @@ ModelText linearOf(std::int64_t columns, int layouts) {
                       columns, layouts == 1 ? "{frozen}" : "")};
 }
 
-/// An executable runs only what the buffers that a call wants need, so asking it for the casts of a
-/// layer's input runs no GEMM.
+/// Runs the casts of a layer's input, and no GEMM. An executable runs only the steps that the
+/// requested buffers depend on, so this requests just those casts.
 class InputCast {
 public:
   InputCast(const Device &device, const Module &module, const TensorView &input, int layouts)
@@ -46,7 +47,8 @@ public:
     for (std::size_t index = 0; index < histories.size(); ++index)
       call.supplyHistory(index, *histories[index]);
 
-    // The input is the left operand of the first GEMM, and transposed the right one of the last.
+    // The input is the left operand of the first GEMM. Its transpose is the right operand of the
+    // last.
     std::vector<const Gemm *> gemms;
     for (const Step &step : executable.plan.steps)
       if (const auto *gemm = step.as<Gemm>())
@@ -55,7 +57,7 @@ public:
     if (layouts == 2)
       want(gemms.back()->rhs);
 
-    // The schedule leaves nothing behind for a backward call, so the weight is not cast.
+    // Save nothing for backward, so that the weight is not cast.
     runtime::Scheduler &scheduler = executable.scheduler;
     schedule = std::make_unique<runtime::Schedule>(
         *scheduler.scheduleFor(scheduler.saveSetOf(Checkpoint::None), call.size));
@@ -64,7 +66,7 @@ public:
     for (const auto region : {runtime::Region::Scratch, runtime::Region::Tape})
       regions[region] = static_cast<std::byte *>(
           memory.emplace_back(allocator->allocate(schedule->bytes[region])).get());
-    // A cast with a guess is steady from its second step.
+    // A cast that guesses its scale reaches its steady state in the second training step.
     run();
     scaling.endStep(nullptr);
   }

@@ -19,7 +19,7 @@ struct NamedSize {
 std::vector<NamedSize> sizesOf(const BenchGemmCommand &command) {
   if (command.shapes == "custom")
     return {{"custom", command.m, command.k, command.n}};
-  // The weights of Llama 2 70B, cut in eight.
+  // The weights of Llama 2 70B, under 8-way tensor parallelism.
   if (constexpr std::int64_t tokens = 16384; command.shapes == "llama")
     return {{"attn.wqkv", tokens, 8192, 1280},
             {"attn.w0", tokens, 1024, 8192},
@@ -38,7 +38,7 @@ std::vector<NamedSize> sizesOf(const BenchGemmCommand &command) {
 /// One row of the table.
 struct Contest {
   std::string name;
-  /// In bf16, and in float8.
+  /// The GEMM in bf16, and in float8.
   std::array<GemmShape, 2> shapes;
 };
 
@@ -74,7 +74,7 @@ Contest recipeContest(const NamedSize &size, std::size_t gemm, const std::string
           {shapeIn(compiler::bf16Baseline(linear, options)), shapeIn(linear)}};
 }
 
-/// The times of bf16 and of float8, and the speedup.
+/// Returns the times of bf16 and of float8, and the speedup.
 std::array<Spread, 3> compare(const Device &device, std::array<GemmShape, 2> shapes,
                               const BenchOptions &options) {
   const RandomGemm wide(device, shapes[0]), float8(device, shapes[1]);

@@ -39,7 +39,7 @@ public:
   TracedStep(const Device &device, const Module &module, TensorSource &source,
              const MemoryOptions &memory)
       : context(device), step(context, module, source, memory), trace(backendOf(device)) {
-    // Casts with a guess are steady from the second step.
+    // Casts that guess their scale reach their steady state in the second training step.
     for (int i = 0; i < 2; ++i)
       sample();
     outsideGemms.clear();
@@ -51,7 +51,7 @@ public:
       seconds += span.isGemm ? 0 : span.seconds;
   }
 
-  /// In seconds, for each sample.
+  /// The seconds spent outside GEMMs, for each sample.
   std::vector<double> outsideGemms;
 
 private:
@@ -60,7 +60,7 @@ private:
   runtime::Trace trace;
 };
 
-/// The GEMMs that a step runs, in order, with those that backward recomputes.
+/// Returns the GEMMs of a training step in order, including any that backward recomputes.
 std::vector<GemmShape> gemmsOf(const Module &module, const BenchModelCommand &command) {
   const Plan &plan = artifactOf(module).targets.front().plan;
   const Dims dims = plan.dimsForTokens(command.tokens);
@@ -74,7 +74,7 @@ std::vector<GemmShape> gemmsOf(const Module &module, const BenchModelCommand &co
   return shapes;
 }
 
-/// The library's calls in a step. Those of one shape share their operands.
+/// The GEMM library's calls in a training step. Calls with the same shape share their operands.
 class BareGemms {
 public:
   explicit BareGemms(std::vector<GemmShape> shapes) : shapes(std::move(shapes)) {}
@@ -157,10 +157,10 @@ private:
                                       command.bench.autotune));
   }
 
-  /// Frees the steps' memory when it returns, so the timers can then only be read.
+  /// Times each variant. The steps are destroyed on return, so the timers can then only be read.
   void timeSteps() {
     std::deque<CapturedStep> steps;
-    // They are made in the order of their worth, in case not all fit.
+    // The most important variants are allocated first, in case not all fit in memory.
     for (const std::string_view name : {"fused", "bf16", "unfused"})
       if (hasRoom(device, source.bytesFor(modules.at(name), command.memory), name)) {
         const Progress progress(fmt::format("warming up {}", name));

@@ -35,7 +35,7 @@ std::string line(double x, double y, double across, double down, std::string_vie
                      down, colour);
 }
 
-/// 1, 2 or 5 times a power of ten, which gives at most 8 ticks.
+/// Returns the tick spacing: 1, 2 or 5 times a power of ten, such that there are at most 8 ticks.
 double tickFor(double largest) {
   const double power = std::pow(10, std::floor(std::log10(largest / 8)));
   for (const double factor : {1, 2, 5})

@@ -9,7 +9,7 @@ struct Bar {
   Spread value;
 };
 
-/// An SVG of horizontal bars, with their quartiles and a line at 1.
+/// Returns an SVG of horizontal bars, with their quartiles and a line at 1.
 std::string plot(std::string_view title, std::string_view axis, const std::vector<Bar> &bars);
 
 } // namespace f8c::cli

@@ -21,15 +21,15 @@ using Span = runtime::Trace::Span;
 
 constexpr std::array<std::string_view, 3> categories = {"0_gemm", "1_f8_overhead", "2_other"};
 
-/// A kernel is named after what it does. One that casts or measures is overhead, whatever else is
-/// fused into it.
+/// Classifies a span by its name. A kernel that casts or computes an amax counts as float8
+/// overhead, whatever else is fused into it.
 std::string_view categoryOf(const Span &span) {
   static const std::regex float8(
       "(^|_)(amax|amaxes|cast|recast|scales?|float8|blocks|finish)(_|$)");
   return categories[span.isGemm ? 0 : (std::regex_search(span.name, float8) ? 1 : 2)];
 }
 
-/// Spans that have one name, added up.
+/// The sum of several spans.
 struct Total {
   const Span *first = nullptr;
   int count = 0;
@@ -43,7 +43,7 @@ public:
              const MemoryOptions &memory)
       : name(std::move(name)), context(device), step(context, module, source, memory),
         trace(backendOf(device)) {
-    // Casts with a guess are steady from the second step.
+    // Casts that guess their scale reach their steady state in the second training step.
     for (int i = 0; i < 2; ++i)
       trace.record([this] { step.run(); });
   }
@@ -52,7 +52,7 @@ public:
     steps.push_back(trace.record([this] { step.run(); }));
   }
 
-  /// In one step, of the spans that `includes` takes.
+  /// Returns the total, over one training step, of the spans for which `includes` is true.
   Total totalOf(const std::function<bool(const Span &)> &includes) const {
     Total total;
     std::vector<double> seconds(steps.size());
@@ -70,7 +70,7 @@ public:
     return total;
   }
 
-  /// The slowest first.
+  /// Returns the total of each kernel, slowest first.
   std::vector<Total> kernels() const {
     std::map<std::string, Total> byName;
     for (const Span &span : steps.front())
@@ -84,7 +84,7 @@ public:
     return totals;
   }
 
-  /// In Chrome's format, with the steps end to end.
+  /// Returns a Chrome trace, with the sampled steps end to end.
   std::string toJson() const {
     nlohmann::json events = nlohmann::json::array();
     auto add = [&](const std::string &label, std::string_view category, double start,
@@ -120,7 +120,7 @@ private:
 
 bool isAny(const Span &) { return true; }
 
-/// Returns its rows of CSV.
+/// Prints an experiment's table of kernels, and returns the same rows as CSV.
 std::string printKernels(const Experiment &experiment) {
   const std::vector<Total> kernels = experiment.kernels();
   const double whole = experiment.totalOf(isAny).seconds.median;

@@ -8,16 +8,16 @@
 namespace f8c::cli {
 namespace {
 
-/// No device pads the rows of an operand or of its scales by more.
+/// An upper bound on the multiple to which any device pads the rows of an operand or its scales.
 constexpr std::int64_t mostPadding = 128;
-/// That of float8 values, whose largest then fall just inside e4m3's range.
+/// The standard deviation of float8 operands. Their largest values fall just inside e4m3's range.
 constexpr float spread = 64;
 
 Shape paddedShape(std::int64_t rows, std::int64_t k) {
   return {roundUp(rows, mostPadding), roundUp(k, gpuBlockPadding)};
 }
 
-/// All are 2^-6.
+/// Returns inverse scales that are all 2^-6.
 Tensor inverseScales(const Device &device, const ScaleLayout &grid, std::int64_t rows,
                      std::int64_t k) {
   auto blocks = [](std::int64_t size, std::int64_t block, std::int64_t padding) {
@@ -41,7 +41,7 @@ double RandomGemm::bytesFor(const Device &device, const GemmShape &shape) {
   const double tensors = bytes(shape.lhs, paddedShape(shape.m, shape.k)) +
                          bytes(shape.rhs, paddedShape(shape.n, shape.k)) +
                          bytes(shape.result, {shape.m, shape.n});
-  // A library may refuse to plan what could never fit.
+  // Tensors that cannot fit are not planned, since the library may refuse to.
   return tensors > static_cast<double>(backendOf(device).freeBytes())
              ? tensors
              : tensors + static_cast<double>(backendOf(device).prepare(shape));

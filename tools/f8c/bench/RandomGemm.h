@@ -5,21 +5,21 @@
 
 namespace f8c::cli {
 
-/// A GEMM on random operands, whose scales are already made.
+/// A GEMM on random operands, with precomputed scales.
 class RandomGemm {
 public:
-  /// What it would allocate.
+  /// Returns the device memory that the constructor would allocate.
   static double bytesFor(const Device &device, const GemmShape &shape);
 
-  /// Runs it once.
+  /// Allocates the operands, and runs the GEMM once.
   RandomGemm(const Device &device, const GemmShape &shape);
 
-  /// As in a step.
+  /// Runs the whole GEMM, as a training step does.
   void run() const { run(shape.algorithm); }
   void run(const GemmAlgorithm &algorithm) const;
-  /// The library's call alone. Any operands that the device widens for it are still there.
+  /// Runs only the library call. Operands that the device widens are reused from an earlier run.
   void runBare() const;
-  /// Of the last run.
+  /// Returns the result of the last run.
   std::vector<std::byte> readResult() const { return result.readBytes(); }
 
   GemmShape shape;

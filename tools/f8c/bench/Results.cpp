@@ -44,7 +44,7 @@ void Results::add(const std::string &tableRow, const std::string &csvRow, Bar ba
   save(/*isLast=*/false);
 }
 
-// What goes to a stream cannot be replaced, so a stream gets only the final version.
+// Output to a pipe or device cannot be replaced, so it gets only the final version.
 void Results::save(bool isLast) const {
   auto isDue = [&](const std::string &path) {
     return !path.empty() && (isLast || !isStream(path));
@@ -56,7 +56,7 @@ void Results::save(bool isLast) const {
 }
 
 bool hasRoom(const Device &device, double bytes, std::string_view what) {
-  // The rest is for the rounding of allocations, and for what libraries take.
+  // The other 5 % is left for allocation rounding, and for the libraries' own memory.
   constexpr double usable = 0.95, gibibyte = 1 << 30;
   const auto free = static_cast<double>(backendOf(device).freeBytes());
   if (bytes <= free * usable)

@@ -5,7 +5,7 @@
 
 namespace f8c::cli {
 
-/// Says what is under way on standard error; on a terminal, until it is destroyed.
+/// A progress line on standard error. On a terminal, the destructor erases it.
 class Progress {
 public:
   explicit Progress(std::string_view what);
@@ -14,8 +14,8 @@ public:
   ~Progress();
 };
 
-/// A benchmark's table, CSV and plot. Each row reaches all of them at once, so that a run which is
-/// cut short leaves what it has.
+/// A benchmark's table, CSV and plot. Each row is written to all three at once, so an interrupted
+/// run leaves its results so far.
 class Results {
 public:
   struct Headings {
@@ -26,7 +26,7 @@ public:
   Results(const BenchOptions &options, Headings headings);
 
   void add(const std::string &tableRow, const std::string &csvRow, Bar bar);
-  /// Call it after the last row.
+  /// Writes the final files. Call it after the last row.
   void finish() const { save(/*isLast=*/true); }
 
 private:
@@ -38,7 +38,7 @@ private:
   std::vector<Bar> bars;
 };
 
-/// Whether the device has that much free. If not, it prints that `what` is skipped.
+/// Whether the device has `bytes` free. If not, prints that `what` is skipped.
 bool hasRoom(const Device &device, double bytes, std::string_view what);
 
 } // namespace f8c::cli

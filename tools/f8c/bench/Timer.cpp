@@ -34,8 +34,8 @@ std::string Spread::toString(int decimals) const {
 
 Timer::Timer(const Device &device, std::function<void()> work)
     : clock(backendOf(device).createClock()), work(std::move(work)) {
-  // The first run may load libraries, and so says nothing of the others. A graph settles within
-  // three, which no longer matters to work that takes seconds.
+  // The first run may load libraries, so its time is not representative. A `Graph` is captured
+  // within three runs, but that makes no measurable difference to work that takes seconds.
   constexpr int warmUps = 4, mostCalls = 1 << 16;
   constexpr double shortestSample = 2e-3, longWork = 2;
   sample();

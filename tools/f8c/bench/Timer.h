@@ -9,7 +9,7 @@ struct Spread {
   static Spread of(std::vector<double> values);
 
   Spread times(double factor) const { return {median * factor, low * factor, high * factor}; }
-  /// Such as "1.20 (1.18 to 1.31)".
+  /// Formats the spread, such as "1.20 (1.18 to 1.31)".
   std::string toString(int decimals) const;
 
   double median, low, high;
@@ -19,15 +19,15 @@ struct Spread {
 /// wait for the device. The work goes on the default stream.
 class Timer {
 public:
-  /// Warms up.
+  /// Warms the work up, and chooses the number of calls in a sample.
   Timer(const Device &device, std::function<void()> work);
 
   double sample();
-  /// Of one call.
+  /// Returns the device time of one call.
   Spread seconds() const { return Spread::of(onDevice); }
-  /// Until a call returns to the host.
+  /// Returns the time until one call returns to the host.
   Spread hostSeconds() const { return Spread::of(onHost); }
-  /// Of its samples, each over that of `other` in the same round.
+  /// Returns the ratios of this timer's samples to those of `other` from the same rounds.
   Spread over(const Timer &other) const;
 
 private:
@@ -37,8 +37,8 @@ private:
   std::vector<double> onDevice, onHost;
 };
 
-/// Calls each of `turns` once a round, forwards and backwards by turns. By default there are 15
-/// rounds, or as few as 3 if they take more than 20 seconds.
+/// Calls each of `turns` once a round, and reverses their order after each round. By default there
+/// are 15 rounds, or as few as 3 if they take more than 20 seconds.
 void alternate(const std::vector<std::function<void()>> &turns, std::optional<int> rounds);
 void alternate(const std::vector<Timer *> &timers, std::optional<int> rounds);
 

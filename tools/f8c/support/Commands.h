@@ -1,6 +1,6 @@
 #pragma once
 
-/// What each command does, apart from how its flags are spelled. All throw `Error`.
+/// The commands, independent of how their flags are spelled. Each throws `Error` on failure.
 
 #include "f8c/Compiler.h"
 #include "f8c/Memory.h"
@@ -13,10 +13,9 @@ struct UsageError : std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
-/// "cpu", "cuda" or "auto", which says on standard error what it chose.
+/// Opens "cpu", "cuda" or "auto". For "auto", prints the choice on standard error.
 Device openDevice(const std::string &name);
-/// Opens the device, runs `work` on it, and then names any GEMM route that was passed over
-/// meanwhile.
+/// Opens the device, runs `work` on it, and then prints any GEMM fallback that occurred meanwhile.
 void runOnDevice(const std::string &name, const std::function<void(const Device &)> &work);
 void listDevices();
 
@@ -34,9 +33,9 @@ struct CompileCommand {
 
 struct RunCommand {
   void run(const Device &device) const;
-  /// As one of the processes that mpirun has started.
+  /// Runs as one of the processes that mpirun has started.
   void runOnRanks(const std::string &device, char **commandLine) const;
-  /// For a model that is compiled: throws `UsageError` if there is a `sourceFlag`.
+  /// Throws `UsageError` if `sourceFlag` is set. Call it if the model is already compiled.
   void refuseSourceFlag() const;
 
   std::string model;
@@ -64,7 +63,7 @@ struct ExplainCommand {
 };
 
 struct BenchOptions {
-  /// By default it depends on how long they take.
+  /// The number of timings. By default it depends on how long they take.
   std::optional<int> samples;
   std::string csv, plot;
   bool autotune = false;

@@ -10,14 +10,14 @@ struct ModelFile {
   static ModelFile read(const std::string &path);
   static constexpr const char *standardInput = "<stdin>";
 
-  /// Whether it is meant as an artifact, by its extension or its first bytes.
+  /// Whether the file is meant as an artifact, by its extension or its first bytes.
   bool isCompiled() const;
-  /// Throws if it is compiled.
+  /// Throws if the file is compiled.
   ModelText source() const;
-  /// Throws unless it is a valid artifact.
+  /// Throws unless the file is a valid artifact.
   Module load() const;
 
-  /// What errors call it.
+  /// The file's name in error messages.
   std::string name;
   std::string bytes;
 };

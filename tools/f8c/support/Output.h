@@ -7,7 +7,7 @@
 
 namespace f8c::cli {
 
-/// Throws if anything that was printed is lost, now or earlier.
+/// Flushes standard output. Throws if this or any earlier write to it has failed.
 inline void flushOutput() {
   if (std::fflush(stdout) != 0 || std::ferror(stdout))
     fail("cannot write to standard output: {}", std::strerror(errno));

@@ -14,14 +14,14 @@
 namespace f8c::cli {
 namespace {
 
-/// Rounds float8 towards zero.
+/// Converts the values to `dtype`. Float8 is rounded towards zero.
 std::vector<std::byte> encode(DType dtype, const std::vector<float> &values) {
   std::vector<std::byte> bytes(values.size() * sizeOf(dtype));
   if (!isFloat8(dtype)) {
     narrow(dtype, values.data(), bytes.data(), values.size());
     return bytes;
   }
-  // Both formats are finite up to here, and rise with their codes.
+  // In both float8 formats, the codes below this count are finite and in increasing order.
   constexpr std::size_t count = 0x7c;
   std::array<std::uint8_t, count> codes;
   std::array<float, count> magnitudes;
@@ -75,7 +75,7 @@ double RandomSource::bytesFor(const Module &module, const MemoryOptions &memory)
 
 Tensor randomTensor(const Device &device, const std::string &name, DType dtype, const Shape &shape,
                     float spread) {
-  // A prime, so that no two rows are alike.
+  // The period is prime, so that no two rows are alike.
   constexpr std::int64_t period = 1'000'003;
   Tensor tensor(device, dtype, shape);
   std::seed_seq seed(name.begin(), name.end());

@@ -8,28 +8,30 @@
 
 namespace f8c::cli {
 
-/// Where a run gets its tensors.
+/// The provider of a run's input tensors.
 class TensorSource {
 public:
   virtual ~TensorSource() = default;
 
   virtual bool has(const std::string &name) const = 0;
-  /// A tensor of `dtype`. `shape` is the one expected; the layer checks the one that comes.
+  /// Returns a tensor of `dtype`. `shape` is the expected shape, and the layer checks the actual
+  /// one.
   virtual Tensor get(const Device &device, const std::string &name, DType dtype,
                      const Shape &shape) = 0;
 };
 
-/// Seeded normal values. A weight's are scaled so that its layer keeps the size of its input.
+/// Seeded, normally distributed tensors. Weights are scaled so that a layer preserves the variance
+/// of its input.
 class RandomSource : public TensorSource {
 public:
-  /// It sizes the module's arguments as `dimsForTokens` does.
+  /// Sizes the module's arguments with `Plan::dimsForTokens`.
   RandomSource(const Module &module, std::int64_t tokens);
 
   bool has(const std::string &) const override { return true; }
   /// Gives the same tensor for the same name and type.
   Tensor get(const Device &device, const std::string &name, DType dtype,
              const Shape &shape) override;
-  /// About how much a training step of `module` on these tensors has yet to allocate.
+  /// Estimates the bytes that a training step of `module` on these tensors has yet to allocate.
   double bytesFor(const Module &module, const MemoryOptions &memory) const;
 
 private:
@@ -39,7 +41,7 @@ private:
   std::map<std::pair<std::string, DType>, Tensor> made;
 };
 
-/// Normal values, seeded by `name`. They repeat after about a million.
+/// Returns normally distributed values, seeded by `name`. They repeat after about a million.
 Tensor randomTensor(const Device &device, const std::string &name, DType dtype, const Shape &shape,
                     float spread = 1);
 

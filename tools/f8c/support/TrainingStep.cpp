@@ -50,7 +50,8 @@ TensorView TrainingStep::input(const std::string &name, DType dtype, const Shape
   return inputs.emplace_back(source.get(context.device(), name, dtype, shape));
 }
 
-// Zeros of its own leave all of a memory budget to the schedule.
+// A missing gradient is passed as explicit zeros. For an absent view f8c would allocate them, out
+// of the memory budget.
 TensorView TrainingStep::resultGradient(const TensorInfo &info, const Shape &shape) {
   if (!isTraining || !info.gradient)
     return {};

@@ -11,7 +11,7 @@ using NamedTensors = std::vector<std::pair<std::string, Tensor>>;
 /// has the gradient of any result.
 class TrainingStep {
 public:
-  /// Makes the layer, and with it the scaling state, and then gives the context its options.
+  /// Creates the layer with its scaling state, and then sets the context's memory options.
   TrainingStep(Context &context, const Module &module, TensorSource &source,
                const MemoryOptions &memory = {});
 

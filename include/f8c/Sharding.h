@@ -46,7 +46,8 @@ public:
 
 private:
   friend struct Internal;
-  explicit Group(std::shared_ptr<runtime::Communicator> transport) : impl(std::move(transport)) {}
+  explicit Group(std::shared_ptr<runtime::Communicator> communicator)
+      : impl(std::move(communicator)) {}
 
   std::shared_ptr<runtime::Communicator> impl;
 };

@@ -68,7 +68,8 @@ std::vector<std::int64_t> parseSizes(const Json &list, const std::string &tensor
   return list.get<std::vector<std::int64_t>>();
 }
 
-void parseSafetensors(std::string_view bytes, Safetensors &contents) {
+void parse(std::string_view file, Safetensors &contents) try {
+  std::string_view bytes = file;
   std::uint64_t headerBytes = 0;
   if (bytes.size() < sizeof headerBytes)
     fail("it is cut off: it has only {} bytes", bytes.size());
@@ -101,15 +102,11 @@ void parseSafetensors(std::string_view bytes, Safetensors &contents) {
                               parseSizes(entry.at("shape"), name),
                               data.substr(range[0], range[1] - range[0])};
   }
-}
-
-void parse(std::string_view bytes, Safetensors &contents) try {
-  parseSafetensors(bytes, contents);
 } catch (const std::exception &) {
   // Look for other formats only now, since a valid header's length can look like a short magic
   // number.
   for (const auto &[magic, advice] : foreignFormats)
-    if (bytes.starts_with(magic))
+    if (file.starts_with(magic))
       fail("{}", advice);
   throw;
 }

@@ -12,8 +12,8 @@ struct Internal {
   static Device device(std::shared_ptr<runtime::Backend> backend) {
     return Device(std::move(backend));
   }
-  static Group group(std::shared_ptr<runtime::Communicator> transport) {
-    return Group(std::move(transport));
+  static Group group(std::shared_ptr<runtime::Communicator> communicator) {
+    return Group(std::move(communicator));
   }
   template <typename Public>
   static auto &behind(const Public &handle) {

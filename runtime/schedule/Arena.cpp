@@ -60,7 +60,7 @@ public:
   }
 
   /// Appends sets whose union is the bytes of all placed intervals that overlap `interval` in time.
-  void findRivals(const LiveInterval &interval, std::vector<const ByteSet *> &sets) const {
+  void findConflicts(const LiveInterval &interval, std::vector<const ByteSet *> &sets) const {
     visit(interval, [&](std::size_t node, bool isCovered) {
       if (const ByteSet &set = isCovered ? nodes[node].sometime : nodes[node].throughout;
           !set.isEmpty())
@@ -70,24 +70,19 @@ public:
 
 private:
   /// Calls `use(node, isCovered)` for the largest nodes that `interval` covers, and for their
-  /// ancestors.
-  template <typename Submission>
-  void visit(const LiveInterval &interval, const Submission &use) const {
-    visit(interval, use, 1, 0, leaves);
-  }
-
-  template <typename Submission>
-  static void visit(const LiveInterval &interval, const Submission &use, std::size_t node,
-                    std::size_t begin, std::size_t end) {
+  /// ancestors. Node 1 is the root, and the children of node i are 2i and 2i + 1.
+  template <typename Use>
+  void visit(const LiveInterval &interval, const Use &use, std::size_t node = 1) const {
+    const std::size_t width = leaves >> (std::bit_width(node) - 1);
+    const std::size_t begin = (node * width) - leaves, end = begin + width;
     if (interval.last < begin || end <= interval.first)
       return;
     const bool isCovered = interval.first <= begin && end - 1 <= interval.last;
     use(node, isCovered);
     if (isCovered)
       return;
-    const std::size_t middle = (begin + end) / 2;
-    visit(interval, use, 2 * node, begin, middle);
-    visit(interval, use, (2 * node) + 1, middle, end);
+    visit(interval, use, 2 * node);
+    visit(interval, use, (2 * node) + 1);
   }
 
   /// `sometime` has the bytes of every interval that `visit` brought to this node. `throughout` has
@@ -118,7 +113,7 @@ std::size_t pack(std::span<LiveInterval> intervals, std::size_t fenceBegin, std:
   std::size_t end = fenceEnd;
   for (LiveInterval *interval : waiting) {
     taken.assign(1, &fence);
-    placed.findRivals(*interval, taken);
+    placed.findConflicts(*interval, taken);
     // Raise the offset past each set in turn, until a full round leaves it unchanged.
     for (std::size_t turn = 0, agreed = 0; agreed < taken.size(); ++turn) {
       const std::size_t gap =

@@ -42,7 +42,7 @@ public:
     const std::int64_t stride = ceilDiv(std::ssize(limits) * std::ssize(demands), layerRounds);
     for (std::size_t i = 0; i < limits.size(); i += stride)
       solve(limits[i]);
-    return takeCurve();
+    return takeFrontier();
   }
 
 private:
@@ -128,7 +128,7 @@ private:
     return b.addedWork - a.addedWork > (a.flops > b.flops ? clearSaving * baseWork : 0);
   }
 
-  std::vector<Point> takeCurve() {
+  std::vector<Point> takeFrontier() {
     std::uint32_t start = 0;
     for (std::size_t layer = 0; layer < demands.size(); ++layer) {
       nodes.push_back(extend(start, layer, 0));
@@ -138,19 +138,19 @@ private:
       return std::tuple(nodes[end].bytes(), nodes[end].addedWork, nodes[end].flops, end);
     });
     const Node &first = nodes[start];
-    std::vector<Point> curve;
+    std::vector<Point> frontier;
     const Node *last = nullptr;
     for (const std::uint32_t end : ends) {
       const Node &node = nodes[end];
       if (node.bytes() < first.bytes() && node.addedWork >= first.addedWork &&
           (!last || isBetter(node, *last))) {
-        curve.push_back(pointAt(end));
+        frontier.push_back(pointAt(end));
         last = &node;
       }
     }
-    curve.push_back(pointAt(start));
-    std::ranges::reverse(curve);
-    return curve;
+    frontier.push_back(pointAt(start));
+    std::ranges::reverse(frontier);
+    return frontier;
   }
 
   const std::span<const Demand> demands;

@@ -129,7 +129,7 @@ void printValues(std::string_view title, const std::vector<ValueReport> &values)
 }
 
 /// Prints the ends of the frontier, the chosen point, and enough other points to show its shape.
-void printCurve(const StepAnalysis &analysis) {
+void printFrontier(const StepAnalysis &analysis) {
   constexpr std::size_t intervals = 12;
   const std::vector<PointReport> &frontier = analysis.frontier;
   const std::size_t interval = (frontier.front().peakBytes - frontier.back().peakBytes) / intervals;
@@ -244,7 +244,7 @@ void ExplainCommand::run(const std::string &target) const {
   printSteps(analysis.steps);
   printValues("kept for backward", analysis.saved);
   printValues("redone in backward", analysis.recomputed);
-  printCurve(analysis);
+  printFrontier(analysis);
   printTotals("in all", {"fused", "unfused"}, fused, unfused);
   if (ranks)
     printTotals("on each rank", {"as above", "no float8"}, trafficOf(analysis),

@@ -128,18 +128,18 @@ void finish(const RunCommand &command, const Inputs &inputs, Context &context,
 
 void runAsRank(const RunCommand &command, const Ranks &ranks) {
   Inputs inputs(command, readOnRanks(command.model, ranks), ranks.device);
-  ShardedTensorSource shares(ranks, inputs.module, inputs.source());
+  ShardedTensorSource shards(ranks, inputs.module, inputs.source());
   Context context(ranks.device, ranks.group, command.sharding);
-  TrainingStep step(context, inputs.module, shares, command.memory);
+  TrainingStep step(context, inputs.module, shards, command.memory);
   if (!command.loadState.empty())
     context.loadState(command.loadState);
   step.run();
   ranks.group.synchronize();
-  const NamedTensors outputs = shares.join(step.outputs());
+  const NamedTensors outputs = shards.join(step.outputs());
   if (ranks.group.rank() != 0)
     return;
-  if (!shares.whyNotSplit.empty())
-    fmt::print(stderr, "note: every rank computes all rows, because {}\n", shares.whyNotSplit);
+  if (!shards.whyNotSplit.empty())
+    fmt::print(stderr, "note: every rank computes all rows, because {}\n", shards.whyNotSplit);
   for (const auto &[parameter, reason] : step.wideGathers())
     fmt::print(stderr, "note: '{}' is not gathered in float8, because {}\n", parameter, reason);
   finish(command, inputs, context,

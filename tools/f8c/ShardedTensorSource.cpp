@@ -58,15 +58,12 @@ std::optional<std::size_t> ShardedTensorSource::axisOf(const Buffer &buffer) con
   return axis == buffer.shape.end() ? std::nullopt : std::optional(axis - buffer.shape.begin());
 }
 
-TensorView ShardedTensorSource::shareOf(const TensorView &tensor, std::size_t axis,
+TensorView ShardedTensorSource::sliceOf(const TensorView &tensor, std::size_t axis,
                                         int rank) const {
-  TensorView view =
-      withStrides({tensor.data, tensor.dtype, tensor.shape.rank() == 0 ? Shape{1} : tensor.shape});
+  const TensorView view{tensor.data, tensor.dtype,
+                        tensor.shape.rank() == 0 ? Shape{1} : tensor.shape};
   const Shard shard = runtime::shardOf({view.shape[axis]}, rank, ranks.group.size());
-  view.shape[axis] = shard.shape[0];
-  view.data =
-      static_cast<std::byte *>(view.data) + (shard.first * view.strides[axis] * sizeOf(view.dtype));
-  return view;
+  return slice(view, axis, shard.first, shard.shape[0]);
 }
 
 Tensor ShardedTensorSource::get(const Device &device, const std::string &name, DType dtype,
@@ -87,9 +84,9 @@ Tensor ShardedTensorSource::get(const Device &device, const std::string &name, D
       tensor.write(std::vector<float>(tensor.view().shape.elements()));
     return tensor;
   }
-  const TensorView share = shareOf(tensor, *axis, ranks.group.rank());
-  Tensor own(device, dtype, share.shape);
-  copy(device, own, share);
+  const TensorView shard = sliceOf(tensor, *axis, ranks.group.rank());
+  Tensor own(device, dtype, shard.shape);
+  copy(device, own, shard);
   return own;
 }
 
@@ -101,7 +98,7 @@ Tensor ShardedTensorSource::joinOne(const Buffer &buffer, const Tensor &own) con
   const std::optional<std::size_t> axis = axisOf(buffer);
   std::vector<float> sums(axis ? 0 : joined.view().shape.elements());
   for (int rank = 0; rank < ranks.group.size(); ++rank) {
-    const TensorView place = axis ? shareOf(joined, *axis, rank) : joined.view();
+    const TensorView place = axis ? sliceOf(joined, *axis, rank) : joined.view();
     const Tensor part = rank == 0 ? own : Tensor(ranks.device, dtype, place.shape);
     if (rank != 0)
       ranks.sendToFirst(rank, part);

@@ -31,7 +31,7 @@ private:
   const Buffer &bufferCalled(const std::string &name) const;
   std::optional<std::size_t> axisOf(const Buffer &buffer) const;
   /// Returns a strided view of the part of `tensor` that belongs to `rank`.
-  TensorView shareOf(const TensorView &tensor, std::size_t axis, int rank) const;
+  TensorView sliceOf(const TensorView &tensor, std::size_t axis, int rank) const;
   Tensor joinOne(const Buffer &buffer, const Tensor &own) const;
 
   const Ranks &ranks;

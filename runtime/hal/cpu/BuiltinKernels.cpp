@@ -10,7 +10,6 @@
 #include <cmath>
 #include <cstring>
 #include <utility>
-#include <vector>
 
 namespace f8c::runtime::cpu {
 namespace {

@@ -10,7 +10,6 @@
 #include <sys/mman.h>
 
 #include <chrono>
-#include <cstring>
 #include <fstream>
 #include <utility>
 

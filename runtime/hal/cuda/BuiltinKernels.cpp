@@ -12,7 +12,7 @@ namespace f8c::runtime::cuda {
 namespace {
 
 /// The elements that one block processes, which is a few for each thread.
-constexpr std::int64_t jobItemsPerBlock = 2048;
+constexpr std::int64_t elementsPerBlock = 2048;
 
 static_assert(std::extent_v<decltype(MeasureJobs::at)> == builtin::Measure::maxItems);
 
@@ -30,8 +30,7 @@ const CudaBuiltinKernels::OnDemand &CudaBuiltinKernels::loaded(Stream stream) co
     return onDemand;
   if (stream && inspect(gpu, stream).capture)
     fail("a captured call cannot load kernels; call findOverflow once before the capture, or "
-         "discard "
-         "a step");
+         "discard a step");
   Handle<CUmodule> module = gpu.compile({
 #include "runtime/hal/cuda/BuiltinKernels.inc"
   });
@@ -57,7 +56,7 @@ void CudaBuiltinKernels::measure(std::span<const MeasureJob> jobs, Stream stream
     std::ranges::copy(next, batch.at);
     std::int64_t workers = 1;
     for (const MeasureJob &job : next)
-      workers = std::max(workers, ceilDiv(job.rows, 32) * ceilDiv(job.columns, jobItemsPerBlock));
+      workers = std::max(workers, ceilDiv(job.rows, 32) * ceilDiv(job.columns, elementsPerBlock));
     workers = std::min<std::int64_t>(workers, 4 * gpu.multiprocessors);
     gpu.launchWith(loaded(stream).measure, workers * std::ssize(next), stream, batch, workers);
     jobs = jobs.subspan(next.size());
@@ -65,11 +64,11 @@ void CudaBuiltinKernels::measure(std::span<const MeasureJob> jobs, Stream stream
 }
 
 void CudaBuiltinKernels::convert(const ConvertJob &job, Stream stream) const {
-  gpu.launchWith(loaded(stream).convert, ceilDiv(job.count, jobItemsPerBlock), stream, job);
+  gpu.launchWith(loaded(stream).convert, ceilDiv(job.count, elementsPerBlock), stream, job);
 }
 
 void CudaBuiltinKernels::placeScales(const ScalesJob &job, Stream stream) const {
-  gpu.launchWith(loaded(stream).placeScales, ceilDiv(job.cells(), jobItemsPerBlock), stream, job);
+  gpu.launchWith(loaded(stream).placeScales, ceilDiv(job.cells(), elementsPerBlock), stream, job);
 }
 
 void CudaBuiltinKernels::transpose(void *to, const void *from, std::int64_t rows,
@@ -81,7 +80,7 @@ void CudaBuiltinKernels::transpose(void *to, const void *from, std::int64_t rows
 void CudaBuiltinKernels::moveRecords(History *const *histories, unsigned *records,
                                      std::size_t count, bool back, Stream stream) const {
   gpu.launchWith(loaded(stream).moveRecords,
-                 ceilDiv(static_cast<std::int64_t>(count), jobItemsPerBlock), stream, histories,
+                 ceilDiv(static_cast<std::int64_t>(count), elementsPerBlock), stream, histories,
                  records, count, static_cast<int>(back));
 }
 

@@ -3,8 +3,7 @@
 #include "lib/support/Shape.h"
 #include "runtime/hal/cuda/BuiltinKernels.h"
 #include "runtime/hal/cuda/Capture.h"
-#include "runtime/hal/cuda/EventClock.h"
-#include "runtime/hal/cuda/EventFence.h"
+#include "runtime/hal/cuda/Events.h"
 #include "runtime/hal/cuda/Router.h"
 
 #include <bit>
@@ -128,8 +127,8 @@ public:
   }
   void synchronizeAllStreams() override { gpu.call("finish its work", driver.synchronizeContext); }
 
-  std::unique_ptr<Clock> createClock() override { return std::make_unique<EventClock>(gpu); }
-  std::unique_ptr<Fence> createFence() override { return std::make_unique<EventFence>(gpu); }
+  std::unique_ptr<Clock> createClock() override { return createEventClock(gpu); }
+  std::unique_ptr<Fence> createFence() override { return createEventFence(gpu); }
   StreamState inspect(Stream stream) override { return cuda::inspect(gpu, stream); }
   Replay capture(const std::function<void(Stream)> &work) override {
     return cuda::capture(gpu, work);

@@ -97,10 +97,6 @@ Verdict GemmCheck::run(const GemmShape &trial, const GemmRoute &route) const {
   const Handle<CUstream> stream = createStream(gpu);
   // Queued copies refer to the host buffers above, so they must finish first, even on an exception.
   const Handle<CUstream> drain(stream.get(), gpu.driver.synchronizeStream);
-  auto write = [&](void *to, const ExactGemm::Bytes &bytes) {
-    gpu.call("copy to the GPU", gpu.driver.upload, std::bit_cast<CUdeviceptr>(to), bytes.data(),
-             bytes.size(), stream.get());
-  };
   std::size_t used = aligned(route.workspaceBytes);
   auto upload = [&](const ExactGemm::Bytes &bytes) -> float * {
     if (bytes.empty())
@@ -109,7 +105,8 @@ Verdict GemmCheck::run(const GemmShape &trial, const GemmRoute &route) const {
     used += aligned(bytes.size());
     if (used > arenaBytes)
       fail("a trial GEMM needs more than its {}", spellBytes(arenaBytes));
-    write(to, bytes);
+    gpu.call("copy to the GPU", gpu.driver.upload, std::bit_cast<CUdeviceptr>(to), bytes.data(),
+             bytes.size(), stream.get());
     return static_cast<float *>(to);
   };
   const GemmOperands operands{.result = upload(exact.prior),
@@ -124,9 +121,7 @@ Verdict GemmCheck::run(const GemmShape &trial, const GemmRoute &route) const {
     for (GemmShape shape = trial; const bool accumulate : {true, false}) {
       shape.accumulate = accumulate;
       StepRunner(backend, stream.get()).untraced().follow(route, shape, operands);
-      gpu.call("copy from the GPU", gpu.driver.download, result.data(),
-               std::bit_cast<CUdeviceptr>(operands.result), result.size(), stream.get());
-      gpu.call("finish its work", gpu.driver.synchronizeStream, stream.get());
+      backend.download(result.data(), operands.result, result.size(), stream.get());
       if (const std::optional<std::string> difference = exact.compare(result, accumulate))
         return {.kind = Verdict::Kind::Wrong,
                 .reason = fmt::format("in a GEMM of {} x {} x {}, {}", trial.m, trial.n, trial.k,

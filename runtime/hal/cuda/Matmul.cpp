@@ -1,7 +1,5 @@
 #include "runtime/hal/cuda/Matmul.h"
 
-#include "lib/numerics/Formats.h"
-#include "lib/support/Shape.h"
 #include "runtime/hal/cuda/Capture.h"
 
 #include <xxhash.h>

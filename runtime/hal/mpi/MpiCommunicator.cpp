@@ -1,7 +1,6 @@
 #include "f8c/Mpi.h"
 #include "lib/numerics/Formats.h"
 #include "lib/support/Fail.h"
-#include "lib/support/Handle.h"
 #include "runtime/hal/Backend.h"
 #include "runtime/hal/Communicator.h"
 #include "runtime/hal/mpi/Peers.h"

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "runtime/hal/cuda/EventFence.h"
+#include "runtime/hal/cuda/Events.h"
 #include "runtime/hal/nccl/CollectiveGuard.h"
 #include "runtime/hal/nccl/Nccl.h"
 

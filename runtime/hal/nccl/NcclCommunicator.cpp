@@ -1,4 +1,3 @@
-#include "lib/support/Shape.h"
 #include "runtime/hal/Communicator.h"
 #include "runtime/hal/nccl/NcclComm.h"
 

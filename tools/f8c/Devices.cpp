@@ -3,6 +3,8 @@
 #include "runtime/hal/Backend.h"
 #include "tools/f8c/support/Commands.h"
 
+#include <algorithm>
+
 namespace f8c::cli {
 namespace {
 

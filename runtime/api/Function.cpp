@@ -126,8 +126,7 @@ History &Function::Impl::historyOf(const Buffer &buffer, const FunctionOptions &
 
 void Function::Impl::run(PassKind kind, const CallTensors &tensors, std::span<std::byte> tape,
                          const FunctionOptions &options) try {
-  Invocation call = executable.makeInvocation();
-  call.reset(kind);
+  Invocation call = executable.makeInvocation(kind);
   check(call, tensors);
   const std::shared_ptr<const Schedule> schedule = scheduleFor(call);
   checkTape(tape, schedule->bytes.tape);

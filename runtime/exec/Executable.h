@@ -30,7 +30,9 @@ public:
   /// Throws if the module was not compiled for the device.
   Executable(const Device &device, const Module &module, const ExecutableOptions &options = {});
 
-  Invocation makeInvocation() const { return {scheduler.graph, *program, device.id()}; }
+  Invocation makeInvocation(PassKind kind = PassKind::Forward) const {
+    return {scheduler.graph, *program, device.id(), kind};
+  }
 
   /// Puts a bound call on `stream`. The regions have the sizes in its schedule, and `staging` has
   /// `Invocation::stagingBytes`. Any number of threads may run their own calls at once.

@@ -8,9 +8,10 @@
 
 namespace f8c::runtime {
 
-Invocation::Invocation(const DependencyGraph &graph, Program &program, DeviceId device)
+Invocation::Invocation(const DependencyGraph &graph, Program &program, DeviceId device,
+                       PassKind first)
     : graph(graph), size{Dims(graph.plan.dimCount)}, frame(graph.plan, &program), device(device) {
-  reset(PassKind::Forward);
+  reset(first);
 }
 
 void Invocation::reset(PassKind next) {

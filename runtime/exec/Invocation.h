@@ -46,7 +46,7 @@ public:
     bool isWritten;
   };
 
-  Invocation(const DependencyGraph &graph, Program &program, DeviceId device);
+  Invocation(const DependencyGraph &graph, Program &program, DeviceId device, PassKind first);
 
   /// Starts a call. It keeps only the capacity in `size`.
   void reset(PassKind next);

@@ -20,8 +20,7 @@ void runHalf(const Device &device, const Module &module, Plan SplitPlan::*half,
     return split.*half;
   };
   Executable executable(device, module, {.rewrite = rewrite});
-  Invocation call = executable.makeInvocation();
-  call.reset(PassKind::Inference);
+  Invocation call = executable.makeInvocation(PassKind::Inference);
   call.size.dims = {tokens};
   for (BufferId id = 0; id < executable.plan.buffers.size(); ++id)
     if (const Buffer &buffer = executable.plan.buffers[id]; buffer.role == Role::WeightCast) {

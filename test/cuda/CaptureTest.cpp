@@ -110,7 +110,10 @@ TEST_F(Capture, TrustsNoCastsFromBeforeAndLeavesNoneThatAReplayOutdates) {
 TEST_F(Capture, FindOverflowNeedsOneRunFirst) {
   const Tensor flag(trainer.device, DType::F32, {});
   auto find = [&] { trainer.context.findOverflow(flag, {stream}); };
-  expectRefused(find, "call findOverflow once before the capture");
+  // The kernels are loaded once for each device, and other tests share the trainer's.
+  Context fresh(Device::cuda());
+  expectRefused([&] { fresh.findOverflow(flag, {stream}); },
+                "call findOverflow once before the capture");
   find();
   add(find);
   trainer.load(0);

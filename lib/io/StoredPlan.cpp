@@ -186,7 +186,9 @@ void write(const Step &step, format::StepT &stored) {
 } // namespace
 
 CompiledPlan fromStored(const format::TargetT &stored) {
-  Plan plan{.target = TargetInfo::parse(stored.name).value_or(TargetInfo()),
+  // A GPU can compile the source of a target whose name this f8c does not know.
+  const TargetInfo unknown = stored.source.empty() ? TargetInfo() : TargetInfo::gpu(0);
+  Plan plan{.target = TargetInfo::parse(stored.name).value_or(unknown),
             .dimCount = stored.plan->dims};
   for (const auto &derived : stored.plan->derived)
     plan.derivedDims.push_back({derived->dim, derived->source, derived->divisor});

@@ -29,25 +29,26 @@ struct Extent {
 
 /// Who provides a buffer's memory. Artifacts store these numbers, up to `UsedAmax`.
 enum class Role : std::uint8_t {
-  /// The runtime, which places the buffer by its live interval.
+  /// Placed by the runtime, according to its live interval.
   Temporary,
-  /// The caller. A gradient has the name of the tensor that it belongs to.
+  /// Provided by the caller. A gradient has the name of the tensor that it belongs to.
   Argument,
   Parameter,
   Result,
   ResultGradient,
   Gradient,
-  /// The scaling state: the amax that a history gives, and the amax recorded in this training step.
+  /// In the scaling state: the amax that a history gives, and the amax recorded in this training
+  /// step.
   History,
   Record,
-  /// The tape: the amax from which a forward cast took its scale. A recomputed cast reads it in
+  /// On the tape: the amax from which a forward cast took its scale. A recomputed cast reads it in
   /// place of the history, which may have moved on.
   UsedAmax,
-  /// Whoever holds a weight's casts, once `splitWeightCasts` has made them inputs or outputs.
+  /// A weight's cast or its scales, once `splitWeightCasts` has made that an input or an output.
   WeightCast,
-  /// Whoever runs a plan that a rewrite has made, such as the workspace of a GEMM's route.
+  /// Provided by whoever runs a plan that a rewrite has made, as a route's workspace is.
   External,
-  /// Nobody. The address is null, which switches a kernel's write off.
+  /// Has a null address, which switches a kernel's write off.
   Null,
 };
 

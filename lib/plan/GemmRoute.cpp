@@ -35,9 +35,9 @@ GemmShape callFor(const GemmShape &shape, GemmMethod method, std::size_t library
 
 /// Starts from a plan with the GEMM as its only step. Each rewrite adds a pass, and points the GEMM
 /// at what that pass writes or reads.
-class Router {
+class RouteBuilder {
 public:
-  Router(const GemmShape &shape, GemmRoute &route) : shape(shape), route(route) {
+  RouteBuilder(const GemmShape &shape, GemmRoute &route) : shape(shape), route(route) {
     plan.addExternal("result", shape.result, shape.m, shape.n);
     plan.buffers[plan.addExternal("lhs", shape.lhs, shape.m, shape.k)].padding = shape.padding;
     plan.buffers[plan.addExternal("rhs", shape.rhs, shape.n, shape.k)].padding = shape.padding;
@@ -147,7 +147,7 @@ std::optional<GemmRoute> GemmRoute::of(const GemmShape &shape, GemmMethod method
                   .workspaceBytes = libraryBytes};
   if (method.isDirect && (route.call.m != shape.m || route.call.n != shape.n))
     return std::nullopt;
-  Router(shape, route).run();
+  RouteBuilder(shape, route).run();
   return route;
 }
 

@@ -2,9 +2,10 @@
 
 /// A plan is a list of steps over buffers, and is all that the runtime executes.
 ///
-/// The compiler makes one plan for a model's forward and backward passes. Rewrites at load time
-/// make others from it: a GEMM's route, a weight's casts, and the collectives around a sharded
-/// layer. The executor, the cost model, `f8c explain` and `f8c profile` all walk these same steps.
+/// The compiler makes one plan for a model's forward and backward passes. Rewrites make others from
+/// it: a weight's casts and the collectives around a sharded layer when it is loaded, and a GEMM's
+/// route when a size is first seen. The executor, the cost model, `f8c explain` and `f8c profile`
+/// all walk these same steps.
 ///
 /// A plan is plain data, and nothing in this folder touches a device. Its steps are in an order in
 /// which they can run. A plan that comes from a file must pass `verify` before any other use.

@@ -47,8 +47,7 @@ public:
       : Holder(std::move(allocator)), contents(contents), reservations(reservations) {}
 
   /// Returns null if the call is captured and no free block fits, as a capture cannot allocate. Any
-  /// other call
-  /// gets a block of at most `spareBytes` more than it asks for.
+  /// other call gets a block of at most `spareBytes` more than it asks for.
   Lease take(std::size_t bytes, const Submission &submission, std::size_t spareBytes = SIZE_MAX);
   /// Notes that a call has put work on a leased block. A tape is not captured until then, so a call
   /// that is refused uses none up.

@@ -63,6 +63,7 @@ Context::Context(const Device &device, const Group &group, const ShardingOptions
     : Context(device, options) {
   ShardingOptions implied = sharding;
   implied.keepWeights |= options.keepCasts;
+  impl->loadBuiltins(nullptr);
   impl->sharding = std::make_unique<Sharding>(device, group, implied, impl->memory, impl->scaling);
 }
 
@@ -124,6 +125,8 @@ void Context::endStep(const EndStepOptions &options) {
   const Submission submission = impl->submissionOn(options.stream);
   if (impl->sharding)
     impl->sharding->checkGradientsAreFinished();
+  if (options.discard || !options.discardIf.isAbsent())
+    impl->loadBuiltins(options.stream);
   impl->scaling.discardIfAsked(options);
   if (impl->sharding)
     impl->sharding->endStep(options.stream);

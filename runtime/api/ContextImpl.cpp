@@ -7,18 +7,10 @@ namespace f8c {
 
 using namespace runtime;
 
-LoadedModule::LoadedModule(const Device &device, const Module &module, ExecutableOptions options,
-                           const Sharding *sharding)
-    : executable(device, module, [&] {
-        if (sharding)
-          options.rewrite = [&](const Plan &whole) -> const Plan & {
-            const Communicator &ranks = sharding->communicator();
-            sharded =
-                std::make_unique<ShardedPlan>(whole, ranks.rank, ranks.size, sharding->options());
-            return sharded->local;
-          };
-        return options;
-      }()) {}
+void Context::Impl::loadBuiltins(Stream stream) {
+  backendOf(device).builtins().load(stream);
+  loads += std::exchange(hasBuiltins, true) ? 0 : 1;
+}
 
 std::shared_ptr<LoadedModule> Context::Impl::load(const Module &module, bool forReports) {
   std::erase_if(modules, [](const auto &entry) { return entry.second.expired(); });
@@ -32,7 +24,15 @@ std::shared_ptr<LoadedModule> Context::Impl::load(const Module &module, bool for
     options.castPolicy = CastPolicy::Cache;
   else if (sharding)
     options.castPolicy = ShardedPlan::castPolicyFor(sharding->options());
-  auto loaded = std::make_shared<LoadedModule>(device, module, options, sharding.get());
+  std::unique_ptr<ShardedPlan> sharded;
+  if (sharding)
+    options.rewrite = [&](const Plan &whole) -> const Plan & {
+      const Communicator &ranks = sharding->communicator();
+      sharded = std::make_unique<ShardedPlan>(whole, ranks.rank, ranks.size, sharding->options());
+      return sharded->local;
+    };
+  auto loaded = std::make_shared<LoadedModule>(device, module, options);
+  loaded->sharded = std::move(sharded);
   known = loaded;
   ++loads;
   return loaded;

@@ -20,8 +20,8 @@ namespace runtime {
 
 /// One plan of a module, as all layers of a context run it.
 struct LoadedModule {
-  LoadedModule(const Device &device, const Module &module, ExecutableOptions options,
-               const Sharding *sharding);
+  LoadedModule(const Device &device, const Module &module, const ExecutableOptions &options)
+      : executable(device, module, options) {}
 
   /// Null on one device.
   std::unique_ptr<ShardedPlan> sharded;
@@ -48,14 +48,14 @@ public:
       : device(device), callersAllocator(options.allocator), memory(device, options),
         scaling(backendOf(device), *memory.allocator) {}
 
+  // Every method needs the lock.
+
   /// Whether a call must exclude other threads until it ends. A budget counts on one scratch memory
   /// at a time, a report has one list of findings, and ranks must order their collectives alike.
-  bool callsTakeTurns() {
-    const auto lock = mutex.lock();
-    return memory.options.budget || report || sharding;
-  }
-
-  /// The rest need the lock. This one loads each module once, however many layers use it.
+  bool callsTakeTurns() const { return memory.options.budget || report || sharding; }
+  /// Loads the builtin kernels that loss scaling and sharding need.
+  void loadBuiltins(Stream stream);
+  /// Loads each module once, however many layers use it.
   std::shared_ptr<runtime::LoadedModule> load(const Module &module, bool forReports);
   /// Describes a call on `stream`. Throws if that is being captured, and the call cannot be.
   runtime::Submission submissionOn(Stream stream, std::uint64_t layer = 0);
@@ -90,6 +90,7 @@ public:
 private:
   void replan(runtime::LayerMemory *renewed);
 
+  bool hasBuiltins = false;
   std::map<std::pair<const Artifact *, bool>, std::weak_ptr<runtime::LoadedModule>> modules;
 };
 

@@ -1,5 +1,7 @@
 #pragma once
 
+#include "lib/support/Fail.h"
+
 #include <atomic>
 #include <memory>
 #include <mutex>
@@ -7,37 +9,46 @@
 
 namespace f8c::runtime {
 
-/// The mutex of a context. Most code holds a `Lock` for a short scope, and calls nothing that takes
-/// another. Code that must exclude other threads across several such scopes holds a `Turn`, as
-/// `Graph::run` does while it calls the trainer's step.
+/// The mutex of a context, which is not recursive. Most code holds it for a short scope. Code that
+/// must exclude other threads across several such scopes takes a *turn*, as `Graph::run` does while
+/// it calls the trainer's step. The thread that has the turn needs no further lock.
 class ContextMutex {
-public:
-  using Lock = std::unique_lock<std::mutex>;
-
-  /// Returns an empty lock on a thread that has the turn, since that holds the mutex already.
-  [[nodiscard]] Lock lock() {
-    return turnOwner == std::this_thread::get_id() ? Lock() : Lock(mutex);
-  }
-
-  class Turn {
-  public:
-    explicit Turn(ContextMutex &of) : of(of), lock(of.lock()) {
-      of.turnOwner = std::this_thread::get_id();
+  struct Unlock {
+    void operator()(ContextMutex *held) const {
+      held->isTurn = false;
+      held->owner = std::thread::id();
+      held->mutex.unlock();
     }
-    Turn(const Turn &) = delete;
-    ~Turn() {
-      if (lock)
-        of.turnOwner = std::thread::id();
-    }
-
-  private:
-    ContextMutex &of;
-    Lock lock;
   };
+
+public:
+  /// Null if it was taken during this thread's turn.
+  using Lock = std::unique_ptr<ContextMutex, Unlock>;
+
+  [[nodiscard]] Lock lock() {
+    if (owner != std::this_thread::get_id()) {
+      mutex.lock();
+      owner = std::this_thread::get_id();
+      return Lock(this);
+    }
+    if (!isTurn)
+      fail("a context's allocator must not use that context");
+    return nullptr;
+  }
+  /// Makes a lock into a turn, which ends when the lock does.
+  [[nodiscard]] Lock extend(Lock held) {
+    isTurn = true;
+    return held;
+  }
+  /// Never throws, and so suits a destructor.
+  [[nodiscard]] Lock takeTurn() {
+    return owner == std::this_thread::get_id() ? nullptr : extend(lock());
+  }
 
 private:
   std::mutex mutex;
-  std::atomic<std::thread::id> turnOwner;
+  std::atomic<std::thread::id> owner;
+  bool isTurn = false;
 };
 
 /// Puts `next` behind a public handle, and destroys what was there under its context's mutex.
@@ -46,9 +57,8 @@ void replaceImpl(std::unique_ptr<Impl> &impl, std::unique_ptr<Impl> next = nullp
   std::swap(impl, next);
   if (!next)
     return;
-  const auto context =
-      next->context; // NOLINT(performance-unnecessary-copy-initialization): it outlives `next`.
-  const ContextMutex::Turn turn(context->mutex);
+  const std::shared_ptr context(next->context); // `next` may be its last owner.
+  const ContextMutex::Lock turn = context->mutex.takeTurn();
   next.reset();
 }
 

@@ -38,9 +38,11 @@ void Context::findOverflow(const TensorView &flag, const OverflowOptions &option
   const Submission submission = impl->submissionOn(stream);
   auto *amax = reinterpret_cast<int *>(checkOverflowFlag(impl->device.id(), flag));
   Backend &backend = backendOf(impl->device);
-  backend.builtins().load(stream);
-  if (impl->sharding)
+  impl->loadBuiltins(stream);
+  if (impl->sharding) {
     impl->sharding->checkGradientsAreFinished();
+    impl->sharding->agreeOnLayers();
+  }
 
   thread_local std::vector<MeasureJob> jobs;
   jobs.clear();

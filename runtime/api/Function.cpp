@@ -98,7 +98,7 @@ void Function::Impl::check(Invocation &call, const CallTensors &tensors) const {
 }
 
 void Function::Impl::checkTape(std::span<std::byte> tape, std::size_t bytes) const {
-  const std::size_t multiple = plan.target.isGpu() ? alignment : 64;
+  const std::size_t multiple = executable.device.id().kind == DeviceKind::Cuda ? alignment : 64;
   if (tape.size() < bytes)
     fail("expected a tape of at least {} bytes, but got {}", bytes, tape.size());
   if (reinterpret_cast<std::uintptr_t>(tape.data()) % multiple != 0)

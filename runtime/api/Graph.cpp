@@ -15,7 +15,7 @@ public:
       : Holder(owner->memory.allocator), context(std::move(owner)), step(std::move(step)) {}
 
   void run(Stream stream) {
-    const ContextMutex::Turn turn(context->mutex);
+    const ContextMutex::Lock turn = context->mutex.extend(context->mutex.lock());
     if (context->memory.runningGraph)
       fail("a graph's step cannot run a graph");
     // A caller who captures this stream takes the calls into a graph of their own. A report has to
@@ -88,9 +88,8 @@ private:
                                          context->memory.runningGraph = nullptr;
                                          context->gradients.journal = nullptr;
                                        });
-    counters.weights +=
-        isCaptured ? 1
-                   : 0; // Every capture of a graph has the same number, so this tells them apart.
+    // Every capture of a graph has the same number, so this count tells them apart.
+    counters.weights += isCaptured ? 1 : 0;
     step(stream);
     if (!memory->pools.tapes->isIdle()) {
       memory.reset();

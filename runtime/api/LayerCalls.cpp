@@ -11,19 +11,24 @@ using namespace runtime;
 /// What a pass holds from its first phase to its last. However the pass ends, this gives it all
 /// back under the lock.
 struct Layer::Impl::Call : LayerCall {
-  Call(Impl &layer, const BackwardOptions &given) : LayerCall{.options = given}, layer(layer) {
-    if (layer.context->callsTakeTurns())
-      turn.emplace(layer.context->mutex);
-  }
+  Call(Impl &layer, const BackwardOptions &given) : LayerCall{.options = given}, layer(layer) {}
   Call(const Call &) = delete;
   ~Call() {
     if (!variant)
       return;
-    const auto lock = layer.context->mutex.lock();
+    const auto lock = layer.context->mutex.takeTurn();
     memory = {};
     cache.reset();
     ownTape.reset();
     layer.isInCall = false;
+  }
+
+  /// Returns the lock for the first phase. If calls take turns, the call keeps that until it ends.
+  ContextMutex::Lock enter() {
+    ContextMutex::Lock lock = layer.context->mutex.lock();
+    if (layer.context->callsTakeTurns())
+      turn = layer.context->mutex.extend(std::exchange(lock, nullptr));
+    return lock;
   }
 
   void run() {
@@ -36,7 +41,7 @@ struct Layer::Impl::Call : LayerCall {
   }
 
   Impl &layer;
-  std::optional<ContextMutex::Turn> turn;
+  ContextMutex::Lock turn;
   /// Null until the call has begun.
   Variant *variant = nullptr;
   /// The tape that a forward call is making, or that a backward call is using up.
@@ -50,7 +55,7 @@ std::unique_ptr<Tape::Impl> Layer::Impl::forward(PassKind kind, List<TensorView>
   std::shared_ptr<const Schedule> schedule;
   std::unique_ptr<NumericsObserver> observer;
   {
-    const auto lock = context->mutex.lock();
+    const auto lock = call.enter();
     const std::shared_ptr<Variant> variant = context->report ? loadForReport() : fast;
     begin(call, *variant, kind);
     CallSize &size = call.invocation->size;
@@ -93,7 +98,7 @@ void Layer::Impl::rebuild(const std::unique_ptr<Tape::Impl> &given, List<TensorV
   const Tape::Impl &tape = Tape::Impl::check(given);
   Call call(*this, {.stream = stream});
   {
-    const auto lock = context->mutex.lock();
+    const auto lock = call.enter();
     resume(call, tape, PassKind::Rebuild);
     PortChecker::count(plan.results, outputs.size(), "results");
     for (std::size_t i = 0; i < outputs.size(); ++i)
@@ -114,7 +119,7 @@ void Layer::Impl::backward(std::unique_ptr<Tape::Impl> &given, List<TensorView> 
   Tape::Impl &tape = Tape::Impl::check(given);
   Call call(*this, options);
   {
-    const auto lock = context->mutex.lock();
+    const auto lock = call.enter();
     resume(call, tape, PassKind::Backward);
     call.invocation->checker().gradients(plan.results, incoming, "result gradients");
     if (outgoing.size() != 0)

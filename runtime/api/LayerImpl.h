@@ -24,7 +24,7 @@ public:
   } catch (const Error &error) {
     fail("layer '{}': {}", name, error.what());
   }
-  /// The same under the context's lock, for the four methods that follow.
+  /// Calls `body` as `named` does, and under the context's lock, which the next four methods need.
   template <typename Body>
   void change(Body body) {
     named([&] {
@@ -42,7 +42,9 @@ public:
   std::string describeForRanks() const;
   std::vector<WideGather> wideGathers() const;
 
-  /// The passes take the lock themselves. This one returns a tape only in training.
+  // The three passes take the lock themselves.
+
+  /// Returns a tape only in training.
   std::unique_ptr<Tape::Impl> forward(runtime::PassKind kind, List<TensorView> inputs,
                                       List<TensorView> outputs, Stream stream);
   void rebuild(const std::unique_ptr<Tape::Impl> &given, List<TensorView> outputs, Stream stream);
@@ -58,7 +60,8 @@ private:
   std::size_t indexOf(const std::string &parameter) const;
   std::shared_ptr<runtime::Variant> loadForReport();
 
-  /// A pass holds the lock for each of these but `Call::run`, and calls them in this order.
+  // A pass calls these in this order, under the lock. `Call::run` comes just before `finish`.
+
   void begin(Call &call, runtime::Variant &variant, runtime::PassKind kind);
   /// Begins a later call on a tape.
   void resume(Call &call, const Tape::Impl &tape, runtime::PassKind kind);

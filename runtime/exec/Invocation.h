@@ -48,7 +48,7 @@ public:
 
   Invocation(const DependencyGraph &graph, Program &program, DeviceId device, PassKind first);
 
-  /// Starts a call. It keeps only the capacity in `size`.
+  /// Starts a call. Clears everything except `size.capacity`.
   void reset(PassKind next);
   /// Returns a checker that fills in the call's dimensions.
   PortChecker checker() { return {graph.plan, device, size.dims}; }
@@ -66,7 +66,10 @@ public:
   void bind(const Schedule &chosen, const CallTensors &tensors);
 
   bool isForward() const { return kind == PassKind::Forward || kind == PassKind::Inference; }
-  /// The rest holds after `bind`. Returns whether the pass reads an argument or parameter.
+
+  // The next four are valid after `bind`.
+
+  /// Returns whether the pass reads an argument or parameter.
   bool reads(BufferId id) const { return isRead[id]; }
   const Pass &pass() const { return frame.isBackward ? schedule->backward : schedule->forward; }
   const Layout &layout() const {

@@ -17,24 +17,24 @@ public:
   GatherPlanner(GatherPlan &gather, const ShardedPlan &sharded, const BufferSet &wanted)
       : gather(gather), sharded(sharded), wanted(wanted) {}
 
-  /// Works in rounds, each with one cast of each weight, since two casts of a weight may need
-  /// different rows around its shard. The weights of a round share dispatches as in the model.
+  /// Works in groups, each with one cast of each weight, since two casts of a weight may need
+  /// different rows around its shard. The weights of a group share dispatches as in the model.
   void run() {
-    std::vector<std::vector<Item>> rounds;
+    std::vector<std::vector<Item>> groups;
     for (std::size_t index = 0; index < sharded.weights.size(); ++index) {
       const ShardedWeight &weight = sharded.weights[index];
       if (weight.casts.empty() && wanted[weight.parameter])
         gatherWide(index);
-      for (std::size_t round = 0; const ShardedCast &cast : weight.casts) {
+      for (std::size_t group = 0; const ShardedCast &cast : weight.casts) {
         const Item item{index, weight, cast, wantedTwinOf(weight, cast)};
         if (cast.twin || (!wanted[cast.matrix] && !item.twin))
           continue;
-        rounds.resize(std::max(rounds.size(), round + 1));
-        rounds[round++].push_back(item);
+        groups.resize(std::max(groups.size(), group + 1));
+        groups[group++].push_back(item);
       }
     }
-    for (const std::vector<Item> &round : rounds)
-      addRound(round);
+    for (const std::vector<Item> &group : groups)
+      addGroup(group);
     for (std::vector<Step> *steps : {&before, &collectives, &after})
       std::ranges::move(*steps, std::back_inserter(plan.steps));
   }
@@ -120,7 +120,7 @@ private:
               slice(whole, 0, weight.shardRows * ranks, weight.columns), own);
   }
 
-  void addRound(const std::vector<Item> &items) {
+  void addGroup(const std::vector<Item> &items) {
     const std::size_t count = sharded.casts.buffers.size();
     own.assign(count, std::nullopt);
     needed.assign(count, false);
@@ -317,7 +317,7 @@ private:
   const DependencyGraph casts{sharded.casts};
   std::vector<Step> before, collectives, after;
 
-  /// For each buffer of the model, in the current round: the buffer with this rank's rows of it,
+  /// For each buffer of the model, in the current group: the buffer with this rank's rows of it,
   /// whether the casts need it, and the number of rows that are cast to make it.
   std::vector<std::optional<BufferId>> own;
   BufferSet needed;

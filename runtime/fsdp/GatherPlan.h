@@ -23,8 +23,8 @@ struct GatherPlan {
   Plan plan;
   /// The inputs of `ShardedPlan::local` that the plan makes, under the same numbers.
   std::vector<BufferId> outputs;
-  /// The memory that the outputs lie in, and that of all else. The first must last until the call
-  /// is done, and the second only until the gather is.
+  /// `gathered` holds the outputs until the call ends. `transit` holds the temporaries until the
+  /// gather ends.
   BufferId gathered, transit;
   std::size_t gatheredBytes = 0, transitBytes = 0;
 };

@@ -50,61 +50,61 @@ void Prefetcher::forgetOrder() {
 
 // Trainers change weights without `endStep` or `forgetWeights` in two places: in an optimizer after
 // `finishGradients`, and between evaluations. Under `keepWeights` they have promised not to.
-bool Prefetcher::mayHaveChanged(const Visit &visit) const {
-  const bool trains = visit.kind == PassKind::Forward;
-  if (group.options.keepWeights || (!trains && visit.kind != PassKind::Inference))
+bool Prefetcher::mayHaveChanged(const GatherRequest &request) const {
+  const bool trains = request.kind == PassKind::Forward;
+  if (group.options.keepWeights || (!trains && request.kind != PassKind::Inference))
     return false;
   return expectsUpdate || (isMeasured && !hasTrained && last.kind == PassKind::Inference &&
-                           (trains || startsRound(visit)));
+                           (trains || startsRound(request)));
 }
 
-void Prefetcher::begin(const Visit &visit, Invocation &call, Stream stream) {
-  if (visit.gather->outputs.empty())
+void Prefetcher::begin(const GatherRequest &request, Invocation &call, Stream stream) {
+  if (request.gather->outputs.empty())
     return;
-  if (mayHaveChanged(visit)) {
+  if (mayHaveChanged(request)) {
     if (last.layer)
       last.layer->successors.at(indexOf(last.kind)) = {};
     outdate();
   }
-  hasTrained |= visit.kind == PassKind::Forward;
+  hasTrained |= request.kind == PassKind::Forward;
   group.communicator.follow(stream);
   if (!isMeasured)
     measure();
   isMeasured = true;
-  GatherBlock &block = fetch(visit);
+  GatherBlock &block = fetch(request);
   group.communicator.await(block.ticket, stream);
-  for (const BufferId id : visit.gather->outputs)
-    if (const std::optional<Buffer::Slice> &slice = visit.gather->plan.buffers[id].slice)
+  for (const BufferId id : request.gather->outputs)
+    if (const std::optional<Buffer::Slice> &slice = request.gather->plan.buffers[id].slice)
       call.supply(id, block.at(slice->offset));
   if (!group.options.keepWeights) {
     block.contents = {};
     current = &block - ring.data();
   }
-  if (visit.kind == PassKind::Forward && !std::exchange(visit.layer->hasRecorded, true) &&
-      !visit.layer->plan.recordAmaxes.steps.empty()) {
-    Frame frame = frameFor(*visit.layer, visit.layer->plan.recordAmaxes);
+  if (request.kind == PassKind::Forward && !std::exchange(request.layer->hasRecorded, true) &&
+      !request.layer->plan.recordAmaxes.steps.empty()) {
+    Frame frame = frameFor(*request.layer, request.layer->plan.recordAmaxes);
     frame.resolveSlices();
     StepRunner(group.backend, stream).runAll(frame);
   }
 
-  learnOrder(visit);
-  const Visit &next = visit.layer->successors.at(indexOf(visit.kind));
+  learnOrder(request);
+  const GatherRequest &next = request.layer->successors.at(indexOf(request.kind));
   if (next.layer && group.blocksInFlight() > 1)
     fetch(next);
 }
 
-bool Prefetcher::startsRound(const Visit &visit) const {
-  return visit.layer->rounds.at(indexOf(visit.kind)) == round;
+bool Prefetcher::startsRound(const GatherRequest &request) const {
+  return request.layer->rounds.at(indexOf(request.kind)) == round;
 }
 
 // Whether another round will come is never known, so nothing is gathered ahead for it.
-void Prefetcher::learnOrder(const Visit &visit) {
-  const bool isFirst = startsRound(visit);
+void Prefetcher::learnOrder(const GatherRequest &request) {
+  const bool isFirst = startsRound(request);
   if (last.layer)
-    last.layer->successors.at(indexOf(last.kind)) = isFirst ? Visit() : visit;
+    last.layer->successors.at(indexOf(last.kind)) = isFirst ? GatherRequest() : request;
   round += isFirst ? 1 : 0;
-  visit.layer->rounds.at(indexOf(visit.kind)) = round;
-  last = visit;
+  request.layer->rounds.at(indexOf(request.kind)) = round;
+  last = request;
 }
 
 void Prefetcher::measure() {
@@ -131,25 +131,25 @@ Frame Prefetcher::frameFor(const ShardedLayer &layer, const Plan &plan) const {
   return frame;
 }
 
-GatherBlock &Prefetcher::fetch(const Visit &visit) {
-  GatherBlock &block = group.options.keepWeights ? visit.layer->weights
+GatherBlock &Prefetcher::fetch(const GatherRequest &request) {
+  GatherBlock &block = group.options.keepWeights ? request.layer->weights
                                                  : ring.at((current + 1) % group.blocksInFlight());
-  if (block.contents.layer == visit.layer && block.contents.gather == visit.gather)
+  if (block.contents.layer == request.layer && block.contents.gather == request.gather)
     return block;
 
   block.contents = {};
   group.communicator.await(transit.ticket, group.communicator.stream());
-  Frame frame = frameFor(*visit.layer, visit.gather->plan);
-  frame.addresses[visit.gather->gathered] = block.at(0);
-  frame.addresses[visit.gather->transit] = transit.at(0);
+  Frame frame = frameFor(*request.layer, request.gather->plan);
+  frame.addresses[request.gather->gathered] = block.at(0);
+  frame.addresses[request.gather->transit] = transit.at(0);
   frame.resolveSlices();
   constexpr std::array passes = {"forward", "forward", "rebuild", "backward"};
   block.ticket = transit.ticket =
       group.runner().start(std::move(frame),
                            fmt::format("gathers the weights of layer '{}' for {}",
-                                       visit.layer->name, passes.at(indexOf(visit.kind))),
-                           visit.layer->life);
-  block.contents = visit;
+                                       request.layer->name, passes.at(indexOf(request.kind))),
+                           request.layer->life);
+  block.contents = request;
   return block;
 }
 

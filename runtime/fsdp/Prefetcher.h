@@ -22,20 +22,20 @@ public:
   bool isReading() const { return isMeasured; }
 
   /// Supplies a call with its weights, and makes `stream` wait for them.
-  void begin(const Visit &visit, Invocation &call, Stream stream);
+  void begin(const GatherRequest &request, Invocation &call, Stream stream);
 
 private:
   /// Whether the caller may have changed the shards since they were measured, without saying so.
-  bool mayHaveChanged(const Visit &visit) const;
+  bool mayHaveChanged(const GatherRequest &request) const;
   /// Computes the amaxes of every layer's shards, which a training step's first call does.
   void measure();
   /// Returns a frame with the inputs that all of a layer's plans have.
   Frame frameFor(const ShardedLayer &layer, const Plan &plan) const;
   /// Returns the block with a call's weights, and starts their gather if need be.
-  GatherBlock &fetch(const Visit &visit);
+  GatherBlock &fetch(const GatherRequest &request);
   /// A call that comes for the second time starts a new round, such as the next micro-batch.
-  bool startsRound(const Visit &visit) const;
-  void learnOrder(const Visit &visit);
+  bool startsRound(const GatherRequest &request) const;
+  void learnOrder(const GatherRequest &request);
 
   ShardedGroup &group;
   std::shared_ptr<const Plan> weightAmaxes;
@@ -46,7 +46,7 @@ private:
   std::array<GatherBlock, 2> ring;
   /// The position in `ring` of the last call's block.
   std::size_t current = 0;
-  Visit last;
+  GatherRequest last;
   std::uint64_t round = 1;
 };
 

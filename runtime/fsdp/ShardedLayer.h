@@ -24,7 +24,7 @@ struct CollectiveMemory {
 using MemoryNeeds = std::vector<std::pair<CollectiveMemory *, std::size_t>>;
 
 /// A call of a layer, as far as its weights go.
-struct Visit {
+struct GatherRequest {
   ShardedLayer *layer = nullptr;
   PassKind kind = PassKind::Forward;
   const GatherPlan *gather = nullptr;
@@ -33,7 +33,7 @@ struct Visit {
 /// Memory for the outputs of one gather.
 struct GatherBlock : CollectiveMemory {
   /// The call that the block holds the weights for, or is being filled for, if that is yet to come.
-  Visit contents = {};
+  GatherRequest contents = {};
 };
 
 /// What the prefetcher and the gradient reducer know of one layer.
@@ -53,7 +53,7 @@ struct ShardedLayer {
   /// Whether the weights' amaxes of this training step have been recorded.
   bool hasRecorded = false;
   /// For each kind of pass: the call that came after it last time, and the round in which that was.
-  std::array<Visit, 4> successors = {};
+  std::array<GatherRequest, 4> successors = {};
   std::array<std::uint64_t, 4> rounds = {};
 
   /// The layer's own memory, under `ShardingOptions::keepWeights` and `wholeGradients`.

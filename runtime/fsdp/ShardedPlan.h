@@ -76,10 +76,10 @@ public:
     BufferId reduced = 0, shard = 0;
   };
   std::vector<GradientPath> gradientPaths;
-  /// The memory that all of those but the caller's shards lie in.
+  /// The memory of every buffer on those paths, except the caller's shards.
   BufferId gradients;
   std::size_t gradientBytes = 0;
-  /// The first runs after each backward call, and the second when the gradients are reduced.
+  /// `sumGradients` runs after each backward call, and `reduceGradients` unless that is put off.
   Plan sumGradients, reduceGradients;
 
 private:

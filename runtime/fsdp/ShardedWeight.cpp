@@ -38,7 +38,7 @@ void findCuts(ShardedCast &cast, const ShardedWeight &weight) {
 
 /// Returns what one rank sends to each other one in a training step: as casts, and as it is.
 std::pair<std::size_t, std::size_t> bytesOfStep(const ShardedWeight &weight, const Plan &plan,
-                                                int size, bool kept) {
+                                                int rankCount, bool keepWeights) {
   std::array<std::set<std::size_t>, 2> ofPasses;
   std::size_t amaxes = 0;
   for (std::size_t index = 0; const ShardedCast &cast : weight.casts) {
@@ -47,13 +47,13 @@ std::pair<std::size_t, std::size_t> bytesOfStep(const ShardedWeight &weight, con
     if (cast.isReadInForward)
       ofPasses.front().insert(sent);
     if (cast.isReadInBackward)
-      (kept ? ofPasses.front() : ofPasses.back()).insert(sent);
+      (keepWeights ? ofPasses.front() : ofPasses.back()).insert(sent);
     amaxes += cast.cutBlocks.size() * weight.blocksAcross(cast) * sizeof(float);
   }
   for (const BufferId id : weight.amaxes)
     amaxes += plan.buffers[id].bytesAt({});
   // An all-reduce sends as much as a reduce-scatter and an all-gather.
-  std::size_t asCasts = 2 * amaxes / size, wide = 0;
+  std::size_t asCasts = 2 * amaxes / rankCount, wide = 0;
   for (const std::set<std::size_t> &sent : ofPasses) {
     wide += sent.empty() ? 0 : weight.wideBytes();
     for (const std::size_t index : sent)
@@ -63,8 +63,8 @@ std::pair<std::size_t, std::size_t> bytesOfStep(const ShardedWeight &weight, con
   return {asCasts, wide};
 }
 
-/// Returns why a weight cannot travel as its casts, or nothing if it can.
-std::string objectToCasts(ShardedWeight &weight, const Plan &plan, int size, bool kept) {
+/// Works out how a weight would travel as its casts. Returns why it should not, or nothing.
+std::string planCasts(ShardedWeight &weight, const Plan &plan, int rankCount, bool keepWeights) {
   if (weight.casts.empty())
     return "what is cast is not the parameter itself as a linear layer's weight";
   if (weight.castBuffers.empty())
@@ -77,11 +77,11 @@ std::string objectToCasts(ShardedWeight &weight, const Plan &plan, int size, boo
   for (const BufferId id : weight.castBuffers)
     if (plan.buffers[id].zeroed && plan.buffers[id].rows.factor == 1)
       weight.amaxes.push_back(id);
-  const auto [asCasts, wide] = bytesOfStep(weight, plan, size, kept);
+  const auto [asCasts, wide] = bytesOfStep(weight, plan, rankCount, keepWeights);
   return asCasts < wide
              ? ""
              : fmt::format("its casts and their scales would take {} bytes a step, against {}",
-                           asCasts * size, wide * size);
+                           asCasts * rankCount, wide * rankCount);
 }
 
 /// Whether a float8 GEMM reads something that depends on this parameter and on no argument.
@@ -120,7 +120,8 @@ std::int64_t ShardedWeight::blocksAcross(const ShardedCast &cast) const {
   return cast.blockColumns == 0 ? 1 : ceilDiv(columns, cast.blockColumns);
 }
 
-std::vector<ShardedWeight> shardWeights(const Plan &plan, int rank, int size, bool kept) {
+std::vector<ShardedWeight> shardWeights(const Plan &plan, int rank, int rankCount,
+                                        bool keepWeights) {
   const DependencyGraph graph(plan);
   const std::vector<std::vector<BufferId>> castBuffers = findCastBuffers(plan);
   std::vector<ShardedWeight> weights;
@@ -128,15 +129,21 @@ std::vector<ShardedWeight> shardWeights(const Plan &plan, int rank, int size, bo
     const Buffer &buffer = plan.buffers[port.value];
     const Shape whole = buffer.shapeAt({});
     const std::int64_t rows = whole.rank() == 0 ? 1 : whole[0];
-    const Shard own = shardOf(whole, rank, size);
-    ShardedWeight wide{port.value,          buffer.name, buffer.type, rows, whole.elements() / rows,
-                       ceilDiv(rows, size), own.first,   own.shape[0]},
+    const Shard own = shardOf(whole, rank, rankCount);
+    ShardedWeight wide{port.value,
+                       buffer.name,
+                       buffer.type,
+                       rows,
+                       whole.elements() / rows,
+                       ceilDiv(rows, rankCount),
+                       own.first,
+                       own.shape[0]},
         narrow = wide;
     for (const WeightCast &cast : plan.weightCasts)
       if (cast.parameter == port.value)
         narrow.casts.push_back({cast});
     narrow.castBuffers = castBuffers[weights.size()];
-    const std::string objection = objectToCasts(narrow, plan, size, kept);
+    const std::string objection = planCasts(narrow, plan, rankCount, keepWeights);
     if (!objection.empty() && endsInFloat8(graph, port.value))
       wide.whyWide = objection;
     weights.push_back(objection.empty() ? narrow : wide);

@@ -35,19 +35,21 @@ struct ShardedWeight {
   std::string name;
   DType type;
   std::int64_t rows, columns;
-  /// The rows of a full shard, and the range of this rank's shard.
+  /// `shardRows` is `ceil(rows / ranks)`. This rank owns `ownRows` rows from `firstRow` on.
   std::int64_t shardRows, firstRow, ownRows;
   /// If there are no casts, the parameter is gathered as it is, and then cast whole.
   std::vector<ShardedCast> casts = {};
   /// Why there are no casts, if the model casts the parameter to float8.
   std::string whyWide = {};
-  /// As `findCastBuffers` gives them, and those of them that are amaxes over all rows.
+  /// `castBuffers` comes from `findCastBuffers`. `amaxes` has those of its buffers that are amaxes
+  /// over all rows, which the ranks must all-reduce.
   std::vector<BufferId> castBuffers = {}, amaxes = {};
 };
 
 /// Returns a weight for each parameter, in order. It travels as its casts if the plan reads nothing
-/// else of it, and they take fewer bytes in a training step than it does. If weights are `kept`,
+/// else of it, and they take fewer bytes in a training step than it does. With `keepWeights`,
 /// nothing is gathered twice in a step.
-std::vector<ShardedWeight> shardWeights(const Plan &plan, int rank, int size, bool kept);
+std::vector<ShardedWeight> shardWeights(const Plan &plan, int rank, int rankCount,
+                                        bool keepWeights);
 
 } // namespace f8c::runtime

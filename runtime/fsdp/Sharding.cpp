@@ -14,7 +14,6 @@ Sharding::Sharding(const Device &device, const Group &ranks, const ShardingOptio
                    ContextMemory &memory, const ScalingStore &scaling)
     : ranks(ranks), group{options, backendOf(device), communicatorOf(ranks)}, memory(memory),
       scaling(scaling) {
-  group.backend.builtins().load(nullptr);
   group.communicator.agreeOn([&] {
     if (device.id() != group.communicator.device)
       fail("expected the group's device, {}, but got {}", toString(group.communicator.device),
@@ -113,7 +112,6 @@ void Sharding::checkGradientsAreFinished() const {
 }
 
 void Sharding::allReduceAmax(const TensorView &amax, Stream stream) {
-  agreeOnLayers();
   Communicator &communicator = group.communicator;
   communicator.follow(stream);
   const Transfer all{Collective::Kind::AllReduce, amax.data, amax.data, 1};
@@ -157,12 +155,12 @@ void Sharding::Weights::prepare(LayerCall &call) {
 
 void Sharding::Weights::start(LayerCall &call) {
   Invocation &invocation = *call.invocation;
-  Visit visit{&layer, invocation.kind, &layer.plan.forwardGather()};
+  GatherRequest request{&layer, invocation.kind, &layer.plan.forwardGather()};
   if (invocation.kind == PassKind::Backward) {
     sharding.reducer.begin(layer, invocation, call.options.stream);
-    visit.gather = &layer.plan.backwardGather(call.tape->policy, call.tape->hasBudget);
+    request.gather = &layer.plan.backwardGather(call.tape->policy, call.tape->hasBudget);
   }
-  sharding.prefetcher.begin(visit, invocation, call.options.stream);
+  sharding.prefetcher.begin(request, invocation, call.options.stream);
 }
 
 void Sharding::Weights::finish(LayerCall &call) {

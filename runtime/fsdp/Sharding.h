@@ -3,10 +3,11 @@
 /// Fully sharded data parallelism: each rank has a shard of every parameter and of its gradient.
 ///
 /// `ShardedPlan` rewrites a model's plan when it is loaded. A weight then reaches its GEMM in three
-/// plans. `planWeightAmaxes` measures all shards and all-reduces their amaxes, once in a training
-/// step. A `GatherPlan` casts this rank's rows and all-gathers the float8. `ShardedPlan::local`,
-/// which is the model without those casts, takes the gathered operands as inputs. The `Prefetcher`
-/// runs the first two ahead of each call, and the `GradientReducer` reduce-scatters after it.
+/// plans. `planWeightAmaxes` computes the amax of every shard and all-reduces those, once in a
+/// training step. A `GatherPlan` casts this rank's rows and all-gathers the float8.
+/// `ShardedPlan::local`, which is the model without those casts, takes the gathered operands as
+/// inputs. The `Prefetcher` runs the first two ahead of each call, and the `GradientReducer`
+/// reduce-scatters after it.
 ///
 /// Every rank must start the same collectives in the same order. So no choice here may depend on
 /// anything that can differ between ranks, such as a token count or a budget's schedule.
@@ -35,6 +36,9 @@ public:
   /// Takes the memory for the current layers, policies and options, which a budget then plans
   /// around. It also calls `invalidate`.
   void allocate();
+  /// After `invalidate`, allocates and checks that all ranks have the same layers and policies.
+  /// This must come before any other collective.
+  void agreeOnLayers();
   /// Makes `stream` wait for all that reads the shards and histories, and drops what was gathered.
   void forgetWeights(Stream stream);
   void finishGradients(Stream stream);
@@ -63,9 +67,6 @@ public:
   };
 
 private:
-  /// After `invalidate`, allocates and checks that all ranks have the same layers and policies.
-  /// This must come before any other collective.
-  void agreeOnLayers();
   void provide(const MemoryNeeds &needs);
 
   /// Keeps the communicator alive.

@@ -86,9 +86,12 @@ public:
   virtual ~GemmRouter() = default;
   /// Returns the fastest route that works. Throws if there is none.
   virtual std::shared_ptr<const GemmRoute> routeOf(const GemmShape &shape) = 0;
-  /// Replaces a route that the library has refused to run with the next one, and returns that.
+  /// Returns the next route after one that the library has refused to run.
   virtual std::shared_ptr<const GemmRoute> reroute(const GemmShape &shape, const GemmRoute &refused,
                                                    const GemmRefusal &refusal) = 0;
+  /// Makes a route from `reroute` the GEMM's own. That waits until the route has run, since a
+  /// refusal of every route is more likely a fault in one call's arguments.
+  virtual void adopt(const GemmShape &shape, std::shared_ptr<const GemmRoute> route) = 0;
   /// Returns a workspace that is allocated and freed in the order of the stream's work.
   virtual DeviceMemory allocateOn(Stream stream, std::size_t bytes) const = 0;
   virtual const GemmPasses &passes() const = 0;

@@ -247,9 +247,13 @@ void StepRunner::multiply(const GemmShape &shape, const GemmOperands &operands,
   GemmRouter *router = backend.router();
   if (!router)
     return backend.gemm(shape, operands, stream);
-  for (std::shared_ptr<const GemmRoute> route = router->routeOf(shape);;)
+  const std::shared_ptr<const GemmRoute> usual = router->routeOf(shape);
+  for (std::shared_ptr<const GemmRoute> route = usual;;)
     try {
-      return follow(*route, shape, operands, phase);
+      follow(*route, shape, operands, phase);
+      if (route != usual)
+        router->adopt(shape, route);
+      return;
     } catch (const GemmRefusal &refusal) {
       route = router->reroute(shape, *route, refusal);
     }

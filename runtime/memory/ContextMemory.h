@@ -3,7 +3,9 @@
 /// The memory of all layers of a context: tapes, reservations, cached weight casts, and the budget.
 ///
 /// `ContextMemory` holds what the layers share, and each layer has a `LayerMemory`. A forward call
-/// asks the `MemoryPlanner` what it may save, takes a tape from a pool, and then scratch memory.
+/// takes a tape from a pool, and then scratch memory. Under a budget, it first asks the
+/// `MemoryPlanner` what it may save.
+///
 /// Every byte comes from one `BudgetedAllocator`, so no mistake in planning can pass the budget.
 /// Nothing here is thread-safe; the context's lock guards it.
 

@@ -33,7 +33,8 @@ std::vector<LayerMemory *> MemoryPlanner::layers() const {
   return all;
 }
 
-// A layer that has sat out the first step is taken to be for inference, until it trains.
+// A layer with no forward call in its first training step is taken to be for inference, until it
+// has one.
 std::size_t MemoryPlanner::tapesOf(const Tenant &tenant) const {
   if (const std::optional<ReserveRequest> &request = tenant.memory->request)
     return request->tapes;

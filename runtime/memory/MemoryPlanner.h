@@ -19,8 +19,8 @@ namespace f8c::runtime {
 /// Tapes add up, and layers take turns in one scratch memory. So the frontier is 110 bytes for a
 /// work of 150 (both save everything), 95 for 155 (B recomputes), 90 for 180 (A does), and 60 for
 /// 185 (both do). Under a budget of 100, A's forward call takes its first candidate and B's its
-/// second. If a tape of 10 bytes from an earlier call is still alive, only the last two points fit,
-/// and A recomputes instead.
+/// second. If 10 more bytes are in use, such as scaling state, only the last two points fit, and A
+/// recomputes instead.
 class MemoryPlanner {
 public:
   explicit MemoryPlanner(ContextMemory &context) : context(context) {}

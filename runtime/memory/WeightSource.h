@@ -32,7 +32,9 @@ public:
   /// Is called before a parameter is bound to `value`, and may refuse that.
   virtual void rebind(std::size_t index, const TensorView &value) = 0;
 
-  /// The rest are called in this order for each call. This one comes before any memory is taken.
+  // A layer calls the next four in this order, for each of its calls.
+
+  /// Is called before any memory is taken.
   virtual void admit() {}
   /// Adds to what the call binds, wants or starts from. The call may still be refused.
   virtual void prepare(LayerCall &call) = 0;

@@ -71,7 +71,7 @@ void DependencyGraph::findWeightOnly() {
         weightOnly[write.buffer] = false;
 }
 
-// The cache holds the frontier: the weight-only values that some other write reads.
+// The cache holds the weight-only values that the other work reads directly.
 void DependencyGraph::findCached() {
   for (const Write &write : writes)
     if (!weightOnly[write.buffer] || !canRecompute(write.buffer) ||

@@ -48,9 +48,9 @@ public:
 private:
   /// A partial solution: a candidate for each of the first few layers, linked through `parent`.
   struct Node {
-    std::size_t bytes() const { return cached + scratch; }
+    std::size_t bytes() const { return heldBytes + scratch; }
 
-    std::size_t cached = 0, scratch = 0;
+    std::size_t heldBytes = 0, scratch = 0;
     double addedWork = 0, flops = 0;
     std::uint32_t parent = 0, choice = 0;
   };
@@ -58,7 +58,7 @@ private:
   Node extend(std::uint32_t parent, std::size_t layer, std::uint32_t choice) const {
     const Node &node = nodes[parent];
     const auto &[saved, bytes, total] = demands[layer].candidates[choice];
-    return {node.cached + (demands[layer].tapes * bytes.tape) + bytes.cache,
+    return {node.heldBytes + (demands[layer].tapes * bytes.tape) + bytes.cache,
             std::max(node.scratch, bytes.scratch),
             node.addedWork + (total.work - leastWork[layer]),
             node.flops + total.flops,
@@ -74,12 +74,12 @@ private:
       if (const Node node = extend(0, layer, choice); node.scratch <= scratchLimit)
         alone.push_back(node);
     std::ranges::sort(alone, {}, [](const Node &node) {
-      return std::tuple(node.addedWork, node.cached, node.choice);
+      return std::tuple(node.addedWork, node.heldBytes, node.choice);
     });
     std::vector<std::uint32_t> choices;
     for (std::size_t least = SIZE_MAX; const Node &node : alone)
-      if (node.cached < least) {
-        least = node.cached;
+      if (node.heldBytes < least) {
+        least = node.heldBytes;
         choices.push_back(node.choice);
       }
     return choices;
@@ -90,20 +90,20 @@ private:
   void solve(std::size_t scratchLimit) {
     std::vector<std::uint32_t> front = {0};
     for (std::size_t layer = 0; layer < demands.size(); ++layer) {
-      levels.assign(workLevels + 2, {.cached = SIZE_MAX});
+      levels.assign(workLevels + 2, {.heldBytes = SIZE_MAX});
       for (const std::uint32_t choice : choicesOf(layer, scratchLimit)) {
         for (const std::uint32_t parent : front) {
           const Node node = extend(parent, layer, choice);
           Node &best =
               levels[node.addedWork > 0 ? 1 + static_cast<std::size_t>(node.addedWork / unit) : 0];
-          if (std::tie(node.cached, node.addedWork) < std::tie(best.cached, best.addedWork))
+          if (std::tie(node.heldBytes, node.addedWork) < std::tie(best.heldBytes, best.addedWork))
             best = node;
         }
       }
       front.clear();
       for (std::size_t least = SIZE_MAX; const Node &node : levels)
-        if (node.cached < least) {
-          least = node.cached;
+        if (node.heldBytes < least) {
+          least = node.heldBytes;
           front.push_back(nodes.size());
           nodes.push_back(node);
         }

@@ -63,8 +63,8 @@ struct RematPlan {
 /// Saves what backward needs of `allowed`, and recomputes each other value once, as late as it can.
 /// Forward leaves out what only those values needed, but records every amax.
 ///
-/// With `joins`, a recomputed kernel also makes those of its other values that are soon due. That
-/// saves a pass over its inputs, and keeps those values live a little longer.
+/// With `joins`, one recomputation of a kernel also writes its other outputs that backward reads
+/// within the next 8 GEMMs. That saves a pass over its inputs, and keeps those outputs live longer.
 RematPlan planTraining(const DependencyGraph &graph, const BufferSet &allowed, bool joins = true);
 RematPlan planInference(const DependencyGraph &graph);
 

@@ -1,7 +1,7 @@
 #pragma once
 
-/// Rematerialization and buffer assignment. This folder is pure: it touches no device, and the same
-/// plan and sizes always give the same schedules.
+/// Rematerialization and buffer assignment. This folder reaches a device only through `GemmRules`.
+/// The same plan, sizes and rules always give the same schedules.
 ///
 /// A `DependencyGraph` and a `SaveSet` give a `RematPlan`, which lists the steps of both passes. A
 /// `Schedule` adds a place for each buffer. Under a memory budget, `findCandidates` searches for

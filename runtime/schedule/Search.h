@@ -1,7 +1,7 @@
 #pragma once
 
-/// The schedules that are worth choosing from. No budget enters the search, so one result serves
-/// all budgets, and a larger one can only be given a cheaper schedule.
+/// The search for one layer's Pareto-optimal schedules. No budget enters the search, so one result
+/// serves all budgets, and a larger budget never gets a costlier schedule.
 
 #include "runtime/schedule/CostModel.h"
 #include "runtime/schedule/Schedule.h"
@@ -10,7 +10,7 @@
 
 namespace f8c::runtime {
 
-/// The values that a tape may save, and the other argument of `planTraining`.
+/// The values that a tape may save, and the `joins` flag of `planTraining`.
 struct SavedValues {
   BufferSet values;
   bool joins = true;

@@ -78,5 +78,19 @@ TEST_F(OwnAllocator, ItsErrorsAndMisalignedMemoryAreNamed) {
   EXPECT_THAT([&] { Context(testDevice(), options()); }, failsWith("to align to 256 bytes"));
 }
 
+TEST_F(OwnAllocator, IsRefusedIfItUsesItsOwnContext) {
+  const Context *context = nullptr;
+  Trainer own({.allocator = [&](std::size_t size) {
+    if (context)
+      (void)context->memoryUse();
+    return testDevice().allocate(size);
+  }});
+  own.load(0);
+  context = &own.context;
+  EXPECT_THAT([&] { own.step(); }, failsWith("a context's allocator must not use that context"));
+  context = nullptr;
+  EXPECT_NO_THROW(own.step());
+}
+
 } // namespace
 } // namespace f8c::test

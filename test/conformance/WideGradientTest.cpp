@@ -48,20 +48,24 @@ TEST(F32Gradients, AreThoseThatF32ParametersWithTheSameValuesGet) {
 using F32Gradient = LinearLayer;
 
 TEST_F(F32Gradient, TakesWhatBF16WouldLoseAndAddsInsideTheGemm) {
-  const Tensor wide(device, DType::F32, {n, k}), bias(device, DType::F32, {n});
+  // cuBLASLt writes a result in place only if its sides are multiples of 16.
+  const std::int64_t width = 32;
+  in = linearInputs(m, width, n);
+  const Tensor input = upload(in["x"]), weight = upload(in["w"]);
+  const Tensor wide(device, DType::F32, {n, width}), bias(device, DType::F32, {n});
   Layer precise(context, "precise",
-                compileForDevice(linearText(k, n, "delayed"), {.f32Gradients = true}),
-                {{"w", w, wide}, {"b", b, bias}});
-  precise.backward(precise.forward({x}, {y}), {dy}, {});
+                compileForDevice(linearText(width, n, "delayed"), {.f32Gradients = true}),
+                {{"w", weight, wide}, {"b", b, bias}});
+  precise.backward(precise.forward({input}, {y}), {dy}, {});
   Values sums = wide.read(), biasSums = bias.read();
-  wide.write(Values(n * k, 1024));
+  wide.write(Values(n * width, 1024));
   bias.write(Values(n, 1024));
 
   int inPlace = 0;
   counts->onGemm = [&](const GemmShape &shape, const runtime::GemmOperands &operands, Stream) {
     inPlace += operands.result == wide.view().data && shape.accumulate ? 1 : 0;
   };
-  precise.backward(precise.forward({x}, {y}), {dy}, {}, {.accumulate = true});
+  precise.backward(precise.forward({input}, {y}), {dy}, {}, {.accumulate = true});
   EXPECT_EQ(inPlace, 1);
   for (Values *values : {&sums, &biasSums})
     for (float &value : *values)
@@ -69,7 +73,7 @@ TEST_F(F32Gradient, TakesWhatBF16WouldLoseAndAddsInsideTheGemm) {
   // A GPU may round once where this rounds twice.
   EXPECT_THAT(wide.read(), testing::Pointwise(testing::FloatNear(0x1p-13F), sums));
   EXPECT_EQ(bias.read(), biasSums);
-  EXPECT_NE(sums, Values(n * k, 1024));
+  EXPECT_NE(sums, Values(n * width, 1024));
 }
 
 } // namespace

@@ -28,15 +28,15 @@ protected:
       nccl().check(nccl().ncclCommInitRankConfig(&made, size, id, rank, &config), "start");
       ranks.emplace_back(made, nccl().ncclCommAbort);
     }
-    settleAll(ranks);
+    waitForAll(ranks);
     return ranks;
   }
 
-  static void settleAll(const std::vector<Handle<ncclComm_t>> &ranks) {
+  static void waitForAll(const std::vector<Handle<ncclComm_t>> &ranks) {
     std::vector<std::jthread> threads;
     threads.reserve(ranks.size());
     for (const Handle<ncclComm_t> &rank : ranks)
-      threads.emplace_back([&] { runtime::cuda::settle(rank.get(), 1min, "waits"); });
+      threads.emplace_back([&] { runtime::cuda::waitUntilReady(rank.get(), 1min, "waits"); });
   }
 
   const runtime::cuda::Gpu gpu{0};
@@ -53,7 +53,7 @@ TEST_F(Communicators, CollectivesStartNoThreadInsideNccl) {
   };
   const long before = countLaunches();
   EXPECT_EQ(reduce(parents[0].get()), ncclInProgress);
-  settleAll(parents);
+  waitForAll(parents);
   EXPECT_EQ(countLaunches(), before + 1);
 
   NcclComm communicator(gpu, 1min, parents[0].get(), guard);
@@ -86,7 +86,7 @@ TEST_F(Communicators, ASplitThatEndsAfterItsTimeoutWritesToNoFreedMemory) {
 
   ncclComm_t late = nullptr;
   EXPECT_EQ(nccl().ncclCommSplit(parents[1].get(), 0, 0, &late, nullptr), ncclInProgress);
-  settleAll(parents);
+  waitForAll(parents);
   ASSERT_NE(late, nullptr);
   nccl().ncclCommAbort(late);
   EXPECT_THAT(memory, testing::Each('x'));

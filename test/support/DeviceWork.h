@@ -21,7 +21,7 @@ inline DeviceWork workReachingStandIns(const std::function<void()> &work) {
   const auto calls =
       SharedLibrary("libcuda.so.1", "the stand-ins").get<int(const char *)>("fakeCudaCalls");
   auto kernels = [&] {
-    return calls("cuLaunchKernel") + calls("cuMemcpyDtoDAsync") - calls("f8c_cast_ballot") -
+    return calls("cuLaunchKernel") + calls("cuMemcpyDtoDAsync_v2") - calls("f8c_cast_ballot") -
            calls("f8c_count_ballots") - calls("f8c_poison");
   };
   const int kernelsBefore = kernels(), gemmsBefore = calls("cublasLtMatmul");

@@ -154,15 +154,16 @@ std::shared_ptr<const GemmRoute> Router::reroute(const GemmShape &shape, const G
                                                  const GemmRefusal &refusal) {
   const std::scoped_lock lock(mutex);
   noteFailure(shape, refused.method, "is refused at some sizes", refusal.what());
-  Routes &known = routesOf(shape);
-  // If every route is refused, the fault is more likely in this call's arguments, so the next call
-  // starts from the first route again.
-  known.current = known.first;
   const std::vector<GemmMethod> methods = methodsOf(shape);
   GemmRoute next =
       findRoute(shape, {std::ranges::find(methods, refused.method) + 1, methods.end()});
-  next.outgrowsWorkspace = next.workspaceBytes > known.first->workspaceBytes;
-  return known.current = std::make_shared<const GemmRoute>(std::move(next));
+  next.outgrowsWorkspace = next.workspaceBytes > routesOf(shape).first->workspaceBytes;
+  return std::make_shared<const GemmRoute>(std::move(next));
+}
+
+void Router::adopt(const GemmShape &shape, std::shared_ptr<const GemmRoute> route) {
+  const std::scoped_lock lock(mutex);
+  routesOf(shape).current = std::move(route);
 }
 
 DeviceMemory Router::allocateOn(Stream stream, std::size_t bytes) const {

@@ -15,6 +15,7 @@ public:
   std::shared_ptr<const GemmRoute> routeOf(const GemmShape &shape) override;
   std::shared_ptr<const GemmRoute> reroute(const GemmShape &shape, const GemmRoute &refused,
                                            const GemmRefusal &refusal) override;
+  void adopt(const GemmShape &shape, std::shared_ptr<const GemmRoute> route) override;
   DeviceMemory allocateOn(Stream stream, std::size_t bytes) const override;
   const GemmPasses &passes() const override { return gemmPasses; }
 

@@ -24,7 +24,8 @@ ncclComm_t &newSplitResult() {
 
 } // namespace
 
-void settle(ncclComm_t communicator, std::chrono::milliseconds timeout, std::string_view what) {
+void waitUntilReady(ncclComm_t communicator, std::chrono::milliseconds timeout,
+                    std::string_view what) {
   const Nccl &nccl = Nccl::get();
   const auto start = std::chrono::steady_clock::now();
   for (ncclResult_t state = ncclInProgress;;) {
@@ -51,7 +52,7 @@ NcclComm::NcclComm(const Gpu &gpu, std::chrono::milliseconds timeout, ncclComm_t
   ncclComm_t &child = newSplitResult();
   nccl.check(nccl.ncclCommSplit(parent, /*color=*/0, /*key=*/0, &child, &config),
              "copy the communicator", parent);
-  settle(parent, timeout, "joins the group");
+  waitUntilReady(parent, timeout, "joins the group");
   own = child;
   checkLocked("joins the group");
 
@@ -102,7 +103,7 @@ void NcclComm::checkHealth(std::string_view what) {
   // missing ballot, NCCL's error is the better one, since it gives the cause.
   std::exception_ptr fromNccl;
   try {
-    settle(own, timeout, what);
+    waitUntilReady(own, timeout, what);
   } catch (const Error &) {
     fromNccl = std::current_exception();
   }

@@ -90,6 +90,7 @@ private:
 
 /// Polls a communicator until its last call has finished, and throws on an error or at the timeout.
 /// `what` completes "this rank".
-void settle(ncclComm_t communicator, std::chrono::milliseconds timeout, std::string_view what);
+void waitUntilReady(ncclComm_t communicator, std::chrono::milliseconds timeout,
+                    std::string_view what);
 
 } // namespace f8c::runtime::cuda

@@ -168,11 +168,11 @@ std::shared_ptr<Communicator> createNcclCommunicator(std::shared_ptr<Communicato
   const ncclResult_t result = nccl.ncclCommInitRankConfig(&made, size, id, rank, &config);
   Handle<ncclComm_t> parent(made, nccl.ncclCommAbort);
   nccl.check(result, "join the group");
-  cuda::settle(made, options.timeout, "joins the group");
+  cuda::waitUntilReady(made, options.timeout, "joins the group");
   auto communicator =
       std::make_shared<cuda::NcclCommunicator>(rank, size, gpu, options, std::move(host), made);
   nccl.check(nccl.ncclCommFinalize(made), "join the group", made);
-  cuda::settle(made, options.timeout, "joins the group");
+  cuda::waitUntilReady(made, options.timeout, "joins the group");
   nccl.ncclCommDestroy(parent.release());
   return communicator;
 }

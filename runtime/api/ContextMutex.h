@@ -26,11 +26,8 @@ public:
   using Lock = std::unique_ptr<ContextMutex, Unlock>;
 
   [[nodiscard]] Lock lock() {
-    if (owner != std::this_thread::get_id()) {
-      mutex.lock();
-      owner = std::this_thread::get_id();
-      return Lock(this);
-    }
+    if (!isOwner())
+      return acquire();
     if (!isTurn)
       fail("a context's allocator must not use that context");
     return nullptr;
@@ -41,11 +38,16 @@ public:
     return held;
   }
   /// Never throws, and so suits a destructor.
-  [[nodiscard]] Lock takeTurn() {
-    return owner == std::this_thread::get_id() ? nullptr : extend(lock());
-  }
+  [[nodiscard]] Lock takeTurn() { return isOwner() ? nullptr : extend(acquire()); }
 
 private:
+  bool isOwner() const { return owner == std::this_thread::get_id(); }
+  Lock acquire() {
+    mutex.lock();
+    owner = std::this_thread::get_id();
+    return Lock(this);
+  }
+
   std::mutex mutex;
   std::atomic<std::thread::id> owner;
   bool isTurn = false;

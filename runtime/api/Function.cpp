@@ -3,6 +3,7 @@
 #include "runtime/api/FunctionStateImpl.h"
 #include "runtime/exec/Executable.h"
 
+#include <algorithm>
 #include <mutex>
 
 namespace f8c {

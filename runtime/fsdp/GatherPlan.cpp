@@ -216,7 +216,10 @@ private:
       }
       for (StepPart::Access &read : part.reads)
         read.buffer = ownRowsOf(read.buffer, rows);
-      (part.rows ? *part.rows : dispatch.rows.factor) = rows;
+      if (part.rows)
+        part.rows = rows;
+      else
+        dispatch.rows.factor = rows;
       runs = true;
     }
     step.name += " of shards";

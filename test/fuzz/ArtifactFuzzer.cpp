@@ -10,6 +10,7 @@
 
 #include <xxhash.h>
 
+#include <cstring>
 #include <random>
 
 namespace f8c::test {

@@ -4,6 +4,7 @@
 #include "lib/support/Shape.h"
 
 #include <cstdlib>
+#include <map>
 #include <utility>
 
 namespace f8c {
@@ -160,12 +161,15 @@ GemmRoute GemmRoute::best(const GemmShape &shape, const TargetInfo &target,
 }
 
 GemmRules GemmRules::ofGpu(const TargetInfo &target) {
-  return {.workspaceOf =
-              [=](const GemmShape &shape) { return GemmRoute::best(shape, target).workspaceBytes; },
-          .routeOf =
-              [=](const GemmShape &shape) {
-                return std::make_shared<const GemmRoute>(GemmRoute::best(shape, target));
-              }};
+  using Routes = std::map<GemmShape, std::shared_ptr<const GemmRoute>>;
+  const auto find = [target, known = std::make_shared<Routes>()](const GemmShape &shape) {
+    std::shared_ptr<const GemmRoute> &route = (*known)[shape];
+    if (!route)
+      route = std::make_shared<const GemmRoute>(GemmRoute::best(shape, target));
+    return route;
+  };
+  return {.workspaceOf = [find](const GemmShape &shape) { return find(shape)->workspaceBytes; },
+          .routeOf = find};
 }
 
 std::shared_ptr<const GemmRoute> routeOf(const Plan &plan, const Step &step, const Dims &dims,

@@ -37,7 +37,8 @@ struct GemmRoute {
 
 /// How one device, or a model of it, runs GEMMs. Neither function is given an empty one.
 struct GemmRules {
-  /// Returns the rules of a GPU whose cuBLASLt has every mode and refuses nothing.
+  /// Returns the rules of a GPU whose cuBLASLt has every mode and refuses nothing. They keep
+  /// the routes that they find, so they are for one thread.
   static GemmRules ofGpu(const TargetInfo &target);
 
   std::function<std::size_t(const GemmShape &)> workspaceOf;

@@ -72,17 +72,23 @@ private:
   /// Calls `use(node, isCovered)` for the largest nodes that `interval` covers, and for their
   /// ancestors. Node 1 is the root, and the children of node i are 2i and 2i + 1.
   template <typename Use>
-  void visit(const LiveInterval &interval, const Use &use, std::size_t node = 1) const {
-    const std::size_t width = leaves >> (std::bit_width(node) - 1);
-    const std::size_t begin = (node * width) - leaves, end = begin + width;
-    if (interval.last < begin || end <= interval.first)
-      return;
-    const bool isCovered = interval.first <= begin && end - 1 <= interval.last;
-    use(node, isCovered);
-    if (isCovered)
-      return;
-    visit(interval, use, 2 * node);
-    visit(interval, use, (2 * node) + 1);
+  void visit(const LiveInterval &interval, const Use &use) const {
+    const std::size_t begin = leaves + interval.first, end = leaves + interval.last + 1;
+    for (std::size_t left = begin, right = end; left < right; left /= 2, right /= 2) {
+      if (left % 2 == 1)
+        use(left++, true);
+      if (right % 2 == 1)
+        use(--right, true);
+    }
+    // The ancestors are the nodes that have `begin` or `end` strictly inside them.
+    for (unsigned level = 1; (leaves >> level) != 0; ++level) {
+      const std::size_t left = begin >> level, right = end >> level;
+      const bool splitsLeft = (left << level) != begin;
+      if (splitsLeft)
+        use(left, false);
+      if ((right << level) != end && !(splitsLeft && right == left))
+        use(right, false);
+    }
   }
 
   /// `sometime` has the bytes of every interval that `visit` brought to this node. `throughout` has

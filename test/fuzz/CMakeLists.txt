@@ -1,5 +1,5 @@
 # libFuzzer targets, which need clang. Only scripts/fuzz builds them; other trees have them for
-# clang-tidy. Each compiles just the sources that it reaches, which are few.
+# clang-tidy. They compile only the folders that they reach.
 function(f8c_fuzzed name)
   list(TRANSFORM ARGN PREPEND ${PROJECT_SOURCE_DIR}/)
   add_library(${name} STATIC ${ARGN})
@@ -27,7 +27,9 @@ file(GLOB planning RELATIVE ${PROJECT_SOURCE_DIR} CONFIGURE_DEPENDS
 f8c_fuzzed(f8c_fuzzed_plans ${planning} lib/io/Artifact.cpp lib/io/Module.cpp lib/io/StoredPlan.cpp)
 f8c_fuzzer(artifact ArtifactFuzzer.cpp f8c_fuzzed_plans f8c_fuzzed_files)
 
-f8c_fuzzed(f8c_fuzzed_dialect
-  compiler/input/Source.cpp dialects/F8/Attributes.cpp dialects/F8/Ops.cpp dialects/F8/Recipe.cpp)
+file(GLOB reading RELATIVE ${PROJECT_SOURCE_DIR} CONFIGURE_DEPENDS
+  ${PROJECT_SOURCE_DIR}/dialects/*/*.cpp
+  ${PROJECT_SOURCE_DIR}/compiler/support/*.cpp ${PROJECT_SOURCE_DIR}/compiler/input/*.cpp)
+f8c_fuzzed(f8c_fuzzed_dialect ${reading})
 target_link_libraries(f8c_fuzzed_dialect PUBLIC f8c_mlir)
-f8c_fuzzer(recipe RecipeFuzzer.cpp f8c_fuzzed_dialect f8c_fuzzed_files)
+f8c_fuzzer(recipe RecipeFuzzer.cpp f8c_fuzzed_dialect f8c_fuzzed_plans f8c_fuzzed_files)

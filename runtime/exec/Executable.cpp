@@ -34,11 +34,12 @@ void Executable::clearAmaxes(const Invocation &call, const ByRegion<std::byte *>
                              Stream stream) const {
   Backend &backend = backendOf(device);
   auto clear = [&](void *first, std::size_t bytes) {
-    if (backend.trace && bytes > 0)
+    if (bytes == 0)
+      return;
+    if (backend.trace)
       backend.trace->begin({"clear_amaxes", call.frame.isBackward ? "backward" : "forward"},
                            stream);
-    if (bytes > 0)
-      backend.zero(first, bytes, stream);
+    backend.zero(first, bytes, stream);
   };
   const Footprint &zeroed = call.layout().zeroed;
   clear(regions.scratch, zeroed.scratch);

@@ -5,7 +5,7 @@ add_library(f8c_compiler STATIC
   input/F32Gradients.cpp input/Flatten.cpp input/ModelBuilder.cpp input/ReplaceRecipes.cpp
   input/Source.cpp
   autodiff/Differentiate.cpp autodiff/Norm.cpp
-  quantize/Casts.cpp quantize/Expand.cpp quantize/Views.cpp
+  quantize/Casts.cpp quantize/Expand.cpp quantize/StoredOperands.cpp quantize/Views.cpp
   fusion/CastLowering.cpp fusion/Describe.cpp fusion/Fuse.cpp fusion/FusionGroup.cpp
   fusion/KernelBuilder.cpp fusion/Materialization.cpp fusion/Outline.cpp fusion/Partition.cpp
   fusion/Shift.cpp

@@ -46,6 +46,16 @@ void bindBuilder(nb::module_ &module) {
       .def("broadcast", &ModelBuilder::broadcast)
       .def("constant", &ModelBuilder::constant)
       .def("split", &ModelBuilder::split)
+      .def("quantize",
+           [](ModelBuilder &self, Value x, Text cast, Optional amax, Text name) {
+             const Quantized result =
+                 self.quantize(x, cast, {.amax = amax.value_or(Value()), .name = name});
+             return nb::make_tuple(result.values, result.scale);
+           })
+      .def("dequantize",
+           [](ModelBuilder &self, Value values, Value scale, DType dtype, bool powerOfTwo) {
+             return self.dequantize(values, scale, {.dtype = dtype, .powerOfTwo = powerOfTwo});
+           })
       .def("text", [](const ModelBuilder &self) { return self.text().text; });
 }
 
@@ -54,6 +64,13 @@ void bindBuilder(nb::module_ &module) {
 void bindCompiler(nb::module_ &module) {
   bindBuilder(module);
   module.def("check_recipe", &checkRecipe);
+  nb::class_<CastInfo>(module, "CastInfo")
+      .def_ro("text", &CastInfo::text)
+      .def_ro("dtype", &CastInfo::dtype)
+      .def_ro("block_rows", &CastInfo::blockRows)
+      .def_ro("block_columns", &CastInfo::blockColumns)
+      .def_ro("power_of_two", &CastInfo::powerOfTwo);
+  module.def("cast_of", &castOf);
   nb::class_<StepInfo>(module, "Step")
       .def_ro("phase", &StepInfo::phase)
       .def_ro("kind", &StepInfo::kind)

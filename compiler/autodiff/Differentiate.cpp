@@ -40,7 +40,7 @@ public:
         continue;
       Location loc = argument.getLoc();
       Value gradient = gradientOf(argument);
-      if (gradient && wantsF32(argument))
+      if (gradient && (wantsF32(argument) || f8::isFloat8(getElementTypeOrSelf(argument))))
         gradient = buildConvert(builder, loc, gradient, gradientTypeOf(argument));
       gradients.push_back(gradient ? gradient : buildZeros(builder, loc, gradientTypeOf(argument)));
     }
@@ -67,8 +67,13 @@ private:
     for (Operation &op : function.front().without_terminator())
       if (!isa<f8::QuantizeOp, f8::StopGradientOp>(op) &&
           (!isElementwise(&op) || hasElementwiseGradient(&op)) &&
-          llvm::any_of(op.getOperands(), [&](Value operand) { return active.contains(operand); }))
+          llvm::any_of(op.getOpOperands(), [&](OpOperand &use) { return takesGradient(use); }))
         active.insert_range(op.getResults());
+  }
+
+  bool takesGradient(OpOperand &use) const {
+    return active.contains(use.get()) &&
+           (!isa<f8::DequantizeOp>(use.getOwner()) || use.getOperandNumber() == 0);
   }
 
   /// Returns whether `value` is a parameter with an f32 gradient, or a slice of one.
@@ -80,6 +85,12 @@ private:
   }
 
   RankedTensorType gradientTypeOf(Value value) {
+    if (f8::isFloat8(getElementTypeOrSelf(value))) {
+      for (Operation *user : value.getUsers())
+        if (auto dequantize = dyn_cast<f8::DequantizeOp>(user))
+          return dequantize.getType();
+      return withElement(value, builder.getF32Type());
+    }
     return wantsF32(value) ? withElement(value, builder.getF32Type())
                            : cast<RankedTensorType>(value.getType());
   }
@@ -134,7 +145,7 @@ private:
   void propagate(Operation *op, Value gradient) {
     SmallVector<std::pair<Value, Value>> found;
     for (OpOperand &operand : op->getOpOperands())
-      if (active.contains(operand.get()))
+      if (takesGradient(operand))
         found.emplace_back(operand.get(), contributionFor(operand, gradient));
     for (const auto &[value, part] : llvm::reverse(found))
       contributions[value].push_back(part);
@@ -150,7 +161,7 @@ private:
           return norms.find(op)->second.buildGradient(builder, index, gradient,
                                                       gradientTypeOf(operand.get()), bandRows);
         })
-        .Case([&](f8::SplitOp) { return gradient; })
+        .Case<f8::SplitOp, f8::DequantizeOp>([&](auto) { return gradient; })
         .Case([&](step::BroadcastOp) {
           // A repeat's gradient is summed further, and rounds only at the end.
           if (operand.get().getDefiningOp<step::RepeatOp>() &&
@@ -223,7 +234,8 @@ private:
 
 /// Returns whether `Differentiator` has a rule for `op`.
 bool isDifferentiable(Operation *op) {
-  return isa<f8::LinearOp, f8::QuantizeOp, f8::SplitOp, f8::StopGradientOp, step::RepeatOp>(op) ||
+  return isa<f8::LinearOp, f8::QuantizeOp, f8::DequantizeOp, f8::SplitOp, f8::StopGradientOp,
+             step::RepeatOp>(op) ||
          Norm::is(op) || isFlatElementwise(op);
 }
 

@@ -60,6 +60,14 @@ void convertToBf16(func::FuncOp function) {
                     [&](Value value) { return isTensorOf(value, types.getBF16Type()); }))
     retypeAsBf16(function, types.getF32Type());
 
+  for (f8::QuantizeOp quantize : function.getOps<f8::QuantizeOp>())
+    if (Value amax = quantize->getOperands().back();
+        quantize->getNumOperands() > 1 && !isTensorOf(amax, types.getF32Type())) {
+      OpBuilder builder(quantize);
+      const Type type = cast<RankedTensorType>(amax.getType()).clone(types.getF32Type());
+      quantize->setOperand(1, arith::ExtFOp::create(builder, amax.getLoc(), type, amax));
+    }
+
   // A GEMM in high precision takes the type of its layer's input.
   DenseMap<Value, Value> rounded;
   for (f8::LinearOp linear : function.getOps<f8::LinearOp>()) {
@@ -84,6 +92,35 @@ void dropFloat8(f8::LinearOp linear, bool inBf16) {
                                            std::array<f8::CastAttr, f8::numUses>(), gemms));
 }
 
+/// Gives the layers the float8 values of `op` in its wide type, and drops their scale. A tensor of
+/// the caller's that nothing else reads takes that type itself.
+void dropDequantize(f8::DequantizeOp op) {
+  Value codes = op->getOperand(0);
+  Operation *scale = op.getScale().getDefiningOp();
+  OpBuilder builder(op);
+  if (codes.hasOneUse() && !codes.getDefiningOp<f8::QuantizeOp>())
+    codes.setType(op.getType());
+  else
+    codes = arith::ExtFOp::create(builder, op.getLoc(), op.getType(), codes);
+  op.replaceAllUsesWith(codes);
+  op.erase();
+  if (isa_and_present<f8::ParamOp>(scale) && scale->use_empty())
+    scale->erase();
+}
+
+void dropStoredOperands(func::FuncOp function) {
+  // Merging the ops of one tensor leaves it with a single use.
+  llvm::MapVector<std::pair<Value, Type>, f8::DequantizeOp> firsts;
+  for (f8::DequantizeOp op : llvm::make_early_inc_range(function.getOps<f8::DequantizeOp>()))
+    if (auto [first, isNew] = firsts.try_emplace({op.getInput(), op.getType()}, op); !isNew) {
+      op.replaceAllUsesWith(first->second.getResult());
+      op.erase();
+    }
+  llvm::for_each(llvm::make_second_range(firsts), dropDequantize);
+  function.setType(FunctionType::get(function.getContext(), function.front().getArgumentTypes(),
+                                     function.getResultTypes()));
+}
+
 ModelText buildBaseline(const ModelText &model, const CompileOptions &options, bool inBf16) {
   Source source(model.text, model.name);
   OwningOpRef<ModuleOp> module = source.parse(options);
@@ -97,6 +134,7 @@ ModelText buildBaseline(const ModelText &model, const CompileOptions &options, b
   auto function = cast<func::FuncOp>(module->getBody()->front());
   for (const f8::LinearOp linear : function.getOps<f8::LinearOp>())
     dropFloat8(linear, inBf16);
+  dropStoredOperands(function);
   module->walk([](Operation *op) { op->removeDiscardableAttr(f8::recipeAttr); });
   if (inBf16)
     convertToBf16(function);

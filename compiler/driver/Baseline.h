@@ -7,7 +7,8 @@
 namespace f8c::compiler {
 
 /// Returns the function that `options` choose, with every linear layer under the recipe `none`.
-/// Each gradient keeps the type that the model and `options` give it.
+/// Each gradient keeps the type that the model and `options` give it. An operand that is
+/// float8 already becomes wide and loses its scale, so the result is for costs and not for values.
 ModelText withoutFloat8(const ModelText &model, const CompileOptions &options);
 
 /// Returns `withoutFloat8` with bf16 operands in every GEMM. All f16 tensors become bf16, and so do

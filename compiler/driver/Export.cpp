@@ -50,7 +50,7 @@ public:
     addDerivedDims(program.getDerivedDims().value_or(ArrayRef<int64_t>()));
     for (Operation &op : *program.getBody())
       llvm::TypeSwitch<Operation *>(&op)
-          .Case<plan::BufferOp, plan::LaunchOp, plan::GemmOp, plan::ProbeOp>(
+          .Case<plan::BufferOp, plan::LaunchOp, plan::GemmOp, plan::SpreadScalesOp, plan::ProbeOp>(
               [&](auto known) { add(known); });
     exported.link();
   }
@@ -154,6 +154,21 @@ private:
                         .blockRows = origin.getRows(),
                         .blockColumns = origin.getColumns()};
     addStep(op, op.getName().value_or("gemm"), gemm);
+  }
+
+  void add(plan::SpreadScalesOp op) {
+    builtin::SpreadScales spread{.to = buffers.at(op.getWrite()),
+                                 .rows = exportExtent(op.getRows()),
+                                 .columns = exportExtent(op.getColumns()),
+                                 .blockRows = op.getBlock()[0],
+                                 .blockColumns = op.getBlock()[1],
+                                 .transposed = op.getTransposed(),
+                                 .layout = exportScales(op.getLayout())};
+    if (!op.getReads().empty())
+      spread.from = buffers.at(op.getReads().front());
+    StepNotes &notes = addStep(op, builtin::SpreadScales::name, std::move(spread));
+    if (withNotes)
+      notes.ends.emplace_back("the scales of a float8 operand are not stored as they are read");
   }
 
   void add(plan::ProbeOp op) {

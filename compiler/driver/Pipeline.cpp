@@ -30,14 +30,17 @@ void buildPipeline(OpPassManager &passes, const CompileOptions &options, TargetT
   if (!options.recipe.empty())
     passes.addPass(createReplaceRecipesPass({.recipe = options.recipe}));
 
-  std::unique_ptr<Pass> phases[] = {
-      createFlattenPass(), createDifferentiatePass({.bandRows = target.bandRows}),
-      createExpandPass({.order = target.scaleOrder, .probes = isForReports}),
-      createFusePass({.enable = fuse,
-                      .padding = target.padding,
-                      .blockPadding = target.blockPadding,
-                      .bandRows = target.bandRows}),
-      createPlanPass({.names = isForReports})};
+  std::unique_ptr<Pass> phases[] = {createFlattenPass(),
+                                    createDifferentiatePass({.bandRows = target.bandRows}),
+                                    createExpandPass({.order = target.scaleOrder,
+                                                      .padding = target.padding,
+                                                      .blockPadding = target.blockPadding,
+                                                      .probes = isForReports}),
+                                    createFusePass({.enable = fuse,
+                                                    .padding = target.padding,
+                                                    .blockPadding = target.blockPadding,
+                                                    .bandRows = target.bandRows}),
+                                    createPlanPass({.names = isForReports})};
   for (auto [name, phase] : llvm::zip_equal(phaseNames, phases)) {
     passes.addPass(std::move(phase));
     if (last == StringRef(name))

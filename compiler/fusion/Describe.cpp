@@ -11,7 +11,7 @@ StringRef reasonFor(const FusionRoot &root) {
   if (root.stage == Stage::Recast)
     return "it exits at once unless a guessed scale was wrong";
   for (Operation *user : root.op->getResult(0).getUsers()) {
-    if (isa<step::GemmOp>(user))
+    if (isa<step::GemmOp, step::SpreadScalesOp>(user))
       return "a GEMM reads what it writes";
     if (isa<func::ReturnOp, step::YieldOp>(user))
       return isa<step::YieldOp>(user) ? "it writes a gradient" : "it writes a result";

@@ -53,11 +53,18 @@ int64_t FusionGroup::bytesOf(Value value) const {
 }
 
 int64_t paddingOf(Value matrix, const TargetTraits &target) {
-  if (!f8::isFloat8(getElementTypeOrSelf(matrix)) ||
+  if (!f8::isFloat8(getElementTypeOrSelf(matrix)) || isa<BlockArgument>(matrix) ||
       llvm::any_of(matrix.getUsers(), llvm::IsaPred<func::ReturnOp>))
     return 1;
+  auto takesBlocks = [](Operation *user) {
+    auto gemm = dyn_cast<step::GemmOp>(user);
+    return gemm && gemm.getScalesAttr() &&
+           cast<step::ScalesAttr>(gemm.getScalesAttr()[0]).getDepth() != 0;
+  };
   auto cast = matrix.getDefiningOp<step::BlockCastOp>();
-  return cast && !cast.getAmaxes() ? target.blockPadding : target.padding;
+  return (cast && !cast.getAmaxes()) || llvm::any_of(matrix.getUsers(), takesBlocks)
+             ? target.blockPadding
+             : target.padding;
 }
 
 bool mustBeStored(Operation *op) { return llvm::any_of(op->getUsers(), step::readsMemory); }

@@ -108,6 +108,46 @@ LogicalResult checkCount(Location loc, size_t count, size_t limit, StringRef wha
   return emitError(loc) << "expected at most " << limit << " " << what << ", but got " << count;
 }
 
+LogicalResult checkDequantize(f8::DequantizeOp op) {
+  for (OpOperand &use : op->getUses()) {
+    if (isa<f8::LinearOp>(use.getOwner()) && use.getOperandNumber() < 2)
+      continue;
+    InFlightDiagnostic error =
+        use.getOwner()->emitOpError("cannot take the result of 'f8.dequantize', which is only for "
+                                    "the input or weight of 'f8.linear'; widen the float8 with "
+                                    "'arith.extf' and multiply by the scale");
+    error.attachNote(op.getLoc()) << "it is dequantized here";
+    return error;
+  }
+  return success();
+}
+
+/// The gradient of a float8 argument is that of its `f8.dequantize`, which gives it its type.
+LogicalResult checkArgumentType(func::FuncOp function, BlockArgument argument) {
+  if (!f8::isFloat8(getElementTypeOrSelf(argument)))
+    return checkWide(argument);
+  auto isLikeFirst = [&](Operation *user) {
+    return isa<f8::DequantizeOp>(user) &&
+           user->getResultTypes() == argument.user_begin()->getResultTypes();
+  };
+  if (function.getArgAttr(argument.getArgNumber(), f8::frozenAttr) ||
+      (!argument.use_empty() && llvm::all_of(argument.getUsers(), isLikeFirst)))
+    return success();
+  return emitError(argument.getLoc())
+         << "expected a float8 argument to be " << f8::frozenAttr
+         << ", or to be used only by 'f8.dequantize' to one type, which its gradient then has";
+}
+
+LogicalResult checkCastNames(func::FuncOp function) {
+  llvm::StringSet<> names;
+  for (f8::QuantizeOp op : function.getOps<f8::QuantizeOp>())
+    if (const std::optional<StringRef> name = op.getName();
+        name && (name->empty() || !llvm::json::isUTF8(*name) || !names.insert(*name).second))
+      return op.emitOpError() << "expected a name that is UTF-8, not empty and no other cast's, "
+                              << "but got " << op.getNameAttr();
+  return success();
+}
+
 LogicalResult checkOp(Operation *op) {
   if (!isa_and_present<f8::F8Dialect>(op->getDialect()) &&
       (!isElementwise(op) || isa<step::BroadcastOp>(op)))
@@ -121,6 +161,8 @@ LogicalResult checkOp(Operation *op) {
       return failure();
   if (failed(checkAttributes(op->getDiscardableAttrs(), op->getLoc())))
     return failure();
+  if (auto dequantize = dyn_cast<f8::DequantizeOp>(op))
+    return checkDequantize(dequantize);
   return isElementwise(op) ? checkElementwise(op) : success();
 }
 
@@ -171,7 +213,7 @@ LogicalResult checkFunction(func::FuncOp function) {
 
   NameTable names;
   for (BlockArgument argument : function.getArguments())
-    if (failed(checkShape(argument)) || failed(checkWide(argument)) ||
+    if (failed(checkShape(argument)) || failed(checkArgumentType(function, argument)) ||
         failed(names.add(argumentName(function, argument.getArgNumber()), argument.getLoc())))
       return failure();
   for (Operation &op : function.front().without_terminator()) {
@@ -184,7 +226,7 @@ LogicalResult checkFunction(func::FuncOp function) {
         (!f8::isFloat8(getElementTypeOrSelf(result)) && failed(checkWide(result))) ||
         failed(names.add(resultName(function, index), returned->getLoc())))
       return failure();
-  return success();
+  return checkCastNames(function);
 }
 
 struct CheckModel : impl::CheckModelPassBase<CheckModel> {

@@ -181,7 +181,8 @@ void describeSignature(func::FuncOp function, const DynamicDims &dims) {
     NamedAttrList list(given);
     list.set(f8::nameAttr, name);
     list.set(step::shapeAttr, builder.getDenseI64ArrayAttr(dims.shapeOf(value)));
-    if (isResult && (list.erase(f8::frozenAttr) || value.getDefiningOp<f8::QuantizeOp>()))
+    if (isResult && (list.erase(f8::frozenAttr) || value.getDefiningOp<f8::QuantizeOp>() ||
+                     f8::isFloat8(getElementTypeOrSelf(value))))
       list.set(step::noGradAttr, builder.getUnitAttr());
     return list.getDictionary(function.getContext());
   };

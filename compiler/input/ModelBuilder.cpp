@@ -46,10 +46,16 @@ public:
   }
 
   Type elementOf(DType dtype) {
+    if (dtype > DType::F8E5M2)
+      fail("there is no type {}", static_cast<int>(dtype));
+    return std::array<Type, 5>{builder.getF32Type(), builder.getF16Type(), builder.getBF16Type(),
+                               builder.getType<Float8E4M3FNType>(),
+                               builder.getType<Float8E5M2Type>()}[static_cast<std::size_t>(dtype)];
+  }
+  Type wideElementOf(DType dtype) {
     if (dtype > DType::BF16)
       fail("expected f32, f16 or bf16; only quantize gives float8");
-    return std::array<Type, 3>{builder.getF32Type(), builder.getF16Type(),
-                               builder.getBF16Type()}[static_cast<std::size_t>(dtype)];
+    return elementOf(dtype);
   }
 
   RankedTensorType tensorOf(DType dtype, const Shape &shape) {
@@ -192,7 +198,8 @@ ModelValue ModelBuilder::linear(ModelValue x, ModelValue weight, const LinearOpt
   NamedAttrList attributes = self.flags({{"transposed", options.transposed}});
   attributes.set("recipe", self.parse("recipe", options.recipe));
   return self.addOne("f8.linear", operands,
-                     options.dtype ? type.clone(self.elementOf(*options.dtype)) : type, attributes);
+                     options.dtype ? type.clone(self.wideElementOf(*options.dtype)) : type,
+                     attributes);
 }
 
 ModelValue ModelBuilder::rmsNorm(ModelValue x, double eps, const NormOptions &options) {
@@ -239,7 +246,7 @@ ModelValue ModelBuilder::compare(const std::string &predicate, ModelValue a, Mod
 
 ModelValue ModelBuilder::convert(ModelValue x, DType dtype) {
   Impl &self = alive(impl);
-  RankedTensorType from = self.typeOf(x), to = from.clone(self.elementOf(dtype));
+  RankedTensorType from = self.typeOf(x), to = from.clone(self.wideElementOf(dtype));
   if (from == to)
     return x;
   // No op converts between f16 and bf16, so go through f32, which holds both exactly.
@@ -276,7 +283,8 @@ std::vector<ModelValue> ModelBuilder::split(ModelValue x, const std::vector<std:
   return slices;
 }
 
-Quantized ModelBuilder::quantize(ModelValue x, const std::string &cast) {
+Quantized ModelBuilder::quantize(ModelValue x, const std::string &cast,
+                                 const QuantizeOptions &options) {
   Impl &self = alive(impl);
   const auto attribute = llvm::cast<f8::CastAttr>(self.parse("cast", cast));
   if (const int64_t rank = self.typeOf(x).getRank(); rank != 2)
@@ -286,8 +294,23 @@ Quantized ModelBuilder::quantize(ModelValue x, const std::string &cast) {
   const std::array<Type, 2> types = {
       type.clone(resolved.dtype),
       type.clone(f8::scaleShape(type, resolved.granularity), self.builder.getF32Type())};
-  Operation *op = self.add("f8.quantize", self.get(x), types, {{"cast", attribute}});
+  SmallVector<Value> operands = {self.get(x)};
+  if (!Impl::isAbsent(options.amax))
+    operands.push_back(self.get(options.amax));
+  NamedAttrList attributes;
+  attributes.set("cast", attribute);
+  if (!options.name.empty())
+    attributes.set("name", self.builder.getStringAttr(options.name));
+  Operation *op = self.add("f8.quantize", operands, types, attributes);
   return {self.wrap(op->getResult(0)), self.wrap(op->getResult(1))};
+}
+
+ModelValue ModelBuilder::dequantize(ModelValue values, ModelValue scale,
+                                    const DequantizeOptions &options) {
+  Impl &self = alive(impl);
+  return self.addOne("f8.dequantize", {self.get(values), self.get(scale)},
+                     self.typeOf(values).clone(self.wideElementOf(options.dtype)),
+                     self.flags({{"power_of_two", options.powerOfTwo}}));
 }
 
 ModelText ModelBuilder::text() const {

@@ -4,7 +4,9 @@
 ///
 /// This is the only folder that sees untrusted input. `Source` bounds what the parser may spend,
 /// and `checkModel` refuses whatever a later pass cannot compile, with an error at the user's own
-/// line. A model that passes must compile without any further error.
+/// line. A model that passes must compile without any further error, with one exception: whether a
+/// GEMM can take an `f8.dequantize` is checked by `f8-expand`, once it is known which GEMMs the
+/// gradients need.
 
 #include "dialects/Step/Step.h"
 

@@ -89,7 +89,16 @@ private:
         addLaunch(launch, phase);
       else if (auto gemm = dyn_cast<step::GemmOp>(op))
         addGemm(gemm, phase);
+      else if (auto spread = dyn_cast<step::SpreadScalesOp>(op))
+        addSpread(spread, phase);
     }
+  }
+
+  void addSpread(step::SpreadScalesOp spread, plan::Phase phase) {
+    Value result = buffersOf(spread->getResults()).front();
+    plan::SpreadScalesOp::create(builder, phase, result, buffersOf(spread->getOperands()),
+                                 spread.getRows(), spread.getColumns(), spread.getBlock(),
+                                 spread.getTransposed(), spread.getLayout());
   }
 
   void addGemm(step::GemmOp gemm, plan::Phase phase) {

@@ -5,10 +5,7 @@
 using namespace mlir;
 
 namespace f8c::compiler {
-namespace {
 
-/// Returns the rows and columns of the input that share a scale. Blocks run along the result's
-/// rows, so a transposed cast swaps them.
 std::array<int64_t, 2> blockOf(const CastTable::Request &request) {
   const auto [rows, depth] = f8::blockOf(request.cast.granularity);
   return request.transposed ? std::array{depth, rows} : std::array{rows, depth};
@@ -26,6 +23,8 @@ step::ScalesAttr layoutFor(const CastTable::Request &request, ScaleOrder order) 
   const bool isMx = request.cast.granularity == f8::Granularity::Mx32;
   const bool powersOfTwo = isMx || request.cast.powerOfTwo;
   MLIRContext *context = request.value.getContext();
+  if (request.cast.granularity == f8::Granularity::Tensor)
+    return step::ScalesAttr::get(context, 0, 0, 1, false, false, powersOfTwo);
   if (order == ScaleOrder::Plain)
     return step::ScalesAttr::get(context, rows, depth, 1, request.transposed, false, powersOfTwo);
   if (isMx || (order == ScaleOrder::Mx && depth != 0 && powersOfTwo))
@@ -37,8 +36,6 @@ step::ScalesAttr layoutFor(const CastTable::Request &request, ScaleOrder order) 
                                powersOfTwo);
 }
 
-/// Returns a matrix of f32 with enough bytes for the scales in `layout`. Only the input's rows can
-/// be dynamic, so the matrix's rows follow them, whatever order the scales are in.
 RankedTensorType storageFor(const CastTable::Request &request, step::ScalesAttr layout) {
   const auto [blockRows, blockColumns] = blockOf(request);
   const int64_t width = step::widthOf(request.value), padding = layout.getPadding();
@@ -62,12 +59,24 @@ RankedTensorType gridOver(Value matrix, std::array<int64_t, 2> block) {
                          Float32Type::get(matrix.getContext()));
 }
 
-} // namespace
-
 std::string NameCounter::unique(const Twine &stem) {
   const std::string name = stem.str();
-  const unsigned repeats = counts[name]++;
-  return repeats == 0 && name != "quantize" ? name : name + "." + std::to_string(repeats);
+  for (;;) {
+    const unsigned repeats = counts[name]++;
+    std::string next =
+        repeats == 0 && name != "quantize" ? name : name + "." + std::to_string(repeats);
+    if (taken.insert(next).second)
+      return next;
+  }
+}
+
+CastTable::CastTable(func::FuncOp function, ScaleOrder order, bool probes)
+    : backward(step::getBackward(function)), order(order), probes(probes) {
+  for (f8::QuantizeOp quantize : function.getOps<f8::QuantizeOp>())
+    if (const std::optional<StringRef> name = quantize.getName()) {
+      stateNames.reserve(*name);
+      reportNames.reserve(*name);
+    }
 }
 
 CastTable::Results CastTable::get(Operation *user, const Request &request) {
@@ -82,10 +91,14 @@ CastTable::Results CastTable::get(Operation *user, const Request &request) {
 
   const bool hasBlocks = request.cast.granularity != f8::Granularity::Tensor;
   SmallVector<Entry, 1> &known = entries[value];
-  auto *entry =
-      llvm::find_if(known, [&](const Entry &other) { return other.cast == request.cast; });
-  if (entry == known.end())
+  const bool isShared = !request.amax && !request.isNamed;
+  auto *entry = llvm::find_if(known, [&](const Entry &other) {
+    return isShared && other.isShared && other.cast == request.cast;
+  });
+  if (entry == known.end()) {
     entry = &known.emplace_back(hasBlocks ? Entry{request.cast} : buildScale(builder, request));
+    entry->isShared = isShared;
+  }
   Results &results = entry->layouts[request.transposed ? 1 : 0];
   if (results.matrix)
     return results;
@@ -94,21 +107,18 @@ CastTable::Results CastTable::get(Operation *user, const Request &request) {
     results = buildBlockCast(builder, request);
   } else {
     Type scalar = entry->scale.getType();
-    auto op = step::CastOp::create(
-        builder, resultTypeOf(request), scalar, scalar, value, entry->scale, entry->guess,
-        entry->record ? amaxes[value] : Value(), entry->record, request.transposed);
-    const bool isPowerOfTwo =
-        request.cast.powerOfTwo && request.cast.scaling != f8::Scaling::Static;
-    results = {op.getResult(), op.getUsedScale(), op.getInverse(),
-               step::ScalesAttr::get(op.getContext(), 0, 0, 1, false, false, isPowerOfTwo)};
+    auto op =
+        step::CastOp::create(builder, resultTypeOf(request), scalar, scalar, value, entry->scale,
+                             entry->guess, entry->amax, entry->record, request.transposed);
+    results = {op.getResult(), op.getUsedScale(), op.getInverse(), layoutFor(request, order)};
   }
   results.number = entry - known.begin();
   results.block = blockOf(request);
   latestCasts[value] = results.matrix.getDefiningOp();
   if (probes)
-    latestCasts[value] =
-        step::ProbeOp::create(builder, reportNames.unique(request.reportName), value,
-                              results.matrix, results.scale, results.block, request.transposed);
+    latestCasts[value] = step::ProbeOp::create(
+        builder, request.isNamed ? request.reportName : reportNames.unique(request.reportName),
+        value, results.matrix, results.scale, results.block, request.transposed);
   return results;
 }
 
@@ -121,24 +131,28 @@ CastTable::Entry CastTable::buildScale(ImplicitLocOpBuilder &builder, const Requ
   if (cast.scaling == f8::Scaling::Static)
     return {cast, scaleFor(cast.scale, {})};
 
-  Value &amax = amaxes[request.value];
+  Value measured = request.amax ? request.amax : request.value;
+  Value &amax = amaxes[measured];
   if (!amax)
-    amax = step::AmaxOp::create(builder, request.value);
+    amax = step::AmaxOp::create(builder, measured);
+  // A cast that is given its amax has no pass over the value to save, and so needs no guess.
+  const bool guesses = !request.amax;
   const float limit = f8::largestFinite(cast.dtype);
-  if (cast.scaling == f8::Scaling::Dynamic && !cast.powerOfTwo)
+  if (cast.scaling == f8::Scaling::Dynamic && !(cast.powerOfTwo && guesses))
     return {cast, scaleFor(limit, amax)};
+  const std::string name =
+      request.isNamed ? request.stateName : stateNames.unique(request.stateName);
 
   // A scale that is a power of two seldom changes between steps, so the last one is a good guess.
   if (cast.scaling == f8::Scaling::Dynamic) {
-    auto last = step::StateOp::create(builder, stateNames.unique(request.stateName), 1,
-                                      f8::AmaxRule::MostRecent, /*onlyGuesses=*/true);
-    return {cast, scaleFor(limit, amax), scaleFor(limit, last.getPast()), last.getRecord()};
+    auto last =
+        step::StateOp::create(builder, name, 1, f8::AmaxRule::MostRecent, /*onlyGuesses=*/true);
+    return {cast, scaleFor(limit, amax), amax, scaleFor(limit, last.getPast()), last.getRecord()};
   }
   // The history's scale is the guess, which the measured amax then confirms or replaces.
-  auto state = step::StateOp::create(builder, stateNames.unique(request.stateName), cast.history,
-                                     cast.amax, /*onlyGuesses=*/false);
-  return {cast, scaleFor(limit, {state.getPast(), amax}), scaleFor(limit, state.getPast()),
-          state.getRecord()};
+  auto state = step::StateOp::create(builder, name, cast.history, cast.amax, /*onlyGuesses=*/false);
+  return {cast, scaleFor(limit, {state.getPast(), amax}), amax,
+          guesses ? scaleFor(limit, state.getPast()) : Value(), state.getRecord()};
 }
 
 CastTable::Results CastTable::buildBlockCast(ImplicitLocOpBuilder &builder,

@@ -11,9 +11,12 @@ class NameCounter {
 public:
   /// The stem "quantize" gets a number even the first time.
   std::string unique(const llvm::Twine &stem);
+  /// Keeps `unique` from returning `name`.
+  void reserve(llvm::StringRef name) { taken.insert(name); }
 
 private:
   llvm::StringMap<unsigned> counts;
+  llvm::StringSet<> taken;
 };
 
 /// Builds casts, each once for a value, a configuration and a layout.
@@ -24,7 +27,11 @@ public:
     f8::Cast cast;
     bool transposed;
     /// The names of the cast's state and of its probe, if this request is the one that builds it.
-    std::string stateName, reportName;
+    std::string stateName = {}, reportName = {};
+    /// One f32 that stands in for the value's amax, or null.
+    mlir::Value amax = {};
+    /// Whether the names are those of an `f8.quantize`, which are unique already.
+    bool isNamed = false;
   };
 
   struct Results {
@@ -36,8 +43,7 @@ public:
   };
 
   /// With `probes`, each cast is shown to the numerics report.
-  CastTable(mlir::func::FuncOp function, ScaleOrder order, bool probes)
-      : backward(step::getBackward(function)), order(order), probes(probes) {}
+  CastTable(mlir::func::FuncOp function, ScaleOrder order, bool probes);
 
   Results get(mlir::Operation *user, const Request &request);
 
@@ -45,7 +51,9 @@ private:
   struct Entry {
     f8::Cast cast;
     /// Null unless the granularity is `tensor`.
-    mlir::Value scale = {}, guess = {}, record = {};
+    mlir::Value scale = {}, amax = {}, guess = {}, record = {};
+    /// Whether other requests for an equal cast of the value may take this one.
+    bool isShared = true;
     std::array<Results, 2> layouts = {};
   };
 
@@ -62,6 +70,18 @@ private:
   llvm::DenseMap<mlir::Value, mlir::Operation *> latestCasts;
   NameCounter stateNames, reportNames;
 };
+
+/// Returns the rows and columns of the value that share a scale. Blocks run along the result's
+/// rows, so a transposed cast swaps them.
+std::array<int64_t, 2> blockOf(const CastTable::Request &request);
+mlir::RankedTensorType resultTypeOf(const CastTable::Request &request);
+/// Returns the layout in which a GEMM takes the inverse scales.
+step::ScalesAttr layoutFor(const CastTable::Request &request, ScaleOrder order);
+/// Returns a matrix of f32 with enough bytes for the scales in `layout`. Only the value's rows can
+/// be dynamic, so the matrix's rows follow them, whatever order the scales are in.
+mlir::RankedTensorType storageFor(const CastTable::Request &request, step::ScalesAttr layout);
+/// Returns a matrix of f32 with an element for each block of `matrix`.
+mlir::RankedTensorType gridOver(mlir::Value matrix, std::array<int64_t, 2> block);
 
 /// Turns the `step.amaxes` of rows into `step.row_reduce`, so that one kernel can find the amaxes
 /// and cast. It skips a concat, and a value whose columns need a pass of their own anyway. Call it

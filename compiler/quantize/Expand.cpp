@@ -1,6 +1,7 @@
 #include "compiler/input/Elementwise.h"
 #include "compiler/quantize/Casts.h"
 #include "compiler/quantize/Passes.h"
+#include "compiler/quantize/StoredOperands.h"
 #include "compiler/quantize/Views.h"
 #include "compiler/support/IRUtils.h"
 #include "compiler/support/Legality.h"
@@ -25,10 +26,41 @@ struct Product {
   bool transposed;
 };
 
+std::optional<Product> productOf(Operation *op) {
+  if (auto linear = dyn_cast<f8::LinearOp>(op))
+    return Product{linear.getRecipeOrDefault(),
+                   f8::GemmKind::Output,
+                   linear.getInput(),
+                   linear.getWeight(),
+                   Value(),
+                   linear.getBias(),
+                   linear.getTransposed()};
+  if (auto grad = dyn_cast<step::LinearGradOp>(op))
+    return Product{grad.getRecipe(),     grad.getKind(), grad.getInput(),     grad.getWeight(),
+                   grad.getGradOutput(), Value(),        grad.getTransposed()};
+  return std::nullopt;
+}
+
+/// Returns the left and right operands.
+std::array<GemmSide, 2> sidesOf(const Product &product) {
+  auto sideOf = [&](f8::Use use) {
+    const std::array tensors = {product.input, product.weight, product.gradOutput};
+    const f8::Use first = firstUseOf(use);
+    // A second use contracts the tensor's rows, or a transposed weight's columns.
+    return GemmSide{tensors.at(static_cast<unsigned>(first)), use,
+                    (use != first) != (product.transposed && first == f8::Use::Weight)};
+  };
+  std::array uses = operandsOf(product.kind);
+  if (product.transposed && product.kind == f8::GemmKind::GradWeight)
+    std::ranges::reverse(uses);
+  return {sideOf(uses[0]), sideOf(uses[1])};
+}
+
 class Expander {
 public:
-  Expander(func::FuncOp function, ScaleOrder order, bool probes)
-      : function(function), probes(probes), casts(function, order, probes) {}
+  Expander(func::FuncOp function, const TargetTraits &target, bool probes)
+      : function(function), probes(probes), casts(function, target.scaleOrder, probes),
+        stored(function, target) {}
 
   void expand(Block &block) {
     for (Operation &op : llvm::make_early_inc_range(block.without_terminator())) {
@@ -56,17 +88,18 @@ public:
 private:
   /// Returns the values that replace the results of `op`, or none if `op` stays.
   SmallVector<Value> expand(Operation *op) {
-    if (auto linear = dyn_cast<f8::LinearOp>(op))
-      return {
-          buildGemm(op, {linear.getRecipeOrDefault(), f8::GemmKind::Output, linear.getInput(),
-                         linear.getWeight(), Value(), linear.getBias(), linear.getTransposed()})};
-    if (auto grad = dyn_cast<step::LinearGradOp>(op))
-      return {buildGemm(op, {grad.getRecipe(), grad.getKind(), grad.getInput(), grad.getWeight(),
-                             grad.getGradOutput(), Value(), grad.getTransposed()})};
+    if (const std::optional<Product> product = productOf(op))
+      return {buildGemm(op, *product)};
     if (auto quantize = dyn_cast<f8::QuantizeOp>(op)) {
+      const std::string name = quantize.getName().value_or("quantize").str();
       const CastTable::Results cast =
-          casts.get(op, {quantize.getInput(), resolveCast(op->getContext(), quantize.getCastAttr()),
-                         /*transposed=*/false, "quantize", "quantize"});
+          casts.get(op, {.value = quantize.getInput(),
+                         .cast = resolveCast(op->getContext(), quantize.getCastAttr()),
+                         .transposed = false,
+                         .stateName = name,
+                         .reportName = name,
+                         .amax = quantize.getAmax(),
+                         .isNamed = quantize.getName().has_value()});
       // The grid's rows may be a derived dimension, which callers see.
       Value(cast.scale).setType(quantize.getScale().getType());
       return {cast.matrix, cast.scale};
@@ -84,29 +117,28 @@ private:
 
   Value buildGemm(Operation *op, const Product &product) {
     const f8::Gemm gemm = resolveGemm(product.recipe, product.kind);
-    const std::array tensors = {product.input, product.weight, product.gradOutput};
     SmallVector<Value, 2> operands, inverses;
     SmallVector<bool, 2> storedTransposed;
     SmallVector<Attribute, 2> layouts;
     step::OriginAttr origin;
-    std::array uses = operandsOf(product.kind);
-    if (product.transposed && product.kind == f8::GemmKind::GradWeight)
-      std::ranges::reverse(uses);
-    for (const f8::Use use : uses) {
-      Value value = tensors[static_cast<unsigned>(firstUseOf(use))];
-      // A second use contracts the tensor's rows, or a transposed weight's columns. Float8 GEMMs
-      // take one layout only, so it needs a transposed cast; a wide GEMM reads either.
-      const bool contractsRows =
-          (use != firstUseOf(use)) != (product.transposed && firstUseOf(use) == f8::Use::Weight);
+    const std::array sides = sidesOf(product);
+    for (const auto [side, other] : llvm::zip(sides, llvm::reverse(sides))) {
+      auto [value, use, contractsRows] = side;
+      // Float8 GEMMs take one layout only, and a wide GEMM reads either.
       storedTransposed.push_back(contractsRows && gemm.highPrecision);
       if (gemm.highPrecision) {
         operands.push_back(convert(op, value, getElementTypeOrSelf(product.input)));
         origin = operands.back() == value ? nullptr : originOf(value, {}, /*transposed=*/false);
         continue;
       }
+      value = stored.foldInto(op, product.recipe, side, other);
+      const std::string name = nameOf(product, stringifyEnum(use));
       const CastTable::Results cast =
-          casts.get(op, {value, resolveCast(product.recipe, use), contractsRows,
-                         stateName(product, use), nameOf(product, stringifyEnum(use))});
+          side.stored()
+              ? stored.get(op, product.recipe, side, /*isLhs=*/operands.empty())
+              : casts.get(op,
+                          {value, resolveCast(product.recipe, use), contractsRows,
+                           value == side.value ? stateName(product, use) : name + ".folded", name});
       operands.push_back(cast.matrix);
       inverses.push_back(cast.inverse);
       layouts.push_back(cast.layout);
@@ -155,7 +187,8 @@ private:
   }
 
   std::string nameOf(const Product &product, StringRef role) {
-    auto argument = dyn_cast<BlockArgument>(product.weight);
+    auto dequantize = product.weight.getDefiningOp<f8::DequantizeOp>();
+    auto argument = dyn_cast<BlockArgument>(dequantize ? dequantize.getInput() : product.weight);
     const StringRef weight =
         argument ? argumentName(function, argument.getArgNumber()).getValue() : "linear";
     return (weight + "." + role).str();
@@ -164,12 +197,18 @@ private:
   func::FuncOp function;
   bool probes;
   CastTable casts;
+  StoredOperands stored;
   NameCounter gemmNames;
   DenseMap<std::pair<Value, Type>, Value> conversions;
 };
 
 /// Returns whether `Expander` replaces `op`, or fusion can take it as it is.
 bool isExpandable(Operation *op) {
+  if (isa<f8::DequantizeOp>(op))
+    return llvm::all_of(op->getUses(), [](OpOperand &use) {
+      const std::optional<Product> product = productOf(use.getOwner());
+      return product && use.get() != product->gradOutput && use.get() != product->bias;
+    });
   return isa<f8::LinearOp, f8::QuantizeOp, f8::SplitOp, step::LinearGradOp, step::BackwardOp,
              step::FusibleOpInterface>(op) ||
          step::isView(op) || isFlatElementwise(op);
@@ -179,21 +218,33 @@ struct Expand : impl::ExpandPassBase<Expand> {
   using Base::Base;
 
   void runOnOperation() override {
-    if (failed(enterPhase(*this, getOperation(), {"differentiate"})) ||
+    if (failed(expectPositive(getOperation(), "padding", padding)) ||
+        failed(expectPositive(getOperation(), "block-padding", blockPadding)) ||
+        failed(enterPhase(*this, getOperation(), {"differentiate"})) ||
         failed(verifyFunctions(*this, getOperation(), isExpandable)))
       return signalPassFailure();
     for (func::FuncOp function : getOperation().getOps<func::FuncOp>())
-      expandFunction(function);
+      if (failed(expandFunction(function)))
+        return signalPassFailure();
   }
 
-  void expandFunction(func::FuncOp function) {
-    Expander expander(function, order, probes);
+  LogicalResult expandFunction(func::FuncOp function) {
+    for (Operation *op : step::opsOf(function))
+      if (const std::optional<Product> product = productOf(op);
+          product &&
+          failed(checkStoredOperands(op, product->recipe, product->kind, sidesOf(*product))))
+        return failure();
+    Expander expander(
+        function,
+        {.padding = padding, .blockPadding = blockPadding, .bandRows = 0, .scaleOrder = order},
+        probes);
     expander.expand(function.front());
     arrangeViews(function);
     measureRowsInPlace(function);
     if (step::BackwardOp backward = step::getBackward(function))
       expander.copySharedOutputs(*backward.getBody());
     expander.copySharedOutputs(function.front());
+    return success();
   }
 };
 

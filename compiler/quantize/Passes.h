@@ -6,6 +6,7 @@
 /// Fusion relies on three properties of the result:
 ///
 ///   - A value is cast once for each configuration and layout, and in the pass that defines it.
+///     A value that is float8 already is not cast at all (see StoredOperands.h).
 ///   - Only kernels read views (see Views.h).
 ///   - Each result and gradient is a value of its own, which nothing else reads.
 

@@ -20,10 +20,7 @@ bool isMatrixOrMask(Type type) {
 LogicalResult verifySignature(func::FuncOp function) {
   if (!function.getBody().hasOneBlock() || !isa<func::ReturnOp>(function.front().back()))
     return function.emitError("expected a function with one block that ends with a return");
-  auto isArgumentType = [](Type type) {
-    return step::isMatrix(type) && step::hasStaticWidth(type) &&
-           f8::isWide(getElementTypeOrSelf(type));
-  };
+  auto isArgumentType = [](Type type) { return isFloatMatrix(type) && step::hasStaticWidth(type); };
   if (!llvm::all_of(function.getArgumentTypes(), isArgumentType) ||
       !llvm::all_of(function.getResultTypes(), isFloatMatrix))
     return function.emitError() << "expected a flattened function over matrices of floats, but got "

@@ -5,6 +5,9 @@ include "mlir/Interfaces/InferTypeOpInterface.td"
 include "mlir/Interfaces/SideEffectInterfaces.td"
 
 def F8_WideTensor : RankedTensorOf<[BF16, F16, F32], [], "ranked tensor">;
+def F8_Float8Tensor : RankedTensorOf<[F8E4M3FN, F8E5M2], [], "ranked tensor">;
+def F8_FloatTensor : RankedTensorOf<[BF16, F16, F32, F8E4M3FN, F8E5M2], [], "ranked tensor">;
+def F8_F32Tensor : RankedTensorOf<[F32], [], "ranked tensor">;
 
 def F8_NoUnknownAttributes : NativeOpTrait<"NoUnknownAttributes"> {
   let cppNamespace = "::f8c::f8";
@@ -19,7 +22,8 @@ def F8_ParamOp : F8_Op<"param"> {
     Its shape is static, and its type may be wider than that of the activations. A `frozen`
     parameter gets no gradient, and none of the work that only its gradient needed is done. With
     `f32_gradient` its gradient is f32, whatever its own type: GEMMs and sums then write and add to
-    it without rounding to a narrower one. To tie weights, use the value twice.
+    it without rounding to a narrower one. To tie weights, use the value twice. A float8 parameter
+    must be `frozen`, and reaches a linear layer through `f8.dequantize`.
 
     ```mlir
     %w = f8.param "fc.weight" {frozen} : tensor<80x96xf32>
@@ -27,7 +31,7 @@ def F8_ParamOp : F8_Op<"param"> {
     ```
   }];
   let arguments = (ins StrAttr:$name, UnitAttr:$frozen, UnitAttr:$f32_gradient);
-  let results = (outs F8_WideTensor:$result);
+  let results = (outs F8_FloatTensor:$result);
   let assemblyFormat = "$name attr-dict `:` type($result)";
   let hasVerifier = 1;
 }
@@ -68,11 +72,67 @@ def F8_QuantizeOp : F8_Op<"quantize", [Pure]> {
     %q, %scale = f8.quantize %x {cast = #f8.cast<dtype = f8E5M2>}
         : (tensor<?x75xbf16>) -> (tensor<?x75xf8E5M2>, tensor<f32>)
     ```
+
+    At `tensor` granularity, a second operand of one f32 stands in for the amax of `x`: a delayed
+    cast checks its history against it and records it, and a static cast ignores it. Ranks that each
+    hold some rows of a matrix, and pass the maximum of their amaxes, get exactly the bytes and the
+    scale of a cast of the whole. `name` is the name of the cast's history in the scaling state, and
+    of the cast in reports; by default these are `quantize.0`, `quantize.1` and so on.
+
+    ```mlir
+    %q, %scale = f8.quantize %x, %amax {cast = #f8.cast<scaling = delayed>, name = "fc.input"}
+        : (tensor<?x75xbf16>, tensor<f32>) -> (tensor<?x75xf8E4M3FN>, tensor<f32>)
+    ```
   }];
-  let arguments = (ins F8_WideTensor:$input, OptionalAttr<F8_CastAttr>:$cast);
+  let arguments = (ins
+    F8_WideTensor:$input, Optional<F8_F32Tensor>:$amax, OptionalAttr<F8_CastAttr>:$cast,
+    OptionalAttr<StrAttr>:$name);
   let results = (outs AnyRankedTensor:$result, AnyRankedTensor:$scale);
-  let assemblyFormat = "$input attr-dict `:` functional-type(operands, results)";
+  let assemblyFormat = "$input (`,` $amax^)? attr-dict `:` functional-type(operands, results)";
   let hasVerifier = 1;
+}
+
+def F8_DequantizeOp : F8_Op<"dequantize", [Pure]> {
+  let summary = "`q * scale`, as a linear layer's input or weight that is float8 already";
+  let description = [{
+    The result is never computed: the layer's GEMMs take the codes of `q` as they are, in place of
+    the recipe's cast. So it may only be the input or the weight of `f8.linear`, and each GEMM that
+    reads it must be float8. The scale multiplies, as in a checkpoint. For the results of
+    `f8.quantize` pass `1.0 / scale` in f32, which is bit-identical to what a GEMM would get.
+
+    ```mlir
+    %q = f8.param "fc.weight" {frozen} : tensor<256x384xf8E4M3FN>
+    %scale = f8.param "fc.weight_scale_inv" {frozen} : tensor<2x3xf32>
+    %w = f8.dequantize %q, %scale
+        : (tensor<256x384xf8E4M3FN>, tensor<2x3xf32>) -> tensor<256x384xbf16>
+    ```
+
+    | Shape of the scale, for `q` of `[R, C]` | One scale for | Recipes |
+    |---|---|---|
+    | `[]`, `[1]`, `[1, 1]` | The tensor | Any |
+    | `[R, 1]`, or `[R]` if static | A row | Any |
+    | `[1, C]` | A column | Any |
+    | `[ceil(R / 128), ceil(C / 128)]` | 128 x 128 | `blockwise`, `mxfp8` |
+    | `[R, ceil(C / 128)]` | 1 x 128 | `blockwise`, `mxfp8`, if no gradient's GEMM reads it |
+    | `[R, ceil(C / 32)]` | 1 x 32 | `mxfp8`, likewise |
+
+    An input's rows may be dynamic, or several dimensions; its scale then has the same ones, or is
+    one element. [Numerics](numerics.md#operands-that-are-float8-already) says how each GEMM applies
+    the scales. `power_of_two` promises that every scale is a power of two, which `mxfp8` requires
+    and which makes `rowwise` and `blockwise` faster on some devices. If the promise is broken, a
+    GEMM that takes MX scales gives NaN, and the CPU's may round `q * scale` to bf16.
+
+    No gradient flows to the scale. If `q` is an argument that is not frozen, its gradient is that
+    of the result (a straight-through estimator), and has the result's type.
+  }];
+  let arguments = (ins F8_Float8Tensor:$input, F8_F32Tensor:$scale, UnitAttr:$power_of_two);
+  let results = (outs F8_WideTensor:$result);
+  let assemblyFormat = "$input `,` $scale attr-dict `:` functional-type(operands, results)";
+  let hasVerifier = 1;
+  let extraClassDeclaration = [{
+    /// Returns the rows and columns that share a scale, with 0 for all.
+    std::array<int64_t, 2> getBlock();
+  }];
 }
 
 class F8_ActivationOp<string mnemonic> : F8_Op<mnemonic, [Pure, SameOperandsAndResultType]> {

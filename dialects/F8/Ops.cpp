@@ -51,6 +51,37 @@ LogicalResult verifyNorm(Norm norm) {
   return expectType(norm, "the result", norm.getType().clone(input.getShape()), norm.getType());
 }
 
+bool hasOneElement(RankedTensorType type) {
+  return llvm::all_of(type.getShape(), [](int64_t size) { return size == 1; });
+}
+
+/// Returns the size of the blocks of which `count` cover `size`, with 0 for all.
+std::optional<int64_t> findBlockSide(int64_t size, int64_t count) {
+  if (count == 1 || count == size)
+    return count == 1 ? 0 : 1;
+  for (const int64_t side : {128, 32})
+    if (ShapedType::isStatic(size) && count == llvm::divideCeilSigned(size, side))
+      return side;
+  return std::nullopt;
+}
+
+/// Returns the rows and columns of `codes`, of rank 2 or more, that share an element of `scale`.
+std::optional<std::array<int64_t, 2>> findBlock(RankedTensorType codes, RankedTensorType scale) {
+  const ArrayRef<int64_t> sizes = codes.getShape(), counts = scale.getShape();
+  if (hasOneElement(scale))
+    return {{0, 0}};
+  if (sizes.size() == 2 && counts.size() == 1 && scale.hasStaticShape() && counts[0] == sizes[0])
+    return {{1, 0}};
+  if (counts.size() != sizes.size() ||
+      (sizes.size() > 2 && counts.drop_back() != sizes.drop_back()))
+    return std::nullopt;
+  const std::optional<int64_t> rows = sizes.size() > 2 ? 1 : findBlockSide(sizes[0], counts[0]),
+                               columns = findBlockSide(sizes.back(), counts.back());
+  if (!rows || !columns)
+    return std::nullopt;
+  return {{*rows, *columns}};
+}
+
 } // namespace
 
 bool isWide(Type type) { return isa<BFloat16Type, Float16Type, Float32Type>(type); }
@@ -117,6 +148,9 @@ LogicalResult F8Dialect::verifyRegionResultAttribute(Operation *op, unsigned, un
 LogicalResult ParamOp::verify() {
   if (!getType().hasStaticShape())
     return emitOpError() << "expected a static shape, but got " << getType();
+  if (isFloat8(getType().getElementType()) && !getFrozen())
+    return emitOpError("expected a float8 parameter to be {frozen}; to train it, give it a wider "
+                       "type, which the recipe casts");
   return success();
 }
 
@@ -160,12 +194,35 @@ LogicalResult QuantizeOp::verify() {
   if (auto module = (*this)->getParentOfType<ModuleOp>(); !module || !module->hasAttr(phaseAttr))
     warnOfIdleKeys(getCastAttr(), getLoc());
   const Cast cast = resolveCast(getContext(), getCastAttr());
+  if (getAmax() && !hasOneElement(getAmax().getType()))
+    return emitOpError() << "expected the amax to be one element, but got " << getAmax().getType();
+  if (getAmax() && cast.granularity != Granularity::Tensor)
+    return emitOpError()
+           << "expected tensor granularity for a cast that is given its amax, but got "
+           << stringifyEnum(cast.granularity);
   Type scale = getScale().getType().clone(scaleShape(input, cast.granularity),
                                           Float32Type::get(getContext()));
   return success(
       succeeded(verifyCast([&] { return emitOpError(); }, cast, "the cast")) &&
       succeeded(expectType(*this, "the result", input.clone(cast.dtype), getResult().getType())) &&
       succeeded(expectType(*this, "the scale", scale, getScale().getType())));
+}
+
+LogicalResult DequantizeOp::verify() {
+  RankedTensorType codes = getInput().getType();
+  if (codes.getRank() < 2)
+    return emitOpError() << "expected an input of rank 2 or more, but got " << codes;
+  if (failed(expectLastDimension(*this, codes)))
+    return failure();
+  if (!findBlock(codes, getScale().getType()))
+    return emitOpError() << "expected a scale for the tensor, or for each row, column or block of "
+                         << "128 x 128, 1 x 128 or 1 x 32 of " << codes << ", but got "
+                         << getScale().getType();
+  return expectType(*this, "the result", codes.clone(getType().getElementType()), getType());
+}
+
+std::array<int64_t, 2> DequantizeOp::getBlock() {
+  return findBlock(getInput().getType(), getScale().getType()).value_or(std::array<int64_t, 2>());
 }
 
 LogicalResult GeluOp::verify() {

@@ -106,6 +106,13 @@ LogicalResult GemmOp::verify() {
                                   .scales = getScalesAttr()});
 }
 
+LogicalResult SpreadScalesOp::verify() {
+  if (getReads().size() > 1)
+    return emitOpError() << "expected to read at most one grid of scales, but got "
+                         << getReads().size() << " buffers";
+  return step::verifySpread(*this, getBlock(), getLayout(), getTransposed());
+}
+
 LogicalResult ProbeOp::verify() {
   if (getReads().size() != 3)
     return emitOpError() << "expected to read an input, a cast and its scales, but got "

@@ -97,6 +97,18 @@ def Plan_GemmOp : Plan_StepOp<"gemm"> {
   }];
 }
 
+def Plan_SpreadScalesOp : Plan_StepOp<"spread_scales"> {
+  let summary = "a `step.spread_scales` on buffers";
+  let arguments = (ins
+    Plan_Phase:$phase, Step_F32Matrix:$write, Variadic<Step_F32Matrix>:$reads,
+    Step_ExtentAttr:$rows, Step_ExtentAttr:$columns, Step_Block:$block, UnitAttr:$transposed,
+    Step_ScalesAttr:$layout);
+  let assemblyFormat = [{
+    $phase `writes` `(` $write `)` `reads` `(` $reads `)` attr-dict
+    `:` functional-type($reads, $write)
+  }];
+}
+
 def Plan_ProbeOp : Plan_StepOp<"probe"> {
   let summary = "a `step.probe` on buffers: a cast's input, its result and its scales";
   let arguments = (ins Plan_Phase:$phase, StrAttr:$name, Variadic<Step_Matrix>:$reads,

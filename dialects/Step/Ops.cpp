@@ -269,6 +269,10 @@ LogicalResult ProbeOp::verify() {
   return verifyCastSize(*this, getInput(), getCast(), getTransposed());
 }
 
+LogicalResult SpreadScalesOp::verify() {
+  return verifySpread(*this, getBlock(), getLayout(), getTransposed());
+}
+
 LogicalResult GemmOp::verify() {
   return verifyGemm(*this, {.result = getResult(),
                             .lhs = getLhs(),

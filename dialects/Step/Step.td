@@ -258,6 +258,25 @@ def Step_ProbeOp : Step_Op<"probe", [Step_RuntimeCall]> {
   let hasVerifier = 1;
 }
 
+def Step_SpreadScalesOp : Step_Op<"spread_scales", [Pure, Step_RuntimeCall]> {
+  let summary = "a plain grid of scales, repeated and laid out as a GEMM's operand needs";
+  let description = [{
+    `scales` has an element for each `block` of a matrix of `rows` by `columns`; without it, every
+    scale is 1. The operand is that matrix or, if `transposed`, its transpose. Each block of `layout`
+    gets the scale of the `block` that it lies in, and padding is zero. In a tiled layout, a scale
+    that is not a power of two becomes NaN.
+  }];
+  let arguments = (ins
+    Optional<Step_F32Matrix>:$scales, Step_ExtentAttr:$rows, Step_ExtentAttr:$columns,
+    Step_Block:$block, UnitAttr:$transposed, Step_ScalesAttr:$layout);
+  let results = (outs Step_F32Matrix:$result);
+  let assemblyFormat = [{
+    (`transposed` $transposed^)? `(` $scales `)` `in` $block `of` $rows `by` $columns attr-dict
+    `:` functional-type(operands, results)
+  }];
+  let hasVerifier = 1;
+}
+
 def Step_GemmOp : Step_Op<"gemm", [Pure, AttrSizedOperandSegments, Step_RuntimeCall]> {
   let summary = "`lhs[m, k] * rhs[n, k]^T`, times the inverse scales, plus the bias";
   let description = [{

@@ -78,6 +78,15 @@ LogicalResult verifyCastSize(Operation *op, Value input, Value cast, bool transp
   return verifySize(op, "the float8 matrix", cast, rows, columns);
 }
 
+LogicalResult verifySpread(Operation *op, ArrayRef<int64_t> block, ScalesAttr layout,
+                           bool transposed) {
+  if (block[0] >= 0 && block[1] >= 0 && liesInside(layout.getRows(), block[transposed ? 1 : 0]) &&
+      liesInside(layout.getDepth(), block[transposed ? 0 : 1]))
+    return success();
+  return op->emitOpError() << "expected each block of " << layout << " to lie inside a block of ["
+                           << block << "]";
+}
+
 LogicalResult verifyGemm(Operation *op, const GemmOperands &gemm) {
   const auto [m, k] = sizeOf(gemm.lhs, gemm.transposedLhs);
   const ExtentAttr n = sizeOf(gemm.rhs, gemm.transposedRhs).first;

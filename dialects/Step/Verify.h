@@ -38,4 +38,11 @@ struct LaunchOperands {
 mlir::LogicalResult verifyLaunch(mlir::Operation *op, const LaunchOperands &launch,
                                  mlir::SymbolTableCollection &symbols);
 
+/// Returns whether each run of `inner` elements lies inside one of `outer`, with 0 for all.
+inline bool liesInside(int64_t inner, int64_t outer) {
+  return outer == 0 || (inner != 0 && outer % inner == 0);
+}
+mlir::LogicalResult verifySpread(mlir::Operation *op, llvm::ArrayRef<int64_t> block,
+                                 ScalesAttr layout, bool transposed);
+
 } // namespace f8c::step

@@ -4,6 +4,7 @@
 #include "f8c/Module.h"
 
 #include <functional>
+#include <optional>
 
 namespace f8c {
 
@@ -37,6 +38,22 @@ struct CompileOptions {
 /// Throws unless `recipe` is valid as `CompileOptions::recipe`. Returns a warning for each of its
 /// keys that has no effect.
 std::vector<std::string> checkRecipe(const std::string &recipe);
+
+/// How a recipe casts one operand of a GEMM.
+struct CastInfo {
+  /// The text inside the `#f8.cast<...>` with which `f8.quantize` does the same.
+  std::string text;
+  DType dtype;
+  /// The operand's rows, and its elements along the dimension that the GEMM sums over, that share a
+  /// scale; 0 for all.
+  std::int64_t blockRows, blockColumns;
+  /// Whether every scale is a power of two.
+  bool powerOfTwo;
+};
+
+/// Returns the cast of `use`, such as "input" or "weight_for_grad_input", or nothing if its GEMM
+/// runs in high precision. Throws if the recipe or the use is invalid.
+std::optional<CastInfo> castOf(const std::string &recipe, const std::string &use);
 
 /// Compiles a model for each of `targets`: "cpu" (this machine), "cpu-avx2", "cpu-avx512", or a GPU
 /// such as "sm_90". No GPU is needed. Any number of threads may compile at once.

@@ -42,6 +42,20 @@ struct NormOptions {
 
 enum class Gelu : std::uint8_t { Exact, Tanh };
 
+struct QuantizeOptions {
+  /// One f32 that stands in for the amax of `x`, at tensor granularity.
+  ModelValue amax = {};
+  /// The name of the cast's history; by default "quantize.0" and so on.
+  std::string name = {};
+};
+
+struct DequantizeOptions {
+  /// The result's type, which is also that of a float8 argument's gradient.
+  DType dtype = DType::BF16;
+  /// Promises that every scale is a power of two.
+  bool powerOfTwo = false;
+};
+
 struct Quantized {
   ModelValue values, scale;
 };
@@ -59,7 +73,8 @@ public:
   ModelBuilder &operator=(ModelBuilder &&) noexcept;
   ~ModelBuilder();
 
-  /// Leading sizes may be `Shape::dynamic`.
+  /// Leading sizes may be `Shape::dynamic`. Any of these three may be float8; such a parameter must
+  /// be frozen.
   ModelValue argument(const std::string &name, DType dtype, const Shape &shape,
                       const ArgumentOptions &options = {});
   ModelValue parameter(const std::string &name, DType dtype, const Shape &shape,
@@ -82,13 +97,17 @@ public:
   /// with "arith.andi", "arith.ori" and "arith.xori"; to negate one, xor it with the predicate
   /// "true".
   ModelValue compare(const std::string &predicate, ModelValue a, ModelValue b);
-  /// Converts `x` to f32, f16 or bf16. `x` may also be a mask, or a result of `quantize`.
+  /// Converts `x` to f32, f16 or bf16. `x` may also be a mask, or float8.
   ModelValue convert(ModelValue x, DType dtype);
   ModelValue broadcast(ModelValue x, ModelValue like);
   ModelValue constant(double value, ModelValue like);
   std::vector<ModelValue> split(ModelValue x, const std::vector<std::int64_t> &widths);
   /// `cast` is the text inside `#f8.cast<...>`.
-  Quantized quantize(ModelValue x, const std::string &cast = "");
+  Quantized quantize(ModelValue x, const std::string &cast = "",
+                     const QuantizeOptions &options = {});
+  /// Returns `values * scale`, which may only be the input or the weight of `linear`. `values` is
+  /// float8, and the shape of the f32 `scale` gives the granularity.
+  ModelValue dequantize(ModelValue values, ModelValue scale, const DequantizeOptions &options = {});
 
   /// The model so far.
   ModelText text() const;

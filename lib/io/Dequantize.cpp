@@ -280,6 +280,40 @@ LoadedTensor loadEntry(SafetensorsSet &tensors, const SafetensorsSet::Entry &ent
   return loaded;
 }
 
+/// Returns `load` of the entry of `name`, plain or torchao's. Its errors get the tensor and file.
+template <typename Load>
+LoadedTensor withEntry(SafetensorsSet &tensors, const std::string &name, Load load) {
+  const std::string quantized = NameParts(name).torchao("qdata");
+  if (tensors.contains(name) && tensors.contains(quantized))
+    fail("both '{}' and torchao's '{}' could be that tensor. Remove one", name, quantized);
+  const SafetensorsSet::Entry entry = tensors.at(tensors.contains(quantized) ? quantized : name);
+  try {
+    return load(entry);
+  } catch (const Error &error) {
+    fail("cannot read '{}' from '{}': {}", name, entry.path.string(), error.what());
+  }
+}
+
+/// Returns `scale` in the shape and the sense in which the model takes it.
+LoadedTensor convertScales(const StoredTensor &scale, bool divides, const ScaleInput &input,
+                           const Shape &codes) {
+  Shape shape = input.shape;
+  for (std::size_t axis = 0; axis < std::min(shape.rank(), codes.rank()); ++axis)
+    shape[axis] = shape[axis] == Shape::dynamic ? codes[axis] : shape[axis];
+  if (shape != scale.shape() &&
+      BlockGrid(codes, scale.shape()).counts != BlockGrid(codes, shape).counts)
+    fail("its shape is {}, and the model's '{}' is {}. Give the model the checkpoint's granularity",
+         toString(scale.shape()), input.name, toString(shape));
+  std::vector<float> values = readScales(scale, divides);
+  for (float &value : values) {
+    value = divides ? 1 / value : value;
+    if (int exponent = 0; input.powersOfTwo && std::frexp(value, &exponent) != 0.5F)
+      fail("{} is no power of two. Remove power_of_two from the model's f8.dequantize", value);
+  }
+  const std::span bytes = std::as_bytes(std::span(values));
+  return {shape, {bytes.begin(), bytes.end()}};
+}
+
 } // namespace
 
 bool canLoad(const SafetensorsSet &tensors, const std::string &name) {
@@ -288,15 +322,47 @@ bool canLoad(const SafetensorsSet &tensors, const std::string &name) {
 
 LoadedTensor loadDequantized(SafetensorsSet &tensors, const std::string &name, DType type,
                              const std::set<std::string> &modelInputs) {
-  const std::string quantized = NameParts(name).torchao("qdata");
-  if (tensors.contains(name) && tensors.contains(quantized))
-    fail("both '{}' and torchao's '{}' could be that tensor. Remove one", name, quantized);
-  const SafetensorsSet::Entry entry = tensors.at(tensors.contains(quantized) ? quantized : name);
-  try {
+  return withEntry(tensors, name, [&](const SafetensorsSet::Entry &entry) {
     return loadEntry(tensors, entry, name, type, modelInputs);
-  } catch (const Error &error) {
-    fail("cannot read '{}' from '{}': {}", name, entry.path.string(), error.what());
-  }
+  });
+}
+
+LoadedTensor loadCodes(SafetensorsSet &tensors, const std::string &name, DType type,
+                       bool takesScale, const std::set<std::string> &modelInputs) {
+  return withEntry(tensors, name, [&](const SafetensorsSet::Entry &entry) {
+    const StoredTensor &stored = entry.tensor;
+    if (const std::string wanted = StoredTensor::of(type, {}, {}).dtype; stored.dtype != wanted)
+      fail("the model takes it as {}, which is never rounded again, but it is {}. Give the model "
+           "the checkpoint's type",
+           wanted, stored.dtype);
+    LoadedTensor loaded{stored.shape(), stored.convertTo(type)};
+    for (const std::string &scale : scaleNamesOf(name))
+      if (!takesScale && tensors.contains(scale) && !modelInputs.contains(scale))
+        loaded.warning =
+            fmt::format("the model takes '{}' as float8, so '{}' is not applied", name, scale);
+    return loaded;
+  });
+}
+
+LoadedTensor loadScales(SafetensorsSet &tensors, const ScaleInput &input,
+                        const std::set<std::string> &modelInputs) {
+  return withEntry(tensors, input.codes, [&](const SafetensorsSet::Entry &entry) {
+    std::optional<std::string> name = input.name;
+    if (tensors.contains(input.name))
+      refuseUnknownParts(tensors, input.codes, {input.name}, modelInputs);
+    else
+      name = findScale(tensors, input.codes, entry.file, modelInputs);
+    if (!name)
+      fail("the model needs its scale '{}', which the inputs do not hold", input.name);
+    const SafetensorsSet::Entry scale = tensors.at(*name);
+    try {
+      return convertScales(scale.tensor,
+                           scale.file.metadata.contains(std::string(quantizeScaleKey) + *name),
+                           input, entry.tensor.shape());
+    } catch (const Error &error) {
+      fail("cannot use the scale '{}': {}", *name, error.what());
+    }
+  });
 }
 
 void markQuantizeScales(Safetensors &file, const std::vector<std::string> &scales) {

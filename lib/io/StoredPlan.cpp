@@ -152,6 +152,28 @@ format::GemmT write(const Gemm &gemm, const std::string &name) {
   return stored;
 }
 
+builtin::SpreadScales read(const format::SpreadScalesT &stored, const format::StepT &step) {
+  requireValid(step.writes.size() == 1 && step.reads.size() <= 1, "step");
+  return {.to = step.writes[0],
+          .from = step.reads.empty() ? std::nullopt : std::optional(step.reads[0]),
+          .rows = read(*stored.rows),
+          .columns = read(*stored.columns),
+          .blockRows = stored.block_rows,
+          .blockColumns = stored.block_columns,
+          .transposed = stored.transposed,
+          .layout = read(stored.layout)};
+}
+format::SpreadScalesT write(const builtin::SpreadScales &spread) {
+  format::SpreadScalesT stored;
+  stored.rows = write(spread.rows);
+  stored.columns = write(spread.columns);
+  stored.block_rows = spread.blockRows;
+  stored.block_columns = spread.blockColumns;
+  stored.transposed = spread.transposed;
+  stored.layout = write(spread.layout);
+  return stored;
+}
+
 Step read(const format::StepT &stored, const Plan &plan) {
   const auto phase = static_cast<Phase>(stored.phase);
   if (const format::LaunchT *launch = stored.work.AsLaunch()) {
@@ -160,6 +182,8 @@ Step read(const format::StepT &stored, const Plan &plan) {
   }
   if (const format::GemmT *gemm = stored.work.AsGemm())
     return {phase, gemm->name, read(*gemm, stored, plan)};
+  if (const format::SpreadScalesT *spread = stored.work.AsSpreadScales())
+    return {phase, std::string(builtin::SpreadScales::name), read(*spread, stored)};
   const format::ProbeT *probe = stored.work.AsProbe();
   requireValid(probe && stored.writes.empty() && stored.reads.size() == 3, "step");
   return {phase, probe->name,
@@ -178,6 +202,8 @@ void write(const Step &step, format::StepT &stored) {
     stored.work.Set(write(*dispatch, stored));
   else if (const auto *gemm = step.as<Gemm>())
     stored.work.Set(write(*gemm, step.name));
+  else if (const auto *spread = step.asBuiltin<builtin::SpreadScales>())
+    stored.work.Set(write(*spread));
   else if (const auto *probe = step.as<Probe>())
     stored.work.Set(
         format::ProbeT{{}, step.name, probe->blockRows, probe->blockColumns, probe->transposed});

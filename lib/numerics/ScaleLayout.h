@@ -25,6 +25,13 @@ struct MxTiles {
     return tilesIn(count) * tilesIn(k) * 512;
   }
 
+  /// Returns the byte for the bits of an f32: NaN unless that is a power of two from 2^-127 on.
+  static F8C_HOST_DEVICE unsigned encode(unsigned bits) {
+    if (bits == 0x400000)
+      return 0;
+    return bits != 0 && (bits & 0x807FFFFF) == 0 ? bits >> 23 : 255;
+  }
+
   /// The offset of the line that holds an element's scale.
   template <typename Int>
   static F8C_HOST_DEVICE Int lineOf(Int row, Int along, Int k) {

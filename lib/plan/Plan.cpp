@@ -130,7 +130,8 @@ GemmShape Plan::shapeOf(const Gemm &gemm, const Dims &dims) const {
                   .fastAccum = gemm.fastAccum,
                   .lhsScales = gemm.lhs.layout,
                   .rhsScales = gemm.rhs.layout,
-                  .padding = lhs.padding,
+                  // A caller's own float8 is an operand only where padding would add nothing.
+                  .padding = std::max(lhs.padding, buffers[gemm.rhs.matrix].padding),
                   .dynamicM = result.rows.isDynamic(),
                   .dynamicK = depth.isDynamic()};
   if (const std::optional<Gemm::Tuned> &tuned = gemm.tuned;

@@ -106,7 +106,7 @@ struct Collective : Unary {
   Kind kind;
 };
 
-/// The work that no model shapes, which the runtime's own kernels do.
+/// The work that the runtime's own kernels do. Only `SpreadScales` comes from the compiler.
 namespace builtin {
 
 /// Fills a buffer with zeros.
@@ -171,6 +171,23 @@ struct PlaceScales : Unary {
   std::int64_t columns, shardRows, blockRows;
 };
 
+/// Repeats a plain grid of scales over a matrix, in the layout of a GEMM's operand. Writes the
+/// padding too.
+struct SpreadScales {
+  static constexpr std::string_view name = "spread_scales";
+  StepPart operands() const { return StepPart::of({to}, {from}); }
+
+  BufferId to;
+  /// Absent if every scale is 1.
+  std::optional<BufferId> from = {};
+  /// The size of the matrix, and its rows and columns that share a scale of `from`; 0 for all.
+  Extent rows, columns;
+  std::int64_t blockRows, blockColumns;
+  /// Whether the operand is the matrix's transpose.
+  bool transposed;
+  ScaleLayout layout;
+};
+
 /// Widens a float8 operand to bf16, and applies its scales if they are by blocks.
 struct Widen : Unary {
   StepPart operands() const { return StepPart::of({to}, {from, inverseScales}); }
@@ -218,8 +235,8 @@ struct Poison {
 
 using Builtin =
     std::variant<builtin::Fill, builtin::Pack, builtin::Unpack, builtin::Copy, builtin::Transpose,
-                 builtin::Convert, builtin::Measure, builtin::PlaceScales, builtin::Widen,
-                 builtin::TileScales, builtin::FinishGemm, builtin::MoveRecords,
+                 builtin::Convert, builtin::Measure, builtin::PlaceScales, builtin::SpreadScales,
+                 builtin::Widen, builtin::TileScales, builtin::FinishGemm, builtin::MoveRecords,
                  builtin::AppendAmaxes, builtin::Poison>;
 
 /// Shows a cast to the numerics report, and does nothing on the device.
@@ -257,6 +274,10 @@ struct Step {
   template <typename Kind>
   const Kind *as() const {
     return std::get_if<Kind>(&work);
+  }
+  template <typename Kind>
+  const Kind *asBuiltin() const {
+    return std::get_if<Kind>(as<Builtin>());
   }
   /// Calls `visitor` with the step's work or, for a builtin, with the alternative inside it.
   template <typename Visitor>

@@ -53,12 +53,24 @@ void verifyPart(const Plan &plan, const StepPart &part) {
                "tile");
 }
 
+void verifyLayout(const ScaleLayout &layout) {
+  requireValid(isWithin(layout.rows, layout.hasBlocks() ? 1 : 0, maxColumns) &&
+                   isWithin(layout.depth, 0, maxColumns) && isWithin(layout.padding, 1, maxColumns),
+               "grid of scales");
+}
+
+void verifySpread(const Plan &plan, const builtin::SpreadScales &spread) {
+  verifyExtent(plan, spread.rows);
+  verifyExtent(plan, spread.columns);
+  verifyLayout(spread.layout);
+  requireValid(isWithin(spread.blockRows, 0, maxColumns) &&
+                   isWithin(spread.blockColumns, 0, maxColumns),
+               "grid of scales");
+}
+
 void verifyGemm(const Plan &plan, const Gemm &gemm) {
-  for (const ScaleLayout &layout : {gemm.lhs.layout, gemm.rhs.layout})
-    requireValid(isWithin(layout.rows, layout.hasBlocks() ? 1 : 0, maxColumns) &&
-                     isWithin(layout.depth, 0, maxColumns) &&
-                     isWithin(layout.padding, 1, maxColumns),
-                 "grid of scales");
+  verifyLayout(gemm.lhs.layout);
+  verifyLayout(gemm.rhs.layout);
   if (const std::optional<WeightOrigin> &origin = gemm.rhsOrigin)
     requireValid(origin->parameter < plan.buffers.size() &&
                      plan.buffers[origin->parameter].role == Role::Parameter &&
@@ -77,6 +89,8 @@ void verifyStep(const Plan &plan, const Step &step) {
       verifyExtent(plan, extent);
   } else if (const auto *gemm = step.as<Gemm>()) {
     verifyGemm(plan, *gemm);
+  } else if (const auto *spread = step.asBuiltin<builtin::SpreadScales>()) {
+    verifySpread(plan, *spread);
   } else if (const auto *probe = step.as<Probe>()) {
     requireValid(probe->blockRows >= 0 && probe->blockColumns >= 0, "probe");
   }

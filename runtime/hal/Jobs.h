@@ -42,34 +42,48 @@ struct ParameterGrid {
   bool transposed;
 };
 
-/// Assembles the scales of a whole parameter from those of its shards, which lie `pieceBytes`
-/// apart. A shard's scales start at the block of `blockRows` that holds its first row.
+/// Lays out the scales of a whole matrix from those of its shards, which lie `pieceBytes` apart. A
+/// shard's scales start at the block of `blockRows` that holds its first row. They may be coarser
+/// than the whole's, and f32 where those are tiled. If `from` is null, every scale is 1.
 struct ScalesJob {
   F8C_HOST_DEVICE long long across() const {
-    return (columns + whole.cellColumns() - 1) / whole.cellColumns();
+    return (paddedColumns + whole.cellColumns() - 1) / whole.cellColumns();
   }
   F8C_HOST_DEVICE long long cells() const {
-    return (rows + whole.cellRows() - 1) / whole.cellRows() * across();
+    return (paddedRows + whole.cellRows() - 1) / whole.cellRows() * across();
   }
 
-  /// Copies the scale of one cell. Cells are numbered in row-major order over the parameter.
+  /// Returns the scale of an element: the bits of an f32, or a byte if the shards' are tiled.
+  F8C_HOST_DEVICE unsigned scaleAt(long long row, long long column) const {
+    if (!from)
+      return 0x3F800000;
+    const long long rank = row / shardRows, start = rank * shardRows / blockRows * blockRows;
+    const unsigned char *own = static_cast<const unsigned char *>(from) + (rank * pieceBytes);
+    const long long source = piece.indexOf(row - start, column);
+    return piece.scales.tiled ? own[source] : reinterpret_cast<const unsigned *>(own)[source];
+  }
+
+  /// Writes the scale of one cell. Cells are numbered in row-major order over the matrix.
   F8C_HOST_DEVICE void place(long long cell) const {
     const long long row = cell / across() * whole.cellRows(),
                     column = cell % across() * whole.cellColumns();
-    const long long rank = row / shardRows, start = rank * shardRows / blockRows * blockRows;
-    const char *own = static_cast<const char *>(from) + (rank * pieceBytes);
-    const long long source = piece.indexOf(row - start, column),
-                    target = whole.indexOf(row, column);
+    unsigned scale = 0;
+    if (row < rows && column < columns) {
+      scale = scaleAt(row, column);
+      scale = whole.scales.tiled && !piece.scales.tiled ? MxTiles::encode(scale) : scale;
+    }
     if (whole.scales.tiled)
-      static_cast<char *>(to)[target] = own[source];
+      static_cast<unsigned char *>(to)[whole.indexOf(row, column)] = scale;
     else
-      static_cast<unsigned *>(to)[target] = reinterpret_cast<const unsigned *>(own)[source];
+      static_cast<unsigned *>(to)[whole.indexOf(row, column)] = scale;
   }
 
   void *to;
   const void *from;
   ParameterGrid whole, piece;
   long long rows, columns, shardRows, blockRows, pieceBytes;
+  /// The cells beyond `rows` and `columns`, up to these, are set to zero.
+  long long paddedRows, paddedColumns;
 };
 
 } // namespace f8c::runtime

@@ -147,7 +147,43 @@ struct StepRunner::Visitor : StepRunner {
     const auto gathered = static_cast<std::int64_t>(bufferOf(work.from).bytesAt(frame.dims));
     kernels.placeScales({frame.at(work.to), frame.at(work.from), gridOf(work.whole),
                          gridOf(work.piece), work.whole.rows, work.columns, work.shardRows,
-                         work.blockRows, gathered / frame.plan->ranks},
+                         work.blockRows, gathered / frame.plan->ranks, work.whole.rows,
+                         work.columns},
+                        stream);
+  }
+
+  void operator()(const builtin::SpreadScales &work) const {
+    const std::int64_t rows = work.rows.at(frame.dims), columns = work.columns.at(frame.dims);
+    if (rows == 0 || columns == 0)
+      return;
+    const ScaleLayout &layout = work.layout;
+    const auto [count, k] = work.transposed ? std::pair(columns, rows) : std::pair(rows, columns);
+    const ScaleIndexer cells = ScaleIndexer::of(layout, count, k);
+    std::array padded = {count, k};
+    if (layout.tiled)
+      padded = {MxTiles::tilesIn(count) * 128, MxTiles::tilesIn(k) * 128};
+    else if (layout.byDepth)
+      padded[0] = roundUp(count, cells.rows * layout.padding);
+    else
+      padded[1] = roundUp(k, cells.depth * layout.padding);
+
+    const std::int64_t width = work.blockColumns == 0 ? columns : work.blockColumns;
+    const ScaleIndexer plain{.rows = work.blockRows == 0 ? rows : work.blockRows,
+                             .depth = width,
+                             .k = columns,
+                             .strides = {.row = ceilDiv(columns, width), .depth = 1},
+                             .tiled = false};
+    kernels.placeScales({.to = frame.at(work.to),
+                         .from = frame.at(work.from),
+                         .whole = {cells, work.transposed},
+                         .piece = {plain, /*transposed=*/false},
+                         .rows = rows,
+                         .columns = columns,
+                         .shardRows = rows,
+                         .blockRows = 1,
+                         .pieceBytes = 0,
+                         .paddedRows = padded[work.transposed ? 1 : 0],
+                         .paddedColumns = padded[work.transposed ? 0 : 1]},
                         stream);
   }
 

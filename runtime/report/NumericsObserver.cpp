@@ -23,6 +23,27 @@ float larger(float a, float b) { return std::isnan(b) || b > a ? b : a; }
 /// A dynamic scale is rounded, and so may take the amax just past the largest value.
 double clipsAbove(DType type) { return formatOf(type).largest * (1 + 0x1p-22); }
 
+/// Returns the values that a float8 operand of `count` rows stands for, without its padding.
+std::vector<float> dequantize(const std::vector<float> &codes, std::int64_t count, std::int64_t k,
+                              std::int64_t padding, const ScaleLayout &layout,
+                              std::span<const std::byte> scales) {
+  const ScaleIndexer indexer = ScaleIndexer::of(layout, count, k);
+  const std::vector<float> plain =
+      layout.tiled ? std::vector<float>() : widenAll(DType::F32, scales);
+  auto scaleAt = [&](std::int64_t index) {
+    if (!layout.tiled)
+      return plain[index];
+    const int exponent = std::to_integer<int>(scales[index]);
+    return exponent == 255 ? NAN : std::ldexp(1.0F, exponent - 127);
+  };
+  std::vector<float> values(count * k);
+  for (std::int64_t row = 0; row < count; ++row)
+    for (std::int64_t along = 0; along < k; ++along)
+      values[(row * k) + along] =
+          codes[(row * roundUp(k, padding)) + along] * scaleAt(indexer.indexOf(row, along));
+  return values;
+}
+
 } // namespace
 
 void Findings::Powers::add(double exact, double got) {
@@ -181,18 +202,22 @@ void NumericsObserver::measureGemm(const std::string &name, const Gemm &gemm) {
                   .lhs = DType::F32,
                   .rhs = DType::F32,
                   .result = DType::F32};
-  auto upload = [&](const Gemm::Operand &operand, bool &isTransposed) {
+  auto upload = [&](const Gemm::Operand &operand, std::int64_t count, bool &isTransposed) {
     const auto origin = origins.find(operand.matrix);
     const bool isCast = origin != origins.end();
     isTransposed = isCast ? origin->second.transposed : operand.transposed;
-    const std::vector<float> values =
+    std::vector<float> values =
         isCast ? widenAll(origin->second.type, *origin->second.bytes) : read(operand.matrix);
+    // An operand that arrived in float8 is exact.
+    if (!isCast && operand.inverseScales)
+      values = dequantize(values, count, shape.k, bufferOf(operand.matrix).padding, operand.layout,
+                          download(*operand.inverseScales));
     DeviceMemory memory = backend.allocate(values.size() * sizeof(float));
     backend.upload(memory.get(), values.data(), values.size() * sizeof(float), stream);
     return memory;
   };
-  const DeviceMemory lhs = upload(gemm.lhs, exact.transposedLhs),
-                     rhs = upload(gemm.rhs, exact.transposedRhs);
+  const DeviceMemory lhs = upload(gemm.lhs, shape.m, exact.transposedLhs),
+                     rhs = upload(gemm.rhs, shape.n, exact.transposedRhs);
   const std::vector<float> want = multiply(exact,
                                            {.result = nullptr, .lhs = lhs.get(), .rhs = rhs.get()}),
                            got = multiply(shape, call->frame.operandsOf(gemm));

@@ -1,5 +1,7 @@
 #include "runtime/schedule/DependencyGraph.h"
 
+#include "lib/numerics/NumberFormat.h"
+
 #include <algorithm>
 #include <numeric>
 
@@ -20,6 +22,16 @@ bool dependsOnSizes(const Step &step) {
   const auto *dispatch = step.as<Dispatch>();
   return dispatch &&
          (dispatch->rows.isDynamic() || std::ranges::any_of(dispatch->extents, &Extent::isDynamic));
+}
+
+/// Whether a write only transposes or pads a float8 parameter, or lays out its scales.
+bool copiesStoredWeight(const DependencyGraph &graph, const Step &step,
+                        const StepPart::Access &write) {
+  if (step.asBuiltin<builtin::SpreadScales>())
+    return graph.weightOnly[write.buffer];
+  auto holdsCodes = [&](BufferId id) { return isFloat8(graph.plan.buffers[id].type); };
+  return holdsCodes(write.buffer) && write.sources.size() == 1 && holdsCodes(write.sources[0]) &&
+         graph.roleOf(write.sources[0]) == Role::Parameter;
 }
 
 } // namespace
@@ -102,6 +114,9 @@ void DependencyGraph::findAllowed(bool savesWeightCasts) {
       takesGemm[id] = takesGemm[id] || isCostly;
       continue;
     }
+    // A saved copy would double the memory of a weight that is stored in float8 to halve it.
+    if (copiesStoredWeight(*this, step, write))
+      continue;
     amax[id] = cached[id] || isScalarOrVector(plan.buffers[id]);
     none[id] = amax[id] || savesWeightCasts || !weightOnly[id];
     selective[id] = none[id] && (selective[id] || amax[id] || isCostly);

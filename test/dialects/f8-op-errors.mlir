@@ -7,7 +7,7 @@ func.func @f() {
 }
 // -----
 func.func @f() {
-  // expected-error @+1 {{must be ranked tensor of bfloat16 type or 16-bit float or 32-bit float values, but got 'tensor<4xf64>'}}
+  // expected-error @+1 {{must be ranked tensor of bfloat16 type or 16-bit float or 32-bit float or f8E4M3FN type or f8E5M2 type values, but got 'tensor<4xf64>'}}
   %w = f8.param "w" : tensor<4xf64>
   return
 }
@@ -182,5 +182,60 @@ func.func @split_type(%x: tensor<?x5xf32>) {
 func.func @split_dynamic(%x: tensor<5xf32>) {
   // expected-error @+1 {{expected each slice to have a static width}}
   %a, %b = f8.split %x : (tensor<5xf32>) -> (tensor<2xf32>, tensor<?xf32>)
+  return
+}
+// -----
+func.func @f() {
+  // expected-error @+1 {{expected a float8 parameter to be {frozen}; to train it, give it a wider type}}
+  %w = f8.param "w" : tensor<2x4xf8E4M3FN>
+  return
+}
+// -----
+func.func @f(%x: tensor<2x4xf32>, %a: tensor<2xf32>) {
+  // expected-error @+1 {{expected the amax to be one element, but got 'tensor<2xf32>'}}
+  %q, %s = f8.quantize %x, %a : (tensor<2x4xf32>, tensor<2xf32>) -> (tensor<2x4xf8E4M3FN>, tensor<f32>)
+  return
+}
+// -----
+func.func @f(%x: tensor<2x4xf32>, %a: tensor<f32>) {
+  // expected-error @+1 {{expected tensor granularity for a cast that is given its amax, but got row}}
+  %q, %s = f8.quantize %x, %a {cast = #f8.cast<granularity = row>}
+      : (tensor<2x4xf32>, tensor<f32>) -> (tensor<2x4xf8E4M3FN>, tensor<2x1xf32>)
+  return
+}
+// -----
+func.func @f(%q: tensor<4xf8E5M2>, %s: tensor<f32>) {
+  // expected-error @+1 {{expected an input of rank 2 or more, but got 'tensor<4xf8E5M2>'}}
+  %w = f8.dequantize %q, %s : (tensor<4xf8E5M2>, tensor<f32>) -> tensor<4xbf16>
+  return
+}
+// -----
+func.func @f(%q: tensor<4x?xf8E5M2>, %s: tensor<f32>) {
+  // expected-error @+1 {{expected an input with a static last dimension}}
+  %w = f8.dequantize %q, %s : (tensor<4x?xf8E5M2>, tensor<f32>) -> tensor<4x?xbf16>
+  return
+}
+// -----
+func.func @f(%q: tensor<256x256xf8E5M2>, %s: tensor<4x4xf32>) {
+  // expected-error @+1 {{expected a scale for the tensor, or for each row, column or block of 128 x 128, 1 x 128 or 1 x 32 of 'tensor<256x256xf8E5M2>', but got 'tensor<4x4xf32>'}}
+  %w = f8.dequantize %q, %s : (tensor<256x256xf8E5M2>, tensor<4x4xf32>) -> tensor<256x256xbf16>
+  return
+}
+// -----
+func.func @f(%q: tensor<?x4xf8E5M2>, %s: tensor<?xf32>) {
+  // expected-error @+1 {{expected a scale for the tensor, or for each row, column or block of 128 x 128, 1 x 128 or 1 x 32 of 'tensor<?x4xf8E5M2>', but got 'tensor<?xf32>'}}
+  %w = f8.dequantize %q, %s : (tensor<?x4xf8E5M2>, tensor<?xf32>) -> tensor<?x4xbf16>
+  return
+}
+// -----
+func.func @f(%q: tensor<?x?x4xf8E5M2>, %s: tensor<?x1xf32>) {
+  // expected-error @+1 {{expected a scale for the tensor, or for each row, column or block of 128 x 128, 1 x 128 or 1 x 32 of 'tensor<?x?x4xf8E5M2>', but got 'tensor<?x1xf32>'}}
+  %w = f8.dequantize %q, %s : (tensor<?x?x4xf8E5M2>, tensor<?x1xf32>) -> tensor<?x?x4xbf16>
+  return
+}
+// -----
+func.func @f(%q: tensor<2x4xf8E5M2>, %s: tensor<f32>) {
+  // expected-error @+1 {{expected the result to be 'tensor<2x4xbf16>', but got 'tensor<4x2xbf16>'}}
+  %w = f8.dequantize %q, %s : (tensor<2x4xf8E5M2>, tensor<f32>) -> tensor<4x2xbf16>
   return
 }

@@ -18,6 +18,18 @@ func.func @ops(%x: tensor<?x4xbf16> {f8.name = "x", f8.frozen}) -> tensor<f32> {
   return %s : tensor<f32>
 }
 
+// CHECK-LABEL: @float8_operands
+func.func @float8_operands(%x: tensor<?x4xbf16>, %amax: tensor<1xf32>, %s: tensor<2xf32>) {
+  // CHECK: f8.quantize %arg0, %arg1 {name = "fc.input"}
+  %q, %t = f8.quantize %x, %amax {name = "fc.input"}
+      : (tensor<?x4xbf16>, tensor<1xf32>) -> (tensor<?x4xf8E4M3FN>, tensor<f32>)
+  // CHECK: %[[CODES:.*]] = f8.param "w" {frozen} : tensor<2x4xf8E5M2>
+  %codes = f8.param "w" {frozen} : tensor<2x4xf8E5M2>
+  // CHECK: f8.dequantize %[[CODES]], %arg2 {power_of_two} : (tensor<2x4xf8E5M2>, tensor<2xf32>) -> tensor<2x4xf16>
+  %w = f8.dequantize %codes, %s {power_of_two} : (tensor<2x4xf8E5M2>, tensor<2xf32>) -> tensor<2x4xf16>
+  return
+}
+
 // CHECK-LABEL: @keys_in_any_order
 // CHECK-SAME: <dtype = f8E5M2, granularity = tensor, scaling = delayed, scale = 0.1, history = 1024, amax = most_recent, margin = 2, power_of_two = false>
 func.func private @keys_in_any_order() attributes {cast = #f8.cast<

@@ -143,3 +143,11 @@ plan.program "f" {
   // expected-error @+1 {{expected to read an input, a cast and its scales, but got 1 buffers}}
   plan.probe forward "x" reads(%x) {block = array<i64: 0, 0>} : tensor<2x4xf32>
 }
+// -----
+plan.program "p" {
+  %0 = plan.buffer temporary : tensor<f32>
+  // expected-error @+1 {{expected to read at most one grid of scales, but got 2 buffers}}
+  plan.spread_scales forward writes(%0) reads(%0, %0) {rows = #step.extent<1>,
+      columns = #step.extent<1>, block = array<i64: 0, 0>, layout = #step.scales<>}
+      : (tensor<f32>, tensor<f32>) -> tensor<f32>
+}

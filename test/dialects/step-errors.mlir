@@ -363,3 +363,10 @@ func.func @f(%x: tensor<2x4xf32>) {
   step.launch @copy rows <2> updates (%x : tensor<2x4xf32>) (%x) : (tensor<2x4xf32>) -> ()
   return
 }
+// -----
+func.func @f(%scales: tensor<2x2xf32>) {
+  // expected-error @+1 {{expected each block of #step.scales<rows = 1> to lie inside a block of [128, 128]}}
+  %0 = step.spread_scales (%scales) in [128, 128] of <256> by <256> {layout = #step.scales<rows = 1>}
+      : (tensor<2x2xf32>) -> tensor<256x1xf32>
+  return
+}

@@ -1,7 +1,9 @@
 #include "tools/f8c/FileSource.h"
 
-#include "lib/io/Dequantize.h"
+#include "lib/numerics/NumberFormat.h"
+#include "lib/plan/StoredInputs.h"
 #include "lib/support/Fail.h"
+#include "lib/support/Internal.h"
 
 #include "llvm/ADT/StringExtras.h"
 
@@ -43,6 +45,23 @@ FileSource::FileSource(SafetensorsSet given, const Module &module) : tensors(std
   }
   for (std::size_t result = 0; result < module.results().size(); ++result)
     refuseMisnamedGradient(module, result);
+  findScales(module);
+}
+
+void FileSource::findScales(const Module &module) {
+  const Plan &plan = artifactOf(module).targets.front().plan;
+  const Dims unknown(plan.dimCount, Shape::dynamic);
+  for (const StoredInput &input : findStoredInputs(plan)) {
+    const Buffer &scale = plan.buffers[input.scales], &codes = plan.buffers[input.codes];
+    if (input.isComputed)
+      continue;
+    scaled.insert(codes.name);
+    const ScaleInput first{.name = scale.name,
+                           .codes = codes.name,
+                           .shape = scale.shapeAt(unknown),
+                           .powersOfTwo = false};
+    scales.try_emplace(scale.name, first).first->second.powersOfTwo |= input.powersOfTwo;
+  }
 }
 
 void FileSource::refuseMisnamedGradient(const Module &module, std::size_t result) {
@@ -81,7 +100,9 @@ bool FileSource::fitsResult(const std::string &name, const Module &module, std::
 
 bool FileSource::has(const std::string &name) const { return canLoad(tensors, name); }
 
-Tensor FileSource::get(const Device &device, const std::string &name, DType dtype, const Shape &) {
+LoadedTensor FileSource::load(const std::string &name, DType dtype) {
+  if (const auto scale = scales.find(name); scale != scales.end() && has(scale->second.codes))
+    return loadScales(tensors, scale->second, modelInputs);
   if (!has(name)) {
     const std::vector<std::string> names = tensors.names();
     const auto near = std::ranges::find_if(names, [&](llvm::StringRef other) {
@@ -91,7 +112,12 @@ Tensor FileSource::get(const Device &device, const std::string &name, DType dtyp
          near == names.end() ? ""
                              : fmt::format(". Names must match in full; they hold '{}'", *near));
   }
-  const LoadedTensor loaded = loadDequantized(tensors, name, dtype, modelInputs);
+  return isFloat8(dtype) ? loadCodes(tensors, name, dtype, scaled.contains(name), modelInputs)
+                         : loadDequantized(tensors, name, dtype, modelInputs);
+}
+
+Tensor FileSource::get(const Device &device, const std::string &name, DType dtype, const Shape &) {
+  const LoadedTensor loaded = load(name, dtype);
   if (!loaded.warning.empty())
     warned.push_back(loaded.warning);
   Tensor tensor(device, dtype, loaded.shape);

@@ -82,10 +82,15 @@ public:
 
   std::unique_ptr<Program> load(std::span<const CompiledPlan> targets) override {
     std::unique_ptr<Program> program = loadKernels(targets);
-    if (program)
-      for (const Step &step : program->plan.steps)
-        if (const auto *gemm = step.as<Gemm>())
-          routes.check(program->plan.shapeOf(*gemm, Dims(program->plan.dimCount)));
+    if (!program)
+      return nullptr;
+    for (const Step &step : program->plan.steps) {
+      if (const auto *gemm = step.as<Gemm>())
+        routes.check(program->plan.shapeOf(*gemm, Dims(program->plan.dimCount)));
+      // The program's first call may be captured, and then could not compile the builtins.
+      if (step.as<Builtin>())
+        kernels.load(nullptr);
+    }
     return program;
   }
   const BuiltinKernels &builtins() const override { return kernels; }

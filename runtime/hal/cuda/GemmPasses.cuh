@@ -59,8 +59,9 @@ F8C_DEVICE void writeLine(const TiledInverses &scales, Index line, Index k) {
 #pragma unroll
   for (int i = 0; i < 4; ++i) {
     const Index row = first.row + i * 32;
-    words[i] =
-        row < scales.rows ? (__float_as_uint(from.first[row * from.stride]) >> 23 & 255) * ones : 0;
+    words[i] = row < scales.rows
+                   ? MxTiles::encode(__float_as_uint(from.first[row * from.stride])) * ones
+                   : 0;
   }
   storeGlobal(static_cast<uint4 *>(scales.to) + line, words);
 }

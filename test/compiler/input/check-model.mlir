@@ -135,3 +135,24 @@ func.func @empty_slice(%x: tensor<4xf32>) -> tensor<4xf32> {
   %a, %b = f8.split %x : (tensor<4xf32>) -> (tensor<4xf32>, tensor<0xf32>)
   return %a : tensor<4xf32>
 }
+// -----
+func.func @f(%q: tensor<2x4xf8E5M2> {f8.frozen}, %s: tensor<f32>) -> tensor<2x4xf32> {
+  // expected-note @+1 {{it is dequantized here}}
+  %x = f8.dequantize %q, %s : (tensor<2x4xf8E5M2>, tensor<f32>) -> tensor<2x4xf32>
+  // expected-error @+1 {{'f8.relu' op cannot take the result of 'f8.dequantize', which is only for the input or weight of 'f8.linear'; widen the float8 with 'arith.extf'}}
+  %y = f8.relu %x : tensor<2x4xf32>
+  return %y : tensor<2x4xf32>
+}
+// -----
+// expected-error @+1 {{expected a float8 argument to be f8.frozen, or to be used only by 'f8.dequantize' to one type}}
+func.func @f(%q: tensor<2x4xf8E5M2>) -> tensor<2x4xf32> {
+  %x = arith.extf %q : tensor<2x4xf8E5M2> to tensor<2x4xf32>
+  return %x : tensor<2x4xf32>
+}
+// -----
+func.func @f(%x: tensor<2x4xf32>) -> tensor<f32> {
+  %q, %s = f8.quantize %x {name = "a"} : (tensor<2x4xf32>) -> (tensor<2x4xf8E4M3FN>, tensor<f32>)
+  // expected-error @+1 {{expected a name that is UTF-8, not empty and no other cast's, but got "a"}}
+  %r, %t = f8.quantize %x {name = "a"} : (tensor<2x4xf32>) -> (tensor<2x4xf8E4M3FN>, tensor<f32>)
+  return %t : tensor<f32>
+}

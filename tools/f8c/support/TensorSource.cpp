@@ -1,7 +1,7 @@
 #include "tools/f8c/support/TensorSource.h"
 
 #include "lib/numerics/Formats.h"
-#include "lib/plan/Plan.h"
+#include "lib/plan/StoredInputs.h"
 #include "lib/support/Internal.h"
 #include "lib/support/Shape.h"
 #include "runtime/hal/Backend.h"
@@ -45,16 +45,27 @@ RandomSource::RandomSource(const Module &module, std::int64_t tokens) : tokens(t
   for (const TensorInfo &info : module.parameters())
     if (info.shape.rank() == 2)
       spreads[info.name] = 1 / std::sqrt(static_cast<float>(info.shape[1]));
+  for (const StoredInput &input : findStoredInputs(plan)) {
+    const std::string &codes = plan.buffers[input.codes].name;
+    const float spread = spreads.contains(codes) ? spreads[codes] : 1;
+    scales[plan.buffers[input.scales].name] = std::exp2(std::round(std::log2(spread)));
+  }
 }
 
 Tensor RandomSource::get(const Device &device, const std::string &name, DType dtype,
                          const Shape &shape) {
   const std::pair key(name, dtype);
-  if (!made.contains(key))
-    made.emplace(key, randomTensor(device, name, dtype,
-                                   argumentShapes.contains(name) ? argumentShapes[name] : shape,
-                                   spreads.contains(name) ? spreads[name] : 1));
-  return made.at(key);
+  if (made.contains(key))
+    return made.at(key);
+  const Shape &sized = argumentShapes.contains(name) ? argumentShapes[name] : shape;
+  if (scales.contains(name)) {
+    const Tensor &tensor = made.try_emplace(key, device, dtype, sized).first->second;
+    tensor.write(std::vector(sized.elements(), scales[name]));
+    return tensor;
+  }
+  // A float8 weight has its spread from its scale.
+  const float spread = spreads.contains(name) && !isFloat8(dtype) ? spreads[name] : 1;
+  return made.emplace(key, randomTensor(device, name, dtype, sized, spread)).first->second;
 }
 
 double RandomSource::bytesFor(const Module &module, const MemoryOptions &memory) const {

@@ -21,7 +21,7 @@ public:
 };
 
 /// Seeded, normally distributed tensors. Weights are scaled so that a layer preserves the variance
-/// of its input.
+/// of its input. The scales of a float8 input are all one power of two.
 class RandomSource : public TensorSource {
 public:
   /// Sizes the module's arguments with `Plan::dimsForTokens`.
@@ -37,7 +37,7 @@ public:
 private:
   const std::int64_t tokens;
   std::map<std::string, Shape> argumentShapes;
-  std::map<std::string, float> spreads;
+  std::map<std::string, float> spreads, scales;
   std::map<std::pair<std::string, DType>, Tensor> made;
 };
 

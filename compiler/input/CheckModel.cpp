@@ -3,6 +3,7 @@
 #include "compiler/input/Passes.h"
 #include "compiler/support/IRUtils.h"
 #include "compiler/support/Phase.h"
+#include "dialects/F8/Recipe.h"
 #include "dialects/Step/Step.h"
 #include "lib/support/Limits.h"
 #include "lib/support/Shape.h"
@@ -109,6 +110,12 @@ LogicalResult checkCount(Location loc, size_t count, size_t limit, StringRef wha
 }
 
 LogicalResult checkDequantize(f8::DequantizeOp op) {
+  // A scale's dynamic rows are taken to be those of the codes.
+  if (auto quantize = op.getInput().getDefiningOp<f8::QuantizeOp>();
+      quantize && !op.getScale().getType().hasStaticShape() &&
+      f8::blockOf(resolveCast(op.getContext(), quantize.getCastAttr()).granularity)[0] > 1)
+    return op.emitOpError("expected static rows for blocks of 128 x 128; cast dynamic ones with "
+                          "granularity = block1x128");
   for (OpOperand &use : op->getUses()) {
     if (isa<f8::LinearOp>(use.getOwner()) && use.getOperandNumber() < 2)
       continue;

@@ -53,6 +53,28 @@ protected:
   unsigned number = 0;
 };
 
+// The scales have another order than the GEMM's, so one of the runtime's own kernels runs.
+TEST_F(Capture, TheFirstCallOfAFloat8WeightCanBeCaptured) {
+  constexpr std::int64_t side = 2;
+  ModelBuilder model("stored");
+  const ModelValue w =
+      model.dequantize(model.parameter("w", DType::F8E4M3FN, {side, side}, {.frozen = true}),
+                       model.parameter("scale", DType::F32, {}, {.frozen = true}));
+  model.result("y", model.linear(model.argument("x", DType::BF16, {Shape::dynamic, side}), w,
+                                 {.recipe = "blockwise"}));
+  const Device device = Device::cuda();
+  const Tensor x = toDevice(device, DType::BF16, {{1, side}, {1, 2}}),
+               codes = toDevice(device, DType::F8E4M3FN, {{side, side}, {1, 2, 3, 4}}),
+               scale = toDevice(device, DType::F32, {{}, {3}}), y(device, DType::BF16, {1, side});
+  Context context(device);
+  Layer layer(context, "layer", compileForDevice(model.text().text),
+              {{"w", codes}, {"scale", scale}});
+  layer.reserve({.tokens = 1, .stream = stream});
+  add([&] { layer.infer({x}, {y}, {stream}); });
+  EXPECT_CUDA(cuGraphLaunch(graphs.front().get(), stream));
+  EXPECT_EQ(y.read(stream), Values({15, 33}));
+}
+
 TEST_F(Capture, ALayerIsNeverTakenToBeIdleOnceItsBackwardCallIsInAGraph) {
   reserve();
   const Tensor flag(trainer.device, DType::F32, {});

@@ -78,7 +78,9 @@ f8c_test_on_stand_ins(differences sm_89 ${conformance} ONLY ${gemms} Widths/Norm
 # From sm_100 on, operands have another padding, and block scales another order.
 f8c_test_on_stand_ins(differences sm_100 ${conformance} ONLY ${gemms}
   Recipes/Preset.ANanReachesTheOutputFromEveryPosition/* Recipes/Preset.BlocksOfZeros*
-  Recipes/Preset.FusesWithNormsActivationsAndSplits/blockwise KeptCastsOf.ChangeNoBit/rowwise)
+  Recipes/Preset.FusesWithNormsActivationsAndSplits/blockwise KeptCastsOf.ChangeNoBit/rowwise
+  Operands/Stored.*/WeightByBlocks Operands/Stored.*/TransposedWeightBy* Operands/Stored.*/InputByRows*
+  StoredOperand.MxScales*)
 f8c_test_on_stand_ins(differences sm_120 ${conformance} ONLY Recipes.*)
 f8c_test_on_stand_ins(differences-in-12.8 sm_90 CUDA 12080 ${conformance} ONLY ${gemms})
 f8c_test_on_stand_ins(contract-in-12.8 sm_90 CUDA 12080 ${contract})

@@ -123,6 +123,32 @@ Arrays inputsOf(const Module &module, unsigned step) {
   return inputs;
 }
 
+TEST(Float8Parameters, TravelAsTheyAre) {
+  const Module module = compileOnAll(R"(
+    !x = tensor<?x136xbf16>
+    !y = tensor<?x301xbf16>
+    !q = tensor<301x136xf8E4M3FN>
+    !w = tensor<301x136xbf16>
+    func.func @stored(%x: !x {f8.name = "x"}) -> (!y {f8.name = "y"}) {
+      %q = f8.param "w" {frozen} : !q
+      %scales = f8.param "scales" {frozen} : tensor<3x2xf32>
+      %w = f8.dequantize %q, %scales : (!q, tensor<3x2xf32>) -> !w
+      %y = f8.linear %x, %w {recipe = #f8.recipe<blockwise>} : (!x, !w) -> !y
+      return %y : !y
+    })");
+  const BlockCastResult weight = castReference(unevenArray({301, 136}, 1), {128, 128, false});
+  onRanks({2, 5}, [&](const Team &team) {
+    for (const bool keepWeights : {false, true}) {
+      Twins twins(team, module, {.keepWeights = keepWeights});
+      twins.step({{"x", randomArray({9, 136}, 2)},
+                  {"w", weight.cast},
+                  {"scales", weight.scales},
+                  {"y.grad", randomArray({9, 301}, 3)}});
+      EXPECT_TRUE(twins.ofSharded == twins.ofSingle);
+    }
+  });
+}
+
 struct Recipe {
   std::string name, text = name;
 };

@@ -2,7 +2,7 @@
 
 add_executable(f8c-rank-tests
   ranks/GatherTest.cpp ranks/LifeTest.cpp ranks/MismatchTest.cpp ranks/Net.cpp ranks/Team.cpp ranks/TrafficTest.cpp
-  ranks/TrainTest.cpp ranks/FreshnessTest.cpp)
+  ranks/TrainTest.cpp ranks/FreshnessTest.cpp ranks/TensorParallelTest.cpp)
 target_link_libraries(f8c-rank-tests PRIVATE
   f8c_test_support f8c_mpi $<TARGET_NAME_IF_EXISTS:CUDA::toolkit>)
 f8c_unite(f8c-rank-tests ranks)

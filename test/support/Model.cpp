@@ -56,7 +56,17 @@ std::string quantizeText(std::int64_t columns, DType from, DType to, const std::
 
 Tensor toDevice(const Device &device, DType type, const Array &array) {
   Tensor tensor(device, type, array.shape);
-  tensor.write(array.values);
+  if (sizeOf(type) > 1) {
+    tensor.write(array.values);
+    return tensor;
+  }
+  std::map<unsigned, std::byte> codes;
+  for (unsigned code = 0; code < 256; ++code)
+    codes[std::bit_cast<unsigned>(decodeReference(type, code))] = static_cast<std::byte>(code);
+  std::vector<std::byte> bytes;
+  for (const float value : array.values)
+    bytes.push_back(std::isnan(value) ? std::byte{0x7F} : codes.at(std::bit_cast<unsigned>(value)));
+  tensor.writeBytes(bytes);
   return tensor;
 }
 

@@ -156,3 +156,12 @@ func.func @f(%x: tensor<2x4xf32>) -> tensor<f32> {
   %r, %t = f8.quantize %x {name = "a"} : (tensor<2x4xf32>) -> (tensor<2x4xf8E4M3FN>, tensor<f32>)
   return %t : tensor<f32>
 }
+// -----
+!q = tensor<?x4xf8E4M3FN>
+func.func @f(%x: tensor<?x4xf32>) -> !q {
+  %q, %s = f8.quantize %x {cast = #f8.cast<granularity = block128x128>}
+      : (tensor<?x4xf32>) -> (!q, tensor<?x1xf32>)
+  // expected-error @+1 {{expected static rows for blocks of 128 x 128; cast dynamic ones with granularity = block1x128}}
+  %y = f8.dequantize %q, %s : (!q, tensor<?x1xf32>) -> tensor<?x4xf32>
+  return %q : !q
+}

@@ -13,7 +13,8 @@ def ExpandPass : Pass<"f8-expand", "mlir::ModuleOp"> {
            [{llvm::cl::values(clEnumValN(ScaleOrder::Plain, "plain", "as the blocks lie"),
                               clEnumValN(ScaleOrder::Hopper, "hopper", "as cuBLASLt on sm_90"),
                               clEnumValN(ScaleOrder::Mx, "mx", "as cuBLASLt from sm_100 on"))}]>,
-    Option<"padding", "padding", "int64_t", "1", "The multiple to which float8 operands are padded">,
+    Option<"padding", "padding", "int64_t", "1",
+           "The multiple to which float8 operands are padded">,
     Option<"blockPadding", "block-padding", "int64_t", "1", "The same, under block scales">,
     Option<"probes", "probes", "bool", "false", "Show each cast to the numerics report">];
   let dependentDialects = ["mlir::arith::ArithDialect", "mlir::math::MathDialect",

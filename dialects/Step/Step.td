@@ -262,9 +262,9 @@ def Step_SpreadScalesOp : Step_Op<"spread_scales", [Pure, Step_RuntimeCall]> {
   let summary = "a plain grid of scales, repeated and laid out as a GEMM's operand needs";
   let description = [{
     `scales` has an element for each `block` of a matrix of `rows` by `columns`; without it, every
-    scale is 1. The operand is that matrix or, if `transposed`, its transpose. Each block of `layout`
-    gets the scale of the `block` that it lies in, and padding is zero. In a tiled layout, a scale
-    that is not a power of two becomes NaN.
+    scale is 1. The operand is that matrix or, if `transposed`, its transpose. Each block of
+    `layout` gets the scale of the `block` that it lies in, and padding is zero. In a tiled layout,
+    a scale that is not a power of two becomes NaN.
   }];
   let arguments = (ins
     Optional<Step_F32Matrix>:$scales, Step_ExtentAttr:$rows, Step_ExtentAttr:$columns,

@@ -9,11 +9,12 @@ add_library(f8c_runtime STATIC
   exec/Executable.cpp exec/Invocation.cpp exec/PortChecker.cpp
   memory/CastStorage.cpp memory/ContextMemory.cpp memory/LayerMemory.cpp memory/MemoryPlanner.cpp
   memory/ReplanReservations.cpp memory/Reservation.cpp memory/WeightCastCache.cpp
-  fsdp/GatherPlan.cpp fsdp/GradientReducer.cpp fsdp/Prefetcher.cpp fsdp/ShardedPlan.cpp
-  fsdp/ShardedWeight.cpp fsdp/Sharding.cpp
+  fsdp/GatherHalves.cpp fsdp/GatherPlan.cpp fsdp/GradientReducer.cpp fsdp/Prefetcher.cpp
+  fsdp/ShardedPlan.cpp fsdp/ShardedWeight.cpp fsdp/Sharding.cpp
   report/DryRun.cpp report/NumericsObserver.cpp report/Report.cpp report/StepAnalysis.cpp
-  api/Context.cpp api/ContextImpl.cpp api/FindOverflow.cpp api/Function.cpp api/FunctionState.cpp
-  api/Graph.cpp api/Layer.cpp api/LayerCalls.cpp api/Tape.cpp api/Tensor.cpp)
+  api/CallersMemory.cpp api/Context.cpp api/ContextImpl.cpp api/FindOverflow.cpp api/FitBudget.cpp
+  api/Function.cpp api/FunctionState.cpp api/Graph.cpp api/Layer.cpp api/LayerCalls.cpp
+  api/ReportRecorder.cpp api/ShardCaster.cpp api/Tape.cpp api/Tensor.cpp api/WeightCaster.cpp)
 target_link_libraries(f8c_runtime PUBLIC f8c_lib PRIVATE f8c_options fmt::fmt)
 f8c_unite(f8c_runtime hal hal/cuda hal/nccl alias schedule alloc exec memory fsdp report api)
 

@@ -43,6 +43,7 @@ f8c_test_program(f8c-conformance
   conformance/ViewsTest.cpp conformance/AllocatorTest.cpp conformance/KeptCastsTest.cpp
   conformance/OverflowTest.cpp conformance/ThreadsTest.cpp conformance/WideGradientTest.cpp
   conformance/StatelessTest.cpp conformance/LargeTest.cpp conformance/TapeTest.cpp
+  conformance/CasterTest.cpp conformance/FunctionBudgetTest.cpp
   conformance/GivenAmaxTest.cpp conformance/StoredOperandTest.cpp
   conformance/TiedWeightsTest.cpp conformance/WeightCastsTest.cpp)
 

@@ -39,7 +39,7 @@ public:
   void copyFrom(const FunctionState &other, const Rename &rename, const CallOptions &options = {});
 
 private:
-  friend class Function;
+  friend struct Internal;
   class Impl;
   std::unique_ptr<Impl> impl;
 };
@@ -50,6 +50,40 @@ private:
 struct ScopedState {
   std::string_view prefix;
   FunctionState *state = nullptr;
+};
+
+/// Some of a weight's two casts: the one that the forward GEMM reads, and the one that the GEMM for
+/// the input's gradient reads.
+struct CastChoice {
+  bool forward = false, backward = false;
+};
+
+/// A weight's casts, in the caller's memory. Only the casters of `f8c/WeightCaster.h` make these.
+struct CastViews {
+  struct Cast {
+    /// Null if the cast was not chosen.
+    void *matrix = nullptr, *scales = nullptr;
+    /// A hash of the cast's type, size and layout, which a function checks.
+    std::uint64_t format = 0;
+  };
+  Cast forward, backward;
+};
+
+/// Collects a numerics report from the calls of functions. It is not thread-safe.
+class ReportRecorder {
+public:
+  /// Observes one forward call, and then its backward call.
+  class Call;
+
+  ReportRecorder();
+  /// `layer` prefixes the names that the call has in the report.
+  std::shared_ptr<Call> observe(const Device &device, const std::string &layer) const;
+  /// Returns what the calls so far have shown. It has no `guesses`.
+  Report report() const;
+
+private:
+  class Impl;
+  std::shared_ptr<Impl> impl;
 };
 
 struct FunctionOptions {
@@ -63,6 +97,10 @@ struct FunctionOptions {
   /// A history goes to the scope with the longest prefix of its name. One state may serve several
   /// scopes.
   std::span<const ScopedState> scopes = {};
+  /// The casts of each parameter for which `Function::takesCasts`, in the module's order.
+  std::span<const CastViews> casts = {};
+  /// Needs `FunctionSettings::forReports`.
+  ReportRecorder::Call *observer = nullptr;
 };
 
 /// A tape for n tokens takes at most `fixedBytes + n * bytesPerToken`.
@@ -79,6 +117,16 @@ enum class WeightCasts : std::uint8_t {
   Recompute,
 };
 
+struct FunctionSettings {
+  Checkpoint policy = Checkpoint::None;
+  WeightCasts weightCasts = WeightCasts::Keep;
+  /// The positions of the parameters whose casts each call gets in place of the parameter. No tape
+  /// holds those casts. A parameter is left out unless `WeightCaster::canCast`.
+  std::vector<std::size_t> castParameters = {};
+  /// Runs the module's code for numerics reports, which gives the same bits far more slowly.
+  bool forReports = false;
+};
+
 /// A module loaded on a device, which keeps no state between calls. Any number of threads may call
 /// it at once, copies are cheap, and its results are bit-identical to a `Layer`'s.
 ///
@@ -89,10 +137,13 @@ class Function {
 public:
   Function(const Device &device, const Module &module, Checkpoint policy = Checkpoint::None,
            WeightCasts weightCasts = WeightCasts::Keep);
+  Function(const Device &device, const Module &module, const FunctionSettings &settings);
 
   /// Moving a function copies it, so that no handle is ever empty.
   Function(const Function &) = default;
   Function &operator=(const Function &) = default;
+  /// Whether the two are copies of one function, and so can use each other's tapes.
+  bool operator==(const Function &) const = default;
 
   /// Returns the tape's size in terms of a call's token count, which is the largest product of an
   /// argument's dynamic sizes.
@@ -101,6 +152,10 @@ public:
   bool needsArgument(std::size_t index) const;
   /// Whether backward reads the parameter at `index`.
   bool needsParameter(std::size_t index) const;
+  /// Whether calls take the casts of the parameter at `index`, whose own view must then be absent.
+  bool takesCasts(std::size_t index) const;
+  /// Returns which casts of such a parameter backward may read. Forward reads the forward one.
+  CastChoice castsInBackward(std::size_t index) const;
   /// Whether the module has casts that are delayed or guess their scale, and so need a history.
   bool hasState() const;
   /// Returns the names of the module's amax histories, such as "fc.weight.input".
@@ -119,8 +174,31 @@ public:
                 List<Gradient> parameterGradients, const FunctionOptions &options = {}) const;
 
 private:
+  friend struct Internal;
   class Impl;
+  explicit Function(std::shared_ptr<Impl> impl) : impl(std::move(impl)) {}
   std::shared_ptr<Impl> impl;
 };
+
+/// Training calls of one function and size, whose tapes are all alive at once.
+struct ExpectedCalls {
+  Function function;
+  std::int64_t tokens = 0;
+  std::size_t count = 1;
+};
+
+struct BudgetFit {
+  /// For each of the expected calls: a function with the same results and gradients, which saves no
+  /// more than the given one's policy allows.
+  std::vector<Function> functions;
+  /// For each, what one call keeps until backward: its tape, and the arguments that backward reads.
+  std::vector<std::size_t> keptBytes;
+  /// What all calls keep, plus the largest scratch memory of any.
+  std::size_t bytes = 0;
+};
+
+/// Divides a memory budget among calls, by choosing what each recomputes. Returns the fastest
+/// choice within `budget` or, if there is none, the smallest.
+BudgetFit fitBudget(List<ExpectedCalls> calls, std::size_t budget);
 
 } // namespace f8c

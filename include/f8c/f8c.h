@@ -10,3 +10,4 @@
 #include "f8c/Layer.h"
 #include "f8c/ModelBuilder.h"
 #include "f8c/Tensor.h"
+#include "f8c/WeightCaster.h"

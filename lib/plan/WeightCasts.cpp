@@ -16,6 +16,14 @@ bool touches(const Accesses &accesses, const BufferSet &set) {
 
 using Parts = std::vector<std::pair<const Step *, StepPart>>;
 
+Parts partsOf(const Plan &plan) {
+  Parts parts;
+  for (const Step &step : plan.steps)
+    for (StepPart &part : step.parts())
+      parts.emplace_back(&step, std::move(part));
+  return parts;
+}
+
 std::vector<BufferId> castBuffersOf(const Plan &plan, const Parts &parts, BufferId parameter) {
   BufferSet isCast(plan.buffers.size());
   for (const WeightCast &cast : plan.weightCasts)
@@ -77,15 +85,37 @@ void switchOff(StepPart &part, BufferId null) {
 }
 
 std::vector<std::vector<BufferId>> findCastBuffers(const Plan &plan) {
-  Parts parts;
-  for (const Step &step : plan.steps)
-    for (StepPart &part : step.parts())
-      parts.emplace_back(&step, std::move(part));
+  const Parts parts = partsOf(plan);
   std::vector<std::vector<BufferId>> found;
   found.reserve(plan.parameters.size());
   for (const Port &parameter : plan.parameters)
     found.push_back(castBuffersOf(plan, parts, parameter.value));
   return found;
+}
+
+std::optional<CastPair> findCastPair(const Plan &plan, std::size_t index) {
+  const BufferId parameter = plan.parameters.at(index).value;
+  CastPair pair;
+  for (const WeightCast &cast : plan.weightCasts) {
+    if (cast.parameter != parameter)
+      continue;
+    const WeightCast *&slot = cast.isReadInForward ? pair.forward : pair.backward;
+    if (slot || !cast.inverseScales || cast.isReadInForward == cast.isReadInBackward)
+      return std::nullopt;
+    slot = &cast;
+  }
+  if (!pair.forward || castBuffersOf(plan, partsOf(plan), parameter).empty())
+    return std::nullopt;
+  return pair;
+}
+
+std::uint64_t hashFormat(const Plan &plan, const WeightCast &cast) {
+  const Buffer &matrix = plan.buffers[cast.matrix];
+  const ScaleLayout &scales = cast.layout;
+  return std::hash<std::string>()(
+      fmt::format("{} {} {} {} {} {} {} {} {} {} {}", nameOf(matrix.type), matrix.rows.factor,
+                  matrix.columns.factor, matrix.padding, cast.transposed, scales.rows, scales.depth,
+                  scales.padding, scales.byDepth, scales.tiled, scales.powersOfTwo));
 }
 
 SplitPlan splitWeightCasts(const Plan &plan, const std::vector<BufferId> &castBuffers) {

@@ -15,6 +15,18 @@ namespace f8c {
 /// temporaries.
 std::vector<std::vector<BufferId>> findCastBuffers(const Plan &plan);
 
+/// The float8 operands that a linear layer makes of its weight. A frozen input needs no `backward`.
+struct CastPair {
+  const WeightCast *forward = nullptr, *backward = nullptr;
+};
+
+/// Returns the casts of the parameter at `index`, or nothing unless it has one float8 cast for the
+/// forward GEMMs, at most one for backward's, and `findCastBuffers` can part them from the plan.
+std::optional<CastPair> findCastPair(const Plan &plan, std::size_t index);
+
+/// Returns a hash of all that two plans must agree on for one to read the other's cast.
+std::uint64_t hashFormat(const Plan &plan, const WeightCast &cast);
+
 /// Two plans that together do the work of one. They share its buffer numbers, and name each cast
 /// after its parameter, as in "w.cast0", "w.cast0.transposed" and "w.cast0.scales".
 struct SplitPlan {

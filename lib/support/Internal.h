@@ -19,6 +19,14 @@ struct Internal {
   static auto &behind(const Public &handle) {
     return *handle.impl;
   }
+  template <typename Public>
+  static const auto &pointerOf(const Public &handle) {
+    return handle.impl;
+  }
+  template <typename Public, typename Impl>
+  static Public handleOf(std::shared_ptr<Impl> impl) {
+    return Public(std::move(impl));
+  }
   static const Artifact &artifact(const Module &module) { return *module.artifact; }
 };
 

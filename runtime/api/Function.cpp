@@ -1,51 +1,51 @@
 #include "lib/support/Fail.h"
 #include "lib/support/Shape.h"
+#include "runtime/api/CallersMemory.h"
+#include "runtime/api/FunctionImpl.h"
 #include "runtime/api/FunctionStateImpl.h"
-#include "runtime/exec/Executable.h"
+#include "runtime/api/ReportRecorder.h"
 
 #include <algorithm>
-#include <mutex>
 
 namespace f8c {
 
 using namespace runtime;
 
-class Function::Impl {
-public:
-  Impl(const Device &device, const Module &module, Checkpoint policy, WeightCasts weightCasts)
-      : executable(device, module,
-                   {.castPolicy = weightCasts == WeightCasts::Keep ? CastPolicy::Save
-                                                                   : CastPolicy::Recompute}),
-        saved(executable.scheduler.saveSetOf(policy)) {}
+LoadedFunction::LoadedFunction(const Device &device, const Module &module,
+                               const FunctionSettings &settings)
+    : settings(settings),
+      executable(device, module,
+                 {.castPolicy = settings.weightCasts == WeightCasts::Keep ? CastPolicy::Save
+                                                                          : CastPolicy::Recompute,
+                  .forReports = settings.forReports,
+                  .rewrite = std::bind_front(&LoadedFunction::takeCasts, this)}) {}
 
-  /// Runs one pass, and puts the module's name before any error of f8c's.
-  void run(PassKind kind, const CallTensors &tensors, std::span<std::byte> tape,
-           const FunctionOptions &options);
-  bool needs(const std::vector<Port> &ports, std::string_view what, std::size_t index) const;
+const Plan &LoadedFunction::takeCasts(const Plan &whole) {
+  for (const std::size_t index : settings.castParameters) {
+    if (index >= whole.parameters.size())
+      fail("expected the positions of parameters to be below {}, but got {}",
+           whole.parameters.size(), index);
+    if (const std::optional<CastPair> pair = findCastPair(whole, index))
+      given.emplace(index, *pair);
+  }
+  if (given.empty())
+    return whole;
+  const std::vector<std::vector<BufferId>> ofParameters = findCastBuffers(whole);
+  std::vector<BufferId> castBuffers;
+  for (const auto &[index, pair] : given) {
+    std::ranges::copy(ofParameters[index], std::back_inserter(castBuffers));
+    for (const WeightCast *cast : {pair.forward, pair.backward})
+      if (cast)
+        formats[cast] = hashFormat(whole, *cast);
+  }
+  return rest.emplace(splitWeightCasts(whole, castBuffers).rest);
+}
 
-  Executable executable;
-  const Plan &plan = executable.plan;
-  const std::string &name = executable.module.name();
-  const SaveSet saved;
-  /// A schedule for one token, with no GEMM planned. What a schedule saves and borrows is the same
-  /// at every size.
-  const Schedule outline{executable.scheduler.graph,
-                         Sizes(executable.scheduler.graph, {plan.dimsForTokens(1)},
-                               {.workspaceOf = [](const GemmShape &) { return 0; }}),
-                         planTraining(executable.scheduler.graph, saved->values, saved->joins)};
-  const TapeSize tapeSize = findTapeSize();
-
-private:
-  TapeSize findTapeSize() const;
-  /// Checks the tensors, and fills in the call's dimensions.
-  void check(Invocation &call, const CallTensors &tensors) const;
-  void checkTape(std::span<std::byte> tape, std::size_t bytes) const;
-  std::shared_ptr<const Schedule> scheduleFor(const Invocation &call);
-  History &historyOf(const Buffer &buffer, const FunctionOptions &options) const;
-
-  /// Guards the scheduler.
-  std::mutex mutex;
-};
+Function::Impl::Impl(std::shared_ptr<LoadedFunction> owner, SaveSet saved)
+    : loaded(std::move(owner)), saved(std::move(saved)) {
+  for (const auto &[index, pair] : loaded->given)
+    isReadInForward[plan.parameters[index].value] = false;
+}
 
 // Padding and blocks make a buffer grow in steps that repeat every 128 tokens, so a line that lies
 // above its sizes up to 128 tokens lies above them all.
@@ -80,9 +80,13 @@ TapeSize Function::Impl::findTapeSize() const {
 
 void Function::Impl::check(Invocation &call, const CallTensors &tensors) const {
   const PortChecker check = call.checker();
-  const BufferSet *read = call.isForward() ? nullptr : &outline.borrowed;
+  const BufferSet *read = call.isForward() ? &isReadInForward : &outline.borrowed;
   check.values(plan.arguments, tensors.arguments, "arguments", read);
   check.values(plan.parameters, tensors.parameters, "parameters", read);
+  for (const auto &[index, pair] : loaded->given)
+    if (!tensors.parameters[index].isAbsent())
+      fail("expected no tensor for {}, since it takes the casts of that",
+           plan.buffers[plan.parameters[index].value].describe());
   if (call.isForward()) {
     plan.deriveDims(call.size.dims);
     return check.values(plan.results, tensors.results, "results");
@@ -98,31 +102,31 @@ void Function::Impl::check(Invocation &call, const CallTensors &tensors) const {
   plan.deriveDims(call.size.dims);
 }
 
-void Function::Impl::checkTape(std::span<std::byte> tape, std::size_t bytes) const {
-  const std::size_t multiple = executable.device.id().kind == DeviceKind::Cuda ? alignment : 64;
-  if (tape.size() < bytes)
-    fail("expected a tape of at least {} bytes, but got {}", bytes, tape.size());
-  if (reinterpret_cast<std::uintptr_t>(tape.data()) % multiple != 0)
-    fail("expected a tape that is aligned to {} bytes, but got the address {}", multiple,
-         static_cast<void *>(tape.data()));
+void Function::Impl::supplyCasts(Invocation &call, std::span<const CastViews> casts) const {
+  if (casts.size() != loaded->given.size())
+    fail("expected the casts of {} parameters, but got those of {}", loaded->given.size(),
+         casts.size());
+  auto supply = [&](const WeightCast *cast, const CastViews::Cast &views, std::string_view which) {
+    if (!cast || !cast->inverseScales)
+      return;
+    const std::string &weight = plan.buffers[cast->parameter].name;
+    if (call.needed[cast->matrix] && !views.matrix)
+      fail("this call reads the {} cast of '{}', but did not get it", which, weight);
+    if (views.matrix && views.format != loaded->formats.at(cast))
+      fail("the {} cast of '{}' was made for another shape, recipe or device", which, weight);
+    call.supply(cast->matrix, views.matrix);
+    call.supply(*cast->inverseScales, views.scales);
+  };
+  for (auto views = casts.begin(); const auto &[index, pair] : loaded->given) {
+    supply(pair.forward, views->forward, "forward");
+    supply(pair.backward, (views++)->backward, "backward");
+  }
 }
 
 std::shared_ptr<const Schedule> Function::Impl::scheduleFor(const Invocation &call) {
-  const std::scoped_lock lock(mutex);
+  const std::scoped_lock lock(loaded->mutex);
   return executable.scheduler.scheduleFor(call.kind == PassKind::Inference ? nullptr : saved,
                                           call.size);
-}
-
-History &Function::Impl::historyOf(const Buffer &buffer, const FunctionOptions &options) const {
-  const std::string_view full = buffer.name;
-  ScopedState chosen{"", options.state};
-  for (const ScopedState &scope : options.scopes)
-    if (scope.prefix.size() >= chosen.prefix.size() && full.starts_with(scope.prefix))
-      chosen = scope;
-  if (!chosen.state)
-    fail("it has casts that remember their amaxes, so it needs a FunctionState for '{}'", full);
-  return alive(chosen.state->impl)
-      .historyFor(executable.device, full.substr(chosen.prefix.size()), buffer, options.stream);
 }
 
 void Function::Impl::run(PassKind kind, const CallTensors &tensors, std::span<std::byte> tape,
@@ -130,48 +134,67 @@ void Function::Impl::run(PassKind kind, const CallTensors &tensors, std::span<st
   Invocation call = executable.makeInvocation(kind);
   check(call, tensors);
   const std::shared_ptr<const Schedule> schedule = scheduleFor(call);
-  checkTape(tape, schedule->bytes.tape);
+  checkBytes(executable.device, tape, schedule->bytes.tape, "a tape");
   for (std::size_t index = 0; index < plan.histories.size(); ++index)
-    call.supplyHistory(index, historyOf(plan.buffers[plan.histories[index].history], options));
+    call.supplyHistory(
+        index, historyOf(executable.device, plan.buffers[plan.histories[index].history], options));
   call.bind(*schedule, tensors);
-
-  // The staging memory and the scratch memory are one piece, which is lent at any alignment.
-  const std::size_t staging = call.stagingBytes().value_or(0),
-                    bytes = staging + schedule->bytes.scratch;
-  std::size_t room = bytes + alignment;
-  const std::shared_ptr<void> own = options.scratch ? nullptr : executable.device.allocate(room);
-  void *lent = own ? own.get() : options.scratch(room);
-  if (!lent)
-    failOutOfMemory("the caller cannot lend {} of scratch memory", spellBytes(room));
-  auto *start = static_cast<std::byte *>(std::align(alignment, bytes, lent, room));
-  executable.run(call, {.scratch = start + staging, .tape = tape.data()}, start, options.stream);
+  supplyCasts(call, options.casts);
+  if (options.observer) {
+    if (!loaded->settings.forReports)
+      fail("an observer needs a function with the setting 'forReports'");
+    options.observer->attach(call, options.stream);
+  }
+  runInLentScratch(executable, call, tape.data(), options);
 } catch (const OutOfMemoryError &) {
   throw;
 } catch (const Error &error) {
   fail("function '{}': {}", name, error.what());
 }
 
-bool Function::Impl::needs(const std::vector<Port> &ports, std::string_view what,
-                           std::size_t index) const {
+BufferId Function::Impl::portAt(const std::vector<Port> &ports, std::string_view what,
+                                std::size_t index) const {
   if (index >= ports.size())
     fail("'{}' has {} {}, so there is none at position {}", name, ports.size(), what, index);
-  return outline.borrowed[ports[index].value];
+  return ports[index].value;
 }
 
 Function::Function(const Device &device, const Module &module, Checkpoint policy,
-                   WeightCasts weightCasts) {
-  checkPolicy(policy);
-  impl = std::make_shared<Impl>(device, module, policy, weightCasts);
+                   WeightCasts weightCasts)
+    : Function(device, module, FunctionSettings{.policy = policy, .weightCasts = weightCasts}) {}
+
+Function::Function(const Device &device, const Module &module, const FunctionSettings &settings) {
+  checkPolicy(settings.policy);
+  const auto loaded = std::make_shared<LoadedFunction>(device, module, settings);
+  impl = std::make_shared<Impl>(loaded, loaded->executable.scheduler.saveSetOf(settings.policy));
 }
 
 TapeSize Function::tapeSize() const { return impl->tapeSize; }
 
 bool Function::needsArgument(std::size_t index) const {
-  return impl->needs(impl->plan.arguments, "arguments", index);
+  return impl->outline.borrowed[impl->portAt(impl->plan.arguments, "arguments", index)];
 }
 
 bool Function::needsParameter(std::size_t index) const {
-  return impl->needs(impl->plan.parameters, "parameters", index);
+  return impl->outline.borrowed[impl->portAt(impl->plan.parameters, "parameters", index)];
+}
+
+bool Function::takesCasts(std::size_t index) const {
+  impl->portAt(impl->plan.parameters, "parameters", index);
+  return impl->loaded->given.contains(index);
+}
+
+CastChoice Function::castsInBackward(std::size_t index) const {
+  if (!takesCasts(index))
+    return {};
+  auto isRead = [&](const WeightCast *cast) {
+    return cast && std::ranges::any_of(impl->outline.backward.writes, [&](std::uint32_t write) {
+             const DependencyGraph &graph = impl->executable.scheduler.graph;
+             return std::ranges::count(graph.writes[write].sources, cast->matrix) > 0;
+           });
+  };
+  const CastPair &pair = impl->loaded->given.at(index);
+  return {.forward = isRead(pair.forward), .backward = isRead(pair.backward)};
 }
 
 bool Function::hasState() const { return !impl->plan.histories.empty(); }

@@ -158,6 +158,19 @@ void FunctionState::Impl::copyFrom(Impl &other, const Rename &rename, Stream str
   }
 }
 
+History &runtime::historyOf(const Device &device, const Buffer &buffer,
+                            const FunctionOptions &options) {
+  const std::string_view full = buffer.name;
+  ScopedState chosen{"", options.state};
+  for (const ScopedState &scope : options.scopes)
+    if (scope.prefix.size() >= chosen.prefix.size() && full.starts_with(scope.prefix))
+      chosen = scope;
+  if (!chosen.state)
+    fail("it has casts that remember their amaxes, so it needs a FunctionState for '{}'", full);
+  return alive(Internal::pointerOf(*chosen.state))
+      .historyFor(device, full.substr(chosen.prefix.size()), buffer, options.stream);
+}
+
 FunctionState::FunctionState() : impl(std::make_unique<Impl>()) {}
 FunctionState::FunctionState(FunctionState &&) noexcept = default;
 FunctionState &FunctionState::operator=(FunctionState &&) noexcept = default;

@@ -57,4 +57,10 @@ private:
   std::unique_ptr<OnDevice> onDevice;
 };
 
+namespace runtime {
+
+/// Returns the history that `buffer` describes, from the state that `options` has for its name.
+History &historyOf(const Device &device, const Buffer &buffer, const FunctionOptions &options);
+
+} // namespace runtime
 } // namespace f8c

@@ -233,7 +233,7 @@ std::string ShardedPlan::describe() const {
   return text;
 }
 
-Plan planWeightAmaxes(std::span<const ShardedPlan *const> layers) {
+Plan planShardAmaxes(std::span<const ShardedPlan *const> layers) {
   Plan plan;
   const BufferId amaxes = plan.addExternal("amaxes", DType::F32, 1, 0);
   for (const ShardedPlan *layer : layers)
@@ -258,9 +258,15 @@ Plan planWeightAmaxes(std::span<const ShardedPlan *const> layers) {
     firstSlot += layer->slotCount;
     firstShard += layer->shards.size();
   }
-  if (firstSlot == 0)
-    return plan;
   plan.buffers[amaxes].columns = {static_cast<std::int64_t>(firstSlot)};
+  return plan;
+}
+
+Plan planWeightAmaxes(std::span<const ShardedPlan *const> layers) {
+  Plan plan = planShardAmaxes(layers);
+  const BufferId amaxes = 0;
+  if (plan.buffers[amaxes].columns.factor == 0)
+    return plan;
   plan.steps.insert(plan.steps.begin(), {Phase::Forward, "clear", builtin::Fill{amaxes}});
   plan.steps.push_back({Phase::Forward, "all_reduce amaxes of the weights",
                         Collective{{amaxes, amaxes}, Collective::Kind::AllReduce}});

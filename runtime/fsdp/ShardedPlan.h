@@ -22,6 +22,8 @@ public:
   /// count. A budget chooses what to recompute by that count, so under one, backward gathers all.
   const GatherPlan &forwardGather();
   const GatherPlan &backwardGather(Checkpoint policy, bool hasBudget);
+  /// Returns the gather of the weight casts, and the parameters without casts, in `wanted`.
+  const GatherPlan &gatherOf(const BufferSet &wanted);
   /// Returns the most `gatheredBytes` and `transitBytes` of those two, and of every earlier gather,
   /// which a live tape may still use.
   std::pair<std::size_t, std::size_t> largestGather(Checkpoint policy, bool hasBudget);
@@ -87,7 +89,6 @@ private:
   void addMeasures(std::size_t index, const Plan &whole);
   void planRecords();
   void planGradients();
-  const GatherPlan &gatherOf(const BufferSet &wanted);
 
   std::map<BufferSet, GatherPlan> gathers;
   const GatherPlan *forward = nullptr;
@@ -95,8 +96,10 @@ private:
   std::array<const GatherPlan *, 5> backward = {};
 };
 
-/// Returns the plan that computes the amaxes of the layers' shards, and all-reduces them. Its first
-/// buffer has the slots of each layer in turn, and its next ones are the layers' shards.
+/// Returns the plan that raises amaxes by the layers' shards. Its first buffer has the slots of
+/// each layer in turn, and its next ones are the layers' shards.
+Plan planShardAmaxes(std::span<const ShardedPlan *const> layers);
+/// Returns that plan between a fill of the slots and their all-reduce.
 Plan planWeightAmaxes(std::span<const ShardedPlan *const> layers);
 
 /// Returns the plan that gives each of `count` records the largest of all ranks. Its first buffer

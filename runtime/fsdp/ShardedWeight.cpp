@@ -1,5 +1,6 @@
 #include "runtime/fsdp/ShardedWeight.h"
 
+#include "lib/plan/StoredInputs.h"
 #include "lib/plan/WeightCasts.h"
 #include "lib/support/Shape.h"
 #include "runtime/hal/Communicator.h"
@@ -124,6 +125,9 @@ std::vector<ShardedWeight> shardWeights(const Plan &plan, int rank, int rankCoun
                                         bool keepWeights) {
   const DependencyGraph graph(plan);
   const std::vector<std::vector<BufferId>> castBuffers = findCastBuffers(plan);
+  BufferSet isStored(plan.buffers.size());
+  for (const StoredInput &input : findStoredInputs(plan))
+    isStored[input.codes] = isStored[input.scales] = true;
   std::vector<ShardedWeight> weights;
   for (const Port &port : plan.parameters) {
     const Buffer &buffer = plan.buffers[port.value];
@@ -144,7 +148,7 @@ std::vector<ShardedWeight> shardWeights(const Plan &plan, int rank, int rankCoun
         narrow.casts.push_back({cast});
     narrow.castBuffers = castBuffers[weights.size()];
     const std::string objection = planCasts(narrow, plan, rankCount, keepWeights);
-    if (!objection.empty() && endsInFloat8(graph, port.value))
+    if (!objection.empty() && !isStored[port.value] && endsInFloat8(graph, port.value))
       wide.whyWide = objection;
     weights.push_back(objection.empty() ? narrow : wide);
   }

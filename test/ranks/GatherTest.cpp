@@ -145,6 +145,7 @@ TEST(Float8Parameters, TravelAsTheyAre) {
                   {"scales", weight.scales},
                   {"y.grad", randomArray({9, 301}, 3)}});
       EXPECT_TRUE(twins.ofSharded == twins.ofSingle);
+      EXPECT_THAT(twins.sharded.wideGathers(), testing::IsEmpty());
     }
   });
 }

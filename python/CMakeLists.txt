@@ -7,7 +7,7 @@ find_package(nanobind CONFIG REQUIRED)
 find_path(F8C_DLPACK_INCLUDE dlpack/dlpack.h REQUIRED)
 
 nanobind_add_module(f8c_python NB_SUPPRESS_WARNINGS NOMINSIZE
-  Compiler.cpp Launcher.cpp Native.cpp State.cpp Torch.cpp)
+  Caller.cpp Casters.cpp Compiler.cpp Launcher.cpp Native.cpp Report.cpp State.cpp Torch.cpp)
 target_include_directories(f8c_python SYSTEM PRIVATE ${F8C_DLPACK_INCLUDE})
 if(F8C_PYTHON_SHARED)
   target_link_libraries(f8c_python PRIVATE f8c::compiler f8c_options)

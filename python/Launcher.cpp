@@ -1,7 +1,9 @@
 /// Calls a `Function` on PyTorch's tensors. A training step spends its host time here, so all the
 /// checks, views and allocations of a pass take one call from Python.
 
-#include "python/Torch.h"
+#include "python/Caller.h"
+
+#include <nanobind/stl/tuple.h>
 
 namespace f8c::python {
 namespace {
@@ -10,23 +12,32 @@ namespace {
 struct Matrix {
   std::int64_t width;
   ElementType type;
+  /// An argument that arrives in float8 has a wide gradient.
+  ElementType gradientType;
+  /// Set for a result that has no row for each token, such as the scale of a cast.
+  std::optional<Sizes> fixedSizes;
 };
 
 struct Parameter {
   Shape shape;
   /// The shape as a tuple.
   nb::object sizes;
-  ElementType type;
+  ElementType type, gradientType;
 };
 
-using MatrixList = std::vector<std::pair<std::int64_t, nb::object>>;
-using ParameterList = std::vector<std::pair<Sizes, nb::object>>;
+/// Each has a width or all of its sizes, a type, and the type of its gradient.
+using MatrixList = std::vector<std::tuple<nb::object, nb::object, nb::object>>;
+using ParameterList = std::vector<std::tuple<Sizes, nb::object, nb::object>>;
 
 std::vector<Matrix> matricesIn(const MatrixList &list) {
   std::vector<Matrix> matrices;
   matrices.reserve(list.size());
-  for (const auto &[width, dtype] : list)
-    matrices.push_back({width, ElementType(dtype)});
+  for (const auto &[size, dtype, ofGradient] : list) {
+    const bool isWidth = nb::isinstance<nb::int_>(size);
+    matrices.push_back({isWidth ? nb::cast<std::int64_t>(size) : 0, ElementType(dtype),
+                        ElementType(ofGradient),
+                        isWidth ? std::nullopt : std::optional(nb::cast<Sizes>(size))});
+  }
   return matrices;
 }
 
@@ -57,55 +68,57 @@ struct Views {
   std::vector<nb::object> tensors;
 };
 
-class Launcher {
+/// What only some calls have.
+struct Extras {
+  /// Of the parameters whose casts the function takes.
+  std::vector<CastViews> casts;
+  Observer observer;
+};
+
+class Launcher : public Caller {
 public:
   Launcher(const Function &function, nb::object device, const MatrixList &arguments,
            const ParameterList &parameterList, const MatrixList &results,
            std::vector<std::string> scopes, std::pair<std::size_t, std::size_t> tape,
            nb::callable lend)
-      : lend(std::move(lend)), function(function), device(std::move(device)),
-        arguments(matricesIn(arguments)), results(matricesIn(results)), prefixes(std::move(scopes)),
+      : Caller(std::move(device), std::move(scopes), std::move(lend)), function(function),
+        arguments(matricesIn(arguments)), results(matricesIn(results)),
         tapeSize{tape.first, tape.second} {
     if (arguments.empty())
       throw Error("expected at least one argument, to give the leading sizes of the results");
-    for (const auto &[sizes, dtype] : parameterList)
-      parameters.push_back({shapeOf(sizes), tupleOf(sizes), ElementType(dtype)});
+    for (const auto &[sizes, dtype, ofGradient] : parameterList)
+      parameters.push_back(
+          {shapeOf(sizes), tupleOf(sizes), ElementType(dtype), ElementType(ofGradient)});
   }
 
   std::vector<nb::object> forward(nb::handle tensors, bool isTraining, nb::handle states,
-                                  std::uintptr_t stream) const;
+                                  std::uintptr_t stream, const Extras *extras) const;
   std::vector<nb::object> backward(nb::handle tensors, nb::handle tape, nb::handle incoming,
-                                   nb::handle wanted, nb::handle states,
-                                   std::uintptr_t stream) const;
-
-  /// The only member that could be part of a reference cycle.
-  const nb::callable lend;
+                                   nb::handle wanted, nb::handle states, std::uintptr_t stream,
+                                   const Extras *extras) const;
 
 private:
   std::size_t inputCount() const { return arguments.size() + parameters.size(); }
   /// Returns views of the arguments and then the parameters. An argument that is None gets a shape
   /// and no data, and a parameter that is None is absent.
   Views viewInputs(const nb::tuple &tensors, const Sizes &leading) const;
-  Borrowed allocate(const Matrix &matrix, const Sizes &leading) const {
+  Borrowed allocate(const Matrix &matrix, const ElementType &type, const Sizes &leading) const {
+    if (const std::optional<Sizes> &sizes = matrix.fixedSizes)
+      return device.allocate(tupleOf(*sizes), shapeOf(*sizes), type);
     return device.allocate(tupleOf(leading, matrix.width), {productOf(leading), matrix.width},
-                           matrix.type);
+                           type);
   }
-  /// Calls `work` with the options of a call, with the GIL released.
-  template <typename Work>
-  void run(nb::handle states, std::uintptr_t stream, Work work) const;
 
   const Function function;
-  const TorchDevice device;
   const std::vector<Matrix> arguments, results;
   std::vector<Parameter> parameters;
-  const std::vector<std::string> prefixes;
   const TapeSize tapeSize;
 };
 
 Views Launcher::viewInputs(const nb::tuple &tensors, const Sizes &leading) const {
   Views inputs(inputCount());
   for (std::size_t i = 0; i < arguments.size(); ++i) {
-    const auto &[width, type] = arguments[i];
+    const auto &[width, type, gradientType, fixedSizes] = arguments[i];
     if (const nb::handle tensor = tensors[i]; tensor.is_none())
       inputs.skip({nullptr, type.own, {productOf(leading), width}, device.id()});
     else
@@ -121,41 +134,21 @@ Views Launcher::viewInputs(const nb::tuple &tensors, const Sizes &leading) const
   return inputs;
 }
 
-template <typename Work>
-void Launcher::run(nb::handle states, std::uintptr_t stream, Work work) const {
-  const nb::tuple held(states);
-  if (!held.empty() && held.size() != prefixes.size())
-    throw Error("expected a state for each of " + std::to_string(prefixes.size()) +
-                " scopes, but got " + std::to_string(held.size()));
-  std::vector<ScopedState> scopes(held.size());
-  for (std::size_t i = 0; i < scopes.size(); ++i) {
-    scopes[i].prefix = prefixes[i];
-    if (!nb::try_cast(held[i], scopes[i].state))
-      throw Error("expected a State for the scope '" + prefixes[i] + "'");
-  }
-  nb::object lent;
-  const auto borrow = [this, &lent](std::size_t count) -> void * {
-    const nb::gil_scoped_acquire acquired;
-    lent = lend(count);
-    const std::span<std::byte> bytes = device.bytesOf(lent, {"the scratch tensor"});
-    if (bytes.size() < count)
-      throw Error("expected a scratch tensor of at least " + std::to_string(count) +
-                  " bytes, but got " + std::to_string(bytes.size()));
-    return bytes.data();
-  };
-  const FunctionOptions options{.stream = streamAt(stream), .scratch = borrow, .scopes = scopes};
-  const nb::gil_scoped_release released;
-  work(options);
+void addExtras(FunctionOptions &options, const Extras *extras) {
+  if (!extras)
+    return;
+  options.casts = extras->casts;
+  options.observer = extras->observer.call.get();
 }
 
 std::vector<nb::object> Launcher::forward(nb::handle tensors, bool isTraining, nb::handle states,
-                                          std::uintptr_t stream) const {
+                                          std::uintptr_t stream, const Extras *extras) const {
   const nb::tuple given = itemsOf(tensors, inputCount(), "arguments and parameters");
   const Sizes leading = device.leadingSizesOf(given[0], {"argument", 0});
   const Views inputs = viewInputs(given, leading);
   Views outputs(results.size() + 1);
   for (const Matrix &result : results)
-    outputs.add(allocate(result, leading));
+    outputs.add(allocate(result, result.type, leading));
   std::span<std::byte> tape;
   if (isTraining)
     std::tie(outputs.tensors.emplace_back(), tape) =
@@ -164,7 +157,8 @@ std::vector<nb::object> Launcher::forward(nb::handle tensors, bool isTraining, n
 
   const std::span<const TensorView> all = inputs.views, ofArguments = all.first(arguments.size()),
                                     ofParameters = all.last(parameters.size());
-  run(states, stream, [&](const FunctionOptions &options) {
+  run(states, stream, [&](FunctionOptions &options) {
+    addExtras(options, extras);
     if (isTraining)
       function.forward(ofArguments, ofParameters, outputs.views, tape, options);
     else
@@ -175,7 +169,7 @@ std::vector<nb::object> Launcher::forward(nb::handle tensors, bool isTraining, n
 
 std::vector<nb::object> Launcher::backward(nb::handle tensors, nb::handle tape, nb::handle incoming,
                                            nb::handle wanted, nb::handle states,
-                                           std::uintptr_t stream) const {
+                                           std::uintptr_t stream, const Extras *extras) const {
   const nb::tuple given = itemsOf(tensors, inputCount(), "arguments and parameters"),
                   seeds = itemsOf(incoming, results.size(), "result gradients"),
                   flags = itemsOf(wanted, inputCount(), "flags for wanted gradients");
@@ -196,19 +190,29 @@ std::vector<nb::object> Launcher::backward(nb::handle tensors, nb::handle tape, 
       ofResults.add(device.matrix(seed, leading, results[i].width, results[i].type,
                                   {"the gradient of result", i}));
   Views outputs(inputCount());
+  std::vector<Gradient> gradients;
+  gradients.reserve(inputCount());
   for (std::size_t i = 0; i < inputCount(); ++i) {
-    if (!nb::bool_(nb::handle(flags[i]))) {
+    const nb::handle flag = flags[i];
+    const bool adds = !PyBool_Check(flag.ptr());
+    if (flag.is(Py_False)) {
       outputs.skip();
     } else if (i < arguments.size()) {
-      outputs.add(allocate(arguments[i], leading));
+      if (adds)
+        throw Error("expected True or False for the gradient of argument " + std::to_string(i));
+      outputs.add(allocate(arguments[i], arguments[i].gradientType, leading));
     } else {
-      const Parameter &parameter = parameters[i - arguments.size()];
-      outputs.add(device.allocate(parameter.sizes, parameter.shape, parameter.type));
+      const auto &[shape, sizes, own, type] = parameters[i - arguments.size()];
+      outputs.add(adds ? device.whole(flag, shape, type, {"the gradient to add to"})
+                       : device.allocate(sizes, shape, type));
+      if (adds && !outputs.tensors.back().is(flag))
+        throw Error("expected a gradient that is added to in place to be aligned");
     }
+    gradients.emplace_back(outputs.views.back(), adds);
   }
 
-  const std::vector<Gradient> gradients(outputs.views.begin(), outputs.views.end());
-  run(states, stream, [&](const FunctionOptions &options) {
+  run(states, stream, [&](FunctionOptions &options) {
+    addExtras(options, extras);
     const std::span read = inputs.views;
     const std::span written = gradients;
     function.backward(read.first(arguments.size()), read.last(parameters.size()), bytes,
@@ -232,6 +236,13 @@ void bindLauncher(nb::module_ &module) {
   using nb::arg;
   static const std::array<PyType_Slot, 2> slots = {
       {{Py_tp_traverse, reinterpret_cast<void *>(&traverse)}, {0, nullptr}}};
+  nb::class_<Extras>(module, "Extras")
+      .def(
+          "__init__",
+          [](Extras *self, std::vector<CastViews> casts, const std::optional<Observer> &observer) {
+            new (self) Extras{std::move(casts), observer.value_or(Observer())};
+          },
+          arg("casts"), arg("observer").none());
   nb::class_<Launcher>(module, "Launcher", nb::type_slots(slots.data()))
       .def(nb::init<const Function &, nb::object, const MatrixList &, const ParameterList &,
                     const MatrixList &, std::vector<std::string>,
@@ -239,9 +250,9 @@ void bindLauncher(nb::module_ &module) {
            arg("function"), arg("device"), arg("arguments"), arg("parameters"), arg("results"),
            arg("scopes"), arg("tape"), arg("lend"))
       .def("forward", &Launcher::forward, arg("tensors"), arg("is_training"), arg("states"),
-           arg("stream"))
+           arg("stream"), arg("extras").none() = nb::none())
       .def("backward", &Launcher::backward, arg("tensors"), arg("tape"), arg("incoming"),
-           arg("wanted"), arg("states"), arg("stream"));
+           arg("wanted"), arg("states"), arg("stream"), arg("extras").none() = nb::none());
 }
 
 } // namespace f8c::python

@@ -28,6 +28,13 @@ inline Shape shapeOf(const std::vector<std::int64_t> &sizes) {
 
 inline Stream streamAt(std::uintptr_t address) { return std::bit_cast<Stream>(address); }
 
+/// Holds an observer, whose own type is opaque.
+struct Observer {
+  std::shared_ptr<ReportRecorder::Call> call;
+};
+
+void bindCasters(nb::module_ &module);
+void bindReport(nb::module_ &module);
 void bindCompiler(nb::module_ &module);
 void bindState(nb::module_ &module);
 void bindLauncher(nb::module_ &module);

@@ -114,8 +114,12 @@ ElementType::ElementType(nb::object dtype) : torch(std::move(dtype)), own(DType:
     own = DType::F16;
   else if (name == "torch.bfloat16")
     own = DType::BF16;
+  else if (name == "torch.float8_e4m3fn")
+    own = DType::F8E4M3FN;
+  else if (name == "torch.float8_e5m2")
+    own = DType::F8E5M2;
   else if (name != "torch.float32")
-    throw Error("expected torch.float32, torch.float16 or torch.bfloat16, but got " + name);
+    throw Error("expected torch.float32, torch.float16, torch.bfloat16 or float8, but got " + name);
 }
 
 std::string Role::spell() const {

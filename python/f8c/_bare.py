@@ -103,6 +103,10 @@ def decide(module: nn.Module, product: Product) -> tuple[str, LayerOptions] | No
         reason = _rules.why_demoted(usage.demotions.get(weight, ""), product.dtype)
     if reason:
         usage.demote(weight, reason)
+    # The weight may have been computed, so casts of the layer's own would not be of it.
+    options = options._replace(
+        gathers_float8=False, keeps_casts=False, is_stacked=False, stored=None
+    )
     options = options._replace(weight=weight, is_transposed=product.is_transposed, why_wide=reason)
     return name, options
 

@@ -8,13 +8,16 @@ from typing import Any, SupportsIndex
 import torch
 from torch import nn
 
-from f8c import _rules
+from f8c import _rules, _stored
 from f8c._blocks import take_holders
 from f8c._capture.block import Family
 from f8c._module import release, take
 from f8c._options import LayerOptions
+from f8c._parallel.agreement import agree_on_layers
+from f8c._parallel.fsdp import watch_gathers
+from f8c._runtime.budget import Budget
 from f8c._runtime.memory import align_parameters
-from f8c._runtime.state import is_taken, state_in
+from f8c._runtime.state import is_taken, state_in, watch_optimizers
 
 Filter = Callable[[nn.Module, str], bool]
 CONVERSIONS = "_f8c_conversions"
@@ -45,6 +48,11 @@ class Conversion:
         """Whether a call must run as one function, or else be refused."""
         self.wants, self.insists = wants, insists
         self.families: dict[Hashable, Family] = {}
+        limit = settings.get("memory_budget")
+        self.budget = None if limit is None else Budget(limit)
+        watch_gathers()
+        if settings.get("keep_casts") or settings.get("float8_all_gather"):
+            watch_optimizers()
 
     @classmethod
     def restore(cls, pickled: "dict[str, Any] | Conversion") -> "Conversion":
@@ -67,6 +75,10 @@ class Conversion:
             checkpoint=self.settings["checkpoint"],
             insists=insists,
             takes_bare_products=self.wants is None,
+            gathers_float8=self.settings.get("float8_all_gather", False),
+            keeps_casts=self.settings.get("keep_casts", False),
+            fuses_accumulation=self.settings.get("fuse_accumulation", False),
+            has_budget=self.budget is not None,
         )
 
     def decide(self, layer: nn.Module, name: str, parent: nn.Module | None) -> LayerOptions | str:
@@ -138,6 +150,7 @@ def watch(model: nn.Module, conversions: list[Conversion]) -> None:
     """Has the conversions decide about the layers that the model gets later."""
     vars(model).update({CONVERSIONS: conversions, "_f8c_before_call": _CatchUp(model)})
     _models.add(model)
+    _stored.mark_ties(model)
     _members.update(model.modules())
     _watch_registrations()
 
@@ -145,8 +158,9 @@ def watch(model: nn.Module, conversions: list[Conversion]) -> None:
 def _decide_about_new(model: nn.Module, part: nn.Module) -> None:
     new = set()
     for layer in filter(_rules.is_linear, part.modules()):
-        if layer not in _members:
-            release(layer)  # A copy of a layer has the decision about its original.
+        # A copy of a layer has the decision about its original, which stands only if it is stored.
+        if layer not in _members and not _stored.is_stored(layer):
+            release(layer)
         if not is_taken(layer) and vars(layer).get(_rules.LEFT) in (None, _rules.LAZY):
             new.add(layer)
     _members.update(new)
@@ -161,9 +175,13 @@ class _CatchUp:
         parents = [each for each in model.modules() if each._modules]
         self.children = [(weakref.ref(e), [*map(id, e._modules.values())]) for e in parents]
         self.has_lazy = any(vars(e).get(_rules.LEFT) == _rules.LAZY for e in model.modules())
+        self.is_first = True
 
     @torch.compiler.disable
     def __call__(self, model: nn.Module) -> None:
+        if self.is_first:
+            self.is_first = False
+            agree_on_layers(model)
         for reference, children in self.children:
             parent = reference()
             if self.has_lazy or parent is None or [*map(id, parent._modules.values())] != children:

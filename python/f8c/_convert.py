@@ -5,21 +5,35 @@ from typing import Any
 
 from torch import nn
 
+from f8c import _rules, _stored
 from f8c._conversion import Conversion, Filter, apply
 from f8c._errors import UnsupportedError
 from f8c._module import Compiled, release
-from f8c._native import Checkpoint
+from f8c._native import Checkpoint, Error
 from f8c._recipe import recipe_text
 from f8c._report import Report
+from f8c._runtime.state import is_taken
 
 
-def _settings(module: object, recipe: object, checkpoint: str) -> dict[str, Any]:
+def _settings(
+    module: object, recipe: object, checkpoint: str, memory_budget: Any, **flags: Any
+) -> dict[str, Any]:
     if not isinstance(module, nn.Module):
         raise TypeError(f"expected a torch.nn.Module, but got {type(module).__name__}")
     if checkpoint not in Checkpoint.__members__:
         policies = ", ".join(map(repr, Checkpoint.__members__))
         raise ValueError(f"expected checkpoint to be one of {policies}, but got {checkpoint!r}")
-    return {"recipe": recipe_text(recipe), "checkpoint": checkpoint}
+    for name, value in flags.items():
+        if not isinstance(value, bool):
+            raise TypeError(f"expected {name} to be True or False, but got {value!r}")
+    is_number = isinstance(memory_budget, int | float) and not isinstance(memory_budget, bool)
+    if memory_budget is not None and not (is_number and 0 <= memory_budget < 2**63):
+        raise ValueError(
+            f"expected memory_budget to be a number of bytes, but got {memory_budget!r}"
+        )
+    flags["float8_all_gather"] |= getattr(recipe, "enable_fsdp_float8_all_gather", False)
+    limit = int(memory_budget) if is_number else None
+    return {"recipe": recipe_text(recipe), "checkpoint": checkpoint, "memory_budget": limit} | flags
 
 
 def convert(
@@ -29,6 +43,10 @@ def convert(
     filter: Filter | None = None,
     insist: Filter | bool = False,
     checkpoint: str = "none",
+    float8_all_gather: bool = False,
+    keep_casts: bool = False,
+    fuse_accumulation: bool = False,
+    memory_budget: int | None = None,
 ) -> Report:
     """Makes the linear layers of `model` float8, in place, and fuses the ops around them.
 
@@ -41,8 +59,20 @@ def convert(
             than 16 outputs, and those that the model widens to f32. It is a function like `filter`,
             or True for all.
         checkpoint: What backward keeps of each region: "none", "selective", "amax" or "full".
+        float8_all_gather: Has FSDP2 all-gather the weights' casts in place of the weights.
+        keep_casts: Casts each weight once for all micro-batches of an optimizer's step.
+        fuse_accumulation: Has each weight's GEMM add to a `grad` that exists already.
+        memory_budget: The most bytes that f8c's calls keep for backward, over the whole model.
     """
-    settings = _settings(model, recipe, checkpoint)
+    settings = _settings(
+        model,
+        recipe,
+        checkpoint,
+        memory_budget,
+        float8_all_gather=float8_all_gather,
+        keep_casts=keep_casts,
+        fuse_accumulation=fuse_accumulation,
+    )
     is_filter = filter is None or callable(filter)
     if not (is_filter and (isinstance(insist, bool) or callable(insist))):
         raise TypeError("expected filter and insist to be functions of a layer and its name")
@@ -66,14 +96,29 @@ def _twin_of(module: nn.Module, twins: dict[nn.Module, nn.Module]) -> nn.Module:
 
 
 def compile(
-    module: nn.Module, recipe: object = "tensorwise", *, checkpoint: str = "none"
+    module: nn.Module,
+    recipe: object = "tensorwise",
+    *,
+    checkpoint: str = "none",
+    float8_all_gather: bool = False,
+    keep_casts: bool = False,
+    fuse_accumulation: bool = False,
+    memory_budget: int | None = None,
 ) -> Compiled:
     """Returns a module that runs all of `module` as one f8c function, and shares its parameters.
 
     Its arguments are as for `convert`, but every product with a weight is float8. A call that f8c
     cannot take raises UnsupportedError.
     """
-    settings = _settings(module, recipe, checkpoint) | {"strict": True}
+    settings = _settings(
+        module,
+        recipe,
+        checkpoint,
+        memory_budget,
+        float8_all_gather=float8_all_gather,
+        keep_casts=keep_casts,
+        fuse_accumulation=fuse_accumulation,
+    ) | {"strict": True}
     twin = None if "forward" in vars(module) else _twin_of(module, {})
     if twin is not None:
         apply(twin, Conversion(settings, None, True))
@@ -83,7 +128,32 @@ def compile(
     return twin
 
 
+def store_frozen(model: nn.Module) -> list[str]:
+    """Replaces the frozen weights of a converted model's float8 layers by their float8 casts.
+
+    The wide values are gone for good. Returns the names of the layers that it has changed, which
+    leave out those whose weight another module shares.
+    """
+    if not isinstance(model, nn.Module):
+        raise TypeError(f"expected a torch.nn.Module, but got {type(model).__name__}")
+    layers = {k: v for k, v in model.named_modules() if _rules.is_linear(v) and is_taken(v)}
+    if not layers:
+        raise Error("no layer of the model is float8; convert it first")
+    _stored.mark_ties(model)
+    reasons = {name: _stored.why_not_storable(layer) for name, layer in layers.items()}
+    for name in (name for name, reason in reasons.items() if reason == _stored.SHARDED):
+        raise Error(f"cannot store '{name}', which is sharded; call store_frozen before you shard")
+    names = [name for name, reason in reasons.items() if not reason]
+    for name in names:
+        _stored.store(layers[name])
+    return names
+
+
 def revert(model: nn.Module) -> None:
-    """Gives every part of `model` back to PyTorch, in place, and drops their scaling state."""
+    """Gives every part of `model` back to PyTorch, in place, and drops their scaling state.
+
+    A weight that is stored in float8 becomes a wide one with the same values.
+    """
     for module in model.modules():
+        _stored.unstore(module)
         release(module)

@@ -11,9 +11,9 @@ from torch import nn
 from f8c import _native, _rules
 from f8c._capture.trace import Declined, Trace
 from f8c._errors import UnsupportedError
-from f8c._lowering.aten import WIDE_TYPES, TensorMeta
+from f8c._lowering.aten import TensorMeta
 from f8c._lowering.write import Layer, write_layer
-from f8c._runtime.program import native_device
+from f8c._runtime.memory import native_device
 from f8c._runtime.region import Region
 from f8c._runtime.state import is_taken, state_in
 from f8c._text import like_names
@@ -37,9 +37,11 @@ def _alone(layer: Any) -> Iterator[Region]:
         each if each is None else TensorMeta.of(each)._replace(device=torch.device("cpu"))
         for each in (layer.weight, layer.bias)
     )
-    if weight is not None and weight.dtype in WIDE_TYPES:
+    if weight is not None and weight.dtype in _rules.WIDE_TYPES:
         x = weight._replace(shape=(_input_width(layer),), requires_grad=True)
-        yield write_layer(x, weight, bias, weight.dtype, Layer(layer._f8c_options, False, ""), True)
+        scale = TensorMeta.of(layer.weight_scale) if layer._f8c_is_stored else None
+        operands = x, weight, bias, scale and scale._replace(device=x.device)
+        yield write_layer(*operands, weight.dtype, Layer(layer._f8c_options, False, ""), True)
 
 
 def _regions_within(model: nn.Module) -> Iterator[tuple[str, Any, list[tuple[Region, str]]]]:

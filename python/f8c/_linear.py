@@ -13,10 +13,12 @@ from torch._subclasses.functional_tensor import FunctionalTensor
 from torch.fx.experimental.proxy_tensor import get_proxy_mode
 
 from f8c._errors import UnsupportedError
-from f8c._lowering.aten import WIDE_TYPES, TensorMeta
+from f8c._lowering.aten import TensorMeta
 from f8c._lowering.write import Layer, write_layer
-from f8c._options import decode_options
+from f8c._options import LayerOptions, Stored, decode_options
+from f8c._rules import WIDE_TYPES
 from f8c._runtime import ops
+from f8c._runtime.deferred import DeferredWeight
 from f8c._runtime.program import Program, load
 from f8c._runtime.state import state_of
 
@@ -25,21 +27,47 @@ _Kind = tuple[tuple[int, ...], torch.dtype, torch.device, bool]
 """The fields of a TensorMeta, in a plain tuple, which is quicker to make."""
 
 
-def wide_product(x: Tensor, weight: Tensor, bias: Tensor | None, is_transposed: bool) -> Tensor:
+def wide_product(
+    x: Tensor, weight: Tensor, bias: Tensor | None, is_transposed: bool, is_stacked: bool = False
+) -> Tensor:
+    if is_stacked:
+        weight, bias = weight.flatten(0, -2), None if bias is None else bias.flatten()
     return nn.functional.linear(x, weight.t() if is_transposed else weight, bias)
+
+
+def dequantize(codes: Tensor, scale: Tensor, stored: Stored) -> Tensor:
+    """`scale` is one number, or a matrix with one for each row, column or block of 128 x 128."""
+    for dim, count in enumerate(scale.shape):
+        if count not in (1, codes.shape[dim]):
+            scale = scale.repeat_interleave(128, dim).narrow(dim, 0, codes.shape[dim])
+    return (codes.view(stored.codes_dtype).float() * scale).to(stored.wide_dtype)
+
+
+def wide_equivalent(
+    x: Tensor, weight: Tensor, bias: Tensor | None, scale: Tensor | None, options: LayerOptions
+) -> Tensor:
+    """What PyTorch makes of the operands of `LINEAR`."""
+    if options.stored and scale is not None:
+        weight = dequantize(weight, scale, options.stored)
+    return wide_product(x, weight, bias, options.is_transposed, options.is_stacked)
+
+
+def takes_gathered_casts(options: LayerOptions, is_sharded: bool) -> bool:
+    """Whether a product can take its weight as a `DeferredWeight`."""
+    return options.gathers_float8 and is_sharded
 
 
 def why_unreadable(tensor: Tensor | None, role: str) -> str:
     if tensor is None:
         return ""
-    if type(tensor) not in _PLAIN:
+    if type(tensor) not in _PLAIN and (role, type(tensor)) != ("weight", DeferredWeight):
         return f"its {role} is a {type(tensor).__name__}"
     if tensor.is_nested or tensor.layout != torch.strided:
         return f"its {role} is sparse or nested"
     return "" if tensor.dtype in WIDE_TYPES else f"its {role} has the type {tensor.dtype}"
 
 
-def why_unsupported(x: Tensor, weight: Tensor, bias: Tensor | None) -> str:
+def why_unsupported(x: Tensor, weight: Tensor | None, bias: Tensor | None) -> str:
     """Returns why no kernel of f8c's can read these tensors, or nothing. Dynamo traces it."""
     of_input = why_unreadable(x, "input")
     return of_input or why_unreadable(weight, "weight") or why_unreadable(bias, "bias")
@@ -52,22 +80,26 @@ def autocast_dtype(x: Tensor) -> torch.dtype | None:
 
 @functools.cache
 def _program(
-    kinds: tuple[_Kind, _Kind, _Kind | None],
+    kinds: tuple[_Kind, _Kind, _Kind | None, _Kind | None],
     dtype: torch.dtype | None,
     layer: Layer,
     has_grad: bool,
 ) -> Program | str:
     """Returns the reason if there is none. `dtype` is that of autocast."""
     x, weight = TensorMeta(*kinds[0]), TensorMeta(*kinds[1])
-    bias = kinds[2] and TensorMeta(*kinds[2])
-    shape = weight.shape[:: -1 if decode_options(layer.options).is_transposed else 1]
+    bias, scale = (each and TensorMeta(*each) for each in kinds[2:])
+    options = decode_options(layer.options)
+    shape = weight.shape[:: -1 if options.is_transposed else 1]
+    if options.stored and scale:
+        weight = weight._replace(dtype=options.stored.wide_dtype)
     others = [weight, bias] if bias else [weight]
     if len(shape) != 2 or x.shape != shape[1:] or (bias and bias.shape != shape[:1]):
         return "its weight is not a matrix, or its bias is not a vector, of the input's width"
     if any(each.device != x.device or not (dtype or each.dtype == x.dtype) for each in others):
         return "its tensors differ in their devices or types"
     try:
-        return load(write_layer(x, weight, bias, dtype or x.dtype, layer, has_grad), x.device)
+        region = write_layer(x, weight, bias, scale, dtype or x.dtype, layer, has_grad)
+        return load(region, x.device)
     except UnsupportedError as error:
         return str(error)
 
@@ -77,26 +109,41 @@ def _kind(tensor: Tensor, shape: torch.Size) -> _Kind:
 
 
 def float8_product(
-    x: Tensor, weight: Tensor, bias: Tensor | None, handle: Tensor, options: str, is_sharded: bool
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    handle: Tensor,
+    options: str,
+    is_sharded: bool,
+    scale: Tensor | None = None,
 ) -> Tensor:
+    """With a `scale`, `weight` has the bytes of a float8 matrix."""
     settings, is_fake = decode_options(options), isinstance(x, FakeTensor | FunctionalTensor)
     # Where only the result's shape and type matter, as while Dynamo traces, nothing is compiled.
     if x.is_meta or (is_fake and (settings.why_wide or not _is_recorded(x))):
-        return wide_product(x, weight, bias, settings.is_transposed)
+        return wide_equivalent(x, weight, bias, scale, settings)
     if settings.why_wide:
         state_of(handle).usage.demote(settings.weight, settings.why_wide)
-        return wide_product(x, weight, bias, settings.is_transposed)
+        return wide_equivalent(x, weight, bias, scale, settings)
+    if settings.is_stacked:
+        weight, bias = weight.flatten(0, -2), None if bias is None else bias.flatten()
+    if type(weight) is DeferredWeight and not takes_gathered_casts(settings, is_sharded):
+        weight = weight.clone()
     kinds = (
         _kind(x, x.shape[-1:]),
         _kind(weight, weight.shape),
         None if bias is None else _kind(bias, bias.shape),
+        None if scale is None else _kind(scale, scale.shape),
     )
     layer = Layer(options, is_sharded, scope="")
     program = _program(kinds, autocast_dtype(x), layer, torch.is_grad_enabled())
     if isinstance(program, Program):
-        return ops.run(program, (x, weight) if bias is None else (x, weight, bias), (handle,))[0]
+        tensors = [x, weight]
+        if settings.stored and scale is not None:
+            tensors = [x, weight.view(settings.stored.codes_dtype), scale]
+        return ops.run(program, tensors if bias is None else [*tensors, bias], (handle,))[0]
     # If the call is simply wrong, PyTorch says so here in its usual words.
-    result = wide_product(x, weight, bias, settings.is_transposed)
+    result = wide_equivalent(x, weight, bias, scale, settings)
     if not is_fake:
         state_of(handle).usage.fall_back(settings.weight, program)
     return result
@@ -108,8 +155,8 @@ def _is_recorded(fake: Tensor) -> bool:
 
 
 ops.library.define(
-    "linear(Tensor x, Tensor weight, Tensor? bias, Tensor handle, str options, bool is_sharded) "
-    "-> Tensor"
+    "linear(Tensor x, Tensor weight, Tensor? bias, Tensor handle, str options, bool is_sharded, "
+    "Tensor? scale=None) -> Tensor"
 )
 ops.library.impl("linear", float8_product, "CompositeImplicitAutograd")
 LINEAR = torch.ops.f8c_ops.linear.default

@@ -12,14 +12,15 @@ from torch import Tensor, nn
 from torch.autograd import forward_ad
 from torch.overrides import _get_current_function_mode, _pop_mode_temporarily
 
-from f8c import _rules
+from f8c import _rules, _stored
 from f8c._bare import NO_PRODUCT, EagerProducts, is_sharded
 from f8c._capture import review
 from f8c._capture.block import Capture
 from f8c._errors import UnsupportedError
 from f8c._explain import mlir_of
-from f8c._linear import LINEAR, autocast_dtype, float8_product, why_unsupported, wide_product
+from f8c._native import Error
 from f8c._options import LayerOptions, decode_options
+from f8c._product import multiply
 from f8c._runtime.state import HANDLE, State, is_taken, state_in, state_of
 from f8c._steps import has_state, restore_state
 from f8c._torch_state import is_exporting
@@ -42,7 +43,9 @@ class Compiled(nn.Module):
     __module__ = "f8c"
     _f8c_original: Any
     _f8c_is_stock: bool
-    """Whether it is a linear layer with the usual forward."""
+    """Whether it is a linear layer with the usual forward, or with one that calls `multiply`."""
+    _f8c_multiplies_itself: bool
+    _f8c_is_stored: bool = False
     _f8c_usual_forward: Any
     _f8c_options: str = ""
     """Encoded LayerOptions. They are empty in a module that f8c has given back."""
@@ -62,9 +65,15 @@ class Compiled(nn.Module):
 
     def _f8c_configure(self, conversion: Any, options: LayerOptions) -> None:
         capture = Capture(conversion.families, conversion.is_whole) if options.is_block else None
+        stored = _stored.format_of(self)
+        state_in(self).budget = conversion.budget
+        _stored.attach(self)
         vars(self).update(
             _f8c_conversion=conversion,
-            _f8c_options=options.encode(),
+            _f8c_options=options._replace(
+                is_stacked=self._f8c_multiplies_itself, stored=stored
+            ).encode(),
+            _f8c_is_stored=stored is not None,
             _f8c_capture=capture,
             _f8c_has_bare_matrices=_has_bare_matrices(self, options),
         )
@@ -106,13 +115,9 @@ class Compiled(nn.Module):
     def _f8c_forward_in_graph(self, args: Any, kwargs: Any) -> Any:
         """What Dynamo traces, for f8c or for the user."""
         if self._f8c_is_usual_call(args, kwargs):
-            operands = *args, *kwargs.values(), self.weight, self.bias
-            if reason := why_unsupported(*operands):
-                review.note_fallback(self._f8c_handle, reason)
-                return self._f8c_plain_forward(*args, **kwargs)
-            result = LINEAR(*operands, self._f8c_handle, self._f8c_options, is_sharded(self))
-            review.note_layer(self._f8c_handle)
-            return result
+            return multiply(self, (*args, *kwargs.values())[0], self.weight, self.bias)
+        if self._f8c_multiplies_itself:
+            return self._f8c_plain_forward(*args, **kwargs)
         review.begin()
         result = self._f8c_plain_forward(*args, **kwargs)
         for path in review.review(self._f8c_handle, self._f8c_options):
@@ -135,7 +140,9 @@ class Compiled(nn.Module):
     def _f8c_run_parts(self, args: Any, kwargs: Any, finds_products: bool) -> Any:
         """Runs it with no capture. Its layers are still float8."""
         if self._f8c_is_usual_call(args, kwargs):
-            return self._f8c_product(*args, *kwargs.values())
+            return multiply(self, (*args, *kwargs.values())[0], self.weight, self.bias)
+        if self._f8c_multiplies_itself:
+            return self._f8c_plain_forward(*args, **kwargs)
         is_layer = _rules.is_linear(self)
         products = EagerProducts(self) if finds_products or is_layer else None
         with _rules.inside(self), products or contextlib.nullcontext():
@@ -144,27 +151,19 @@ class Compiled(nn.Module):
             state_in(self).usage.fall_back("weight", NO_PRODUCT)
         return result
 
-    def _f8c_product(self, x: Tensor) -> Tensor:
-        weight, bias, handle = self.weight, self.bias, self._f8c_handle
-        options, usage = decode_options(self._f8c_options), state_of(handle).usage
-        if reason := why_unsupported(x, weight, bias):
-            result = wide_product(x, weight, bias, options.is_transposed)
-            usage.fall_back("weight", reason)
-            return result
-        demotion, dtype = usage.demotions.get("weight", ""), autocast_dtype(x) or x.dtype
-        if not options.insists and (reason := _rules.why_demoted(demotion, dtype)):
-            usage.demote("weight", reason)
-            return wide_product(x, weight, bias, options.is_transposed)
-        return float8_product(x, weight, bias, handle, self._f8c_options, is_sharded(self))
-
     def _f8c_move_handle(self) -> None:
         if self._f8c_options and (home := _home_of(self)) != self._f8c_handle.device:
             vars(self)[HANDLE] = state_of(self._f8c_handle).new_handle(home)
 
-    def _apply(self, *args: Any, **kwargs: Any) -> Any:
-        """Every move to another device comes through here."""
-        super()._apply(*args, **kwargs)
+    def _apply(self, fn: Any, *args: Any, **kwargs: Any) -> Any:
+        """Every move to another device, and every change of type, comes through here."""
+        is_stored = self._f8c_is_stored
+        super()._apply(_stored.keeping_types(self, fn) if is_stored else fn, *args, **kwargs)
         self._f8c_move_handle()
+        if self._f8c_options:
+            state_in(self).drop_casts()
+        if is_stored:
+            self._f8c_configure(self._f8c_conversion, decode_options(self._f8c_options))
         return self
 
     def _get_name(self) -> str:
@@ -192,6 +191,7 @@ class Compiled(nn.Module):
     # The state travels in a state_dict's metadata, so that its keys stay those of the plain model.
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
         super()._save_to_state_dict(destination, prefix, keep_vars)
+        _stored.rename_saved(self, destination, prefix)
         if has_state(self) and hasattr(destination, "_metadata"):
             destination._metadata[prefix[:-1]][_METADATA_KEY] = state_of(self._f8c_handle).save()
 
@@ -200,6 +200,12 @@ class Compiled(nn.Module):
     ) -> None:
         if self._f8c_options and any(key.startswith(prefix) for key in state_dict):
             restore_state(self, local_metadata.get(_METADATA_KEY))
+        if self._f8c_options and self._f8c_is_stock:
+            try:
+                assigns = local_metadata.get("assign_to_params_buffers", False)
+                _stored.load(self, state_dict, prefix, assigns)
+            except Error as error:
+                raise Error(f"cannot load '{prefix}weight': {error}") from None
         super()._load_from_state_dict(state_dict, prefix, local_metadata, *args, **kwargs)
         self._f8c_move_handle()
 
@@ -237,10 +243,12 @@ def _forward(self: Compiled, *args: Any, **kwargs: Any) -> Any:
 def _compiled_class(original: Any) -> type[Compiled]:
     """It keeps the name, by which wrapping policies find blocks, and the signature of forward."""
     usual_forward = _rules.usual_forward(original)
+    multiplies_itself = getattr(original, "_f8c_multiplies_itself", False)
     members = {
         "__module__": original.__module__,
         "_f8c_original": original,
-        "_f8c_is_stock": usual_forward is not None,
+        "_f8c_is_stock": usual_forward is not None or multiplies_itself,
+        "_f8c_multiplies_itself": multiplies_itself,
         "_f8c_usual_forward": usual_forward,
         "forward": functools.wraps(original.forward)(_own_code(_forward)),
     }
@@ -272,7 +280,7 @@ def take(module: Any, conversion: Any, options: LayerOptions, name: str) -> None
 
 
 def release(module: nn.Module) -> None:
-    """Undoes `take`, if it was done."""
+    """Undoes `take`, if it was done. A stored weight needs `unstore` first."""
     for name in [each for each in vars(module) if each.startswith("_f8c")]:
         del vars(module)[name]
     module.__class__ = _class_without_f8c(module)

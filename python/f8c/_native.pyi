@@ -10,6 +10,10 @@ from torch import Tensor
 _Capsule: TypeAlias = object
 """Of DLPack. It stays the owner of its memory, and None stands for an absent tensor."""
 
+_Choice: TypeAlias = tuple[bool, bool]
+"""Whether it has the forward cast, and the backward one."""
+_Lend: TypeAlias = Callable[[int], Tensor]
+
 class Error(RuntimeError): ...
 
 def check_recipe(recipe: str, /) -> list[str]: ...
@@ -18,6 +22,17 @@ class DType(enum.Enum):
     float32 = 0
     float16 = 1
     bfloat16 = 2
+    float8_e4m3fn = 3
+    float8_e5m2 = 4
+
+class CastInfo:
+    text: str
+    dtype: DType
+    block_rows: int
+    block_columns: int
+    power_of_two: bool
+
+def cast_of(recipe: str, use: str, /) -> CastInfo | None: ...
 
 class Checkpoint(enum.Enum):
     none = 0
@@ -80,6 +95,10 @@ class Builder:
     def broadcast(self, x: Value, like: Value, /) -> Value: ...
     def constant(self, value: float, like: Value, /) -> Value: ...
     def split(self, x: Value, widths: Sequence[int], /) -> list[Value]: ...
+    def quantize(
+        self, x: Value, cast: str, amax: Value | None, name: str, /
+    ) -> tuple[Value, Value]: ...
+    def dequantize(self, q: Value, scale: Value, dtype: DType, power_of_two: bool, /) -> Value: ...
     def text(self) -> str: ...
 
 class State:
@@ -90,10 +109,23 @@ class State:
     def save(self, stream: int, /) -> bytes: ...
     def load(self, saved: bytes, stream: int, /) -> None: ...
 
+class Module:
+    def __init__(
+        self, device: Device, text: str, has_f32_gradients: bool, is_for_reports: bool, /
+    ) -> None: ...
+
 class Function:
     def __init__(
-        self, device: Device, text: str, policy: Checkpoint, weight_casts: WeightCasts, /
+        self,
+        device: Device,
+        module: Module,
+        policy: Checkpoint,
+        weight_casts: WeightCasts,
+        cast_parameters: Sequence[int],
+        is_for_reports: bool,
+        /,
     ) -> None: ...
+    def is_same(self, other: Function, /) -> bool: ...
     @property
     def fixed_bytes(self) -> int: ...
     @property
@@ -104,11 +136,100 @@ class Function:
     def history_names(self) -> list[str]: ...
     def needs_argument(self, index: int, /) -> bool: ...
     def needs_parameter(self, index: int, /) -> bool: ...
+    def takes_casts(self, index: int, /) -> bool: ...
+    def casts_in_backward(self, index: int, /) -> _Choice: ...
+
+class ExpectedCalls:
+    def __init__(self, function: Function, tokens: int, count: int, /) -> None: ...
+
+class BudgetFit:
+    functions: list[Function]
+    bytes: int
+
+def fit_budget(calls: Sequence[ExpectedCalls], budget: int, /) -> BudgetFit: ...
+
+class CastViews:
+    def __or__(self, other: CastViews, /) -> CastViews:
+        """Has each cast that either has."""
+
+class WeightCaster:
+    """Of the first parameter of `layer`, as is a `ShardCaster`. `lend` is as for a `Launcher`."""
+
+    def __init__(self, on: Device, layer: Module, device: torch.device, lend: _Lend, /) -> None: ...
+    @staticmethod
+    def can_cast(layer: Module, /) -> bool: ...
+    def cast_bytes(self, choice: _Choice, /) -> int: ...
+    def cast(
+        self,
+        weight: Tensor,
+        choice: _Choice,
+        records: bool,
+        to: Tensor,
+        states: Sequence[State],
+        stream: int,
+        /,
+    ) -> CastViews: ...
+
+class ShardSizes:
+    piece_bytes: int
+    sent_bytes: int
+    cast_bytes: int
+
+class ShardCaster:
+    why_wide: str
+    amax_count: int
+
+    def __init__(
+        self, on: Device, layer: Module, device: torch.device, lend: _Lend, rank: int, ranks: int, /
+    ) -> None: ...
+    def sizes(self, choice: _Choice, /) -> ShardSizes: ...
+    def measure(self, shard: Tensor, amaxes: Tensor, stream: int, /) -> None: ...
+    def record(self, amaxes: Tensor, states: Sequence[State], stream: int, /) -> None: ...
+    def cast(
+        self,
+        shard: Tensor,
+        amaxes: Tensor,
+        choice: _Choice,
+        piece: Tensor,
+        states: Sequence[State],
+        stream: int,
+        /,
+    ) -> None: ...
+    def assemble(
+        self, gathered: Tensor, piece: Tensor, choice: _Choice, to: Tensor, stream: int, /
+    ) -> CastViews: ...
+
+class CastReport:
+    name: str
+    amax: float
+    clipped_share: float
+    flushed_share: float
+    sqnr: float
+
+class GemmReport:
+    name: str
+    sqnr: float
+
+class Report:
+    casts: list[CastReport]
+    gemms: list[GemmReport]
+    first_nan: str
+    first_infinity: str
+
+class Observer: ...
+
+class Recorder:
+    def observe(self, device: Device, layer: str, /) -> Observer: ...
+    def report(self) -> Report: ...
+
+class Extras:
+    def __init__(self, casts: Sequence[CastViews], observer: Observer | None) -> None: ...
 
 class Launcher:
     """Calls a function on tensors of any strides, and allocates what it returns.
 
-    Each argument and result is `[?, width]` in the model, and `(*leading, width)` here.
+    Each argument and result is `[?, width]` in the model, and `(*leading, width)` here. A result
+    may have fixed sizes instead. Each has a type, and then that of its gradient.
     `tensors` are the arguments and then the parameters. `states` has one for each of `scopes`, or
     none if the function has no state. A tape gets `tape[0] + tokens * tape[1]` bytes, and `lend`
     gives a call its scratch memory, as a uint8 vector of at least the size that it is asked for.
@@ -118,15 +239,20 @@ class Launcher:
         self,
         function: Function,
         device: torch.device,
-        arguments: Sequence[tuple[int, torch.dtype]],
-        parameters: Sequence[tuple[Sequence[int], torch.dtype]],
-        results: Sequence[tuple[int, torch.dtype]],
+        arguments: Sequence[tuple[int, torch.dtype, torch.dtype]],
+        parameters: Sequence[tuple[Sequence[int], torch.dtype, torch.dtype]],
+        results: Sequence[tuple[int | Sequence[int], torch.dtype, torch.dtype]],
         scopes: Sequence[str],
         tape: tuple[int, int],
-        lend: Callable[[int], Tensor],
+        lend: _Lend,
     ) -> None: ...
     def forward(
-        self, tensors: Sequence[Tensor], is_training: bool, states: Sequence[State], stream: int
+        self,
+        tensors: Sequence[Tensor | None],
+        is_training: bool,
+        states: Sequence[State],
+        stream: int,
+        extras: Extras | None = None,
     ) -> list[Tensor]:
         """Returns the results, and then the tape if `is_training`."""
     def backward(
@@ -134,11 +260,13 @@ class Launcher:
         tensors: Sequence[Tensor | None],
         tape: Tensor,
         incoming: Sequence[Tensor | None],
-        wanted: Sequence[bool],
+        wanted: Sequence[bool | Tensor],
         states: Sequence[State],
         stream: int,
+        extras: Extras | None = None,
     ) -> list[Tensor | None]:
         """Returns a gradient for each wanted tensor, and overwrites the tape.
 
         A tensor that backward does not read may be None, and so may all but one of `incoming`.
+        A tensor in `wanted` has the gradient of that parameter added to it.
         """

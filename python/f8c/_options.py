@@ -6,6 +6,35 @@ import json
 from pathlib import Path
 from typing import NamedTuple
 
+import torch
+
+
+def dtype_name(dtype: torch.dtype) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
+def dtype_named(name: str) -> torch.dtype:
+    dtype: torch.dtype = getattr(torch, name)
+    return dtype
+
+
+class Stored(NamedTuple):
+    """Of a weight that is stored in float8."""
+
+    codes_name: str
+    wide_name: str
+    """The types of its elements, and of the weight that they stand for."""
+    has_powers_of_two: bool
+    """Whether all of its scales are."""
+
+    @property
+    def codes_dtype(self) -> torch.dtype:
+        return dtype_named(self.codes_name)
+
+    @property
+    def wide_dtype(self) -> torch.dtype:
+        return dtype_named(self.wide_name)
+
 
 class LayerOptions(NamedTuple):
     recipe: str
@@ -22,6 +51,13 @@ class LayerOptions(NamedTuple):
     """The weight's name in the module that owns it."""
     why_wide: str = ""
     """Set once a captured graph has shown that the product must not be float8."""
+    gathers_float8: bool = False
+    keeps_casts: bool = False
+    fuses_accumulation: bool = False
+    has_budget: bool = False
+    is_stacked: bool = False
+    """Whether the weight may be `[n, out, in]`, and the bias `[n, out]`."""
+    stored: Stored | None = None
 
     def encode(self) -> str:
         return json.dumps([build_digest(), *self])
@@ -29,7 +65,8 @@ class LayerOptions(NamedTuple):
 
 @functools.cache
 def decode_options(encoded: str) -> LayerOptions:
-    return LayerOptions(*json.loads(encoded)[1:])
+    options = LayerOptions(*json.loads(encoded)[1:])
+    return options._replace(stored=options.stored and Stored(*options.stored))
 
 
 @functools.cache

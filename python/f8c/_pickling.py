@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from f8c import _rules
+from f8c import _rules, _stored
 from f8c._conversion import CONVERSIONS, Conversion, apply, watch
 from f8c._native import Error
 from f8c._options import decode_options
@@ -16,6 +16,8 @@ _KEPT_OPTIONS = ("insists", "takes_bare_products", "is_block", "is_transposed")
 
 def pickled_state(module: Any, attributes: dict[str, Any]) -> dict[str, Any]:
     own = {name: value for name, value in attributes.items() if not name.startswith("_f8c")}
+    if _stored.is_stored(module):
+        del own["weight"]
     state: dict[str, Any] = {"version": VERSION, "attributes": own}
     if is_taken(module):
         options = decode_options(module._f8c_options)

@@ -18,11 +18,6 @@ _GRANULARITIES = {"TENSORWISE": "tensor", "AXISWISE": "row"}
 
 def _from_torchao(config: Any) -> str:
     """Every key is spelled out. Padding and emulation are not choices here."""
-    if config.enable_fsdp_float8_all_gather:
-        warnings.warn(
-            "f8c ignores enable_fsdp_float8_all_gather: FSDP2 gathers weights in their own type",
-            stacklevel=5,
-        )
     parts = ["tensorwise"]
     for gemm, uses in _GEMMS.items():
         casts = [getattr(config, f"cast_config_{use}") for use in uses]

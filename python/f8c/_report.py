@@ -17,6 +17,7 @@ class _Contents(NamedTuple):
     left: dict[str, str]
     regions: dict[str, list[list[str]]]
     unfused: dict[str, str]
+    gathered_wide: dict[str, str] = {}  # noqa: RUF012
 
 
 def _join(path: str, name: str) -> str:
@@ -38,11 +39,14 @@ def _add_weights(contents: _Contents, name: str, module: Any) -> None:
         if reason:
             contents.left[key] = f"{what}: {reason}"
         else:
-            contents.taken[key] = f"{what}, {recipe}"
+            stored = ", stored in float8" if is_own and module._f8c_is_stored else ""
+            contents.taken[key] = f"{what}, {recipe}{stored}"
+    if reason := state_in(module).usage.why_gathered_wide:
+        contents.gathered_wide[name] = reason
 
 
 def _contents_of(model: nn.Module) -> _Contents:
-    contents = _Contents({}, {}, {}, {})
+    contents = _Contents({}, {}, {}, {}, {})
     for name, module in model.named_modules():
         cls = type(module).__name__
         if is_taken(module):
@@ -103,6 +107,11 @@ class Report:
         """Maps the name of each block whose latest call was not captured to the reason."""
         return self._contents().unfused
 
+    @property
+    def gathered_wide(self) -> dict[str, str]:
+        """Under `float8_all_gather`, maps the name of each layer that is gathered wide to why."""
+        return self._contents().gathered_wide
+
     def __getstate__(self) -> _Contents:
         return self._contents()
 
@@ -110,7 +119,7 @@ class Report:
         self._model, self._latest = lambda: None, contents  # type: ignore[assignment]
 
     def __str__(self) -> str:
-        taken, left, regions, unfused = self._contents()
+        taken, left, regions, unfused, gathered_wide = self._contents()
         calls = {
             block: " | ".join(_list_within(block, layers) for layers in own)
             for block, own in regions.items()
@@ -121,6 +130,7 @@ class Report:
             ("Not float8", left),
             ("Fused calls", calls),
             ("Not fused as a whole", unfused),
+            ("Not gathered in float8", gathered_wide),
         ):
             lines += [f"{title}:"] * bool(entries)
             lines += [f"  {label}: {entries[name]}" for label, name in like_names(entries)]

@@ -18,6 +18,9 @@ LAZY = "its parameters have no shapes yet"
 LEFT = "_f8c_left"
 """The attribute in which a module that f8c has passed over keeps the reason."""
 _NARROW = (torch.bfloat16, torch.float16)
+WIDE_TYPES = (torch.float32, *_NARROW)
+_WEIGHTS = "weight", "weight_codes"
+"""The names of a linear layer's weight, and of one that is stored in float8."""
 
 
 def stock_class(cls: type) -> Any:
@@ -45,7 +48,7 @@ def has_other_matrices(module: nn.Module) -> bool:
     if isinstance(module, nn.modules.conv._ConvNd):
         return False
     named = module.named_parameters(recurse=False)
-    own = [each for name, each in named if name != "weight" or not is_linear(module)]
+    own = [each for name, each in named if name not in _WEIGHTS or not is_linear(module)]
     return any(not nn.parameter.is_lazy(each) and each.dim() > 1 for each in own)
 
 
@@ -82,7 +85,8 @@ def is_router(name: str, outputs: int, module: nn.Module, parent: nn.Module | No
 
 def is_mostly_narrow(model: nn.Module) -> bool:
     """Whether most weights of its linear layers have 16 bits."""
-    weights = [each._parameters.get("weight") for each in model.modules() if is_linear(each)]
+    layers = filter(is_linear, model.modules())
+    weights = [each._parameters.get("weight", vars(each).get("weight")) for each in layers]
     known = [each for each in weights if each is not None and not nn.parameter.is_lazy(each)]
     return sum(each.numel() * (1 if each.dtype in _NARROW else -1) for each in known) > 0
 
@@ -118,7 +122,8 @@ _enclosing = _Enclosing()
 def inside(module: nn.Module) -> Iterator[None]:
     """Marks a call of `module`, for `why_demoted`."""
     earlier = _enclosing.has_autocast, _enclosing.narrow_model
-    first = next(module.parameters(), None) if earlier == (False, None) else None
+    floats = filter(torch.is_floating_point, module.parameters())
+    first = next(floats, None) if earlier == (False, None) else None
     if first is not None:
         _enclosing.has_autocast = torch.is_autocast_enabled("cuda" if first.is_cuda else "cpu")
         _enclosing.narrow_model = module if first.dtype in _NARROW else None

@@ -64,6 +64,16 @@ def is_exporting() -> bool:
 has_dispatch_mode = torch._C._len_torch_dispatch_stack
 
 
+def may_save_elsewhere() -> bool:
+    """Whether a hook takes what autograd saves, or a reentrant checkpoint is repeating a call."""
+    has_hooks = torch._C._autograd._top_saved_tensors_default_hooks(False) is not None
+    return has_hooks or is_in_backward()
+
+
+def is_in_backward() -> bool:
+    return torch._C._current_graph_task_id() != -1
+
+
 def dispatch_modes() -> list[Any]:
     """From the outermost."""
     count = torch._C._len_torch_dispatch_stack()

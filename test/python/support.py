@@ -1,7 +1,9 @@
 """Small models, and ways to compare their steps."""
 
+import contextlib
 import copy
 import os
+from unittest import mock
 
 import pytest
 import torch
@@ -98,6 +100,21 @@ def train(model, steps, call=None, optimizer=None):
         outcome = step(model, batch(number, spread=3.0 ** (number % 3)), call)
         optimizer.step()
     return outcome
+
+
+@contextlib.contextmanager
+def counting_casts():
+    """Gives a mock that is called for each cast of a weight or a shard outside a region's call."""
+    counter = mock.Mock()
+    with contextlib.ExitStack() as patches:
+        for caster in (f8c._native.WeightCaster, f8c._native.ShardCaster):
+
+            def cast(*arguments, original=caster.cast):
+                counter()
+                return original(*arguments)
+
+            patches.enter_context(mock.patch.object(caster, "cast", cast))
+        yield counter
 
 
 def assert_same(got, want):

@@ -32,18 +32,18 @@ def text_of(recipe):
 
 
 def compiled(recipe):
-    return _native.Function(
-        _native.Device.cpu(), text_of(recipe), _native.Checkpoint.none, _native.WeightCasts.keep
-    )
+    cpu, policy, casts = _native.Device.cpu(), _native.Checkpoint.none, _native.WeightCasts.keep
+    module = _native.Module(cpu, text_of(recipe), False, False)
+    return _native.Function(cpu, module, policy, casts, [], False)
 
 
 def launcher_of(function, lend=lend):
     return _native.Launcher(
         function,
         torch.device("cpu"),
-        arguments=[(WIDTH, F32)] * 2,
-        parameters=[((OUT, WIDTH), F32)],
-        results=[(OUT, F32), (WIDTH, F32), (OUT, F32)],
+        arguments=[(WIDTH, F32, F32)] * 2,
+        parameters=[((OUT, WIDTH), F32, F32)],
+        results=[(OUT, F32, F32), (WIDTH, F32, F32), (OUT, F32, F32)],
         scopes=["fc."],
         tape=(function.fixed_bytes, function.bytes_per_token),
         lend=lend,

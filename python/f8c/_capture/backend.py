@@ -10,8 +10,8 @@ from torch import Tensor, fx
 from f8c._capture.guards import revise_guards
 from f8c._capture.refusals import refuse_unfaithful
 from f8c._errors import UnsupportedError
-from f8c._fusion.expand import example_of
 from f8c._fusion.fuse import fuse
+from f8c._fusion.nodes import example_of
 from f8c._native import Error
 from f8c._runtime import ops
 from f8c._runtime.program import Program

@@ -9,12 +9,15 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.distributed._functional_collectives import AsyncCollectiveTensor
+from torch.distributed.tensor import DTensor
 
 from f8c import _rules
 from f8c._capture.backend import Failed, FusedGraph
 from f8c._capture.trace import MISSED, Declined, Trace
 from f8c._errors import UnsupportedError
 from f8c._linear import why_unreadable
+from f8c._parallel.tensor import waited
 from f8c._runtime.state import is_taken, state_in
 from f8c._torch_state import ModeState, dispatch_modes, has_dispatch_mode, has_global_hooks
 
@@ -109,6 +112,8 @@ class Capture:
     def __call__(self, module: Any, args: Any, kwargs: Any) -> Any:
         if reason := self._why_not(module, args, kwargs):
             return self._run_parts(module, args, kwargs, reason)
+        if args and type(args[0]) is AsyncCollectiveTensor:
+            args = waited(args[0]), *args[1:]
         situation, first_node = None, _next_node()
         try:
             for trace in self._traces:
@@ -168,7 +173,9 @@ class Capture:
             return trace, trace.first_call(module, args, kwargs, fixes_floats)
 
         for layer in filter(is_taken, filter(_rules.is_linear, module.modules())):
-            if reason := why_unreadable(layer._parameters.get("weight"), "weight"):
+            weight = layer._parameters.get("weight")
+            own = weight._local_tensor if isinstance(weight, DTensor) else weight
+            if reason := why_unreadable(own, "weight"):
                 raise Declined(f"'{state_in(layer).usage.name}' is not float8, since {reason}")
         if len(self._traces) >= _TRACES_WITH_FIXED_FLOATS and not self._is_whole:
             with contextlib.suppress(Declined):

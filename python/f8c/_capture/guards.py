@@ -22,7 +22,7 @@ from torch._guards import Guard
 
 from f8c._runtime.state import HANDLE
 
-_CODE = types.FunctionType, types.ModuleType, type, enum.Enum
+_CODE = types.FunctionType, types.MethodType, types.ModuleType, type, enum.Enum
 _MODULE_TABLE = re.compile(r"\b_(parameters|buffers|modules|\w*hooks\w*)('\])?$")
 
 

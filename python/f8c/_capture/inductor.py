@@ -13,8 +13,8 @@ from torch._inductor.custom_graph_pass import CustomGraphPass
 from torch.fx.experimental.symbolic_shapes import guard_float
 
 from f8c._errors import UnsupportedError
-from f8c._fusion.expand import example_of
 from f8c._fusion.fuse import fuse
+from f8c._fusion.nodes import example_of
 from f8c._fusion.sizes import replace_uses
 from f8c._options import build_digest
 from f8c._runtime.ops import REGION

@@ -9,7 +9,7 @@ from torch import Tensor, fx
 
 from f8c import _rules
 from f8c._bare import PRODUCT_NAMES, product_operands
-from f8c._fusion.expand import example_of
+from f8c._fusion.nodes import example_of
 from f8c._linear import LINEAR
 from f8c._lowering.aten import same_sizes
 

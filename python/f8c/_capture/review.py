@@ -27,7 +27,7 @@ from f8c._capture.products import (
     paths_in_other_products,
 )
 from f8c._errors import UnsupportedError
-from f8c._fusion.expand import example_of
+from f8c._fusion.nodes import example_of
 from f8c._linear import LINEAR, why_unsupported
 from f8c._options import LayerOptions, decode_options
 from f8c._runtime.state import HANDLE, state_in, state_of
@@ -183,7 +183,7 @@ def claim(path: str, handle: Tensor, options: str, is_sharded: bool) -> None:
         for _, product, settings in [each for each in _claims if each.owner == owner]:
             node, operands = product.node, (product.x, product.weight, product.bias, proxy.node)
             node.op, node.target, node.kwargs = "call_function", LINEAR, {}
-            node.args = *operands, settings.encode(), sharded
+            node.args = *operands, settings.encode(), sharded, None
         _claims[:] = [each for each in _claims if each.owner != owner]
 
     comptime(rewrite)

@@ -20,7 +20,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from f8c._errors import UnsupportedError
-from f8c._linear import LINEAR, wide_product
+from f8c._fusion.localize import IS_EXCHANGE
+from f8c._fusion.nodes import example_of
+from f8c._linear import LINEAR, takes_gathered_casts, wide_equivalent
 from f8c._lowering.aten import (
     TensorMeta,
     aten,
@@ -32,6 +34,7 @@ from f8c._lowering.aten import (
 )
 from f8c._lowering.write import Layer, linear
 from f8c._options import decode_options
+from f8c._runtime.deferred import DeferredWeight
 from f8c._runtime.state import HANDLE
 from f8c._torch_state import MODE_SWITCHES, ModeState
 
@@ -81,10 +84,6 @@ class Step:
     is_grad_enabled: bool = False
 
 
-def example_of(node: fx.Node) -> Any:
-    return node.meta.get("example_value")
-
-
 def _tensors_in(value: object) -> list[Tensor]:
     return [each for each in tree_leaves(value) if isinstance(each, Tensor)]
 
@@ -105,7 +104,7 @@ def _fresh_fake(example: Tensor) -> Tensor:
     )
     if example.requires_grad:
         with torch.enable_grad():
-            fresh.copy_(example.detach().requires_grad_())
+            fresh.copy_(torch.empty_like(fresh, requires_grad=True))
     return fresh
 
 
@@ -261,7 +260,11 @@ class Expansion:
     def _add_input(self, node: fx.Node) -> None:
         step = self.inputs[node] = Step(node)
         fake = example = example_of(node)
-        if isinstance(example, Tensor) and _is_plain(example):
+        if (
+            isinstance(example, DeferredWeight)
+            or isinstance(example, Tensor)
+            and _is_plain(example)
+        ):
             fake = _fresh_fake(example)
             step.meta = TensorMeta.of(fake)
             is_parameter = isinstance(example, nn.Parameter) or "f8c_name" in node.meta
@@ -316,12 +319,12 @@ class Expansion:
         recorder = _Recorder(self, step)
         self._bind_operands(recorder)
         if node.target is LINEAR:
-            x, weight, bias, _, options, is_sharded = args
-            result = wide_product(x, weight, bias, decode_options(options).is_transposed)
+            x, weight, bias, _, options, is_sharded, scale = args
+            result = wide_equivalent(x, weight, bias, scale, decode_options(options))
             # A layer from outside the block has no path in it.
             scope = node.args[3].meta.get("f8c_name", f"{node.args[3]}.").removesuffix(HANDLE)
             operands = *map(recorder.operand, (x, weight, bias)), Layer(options, is_sharded, scope)
-            step.value = self.add_op(step, linear, operands, {}, result)
+            step.value = self.add_op(step, linear, (*operands, recorder.operand(scale)), {}, result)
             return result
         with recorder:
             result = call(*args, **kwargs)
@@ -351,7 +354,11 @@ class Expansion:
         operands = [self._fakes[each] for each in node.all_input_nodes]
         before = {id(each): TensorMeta.of(each) for each in operands if isinstance(each, Tensor)}
         result = example_of(node)
-        if not _can_run(node, operands):
+        if IS_EXCHANGE in node.meta:
+            # Its result may be its operand's memory, so no region may stand in for a write to it.
+            step.is_barrier = True
+            self._input_storages |= _storage_keys(result)
+        elif not _can_run(node, operands) or _needs_wide_weight(node):
             step.is_barrier, step.writes = node.op != "get_attr", self.storages_of(operands)
         elif not isinstance(result, _SCALARS):  # A second run would give a number a new symbol.
             result = self._run(step)
@@ -399,6 +406,14 @@ def _is_spread(operand: Tensor, result: Tensor) -> bool:
     """Whether an op broadcasts one row over the rows of its result."""
     own, whole = TensorMeta.of(operand), TensorMeta.of(result)
     return has_one_row(own) and (len(own.shape) < len(whole.shape) or not same_rows(own, whole))
+
+
+def _needs_wide_weight(node: fx.Node) -> bool:
+    """Whether it reads a weight that is not in memory, other than through that weight's casts."""
+    deferred = [each for each in node.all_input_nodes if type(example_of(each)) is DeferredWeight]
+    if node.target is not LINEAR or deferred != [node.args[1]]:
+        return bool(deferred)
+    return not takes_gathered_casts(decode_options(str(node.args[4])), bool(node.args[5]))
 
 
 def _can_run(node: fx.Node, operands: Sequence[Any]) -> bool:

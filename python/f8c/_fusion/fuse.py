@@ -12,17 +12,34 @@ import torch
 from torch import fx
 
 from f8c._fusion.expand import INPUTS, Expansion, Kind, Step
+from f8c._fusion.localize import gathered_tokens, localize
+from f8c._fusion.nodes import example_of
 from f8c._fusion.partition import Segment, partition
+from f8c._fusion.respell import respell_stacks
 from f8c._fusion.sizes import Sizes
 from f8c._linear import LINEAR
 from f8c._lowering.aten import TensorMeta, is_static, meta_of, same_sizes, slice_back
 from f8c._lowering.write import Writer, linear
+from f8c._options import decode_options
+from f8c._parallel.crossing import crossing_cast, gather_float8
+from f8c._parallel.tensor import local_weight
 from f8c._runtime.program import Program, load
 from f8c._runtime.region import Port, Region
 from f8c._torch_state import MODE_SWITCHES, ModeState
 
 Emit = Callable[[Program], tuple[Callable[..., Any], tuple[Any, ...]]]
 """Gives the function that runs a program, and the arguments before its tensors and handles."""
+
+
+class _Crossing(NamedTuple):
+    """An argument that the ranks all-gather in float8."""
+
+    tokens: fx.Node
+    """The DTensor before the gather."""
+    handle: fx.Node
+    recipe: str
+    dtype: torch.dtype
+    """Those of the first product that reads it."""
 
 
 class _Plan(NamedTuple):
@@ -35,6 +52,7 @@ class _Plan(NamedTuple):
     parameters: list[tuple[fx.Node, Port]]
     handles: list[fx.Node]
     results: list[Step]
+    crossings: dict[fx.Node, _Crossing]
 
 
 def _is_needed(expansion: Expansion, node: fx.Node, members: set[fx.Node]) -> bool:
@@ -50,6 +68,23 @@ def _is_needed(expansion: Expansion, node: fx.Node, members: set[fx.Node]) -> bo
 def _path_of(value: fx.Node) -> str | None:
     path: str | None = value.meta["source"].node.meta.get("f8c_name")
     return path
+
+
+def _crossing(value: fx.Node, members: set[fx.Node]) -> _Crossing | None:
+    """If the argument is an all-gather that only the region's products read, with one cast."""
+    node = value.meta["source"].node
+    if (tokens := gathered_tokens(node)) is None:
+        return None
+    if not all(each in members and each.target is LINEAR for each in node.users):
+        return None
+    users = sorted(node.users)
+    kinds = {(decode_options(e.args[4]).recipe, example_of(e).dtype) for e in users}
+    (recipe, dtype), *others = kinds
+    return (
+        None
+        if others or not crossing_cast(recipe)
+        else _Crossing(tokens, users[0].args[3], recipe, dtype)
+    )
 
 
 def _plan(expansion: Expansion, members: list[Step]) -> _Plan:
@@ -86,13 +121,17 @@ def _plan(expansion: Expansion, members: list[Step]) -> _Plan:
         layer: Any = each.args[3]
         each.update_arg(3, layer._replace(scope=layer.scope[start:]))
         handles[layer.scope[start:]] = each.meta["step"].node.args[3]
+    crossings = {each: found for each in arguments if (found := _crossing(each, nodes))}
     for each in dict.fromkeys([*arguments, *inputs]):
-        writer.declare(each)
+        if (crossing := crossings.get(each)) and (cast := crossing_cast(crossing.recipe)):
+            writer.declare_float8(each, cast.dtype, crossing.dtype)
+        else:
+            writer.declare(each)
     for each in ops:
         writer.lower(each)
     region = writer.finish([each.value for each in results])
     own_handles = [handles[scope] for scope in region.scopes]
-    return _Plan(region, members, arguments, writer.parameters, own_handles, results)
+    return _Plan(region, members, arguments, writer.parameters, own_handles, results, crossings)
 
 
 def _follows(node: fx.Node, members: Sequence[fx.Node], inline: set[fx.Node]) -> bool:
@@ -138,6 +177,8 @@ class _Rewrite:
         if value.meta.get("is_scalar"):
             options: dict[str, Any] = {"dtype": port.dtype, "device": meta.device}
             return self.graph.call_function(torch.full, ((), node), options)
+        if meta.dtype == torch.uint8:  # These are the bytes of a weight that is stored in float8.
+            return self.graph.call_method("view", (node, port.dtype))
         # PyTorch 2.8 traces a number from Python's `random` as f32, and then passes it as f64.
         if meta.dtype != port.dtype or not meta.shape:
             node = self.graph.call_method("to", (node, port.dtype))
@@ -149,7 +190,8 @@ class _Rewrite:
         """Backward may read an argument that PyTorch's own ops would not have saved."""
         first = plan.members[0].node
         writers = [each for each in self.expansion.steps.values() if each.writes & source.storages]
-        is_parameter = isinstance(source.node.meta.get("example_value"), torch.nn.Parameter)
+        is_local = source.node.target is local_weight
+        is_parameter = is_local or isinstance(example_of(source.node), torch.nn.Parameter)
         return not is_parameter and any(w.node > first and w not in plan.members for w in writers)
 
     def _reshaped(self, node: fx.Node, shape: Sequence[Any], wanted: Sequence[Any]) -> fx.Node:
@@ -170,19 +212,35 @@ class _Rewrite:
             node = self.graph.call_method("permute", (node, inverse))
         return node
 
+    def _gather(self, value: fx.Node, crossing: _Crossing) -> list[fx.Node]:
+        """Adds the results of `gather_float8`, where the wide gather is."""
+        with self.graph.inserting_before(value.meta["source"].node.args[0]):
+            call = self.graph.call_function(gather_float8, tuple(crossing))
+            return [self.graph.call_function(operator.getitem, (call, index)) for index in range(3)]
+
     def replace(self, plan: _Plan, program: Program) -> None:
         region, leading = plan.region, meta_of(plan.arguments[0]).shape[:-1]
+        gathered = {value: self._gather(value, each) for value, each in plan.crossings.items()}
         with self.graph.inserting_before(plan.members[0].node):
             self.sizes = Sizes(self.graph, plan.members[0].node)
             ports = zip(plan.arguments, region.arguments, strict=False)
-            tensors = [self._operand(plan, value, port, leading) for value, port in ports]
-            tensors += [self._operand(plan, value, port, ()) for value, port in plan.parameters]
+            tensors = [
+                gathered[value][0]
+                if value in gathered
+                else self._operand(plan, value, port, leading)
+                for value, port in ports
+            ]
+            tensors += [
+                gathered[value][2] if value in gathered else self._operand(plan, value, port, ())
+                for value, port in plan.parameters
+            ]
             # Backward must not go on to what a function only compares, or detaches.
             given = [*range(len(plan.arguments)), *range(-len(plan.parameters), 0)]
             for position, index in enumerate(given):
                 is_reached = any(row[index] for row in region.reaches)
                 if (*region.arguments, *region.parameters)[index].has_gradient and not is_reached:
                     tensors[position] = self.graph.call_method("detach", (tensors[position],))
+            tensors += [codes for _, codes, _ in gathered.values()]
             function, constants = self.emit(program)
             call = self.graph.call_function(function, (*constants, tensors, plan.handles))
             for index, (step, port) in enumerate(zip(plan.results, region.results, strict=True)):
@@ -192,6 +250,8 @@ class _Rewrite:
                 step.node.replace_all_uses_with(result)
         for step in reversed(plan.members):
             self._erase(step.node)
+        for value in gathered:
+            self._erase(value.meta["source"].node.args[0])
 
     def _erase(self, node: fx.Node) -> None:
         """With the views of it, which only the region used."""
@@ -214,7 +274,8 @@ def fuse(nodes: Sequence[fx.Node], modes: ModeState, emit: Emit, is_whole: bool)
     if not nodes or not (is_whole or any(node.target is LINEAR for node in nodes)):
         return Fusion([], is_pure=False)
     graph = nodes[0].graph
-    expansion = Expansion(Sizes.detach_from_values(nodes), modes, is_whole)
+    respell_stacks(nodes)
+    expansion = Expansion(localize(Sizes.detach_from_values(nodes)), modes, is_whole)
     segments = partition(expansion)
     by_segment = [[_plan(expansion, members) for members in each.regions] for each in segments]
     plans = [plan for own in by_segment for plan in own]

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import fx
 
-from f8c._lowering.aten import WIDE_TYPES, aten, meta_of, op_of, same_rows
+from f8c._lowering.aten import aten, meta_of, op_of, same_rows
+from f8c._rules import WIDE_TYPES
 
 # A formula is a number, a name that stands for one operand throughout, or an op and its operands.
 Formula = float | str | tuple[Any, ...]

@@ -3,7 +3,8 @@
 Each step gets a *level*: the most times that any path to it passes from PyTorch into f8c. A path
 that leaves a level never returns to it, so the connected fusable steps of one level can run as one
 call. In a Llama layer, level 1 is the first norm with q, k and v, attention is PyTorch's, and level
-2 is all the rest. A group with no float8 product is left to PyTorch.
+2 is all the rest. A group with no float8 product is left to PyTorch, unless it is several steps
+that lead up to a collective, as a residual and a norm do under tensor parallelism.
 """
 
 import collections
@@ -16,6 +17,7 @@ from torch import fx
 from f8c._errors import UnsupportedError
 from f8c._fusion.expand import INPUTS, Expansion, Kind, Step
 from f8c._fusion.idioms import find_idioms
+from f8c._fusion.localize import IS_EXCHANGE
 from f8c._linear import LINEAR
 from f8c._lowering.aten import aten, has_one_row, is_static, meta_of, op_of, same_rows, slice_back
 from f8c._lowering.write import Writer, before_conversion, linear
@@ -249,7 +251,13 @@ def _find_groups(edges: Edges, exits: Exits) -> list[list[Step]]:
         groups[leader((step, levels[step]))].append(step)
     by_level = sorted(groups.values(), key=lambda group: levels[group[0]])
     parts = [part for group in by_level for part in _split_by_exits(group, edges, exits)]
-    return [part for part in parts if any(each.node.target is LINEAR for each in part)]
+    return list(filter(_is_worth_a_call, parts))
+
+
+def _is_worth_a_call(group: list[Step]) -> bool:
+    if any(each.node.target is LINEAR for each in group):
+        return True
+    return len(group) > 1 and any(IS_EXCHANGE in user.meta for e in group for user in e.node.users)
 
 
 def _as_one_group(edges: Edges) -> list[list[Step]]:

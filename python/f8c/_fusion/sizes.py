@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, fx
 
 from f8c._errors import UnsupportedError
-from f8c._fusion.expand import example_of
+from f8c._fusion.nodes import between, example_of
 from f8c._lowering.aten import simplified
 
 
@@ -69,10 +69,7 @@ class Sizes:
                     replace_uses(node, size)
                 if not node.users:
                     graph.erase_node(node)
-        run = [before.next]
-        while run[-1] is not after:
-            run.append(run[-1].next)
-        return run[:-1]
+        return between(before, after)
 
 
 def replace_uses(node: fx.Node, value: fx.Node | float) -> None:

@@ -14,7 +14,6 @@ from torch import Tensor, fx
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 aten = torch.ops.aten
-WIDE_TYPES = (torch.float32, torch.float16, torch.bfloat16)
 
 
 class TensorMeta(NamedTuple):

@@ -9,8 +9,9 @@ import torch
 from torch import fx
 
 from f8c._errors import UnsupportedError
-from f8c._lowering.aten import WIDE_TYPES, aten, has_one_row, is_static, meta_of, op_of, same_rows
+from f8c._lowering.aten import aten, has_one_row, is_static, meta_of, op_of, same_rows
 from f8c._native import Builder, DType, Value
+from f8c._rules import WIDE_TYPES
 from f8c._runtime.region import MASK_DTYPE
 
 _DTYPES = {getattr(torch, dtype.name): dtype for dtype in DType}

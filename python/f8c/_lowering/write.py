@@ -1,6 +1,7 @@
 """Writes a part of the ATen graph as a function of the dialect."""
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -8,11 +9,12 @@ import torch
 from torch import fx
 
 from f8c._errors import UnsupportedError
-from f8c._lowering.aten import WIDE_TYPES, TensorMeta, aten, has_one_row, is_static, meta_of, op_of
+from f8c._lowering.aten import TensorMeta, aten, has_one_row, is_static, meta_of, op_of
 from f8c._lowering.lower import WITHOUT_GRADIENT, Expr, Lowering, is_steep, native_dtype
 from f8c._native import Builder, DType, Value
-from f8c._options import LayerOptions, decode_options
-from f8c._runtime.region import FUNCTION_NAME, MASK_DTYPE, Port, Product, Region
+from f8c._options import LayerOptions, Stored, decode_options, dtype_name
+from f8c._rules import WIDE_TYPES
+from f8c._runtime.region import FUNCTION_NAME, MASK_DTYPE, CastWeight, Port, Product, Region
 
 
 class Layer(NamedTuple):
@@ -24,8 +26,10 @@ class Layer(NamedTuple):
     """The path of the module that owns the weight, with a dot at its end."""
 
 
-def linear(x: fx.Node, weight: fx.Node, bias: fx.Node | None, layer: Layer) -> None:
-    """The target of a linear node."""
+def linear(
+    x: fx.Node, weight: fx.Node, bias: fx.Node | None, layer: Layer, scale: fx.Node | None
+) -> None:
+    """The target of a linear node. A weight with a `scale` is stored in float8."""
 
 
 def _port(meta: TensorMeta, shape: tuple[Any, ...], has_gradient: bool) -> Port:
@@ -39,7 +43,7 @@ def _port(meta: TensorMeta, shape: tuple[Any, ...], has_gradient: bool) -> Port:
         raise UnsupportedError(
             f"f8c runs on CPUs and NVIDIA GPUs, but got a tensor on {meta.device}"
         )
-    return Port(shape, str(dtype).removeprefix("torch."), has_gradient)
+    return Port(shape, dtype_name(dtype), has_gradient)
 
 
 class Writer(Lowering):
@@ -59,6 +63,7 @@ class Writer(Lowering):
         """For each node, the arguments and parameters that its gradient reaches."""
         self._argument_values: list[Value] = []
         self._products: list[tuple[Layer, LayerOptions, Value]] = []
+        self._cast_weights: dict[Value, CastWeight] = {}
         self._flops = [0, 0]
         self._is_steep = False
         self._static_inputs: set[fx.Node] = set()
@@ -79,22 +84,24 @@ class Writer(Lowering):
 
     def _argument(self, name: str, port: Port) -> Value:
         shape, frozen = (-1, *port.shape), not port.has_gradient
-        value = self.builder.argument(self._unique(name), native_dtype(port.dtype), shape, frozen)
+        value = self.builder.argument(self._unique(name), DType[port.dtype_name], shape, frozen)
         self._arguments.append(port)
         self._argument_values.append(value)
         return value
 
-    def _parameter(self, node: fx.Node, name: str) -> Value:
+    def _parameter(self, node: fx.Node, name: str, port: Port | None = None) -> Value:
         """A tensor that two layers share is a parameter of each, with histories in each."""
         if (node, name) not in self._parameters:
             meta = meta_of(node)
             is_vector = len(meta.shape) > 2 and has_one_row(meta)
-            has_gradient = meta.requires_grad and self._is_grad_enabled
-            port = _port(meta, meta.shape[-1:] if is_vector else meta.shape, has_gradient)
-            dtype, frozen = native_dtype(port.dtype), not has_gradient
+            port = port or self._parameter_port(node, meta.shape[-1:] if is_vector else meta.shape)
+            dtype, frozen = DType[port.dtype_name], not port.has_gradient
             value = self.builder.parameter(self._unique(name), dtype, port.shape, frozen)
             self._parameters[node, name] = value, port
         return self._parameters[node, name][0]
+
+    def _parameter_port(self, node: fx.Node, shape: tuple[Any, ...]) -> Port:
+        return _port(meta_of(node), shape, meta_of(node).requires_grad and self._is_grad_enabled)
 
     def _bind(self, node: fx.Node, value: Value) -> None:
         meta = meta_of(node)
@@ -110,6 +117,17 @@ class Writer(Lowering):
         else:
             port = _port(meta, (meta.width,), meta.requires_grad and self._is_grad_enabled)
             self._bind(node, self._argument(self._name_of(node), port))
+
+    def declare_float8(self, node: fx.Node, codes: DType, wide: torch.dtype) -> None:
+        """Makes it an argument that arrives in float8, with a parameter for its one scale."""
+        meta, name = meta_of(node), self._name_of(node)
+        own = _port(meta, (meta.width,), meta.requires_grad and self._is_grad_enabled)
+        value = self._argument(
+            name, own._replace(dtype_name=codes.name, wide_name=dtype_name(wide))
+        )
+        scale = self._parameter(node, f"{name}_scale", Port((), "float32", False))
+        self.values[node] = self.builder.dequantize(value, scale, native_dtype(wide), False)
+        self._sources[node] = frozenset([value] * own.has_gradient)
 
     def _use(self, node: fx.Node) -> None:
         if node not in self.values and node in self._static_inputs:
@@ -141,28 +159,57 @@ class Writer(Lowering):
         result = wide * (Expr(self.builder, mask) * (1 / (1 - rate)))
         return self.builder.convert(result.value, native_dtype(meta.dtype))
 
-    def _weight(self, node: fx.Node, name: str) -> tuple[Value, frozenset[Value]]:
-        """Returns the value, and what its gradient reaches."""
+    def _weight(self, node: fx.Node, name: str, rank: int) -> tuple[Value, frozenset[Value]]:
+        """Returns the value, and what its gradient reaches. A stack is flattened to `rank`."""
         if node not in self._static_inputs:
             return self.tensor(node), self._sources[node]
-        value = self._parameter(node, name)
-        return value, frozenset([value] * self._parameters[node, name][1].has_gradient)
+        shape, kept = meta_of(node).shape, len(meta_of(node).shape) - rank + 1
+        port = self._parameter_port(node, (math.prod(shape[:kept]), *shape[kept:]))
+        value = self._parameter(node, name, port)
+        return value, frozenset([value] * port.has_gradient)
+
+    def _stored_weight(self, codes: fx.Node, scale: fx.Node, name: str, stored: Stored) -> Value:
+        port = _port(meta_of(codes)._replace(dtype=stored.wide_dtype), meta_of(codes).shape, False)
+        matrix = self._parameter(codes, name, port._replace(dtype_name=stored.codes_name))
+        scales = self._parameter(scale, f"{name}_scale")
+        dtype = native_dtype(stored.wide_dtype)
+        return self.builder.dequantize(matrix, scales, dtype, stored.has_powers_of_two)
+
+    def _note_casts(self, matrix: Value, layer: Layer, options: LayerOptions) -> None:
+        """Has the call take the weight's casts from its layer, if that keeps or gathers them."""
+        values = [value for value, _ in self._parameters.values()]
+        if matrix in values and (
+            options.keeps_casts or options.gathers_float8 and layer.is_sharded
+        ):
+            settings = options.recipe, options.is_transposed, options.keeps_casts
+            scope = self.scopes.index(layer.scope)
+            self._cast_weights[matrix] = CastWeight(values.index(matrix), scope, *settings)
 
     def _linear(
-        self, node: fx.Node, x: fx.Node, weight: fx.Node, bias: fx.Node | None, layer: Layer
+        self,
+        node: fx.Node,
+        x: fx.Node,
+        weight: fx.Node,
+        bias: fx.Node | None,
+        layer: Layer,
+        scale: fx.Node | None,
     ) -> None:
         options = decode_options(layer.options)
-        if options.why_wide or len(meta_of(weight).shape) != 2:
+        if options.why_wide or len(meta_of(weight).shape) not in (2, 2 + options.is_stacked):
             raise UnsupportedError(options.why_wide or "its weight is not a matrix")
-        given = self.tensor(x, meta_of(node).dtype)
-        matrix, of_weight = self._weight(weight, layer.scope + options.weight)
-        shift, of_bias = None, frozenset[Value]()
+        given, name = self.tensor(x, meta_of(node).dtype), layer.scope + options.weight
+        shift, of_weight, of_bias = None, frozenset[Value](), frozenset[Value]()
+        if options.stored and scale is not None:
+            matrix = self._stored_weight(weight, scale, name, options.stored)
+        else:
+            matrix, of_weight = self._weight(weight, name, rank=2)
         if bias is not None:
             own = layer.scope + "bias" if options.weight == "weight" else self._name_of(bias)
-            shift, of_bias = self._weight(bias, own)
+            shift, of_bias = self._weight(bias, own, rank=1)
         result = self.builder.linear(given, matrix, shift, options.recipe, options.is_transposed)
         self.values[node], self._sources[node] = result, self._sources[x] | of_weight | of_bias
         self._products.append((layer, options, given))
+        self._note_casts(matrix, layer, options)
         flops = 2 * meta_of(x).width * meta_of(node).width
         self._flops[0] += flops
         self._flops[1] += flops * (bool(self._sources[x]) + bool(of_weight))
@@ -193,6 +240,9 @@ class Writer(Lowering):
             flops_per_token=(self._flops[0], self._flops[1]),
             checkpoint=next((options.checkpoint for _, options, _ in self._products), "none"),
             is_sharded=any(layer.is_sharded for layer, *_ in self._products),
+            cast_weights=tuple(sorted(self._cast_weights.values())),
+            fuses_accumulation=any(each.fuses_accumulation for _, each, _ in self._products),
+            has_budget=any(each.has_budget for _, each, _ in self._products),
         )
 
 
@@ -208,6 +258,7 @@ def write_layer(
     x: TensorMeta,
     weight: TensorMeta,
     bias: TensorMeta | None,
+    scale: TensorMeta | None,
     dtype: torch.dtype,
     layer: Layer,
     is_grad_enabled: bool,
@@ -223,8 +274,9 @@ def write_layer(
         return node
 
     operands = declare(x, False), declare(weight, True), bias and declare(bias, True)
-    node = graph.call_function(linear, (*operands, layer))
-    width = weight.shape[-1 if decode_options(layer.options).is_transposed else 0]
+    node = graph.call_function(linear, (*operands, layer, scale and declare(scale, True)))
+    is_transposed = decode_options(layer.options).is_transposed
+    width = weight.shape[-1] if is_transposed else math.prod(weight.shape[:-1])
     node.meta.update(val=x._replace(shape=(width,), dtype=dtype), is_static=False)
     writer.lower(node)
     return writer.finish([node])

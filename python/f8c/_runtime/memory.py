@@ -1,10 +1,13 @@
 """How f8c gets PyTorch's tensors, streams and memory. A device with an index is a GPU."""
 
+import functools
 import threading
 import weakref
 
 import torch
 from torch import Tensor
+
+from f8c import _native
 
 MAX_SMALL_CALLS = 1024
 """After this many calls in a row that use under half of a scratch tensor, it is given back."""
@@ -15,6 +18,11 @@ def align_parameters(module: torch.nn.Module) -> None:
     for each in module.parameters(recurse=False):
         if type(each) is torch.nn.Parameter and each.untyped_storage().data_ptr() % 16:
             each.data = each.data.clone()
+
+
+@functools.cache
+def native_device(device: torch.device) -> _native.Device:
+    return _native.Device.cuda(device.index) if device.type == "cuda" else _native.Device.cpu()
 
 
 def stream_of(device: torch.device) -> int:

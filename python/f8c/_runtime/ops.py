@@ -17,24 +17,32 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.distributed._functional_collectives import AsyncCollectiveTensor
 from torch.fx.experimental.proxy_tensor import get_proxy_mode
 from torch.utils.flop_counter import register_flop_formula
 
 from f8c._native import Error
-from f8c._runtime.memory import empty_bytes
-from f8c._runtime.program import Program, load
+from f8c._runtime.accumulate import has_f32_gradient, running_gradients
+from f8c._runtime.budget import leanest
+from f8c._runtime.deferred import DeferredWeight
+from f8c._runtime.memory import empty_bytes, native_device
+from f8c._runtime.probe import Probe
+from f8c._runtime.program import Build, Program, load
 from f8c._runtime.region import MASK_DTYPE, decode
 from f8c._runtime.selective import treat_as_matmul
-from f8c._torch_state import has_dispatch_mode
+from f8c._runtime.state import states_of
+from f8c._torch_state import has_dispatch_mode, may_save_elsewhere
 
-library = torch.library.Library("f8c_ops", "DEF")
+library = torch.library.Library("f8c_ops", "FRAGMENT")
 """The profiler's names that start with `f8c::` are left to the calls, which name their layers."""
 _call_numbers = itertools.count(1)
 
 
 @functools.cache
 def _program(encoded: str, device: torch.device) -> Program:
-    return load(decode(encoded), device)
+    """A tracer must know a tape's size in advance, so no budget can choose among variants."""
+    program = load(decode(encoded), device)
+    return leanest(program) if program.region.has_budget else program
 
 
 def _forward(
@@ -55,7 +63,8 @@ def _fake_forward(
     number: int,
 ) -> list[Tensor]:
     first, leading = tensors[0], tensors[0].shape[:-1]
-    new = [first.new_empty((*leading, *r.shape), dtype=r.dtype) for r in decode(region).results]
+    results = decode(region).results
+    new = [first.new_empty(e.shape and (*leading, *e.shape), dtype=e.dtype) for e in results]
     if is_training:
         fixed, per_token = _program(region, first.device).tape_size
         new.append(empty_bytes(fixed + math.prod(leading) * per_token, first.device))
@@ -83,7 +92,7 @@ def _fake_backward(
     handles: Sequence[Tensor],
 ) -> list[Tensor]:
     leading = next(each for each in incoming if each is not None).shape[:-1]
-    ports = [((*leading, *each.shape), each.dtype) for each in decode(region).arguments]
+    ports = [((*leading, *each.shape), each.gradient_dtype) for each in decode(region).arguments]
     ports += [(each.shape, each.dtype) for each in decode(region).parameters]
     return [
         tape.new_empty(shape, dtype=dtype) for shape, dtype in itertools.compress(ports, wanted)
@@ -123,10 +132,10 @@ def _backward_flops(region: str, *shapes: Any, **_: object) -> int:
     return int(tokens * decode(region).flops_per_token[1])
 
 
-def _run_forward(
+def run_forward(
     program: Program, tensors: Sequence[Tensor], handles: Sequence[Tensor], is_training: bool
 ) -> list[Tensor]:
-    if not has_dispatch_mode():
+    if not has_dispatch_mode() or any(program.build):
         return program.forward(tensors, handles, is_training, False)
     treat_as_matmul(FORWARD)
     number = next(_call_numbers) if is_training and get_proxy_mode() else 0
@@ -134,13 +143,49 @@ def _run_forward(
     return results
 
 
+def _without_stand_ins(program: Program, tensors: Sequence[Tensor]) -> list[Tensor]:
+    """Replaces each tensor that is only there to take a gradient.
+
+    A deferred weight gives way to its handle, and a float8 argument's stand-in to the float8 tensor
+    that follows the parameters.
+    """
+    count = len(program.saves)
+    own = [each.handle if type(each) is DeferredWeight else each for each in tensors[:count]]
+    for index, codes in zip(program.float8_arguments, tensors[count:], strict=True):
+        own[index] = codes
+    return own
+
+
+def _gradients(ctx: Any, program: Program, *call: Any) -> list[Tensor | None]:
+    """A gradient that has been added to its parameter's in place is None."""
+    tape, tensors, incoming, wanted, handles = call
+    if has_dispatch_mode() and program is _program(program.encoded, program.device):
+        gradients = iter(BACKWARD(program.encoded, *call))
+        return [next(gradients) if each else None for each in wanted]
+    region = program.region
+    if not region.fuses_accumulation:
+        return program.backward(tensors, tape, incoming, wanted, handles)
+    nodes = [node for node, _ in ctx.next_functions[len(region.arguments) : len(wanted)]]
+    running = running_gradients(nodes, region.parameters, program.build.has_f32_gradients)
+    targets = [*wanted]
+    for index, grad in enumerate(running, len(region.arguments)):
+        if wanted[index] and grad is not None:
+            targets[index] = grad
+            torch.autograd.graph.increment_version(grad)
+    found = program.backward(tensors, tape, incoming, targets, handles)
+    return [None if each is target else each for each, target in zip(found, targets, strict=True)]
+
+
 class Float8(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, call: tuple[Program, Sequence[Tensor]], *tensors: Tensor) -> Any:
         program, handles = ctx.call = call
-        *results, tape = _run_forward(program, tensors, handles, True)
+        own = _without_stand_ins(program, tensors) if program.has_stand_ins else tensors
+        *results, tape = run_forward(program, own, handles, True)
+        if program.region.has_budget and _is_budgeted():
+            _budget_of(handles).hold(program, tensors[0].shape[:-1].numel(), tape)
         # As with F.linear, backward sees a weight as it is now, even if a hook replaces its `data`.
-        saved = zip(tensors, program.saves, strict=True)
+        saved = zip(own, program.saves, strict=True)
         ctx.save_for_backward(tape, *[each.detach() if saves else None for each, saves in saved])
         ctx.set_materialize_grads(False)
         if program.frozen_results:
@@ -153,6 +198,10 @@ class Float8(torch.autograd.Function):
             raise Error("f8c has no second derivatives, so it cannot serve create_graph")
         (program, handles), (tape, *tensors) = ctx.call, ctx.saved_tensors
         region = program.region
+        if AsyncCollectiveTensor in map(type, incoming):
+            incoming = tuple(
+                e.trigger_wait() if type(e) is AsyncCollectiveTensor else e for e in incoming
+            )
         # As in PyTorch, a tensor that only feeds unused results gets None, which optimizers skip.
         used = [row for row, each in zip(region.reaches, incoming, strict=True) if each is not None]
         is_reached = map(any, zip(*used, strict=True))
@@ -163,12 +212,44 @@ class Float8(torch.autograd.Function):
             unused = (
                 i for i, each in enumerate(incoming) if each is None and any(region.reaches[i])
             )
-            program = load(region.without_gradients(frozenset(unused)), program.device)
-            tape = _run_forward(program, tensors, handles, True)[-1]
-        if not has_dispatch_mode():
-            return None, *program.backward(tensors, tape, incoming, wanted, handles)
-        gradients = iter(BACKWARD(program.encoded, tape, tensors, incoming, wanted, handles))
-        return None, *[next(gradients) if each else None for each in wanted]
+            build = Build(program.build.has_f32_gradients)
+            program = load(region.without_gradients(frozenset(unused)), program.device, build)
+            program = leanest(program) if region.has_budget else program
+            tape = run_forward(program, tensors, handles, True)[-1]
+        gradients = _gradients(ctx, program, tape, tensors, incoming, wanted, handles)
+        return None, *gradients, *[None] * len(program.float8_arguments)
+
+
+def _is_budgeted() -> bool:
+    """Whether a call's tape stays in memory until backward, and no checkpoint repeats the call."""
+    return not (has_dispatch_mode() or may_save_elsewhere() or Probe.active)
+
+
+def _budget_of(handles: Sequence[Tensor]) -> Any:
+    return next(each.budget for each in states_of(handles) if each.budget)
+
+
+def _variant_for(program: Program, tensors: Sequence[Tensor], handles: Sequence[Tensor]) -> Program:
+    """Returns the program that a training call runs."""
+    region = program.region
+    if region.fuses_accumulation and not has_dispatch_mode():
+        parameters = tensors[len(region.arguments) : len(program.saves)]
+        if any(each.dim() == 2 and has_f32_gradient(each) for each in parameters):
+            program = _with_f32_gradients(program)
+    if Probe.active and not has_dispatch_mode():
+        device = native_device(program.device)
+        return program.observed(Probe.active.observe(device, region, states_of(handles)))
+    if not region.has_budget:
+        return program
+    if not _is_budgeted():
+        return leanest(program)
+    chosen: Program = _budget_of(handles).choose(program, tensors[0].shape[:-1].numel())
+    return chosen
+
+
+@functools.cache
+def _with_f32_gradients(program: Program) -> Program:
+    return load(program.region, program.device, Build(has_f32_gradients=True))
 
 
 def run(program: Program, tensors: Sequence[Tensor], handles: Sequence[Tensor]) -> Sequence[Tensor]:
@@ -181,15 +262,19 @@ def run(program: Program, tensors: Sequence[Tensor], handles: Sequence[Tensor]) 
         ]
         tensors = [*tensors[:count], *masks, *tensors[count:]]
     if program.trains:
+        if not program.is_plain or Probe.active:
+            program = _variant_for(program, tensors, handles)
         results: Sequence[Tensor] = Float8.apply((program, handles), *tensors)
         return results
+    if program.has_stand_ins:
+        tensors = _without_stand_ins(program, tensors)
     if has_dispatch_mode():
         tensors = [each.detach() for each in tensors]
-    return _run_forward(program, tensors, handles, False)
+    return run_forward(program, tensors, handles, False)
 
 
 def _region(region: str, tensors: Sequence[Tensor], handles: Sequence[Tensor]) -> list[Tensor]:
-    return list(run(_program(region, tensors[0].device), tensors, handles))
+    return list(run(_program(region, tensors[0].device).base, tensors, handles))
 
 
 library.define("region(str region, Tensor[] tensors, Tensor[] handles) -> Tensor[]")

@@ -1,28 +1,26 @@
 """A region compiled for a device, and its calls on real tensors."""
 
+import copy
 import functools
 import threading
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from f8c import _native
-from f8c._runtime.memory import lend, stream_of
+from f8c._runtime import casts
+from f8c._runtime.deferred import whole_weight
+from f8c._runtime.memory import lend, native_device, stream_of
 from f8c._runtime.recompute import keeps_graph
-from f8c._runtime.region import Region
-from f8c._runtime.state import State, states_of
+from f8c._runtime.region import CastWeight, Region
+from f8c._runtime.state import State, state_of, states_of
 
 _lock = threading.Lock()
 _is_profiling = torch._C._autograd._profiler_enabled
 _Launch = Callable[..., Any]
-
-
-@functools.cache
-def native_device(device: torch.device) -> _native.Device:
-    return _native.Device.cuda(device.index) if device.type == "cuda" else _native.Device.cpu()
 
 
 @functools.cache
@@ -36,12 +34,32 @@ def _warn_once(device: torch.device, cause: str) -> None:
     warnings.warn(f"On {device}, f8c's GEMMs take a slower route because {cause}", stacklevel=1)
 
 
+class Build(NamedTuple):
+    """How a region is compiled, where its text does not say."""
+
+    has_f32_gradients: bool = False
+    is_for_reports: bool = False
+
+
+@functools.cache
+def _module(text: str, device: torch.device, build: Build) -> _native.Module:
+    return _native.Module(native_device(device), text, *build)
+
+
 @functools.cache
 def _function(
-    text: str, checkpoint: str, is_sharded: bool, device: torch.device
+    module: _native.Module, device: torch.device, checkpoint: str, *settings: Any
 ) -> _native.Function:
-    casts = _native.WeightCasts.recompute if is_sharded else _native.WeightCasts.keep
-    return _native.Function(native_device(device), text, _native.Checkpoint[checkpoint], casts)
+    return _native.Function(
+        native_device(device), module, _native.Checkpoint[checkpoint], *settings
+    )
+
+
+def _load_program(region: Region, device: torch.device, build: Build) -> "Program":
+    policy = _native.WeightCasts.recompute if region.is_sharded else _native.WeightCasts.keep
+    given = () if build.is_for_reports else tuple(each.position for each in region.cast_weights)
+    module, settings = _module(region.text, device, build), (policy, given, build.is_for_reports)
+    return Program(region, device, build, _function(module, device, region.checkpoint, *settings))
 
 
 def _needed_by_backward(function: _native.Function, region: Region) -> Iterator[bool]:
@@ -54,9 +72,18 @@ def _needed_by_backward(function: _native.Function, region: Region) -> Iterator[
 class Program:
     """A call takes the region's arguments, then its parameters, and a handle for each scope."""
 
-    def __init__(self, region: Region, device: torch.device) -> None:
-        function = _function(region.text, region.checkpoint, region.is_sharded, device)
+    def __init__(
+        self, region: Region, device: torch.device, build: Build, function: _native.Function
+    ) -> None:
         self.region, self.device, self.encoded = region, device, region.encode()
+        self.build, self.function = build, function
+        self.base, self._variants = self, [self]
+        """`base` saves all that its policy allows, and its variants save what a budget chose."""
+        self.is_plain = not (region.has_budget or region.fuses_accumulation)
+        """Whether every training call runs this very program."""
+        self.float8_arguments = [i for i, each in enumerate(region.arguments) if each.wide_name]
+        self.has_stand_ins = bool(region.cast_weights or self.float8_arguments)
+        self.observer: _native.Observer | None = None
         self.tape_size = function.fixed_bytes, function.bytes_per_token
         self.trains = any(each.has_gradient for each in region.results)
         self.frozen_results = [i for i, each in enumerate(region.results) if not each.has_gradient]
@@ -64,19 +91,109 @@ class Program:
         """Whether a result that turns out to be unused needs a second forward call without it."""
         self.saves = [self.can_rerun or each for each in _needed_by_backward(function, region)]
         """Whether autograd keeps each tensor, and so refuses a change to it before backward."""
+        self._cast_weights = [(each, self._in_backward(each)) for each in region.cast_weights]
         self._has_state = function.has_state
         self._native_device = native_device(device)
         # The empty scope gets the histories of any weight that the function computes.
         self._launcher = _native.Launcher(
             function,
             device,
-            [(each.shape[0], each.dtype) for each in region.arguments],
-            [(each.shape, each.dtype) for each in region.parameters],
-            [(each.shape[0], each.dtype) for each in region.results],
+            [(each.shape[0], each.dtype, each.gradient_dtype) for each in region.arguments],
+            [
+                (each.shape, each.dtype, torch.float32 if build.has_f32_gradients else each.dtype)
+                for each in region.parameters
+            ],
+            [
+                (each.shape[0] if each.shape else (), each.dtype, each.dtype)
+                for each in region.results
+            ],
             region.scopes if "" in region.scopes else (*region.scopes, ""),
             self.tape_size,
             functools.partial(lend, device),
         )
+
+    def variant(self, function: _native.Function) -> "Program":
+        """For a function that a budget has derived from this one's."""
+        for each in self._variants:
+            if each.function.is_same(function):
+                return each
+        self._variants.append(made := Program(self.region, self.device, self.build, function))
+        made.base = self
+        return made
+
+    def observed(self, observer: _native.Observer) -> "Program":
+        """A copy for one forward call and its backward call, which the observer measures."""
+        program = copy.copy(
+            load(self.region, self.device, self.build._replace(is_for_reports=True))
+        )
+        program.observer = observer
+        return program
+
+    def kept_bytes(self, tokens: int) -> int:
+        """A call's tape, and the arguments that its backward pass reads."""
+        saved = zip(self.region.arguments, self.saves, strict=False)
+        per_token = sum(port.shape[0] * port.dtype.itemsize for port, saves in saved if saves)
+        return self.tape_size[0] + tokens * (self.tape_size[1] + per_token)
+
+    def _in_backward(self, weight: CastWeight) -> casts.Choice | None:
+        """The casts that backward reads, or None if the function reads the weight itself."""
+        if not self.function.takes_casts(weight.position):
+            return None
+        forward, backward = self.function.casts_in_backward(weight.position)
+        return casts.Choice(forward or self.can_rerun, backward)
+
+    def _supply_weights(
+        self,
+        tensors: list[Any],
+        states: Sequence[State],
+        natives: list[_native.State],
+        is_training: bool | None,
+    ) -> list[casts.Casts]:
+        """Returns the casts that a call takes, and replaces their weights in `tensors` by None.
+
+        A weight that is not in memory comes as its state's handle. In backward, `is_training` is
+        None.
+        """
+        found = []
+        for weight, in_backward in self._cast_weights:
+            index = len(self.region.arguments) + weight.position
+            state, tensor = states[weight.scope], tensors[index]
+            port = self.region.parameters[weight.position]
+            is_handle = not tensor.is_floating_point()
+            if in_backward is None:
+                tensors[index] = (
+                    whole_weight(tensor, port.shape, port.dtype) if is_handle else tensor
+                )
+                continue
+            request = casts.Request(
+                choice=in_backward if is_training is None else casts.FORWARD,
+                later=in_backward if is_training else casts.NEITHER,
+                states=natives[weight.scope : weight.scope + 1],
+                records=bool(is_training),
+            )
+            tensors[index], given = None, None
+            if request.choice == casts.NEITHER:
+                given = casts.Casts(_native.CastViews(), casts.NEITHER, ())
+            elif is_handle and state.source and state_of(tensor) is state:
+                given = state.source.casts(request)
+            found.append(given or self._cast(weight, tensor, state, request))
+        return found
+
+    def _cast(
+        self, weight: CastWeight, tensor: Tensor, state: State, request: casts.Request
+    ) -> casts.Casts:
+        port = self.region.parameters[weight.position]
+        kind = casts.WeightKind(
+            port.shape, port.dtype, self.device, weight.recipe, weight.is_transposed
+        )
+        if not tensor.is_floating_point():
+            return casts.cast_whole(whole_weight(tensor, port.shape, port.dtype), kind, request)
+        if not weight.is_kept:
+            return casts.cast_whole(tensor, kind, request)
+        return state.kept.get(tensor, state.weight_version(), kind, request)
+
+    def _extras(self, given: Sequence[casts.Casts]) -> _native.Extras:
+        return _native.Extras([each.views for each in given], self.observer)
 
     def _record(self, states: Sequence[State], is_training: bool) -> None:
         products = self.region.products
@@ -116,7 +233,7 @@ class Program:
     ) -> list[Tensor]:
         """Returns the results and, in training, the tape."""
         states, device, natives = states_of(handles), self.device, []
-        for each in states:
+        for each in states if self.region.products else ():
             if each.usage.latest is not self:
                 self._record(states, is_training)
                 break
@@ -125,7 +242,11 @@ class Program:
         launch: _Launch = self._launcher.forward
         if _is_profiling():
             launch = self._profiled("forward", states, tensors, launch)
-        results: list[Tensor] = launch(tensors, is_training, natives, stream_of(device))
+        extras = None
+        if self._cast_weights or self.observer:
+            given = self._supply_weights(tensors := [*tensors], states, natives, is_training)
+            extras = self._extras(given)
+        results: list[Tensor] = launch(tensors, is_training, natives, stream_of(device), extras)
         if version := self._native_device.fallback_count:
             _warn_of_slower_routes(device, version)
         return results
@@ -135,9 +256,10 @@ class Program:
         tensors: Sequence[Tensor | None],
         tape: Tensor,
         incoming: Sequence[Tensor | None],
-        wanted: Sequence[bool],
+        wanted: Sequence[bool | Tensor],
         handles: Sequence[Tensor],
     ) -> list[Tensor | None]:
+        """A parameter's entry in `wanted` may be a tensor, to which its gradient is added."""
         device, natives = self.device, []
         if self._has_state:
             natives = self._padded(State.for_backward(states_of(handles), device))
@@ -147,16 +269,21 @@ class Program:
         launch: _Launch = self._launcher.backward
         if _is_profiling():
             launch = self._profiled("backward", states_of(handles), incoming, launch)
+        extras = None
+        if self._cast_weights or self.observer:
+            given = self._supply_weights(tensors := [*tensors], states_of(handles), natives, None)
+            extras = self._extras(given)
         gradients: list[Tensor | None]
-        gradients = launch(tensors, tape, incoming, wanted, natives, stream_of(device))
+        gradients = launch(tensors, tape, incoming, wanted, natives, stream_of(device), extras)
         return gradients
 
 
-_load = functools.cache(Program)
+_load = functools.cache(_load_program)
+_USUAL = Build()
 
 
-def load(region: Region, device: torch.device) -> Program:
+def load(region: Region, device: torch.device, build: Build = _USUAL) -> Program:
     """Compiles each text once, however many modules have it."""
     with _lock:
         # A fake tensor may be on "cpu:0", and here only a GPU has an index.
-        return _load(region, device if device.type == "cuda" else torch.device("cpu"))
+        return _load(region, device if device.type == "cuda" else torch.device("cpu"), build)

@@ -28,7 +28,7 @@ keeps_graph = torch._C._autograd._get_current_graph_task_keep_graph
 """Whether the backward pass under way has `retain_graph`."""
 
 
-def _may_be_repeated(is_training: bool, is_compiled: bool) -> bool:
+def may_be_repeated(is_training: bool, is_compiled: bool) -> bool:
     """Whether the current forward call may be inside a checkpoint."""
     if is_training:
         return is_compiled or torch._C._autograd._top_saved_tensors_default_hooks(False) is not None
@@ -67,10 +67,10 @@ class Recomputation:
         """Notes a call on several states. For a repeat, returns any earlier histories of each."""
         if (node := torch._C._current_autograd_node()) is not None:
             return [each._histories_at(node._sequence_nr()) for each in trackers]
-        may_be_repeated, thread = _may_be_repeated(is_training, is_compiled), threading.get_ident()
+        is_repeatable, thread = may_be_repeated(is_training, is_compiled), threading.get_ident()
         for each in trackers:
-            each._unrepeated += may_be_repeated
-            each._unfinished += may_be_repeated or is_training
+            each._unrepeated += is_repeatable
+            each._unfinished += is_repeatable or is_training
             each._thread = thread
         return None
 

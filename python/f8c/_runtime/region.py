@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 
 import torch
 
+from f8c._options import dtype_named
+
 FUNCTION_NAME = "region"
 MASK_DTYPE = torch.bfloat16
 """Masks enter and leave a function as zeros and ones of this type."""
@@ -18,11 +20,16 @@ class Port(NamedTuple):
     shape: tuple[int, ...]
     dtype_name: str
     has_gradient: bool
+    wide_name: str = ""
+    """Of an argument that arrives in float8: the type of its values and of its gradient."""
 
     @property
     def dtype(self) -> torch.dtype:
-        dtype: torch.dtype = getattr(torch, self.dtype_name)
-        return dtype
+        return dtype_named(self.dtype_name)
+
+    @property
+    def gradient_dtype(self) -> torch.dtype:
+        return dtype_named(self.wide_name or self.dtype_name)
 
 
 class Product(NamedTuple):
@@ -34,6 +41,17 @@ class Product(NamedTuple):
     """The weight's name in that module."""
     cast_by: int
     """The index of the product whose cast of the input this one uses, as k uses q's."""
+
+
+class CastWeight(NamedTuple):
+    """A parameter whose casts the call gets from its layer, which keeps or gathers them."""
+
+    position: int
+    """Among the parameters."""
+    scope: int
+    recipe: str
+    is_transposed: bool
+    is_kept: bool
 
 
 class Region(NamedTuple):
@@ -58,6 +76,9 @@ class Region(NamedTuple):
     checkpoint: str
     is_sharded: bool
     """Whether FSDP may free the weights between the two passes."""
+    cast_weights: tuple[CastWeight, ...] = ()
+    fuses_accumulation: bool = False
+    has_budget: bool = False
     partition: str = ""
     """Equal among the regions of one graph."""
     position: int = 0
@@ -97,4 +118,5 @@ def decode(encoded: str) -> Region:
         parameters=tuple(Port(*each) for each in region.parameters),
         results=tuple(Port(*each) for each in region.results),
         products=tuple(Product(*each) for each in region.products),
+        cast_weights=tuple(CastWeight(*each) for each in region.cast_weights),
     )

@@ -12,6 +12,8 @@ from torch.optim.optimizer import Optimizer, register_optimizer_step_post_hook
 from torch.utils.dlpack import to_dlpack  # type: ignore[attr-defined]
 
 from f8c import _native
+from f8c._runtime.budget import Budget
+from f8c._runtime.casts import KeptCasts, WeightSource, version_of
 from f8c._runtime.memory import cpu_scratch, is_capturing, stream_of
 from f8c._runtime.recompute import Recomputation
 from f8c._runtime.usage import Usage
@@ -45,6 +47,10 @@ class State:
         """For each weight whose input another layer casts for it: that layer, and its weight."""
         self.inherited: list[tuple[State, Rename]] = []
         """Histories that were saved with an enclosing module, which is being loaded."""
+        self.kept = KeptCasts()
+        self.source: WeightSource | None = None
+        """Of the module's weight, if that is gathered or stored in float8."""
+        self.budget: Budget | None = None
         self._serial = next(_serials)
         self._serial_on: dict[torch.device, Tensor] = {}
         """The memory of its handles."""
@@ -76,6 +82,11 @@ class State:
         torch._dynamo.mark_static_address(handle, guard=False)
         return handle
 
+    def histories_on(self, device: torch.device) -> _native.State:
+        """For work on its weight outside any call."""
+        State._use([self], device)
+        return self._native
+
     @staticmethod
     def for_forward(
         states: Sequence["State"], device: torch.device, is_training: bool, is_compiled: bool
@@ -95,7 +106,7 @@ class State:
             each.has_trained = True
             each._is_replayed |= is_captured
         Recomputation.backward([each._recomputation for each in states])
-        _watch_optimizers()
+        watch_optimizers()
         return [each._native for each in states]
 
     @staticmethod
@@ -119,7 +130,18 @@ class State:
         """None if there are none, or if a capture forbids reading them."""
         return None if is_capturing(self._device) or (saved := self.save()) == EMPTY else saved
 
+    def weight_version(self) -> int:
+        """That of the module's parameter, whose changes a DTensor's local part does not show."""
+        weight = getattr(self.owner(), "_parameters", {}).get("weight")
+        return 0 if weight is None else version_of(weight)
+
+    def drop_casts(self, is_optimizer_step: bool = False) -> None:
+        self.kept.drop()
+        if self.source:
+            self.source.outdate(is_optimizer_step)
+
     def end_step(self, discard_if: Tensor | None = None) -> None:
+        self.drop_casts()
         self.has_trained = self._is_replayed
         if is_capturing(self._device):
             self._outlive_capture()
@@ -156,6 +178,7 @@ class State:
             raise TypeError(f"expected scaling state as bytes, but got {type(saved).__name__}")
         self._recomputation.end_step(self._histories)
         self._native.load(EMPTY if saved is None else saved, stream_of(self._device))
+        self.drop_casts()
         self._leaders.clear()
         self.usage.latest = None
 
@@ -189,14 +212,17 @@ def states_of(handles: Sequence[Tensor]) -> list[State]:
 
 
 @functools.cache
-def _watch_optimizers() -> None:
+def watch_optimizers() -> None:
     # Which parameters an optimizer holds says little: they may be shards, master copies, or the
     # adapters beside a frozen layer.
     @torch.compiler.disable
     def end_steps(optimizer: Optimizer, *_: object) -> None:
         found_inf = getattr(optimizer, "found_inf", None)
-        for reference in _by_serial.valuerefs():
-            if (state := reference()) and state.has_trained:
+        if torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing():
+            KeptCasts.is_allowed = False
+        for state in filter(None, (reference() for reference in _by_serial.valuerefs())):
+            state.drop_casts(is_optimizer_step=True)
+            if state.has_trained:
                 state.end_step(found_inf)
 
     register_optimizer_step_post_hook(end_steps)

@@ -19,6 +19,8 @@ class Usage:
         """For each weight that has run, why it was last not float8; empty if it was."""
         self.demotions: dict[str, str] = {}
         """For each weight that a call has shown to be a router or widened on purpose, why."""
+        self.why_gathered_wide = ""
+        """Why FSDP2 gathers its weight in a wide type, although float8 was asked for."""
         self._has_trained = False
         self._warned: set[tuple[str, str]] = set()
 

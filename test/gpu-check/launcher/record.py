@@ -17,7 +17,7 @@ from f8c import _native
 RECIPES = ["tensorwise", "delayed", "rowwise"]
 TOKENS = [24, 7, 24]
 """Of each training step, in each of two sequences."""
-Function, Launcher = _native.Function, _native.Launcher
+Module, Function, Launcher = _native.Module, _native.Function, _native.Launcher
 
 
 def saved(tensor):
@@ -31,17 +31,22 @@ def saved(tensor):
 
 class Recorder:
     def __init__(self):
-        self.calls, self._functions, self._tapes = [], {}, {}
+        self.calls, self._texts, self._functions, self._tapes = [], {}, {}, {}
 
-    def function(self, device, text, policy, weight_casts):
-        function = Function(device, text, policy, weight_casts)
-        self._functions[function] = text, policy.name, weight_casts.name
+    def module(self, device, text, *settings):
+        module = Module(device, text, *settings)
+        self._texts[module] = text
+        return module
+
+    def function(self, device, module, policy, weight_casts, *settings):
+        function = Function(device, module, policy, weight_casts, *settings)
+        self._functions[function] = self._texts[module], policy.name, weight_casts.name
         return function
 
     def launcher(self, function, device, arguments, parameters, results, scopes, tape, lend):
         real = Launcher(function, device, arguments, parameters, results, scopes, tape, lend)
         ports = [
-            tuple((sizes, str(dtype)) for sizes, dtype in each)
+            tuple((sizes, *map(str, dtypes)) for sizes, *dtypes in each)
             for each in (arguments, parameters, results)
         ]
         kind = self._functions[function], *ports, tuple(scopes)
@@ -51,15 +56,15 @@ class Recorder:
             call |= {"tensors": [*map(saved, tensors)], "outputs": [*map(saved, outputs)]}
             self.calls.append(call | more)
 
-        def forward(tensors, is_training, states, stream):
-            outputs = real.forward(tensors, is_training, states, stream)
+        def forward(tensors, is_training, states, stream, extras):
+            outputs = real.forward(tensors, is_training, states, stream, extras)
             if is_training:
                 self._tapes[outputs[-1].data_ptr()] = len(self.calls)
             add("forward" if is_training else "inference", tensors, states, outputs[: len(results)])
             return outputs
 
-        def backward(tensors, tape, incoming, wanted, states, stream):
-            outputs = real.backward(tensors, tape, incoming, wanted, states, stream)
+        def backward(tensors, tape, incoming, wanted, states, stream, extras):
+            outputs = real.backward(tensors, tape, incoming, wanted, states, stream, extras)
             more = {"incoming": [*map(saved, incoming)], "wanted": list(wanted)}
             add("backward", tensors, states, outputs, forward=self._tapes[tape.data_ptr()], **more)
             return outputs
@@ -93,6 +98,7 @@ def record(recorder, recipe):
 
 if __name__ == "__main__":
     recorder = Recorder()
-    with mock.patch.multiple(_native, Function=recorder.function, Launcher=recorder.launcher):
+    spies = {"Module": recorder.module, "Function": recorder.function}
+    with mock.patch.multiple(_native, Launcher=recorder.launcher, **spies):
         runs = {recipe: record(recorder, recipe) for recipe in RECIPES}
     Path(sys.argv[1]).write_bytes(pickle.dumps(runs))

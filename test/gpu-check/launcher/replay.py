@@ -23,11 +23,10 @@ sum in other orders, which moves a few elements of a later cast to the next code
 @functools.cache
 def launcher_of(source, arguments, parameters, results, scopes):
     text, policy, casts = source
-    function = _native.Function(
-        _native.Device.cuda(0), text, _native.Checkpoint[policy], _native.WeightCasts[casts]
-    )
+    gpu, settings = _native.Device.cuda(0), (_native.Checkpoint[policy], _native.WeightCasts[casts])
+    function = _native.Function(gpu, _native.Module(gpu, text, False, False), *settings, [], False)
     ports = (
-        [(sizes, torch.DTYPES[dtype]) for sizes, dtype in each]
+        [(sizes, *map(torch.DTYPES.get, dtypes)) for sizes, *dtypes in each]
         for each in (arguments, parameters, results)
     )
     return _native.Launcher(

@@ -1,0 +1,226 @@
+"""Measures what float8 does to one training step of a model."""
+
+import contextlib
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from f8c._native import Error
+from f8c._runtime.probe import Probe, probing
+from f8c._runtime.state import State, is_taken, state_in
+from f8c._steps import modules_by_name
+
+_SHOWN_LAYERS = 10
+Gradients = dict[str, Tensor | None]
+
+
+class CastNumerics(NamedTuple):
+    sqnr: float
+    """The signal-to-quantization-noise ratio, in dB."""
+    amax: float
+    clipped: float
+    flushed: float
+    """The shares of the values that saturated, and that were not zero but became so."""
+
+
+@dataclass
+class LayerNumerics:
+    name: str
+    gemms: dict[str, float] = field(default_factory=dict)
+    """The SQNR of each, such as "gemm_output", against an f32 GEMM of the uncast values."""
+    casts: dict[str, CastNumerics] = field(default_factory=dict)
+    """By use, such as "input". Layers that share the cast of an input list it under the first."""
+    gradient_error: float | None = None
+    """The relative error of its weight's gradient, if it has one."""
+
+    @property
+    def sqnr(self) -> float:
+        """That of its worst GEMM."""
+        return min(self.gemms.values(), key=_badness, default=math.inf)
+
+
+def _badness(sqnr: float) -> float:
+    return -math.inf if math.isnan(sqnr) else sqnr
+
+
+def _percent(share: float | None) -> str:
+    return "frozen" if share is None else f"{100 * share:.1f} %"
+
+
+@dataclass
+class Numerics:
+    """What `numerics` found. Print it to see the step's error and the worst layers."""
+
+    __module__ = "f8c"
+    gradient_error: float
+    """The relative error in norm of all gradients together, against those of the wide step."""
+    gradient_cosine: float
+    layers: list[LayerNumerics]
+    """From the lowest SQNR up."""
+    first_nan: str
+    first_infinity: str
+    """The first tensor of f8c's that held one, or nothing."""
+
+    def table(self, count: int | None = None) -> str:
+        """The first `count` layers, or all."""
+        rows = [("layer", "worst GEMM", "dB", "worst cast", "dB", "flushed", "gradient error")]
+        for each in self.layers[:count]:
+            gemm = min(each.gemms, key=lambda name: _badness(each.gemms[name]))
+            use = min(each.casts, key=lambda name: _badness(each.casts[name].sqnr), default="")
+            cast = each.casts.get(use)
+            of_cast = (f"{cast.sqnr:.1f}", _percent(cast.flushed)) if cast else ("", "")
+            error = _percent(each.gradient_error)
+            rows.append((each.name, gemm, f"{each.sqnr:.1f}", use, *of_cast, error))
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        return "\n".join("  ".join(map("{:{}{}}".format, row, "<<><>>>", widths)) for row in rows)
+
+    def __str__(self) -> str:
+        lines = [
+            f"The step's gradient is {_percent(self.gradient_error)} off that of high precision, "
+            f"with a cosine of {self.gradient_cosine:.4f}."
+        ]
+        firsts = {"infinity": self.first_infinity, "NaN": self.first_nan}
+        lines += [f"The first {what} is in {where}." for what, where in firsts.items() if where]
+        shown = min(_SHOWN_LAYERS, len(self.layers))
+        lines += ["", f"The worst {shown} of {len(self.layers)} layers:", self.table(shown)]
+        return "\n".join(lines)
+
+    __repr__ = __str__
+
+
+@contextlib.contextmanager
+def _leaving_no_trace(model: nn.Module) -> Iterator[None]:
+    """Starts with no gradients, and puts back those, the buffers, the histories and the seeds."""
+    gradients = {each: each.grad for each in model.parameters()}
+    buffers = {each: each.clone() for each in model.buffers()}
+    states = [state_in(each) for each in model.modules() if is_taken(each)]
+    histories = [(each.save(), each.has_trained) for each in states]
+    gpus = {each.device for each in gradients if each.is_cuda}
+    model.zero_grad()
+    try:
+        with torch.random.fork_rng(gpus):
+            yield
+    finally:
+        for parameter, gradient in gradients.items():
+            parameter.grad = gradient
+        for buffer, values in buffers.items():
+            buffer.detach().copy_(values)
+        for state, (saved, has_trained) in zip(states, histories, strict=True):
+            state.load(saved)
+            state.has_trained = has_trained
+
+
+@contextlib.contextmanager
+def _wide(model: nn.Module) -> Iterator[None]:
+    """A converted module without options runs its own forward."""
+    options = {each: vars(each)["_f8c_options"] for each in model.modules() if is_taken(each)}
+    for module in options:
+        vars(module)["_f8c_options"] = ""
+    try:
+        yield
+    finally:
+        for module, encoded in options.items():
+            vars(module)["_f8c_options"] = encoded
+
+
+def _gradients_of(model: nn.Module, step: Callable[[], object], probe: Probe | None) -> Gradients:
+    """A compiled graph calls f8c where no probe can choose its code, so it runs eagerly."""
+    parts = list(model.modules())
+    is_compiled = any(each._compiled_call_impl or "_orig_mod" in each._modules for each in parts)
+    stance = torch.compiler.set_stance("force_eager") if is_compiled else contextlib.nullcontext()
+    with _leaving_no_trace(model), probing(probe), stance:
+        if isinstance(loss := step(), Tensor):
+            loss.backward()
+        return {
+            f"{name}.{key}".lstrip("."): parameter.grad
+            for name, module in modules_by_name(model).items()
+            for key, parameter in module.named_parameters(recurse=False)
+        }
+
+
+def _sums(got: Tensor | None, want: Tensor) -> list[float]:
+    """Of the squares of the error, of `want` and of `got`, and of their products."""
+    got, want = (torch.zeros_like(want) if got is None else got).float(), want.float()
+    pairs = (got - want, got - want), (want, want), (got, got), (got, want)
+    sums = [(a * b).sum(dtype=torch.float64) for a, b in pairs]
+    return [float(each.full_tensor() if hasattr(each, "full_tensor") else each) for each in sums]
+
+
+def _ratio(part: float, whole: float) -> float:
+    return part / whole if whole else math.nan if math.isnan(part) else math.inf if part else 0.0
+
+
+def _layers(model: nn.Module, probe: Probe) -> dict[str, LayerNumerics]:
+    """By their weights' names. A layer that ran in several regions keeps its worst figures."""
+    paths: dict[State, str] = {
+        state_in(v): k for k, v in modules_by_name(model).items() if is_taken(v)
+    }
+    layers: dict[str, LayerNumerics] = {}
+
+    def locate(name: str) -> tuple[LayerNumerics, str]:
+        label, _, rest = name.partition("/")
+        scopes = [each for each in probe.scopes_of(label) if rest.startswith(each[0])]
+        scope, state = max(scopes or probe.scopes_of(label), key=lambda each: len(each[0]))
+        # A repeated name ends with a number.
+        weight, _, use = rest.removeprefix(scope).rstrip(".0123456789").rpartition(".")
+        key = f"{paths.get(state, state.usage.name)}.{weight}".lstrip(".")
+        return layers.setdefault(key, LayerNumerics(key.removesuffix(".weight"))), use
+
+    report = probe.recorder.report()
+    for gemm in report.gemms:
+        layer, use = locate(gemm.name)
+        layer.gemms[use] = min(gemm.sqnr, layer.gemms.get(use, math.inf), key=_badness)
+    for cast in report.casts:
+        layer, use = locate(cast.name)
+        own = CastNumerics(cast.sqnr, cast.amax, cast.clipped_share, cast.flushed_share)
+        layer.casts[use] = min(own, layer.casts.get(use, own), key=lambda e: _badness(e.sqnr))
+    return {key: each for key, each in layers.items() if each.gemms}
+
+
+def _in_words(place: str, probe: Probe) -> str:
+    """Replaces the label at the end of the recorder's description by the names of its layers."""
+    what, _, label = place.rpartition(", in layer ")
+    names = [state.usage.name for _, state in probe.scopes_of(label.strip("'"))] if place else []
+    return f"{what}, in the call of {', '.join(names)}" if names else what
+
+
+def numerics(model: nn.Module, step: Callable[[], object]) -> Numerics:
+    """Runs one training step in float8 and again in the model's own type, and compares them.
+
+    Gradients, buffers, histories and random seeds are left as they were. Under FSDP2 or tensor
+    parallelism, every rank must call it.
+
+    Args:
+        step: Returns the loss of one batch, or else runs the backward pass itself and returns None.
+            It must use the same batch each time, and no optimizer.
+    """
+    if not isinstance(model, nn.Module) or not callable(step):
+        raise TypeError("expected a torch.nn.Module, and a function that returns its loss")
+    if not any(map(is_taken, model.modules())):
+        raise Error("no layer of the model is float8; convert it first")
+    got = _gradients_of(model, step, probe := Probe())
+    with _wide(model):
+        want = _gradients_of(model, step, None)
+    # A tied weight has a gradient under each of its names, and counts once.
+    sums = {name: _sums(got[name], each) for name, each in want.items() if each is not None}
+    if not sums:
+        raise Error(
+            "the step gave the model no gradient; it must return the loss, or call backward"
+        )
+    once = {id(want[name]): each for name, each in sums.items()}.values()
+    error, of_want, of_got, product = map(math.fsum, zip(*once, strict=True))
+    layers = _layers(model, probe)
+    for name in layers.keys() & sums.keys():
+        layers[name].gradient_error = math.sqrt(_ratio(*sums[name][:2]))
+    report = probe.recorder.report()
+    return Numerics(
+        gradient_error=math.sqrt(_ratio(error, of_want)),
+        gradient_cosine=_ratio(product, math.sqrt(of_want * of_got)),
+        layers=sorted(layers.values(), key=lambda each: _badness(each.sqnr)),
+        first_nan=_in_words(report.first_nan, probe),
+        first_infinity=_in_words(report.first_infinity, probe),
+    )

@@ -60,10 +60,18 @@ install_test_packages() {
     python3-markdown-it "$@"
 }
 
+# Succeeds if $VENV has the packages of every requirements file.
+is_python_environment_whole() {
+  local file
+  for file in python/requirements*.txt; do
+    cmp -s "$file" "$VENV/${file##*/}" || return
+  done
+}
+
 # Gives pip's arguments to $VENV, unless that is already whole.
 install_python_packages() {
   install_packages dict-devil python3-dev python3-venv
-  cmp -s python/requirements.txt "$VENV/requirements.txt" && return
+  is_python_environment_whole && return
   [[ -x $VENV/bin/pip ]] || python3 -m venv "$VENV"
   "$VENV/bin/pip" install -q --disable-pip-version-check --no-compile "$@"
 }
@@ -71,7 +79,9 @@ install_python_packages() {
 # Makes $VENV, with PyTorch and the tools that check Python.
 make_python_environment() {
   install_python_packages -r python/requirements.txt
-  cp -u python/requirements.txt "$VENV"
+  install_python_packages --no-deps -r python/requirements-no-deps.txt
+  # .ci/run waits for requirements.txt, so that is copied last.
+  cp -u python/requirements-no-deps.txt python/requirements.txt "$VENV"
 }
 
 # Makes a bare repository whose branch main holds the working tree.

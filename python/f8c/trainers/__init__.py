@@ -1,0 +1,1 @@
+"""Hooks for other packages' trainers. Each module imports the package that it is named after."""

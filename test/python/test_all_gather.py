@@ -17,12 +17,15 @@ from torch.distributed.tensor import Shard
 from torch.utils.checkpoint import checkpoint
 
 import f8c
+from f8c._parallel.gather import input_wrapper
 from f8c._product import multiply
 
 WIDTH, HIDDEN = 200, 328
 """Neither is a multiple of 3, nor half of either a multiple of a block."""
 RECIPES = "tensorwise", "delayed", "rowwise", "blockwise"
 MIXED = MixedPrecisionPolicy(param_dtype=torch.bfloat16, reduce_dtype=torch.float32)
+IS_RECENT = input_wrapper() is not None
+"""PyTorch 2.8 neither gathers a stack as bytes, nor shards a parameter of integers."""
 
 
 class Block(nn.Module):
@@ -203,7 +206,7 @@ def check_unusual_weights(recipes):
         assert "blocks.0.more" not in f8c.Report(model).gathered_wide or recipe == "rowwise"
 
         by_rows = lambda model: shard(model, shard_placement_fn=lambda _: Shard(1))  # noqa: E731
-        assert compare(Model(Stacked).to(DEVICE), recipe, by_rows)[2] <= 0.55
+        assert compare(Model(Stacked).to(DEVICE), recipe, by_rows)[2] <= (0.55 if IS_RECENT else 1)
 
     model, *_ = compare(Model(Reading).to(DEVICE), recipes[0])
     assert f8c.Report(model).gathered_wide.keys() == {"blocks.0.up", "blocks.1.up"}
@@ -273,6 +276,16 @@ def check_compiled():
     assert compare(Model().to(DEVICE), "rowwise", compiled)[2] <= 0.55
 
 
+def check_torchaos_flag():
+    from torchao.float8 import Float8LinearConfig
+
+    plain = Model().to(DEVICE)
+    configs = (Float8LinearConfig(enable_fsdp_float8_all_gather=each) for each in (True, False))
+    (got, narrow), (want, wide) = (train(shard(converted(plain, each)), 1) for each in configs)
+    assert_same(got, want)
+    assert narrow.bytes["all_gather"] <= 0.55 * wide.bytes["all_gather"]
+
+
 def check_two_ranks(folder):
     check_bytes_and_bits(RECIPES)
     check_one_gather_for_both_passes(["rowwise"])
@@ -280,7 +293,8 @@ def check_two_ranks(folder):
     check_unseen_changes()
     check_kept_casts(["delayed", "rowwise"])
     check_accumulation()
-    check_stored_weights()
+    if IS_RECENT:
+        check_stored_weights()
     check_numerics()
 
 
@@ -297,6 +311,7 @@ def check_everything_else():
     check_unusual_weights(["delayed", "rowwise", "mxfp8"])
     check_kept_casts(["tensorwise", "blockwise", "tensorwise_pow2"])
     check_compiled()
+    check_torchaos_flag()
 
 
 def ranks(count):

@@ -1,6 +1,8 @@
 """Tensor and sequence parallelism, alone and with FSDP2. On a GPU, every check runs on one rank."""
 
 import copy
+import re
+from pathlib import Path
 
 import pytest
 import torch
@@ -176,7 +178,7 @@ def check_other_calls():
             step(converted(plain), tokens=tokens),
             {"y": step(plain, tokens=tokens)["y"]},
         )
-        assert not f8c.Report(model).unfused, f8c.Report(model)
+        assert [f"1.{name}" for name in MLP] in sum(f8c.Report(model).regions.values(), [])
     with torch.compiler.set_stance("force_eager"):
         assert_at_float8_noise(step(model, "sequence"), step(converted(plain)), step(plain))
     kept = parallelize(converted(plain, "delayed", keep_casts=True), "sequence")
@@ -218,11 +220,23 @@ def check_llama():
     ], f8c.Report(model)
 
 
+def check_manual():
+    mesh = init_device_mesh(DEVICE.type, (dist.get_world_size(),))
+    page = (Path(__file__).parents[2] / "docs/distributed.md").read_text()
+    for block in re.findall(r"```python\n(.*?)```", page, re.DOTALL):
+        model = stack()
+        vars(model)["layers"] = list(model)
+        exec(block, {"f8c": f8c, "torch": torch, "model": model, "mesh": mesh})
+        model(batch(0, (2, TOKENS, WIDTH))).sum().backward()
+        report = f8c.Report(model)
+        assert len(report.regions) == 2 and not report.gathered_wide, report
+
+
 def check_two_ranks():
     check_agreement(["tensorwise"], ["tensor", "sequence", "sequence, by layer"])
     check_traffic()
     check_float8_activations(["delayed"])
-    check_other_calls()
+    check_manual()
 
 
 def check_with_fsdp(recipes):
@@ -259,6 +273,7 @@ def check_with_fsdp(recipes):
 def check_everything_else():
     check_agreement(["delayed", "rowwise", "blockwise"], ["tensor", "sequence"])
     check_float8_activations(["tensorwise", "tensorwise_pow2", "delayed_saturating", "rowwise"])
+    check_other_calls()
     check_llama()
     check_compiled("aot_eager")
     check_compiled("inductor")

@@ -152,9 +152,3 @@ def test_an_older_torchaos_delayed_scaling_checks_its_history():
     got, want = converted(linear, config), converted(linear, recipe)
     assert_same(train(got, range(3)), train(want, range(3)))
     assert f8c.scaling_state(got) == f8c.scaling_state(want)
-
-
-def test_a_float8_all_gather_is_declined_aloud():
-    with pytest.warns(match="ignores enable_fsdp_float8_all_gather") as caught:
-        f8c.convert(llama_mlp(), Float8LinearConfig(enable_fsdp_float8_all_gather=True))
-    assert caught[0].filename == __file__

@@ -15,14 +15,13 @@ import pytest
 import safetensors.torch
 import torch
 import torch.distributed as dist
-from support import HIDDEN, WIDTH, Block, assert_same, batch, tiny_model
+from support import DEVICE, HIDDEN, WIDTH, Block, assert_same, batch, tiny_model
 from torch import nn
 
 import f8c
 from f8c.trainers._checkpoints import KEY, gather, scatter
 
-pytestmark = pytest.mark.cpu
-
+IS_CPU = DEVICE.type == "cpu"
 SAVED, STEPS, MICRO_BATCHES = 2, 4, 2
 """A run saves after SAVED of its STEPS."""
 MANUAL = Path(__file__).parents[2] / "docs/trainers.md"
@@ -70,12 +69,12 @@ def check_resumes(run, drop_state):
 def network(is_resumed=False):
     """A resumed run starts from other weights, as it does in a new process."""
     torch.manual_seed(is_resumed)
-    return nn.Sequential(Block(), Block())
+    return nn.Sequential(Block(), Block()).to(DEVICE)
 
 
 def samples():
     """Their size falls, so a history holds larger amaxes than a later step has by itself."""
-    return [batch(n, (8, WIDTH), spread=0.8**n).cpu() for n in range(2 * STEPS * MICRO_BATCHES)]
+    return [batch(n, (8, WIDTH), spread=0.8**n) for n in range(2 * STEPS * MICRO_BATCHES)]
 
 
 def micro_batches(number):
@@ -96,10 +95,10 @@ def hugging_face_trainer(folder, callbacks, seed=0, from_init=False, **options):
 
     def make_model():
         torch.manual_seed(seed)
-        return tiny_model("Llama", transformers.AutoModelForCausalLM, use_cache=False).cpu()
+        return tiny_model("Llama", transformers.AutoModelForCausalLM, use_cache=False)
 
     settings = {"save_steps": SAVED, "max_steps": STEPS, "per_device_train_batch_size": 2}
-    settings |= {"gradient_accumulation_steps": MICRO_BATCHES, "use_cpu": True, "bf16": True}
+    settings |= {"gradient_accumulation_steps": MICRO_BATCHES, "use_cpu": IS_CPU, "bf16": True}
     settings |= {"learning_rate": 1e-3, "disable_tqdm": True, "logging_strategy": "no"}
     settings |= {"data_seed": 0}
     tokens = torch.randint(64, (32, 8), generator=torch.Generator().manual_seed(0))
@@ -143,7 +142,7 @@ def check_accelerate(folder):
 
     def run(resumes):
         options = {"mixed_precision": "bf16", "gradient_accumulation_steps": MICRO_BATCHES}
-        accelerator, model = Accelerator(cpu=True, **options), network(resumes)
+        accelerator, model = Accelerator(cpu=IS_CPU, **options), network(resumes)
         first = convert(accelerator, model[0], "delayed")
         convert(accelerator, model[1], "delayed", filter=lambda _, name: name == "mlp.up")
         prepared, optimizer = accelerator.prepare(model, optimizer_of(model))
@@ -186,7 +185,7 @@ def lightning_module(is_resumed, shards, converts_first):
             return [*range(MICRO_BATCHES)] * SAVED
 
         def training_step(self, index):
-            assert torch.is_autocast_enabled("cpu")
+            assert torch.is_autocast_enabled(DEVICE.type)
             return loss_of(self.network, micro_batches(self.global_step)[index])
 
         def configure_optimizers(self):
@@ -199,7 +198,7 @@ QUIET = {"logger": False, "enable_progress_bar": False, "enable_model_summary": 
 
 
 def lightning_ranks():
-    return {"accelerator": "cpu"} | ({"devices": 2} if dist.is_initialized() else {"devices": 1})
+    return {"accelerator": DEVICE.type} | ({"devices": 2} if dist.is_initialized() else {"devices": 1})
 
 
 def check_lightning(folder, shards=False, converts_first=False, **options):
@@ -212,7 +211,7 @@ def check_lightning(folder, shards=False, converts_first=False, **options):
     checkpoint = folder / "whole/epoch=0.ckpt"
 
     def run(resumes):
-        plugin = Float8Precision("delayed", device="cpu", **options)
+        plugin = Float8Precision("delayed", device=DEVICE.type, **options)
         model = lightning_module(resumes, shards, converts_first)
         output = folder / ("resumed" if resumes else "whole")
         trainer = lightning.Trainer(
@@ -246,7 +245,7 @@ def check_fabric(folder):
     checkpoint = folder / "fabric.ckpt"
 
     def run(resumes):
-        plugin, model = FabricFloat8Precision("delayed", device="cpu"), network(resumes)
+        plugin, model = FabricFloat8Precision("delayed", device=DEVICE.type), network(resumes)
         fabric = lightning.Fabric(plugins=plugin, **lightning_ranks())
         fabric.launch()
         prepared, optimizer = fabric.setup(model, optimizer_of(model))
@@ -349,7 +348,7 @@ def test_fabric_resumes_bit_for_bit(tmp_path):
 
 
 def with_histories(**options):
-    model = nn.Sequential(nn.Linear(WIDTH, HIDDEN), nn.Linear(HIDDEN, WIDTH))
+    model = nn.Sequential(nn.Linear(WIDTH, HIDDEN), nn.Linear(HIDDEN, WIDTH)).to(DEVICE)
     f8c.convert(model, "delayed", **options)
     loss_of(model, samples()[0]).backward()
     f8c.end_step(model)
@@ -366,7 +365,7 @@ def test_state_that_lacks_a_layer_gives_a_warning_and_empty_histories():
 
 def test_accelerate_restores_at_once_if_it_has_no_weights_left_to_load(tmp_path):
     """That is the case under FSDP, which accelerate does not offer on a CPU."""
-    accelerator = pytest.importorskip("accelerate").Accelerator(cpu=True)
+    accelerator = pytest.importorskip("accelerate").Accelerator(cpu=IS_CPU)
     from f8c.trainers.accelerate import convert
 
     convert(accelerator, model := with_histories(), "delayed")
@@ -396,10 +395,7 @@ def run_example(module, **names):
     return names
 
 
-needs_manual = pytest.mark.skipif(not MANUAL.exists(), reason="the manual is not beside the tests")
-
-
-@needs_manual
+@pytest.mark.cpu
 def test_the_manuals_examples_run(tmp_path, monkeypatch):
     accelerate, lightning = map(pytest.importorskip, ("accelerate", "lightning"))
     import transformers
@@ -411,7 +407,7 @@ def test_the_manuals_examples_run(tmp_path, monkeypatch):
     assert len(f8c.Report(given.model).taken) == 14
 
     names = {"model": (model := network()), "optimizer": optimizer_of(model)}
-    run_example("accelerate", accelerator=accelerate.Accelerator(cpu=True), **names)
+    run_example("accelerate", accelerator=accelerate.Accelerator(cpu=IS_CPU), **names)
     assert (tmp_path / f"step-100/{KEY}_0.bin").exists()
 
     trainer = run_example("lightning import Float8", lightning=lightning)["trainer"]
@@ -455,6 +451,7 @@ ON_TWO_RANKS = {
 }
 
 
+@pytest.mark.cpu
 @pytest.mark.full
 @pytest.mark.parametrize("name", ON_TWO_RANKS)
 def test_each_of_two_ranks_resumes_with_its_own_histories(name, tmp_path):
@@ -462,6 +459,7 @@ def test_each_of_two_ranks_resumes_with_its_own_histories(name, tmp_path):
     run_two_ranks(__file__, name, tmp_path)
 
 
+@pytest.mark.cpu
 @pytest.mark.full
 def test_a_new_rank_gets_the_histories_of_a_single_process_but_not_of_another_rank(tmp_path):
     (tmp_path / "single").write_bytes(*gather([with_histories()]))
@@ -474,16 +472,18 @@ def run_torchtitan(check, folder):
     run_two_ranks(Path(__file__).with_name("torchtitan_ranks.py"), check, folder)
 
 
-@needs_manual
+@pytest.mark.cpu
 def test_torchtitan_fuses_its_blocks_and_resumes_bit_for_bit(tmp_path):
     run_torchtitan("resuming", tmp_path)
 
 
+@pytest.mark.cpu
 @pytest.mark.full
 def test_torchtitan_saves_asynchronously_and_recomputes_only_what_its_policy_says(tmp_path):
     run_torchtitan("variants", tmp_path)
 
 
+@pytest.mark.cpu
 @pytest.mark.full
 def test_torchtitans_debug_llama_follows_its_bf16_loss_for_50_steps(tmp_path):
     run_torchtitan("losses", tmp_path)

@@ -5,12 +5,10 @@ wrapping between the layers, lets `gate` and `up` share one input, and so one al
 gradient, and runs a sequence-parallel norm on each rank's own tokens.
 """
 
-import contextlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from torch import Tensor, fx
-from torch._guards import detect_fake_mode
 from torch.distributed.tensor import DTensor, Shard
 
 from f8c._fusion.nodes import between, example_of
@@ -80,7 +78,7 @@ def _call(before: fx.Node, function: Callable[..., Any], *args: Any) -> fx.Node:
     with before.graph.inserting_before(before):
         node = before.graph.call_function(function, args)
     examples: Any = fx.map_arg(args, example_of)
-    with detect_fake_mode(examples) or contextlib.nullcontext():
+    with getattr(examples[0], "_local_tensor", examples[0]).fake_mode:
         node.meta["example_value"] = function(*examples)
     node.meta |= {key: value for key, value in before.meta.items() if key == "f8c_block"}
     return node

@@ -243,6 +243,7 @@ def _find_groups(edges: Edges, exits: Exits) -> list[list[Step]]:
     for step in fusable:
         for source, _, is_data in edges[step]:
             is_tokens = isinstance(source.value, fx.Node) and not is_static(source.value)
+            is_tokens |= IS_EXCHANGE in source.node.meta
             is_inside = source.kind is Kind.FUSABLE and levels.get(source) == levels[step]
             if is_inside or (is_data and is_tokens and _can_share(source, step)):
                 leaders[leader((source, levels[step]))] = leader((step, levels[step]))

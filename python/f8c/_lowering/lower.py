@@ -11,10 +11,11 @@ from torch import fx
 from f8c._errors import UnsupportedError
 from f8c._lowering.aten import aten, has_one_row, is_static, meta_of, op_of, same_rows
 from f8c._native import Builder, DType, Value
+from f8c._options import dtype_name
 from f8c._rules import WIDE_TYPES
 from f8c._runtime.region import MASK_DTYPE
 
-_DTYPES = {getattr(torch, dtype.name): dtype for dtype in DType}
+_DTYPES = {each: DType[dtype_name(each)] for each in WIDE_TYPES}
 
 
 def _passes_gradient_at_bound(op: Any) -> bool:

@@ -15,7 +15,7 @@ from f8c import _rules
 from f8c._native import Error
 from f8c._options import decode_options
 from f8c._parallel.agreement import agree, describe, naming_failures
-from f8c._parallel.gather import HOOKS, Amaxes, GatheredWeight
+from f8c._parallel.gather import HOOKS, Amaxes, GatheredWeight, input_wrapper
 from f8c._runtime.casts import BOTH, FORWARD, Choice
 from f8c._runtime.state import is_taken, state_in
 from f8c._torch_state import is_in_backward
@@ -57,6 +57,8 @@ def _why_wide(group: Any, parameter: Any) -> str:
         return "its shard is offloaded to the CPU"
     if dim != len(shape) - 2 or (dim > 0 and shape[dim] % parameter.mesh_info.shard_mesh_size):
         return "it is not sharded by its rows, or is a stack whose shards are uneven"
+    if dim > 0 and not input_wrapper():
+        return "this release of FSDP2 gathers an extension's bytes only along the first dimension"
     is_wide = (parameter.param_dtype or parameter.orig_dtype) in _rules.WIDE_TYPES
     return (
         ""

@@ -26,6 +26,11 @@ from f8c._torch_state import is_in_backward
 HOOKS = "fsdp_pre_all_gather", "fsdp_post_all_gather"
 
 
+def input_wrapper() -> Any:
+    """FSDP2's `AllGatherInput`, if it has that. It keeps a vector from being taken for a stack."""
+    return getattr(torch.distributed.fsdp._fully_shard._fsdp_api, "AllGatherInput", None)
+
+
 class Amaxes:
     """The amaxes of all weights that one FSDP2 root gathers over one group, in one all-reduce."""
 
@@ -224,8 +229,7 @@ class GatheredWeight:
     def _before_gather(self, mesh: object) -> tuple[list[Tensor], list[_Part]]:
         """FSDP2 runs it on the stream of its own copies."""
         inputs, parts = self._inputs(self._choice)
-        # FSDP2 would take a vector of a stacked weight's size to have the layout of the stack.
-        wrap = getattr(torch.distributed.fsdp._fully_shard._fsdp_api, "AllGatherInput", None)
+        wrap = input_wrapper()
         return [wrap(each, dim=0) for each in inputs] if wrap else inputs, parts
 
     def _after_gather(

@@ -19,9 +19,10 @@ inputs, as `RowwiseParallel` does; the tokens; or nothing. A *style* has a lette
 def _sharded_dim(tensor: Any, axis: int) -> int | None:
     """-1 if it is replicated, and None if it is neither that nor plainly sharded."""
     placement = tensor.placements[axis]
-    if type(placement) is Shard:
-        return int(placement.dim % tensor.ndim)
-    return -1 if type(placement) is Replicate else None
+    if placement.is_replicate():
+        return -1
+    is_plain = placement.is_shard() and placement == Shard(placement.dim)
+    return int(placement.dim % tensor.ndim) if is_plain else None
 
 
 def style_of(x: Any, weight: Any, bias: Any, is_transposed: bool) -> str:

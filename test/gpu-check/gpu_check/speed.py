@@ -121,6 +121,19 @@ def host(machine: Machine) -> list[Job]:
     return [_script(machine, "llama_host_time.py", "llama_host_time.py", *words)]
 
 
+def large_runs(machine: Machine) -> list[Job]:
+    """Micro-batches with kept casts and fused sums, and FSDP2's float8 gathers on one rank"""
+    small = "--width 64 --hidden 128 --heads 4 --layers 1 --rounds 1"
+    sizes = small if machine.cpu_build else "--width 4096 --hidden 14336 --heads 32 --tokens 2048"
+    script = ["bench/large_runs.py", *sizes.split(), "--device", machine.torch_device]
+    one_rank = ["-m", "torch.distributed.run", "--rdzv-backend", "c10d", "--rdzv-endpoint", "127.0.0.1:0"]
+    environment, is_quiet = machine.python_environment("transformers"), bool(machine.cpu_build)
+    return [
+        Job(name, [sys.executable, *launcher, *script], environment, is_quiet=is_quiet)
+        for name, launcher in (("micro-batches", []), ("FSDP2", one_rank))
+    ]
+
+
 def tuning(machine: Machine) -> list[Job]:
     """Each tiling of that block's kernels, and a profile of the winners"""
     runs = [(recipe, machine.tokens) for recipe in _recipes(machine)]

@@ -29,9 +29,9 @@ GROUPS = {
         Entry(correctness.trainer, 30, SHARDS),
         Entry(correctness.runtime, 40, SHARDS),
         Entry(correctness.golden, 30, SHARDS),
-        Entry(correctness.conformance, 160, SHARDS),
+        Entry(correctness.conformance, 150, SHARDS),
         Entry(correctness.large, 80, SHARDS, gibibytes=4.5),
-        Entry(correctness.python, 170),
+        Entry(correctness.python, 210),
     ],
     "speed": [
         Entry(speed.kernels, 40, SHARDS, gibibytes=3),
@@ -50,7 +50,7 @@ GROUPS = {
         Entry(profile.racecheck, 110, SHARDS),
     ],
 }
-UNGROUPED = [Entry(speed.torchao, 550)]
+UNGROUPED = [Entry(speed.torchao, 550), Entry(speed.large_runs, 300)]
 
 STAGES = {
     entry.plan.__name__: entry

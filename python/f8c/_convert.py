@@ -141,8 +141,9 @@ def store_frozen(model: nn.Module) -> list[str]:
         raise Error("no layer of the model is float8; convert it first")
     _stored.mark_ties(model)
     reasons = {name: _stored.why_not_storable(layer) for name, layer in layers.items()}
-    for name in (name for name, reason in reasons.items() if reason == _stored.SHARDED):
-        raise Error(f"cannot store '{name}', which is sharded; call store_frozen before you shard")
+    for name, reason in reasons.items():
+        if reason in (_stored.SHARDED, _stored.BORROWED):
+            raise Error(f"cannot store the weight of '{name}': {reason}")
     names = [name for name, reason in reasons.items() if not reason]
     for name in names:
         _stored.store(layers[name])

@@ -18,7 +18,7 @@ from f8c._lowering.write import Layer, write_layer
 from f8c._options import LayerOptions, Stored, decode_options
 from f8c._rules import WIDE_TYPES
 from f8c._runtime import ops
-from f8c._runtime.deferred import DeferredWeight
+from f8c._runtime.deferred import DeferredWeight, ReadOnlyWeight
 from f8c._runtime.program import Program, load
 from f8c._runtime.state import state_of
 
@@ -60,7 +60,7 @@ def takes_gathered_casts(options: LayerOptions, is_sharded: bool) -> bool:
 def why_unreadable(tensor: Tensor | None, role: str) -> str:
     if tensor is None:
         return ""
-    if type(tensor) not in _PLAIN and (role, type(tensor)) != ("weight", DeferredWeight):
+    if type(tensor) not in _PLAIN and not (role == "weight" and isinstance(tensor, ReadOnlyWeight)):
         return f"its {role} is a {type(tensor).__name__}"
     if tensor.is_nested or tensor.layout != torch.strided:
         return f"its {role} is sparse or nested"
@@ -127,7 +127,8 @@ def float8_product(
         return wide_equivalent(x, weight, bias, scale, settings)
     if settings.is_stacked:
         weight, bias = weight.flatten(0, -2), None if bias is None else bias.flatten()
-    if type(weight) is DeferredWeight and not takes_gathered_casts(settings, is_sharded):
+    has_casts = type(weight) is DeferredWeight and takes_gathered_casts(settings, is_sharded)
+    if isinstance(weight, ReadOnlyWeight) and not has_casts:
         weight = weight.clone()
     kinds = (
         _kind(x, x.shape[-1:]),

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.distributed.fsdp import FSDPModule
 
 from f8c._native import Error
 from f8c._runtime.probe import Probe, probing
@@ -92,9 +93,17 @@ class Numerics:
     __repr__ = __str__
 
 
+def _reshard(model: nn.Module) -> None:
+    """FSDP2 may have left gathered parameters in place of the ones that get the gradients."""
+    for each in model.modules():
+        if isinstance(each, FSDPModule):
+            each.reshard()
+
+
 @contextlib.contextmanager
 def _leaving_no_trace(model: nn.Module) -> Iterator[None]:
     """Starts with no gradients, and puts back those, the buffers, the histories and the seeds."""
+    _reshard(model)
     gradients = {each: each.grad for each in model.parameters()}
     buffers = {each: each.clone() for each in model.buffers()}
     states = [state_in(each) for each in model.modules() if is_taken(each)]
@@ -135,6 +144,7 @@ def _gradients_of(model: nn.Module, step: Callable[[], object], probe: Probe | N
     with _leaving_no_trace(model), probing(probe), stance:
         if isinstance(loss := step(), Tensor):
             loss.backward()
+        _reshard(model)
         return {
             f"{name}.{key}".lstrip("."): parameter.grad
             for name, module in modules_by_name(model).items()

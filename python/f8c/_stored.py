@@ -33,7 +33,8 @@ _SCALE_KEYS = "weight_scale", "weight_scale_inv"
 """Despite their names, checkpoints mean both to multiply the float8 values."""
 _FLOAT8_TYPES = torch.float8_e4m3fn, torch.float8_e5m2
 _BLOCK = 128
-SHARDED = "it is sharded already"
+SHARDED = "it is sharded already; call store_frozen before you shard"
+BORROWED = "f8c.compile shares it with the original module; use f8c.convert"
 
 
 def is_stored(layer: nn.Module) -> bool:
@@ -62,7 +63,7 @@ class _Source:
     def casts(self, request: Request) -> None:
         return None
 
-    def outdate(self, is_optimizer_step: bool) -> None:
+    def outdate(self) -> None:
         return None
 
 
@@ -149,6 +150,8 @@ def why_not_storable(layer: Any) -> str:
         return "it is not frozen"
     if type(layer.weight) is not nn.Parameter or getattr(layer, "_is_fsdp_managed_module", False):
         return SHARDED
+    if layer._f8c_conversion.is_whole:
+        return BORROWED
     if vars(layer).get(IS_TIED):
         return "another module shares it"
     if layer.weight.dtype not in WIDE_TYPES or state_in(layer).usage.demotions:

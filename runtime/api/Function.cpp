@@ -28,8 +28,6 @@ const Plan &LoadedFunction::takeCasts(const Plan &whole) {
     if (const std::optional<CastPair> pair = findCastPair(whole, index))
       given.emplace(index, *pair);
   }
-  if (given.empty())
-    return whole;
   const std::vector<std::vector<BufferId>> ofParameters = findCastBuffers(whole);
   std::vector<BufferId> castBuffers;
   for (const auto &[index, pair] : given) {
@@ -38,7 +36,7 @@ const Plan &LoadedFunction::takeCasts(const Plan &whole) {
       if (cast)
         formats[cast] = hashFormat(whole, *cast);
   }
-  return rest.emplace(splitWeightCasts(whole, castBuffers).rest);
+  return rest = given.empty() ? whole : splitWeightCasts(whole, castBuffers).rest;
 }
 
 Function::Impl::Impl(std::shared_ptr<LoadedFunction> owner, SaveSet saved)

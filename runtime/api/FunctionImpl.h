@@ -19,8 +19,8 @@ public:
   /// each.
   std::map<std::size_t, CastPair> given;
   std::map<const WeightCast *, std::uint64_t> formats;
-  /// The module's plan without the work that makes those casts, if there are any.
-  std::optional<Plan> rest;
+  /// The module's plan without the work that makes those casts.
+  Plan rest;
   runtime::Executable executable;
 
   /// Guards the scheduler and `derived`.

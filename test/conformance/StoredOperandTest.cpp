@@ -11,7 +11,7 @@
 namespace f8c::test {
 namespace {
 
-constexpr DType e4m3 = DType::F8E4M3FN, e5m2 = DType::F8E5M2;
+constexpr DType e5m2 = DType::F8E5M2;
 constexpr BlockCast anyTensor{0, 0, false}, anyRow{1, 0, false}, anyColumn{0, 1, false},
     anySquare{128, 128, false};
 constexpr BlockCast tensor{0, 0}, row{1, 0}, vector{1, 128}, square{128, 128}, mx{1, 32};

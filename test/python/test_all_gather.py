@@ -1,6 +1,7 @@
 """FSDP2's all-gather in float8. On a GPU, every check runs on one rank."""
 
 import copy
+import io
 import os
 from unittest import mock
 
@@ -40,12 +41,13 @@ class Block(nn.Module):
 class Model(nn.Module):
     def __init__(self, block=Block):
         super().__init__()
-        self.blocks, self.recomputes = nn.ModuleList([block(), block()]), False
+        self.blocks = nn.ModuleList([block(), block()])
+        self.order, self.recomputes = [0, 1], False
 
     def forward(self, x):
-        for block in self.blocks:
+        for block in (self.blocks[each] for each in self.order):
             x = checkpoint(block, x, use_reentrant=False) if self.recomputes else block(x)
-        return x
+        return self.head(x) if hasattr(self, "head") else x
 
 
 def shard(model, mesh=None, **options):
@@ -124,6 +126,7 @@ def check_ordinary_tensors(folder):
     moments = [each["exp_avg"] for each in optimizer.state.values()]
     for each in (*first.parameters(), *first.state_dict().values(), *moments):
         assert type(each.to_local()) is torch.Tensor
+    torch.save(copy.deepcopy([*first.parameters()]), io.BytesIO())
     dcp.save(
         {"model": first.state_dict(), "scales": f8c.scaling_state(first)}, checkpoint_id=folder
     )
@@ -142,22 +145,64 @@ def check_ordinary_tensors(folder):
     assert_same(train(second, 1)[0], train(wide, 1)[0])
 
 
+def assert_unchanged_by_float8_gathers(run, plain=None, prepare=shard, recipe="tensorwise", **more):
+    plain = (plain or Model()).to(DEVICE)
+    models = (converted(plain, recipe, float8_all_gather=each, **more) for each in (True, False))
+    assert_same(*(run(prepare(each)) for each in models))
+
+
 def check_unseen_changes():
     """No version counter shows them, and no optimizer announces them."""
 
-    def run(model):
-        losses = []
-        for step in range(3):
+    def between_micro_batches(model):
+        losses, optimizer = [], torch.optim.SGD(model.parameters(), lr=0.01)
+        for step in range(4):
             losses.append(loss := loss_of(model, step))
             loss.backward()
             with torch.no_grad():
                 losses.append(loss_of(model, 7))
             for each in model.parameters():
                 each.data.to_local().mul_(1.5)
+            if step % 2 == 0:
+                optimizer.step()
         return losses
 
-    plain = Model().to(DEVICE)
-    assert_same(run(shard(converted(plain, float8_all_gather=True))), run(shard(converted(plain))))
+    @torch.no_grad()
+    def between_branches(model):
+        losses = []
+        for model.order in ([0], [1]):
+            losses.append(loss_of(model, 0))
+            for each in model.parameters():
+                each.data.to_local().mul_(4)
+        return losses
+
+    assert_unchanged_by_float8_gathers(between_micro_batches)
+    assert_unchanged_by_float8_gathers(between_branches)
+
+
+def check_unusual_loops():
+    def calling(action):
+        def run(model):
+            action(model)
+            return train(model, 2, between=action)[0]
+
+        return run
+
+    assert_unchanged_by_float8_gathers(calling(lambda model: model.blocks[0].unshard()))
+    assert_unchanged_by_float8_gathers(calling(lambda m: m.blocks[1].unshard(async_op=True)))
+
+    twice = Model()
+    twice.order = [0, 0, 1, 1]
+    assert_unchanged_by_float8_gathers(calling(id), twice, recipe="delayed")
+
+    def uneven_batches(model):
+        """The budget has only the rank with many tokens recompute."""
+        for seed in range(3):
+            model(batch(seed, (1, 8 if dist.get_rank() else 256, WIDTH))).sum().backward()
+            f8c.end_step(model)
+        return [whole(each.grad) for each in model.parameters()]
+
+    assert_unchanged_by_float8_gathers(uneven_batches, recipe="rowwise", memory_budget=400_000)
 
 
 class Reading(Block):
@@ -227,10 +272,9 @@ def check_kept_casts(recipes):
 
 
 def check_accumulation():
-    """With no option, micro-batches share an all-reduce once an optimizer has been seen."""
     plain = Model().to(DEVICE)
-    _, traffic, _ = compare(plain, "delayed", steps=3, micro_batches=4)
-    assert traffic.calls["all_reduce"] == (4 + 1 + 1) * (dist.get_world_size() > 1)
+    _, traffic, _ = compare(plain, "delayed", steps=2, micro_batches=2)
+    assert traffic.calls["all_reduce"] == 4 * (dist.get_world_size() > 1)
 
     def gradients(**options):
         model = shard(converted(plain, float8_all_gather=True, **options))
@@ -261,7 +305,10 @@ def check_stored_weights():
 
 def check_numerics():
     plain = Model().to(DEVICE)
+    plain.head = nn.Linear(WIDTH, WIDTH, device=DEVICE)
     models = [shard(converted(plain, float8_all_gather=each)) for each in (False, True)]
+    with torch.no_grad():
+        loss_of(models[1], 0)  # It leaves the root's own parameters gathered.
     wide, narrow = (f8c.numerics(each, lambda each=each: loss_of(each, 0)) for each in models)
     assert 0.01 < narrow.gradient_error == wide.gradient_error < 0.2
     assert not f8c.Report(models[1]).gathered_wide
@@ -291,6 +338,7 @@ def check_two_ranks(folder):
     check_one_gather_for_both_passes(["rowwise"])
     check_ordinary_tensors(folder)
     check_unseen_changes()
+    check_unusual_loops()
     check_kept_casts(["delayed", "rowwise"])
     check_accumulation()
     if IS_RECENT:
@@ -349,7 +397,7 @@ def convert_differently(how):
         ("recipe", "but rank 1 converts 'blocks.0.up.weight' with recipe='rowwise'"),
         ("gather", "checkpoint='none', float8_all_gather=False"),
         ("filter", "but rank 1 leaves 'blocks.1.up.weight' wide"),
-        ("not at all", "with the ranks [1], which have not come that far or do not use f8c"),
+        ("not at all", "with the ranks [1], which have not come that far or do not do the same"),
         ("dies", "cannot all-reduce the amaxes of the weights, because another rank has died"),
     ],
 )

@@ -164,6 +164,9 @@ def test_other_code_reads_the_right_values_and_cannot_change_them():
     for change in (
         lambda w: w.mul_(2),
         lambda w: w.data.add_(1),
+        lambda w: w.data[:4].zero_(),
+        lambda w: w.t().mul_(0),
+        lambda w: w.__setitem__(0, 0.0),
         lambda w: setattr(w, "data", w + 1),
     ):
         with pytest.raises(f8c.Error, match="cannot change the weight of 'base' in place"):
@@ -172,6 +175,11 @@ def test_other_code_reads_the_right_values_and_cannot_change_them():
     f8c.revert(model)
     assert model.state_dict().keys() == plain.state_dict().keys()
     assert_same(model.base.weight.detach(), want)
+
+
+def test_a_module_that_shares_its_parameters_with_the_original_stores_none():
+    with pytest.raises(f8c.Error, match="'base': f8c.compile shares it with the original"):
+        f8c.store_frozen(f8c.compile(adapted()))
 
 
 @pytest.mark.parametrize("family", ["Llama", only_in_full("GPT2")])

@@ -3,6 +3,7 @@
 import copy
 import re
 from pathlib import Path
+from unittest import mock
 
 import pytest
 import torch
@@ -220,6 +221,24 @@ def check_llama():
     ], f8c.Report(model)
 
 
+class Writing(Mlp):
+    def forward(self, x):
+        hidden = self.up(x)
+        hidden.mul_(3)
+        nn.functional.relu(hidden, inplace=True)
+        return self.down(hidden + self.gate(x))
+
+
+def check_dtensors_between_layers():
+    mesh = init_device_mesh(DEVICE.type, (dist.get_world_size(),))
+    styles = {name: ColwiseParallel(use_local_output=False) for name in ("gate", "up")}
+    for kind, calls in ((Mlp, 1), (Writing, 3)):
+        model = converted(plain := nn.Sequential(kind()).to(DEVICE), "none")
+        parallelize_module(model[0], mesh, styles | {"down": RowwiseParallel()})
+        assert_near(step(model), step(plain), 1e-5)
+        assert len(sum(f8c.Report(model).regions.values(), [])) == calls
+
+
 def check_manual():
     mesh = init_device_mesh(DEVICE.type, (dist.get_world_size(),))
     page = (Path(__file__).parents[2] / "docs/distributed.md").read_text()
@@ -236,6 +255,7 @@ def check_two_ranks():
     check_agreement(["tensorwise"], ["tensor", "sequence", "sequence, by layer"])
     check_traffic()
     check_float8_activations(["delayed"])
+    check_dtensors_between_layers()
     check_manual()
 
 
@@ -308,3 +328,18 @@ def test_ranks_that_convert_differently_get_an_error_that_says_how():
     for status, error in outcomes_of_ranks(2, convert_differently):
         assert status == 1
         assert "but rank 1 converts '0.mlp.gate' with recipe='rowwise'" in error
+
+
+def hook_one_rank():
+    step(model := parallelize(converted(stack()), "tensor"))
+    if dist.get_rank() == 0:
+        model[1].mlp.up.register_forward_hook(lambda _, inputs, output: print(output.max().item()))
+    with mock.patch("f8c._parallel.agreement.PATIENCE_SECONDS", 1.0):
+        step(model)
+
+
+@pytest.mark.cpu
+def test_a_rank_that_stops_fusing_alone_does_not_run_other_collectives():
+    (status, error), (other, _) = outcomes_of_ranks(2, hook_one_rank)
+    assert status == 1 and other != 0
+    assert "waiting to run '1' with DTensor's own collectives with the ranks [1]" in error

@@ -198,7 +198,7 @@ QUIET = {"logger": False, "enable_progress_bar": False, "enable_model_summary": 
 
 
 def lightning_ranks():
-    return {"accelerator": DEVICE.type} | ({"devices": 2} if dist.is_initialized() else {"devices": 1})
+    return {"accelerator": DEVICE.type, "devices": 2 if dist.is_initialized() else 1}
 
 
 def check_lightning(folder, shards=False, converts_first=False, **options):

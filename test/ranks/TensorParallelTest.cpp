@@ -33,8 +33,8 @@ std::string tokenCaster() {
   const ModelValue x = model.argument("x", DType::F32, {Shape::dynamic, mlpWidth},
                                       {.frozen = true}),
                    amax = model.argument("amax", DType::F32, {}, {.frozen = true});
-  const auto [values, scale] = model.quantize(x, castOf(mlpRecipe, "input").value().text,
-                                              {.amax = amax, .name = "up.input"});
+  const auto [values, scale] = model.quantize(
+      x, castOf(mlpRecipe, "input").value_or(CastInfo()).text, {.amax = amax, .name = "up.input"});
   model.result("q", values);
   model.result("inverse", model.elementwise("arith.divf", {model.constant(1, scale), scale}),
                {.frozen = true});

@@ -13,6 +13,7 @@ from f8c._errors import UnsupportedError
 from f8c._fusion.fuse import fuse
 from f8c._fusion.nodes import example_of
 from f8c._native import Error
+from f8c._parallel.exchanges import note_exchanges
 from f8c._runtime import ops
 from f8c._runtime.program import Program
 from f8c._runtime.region import Region
@@ -71,13 +72,14 @@ def _fuse_copy(module: fx.GraphModule, is_whole: bool) -> FusedGraph:
     graph.output(graph.graph_copy(module.graph, {}))
     nodes = [node for node in graph.nodes if node.op not in ("placeholder", "output")]
     switches_modes = any(node.target in MODE_SWITCHES for node in nodes)
-    regions, is_pure = fuse(nodes, ModeState.current(), _emit, is_whole)
+    regions, is_pure, exchanges = fuse(nodes, ModeState.current(), _emit, is_whole)
     for node in graph.nodes:
         node.meta.clear()
     forward = fx.GraphModule(module, graph).forward
 
     def handling(*inputs: Any) -> Any:
         """A graph has neither `finally` nor `except`."""
+        note_exchanges(exchanges)
         modes = ModeState.current() if switches_modes else None
         try:
             return forward(*inputs)

@@ -17,6 +17,8 @@ from f8c._capture.backend import Failed, FusedGraph
 from f8c._capture.trace import MISSED, Declined, Trace
 from f8c._errors import UnsupportedError
 from f8c._linear import why_unreadable
+from f8c._parallel.agreement import parallel_weight
+from f8c._parallel.exchanges import ExchangeWatch, note_exchanges
 from f8c._parallel.tensor import waited
 from f8c._runtime.state import is_taken, state_in
 from f8c._torch_state import ModeState, dispatch_modes, has_dispatch_mode, has_global_hooks
@@ -108,8 +110,19 @@ class Capture:
         """Oldest first, so that a checkpoint's second run gets the trace of its first."""
         self._failures: dict[Hashable, str] = {}
         self._gaps = _Gaps()
+        self._watch: ExchangeWatch | None = None
+        self._has_run = False
 
     def __call__(self, module: Any, args: Any, kwargs: Any) -> Any:
+        if not self._has_run:
+            self._has_run = True
+            self._watch = None if parallel_weight(module) is None else ExchangeWatch(module)
+        if self._watch is None:
+            return self._call(module, args, kwargs)
+        with self._watch.watching():
+            return self._call(module, args, kwargs)
+
+    def _call(self, module: Any, args: Any, kwargs: Any) -> Any:
         if reason := self._why_not(module, args, kwargs):
             return self._run_parts(module, args, kwargs, reason)
         if args and type(args[0]) is AsyncCollectiveTensor:
@@ -196,6 +209,8 @@ class Capture:
                 state_in(module).usage.record_region(region, None, torch.is_grad_enabled())
 
     def _run_parts(self, module: Any, args: Any, kwargs: Any, reason: str) -> Any:
+        if self._watch:
+            note_exchanges("")
         if reason is not _DECODING:
             self.why_unfused = reason
             self._gaps.set_open(True, _next_node())

@@ -264,6 +264,8 @@ class Fusion(NamedTuple):
     regions: list[Region]
     is_pure: bool
     """Whether the nodes are known to change nothing outside the graph, but for random draws."""
+    exchanges: str = ""
+    """How its collectives differ from those that DTensor alone would run, if they do."""
 
 
 def fuse(nodes: Sequence[fx.Node], modes: ModeState, emit: Emit, is_whole: bool) -> Fusion:
@@ -275,7 +277,8 @@ def fuse(nodes: Sequence[fx.Node], modes: ModeState, emit: Emit, is_whole: bool)
         return Fusion([], is_pure=False)
     graph = nodes[0].graph
     respell_stacks(nodes)
-    expansion = Expansion(localize(Sizes.detach_from_values(nodes)), modes, is_whole)
+    nodes, merged = localize(Sizes.detach_from_values(nodes))
+    expansion = Expansion(nodes, modes, is_whole)
     segments = partition(expansion)
     by_segment = [[_plan(expansion, members) for members in each.regions] for each in segments]
     plans = [plan for own in by_segment for plan in own]
@@ -297,4 +300,6 @@ def fuse(nodes: Sequence[fx.Node], modes: ModeState, emit: Emit, is_whole: bool)
     graph.lint()
     steps = [each for each in expansion.steps.values() if each.node.target not in MODE_SWITCHES]
     is_pure = not any(each.is_barrier or INPUTS in each.writes for each in steps)
-    return Fusion([program.region for program in programs], is_pure)
+    crossings = sum(len(plan.crossings) for plan in plans)
+    changes = f"with {merged} shared inputs and {crossings} float8 all-gathers"
+    return Fusion([each.region for each in programs], is_pure, changes * bool(merged or crossings))

@@ -5,6 +5,7 @@ wrapping between the layers, lets `gate` and `up` share one input, and so one al
 gradient, and runs a sequence-parallel norm on each rank's own tokens.
 """
 
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -18,9 +19,11 @@ from f8c._torch_state import MODE_SWITCHES
 
 IS_EXCHANGE = "f8c_is_exchange"
 """In the `meta` of a node that may start a collective in either pass, and changes no tensor."""
-_TOKENWISE = {"rms_norm", "layer_norm", "to", "float", "type_as", "pow", "square", "mean", "var"}
-_TOKENWISE |= {"sqrt", "rsqrt", "add", "sub", "mul", "truediv", "div"}
-"""What norms are written with. Each treats tokens alone, if it keeps the leading sizes."""
+_ELEMENTWISE = {"to", "float", "type_as", "pow", "square", "sqrt", "rsqrt", "add", "sub", "mul"}
+_ELEMENTWISE |= {"truediv", "div", "silu", "gelu", "relu", "sigmoid", "tanh"}
+_TOKENWISE = {"rms_norm", "layer_norm", "mean", "var"}
+"""Each treats tokens alone, if it keeps the leading sizes."""
+_IN_PLACE_OPERATORS = {f"i{name}" for name in dir(operator)} & set(dir(operator))
 _OLD_NAMES = {"prim from_local": "from_local", "prim_redistribute": "redistribute"}
 _OLD_NAMES |= {"prim_to_local": "to_local"}
 """PyTorch 2.8 wraps these calls in functions of its own."""
@@ -53,7 +56,7 @@ def _divides_tokens(node: Any) -> bool:
 
 
 def _wraps(node: Any) -> bool:
-    is_own = getattr(node, "target", None) in (parallel.global_output, parallel.global_tokens)
+    is_own = getattr(node, "target", None) in (parallel.global_output, parallel.global_like)
     return _is_dtensor(node) and (is_own or _name_of(node) == "from_local")
 
 
@@ -68,7 +71,9 @@ def _redistributes(node: Any) -> bool:
 
 def _may_change_tensors(node: fx.Node) -> bool:
     name = _name_of(node)
-    is_in_place = name.endswith("_") or name in ("iadd", "isub", "imul", "itruediv", "setitem")
+    is_in_place = (
+        name.partition(".")[0].endswith("_") or name == "setitem" or name in _IN_PLACE_OPERATORS
+    )
     is_functional = getattr(node.target, "__module__", "") == "torch.nn.functional"
     has_flag = is_functional and any(e is True for e in (*node.args, node.kwargs.get("inplace")))
     return bool(is_in_place or has_flag or "out" in node.kwargs or node.target in MODE_SWITCHES)
@@ -90,23 +95,25 @@ def _local_tokens(node: fx.Node, user: fx.Node) -> fx.Node:
     return _call(user, parallel.local_input, node, parallel.TOKENS * len(_placements(node)))
 
 
-def _run_on_own_tokens(node: fx.Node) -> None:
-    """Does so if its operands are tokens that are divided as its result's are, or vectors."""
-    result = example_of(node)
+def _run_locally(node: fx.Node) -> None:
+    """Does so if its operands are divided as its result is, or are vectors that each rank has."""
+    result, by_tokens = example_of(node), _divides_tokens(node)
+    is_local = _name_of(node) in (_ELEMENTWISE | _TOKENWISE if by_tokens else _ELEMENTWISE)
+    leading = -1 if by_tokens else None
     tensors = [each for each in node.all_input_nodes if isinstance(example_of(each), Tensor)]
-    if not _divides_tokens(node) or not all(map(_is_dtensor, tensors)):
+    if not (is_local and _is_sharded(node)) or not all(map(_is_dtensor, tensors)):
         return
     tokens = [
         each
         for each in tensors
         if _placements(each) == _placements(node)
-        and same_sizes(example_of(each).shape[:-1], result.shape[:-1])
+        and same_sizes(example_of(each).shape[:leading], result.shape[:leading])
     ]
     vectors = [each for each in tensors if each not in tokens]
-    is_replicated = all(p.is_replicate() for each in vectors for p in _placements(each))
+    is_replicated = all(by_tokens and p.is_replicate() for e in vectors for p in _placements(e))
     if not tokens or not is_replicated or any(example_of(each).ndim > 1 for each in vectors):
         return
-    like = tokens[0].args[1] if tokens[0].target is parallel.global_tokens else tokens[0]
+    like = tokens[0].args[1] if tokens[0].target is parallel.global_like else tokens[0]
     style = parallel.TOKENS * len(_placements(node))
     for each in tokens:
         node.replace_input_with(each, _local_tokens(each, node))
@@ -114,25 +121,32 @@ def _run_on_own_tokens(node: fx.Node) -> None:
         node.replace_input_with(each, _call(node, parallel.local_weight, each, style))
     users = [*node.users]
     node.meta["example_value"] = result.to_local()
-    wrapped = _call(node.next, parallel.global_tokens, node, like)
+    wrapped = _call(node.next, parallel.global_like, node, like)
     for user in users:
         user.replace_input_with(node, wrapped)
 
 
-def _merge_inputs(nodes: Sequence[fx.Node]) -> None:
-    """Layers that take the same tensor through the same exchanges get one local input."""
+def _converts(node: fx.Node) -> bool:
+    """Whether a call of `redistribute` changes a type, in either pass."""
+    asks = any(node.kwargs.get(each) for each in ("forward_dtype", "backward_dtype"))
+    return asks or example_of(node).dtype != example_of(node.args[0]).dtype
+
+
+def _merge_inputs(nodes: Sequence[fx.Node]) -> int:
+    """Layers that take the same tensor through the same exchanges get one local input.
+
+    Returns how many inputs that has saved.
+    """
 
     def key_of(node: Any) -> object:
-        if _name_of(node) == "from_local" or _redistributes(node):
-            return (
-                _name_of(node),
-                example_of(node).device_mesh,
-                _placements(node),
-                key_of(node.args[0]),
-            )
-        return node
+        if not (_name_of(node) == "from_local" or _redistributes(node)):
+            return node
+        value = example_of(node)
+        layout = value.device_mesh, _placements(node), str(value.shape), value.dtype
+        return _name_of(node), layout, str(node.kwargs), key_of(node.args[0])
 
     known: dict[object, fx.Node] = {}
+    merged = 0
     for node in nodes:
         if _may_change_tensors(node):
             known.clear()
@@ -140,21 +154,33 @@ def _merge_inputs(nodes: Sequence[fx.Node]) -> None:
             first = known.setdefault((key_of(node.args[0]), node.args[1]), node)
             if first is not node:
                 node.replace_all_uses_with(first)
+                merged += 1
+    return merged
 
 
 def _is_exchange(node: fx.Node) -> bool:
     return _wraps(node) or _unwraps(node) or _redistributes(node)
 
 
-def _drop_wrapping(nodes: Sequence[fx.Node], switches_modes: bool) -> None:
+def _writes_dtensor(node: fx.Node) -> bool:
+    """Autograd records such a write on the DTensor, so its local part must not be used instead."""
+    return _may_change_tensors(node) and any(map(_is_dtensor, node.all_input_nodes))
+
+
+def _drop_wrapping(nodes: Sequence[fx.Node]) -> None:
     for node in nodes:
         source: Any = node.args[0] if node.args else None
-        if _redistributes(node) and _placements(node) == _placements(source) and _is_sharded(node):
-            node.replace_all_uses_with(source)
-        elif _unwraps(node) and _wraps(source) and _is_sharded(source) and not switches_modes:
+        if _redistributes(node):
+            if (
+                _placements(node) == _placements(source)
+                and _is_sharded(node)
+                and not _converts(node)
+            ):
+                node.replace_all_uses_with(source)
+        elif _unwraps(node) and _wraps(source) and _is_sharded(source):
             node.replace_all_uses_with(source.args[0])
-        elif _is_dtensor(node) and _name_of(node) in _TOKENWISE and not switches_modes:
-            _run_on_own_tokens(node)
+        elif _is_dtensor(node):
+            _run_locally(node)
 
 
 def _drop_unused(nodes: Sequence[fx.Node]) -> None:
@@ -169,17 +195,22 @@ def _drop_unused(nodes: Sequence[fx.Node]) -> None:
 
 
 def _is_template_for(user: fx.Node, node: fx.Node) -> bool:
-    return user.target is parallel.global_tokens and user.args[1] is node
+    return user.target is parallel.global_like and user.args[1] is node
 
 
-def localize(nodes: Sequence[fx.Node]) -> list[fx.Node]:
-    """Returns the run of nodes anew. The local parts of parameters are taken before it."""
+def localize(nodes: Sequence[fx.Node]) -> tuple[list[fx.Node], int]:
+    """Returns the run of nodes anew, and the number of inputs that now share another's exchanges.
+
+    The local parts of parameters are taken before the run.
+    """
     if not any(node.target is parallel.local_weight for node in nodes):
-        return list(nodes)
+        return list(nodes), 0
     before, after = nodes[0].prev, nodes[-1].next
     switches_modes = any(node.target in MODE_SWITCHES for node in nodes)
-    _drop_wrapping(nodes, switches_modes)
-    _merge_inputs(between(before, after))
+    merged = 0
+    if not switches_modes and not any(map(_writes_dtensor, nodes)):
+        _drop_wrapping(nodes)
+        merged = _merge_inputs(between(before, after))
     _drop_unused(between(before, after))
     for node in between(before, after):
         source: Any = node.args[0] if node.target is parallel.local_weight else None
@@ -191,7 +222,7 @@ def localize(nodes: Sequence[fx.Node]) -> list[fx.Node]:
             node.meta[IS_EXCHANGE] = True
             if _name_of(node) == "to_local":
                 _wait_for(node)
-    return between(before, after)
+    return between(before, after), merged
 
 
 def _wait_for(node: fx.Node) -> None:
@@ -211,4 +242,4 @@ def gathered_tokens(node: fx.Node) -> fx.Node | None:
     if not _redistributes(gather) or len(gather.users) > 1 or not _divides_tokens(gather.args[0]):
         return None
     sharded: fx.Node = gather.args[0]
-    return sharded if example_of(sharded).dtype == example_of(gather).dtype else None
+    return None if _converts(gather) else sharded

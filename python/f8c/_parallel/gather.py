@@ -1,9 +1,10 @@
 """One weight that FSDP2 all-gathers as its casts.
 
-This is FSDP2's all-gather extension. Its two hooks are set on the shard itself, so the shard stays
-a plain tensor for optimizers and checkpoints. The gathered parameter is a `DeferredWeight`.
+This is FSDP2's all-gather extension. Its two hooks are set on the shard itself for the length of a
+gather, so the shard stays a plain tensor. The gathered parameter is a `DeferredWeight`.
 """
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -15,15 +16,16 @@ from torch import Tensor
 from f8c import _native
 from f8c._options import LayerOptions
 from f8c._parallel.agreement import agree, naming_failures
+from f8c._parallel.amaxes import Amaxes
 from f8c._runtime.casts import BACKWARD, BOTH, FORWARD, NEITHER, Casts, Choice, Request, WeightKind
 from f8c._runtime.deferred import DeferredWeight
-from f8c._runtime.memory import empty_bytes, is_capturing, stream_of
+from f8c._runtime.memory import empty_bytes, stream_of
 from f8c._runtime.probe import Probe
-from f8c._runtime.recompute import may_be_repeated
+from f8c._runtime.recompute import is_in_checkpoint
 from f8c._runtime.state import State
 from f8c._torch_state import is_in_backward
 
-HOOKS = "fsdp_pre_all_gather", "fsdp_post_all_gather"
+_HOOKS = "fsdp_pre_all_gather", "fsdp_post_all_gather"
 
 
 def input_wrapper() -> Any:
@@ -31,48 +33,16 @@ def input_wrapper() -> Any:
     return getattr(torch.distributed.fsdp._fully_shard._fsdp_api, "AllGatherInput", None)
 
 
-class Amaxes:
-    """The amaxes of all weights that one FSDP2 root gathers over one group, in one all-reduce."""
+def shard_version(parameter: Any) -> object:
+    """Changes when an `FSDPParam`'s shard is replaced, or is written as a DTensor or locally."""
+    sharded = parameter.sharded_param
+    return id(sharded), sharded._version, sharded._local_tensor._version
 
-    def __init__(self, group: Any, device: torch.device) -> None:
-        self.group, self.device = group, device
-        self.weights: list[GatheredWeight] = []
-        self.is_valid = False
-        self.has_optimizer = False
-        """Whether the steps of an optimizer have been seen to announce changes of the weights."""
-        self.has_trained = False
-        """Whether a backward pass has run since the latest forward pass began."""
-        self._gathered: set[object] = set()
-        self._versions: list[object] = []
 
-    def note_forward_gather(self, unit: object) -> None:
-        """A unit that is gathered for a second time starts a forward pass."""
-        if unit in self._gathered or not self._gathered:
-            versions: list[object] = [each.version() for each in self.weights]
-            self.is_valid &= versions == self._versions and self._is_within_a_step()
-            self._gathered, self._versions, self.has_trained = set(), versions, False
-        self._gathered.add(unit)
-
-    def _is_within_a_step(self) -> bool:
-        """Version counters miss changes through `data`, so equal ones are not enough."""
-        if is_capturing(self.device):
-            return False
-        if all(each.options.keeps_casts for each in self.weights):
-            return True
-        return self.has_trained and any(e.is_accumulating(self.has_optimizer) for e in self.weights)
-
-    def update(self) -> None:
-        if self.is_valid:
-            return
-        counts = [each.amax_count for each in self.weights]
-        joined = torch.zeros(sum(counts), dtype=torch.float32, device=self.device)
-        for each, own in zip(self.weights, joined.split(counts), strict=True):
-            each.measure(own)
-        if joined.numel() and self.group.size() > 1:
-            with naming_failures("all-reduce the amaxes of the weights"):
-                # As integers, amaxes compare as they do as numbers, and a NaN is the largest.
-                dist.all_reduce(joined.view(torch.int32), dist.ReduceOp.MAX, self.group)
-        self.is_valid = True
+def _keep_for_current_stream(tensor: Tensor) -> None:
+    """FSDP2's own stream has allocated it, and must not reuse it while this one may read it."""
+    if tensor.is_cuda:
+        tensor.record_stream(torch.cuda.current_stream(tensor.device))
 
 
 class _Part(NamedTuple):
@@ -90,74 +60,81 @@ class GatheredWeight:
     A stack of n matrices that is sharded by their rows counts as one matrix on n times the ranks.
     """
 
-    def __init__(self, parameter: Any, state: State, options: LayerOptions, amaxes: Amaxes) -> None:
-        self.parameter, self.state, self.options, self.amaxes = parameter, state, options, amaxes
+    amaxes: Amaxes
+    """Its unit sets it."""
+
+    def __init__(
+        self, parameter: Any, state: State, options: LayerOptions, device: torch.device
+    ) -> None:
+        self.parameter, self.state, self.options = parameter, state, options
+        self.ranks = parameter.mesh_info.shard_process_group
         shape, dtype = parameter._orig_size, parameter.param_dtype or parameter.orig_dtype
         matrix = math.prod(shape[:-1]), shape[-1]
-        self._kind = WeightKind(matrix, dtype, amaxes.device, options.recipe, options.is_transposed)
+        self._kind = WeightKind(matrix, dtype, device, options.recipe, options.is_transposed)
         self._stack = math.prod(shape[: parameter.fsdp_placement.dim])
-        self._rank, self._ranks = amaxes.group.rank(), amaxes.group.size()
         self.why_wide = ""
         """Set once an op other than f8c's has read the weight."""
         self.is_between_steps = True
-        self.predicted, self.learned = BACKWARD, NEITHER
-        """What backward reads: by this step's forward calls, and by what it has ever lacked."""
-        self._has_recorded, self._kept = False, dict[Choice, list[Tensor]]()
+        self._is_repeated = False
+        """Whether a checkpoint is to repeat a forward call of this step."""
+        self._is_always_repeated = options.has_budget or options.checkpoint in ("amax", "full")
+        """A budget's choice depends on a rank's own token count, so all ranks assume the worst."""
+        self._own_amaxes = torch.empty(0)
+        self._has_recorded = False
+        self._kept: dict[Choice, list[Tensor]] = {}
         self._choice: Choice | None = None
         self._casts: Casts | None = None
         self._wide: Tensor | None = None
         self._freed_by_fsdp: list[Tensor] = []
+        """FSDP2 keeps this very list from the first gather on, and frees its tensors to reshard."""
 
+    @functools.cached_property
     def _casters(self) -> list[_native.ShardCaster]:
-        ranks, count = self._ranks, self._stack
-        return [
-            self._kind.shard_caster(i * ranks + self._rank, count * ranks) for i in range(count)
-        ]
+        """For each matrix of the stack."""
+        rank, count, stack = self.ranks.rank(), self.ranks.size(), self._stack
+        return [self._kind.shard_caster(i * count + rank, stack * count) for i in range(stack)]
+
+    def in_backward(self) -> Choice:
+        """The casts that its backward pass is expected to read."""
+        return BOTH if self._is_repeated or self._is_always_repeated else BACKWARD
 
     def why_unfit(self) -> str:
         """Why its casts cannot travel, or would save nothing."""
         if not _native.WeightCaster.can_cast(self._kind.module()):
             return "its recipe reads it in high precision"
-        return self._casters()[0].why_wide
+        return self._casters[0].why_wide
 
     def _shards(self) -> Sequence[Tensor]:
         shard: Tensor = self.parameter._sharded_local_tensor.detach()
         rows = shard.numel() // self._stack // self._kind.shape[1]
         return shard.view(self._stack, rows, self._kind.shape[1]).unbind()
 
-    def version(self) -> tuple[int, int, int]:
-        sharded = self.parameter.sharded_param
-        return id(sharded), sharded._version, sharded._local_tensor._version
-
-    def is_accumulating(self, has_optimizer: bool) -> bool:
-        """Whether it has a gradient that no update can have used yet."""
-        unsharded = getattr(self.parameter, "_unsharded_param", None)
-        held = getattr(unsharded, "grad", None), self.parameter.unsharded_accumulated_grad
-        is_pending = has_optimizer and self.parameter.sharded_param.grad is not None
-        return is_pending or any(each is not None for each in held)
+    def version(self) -> object:
+        return shard_version(self.parameter)
 
     @property
     def amax_count(self) -> int:
-        return self._casters()[0].amax_count
+        return self._casters[0].amax_count
 
     def measure(self, amaxes: Tensor) -> None:
-        self._amaxes, self._has_recorded, self._kept = amaxes, False, {}
-        for caster, shard in zip(self._casters(), self._shards(), strict=True):
+        self._own_amaxes, self._has_recorded, self._kept = amaxes, False, {}
+        for caster, shard in zip(self._casters, self._shards(), strict=True):
             caster.measure(shard, amaxes, stream_of(shard.device))
         # The shard is rounded to FSDP2's `param_dtype` before its cast, which keeps the order.
         if self._kind.dtype != self.parameter.orig_dtype:
             amaxes.copy_(amaxes.to(self._kind.dtype))
 
-    def outdate(self, is_optimizer_step: bool) -> None:
+    def outdate(self) -> None:
         self.amaxes.is_valid = False
-        self.amaxes.has_optimizer |= is_optimizer_step
         self._has_recorded, self._kept = False, {}
-        self.is_between_steps, self.predicted = True, BACKWARD
+        self.is_between_steps, self._is_repeated = True, False
 
     def prepare(self, choice: Choice | None) -> None:
         """Sets FSDP2 up to gather these casts, or with None the wide weight."""
-        caster, (rows, columns) = self._casters()[0], self._kind.shape
-        wide_bytes = -(-rows // self._stack // self._ranks) * columns * self._kind.dtype.itemsize
+        caster, (rows, columns) = self._casters[0], self._kind.shape
+        wide_bytes = (
+            -(-rows // self._stack // self.ranks.size()) * columns * self._kind.dtype.itemsize
+        )
         if choice and not self.options.keeps_casts:
             sent = sum(caster.sizes(each).sent_bytes for each in self._sent_for(choice))
             choice = choice if sent < wide_bytes else None
@@ -166,12 +143,16 @@ class GatheredWeight:
         # FSDP2 would insist on the sizes of the first gather, and allocate its results again.
         self.parameter.all_gather_outputs = []
         self._freed_by_fsdp.clear()
-        hooks = dict(zip(HOOKS, (self._before_gather, self._after_gather), strict=True))
+        hooks = dict(zip(_HOOKS, (self._before_gather, self._after_gather), strict=True))
         vars(self.parameter._sharded_local_tensor).update(hooks)
+
+    def remove_hooks(self) -> None:
+        for name in _HOOKS:
+            vars(self.parameter._sharded_local_tensor).pop(name, None)
 
     def _sent_for(self, choice: Choice) -> list[Choice]:
         """If one cast is the transpose of the other, the forward one travels for both."""
-        sizes = self._casters()[0].sizes
+        sizes = self._casters[0].sizes
         if sizes(BOTH).sent_bytes == sizes(FORWARD).sent_bytes:
             return [FORWARD]
         return [each for each in (FORWARD, BACKWARD) if choice.covers(each)]
@@ -181,10 +162,10 @@ class GatheredWeight:
             return self._kept[sent]
         device, pieces = self._kind.device, []
         states = [self.state.histories_on(device)]
-        for caster, shard in zip(self._casters(), self._shards(), strict=True):
+        for caster, shard in zip(self._casters, self._shards(), strict=True):
             pieces.append(piece := empty_bytes(caster.sizes(sent).piece_bytes, device))
             rounded = shard.to(self._kind.dtype)
-            caster.cast(rounded, self._amaxes, sent, piece, states, stream_of(device))
+            caster.cast(rounded, self._own_amaxes, sent, piece, states, stream_of(device))
         if self.options.keeps_casts:
             self._kept[sent] = pieces
         return pieces
@@ -196,22 +177,24 @@ class GatheredWeight:
             return [torch.nn.functional.pad(shard, (0, padding)) if padding else shard], []
         self.amaxes.update()
         sent = self._sent_for(choice)
-        sizes = [self._casters()[0].sizes(each).sent_bytes for each in sent]
-        parts = [*map(_Part, sent if sent[1:] else [choice], map(self._pieces, sent), sizes)]
+        sizes = [self._casters[0].sizes(each).sent_bytes for each in sent]
+        made = sent if len(sent) > 1 else [choice]  # One input may give both casts.
+        parts = [*map(_Part, made, map(self._pieces, sent), sizes)]
         return [piece[: each.sent_bytes] for each in parts for piece in each.pieces], parts
 
     def _take(self, outputs: Sequence[Tensor], parts: Sequence[_Part]) -> list[Tensor]:
         """Makes the casts or the wide weight from what was gathered, and returns their memory."""
         if not parts:
-            by_rank = outputs[0].view(self._ranks, self._stack, -1).transpose(0, 1)
+            by_rank = outputs[0].view(self.ranks.size(), self._stack, -1).transpose(0, 1)
             self._wide = by_rank.flatten()[: math.prod(self._kind.shape)]
             return [self._wide]
-        caster, device = self._casters()[0], self._kind.device
+        caster, device = self._casters[0], self._kind.device
         casts = self._casts if self._has_casts() else None
         for index, (choice, pieces, _) in enumerate(parts):
             own = outputs[index * self._stack : (index + 1) * self._stack]
             gathered = torch.cat([*own]) if own[1:] else own[0]
             memory = empty_bytes(caster.sizes(choice).cast_bytes, device)
+            _keep_for_current_stream(pieces[0])
             views = caster.assemble(gathered, pieces[0], choice, memory, stream_of(device))
             made = Casts(views, choice, (memory,))
             casts = casts.joined(made) if casts else made
@@ -235,6 +218,7 @@ class GatheredWeight:
     def _after_gather(
         self, outputs: Sequence[Tensor], parts: Any, dtype: torch.dtype, *, out: Any = None
     ) -> tuple[Tensor, list[Tensor]] | None:
+        self.remove_hooks()
         self._casts = self._wide = None
         self._freed_by_fsdp[:] = self._take(outputs, parts)
         if out is not None:
@@ -243,16 +227,16 @@ class GatheredWeight:
         return DeferredWeight(handle, self.parameter._orig_size, dtype), self._freed_by_fsdp
 
     def _gather_now(self, choice: Choice | None) -> None:
-        name, group = self.state.usage.name, self.amaxes.group
+        name, group = self.state.usage.name, self.ranks
         what = "all" if choice is None else "the forward cast" if choice.forward else "a cast"
         action = f"gather {what} of the weight of '{name}'"
-        agree([f"needs {what} of the weight of '{name}'"], action, group, self._kind.device)
+        agree([f"needs {what} of the weight of '{name}'"], action, group)
         with torch.no_grad():
             inputs, parts = self._inputs(choice)
-            outputs = [each.new_empty(self._ranks * len(each)) for each in inputs]
+            outputs = [each.new_empty(self.ranks.size() * len(each)) for each in inputs]
             with naming_failures(action):
                 for output, each in zip(outputs, inputs, strict=True):
-                    dist.all_gather([*output.chunk(self._ranks)], each, group)
+                    dist.all_gather([*output.chunk(self.ranks.size())], each, group)
             self._freed_by_fsdp += self._take(outputs, parts)
 
     def whole(self) -> Tensor:
@@ -264,18 +248,15 @@ class GatheredWeight:
         return self._wide.clone()  # Autograd may keep it after FSDP2 has freed the original.
 
     def casts(self, request: Request) -> Casts | None:
-        in_backward = is_in_backward()
-        self.amaxes.has_trained |= in_backward
-        if not in_backward:
-            is_repeated = may_be_repeated(request.records, is_compiled=False)
-            self.predicted |= BOTH if is_repeated else request.later
+        self._is_repeated |= is_in_checkpoint(request.records)
         if self._has_wide():
             return None
         held = self._casts.choice if self._casts and self._has_casts() else NEITHER
         if not held.covers(request.choice):
-            self.learned |= request.choice if in_backward else NEITHER
+            self._is_always_repeated |= is_in_backward() and request.choice.forward
             self._gather_now(request.choice)
         if request.records and request.states and not self._has_recorded:
-            self._casters()[0].record(self._amaxes, request.states, stream_of(self._kind.device))
+            _keep_for_current_stream(self._own_amaxes)
+            self._casters[0].record(self._own_amaxes, request.states, stream_of(self._kind.device))
             self._has_recorded = True
         return self._casts

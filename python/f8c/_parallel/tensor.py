@@ -106,6 +106,10 @@ def global_output(y: Tensor, weight: Any, x: Any, style: str, is_transposed: boo
 
 
 @torch.compiler.allow_in_graph
-def global_tokens(local: Tensor, like: Any) -> Any:
-    """A DTensor whose tokens are divided as those of `like` are."""
-    return as_dtensor(local, like.device_mesh, like.placements, (*like.shape[:-1], local.shape[-1]))
+def global_like(local: Tensor, like: Any) -> Any:
+    """A DTensor with the leading sizes of `like`, that is divided as that is."""
+    is_whole = all(
+        _sharded_dim(like, axis) != like.ndim - 1 for axis in range(len(like.placements))
+    )
+    width = local.shape[-1] if is_whole else like.shape[-1]
+    return as_dtensor(local, like.device_mesh, like.placements, (*like.shape[:-1], width))

@@ -34,20 +34,21 @@ def running_gradients(
     nodes: Sequence[Any], ports: Sequence[Port], has_f32_gradients: bool
 ) -> list[Tensor | None]:
     """For each parameter of a call, given the autograd nodes that get their gradients."""
-    found: dict[object, Tensor | None] = {}
-    for index, (node, port) in enumerate(zip(nodes, ports, strict=True)):
+    found: list[Tensor | None] = []
+    for node, port in zip(nodes, ports, strict=True):
         dtype = torch.float32 if has_f32_gradients else port.dtype
         grad = _running_gradient(node, port, dtype) if len(port.shape) == 2 else None
         # One call cannot write twice to the gradient of a tied weight.
-        if grad is None or grad.data_ptr() in found:
-            found[None, index] = None
-        else:
-            found[grad.data_ptr()] = grad
-    return list(found.values())
+        taken = [each.data_ptr() for each in found if each is not None]
+        found.append(None if grad is None or grad.data_ptr() in taken else grad)
+    return found
 
 
 def has_f32_gradient(weight: Tensor) -> bool:
     """Whether a 16-bit weight's gradient adds up in f32, as FSDP2's `reduce_dtype` has it do."""
     leaf = weight if weight._base is None else weight._base
     is_narrow = weight.dtype != torch.float32 and leaf.is_leaf and leaf.requires_grad
-    return is_narrow and getattr(leaf, "grad_dtype", None) == torch.float32
+    if not is_narrow:
+        return False
+    # FSDP2 may clear `grad_dtype` for a pass, and leave the sum so far in f32.
+    return torch.float32 in (getattr(leaf, "grad_dtype", None), getattr(leaf.grad, "dtype", None))

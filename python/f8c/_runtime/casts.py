@@ -99,7 +99,7 @@ class WeightSource(Protocol):
     def casts(self, request: Request) -> Casts | None:
         """Returns None if the call must cast the wide values itself."""
 
-    def outdate(self, is_optimizer_step: bool) -> None:
+    def outdate(self) -> None:
         """Is called when the weight or its histories may have changed."""
 
 

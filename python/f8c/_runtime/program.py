@@ -139,8 +139,7 @@ class Program:
         """The casts that backward reads, or None if the function reads the weight itself."""
         if not self.function.takes_casts(weight.position):
             return None
-        forward, backward = self.function.casts_in_backward(weight.position)
-        return casts.Choice(forward or self.can_rerun, backward)
+        return casts.Choice(*self.function.casts_in_backward(weight.position))
 
     def _supply_weights(
         self,

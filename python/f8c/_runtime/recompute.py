@@ -13,6 +13,7 @@ from typing import NamedTuple
 import torch
 
 from f8c import _native
+from f8c._torch_state import is_in_backward
 
 MAX_EARLIER_STEPS = 64
 """How many steps a state remembers, of those that ended while a call could still be repeated."""
@@ -28,12 +29,20 @@ keeps_graph = torch._C._autograd._get_current_graph_task_keep_graph
 """Whether the backward pass under way has `retain_graph`."""
 
 
-def may_be_repeated(is_training: bool, is_compiled: bool) -> bool:
+def _may_be_repeated(is_training: bool, is_compiled: bool) -> bool:
     """Whether the current forward call may be inside a checkpoint."""
     if is_training:
         return is_compiled or torch._C._autograd._top_saved_tensors_default_hooks(False) is not None
     # A reentrant checkpoint's first run is in an autograd.Function, which turns off both AD modes.
     return not (torch._C._is_fwd_grad_enabled() or torch.is_inference_mode_enabled())
+
+
+def is_in_checkpoint(is_training: bool) -> bool:
+    """Whether `torch.utils.checkpoint` is known to be around the current forward call."""
+    if not is_training:
+        return not is_in_backward() and _may_be_repeated(is_training, is_compiled=False)
+    hooks = torch._C._autograd._top_saved_tensors_default_hooks(False)
+    return hooks is not None and getattr(hooks[0], "__module__", "") == "torch.utils.checkpoint"
 
 
 class Recomputation:
@@ -67,7 +76,7 @@ class Recomputation:
         """Notes a call on several states. For a repeat, returns any earlier histories of each."""
         if (node := torch._C._current_autograd_node()) is not None:
             return [each._histories_at(node._sequence_nr()) for each in trackers]
-        is_repeatable, thread = may_be_repeated(is_training, is_compiled), threading.get_ident()
+        is_repeatable, thread = _may_be_repeated(is_training, is_compiled), threading.get_ident()
         for each in trackers:
             each._unrepeated += is_repeatable
             each._unfinished += is_repeatable or is_training

@@ -135,10 +135,10 @@ class State:
         weight = getattr(self.owner(), "_parameters", {}).get("weight")
         return 0 if weight is None else version_of(weight)
 
-    def drop_casts(self, is_optimizer_step: bool = False) -> None:
+    def drop_casts(self) -> None:
         self.kept.drop()
         if self.source:
-            self.source.outdate(is_optimizer_step)
+            self.source.outdate()
 
     def end_step(self, discard_if: Tensor | None = None) -> None:
         self.drop_casts()
@@ -221,7 +221,7 @@ def watch_optimizers() -> None:
         if torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing():
             KeptCasts.is_allowed = False
         for state in filter(None, (reference() for reference in _by_serial.valuerefs())):
-            state.drop_casts(is_optimizer_step=True)
+            state.drop_casts()
             if state.has_trained:
                 state.end_step(found_inf)
 

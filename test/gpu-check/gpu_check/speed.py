@@ -126,7 +126,7 @@ def large_runs(machine: Machine) -> list[Job]:
     small = "--width 64 --hidden 128 --heads 4 --layers 1 --rounds 1"
     sizes = small if machine.cpu_build else "--width 4096 --hidden 14336 --heads 32 --tokens 2048"
     script = ["bench/large_runs.py", *sizes.split(), "--device", machine.torch_device]
-    one_rank = ["-m", "torch.distributed.run", "--rdzv-backend", "c10d", "--rdzv-endpoint", "127.0.0.1:0"]
+    one_rank = ["-m", "torch.distributed.run", "--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0"]
     environment, is_quiet = machine.python_environment("transformers"), bool(machine.cpu_build)
     return [
         Job(name, [sys.executable, *launcher, *script], environment, is_quiet=is_quiet)

@@ -248,7 +248,8 @@ def check_unusual_weights(recipes):
     for recipe in recipes:
         model, *_ = compare(Model(Short).to(DEVICE), recipe, options={"insist": True})
         assert f8c.Report(model).gathered_wide["blocks.0.up"] == "another module shares it"
-        assert "blocks.0.more" not in f8c.Report(model).gathered_wide or recipe == "rowwise"
+        has_two_casts = recipe in ("rowwise", "mxfp8")  # With their scales, they outweigh 4 rows.
+        assert "blocks.0.more" not in f8c.Report(model).gathered_wide or has_two_casts
 
         by_rows = lambda model: shard(model, shard_placement_fn=lambda _: Shard(1))  # noqa: E731
         assert compare(Model(Stacked).to(DEVICE), recipe, by_rows)[2] <= (0.55 if IS_RECENT else 1)

@@ -8,10 +8,11 @@ from typing import Any, SupportsIndex
 import torch
 from torch import nn
 
-from f8c import _rules, _stored
+from f8c import _rules, _stored, _transformers
 from f8c._blocks import take_holders
 from f8c._capture.block import Family
 from f8c._module import release, take
+from f8c._native import Error
 from f8c._options import LayerOptions
 from f8c._parallel.agreement import agree_on_layers
 from f8c._parallel.fsdp import watch_gathers
@@ -81,14 +82,20 @@ class Conversion:
             has_budget=self.budget is not None,
         )
 
-    def decide(self, layer: nn.Module, name: str, parent: nn.Module | None) -> LayerOptions | str:
+    def decide(self, layer: Any, name: str, parent: nn.Module | None) -> LayerOptions | str:
         """Returns the layer's options, or the reason why it is not to be float8."""
         if self.wants is _lost_filter:
             return "the filter was not pickled, so it cannot be asked"
         if self.wants and not self.wants(layer, name):
             return "the filter refuses it"
+        if "forward" in vars(layer) and not _transformers.has_parallel_forward(layer):
+            return "its forward has been replaced"
         if reason := _rules.why_impossible(layer, parent):
             return reason
+        if _stored.is_stored(layer):
+            recipe, codes, scale = self.settings["recipe"], layer.weight_codes, layer.weight_scale
+            if reason := _stored.why_unusable(recipe, codes.shape, scale):
+                raise Error(f"cannot convert '{name}', which is stored in float8: {reason}")
         insists = bool(self.insists(layer, name) if callable(self.insists) else self.insists)
         if not insists and (reason := _rules.why_wide_by_default(layer, name, parent)):
             return reason

@@ -145,6 +145,9 @@ def store_frozen(model: nn.Module) -> list[str]:
         if reason in (_stored.SHARDED, _stored.BORROWED):
             raise Error(f"cannot store the weight of '{name}': {reason}")
     names = [name for name, reason in reasons.items() if not reason]
+    if not names and not any(map(_stored.is_stored, layers.values())):
+        name, reason = next(iter(reasons.items()))
+        raise Error(f"no weight can be stored in float8; of '{name}', for one, {reason}")
     for name in names:
         _stored.store(layers[name])
     return names

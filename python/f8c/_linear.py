@@ -46,9 +46,12 @@ def dequantize(codes: Tensor, scale: Tensor, stored: Stored) -> Tensor:
 def wide_equivalent(
     x: Tensor, weight: Tensor, bias: Tensor | None, scale: Tensor | None, options: LayerOptions
 ) -> Tensor:
-    """What PyTorch makes of the operands of `LINEAR`."""
+    """What PyTorch makes of the operands of `LINEAR`.
+
+    A stored weight takes the input's type, since FSDP2's `param_dtype` does not reach it.
+    """
     if options.stored and scale is not None:
-        weight = dequantize(weight, scale, options.stored)
+        weight = dequantize(weight, scale, options.stored).to(x.dtype)
     return wide_product(x, weight, bias, options.is_transposed, options.is_stacked)
 
 
@@ -91,7 +94,7 @@ def _program(
     options = decode_options(layer.options)
     shape = weight.shape[:: -1 if options.is_transposed else 1]
     if options.stored and scale:
-        weight = weight._replace(dtype=options.stored.wide_dtype)
+        weight = weight._replace(dtype=x.dtype)
     others = [weight, bias] if bias else [weight]
     if len(shape) != 2 or x.shape != shape[1:] or (bias and bias.shape != shape[:1]):
         return "its weight is not a matrix, or its bias is not a vector, of the input's width"

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.autograd import forward_ad
 from torch.overrides import _get_current_function_mode, _pop_mode_temporarily
 
-from f8c import _rules, _stored
+from f8c import _checkpoints, _rules, _stored, _transformers
 from f8c._bare import NO_PRODUCT, EagerProducts, is_sharded
 from f8c._capture import review
 from f8c._capture.block import Capture
@@ -68,6 +68,8 @@ class Compiled(nn.Module):
         stored = _stored.format_of(self)
         state_in(self).budget = conversion.budget
         _stored.attach(self)
+        if stored:
+            _transformers.watch_saves()
         vars(self).update(
             _f8c_conversion=conversion,
             _f8c_options=options._replace(
@@ -166,6 +168,16 @@ class Compiled(nn.Module):
             self._f8c_configure(self._f8c_conversion, decode_options(self._f8c_options))
         return self
 
+    def requires_grad_(self, requires_grad: bool = True) -> Any:
+        if requires_grad and any(map(_stored.is_stored, self.modules())):
+            raise Error("cannot train a weight that is stored in float8; call f8c.revert first")
+        return super().requires_grad_(requires_grad)
+
+    def register_parameter(self, name: str, param: nn.Parameter | None) -> None:
+        if name == "weight" and name in vars(self):
+            raise UnsupportedError(_stored.PARALLEL)
+        super().register_parameter(name, param)
+
     def _get_name(self) -> str:
         # Trainers look up a model by this name, so only layers are marked.
         is_marked = self._f8c_options and _rules.is_linear(self)
@@ -191,7 +203,7 @@ class Compiled(nn.Module):
     # The state travels in a state_dict's metadata, so that its keys stay those of the plain model.
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
         super()._save_to_state_dict(destination, prefix, keep_vars)
-        _stored.rename_saved(self, destination, prefix)
+        _checkpoints.rename_saved(self, destination, prefix)
         if has_state(self) and hasattr(destination, "_metadata"):
             destination._metadata[prefix[:-1]][_METADATA_KEY] = state_of(self._f8c_handle).save()
 
@@ -200,12 +212,9 @@ class Compiled(nn.Module):
     ) -> None:
         if self._f8c_options and any(key.startswith(prefix) for key in state_dict):
             restore_state(self, local_metadata.get(_METADATA_KEY))
-        if self._f8c_options and self._f8c_is_stock:
-            try:
-                assigns = local_metadata.get("assign_to_params_buffers", False)
-                _stored.load(self, state_dict, prefix, assigns)
-            except Error as error:
-                raise Error(f"cannot load '{prefix}weight': {error}") from None
+        if self._f8c_options:
+            assigns = local_metadata.get("assign_to_params_buffers", False)
+            _checkpoints.load(self, state_dict, prefix, assigns)
         super()._load_from_state_dict(state_dict, prefix, local_metadata, *args, **kwargs)
         self._f8c_move_handle()
 
@@ -274,6 +283,7 @@ def _has_bare_matrices(module: nn.Module, options: LayerOptions) -> bool:
 
 def take(module: Any, conversion: Any, options: LayerOptions, name: str) -> None:
     """In place. A module that f8c has already gets the new options, and an empty state."""
+    _transformers.follow_class(module)
     module.__class__ = type(new_compiled(type(module)))
     vars(module).pop(_rules.LEFT, None)
     module._f8c_start(conversion, options, name)

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 from torch.distributed.fsdp import FSDPModule
+from torch.utils._pytree import tree_leaves
 
 from f8c._native import Error
 from f8c._runtime.probe import Probe, probing
@@ -152,6 +153,22 @@ def _gradients_of(model: nn.Module, step: Callable[[], object], probe: Probe | N
         }
 
 
+@contextlib.contextmanager
+def _noting_inputs(model: nn.Module, inputs: list[Tensor]) -> Iterator[None]:
+    """Adds copies of the tensors of the model's first call. Later ones may depend on results."""
+
+    def note(_: nn.Module, *arguments: object) -> None:
+        hook.remove()
+        inputs.extend(e.detach().clone() for e in tree_leaves(arguments) if type(e) is Tensor)
+
+    with model.register_forward_pre_hook(note, with_kwargs=True) as hook:
+        yield
+
+
+def _are_equal(first: Tensor, second: Tensor) -> bool:
+    return torch.equal(first.nan_to_num(), second.nan_to_num())
+
+
 def _sums(got: Tensor | None, want: Tensor) -> list[float]:
     """Of the squares of the error, of `want` and of `got`, and of their products."""
     got, want = (torch.zeros_like(want) if got is None else got).float(), want.float()
@@ -212,9 +229,13 @@ def numerics(model: nn.Module, step: Callable[[], object]) -> Numerics:
         raise TypeError("expected a torch.nn.Module, and a function that returns its loss")
     if not any(map(is_taken, model.modules())):
         raise Error("no layer of the model is float8; convert it first")
-    got = _gradients_of(model, step, probe := Probe())
-    with _wide(model):
+    batches: tuple[list[Tensor], list[Tensor]] = [], []
+    with _noting_inputs(model, batches[0]):
+        got = _gradients_of(model, step, probe := Probe())
+    with _noting_inputs(model, batches[1]), _wide(model):
         want = _gradients_of(model, step, None)
+    if not all(map(_are_equal, *batches)):
+        raise Error("the step gave the model another batch in its second run; fetch one beforehand")
     # A tied weight has a gradient under each of its names, and counts once.
     sums = {name: _sums(got[name], each) for name, each in want.items() if each is not None}
     if not sums:

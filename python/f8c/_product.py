@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.distributed._functional_collectives import AsyncCollectiveTensor
 from torch.distributed.tensor import DTensor
 
-from f8c import _rules
+from f8c import _rules, _stored
 from f8c._bare import is_sharded
 from f8c._capture import review
 from f8c._errors import UnsupportedError
@@ -19,6 +19,8 @@ from f8c._runtime.state import state_of
 
 def _wide(layer: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     is_stacked = getattr(layer, "_f8c_multiplies_itself", False)
+    if getattr(layer, "_f8c_is_stored", False):
+        weight = weight.to(x.dtype)
     return wide_product(x, weight, bias, not isinstance(layer, nn.Linear), is_stacked)
 
 
@@ -62,7 +64,7 @@ def multiply(layer: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tens
     if isinstance(x, AsyncCollectiveTensor):
         x = parallel.waited(x)
     if layer._f8c_is_stored and isinstance(layer.weight_codes, DTensor):
-        raise UnsupportedError("a weight that is stored in float8 cannot be tensor-parallel")
+        raise UnsupportedError(_stored.PARALLEL)
     if not isinstance(weight, DTensor):
         return run(layer, x, weight, bias)
     is_transposed = not isinstance(layer, nn.Linear)

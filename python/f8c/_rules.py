@@ -57,8 +57,6 @@ def why_impossible(layer: nn.Module, parent: nn.Module | None) -> str:
         return "nn.MultiheadAttention never calls it"
     if any(map(nn.parameter.is_lazy, layer.parameters())):
         return LAZY
-    if "forward" in vars(layer):
-        return "its forward has been replaced"
     if nn.utils.parametrize.is_parametrized(layer):
         return "it is parametrized"
     return ""

@@ -72,6 +72,8 @@ def _states(model: nn.Module) -> dict[str, State]:
 
 def end_step(model: nn.Module) -> None:
     """Appends this step's amaxes to their histories, as the step of any optimizer does."""
+    if not isinstance(model, nn.Module):
+        raise TypeError(f"expected a torch.nn.Module, but got {type(model).__name__}")
     for module in filter(is_taken, model.modules()):
         state_in(module).end_step()
 

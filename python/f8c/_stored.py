@@ -29,11 +29,9 @@ FORMAT = "weight_format"
 """The attribute that has a stored layer's `Stored`, as a plain tuple for pickles."""
 IS_TIED = "_f8c_is_tied"
 """The attribute that `mark_ties` sets."""
-_SCALE_KEYS = "weight_scale", "weight_scale_inv"
-"""Despite their names, checkpoints mean both to multiply the float8 values."""
-_FLOAT8_TYPES = torch.float8_e4m3fn, torch.float8_e5m2
-_BLOCK = 128
+BLOCK = 128
 SHARDED = "it is sharded already; call store_frozen before you shard"
+PARALLEL = "a weight that is stored in float8 cannot be tensor-parallel"
 BORROWED = "f8c.compile shares it with the original module; use f8c.convert"
 
 
@@ -76,9 +74,8 @@ def attach(layer: Any) -> None:
         vars(layer)["weight"] = DeferredWeight(handle, codes.shape, stored.wide_dtype)
 
 
-def _weight_cast(layer: Any) -> _native.CastInfo | None:
+def _weight_cast(recipe: str) -> _native.CastInfo | None:
     """None unless both GEMMs that read the weight are float8."""
-    recipe = decode_options(layer._f8c_options).recipe
     return _native.cast_of(recipe, "weight_for_grad_input") and _native.cast_of(recipe, "weight")
 
 
@@ -103,15 +100,16 @@ def _quantizer(
     return _native.Launcher(function, device, arguments, [], results, [""], (0, 0), lends)
 
 
-def _quantize(layer: Any, weight: Tensor) -> tuple[Tensor, Tensor]:
+def quantize(layer: Any, weight: Tensor) -> tuple[Tensor, Tensor]:
     """Returns the recipe's forward cast. Short blocks along rows serve no backward GEMM, so those
     recipes get square ones."""
-    cast, is_transposed = _weight_cast(layer), decode_options(layer._f8c_options).is_transposed
+    options = decode_options(layer._f8c_options)
+    cast, is_transposed = _weight_cast(options.recipe), options.is_transposed
     assert cast is not None
     rows, columns = (matrix := weight.detach().t() if is_transposed else weight.detach()).shape
     text, grid = cast.text, (rows, 1) if cast.block_rows else ()
     if cast.block_columns:
-        grid = -(-rows // _BLOCK), -(-columns // _BLOCK)
+        grid = -(-rows // BLOCK), -(-columns // BLOCK)
     if cast.block_columns and cast.block_rows == 1:
         narrow = "f8E5M2" if cast.dtype == _native.DType.float8_e5m2 else "f8E4M3FN"
         text = f"dtype = {narrow}, granularity = block128x128, power_of_two = true"
@@ -120,10 +118,24 @@ def _quantize(layer: Any, weight: Tensor) -> tuple[Tensor, Tensor]:
     return (codes.t().contiguous(), scale.t().contiguous()) if is_transposed else (codes, scale)
 
 
-def _set(layer: Any, codes: Tensor, scale: Tensor, dtype: torch.dtype) -> None:
+def _are_powers_of_two(scale: Tensor) -> bool:
+    return scale.is_meta or bool((torch.frexp(scale).mantissa == 0.5).all())
+
+
+def why_unusable(recipe: str, shape: torch.Size, scale: Tensor) -> str:
+    """Why a recipe's GEMMs cannot take a float8 matrix with these scales."""
+    if (cast := _weight_cast(recipe)) is None:
+        return ""
+    if scale.shape not in ((), (shape[0], 1), (1, shape[1])) and not cast.block_columns:
+        return "its scales are for blocks of 128 x 128, so convert with the recipe 'blockwise'"
+    if cast.block_columns == 32 and not _are_powers_of_two(scale):
+        return "mxfp8 needs scales that are powers of two, so convert with the recipe 'blockwise'"
+    return ""
+
+
+def set_codes(layer: Any, codes: Tensor, scale: Tensor, dtype: torch.dtype) -> None:
     """Makes `codes` the layer's own. A sharded layer's are copied into its shards."""
-    is_exact = scale.is_meta or bool((torch.frexp(scale).mantissa == 0.5).all())
-    vars(layer)[FORMAT] = dtype_name(codes.dtype), dtype_name(dtype), is_exact
+    vars(layer)[FORMAT] = dtype_name(codes.dtype), dtype_name(dtype), _are_powers_of_two(scale)
     layer._parameters.pop("weight", None)
     if isinstance(held := layer._parameters.get("weight_codes"), DTensor):
         held.detach().copy_(codes.view(torch.uint8))
@@ -156,14 +168,15 @@ def why_not_storable(layer: Any) -> str:
         return "another module shares it"
     if layer.weight.dtype not in WIDE_TYPES or state_in(layer).usage.demotions:
         return "it is not float8"
-    return "" if _weight_cast(layer) else "its recipe reads it in high precision"
+    recipe = decode_options(layer._f8c_options).recipe
+    return "" if _weight_cast(recipe) else "its recipe reads it in high precision"
 
 
 def store(layer: Any) -> None:
     weight = layer.weight
     if weight.is_meta:
         raise Error(f"cannot store '{state_in(layer).usage.name}', whose weight has no values yet")
-    _set(layer, *_quantize(layer, weight), weight.dtype)
+    set_codes(layer, *quantize(layer, weight), weight.dtype)
 
 
 def unstore(layer: Any) -> None:
@@ -191,71 +204,3 @@ def keeping_types(layer: Any, change: Callable[[Tensor], Tensor]) -> Callable[[T
         return scale.to(changed.device) if is_retyped else changed
 
     return apply
-
-
-def rename_saved(layer: nn.Module, saved: dict[str, Any], prefix: str) -> None:
-    if stored := format_of(layer):
-        saved[f"{prefix}weight"] = saved.pop(f"{prefix}weight_codes").view(stored.codes_dtype)
-
-
-def _checked_scale(layer: Any, codes: Tensor, scale: Tensor) -> Tensor:
-    """Returns it as f32 of rank 0 or 2."""
-    if codes.shape != layer.weight.shape:
-        raise Error(f"expected the shape {tuple(layer.weight.shape)}, but got {tuple(codes.shape)}")
-    (rows, columns), given = codes.shape, tuple(scale.shape)
-    is_transposed = decode_options(layer._f8c_options).is_transposed
-    lines, blocks = (
-        (1, columns) if is_transposed else (rows, 1),
-        (-(-rows // _BLOCK), -(-columns // _BLOCK)),
-    )
-    if scale.numel() != 1 and given not in (lines, (max(lines),), blocks):
-        raise Error(
-            f"expected one scale, one for each output {lines} or one for each block of {_BLOCK} x "
-            f"{_BLOCK} {blocks}, but got the shape {given}"
-        )
-    if not scale.is_floating_point() or not bool(
-        ((own := scale.float()) >= 0).all() & own.isfinite().all()
-    ):
-        raise Error("expected scales of a float type, that are finite and not negative")
-    return own.reshape(() if scale.numel() == 1 else blocks if given == blocks else lines).clone()
-
-
-def load(layer: Any, saved: dict[str, Any], prefix: str, assigns: bool) -> None:
-    """Takes a float8 weight from `saved`, or a wide one for a stored layer.
-
-    It replaces their entries by those of the layer's own tensors, for `Module` to load as usual. A
-    weight that is trained, or cannot be stored, gets the wide values.
-    """
-    weight, keys = saved.get(f"{prefix}weight"), [prefix + each for each in _SCALE_KEYS]
-    if not isinstance(weight, Tensor) or not (weight.dtype in _FLOAT8_TYPES or is_stored(layer)):
-        return
-    own = layer.weight_codes if is_stored(layer) else layer.weight
-    device = weight.device if assigns or own.is_meta else own.device
-    if isinstance(own, DTensor) != isinstance(weight, DTensor):
-        raise Error("expected the weight to be sharded as the layer's is")
-    if weight.dtype not in _FLOAT8_TYPES:
-        if isinstance(weight, DTensor) or weight.shape != own.shape:
-            raise Error(f"expected float8, or a whole matrix of the shape {tuple(own.shape)}")
-        codes, scale = _quantize(layer, weight.to(device, layer.weight.dtype))
-    else:
-        if len(given := [each for each in keys if each in saved]) != 1:
-            raise Error(
-                f"expected one of the scales {keys} beside a float8 weight, but got {given}"
-            )
-        scale = _checked_scale(layer, weight, saved.pop(given[0])).to(device)
-        codes = weight.detach().to(device, memory_format=torch.contiguous_format, copy=not assigns)
-    if not is_stored(layer) and why_not_storable(layer):
-        if isinstance(codes, DTensor):
-            raise Error("cannot widen a float8 weight that is sharded; load it before you shard")
-        stored = Stored(dtype_name(codes.dtype), dtype_name(own.dtype), False)
-        saved[f"{prefix}weight"] = dequantize(codes, scale, stored)
-        return
-    cast = _weight_cast(layer)
-    has_blocks = scale.shape not in ((), (len(codes), 1), (1, codes.shape[1]))
-    if has_blocks and cast and not cast.block_columns:
-        raise Error(
-            "its scales are for blocks of 128 x 128, so convert with the recipe 'blockwise'"
-        )
-    _set(layer, codes, scale, layer.weight.dtype)
-    del saved[f"{prefix}weight"]
-    saved[f"{prefix}weight_codes"], saved[keys[0]] = layer.weight_codes, scale

@@ -126,6 +126,7 @@ def check_ordinary_tensors(folder):
     moments = [each["exp_avg"] for each in optimizer.state.values()]
     for each in (*first.parameters(), *first.state_dict().values(), *moments):
         assert type(each.to_local()) is torch.Tensor
+    first.zero_grad()  # PyTorch 2.11 cannot copy the gradients of any sharded model.
     torch.save(copy.deepcopy([*first.parameters()]), io.BytesIO())
     dcp.save(
         {"model": first.state_dict(), "scales": f8c.scaling_state(first)}, checkpoint_id=folder
@@ -288,7 +289,8 @@ def check_accumulation():
 
 
 def check_stored_weights():
-    plain = Model().to(DEVICE, torch.bfloat16)
+    """The model is f32, and only FSDP2 makes it bf16."""
+    plain = Model().to(DEVICE, torch.bfloat16).float()
     for block in plain.blocks:
         block.down.requires_grad_(False)
     model = converted(plain, "blockwise", float8_all_gather=True)

@@ -79,3 +79,10 @@ def test_it_says_what_a_step_lacks():
         f8c.numerics(stack(), lambda: None)
     with pytest.raises(f8c.Error, match="gave the model no gradient"):
         f8c.numerics(converted(stack()), lambda: None)
+
+
+def test_a_step_that_fetches_its_own_batch_is_refused():
+    model, batches = converted(stack()), map(batch, range(2))
+    with pytest.raises(f8c.Error, match="another batch"):
+        f8c.numerics(model, lambda: model(next(batches)).sum())
+    assert not model._forward_pre_hooks

@@ -132,6 +132,7 @@ def test_a_trained_weight_gets_a_checkpoints_wide_values_and_a_stored_one_casts_
         ({"base.weight_scale": torch.ones(IN)}, r"but got the shape \(200,\)"),
         ({"base.weight_scale": -torch.ones(())}, "finite and not negative"),
         ({"base.weight_scale": torch.ones(3, 2)}, "convert with the recipe 'blockwise'"),
+        ({"base.weight": torch.ones(OUT, IN)}, "it has scales, so expected it to be float8"),
         ({"base.weight": torch.ones(3, 2).to(E4M3)}, r"expected the shape \(264, 200\)"),
     ],
 )
@@ -141,6 +142,45 @@ def test_a_bad_checkpoint_is_refused_and_changes_nothing(changes, message):
     with pytest.raises(f8c.Error, match=f"cannot load 'base.weight': .*{message}"):
         model.load_state_dict({name: each for name, each in saved.items() if each is not None})
     assert_same(outcome(model), before)
+
+
+def test_a_layer_that_stays_wide_gets_a_checkpoints_wide_values_too():
+    source, model = stored(adapted()), converted(adapted(), filter=lambda _, name: name != "base")
+    model.load_state_dict(saved := source.state_dict())
+    assert_same(model.base.weight.detach(), source.base.weight + 0)
+    del saved["base.weight_scale"]
+    with pytest.raises(f8c.Error, match="'base.weight': expected one of the scales"):
+        model.load_state_dict(saved, strict=False)
+
+
+def test_a_recipe_that_cannot_take_the_scales_is_refused_at_once():
+    model = stored(adapted(), "blockwise")
+    with pytest.raises(f8c.Error, match="cannot convert 'base', .* blocks of 128 x 128"):
+        f8c.convert(model, "rowwise")
+    saved = model.state_dict() | {"base.weight_scale": torch.full((3, 2), 0.3)}
+    with pytest.raises(f8c.Error, match="cannot load 'base.weight': mxfp8 needs .* powers of two"):
+        converted(adapted(), "mxfp8").load_state_dict(saved)
+
+
+def test_only_frozen_weights_are_stored_and_they_stay_frozen():
+    with pytest.raises(f8c.Error, match="of 'base', for one, it is not frozen"):
+        f8c.store_frozen(converted(adapted().requires_grad_()))
+    with pytest.raises(f8c.Error, match="call f8c.revert first"):
+        stored(adapted()).requires_grad_()
+
+
+def test_transformers_loads_what_it_has_saved_and_so_does_the_model(tmp_path):
+    model = converted(tiny_model("Llama").bfloat16().requires_grad_(False), "rowwise")
+    f8c.store_frozen(model)
+    saved = model.state_dict()
+    model.load_state_dict({k: v * 1.1 if k.endswith("_scale") else v for k, v in saved.items()})
+    model.save_pretrained(tmp_path)
+    loaded = type(tiny_model("Llama")).from_pretrained(tmp_path).to(DEVICE)
+    for name, weight in loaded.named_parameters():
+        assert_same(weight.detach(), model.get_submodule(name.rpartition(".")[0]).weight + 0)
+    scale = model.layers[0].mlp.up_proj.weight_scale.clone()
+    model.load_state_dict(loaded.state_dict())
+    assert_same(model.layers[0].mlp.up_proj.weight_scale, scale)
 
 
 def test_it_survives_copies_pickles_changes_of_type_and_compilation():
@@ -184,7 +224,7 @@ def test_a_module_that_shares_its_parameters_with_the_original_stores_none():
 
 @pytest.mark.parametrize("family", ["Llama", only_in_full("GPT2")])
 def test_lora_trains_on_a_stored_base_whose_tied_head_stays_wide(family):
-    import peft
+    peft = pytest.importorskip("peft")  # A machine that runs the GPU pack need not have it.
     import transformers
 
     def with_lora(model):

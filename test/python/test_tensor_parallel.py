@@ -160,10 +160,13 @@ def check_float8_activations(recipes):
             f8c.end_step(narrow), f8c.end_step(wide)
         assert f8c.scaling_state(narrow) == f8c.scaling_state(wide)
         x = batch(0, (2, TOKENS // dist.get_world_size(), WIDTH), torch.bfloat16).requires_grad_()
-        for model, size in ((narrow, 2 if recipe == "rowwise" else 1), (wide, 2)):
+        for model, size in (
+            (narrow, 2 * local if recipe == "rowwise" else local + 4),
+            (wide, 2 * local),
+        ):
             with counting_traffic() as traffic:
                 model(x)
-            assert traffic.bytes["all_gather"] == 2 * local * size or dist.get_world_size() == 1
+            assert traffic.bytes["all_gather"] == 2 * size or dist.get_world_size() == 1
 
 
 def check_other_calls():
@@ -219,6 +222,35 @@ def check_llama():
         ["o_proj"],
         ["gate_proj", "up_proj", "down_proj"],
     ], f8c.Report(model)
+
+
+def check_transformers_own_plan(folder):
+    import transformers
+
+    plain = tiny_model("Llama", transformers.AutoModelForCausalLM, use_cache=False)
+    plain.save_pretrained(folder)
+    dist.barrier()
+    config = transformers.DistributedConfig(tp_size=dist.get_world_size())
+    model = type(plain).from_pretrained(folder, distributed_config=config)
+    report, tokens = f8c.convert(model), torch.arange(24, device=DEVICE).view(2, 12)
+
+    def outcome(model):
+        (result := model(tokens, labels=tokens)).loss.backward()
+        with torch.no_grad():
+            found = {"y": result.logits.detach(), "evaluated": model(tokens).logits}
+        gradients = [whole(each.grad).flatten() for each in model.parameters()]
+        model.zero_grad()
+        return found | {"gradients": torch.cat(gradients)}
+
+    got, exact = outcome(model), outcome(copy.deepcopy(plain))
+    assert_at_float8_noise(got, outcome(converted(plain)), exact)
+    assert not report.left and not report.unfused, report
+    assert [len(each) for each in report.regions["model.layers.1"]] == [3, 1, 3], report
+    assert relative_error(got["evaluated"], exact["y"]) > 1e-3
+    f8c.convert(model, "none")
+    assert_near(outcome(model), exact, 1e-5)
+    f8c.revert(model)
+    assert_near(outcome(model), exact, 1e-5)
 
 
 class Writing(Mlp):
@@ -315,6 +347,12 @@ def test_so_do_two_by_two_with_fsdp2_and_hybrid_sharding():
 def test_so_do_other_recipes_and_models():
     run_ranks(ranks(2), check_everything_else)
     run_ranks(ranks(4), check_with_fsdp, ["tensorwise", "rowwise", "blockwise"])
+
+
+@pytest.mark.full
+@pytest.mark.cpu
+def test_so_does_transformers_own_tensor_parallelism(tmp_path):
+    run_ranks(2, check_transformers_own_plan, tmp_path)
 
 
 def convert_differently():

@@ -109,7 +109,8 @@ def parallel_weight(module: torch.nn.Module) -> Any:
     """The weight of its first linear layer under a tensor-parallel style, or None."""
     for layer in filter(_rules.is_linear, module.modules()):
         weight = layer._parameters.get("weight")
-        if getattr(layer, "_distribute_module_applied", False) and isinstance(weight, DTensor):
+        has_style = getattr(layer, "_distribute_module_applied", False) or "forward" in vars(layer)
+        if has_style and isinstance(weight, DTensor):
             return weight
     return None
 

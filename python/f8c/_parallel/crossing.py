@@ -1,6 +1,6 @@
 """Sequence parallelism's all-gather of a layer's input, in float8.
 
-The ranks all-reduce the amax, and each casts its own tokens with the scale of all. So the bytes
+The ranks share their amaxes, and each casts its own tokens with the scale of all. So the bytes
 that arrive are those that the layer would have made from a wide gather. A recipe with finer scales
 casts an input once for each of two GEMMs, which would save nothing.
 """
@@ -10,8 +10,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.distributed import _functional_collectives as collectives
-from torch.distributed.tensor import Partial, Replicate
+from torch.distributed.tensor import Partial, Replicate, Shard
 
 from f8c import _native
 from f8c._options import dtype_name
@@ -62,10 +61,11 @@ def _sender(width: int, dtype: torch.dtype, rounded: torch.dtype, recipe: str) -
 
 def _amax(local: Tensor, dtype: torch.dtype, mesh: Any) -> Tensor:
     own = torch.linalg.vector_norm(local, torch.inf) if local.numel() else local.new_zeros(())
-    # As integers, amaxes compare as they do as numbers, and a NaN is the largest.
-    bits = own.to(dtype).float().abs().view(torch.int32)
-    largest: Tensor = waited(collectives.all_reduce(bits, "max", mesh))
-    return largest.view(torch.float32)
+    # An all-reduce of floats may lose a NaN. One of their bits is in place on a view of another
+    # type, which Inductor miscompiles in PyTorch 2.11.
+    mine = as_dtensor(own.to(dtype).float().view(1), mesh, [Shard(0)], (mesh.size(),))
+    largest: Tensor = waited(mine.full_tensor()).max()
+    return largest
 
 
 class _Gather(torch.autograd.Function):

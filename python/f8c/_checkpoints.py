@@ -57,9 +57,8 @@ def _widen(layer: Any, saved: Saved, prefix: str, device: torch.device | None = 
     if isinstance(codes, DTensor):
         raise Error("cannot widen a float8 weight that is sharded")
     stored = Stored(dtype_name(codes.dtype), dtype_name(layer.weight.dtype), False)
-    saved[f"{prefix}weight"] = dequantize(
-        codes.to(device), scale.to(device or codes.device), stored
-    )
+    codes = codes.to(device)
+    saved[f"{prefix}weight"] = dequantize(codes, scale.to(codes.device), stored)
 
 
 def widen_stored(model: nn.Module, saved: Saved) -> Saved:
@@ -75,23 +74,20 @@ def widen_stored(model: nn.Module, saved: Saved) -> Saved:
 def _load_storable(layer: Any, saved: Saved, prefix: str, assigns: bool) -> None:
     weight, own = saved[f"{prefix}weight"], layer.weight_codes if is_stored(layer) else layer.weight
     device = weight.device if assigns or own.is_meta else own.device
+    options = decode_options(layer._f8c_options)
     if isinstance(own, DTensor) != isinstance(weight, DTensor):
         raise Error("expected the weight to be sharded as the layer's is")
     if _is_float8(weight):
         scale = _pop_scale(layer, saved, prefix).to(device)
-        if reason := _stored.why_unusable(
-            decode_options(layer._f8c_options).recipe, weight.shape, scale
-        ):
+        if reason := _stored.why_unusable(options.recipe, weight.shape, scale):
             raise Error(reason)
         codes = weight.detach().to(device, memory_format=torch.contiguous_format, copy=not assigns)
     elif isinstance(weight, DTensor) or weight.shape != own.shape:
         raise Error(f"expected float8, or a whole matrix of the shape {tuple(own.shape)}")
     elif own.device == device and torch.equal(weight.to(device), _stored.wide_values(layer)):
         # These are its own values, as `widen_stored` gave them. Another cast could change them.
-        codes, scale = (
-            own.view(Stored(*vars(layer)[_stored.FORMAT]).codes_dtype),
-            layer.weight_scale,
-        )
+        assert options.stored is not None
+        codes, scale = own.view(options.stored.codes_dtype), layer.weight_scale
     else:
         codes, scale = _stored.quantize(layer, weight.to(device, layer.weight.dtype))
     _stored.set_codes(layer, codes, scale, layer.weight.dtype)
@@ -124,11 +120,10 @@ def _load_weight(module: Any, saved: Saved, prefix: str, assigns: bool) -> None:
 
 
 def load(module: nn.Module, saved: Saved, prefix: str, assigns: bool) -> None:
-    """Takes the float8 weights of a module and of its unconverted parts from `saved`, or the wide
-    weight of a stored layer.
+    """Rewrites the weights in `saved` of a module and its unconverted parts, for `Module` to load.
 
-    It replaces their entries by those of the modules' own tensors, for `Module` to load as usual. A
-    weight that is trained, or cannot be stored, gets the wide values.
+    A float8 weight is stored as it is where it can be, and else becomes its wide values. A wide one
+    for a stored layer is cast.
     """
     try:
         _load_weight(module, saved, prefix, assigns)

@@ -31,7 +31,7 @@ GROUPS = {
         Entry(correctness.golden, 30, SHARDS),
         Entry(correctness.conformance, 150, SHARDS),
         Entry(correctness.large, 80, SHARDS, gibibytes=4.5),
-        Entry(correctness.python, 210),
+        Entry(correctness.python, 180),
     ],
     "speed": [
         Entry(speed.kernels, 40, SHARDS, gibibytes=3),

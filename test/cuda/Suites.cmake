@@ -63,7 +63,8 @@ set(huge *OffsetsPastTwoToThe31)
 set(repeats Checkpoint.EveryPoint* Fusion.StackedBlocks* Delayed.IsWithin3* Delayed.ThePresets*
   Checkpoint/AnyPreset.*/tensorwise* Checkpoint/AnyPreset.*/rowwise_with_gw_hp
   Checkpoint/AnyPreset.*/mxfp8 Checkpoint/AnyPreset.*/none CasterErrors.* FitBudget.*
-  StoredOperand.NoSchedule* StoredOperand.AReport*)
+  StoredOperand.NoSchedule* StoredOperand.AReport* KeptCasts.ChangeNoBitOfARandomModel
+  Checkpoint.APolicyMayChange* StatelessLinear.ATapeKeepsItsScales* Report.ChangesNoResult*)
 
 f8c_test_on_stand_ins(conformance sm_90 ${conformance} SKIP ${huge} ${repeats} COST 1000)
 f8c_test_on_stand_ins(repeats sm_90 FULL ${conformance} ONLY ${repeats})

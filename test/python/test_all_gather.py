@@ -341,12 +341,9 @@ def check_two_ranks(folder):
     check_one_gather_for_both_passes(["rowwise"])
     check_ordinary_tensors(folder)
     check_unseen_changes()
-    check_unusual_loops()
-    check_kept_casts(["delayed", "rowwise"])
-    check_accumulation()
+    check_kept_casts(["delayed"])
     if IS_RECENT:
         check_stored_weights()
-    check_numerics()
 
 
 def check_three_ranks():
@@ -360,7 +357,10 @@ def check_everything_else():
         compare(Model().to(DEVICE), recipe)
     check_one_gather_for_both_passes([*RECIPES, "mxfp8"])
     check_unusual_weights(["delayed", "rowwise", "mxfp8"])
-    check_kept_casts(["tensorwise", "blockwise", "tensorwise_pow2"])
+    check_kept_casts(["tensorwise", "rowwise", "blockwise", "tensorwise_pow2"])
+    check_unusual_loops()
+    check_accumulation()
+    check_numerics()
     check_compiled()
     check_torchaos_flag()
 

@@ -284,7 +284,7 @@ def check_manual():
 
 
 def check_two_ranks():
-    check_agreement(["tensorwise"], ["tensor", "sequence", "sequence, by layer"])
+    check_agreement(["tensorwise"], ["tensor", "sequence"])
     check_traffic()
     check_float8_activations(["delayed"])
     check_dtensors_between_layers()
@@ -324,6 +324,7 @@ def check_with_fsdp(recipes):
 
 def check_everything_else():
     check_agreement(["delayed", "rowwise", "blockwise"], ["tensor", "sequence"])
+    check_agreement(["tensorwise"], ["sequence, by layer"])
     check_float8_activations(["tensorwise", "tensorwise_pow2", "delayed_saturating", "rowwise"])
     check_other_calls()
     check_llama()

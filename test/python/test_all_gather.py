@@ -253,7 +253,10 @@ def check_unusual_weights(recipes):
         assert "blocks.0.more" not in f8c.Report(model).gathered_wide or has_two_casts
 
         by_rows = lambda model: shard(model, shard_placement_fn=lambda _: Shard(1))  # noqa: E731
-        assert compare(Model(Stacked).to(DEVICE), recipe, by_rows)[2] <= (0.55 if IS_RECENT else 1)
+        share = compare(Model(Stacked).to(DEVICE), recipe, by_rows)[2]
+        # MX adds an f32 scale for 32 values, and a scale and an amax for each block that is cut.
+        limit = 0.65 if recipe == "mxfp8" else 0.55
+        assert share <= (limit if IS_RECENT else 1), (recipe, share)
 
     model, *_ = compare(Model(Reading).to(DEVICE), recipes[0])
     assert f8c.Report(model).gathered_wide.keys() == {"blocks.0.up", "blocks.1.up"}

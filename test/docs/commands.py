@@ -8,7 +8,9 @@ from pages import Piece
 
 # They change the machine, need the network or PyTorch, or build f8c itself. Other tests run the
 # scripts. Only the files that such a command names are looked for.
-NOT_RUN = re.compile(r"(sudo|apt|apt-get|cmake --install|cpack|git|pip|python3?|torchrun) |scripts/")
+NOT_RUN = re.compile(
+    r"(sudo|apt|apt-get|cmake --install|cpack|git|pip|python3?|torchrun) |scripts/"
+)
 NAMED_FILE = re.compile(r"(?<!\S)(?:(?:scripts|bench|test)/\S+|\S+\.mlir)")
 
 # Whatever takes long runs at the least size, in place of the page's. examples.test makes the data.

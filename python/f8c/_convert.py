@@ -18,8 +18,7 @@ from f8c._runtime.state import is_taken
 def _settings(
     module: object, recipe: object, checkpoint: str, memory_budget: Any, **flags: Any
 ) -> dict[str, Any]:
-    if not isinstance(module, nn.Module):
-        raise TypeError(f"expected a torch.nn.Module, but got {type(module).__name__}")
+    _rules.check_module(module)
     if checkpoint not in Checkpoint.__members__:
         policies = ", ".join(map(repr, Checkpoint.__members__))
         raise ValueError(f"expected checkpoint to be one of {policies}, but got {checkpoint!r}")
@@ -134,8 +133,7 @@ def store_frozen(model: nn.Module) -> list[str]:
     The wide values are gone for good. Returns the names of the layers that it has changed, which
     leave out those whose weight another module shares.
     """
-    if not isinstance(model, nn.Module):
-        raise TypeError(f"expected a torch.nn.Module, but got {type(model).__name__}")
+    _rules.check_module(model)
     layers = {k: v for k, v in model.named_modules() if _rules.is_linear(v) and is_taken(v)}
     if not layers:
         raise Error("no layer of the model is float8; convert it first")

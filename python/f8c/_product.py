@@ -24,13 +24,18 @@ def _wide(layer: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     return wide_product(x, weight, bias, not isinstance(layer, nn.Linear), is_stacked)
 
 
+def _matrix_and_scale(layer: Any, weight: Tensor) -> tuple[Tensor, Tensor | None]:
+    """The bytes and scales of a weight that is stored in float8, or else the weight alone."""
+    is_stored = layer._f8c_is_stored and "weight" not in layer._parameters
+    return (layer.weight_codes, layer.weight_scale) if is_stored else (weight, None)
+
+
 def _in_graph(layer: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     handle, options = layer._f8c_handle, layer._f8c_options
-    is_stored = layer._f8c_is_stored and "weight" not in layer._parameters
-    if reason := why_unsupported(x, None if is_stored else weight, bias):
+    matrix, scale = _matrix_and_scale(layer, weight)
+    if reason := why_unsupported(x, weight if scale is None else None, bias):
         review.note_fallback(handle, reason)
         return _wide(layer, x, weight, bias)
-    matrix, scale = (layer.weight_codes, layer.weight_scale) if is_stored else (weight, None)
     result: Tensor = LINEAR(x, matrix, bias, handle, options, is_sharded(layer), scale)
     review.note_layer(handle)
     return result
@@ -47,8 +52,7 @@ def _eagerly(layer: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tens
     if not options.insists and (reason := _rules.why_demoted(demotion, dtype)):
         usage.demote("weight", reason)
         return _wide(layer, x, weight, bias)
-    is_stored = layer._f8c_is_stored and "weight" not in layer._parameters
-    matrix, scale = (layer.weight_codes, layer.weight_scale) if is_stored else (weight, None)
+    matrix, scale = _matrix_and_scale(layer, weight)
     return float8_product(x, matrix, bias, handle, encoded, is_sharded(layer), scale)
 
 

@@ -23,6 +23,11 @@ _WEIGHTS = "weight", "weight_codes"
 """The names of a linear layer's weight, and of one that is stored in float8."""
 
 
+def check_module(module: object) -> None:
+    if not isinstance(module, nn.Module):
+        raise TypeError(f"expected a torch.nn.Module, but got {type(module).__name__}")
+
+
 def stock_class(cls: type) -> Any:
     """Returns nn.Linear or Hugging Face's Conv1D, whose weight is `[in, out]`, if it is either."""
     if issubclass(cls, nn.Linear):

@@ -8,6 +8,7 @@ from torch import nn
 
 from f8c._native import Error
 from f8c._ranks import mark_rank, own_state
+from f8c._rules import check_module
 from f8c._runtime.state import EMPTY, Rename, State, is_taken, state_in
 
 _WRAPPERS = {"_checkpoint_wrapped_module", "_fsdp_wrapped_module", "_orig_mod"}
@@ -72,8 +73,7 @@ def _states(model: nn.Module) -> dict[str, State]:
 
 def end_step(model: nn.Module) -> None:
     """Appends this step's amaxes to their histories, as the step of any optimizer does."""
-    if not isinstance(model, nn.Module):
-        raise TypeError(f"expected a torch.nn.Module, but got {type(model).__name__}")
+    check_module(model)
     for module in filter(is_taken, model.modules()):
         state_in(module).end_step()
 

@@ -31,7 +31,7 @@ def has_parallel_forward(layer: nn.Module) -> bool:
 
 
 def follow_class(layer: nn.Module) -> None:
-    """Has that wrapper call the forward of whatever class the layer has, so that it finds f8c's."""
+    """Makes transformers' tensor-parallel wrapper call the forward of the layer's current class."""
     if cell := _wrapped_forward(layer):
         cell.cell_contents = functools.partial(_forward_of_class, layer)
 
@@ -49,7 +49,7 @@ def _wrap_save(cls: Any) -> None:
     @functools.wraps(save)
     def save_wide(model: nn.Module, *args: Any, **kwargs: Any) -> Any:
         call = inspect.signature(save).bind(model, *args, **kwargs)
-        # With adapters of its own, it saves nothing else.
+        # A model with PEFT adapters from `add_adapter` saves only those.
         has_adapters = getattr(model, "_hf_peft_config_loaded", False)
         if any(map(_stored.is_stored, model.modules())) and not has_adapters:
             given = call.arguments.get("state_dict")

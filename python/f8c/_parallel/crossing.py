@@ -61,8 +61,8 @@ def _sender(width: int, dtype: torch.dtype, rounded: torch.dtype, recipe: str) -
 
 def _amax(local: Tensor, dtype: torch.dtype, mesh: Any) -> Tensor:
     own = torch.linalg.vector_norm(local, torch.inf) if local.numel() else local.new_zeros(())
-    # An all-reduce of floats may lose a NaN. One of their bits is in place on a view of another
-    # type, which Inductor miscompiles in PyTorch 2.11.
+    # The amaxes are all-gathered. An all-reduce of floats may lose a NaN, and in PyTorch 2.11
+    # Inductor miscompiles an all-reduce of floats that are viewed as integers.
     mine = as_dtensor(own.to(dtype).float().view(1), mesh, [Shard(0)], (mesh.size(),))
     largest: Tensor = waited(mine.full_tensor()).max()
     return largest

@@ -42,6 +42,26 @@ TEST_P(RandomGraph, GivesTheSameBitsFusedAndUnfused) {
 
 INSTANTIATE_TEST_SUITE_P(Fusion, RandomGraph, testing::Range(0U, randomGraphCount()));
 
+// A GPU multiplies and measures bf16 in pairs, which NVIDIA's assembler has got wrong.
+TEST(Fusion, TheAmaxOfAProductIsFoundInEveryLaneWithEitherSign) {
+  Model model(R"(
+    !x = tensor<?x32xbf16>
+    !q = tensor<?x32xf8E4M3FN>
+    func.func @f(%x: !x {f8.name = "x"}, %y: !x {f8.name = "y"})
+        -> (!q {f8.name = "q"}, tensor<f32> {f8.name = "scale"}) {
+      %product = arith.mulf %x, %y : !x
+      %q, %scale = f8.quantize %product {cast = #f8.cast<dtype = f8E4M3FN>}
+          : (!x) -> (!q, tensor<f32>)
+      return %q, %scale : !q, tensor<f32>
+    })");
+  for (int at = 0; at < 4 * 32; ++at)
+    for (const float peak : {56.0F, -56.0F}) {
+      Arrays inputs = {{"x", filledArray({4, 32}, 1)}, {"y", filledArray({4, 32}, 2)}};
+      inputs["x"].values[at] = peak;
+      ASSERT_EQ(model.infer(inputs).at("scale").values[0], 4) << peak << " at " << at;
+    }
+}
+
 // Four blocks are enough for a running total to be stored, and for weights to share launches.
 TEST(Fusion, StackedBlocksGiveTheSameBitsFusedAndUnfused) {
   for (const auto &[block, recipe, depth] : {std::tuple{Block::Llama, "delayed", 4},

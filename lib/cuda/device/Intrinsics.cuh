@@ -58,14 +58,14 @@ F8C_DEVICE float reciprocal(float value) {
   return value;
 }
 
-/// Returns the larger magnitude in each 16-bit half, or NaN. The signs of the result are
-/// unspecified.
+/// Returns the larger value in each 16-bit half, or NaN. Never use the `.xorsign.abs` form: ptxas
+/// 12.8 to 13.4 folds it, between zero and a product, into a ReLU that drops negative values.
 F8C_DEVICE unsigned largerPairBF16(unsigned a, unsigned b) {
-  asm("max.NaN.xorsign.abs.bf16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+  asm("max.NaN.bf16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
   return a;
 }
 F8C_DEVICE unsigned largerPairF16(unsigned a, unsigned b) {
-  asm("max.NaN.xorsign.abs.f16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+  asm("max.NaN.f16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
   return a;
 }
 

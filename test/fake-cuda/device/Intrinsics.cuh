@@ -16,8 +16,8 @@ inline unsigned pack(Format format, int bits, float low, float high) {
 }
 
 inline unsigned largerHalf(Format format, unsigned a, unsigned b) {
-  const unsigned magnitude = (a & 0x7fff) > (b & 0x7fff) ? a & 0x7fff : b & 0x7fff;
-  return __builtin_isnan(widen(format, magnitude)) ? 0x7fff : magnitude | (a ^ b) & 0x8000;
+  const float x = widen(format, a & 0xffff), y = widen(format, b & 0xffff);
+  return __builtin_isnan(x) || __builtin_isnan(y) ? 0x7fff : (x > y ? a : b) & 0xffff;
 }
 inline unsigned largerPair(Format format, unsigned a, unsigned b) {
   return largerHalf(format, a, b) | largerHalf(format, a >> 16, b >> 16) << 16;

@@ -24,17 +24,13 @@ F8C_DEVICE void publishRowAmax(const Tile &tile, F32 *to, int r, const Packed<T>
     atomicMax(&to[tile.row(r)].bits, __float_as_uint(amax));
 }
 
-/// Raises each lane of `largest` to the magnitude in row `r`. The signs in `largest` are
-/// unspecified.
+/// Raises each lane of `largest` to the magnitude in row `r`.
 template <typename Tile, typename T>
 F8C_DEVICE void measureColumns(const Tile &tile, Packed<T> &largest, int r, Packed<T> packed) {
   if (!tile.isInside(r))
     return;
   packed = tile.trim(packed);
-  if constexpr (sizeof(T) == 4)
-    F8C_REPEAT(lanes, largest.words[i] = larger(largest.words[i], packed.words[i] & 0x7fffffff));
-  else
-    F8C_REPEAT(lanes / 2, largest.words[i] = T::largerPair(largest.words[i], packed.words[i]));
+  F8C_REPEAT(Packed<T>::wordCount, raiseToMagnitudes<T>(largest.words[i], packed.words[i]));
 }
 
 /// Reduces the threads' column maxima within each group of `Rows` rows. Calls `use(group, at,

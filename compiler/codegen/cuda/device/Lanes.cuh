@@ -139,16 +139,23 @@ F8C_DEVICE Packed<T> cast(const Wide &wide, float scale) {
   return narrow<T>(__fmaf_rn(wide, splat(0.0f), wide * splat(scale)));
 }
 
+/// Raises each element of the word `largest` to the magnitude of that in `word`.
+template <typename T>
+F8C_DEVICE void raiseToMagnitudes(unsigned &largest, unsigned word) {
+  if constexpr (sizeof(T) == 4)
+    largest = larger(largest, word & 0x7fffffff);
+  else
+    largest = T::largerPair(largest, word & 0x7fff7fff);
+}
+
 template <typename T>
 F8C_DEVICE unsigned largestMagnitude(const Packed<T> &packed) {
   unsigned largest = 0;
-  if constexpr (sizeof(T) == 4) {
-    F8C_REPEAT(lanes, largest = larger(largest, packed.words[i] & 0x7fffffff));
+  F8C_REPEAT(Packed<T>::wordCount, raiseToMagnitudes<T>(largest, packed.words[i]));
+  if constexpr (sizeof(T) == 4)
     return largest;
-  } else {
-    F8C_REPEAT(Packed<T>::wordCount, largest = T::largerPair(largest, packed.words[i]));
+  else
     return larger(magnitudeBits(T::unpack(largest, 0)), magnitudeBits(T::unpack(largest, 1)));
-  }
 }
 
 /// `Sum` and `Amax` are the operators of a row reduction. Zero is the identity of both.

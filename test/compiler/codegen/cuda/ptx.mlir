@@ -1,6 +1,7 @@
 // REQUIRES: cuda
 // DEFINE: %{check} = FileCheck %s --implicit-check-not=.local --implicit-check-not=atom. \
-// DEFINE:   --implicit-check-not=red.global --implicit-check-not='{{[1-9][0-9]*}} bytes spill'
+// DEFINE:   --implicit-check-not=red.global --implicit-check-not=xorsign \
+// DEFINE:   --implicit-check-not='{{[1-9][0-9]*}} bytes spill'
 // RUN: f8c compile %s --emit ptx --target sm_89 | %{check}
 // RUN: f8c compile %s --emit ptx --target sm_90 | %{check}
 // RUN: f8c compile %s --emit ptx --target sm_100 | %{check}
@@ -11,7 +12,7 @@
 // CHECK-LABEL: .entry f8c_relu_amax_cast(
 // CHECK-COUNT-8: ld.global.nc.v4.{{[ub]}}32
 // CHECK: cvt.rn.bf16x2.f32
-// CHECK: max.NaN.xorsign.abs.bf16x2
+// CHECK: max.NaN.bf16x2
 // CHECK-COUNT-8: cvt.rn.satfinite.e4m3x2.f32
 // CHECK-COUNT-4: st.global.v4.{{[ub]}}32
 // CHECK: prmt.b32

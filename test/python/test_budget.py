@@ -4,12 +4,16 @@ import gc
 
 import pytest
 import torch
-from support import WIDTH, assert_same, batch, converted, stack, step
+from support import DEVICE, WIDTH, assert_same, batch, converted, stack, step
 from torch.utils.checkpoint import checkpoint
 
 import f8c
 
 SHAPE = (4, 256, WIDTH)
+# A budget also covers cuBLASLt's workspace, which dwarfs these models.
+WORKSPACE = 0
+if DEVICE.type == "cuda":
+    WORKSPACE = (32 if torch.cuda.get_device_capability() >= (9, 0) else 4) << 20
 
 
 def kept_bytes(model, x):
@@ -42,7 +46,7 @@ def test_a_budget_holds_from_the_first_step_and_is_used_up_with_the_same_bits(pl
     want, sizes = step(usual, x), []
     for share in (0.4, 0.7, 10):
         budget = least + int(share * (most - least)) + 700_000
-        model = converted(plain, "delayed", memory_budget=budget)
+        model = converted(plain, "delayed", memory_budget=budget + WORKSPACE)
         first, second = kept_bytes(model, x), kept_bytes(model, x)
         assert first <= least < second <= budget
         assert_same(step(model, x), want)
@@ -52,7 +56,7 @@ def test_a_budget_holds_from_the_first_step_and_is_used_up_with_the_same_bits(pl
 
 def test_each_token_count_gets_a_plan_of_its_own(plain):
     budget = kept_bytes(converted(plain), batch(0, SHAPE))
-    model = converted(plain, memory_budget=budget)
+    model = converted(plain, memory_budget=budget + WORKSPACE)
     for rows in (1, 1, 5, 3, 6, 1):
         x = batch(0, (rows, *SHAPE[1:]))
         assert (kept := kept_bytes(model, x)) <= budget
@@ -62,7 +66,7 @@ def test_each_token_count_gets_a_plan_of_its_own(plain):
 def test_a_longer_pass_than_the_last_is_planned_for_next_time(plain):
     x = batch(0, SHAPE)
     budget = int(1.3 * kept_bytes(converted(plain), x))
-    model = converted(plain, memory_budget=budget)
+    model = converted(plain, memory_budget=budget + WORKSPACE)
     twice = torch.nn.Sequential(model, model)
     kept_bytes(model, x)
     with pytest.warns(UserWarning, match="passes its memory budget"):

@@ -99,8 +99,6 @@ BOUNDS = {"types": 1e-3, "autocast": 2**-7}
 @pytest.mark.filterwarnings("ignore:To copy construct")
 @pytest.mark.parametrize("name", TAKEN)
 def test_a_formula_has_pytorchs_results_and_gradients(name):
-    if name == "dropouts" and DEVICE.type != "cpu":
-        pytest.skip("PyTorch's fused dropout draws other masks")
     module = Formula(TAKEN[name]).to(DEVICE)
     # Halves put some values on the kinks.
     x = torch.cat([batch(0), (batch(1) * 2).round() / 2])
@@ -119,7 +117,7 @@ def test_a_formula_that_is_nearly_gelu_stays_as_it_is():
     def nearly(m, x):
         return 0.5 * x * (1 + torch.tanh(0.7978845608 * (m.fc(x) + 0.044715 * x.pow(3))))
 
-    compiled = f8c.compile(Formula(nearly))
+    compiled = f8c.compile(Formula(nearly).to(DEVICE))
     assert "f8.gelu" not in compiled.mlir
 
 
@@ -242,10 +240,10 @@ def test_a_call_that_does_not_fit_is_refused(arguments, reason):
 
 def test_the_text_needs_a_call_only_if_the_input_cannot_be_guessed():
     calls = []
-    compiled = f8c.compile(Formula(lambda m, x: calls.append(x) or m.fc(x).relu()))
+    compiled = f8c.compile(Formula(lambda m, x: calls.append(x) or m.fc(x).relu()).to(DEVICE))
     assert "f8.relu" in compiled.mlir and not calls
     with pytest.raises(f8c.UnsupportedError, match="call Formula before you read its .mlir"):
-        _ = f8c.compile(Formula(lambda m, x, y: m.fc(x) * y)).mlir
+        _ = f8c.compile(Formula(lambda m, x, y: m.fc(x) * y).to(DEVICE)).mlir
 
 
 @pytest.mark.cpu

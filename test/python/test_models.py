@@ -29,8 +29,8 @@ WITH_NN_LINEAR = "Qwen3", "Gemma2", "Phi3", "GPTNeoX", "Olmo2", "Bert", "ViT", "
 """torchao does not convert GPT-2's Conv1D."""
 
 
-def inputs_for(model):
-    generator = torch.Generator().manual_seed(0)
+def inputs_for(model, seed=0):
+    generator = torch.Generator().manual_seed(seed)
     if "ViT" in type(model).__name__:
         return {"pixel_values": torch.randn(2, 3, 8, 8, generator=generator).to(DEVICE)}
     tokens = torch.randint(1, 64, TOKENS, generator=generator).to(DEVICE)
@@ -38,11 +38,11 @@ def inputs_for(model):
     return {"input_ids": tokens} | ({"decoder_input_ids": tokens} if is_pair else {})
 
 
-def gradients(model, kind=torch.nn.Module):
+def gradients(model, kind=torch.nn.Module, seed=0):
     """Of the parameters of the modules of one kind."""
     model.zero_grad()
     torch.manual_seed(1)
-    y = model(**inputs_for(model))[0]
+    y = model(**inputs_for(model, seed))[0]
     y.backward(torch.linspace(-9, 9, y.numel(), device=DEVICE).sin().view_as(y).to(y.dtype))
     owners = [each for each in model.modules() if isinstance(each, kind)]
     parameters = [each for owner in owners for each in owner.parameters(recurse=False)]
@@ -89,8 +89,6 @@ def test_a_model_means_the_same_and_pytorch_only_sums_gradients_on_its_residual_
     plain = tiny_model(family)
     model = converted(plain, "none")
     assert list(model.state_dict()) == list(plain.state_dict())
-    if DEVICE.type != "cpu":  # PyTorch's fused dropout draws other masks.
-        model.eval(), plain.eval()
     assert_near(gradients(model), gradients(plain), 1e-5)
     model.zero_grad()
     assert ops_of_a_layer(model) == ["forward", "forward", "backward", "backward", "add"]
@@ -102,11 +100,13 @@ def test_gradients_are_within_half_a_decibel_of_torchaos(family, recipe):
     plain = tiny_model(family).eval()
     config = dataclasses.replace(Float8LinearConfig.from_recipe_name(recipe), emulate=True)
     peer = convert_to_float8_training(copy.deepcopy(plain), config=config)
-    want = gradients(plain, torch.nn.Linear)["gradients"]
-    ours, theirs = (
-        relative_error(gradients(each, torch.nn.Linear)["gradients"], want)
-        for each in (converted(plain, recipe), peer)
-    )
+
+    # One flipped rounding changes all later ones, so a single batch is too small a sample.
+    def of_batches(model):
+        return torch.cat([gradients(model, torch.nn.Linear, i)["gradients"] for i in range(8)])
+
+    want = of_batches(plain)
+    ours, theirs = (relative_error(of_batches(e), want) for e in (converted(plain, recipe), peer))
     assert theirs > 0.01 and abs(20 * math.log10(ours / theirs)) < 0.5
 
 

@@ -14,7 +14,15 @@ from f8c._lowering.lower import WITHOUT_GRADIENT, Expr, Lowering, is_steep, nati
 from f8c._native import Builder, DType, Value
 from f8c._options import LayerOptions, Stored, decode_options, dtype_name
 from f8c._rules import WIDE_TYPES
-from f8c._runtime.region import FUNCTION_NAME, MASK_DTYPE, CastWeight, Port, Product, Region
+from f8c._runtime.region import (
+    FUNCTION_NAME,
+    MASK_DTYPE,
+    CastWeight,
+    Dropout,
+    Port,
+    Product,
+    Region,
+)
 
 
 class Layer(NamedTuple):
@@ -57,7 +65,7 @@ class Writer(Lowering):
         self._name_of, self._is_grad_enabled = name_of, is_grad_enabled
         self._names: set[str] = set()
         self._arguments: list[Port] = []
-        self._keep_rates: list[float] = []
+        self._dropouts: list[Dropout] = []
         self._parameters: dict[tuple[fx.Node, str], tuple[Value, Port]] = {}
         self._sources: dict[fx.Node, frozenset[Value]] = {}
         """For each node, the arguments and parameters that its gradient reaches."""
@@ -152,7 +160,7 @@ class Writer(Lowering):
         meta, rate = meta_of(x), self.number(rate)
         if is_static(x) or train is False or rate == 1:
             raise UnsupportedError("it has dropout on a parameter, or one that draws no mask")
-        self._keep_rates.append(1 - rate)
+        self._dropouts.append(Dropout(rate, dtype_name(meta.dtype)))
         port = _port(meta._replace(dtype=MASK_DTYPE), (meta.width,), False)
         mask = self.builder.convert(self._argument("dropout_mask", port), DType.float32)
         wide = Expr(self.builder, self.tensor(x, torch.float32))
@@ -226,7 +234,7 @@ class Writer(Lowering):
         return Region(
             text=self.builder.text(),
             arguments=tuple(self._arguments),
-            keep_rates=tuple(self._keep_rates),
+            dropouts=tuple(self._dropouts),
             parameters=tuple(port for _, port in self._parameters.values()),
             results=tuple(ports),
             result_names=tuple(names),

@@ -45,7 +45,7 @@ def _sender(width: int, dtype: torch.dtype, rounded: torch.dtype, recipe: str) -
     return Region(
         text=builder.text(),
         arguments=(Port((width,), own.name, False),),
-        keep_rates=(),
+        dropouts=(),
         parameters=(Port((), "float32", False),),
         results=(Port((width,), cast.dtype.name, False), Port((), "float32", False)),
         result_names=("codes", "scale"),

@@ -22,13 +22,14 @@ from torch.fx.experimental.proxy_tensor import get_proxy_mode
 from torch.utils.flop_counter import register_flop_formula
 
 from f8c._native import Error
+from f8c._options import dtype_named
 from f8c._runtime.accumulate import has_f32_gradient, running_gradients
 from f8c._runtime.budget import leanest
 from f8c._runtime.deferred import DeferredWeight
 from f8c._runtime.memory import empty_bytes, native_device
 from f8c._runtime.probe import Probe
 from f8c._runtime.program import Build, Program, load
-from f8c._runtime.region import MASK_DTYPE, decode
+from f8c._runtime.region import MASK_DTYPE, Dropout, decode
 from f8c._runtime.selective import treat_as_matmul
 from f8c._runtime.state import states_of
 from f8c._torch_state import has_dispatch_mode, may_save_elsewhere
@@ -252,13 +253,22 @@ def _with_f32_gradients(program: Program) -> Program:
     return load(program.region, program.device, Build(has_f32_gradients=True))
 
 
+def _draw_mask(like: Tensor, shape: tuple[int, ...], dropout: Dropout) -> Tensor:
+    """Returns the mask that eager PyTorch would draw. On a GPU it uses a fused kernel, which deals
+    out random numbers in an order that depends on the type."""
+    if not like.is_cuda:
+        return like.new_empty(shape, dtype=MASK_DTYPE).bernoulli_(1 - dropout.rate)
+    dropped = like.new_empty(shape, dtype=dtype_named(dropout.dtype_name))
+    return torch.native_dropout(dropped, dropout.rate, True)[1].to(MASK_DTYPE)
+
+
 def run(program: Program, tensors: Sequence[Tensor], handles: Sequence[Tensor]) -> Sequence[Tensor]:
     """`tensors` lack the dropout masks, which it draws."""
-    if rates := program.region.keep_rates:
-        first, count = tensors[0], len(program.region.arguments) - len(rates)
+    if dropouts := program.region.dropouts:
+        first, count = tensors[0], len(program.region.arguments) - len(dropouts)
         masks = [
-            first.new_empty((*first.shape[:-1], *port.shape), dtype=MASK_DTYPE).bernoulli_(rate)
-            for port, rate in zip(program.region.arguments[count:], rates, strict=True)
+            _draw_mask(first, (*first.shape[:-1], *port.shape), dropout)
+            for port, dropout in zip(program.region.arguments[count:], dropouts, strict=True)
         ]
         tensors = [*tensors[:count], *masks, *tensors[count:]]
     if program.trains:

@@ -54,13 +54,19 @@ class CastWeight(NamedTuple):
     is_kept: bool
 
 
+class Dropout(NamedTuple):
+    rate: float
+    dtype_name: str
+    """Of the tensor that it drops from."""
+
+
 class Region(NamedTuple):
     """Plain data, so that it can be a constant in graphs that PyTorch caches on disk."""
 
     text: str
     arguments: tuple[Port, ...]
     """Those that the graph gives, and then a mask for each dropout."""
-    keep_rates: tuple[float, ...]
+    dropouts: tuple[Dropout, ...]
     parameters: tuple[Port, ...]
     results: tuple[Port, ...]
     result_names: tuple[str, ...]
@@ -115,6 +121,7 @@ def decode(encoded: str) -> Region:
     region = Region(*_as_tuples(json.loads(encoded)))
     return region._replace(
         arguments=tuple(Port(*each) for each in region.arguments),
+        dropouts=tuple(Dropout(*each) for each in region.dropouts),
         parameters=tuple(Port(*each) for each in region.parameters),
         results=tuple(Port(*each) for each in region.results),
         products=tuple(Product(*each) for each in region.products),

@@ -34,6 +34,12 @@ GemmShape callFor(const GemmShape &shape, GemmMethod method, std::size_t library
   return call;
 }
 
+/// Whether cuBLASLt would round the product before it adds the bias, as its kernels for rows that
+/// are not aligned to 16 bytes do.
+bool roundsTwice(const GemmShape &call) {
+  return call.bias && sizeOf(call.lhs) == 2 && (call.k % 8 != 0 || call.n % 8 != 0);
+}
+
 /// Starts from a plan with the GEMM as its only step. Each rewrite adds a pass, and points the GEMM
 /// at what that pass writes or reads.
 class RouteBuilder {
@@ -146,7 +152,8 @@ std::optional<GemmRoute> GemmRoute::of(const GemmShape &shape, GemmMethod method
                   .call = callFor(shape, method, libraryBytes),
                   .plan = {},
                   .workspaceBytes = libraryBytes};
-  if (method.isDirect && (route.call.m != shape.m || route.call.n != shape.n))
+  if (method.isDirect &&
+      (route.call.m != shape.m || route.call.n != shape.n || roundsTwice(route.call)))
     return std::nullopt;
   RouteBuilder(shape, route).run();
   return route;

@@ -51,6 +51,22 @@ void addRounding(std::vector<Probe> &probes, Probe base) {
   vary(probes, base, &Probe::k, {512});
 }
 
+/// Whether a product is rounded before a bias or an earlier result is added to it. Sums of so many
+/// integers are exact in any order, but do not all fit bf16.
+void addLateAdditions(std::vector<Probe> &probes, Probe base) {
+  base.d = bf16;
+  base.k = 4096;
+  for (const bool bias : {true, false}) {
+    base.bias = bias;
+    base.accumulates = !bias;
+    vary(probes, base, &Probe::n, {1, 2, 7, 128});
+    if (base.a != bf16)
+      continue;
+    vary(probes, base, &Probe::k, {4097, 4098, 4100, 4104});
+    vary(probes, base, &Probe::m, {8, 249, 250, 252});
+  }
+}
+
 /// The algorithms at real sizes, and whether a promise of more alignment changes them.
 void addPlans(std::vector<Probe> &probes, Probe base) {
   base.d = bf16;
@@ -91,6 +107,8 @@ std::vector<Probe> allProbes() {
                                {.aMode = vector128, .bMode = square128}};
   addRounding(probes, wide);
   addPlans(probes, wide);
+  addLateAdditions(probes, wide);
+  addLateAdditions(probes, {});
   for (const Probe &base : {Probe{},
                             {.aMode = outer},
                             {.aMode = vector128},

@@ -29,7 +29,8 @@ GemmShape trialFor(const GemmShape &shape, GemmMethod method, bool mirror) {
   trial.m = pick(shape.m, 256, 151);
   trial.n = pick(shape.n, 384, 269);
   trial.k = pick(shape.k, ExactGemm::maxDepth, 299);
-  for (std::int64_t *size : {&trial.n, &trial.m})
+  // A route pads the depth of float8 operands by itself.
+  for (std::int64_t *size : {&trial.n, isFloat8(shape.lhs) ? &trial.m : &trial.k})
     if (!GemmRoute::of(trial, method, trialLibraryBytes))
       *size = roundUp(*size, gpuPadding);
   return trial;

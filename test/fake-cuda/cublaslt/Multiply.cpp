@@ -6,10 +6,14 @@
 #include "test/fake-cuda/driver/AddressSpace.h"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 
 namespace f8c::fake {
 namespace {
+
+/// The only NaN that a GPU's arithmetic produces.
+constexpr float gpuNan = std::bit_cast<float>(0x7fffffff);
 
 /// The manual asks for zeros in what is unused of MX's tiles, and does not say what happens
 /// otherwise. Rows that only pad the operand may have any scale.
@@ -68,16 +72,25 @@ void Multiplication::run(int device) const {
     return; // It leaves NaN.
 
   const std::vector<float> product = scaledProduct(*this);
+  // The kernels for rows that are not aligned to 16 bytes round the product before they add a bias.
+  const bool addsBiasLater = std::ranges::any_of(
+      std::initializer_list<Matrix>{problem.a, problem.b, problem.d},
+      [](const Matrix &matrix) { return matrix.ld * bytesOf(matrix.type) % 16 != 0; });
   float amax = 0;
   for (std::int64_t j = 0; j < problem.n; ++j)
     for (std::int64_t i = 0; i < problem.m; ++i) {
+      const std::int64_t at = (j * problem.d.ld) + i;
       float value = factor * product[(j * problem.m) + i];
       if (addend != 0)
         value += addend * load(problem.c.type, c, (j * problem.c.ld) + i);
+      if (problem.bias && addsBiasLater) {
+        store(problem.d.type, d, at, value);
+        value = load(problem.d.type, d, at);
+      }
       if (problem.bias)
         value += load(problem.biasType, problem.bias, i);
       amax = std::max(amax, std::abs(value));
-      store(problem.d.type, d, (j * problem.d.ld) + i, value * resultScale);
+      store(problem.d.type, d, at, std::isnan(value) ? gpuNan : value * resultScale);
     }
   if (problem.resultAmax)
     *problem.resultAmax = amax;

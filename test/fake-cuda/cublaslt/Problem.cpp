@@ -1,5 +1,5 @@
-/// What cuBLASLt supports, by its manual. Where users have seen the library refuse more, so does
-/// this.
+/// What cuBLASLt supports, by its manual and by the records in test/data/hardware. On GPUs that
+/// have no record, it also refuses what users have seen the library refuse.
 
 #include "test/fake-cuda/cublaslt/Problem.h"
 
@@ -55,7 +55,7 @@ void checkWide(const Problem &problem) {
   const auto &[a, b, c, d] = std::tie(problem.a, problem.b, problem.c, problem.d);
   require(a.type == b.type && c.type == d.type && (c.type == a.type || c.type == CUDA_R_32F),
           unsupported, "the types do not go together");
-  require(!problem.fastAccum, unsupported, "fast accumulation is for float8 only");
+  require(!problem.fastAccum, invalid, "fast accumulation is for float8 only");
   require(!a.scales && !b.scales && a.mode == scalar && b.mode == scalar, unsupported,
           "only float8 has scales");
 }
@@ -76,8 +76,9 @@ void checkFloat8Layout(const Problem &problem) {
   const auto &[a, b, c, d] = std::tie(problem.a, problem.b, problem.c, problem.d);
   require((a.isAlongK && b.isAlongK) || (problem.capability / 10 == 10 && a.mode == scalar),
           unsupported, "float8 on sm_{} must be TN", problem.capability);
-  require(problem.m % 16 == 0 && problem.k % 16 == 0, unsupported,
-          "m = {} and k = {} must be multiples of 16", problem.m, problem.k);
+  require(problem.k % 16 == 0, unsupported, "k = {} must be a multiple of 16", problem.k);
+  require(problem.m % 16 == 0 || problem.capability == 90, unsupported,
+          "m = {} must be a multiple of 16", problem.m);
   for (const Matrix &matrix : std::initializer_list<Matrix>{a, b, c, d})
     require(matrix.ld * bytesOf(matrix.type) % 16 == 0, unsupported,
             "a leading dimension of {} is not a multiple of 16 bytes", matrix.ld);
@@ -86,6 +87,8 @@ void checkFloat8Layout(const Problem &problem) {
 void checkScales(const Problem &problem) {
   const auto [first, second] = std::minmax(problem.a.mode, problem.b.mode);
   const bool isHopper = problem.capability == 90, has128 = first == vector128;
+  require(first == second || has128, invalid, "scale modes {} and {} do not go together",
+          static_cast<int>(problem.a.mode), static_cast<int>(problem.b.mode));
   require((first == second && (first == scalar || (first == mx && problem.capability >= 100) ||
                                (first == outerVector && isHopper))) ||
               (has128 && isHopper),
@@ -97,8 +100,8 @@ void checkScales(const Problem &problem) {
     require(operand.scales || first == scalar, invalid, "only a scalar scale may be null");
     require(isAligned(operand.scales, 16), unsupported, "a scale is not aligned to 16 bytes");
   }
-  require(!has128 || (problem.n % 8 == 0 && !problem.fastAccum), unsupported,
-          "128-blocks need n to be a multiple of 8, and no fast accumulation");
+  require(!has128 || (problem.n % 4 == 0 && !problem.fastAccum), unsupported,
+          "128-blocks need n to be a multiple of 4, and no fast accumulation");
   require(first != mx || problem.k % 32 == 0, unsupported, "MX needs k to be a multiple of 32");
 }
 

@@ -92,6 +92,17 @@ Sums sumInF32(Factors<Real> rows, Factors<Real> column, std::int64_t count) {
   return sums;
 }
 
+/// Applies the scales of A and B in the order that was recorded on sm_90.
+void addScaled(float &total, float sum, const Problem &problem, float ofA, float ofB) {
+  if (problem.a.mode == CUBLASLT_MATMUL_MATRIX_SCALE_OUTER_VEC_32F)
+    total += sum * ofA * ofB;
+  else if (problem.a.mode == CUBLASLT_MATMUL_MATRIX_SCALE_VEC128_32F &&
+           problem.b.mode == problem.a.mode)
+    total = std::fma(sum * ofB, ofA, total);
+  else
+    total = std::fma(sum, ofA * ofB, total);
+}
+
 template <typename Real>
 std::vector<float> multiply(const Problem &problem, const Packed<Real> &a, const Packed<Real> &b) {
   const TensorCore core(problem.capability, problem.hasFloat8());
@@ -119,7 +130,8 @@ std::vector<float> multiply(const Problem &problem, const Packed<Real> &a, const
         }
         const float columnScale = outerScale(problem.b, j, begin);
         for (std::int64_t i = 0; i < rows; ++i)
-          product[(j * problem.m) + first + i] += promoted[i] * (rowScales[i] * columnScale);
+          addScaled(product[(j * problem.m) + first + i], promoted[i], problem, rowScales[i],
+                    columnScale);
       }
     }
   return product;

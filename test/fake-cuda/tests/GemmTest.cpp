@@ -93,6 +93,8 @@ protected:
     return upload(scales);
   }
 
+  /// That of the last call.
+  CUdeviceptr result = 0;
   /// The id, tile and split of the algorithm that the last planned call was offered first.
   std::array<std::int32_t, 3> offered = {};
 
@@ -145,7 +147,6 @@ private:
   static constexpr std::size_t workspaceBytes = 32 << 20;
   cublasLtHandle_t handle = nullptr;
   void *workspace = std::bit_cast<void *>(allocate(workspaceBytes));
-  CUdeviceptr result = 0;
 };
 
 TEST_F(Gemms, AreColumnMajorAndMultiplyByTheScalesBeforeAnyAddition) {
@@ -160,16 +161,24 @@ TEST_F(Gemms, AreColumnMajorAndMultiplyByTheScalesBeforeAnyAddition) {
       [](int, int, int) { return 2; }, [](int i) { return i + 3; });
 }
 
-// Were the sum multiplied by either scale alone, it would overflow or vanish.
-TEST_F(Gemms, MultiplyTheirScalesTogetherFirst) {
+// Were the sum multiplied by the larger scale alone, it would overflow.
+TEST_F(Gemms, MultiplyScalarScalesTogetherFirst) {
   for (const auto &[a, b] : {std::pair{0x1p127F, 0x1p-126F}, {0x1p-126F, 0x1p127F}})
-    for (const auto mode : {scalar, outer})
-      if (mode == scalar || hasHopperModes())
-        expectProduct({.aMode = mode,
-                       .bMode = mode,
-                       .aScale = upload(std::vector(256, a)),
-                       .bScale = upload(std::vector(256, b))},
-                      [](int, int, int) { return 2; });
+    expectProduct({.aScale = upload<float>({a}), .bScale = upload<float>({b})},
+                  [](int, int, int) { return 2; });
+}
+
+TEST_F(Gemms, ApplyTheRowScalesOfABeforeThoseOfB) {
+  if (!hasHopperModes())
+    GTEST_SKIP() << "it needs sm_90 and cuBLASLt 12.9";
+  Call call{.aMode = outer,
+            .bMode = outer,
+            .aScale = upload(std::vector(256, 0x1p-126F)),
+            .bScale = upload(std::vector(256, 0x1p127F))};
+  expectProduct(call, [](int, int, int) { return 2; });
+  std::swap(call.aScale, call.bScale);
+  ASSERT_TRUE(run(call));
+  EXPECT_EQ(download<float>(result, 1)[0], -INFINITY);
 }
 
 // f8c promises only 16 bytes, so that a result's bits do not depend on its address.

@@ -63,7 +63,7 @@ if(F8C_CUDA)
   target_sources(f8c_compiler PRIVATE
     codegen/cuda/ChooseSchedule.cpp codegen/cuda/CudaSyntax.cpp codegen/cuda/CudaTarget.cpp
     codegen/cuda/InlineHeaders.cpp codegen/cuda/PrintBundle.cpp codegen/cuda/PrintKernel.cpp
-    codegen/cuda/Schedule.cpp)
+    codegen/cuda/RowValues.cpp codegen/cuda/Schedule.cpp)
   f8c_tablegen(f8c_compiler codegen/cuda/Passes.td .h.inc "-gen-pass-decls -name Cuda")
   f8c_tablegen(f8c_compiler codegen/cuda/Schedule.td
     Dialect.h.inc -gen-dialect-decls Dialect.cpp.inc -gen-dialect-defs

@@ -33,6 +33,10 @@ step::MapOp MapBuilder::finish(FloatExpr result, bool transient) {
       block.eraseArgument(index);
       map.getInputsMutable().erase(index);
     }
+  // A target may use its fast `exp` where rounding the result to 16 bits dwarfs that one's error.
+  if (getElementTypeOrSelf(map.getType()).getIntOrFloatBitWidth() == 16 && !transient)
+    for (math::ExpOp exp : block.getOps<math::ExpOp>())
+      exp.setFastmath(arith::FastMathFlags::afn);
   map.setTransient(transient || map.getInputs().empty() || !Value(result).getType().isF32());
   return map;
 }

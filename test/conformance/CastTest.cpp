@@ -146,6 +146,18 @@ TEST(Scales, TheQuotientIsNotRoundedToTheInputType) {
             448.0F / 3);
 }
 
+TEST(Scales, APowerOfTwoHalvesAsSoonAsTheAmaxPassesItsLimit) {
+  Model model(quantizeText(1, DType::F32, e4m3, "power_of_two = true"));
+  auto scaleFor = [&](float amax) {
+    return model.infer({{"x", {{1, 1}, {amax}}}}).at("scale").values[0];
+  };
+  for (const float scale : {0x1p-118F, 0x1p-7F, 1.0F, 0x1p40F}) {
+    EXPECT_EQ(scaleFor(std::nextafter(448 / scale, 0.0F)), scale);
+    EXPECT_EQ(scaleFor(448 / scale), scale);
+    EXPECT_EQ(scaleFor(std::nextafter(448 / scale, INFINITY)), scale / 2);
+  }
+}
+
 TEST(NonFinite, NanReachesTheScaleFromEveryPosition) {
   for (DType type : {DType::BF16, DType::F16, DType::F32})
     for (const Shape &shape : {Shape{1, 32}, Shape{2, 75}}) {

@@ -119,6 +119,35 @@ TEST(Functions, ValuesAndGradientsAreWithinTheirStatedErrors) {
   }
 }
 
+// A GPU takes a faster `exp` for these. A unit of bf16 is 2^16 of f32.
+TEST(Functions, ResultsInBf16AreWithinAHundredthOfAUnitOfCorrectRounding) {
+  const std::vector<Function> all = functions();
+  std::vector<std::string> results, values, types(all.size(), "!t");
+  std::string body;
+  for (const Function &function : all) {
+    const std::string name = fmt::format("y{}", values.size());
+    results.push_back(fmt::format("!t {{f8.name = \"{}\"}}", name));
+    body += fmt::format("{} = {} : !t\n", values.emplace_back("%" + name), function.op);
+  }
+  Model model(fmt::format(R"(
+    !t = tensor<?x256xbf16>
+    func.func @f(%x: !t {{f8.name = "x", f8.frozen}}) -> ({}) {{
+      {}
+      return {} : {}
+    }})",
+                          fmt::join(results, ", "), body, fmt::join(values, ", "),
+                          fmt::join(types, ", ")));
+  const Array x = asMatrix(allValuesOf(DType::BF16), 256);
+  const Arrays got = model.infer({{"x", x}});
+  for (std::size_t index = 0; index < all.size(); ++index) {
+    const Values &y = got.at(fmt::format("y{}", index)).values;
+    std::pair<double, float> worst;
+    for (std::size_t i = 0; i < y.size(); ++i)
+      worst = std::max(worst, {unitsApart(y[i], all[index].value(x.values[i]), 0), x.values[i]});
+    EXPECT_LE(worst.first, 0.51 * 0x1p16) << all[index].op << " at " << worst.second;
+  }
+}
+
 /// The f32 values that lie nearest to multiples of pi / 2, where the reduction cancels most: in
 /// each binade, those whose mantissas are denominators of the continued fraction of 2^exponent * 2
 /// / pi.

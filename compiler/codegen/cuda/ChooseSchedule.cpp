@@ -96,11 +96,14 @@ int minBlocksOf(kernel::FuncOp kernel) {
     return 1;
   const SmallVector<kernel::Sweep> sweeps = kernel::sweepsOf(kernel);
   const kernel::Sweep &last = sweeps.back();
+  // A row's own values are computed before its elements are loaded, so they take few registers.
+  const DenseSet<Operation *> rowUniform = kernel::findRowUniform(kernel);
+  const SmallVector<Operation *> ops =
+      llvm::filter_to_vector(last.ops, [&](Operation *op) { return !rowUniform.contains(op); });
   int blocks = 2;
-  if (sweeps.size() == 1 && last.ops.size() <= maxOpsInFewRegisters &&
-      llvm::none_of(last.ops, divides)) {
+  if (sweeps.size() == 1 && ops.size() <= maxOpsInFewRegisters && llvm::none_of(ops, divides)) {
     const int64_t data = dataRegisters(last);
-    blocks = data <= 32 ? 4 : data <= 64 ? 3 : 2;
+    blocks = data <= 32 ? 4 : data <= (suitsUnrolling(last) ? 64 : 80) ? 3 : 2;
   }
   return blocks + (is(Tiling::Lean, kernel) ? 1 : 0);
 }
@@ -139,6 +142,13 @@ bool keepsBusy(uint64_t count, uint64_t atOnce) {
   return llvm::alignTo(count, atOnce) * 3 <= count * 4;
 }
 
+/// Whether a kernel has a value for each row, which a quad of threads shares; see `Tile::ownRow`.
+bool needsQuads(kernel::FuncOp kernel) {
+  return kernel.has<kernel::AmaxesOp>() ||
+         llvm::any_of(kernel.getElements().getOps<kernel::LoadOp>(),
+                      [](kernel::LoadOp load) { return load.getOneColumn(); });
+}
+
 /// Chooses a tile's width, in threads. A strip is the widest that still gives each multiprocessor a
 /// block. A row with a reduction is swept more than once, and stays in cache only if few rows are
 /// in flight. So its tile is the widest that keeps the threads busy, unless it must be a band high.
@@ -147,12 +157,16 @@ int64_t threadsAcross(kernel::FuncOp kernel, bool isInCluster) {
   const Span span = spanOf(kernel, isInCluster);
   int64_t across = 128 / lanes;
   if (span == Span::Strip) {
-    while (across > 1 && !is(Tiling::Wide, kernel) && columns < across * lanes * multiprocessors)
+    const int64_t fewest = needsQuads(kernel) ? threadRows : 1;
+    while (across > fewest && !is(Tiling::Wide, kernel) &&
+           columns < across * lanes * multiprocessors)
       across /= 2;
     return across;
   }
   const bool sweepsRows = span != Span::Tile;
-  const bool widens = is(Tiling::Wide, kernel) && kernel.blockRows() <= bandRows;
+  // The tiles across a matrix contend for the amaxes of its rows, so fewer of them are faster.
+  const bool prefersWide = kernel.has<kernel::AmaxesOp>() && !kernel.transposes();
+  const bool widens = is(Tiling::Wide, kernel) != prefersWide && kernel.blockRows() <= bandRows;
   if (columns <= 128 || !(sweepsRows || widens))
     return across;
   if (columns <= 256 || (!sweepsRows && kernel.transposes()))

@@ -58,7 +58,9 @@ std::string_view patternOf(Operation *op) {
       .Case([](math::TruncOp) { return "truncf({})"; })
       .Case([](math::RoundEvenOp) { return "rintf({})"; })
       .Case([](math::SqrtOp) { return "sqrtf({})"; })
-      .Case([](math::ExpOp) { return "expf({})"; })
+      .Case([](math::ExpOp exp) {
+        return exp.getFastmath() == arith::FastMathFlags::afn ? "fastExp({})" : "expf({})";
+      })
       .Case([](math::Exp2Op) { return "exp2f({})"; })
       .Case([](math::LogOp) { return "logf({})"; })
       .Case([](math::Log2Op) { return "log2f({})"; })

@@ -13,7 +13,7 @@ namespace f8c::compiler::cuda {
 enum class Tiling : uint8_t {
   Default,
   /// Each block covers more columns: a wider tile or strip, or the whole rows that a cluster would
-  /// otherwise share.
+  /// otherwise share. A kernel whose tile is wide by default gets a square one.
   Wide,
   /// The tiles are visited in the opposite order.
   Reversed,

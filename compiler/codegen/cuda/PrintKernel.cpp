@@ -1,7 +1,10 @@
 #include "compiler/codegen/cuda/Print.h"
 #include "compiler/codegen/cuda/Printer.h"
+#include "compiler/codegen/cuda/RowValues.h"
 #include "compiler/codegen/cuda/Schedule.h"
 #include "dialects/Kernel/Sweeps.h"
+
+#include "llvm/Support/SaveAndRestore.h"
 
 #include <array>
 
@@ -167,6 +170,22 @@ private:
            helperFor("sums", sum), sum.getGradient() ? ", " + accumulates(sum.getRef()) : "");
   }
 
+  void printRowValues(const RowValues &values) {
+    const llvm::SaveAndRestore own(row, std::string_view("tile.ownRow()"));
+    for (Operation *op : values.beforeLoop)
+      if (auto cast = dyn_cast<kernel::BlockCastOp>(op))
+        define(cast.getScale(), spellScale(cast, names[cast.getRowAmax()]));
+      else if (auto store = dyn_cast<kernel::StoreScalesOp>(op))
+        printOffer(store, "tile.quadColumn()");
+      else
+        printOp(op);
+  }
+
+  void printOffer(kernel::StoreScalesOp store, std::string_view column) {
+    line("{}::offer(tile, {}, tile.row({}), {}, {});", spellGrid(store), names[store.getRef()], row,
+         column, names[store.getValue()]);
+  }
+
   void printRows(const kernel::Sweep &sweep) {
     isUnrolled = schedule.unrolls(&sweep - sweeps.data());
     for (kernel::LoadOp load : sweep.all<kernel::LoadOp>()) {
@@ -181,13 +200,15 @@ private:
     // In an unrolled sweep, a load that broadcasts one row is hoisted out of the rows.
     auto isShared = [&](Operation *op) {
       auto load = dyn_cast<kernel::LoadOp>(op);
-      return isUnrolled && load && load.getOneRow();
+      return isUnrolled && load && load.getOneRow() && !load.getOneColumn();
     };
     for (Operation *op : llvm::make_filter_range(sweep.ops, isShared))
       define(op->getResult(0), expressionOf(cast<kernel::LoadOp>(op), "0"));
     // Computing a scale also waits for memory, so it comes after the tile's loads are issued.
     if (isOneTile())
       printScalars();
+    const RowValues rowValues(sweep, rowUniform);
+    printRowValues(rowValues);
 
     SmallVector<kernel::StoreOp> transposed = sweep.all<kernel::StoreOp>();
     llvm::erase_if(transposed, [](kernel::StoreOp store) {
@@ -195,18 +216,22 @@ private:
     });
     SmallVector<kernel::BlockCastOp> held = sweep.all<kernel::BlockCastOp>();
     llvm::erase_if(held, [](kernel::BlockCastOp cast) { return cast.blockRows() == 1; });
-    SmallVector<kernel::AmaxesOp> measured = sweep.all<kernel::AmaxesOp>();
-    llvm::erase_if(measured, [](kernel::AmaxesOp amaxes) { return !amaxes.getOfColumns(); });
+    const SmallVector<kernel::AmaxesOp> measured = sweep.all<kernel::AmaxesOp>();
 
     for (kernel::StoreOp store : transposed)
       line("Patch<{}> {} = {{}};", spell(store.getValue().getType()), helperFor("patch", store));
     for (kernel::BlockCastOp cast : held)
       line("Patch<{}> {} = {{}};", spell(cast.getValue().getType()), helperFor("held", cast));
     for (kernel::AmaxesOp amaxes : measured)
-      line("Packed<{}> {} = {{}};", spell(amaxes.getValue().getType()),
-           helperFor("largest", amaxes));
+      if (amaxes.getOfColumns())
+        line("Packed<{}> {} = {{}};", spell(amaxes.getValue().getType()),
+             helperFor("largest", amaxes));
+      else
+        line("float {} = 0.0f;", helperFor("largest", amaxes));
     block(isUnrolled ? "F8C_EACH(r, threadRows)" : "F8C_IN_TURN(r, threadRows)", [&] {
-      for (Operation *op : sweep.ops)
+      for (Value value : rowValues.fetched)
+        define(value, fmt::format("tile.ofRow(r, {})", names[value]));
+      for (Operation *op : rowValues.inLoop)
         if (!isShared(op) && !isDeferred(op))
           printOp(op);
       for (kernel::RowReduceOp sum : sweep.sums)
@@ -218,8 +243,12 @@ private:
     for (kernel::BlockCastOp cast : held)
       printHeldCast(cast);
     for (kernel::AmaxesOp amaxes : measured)
-      line("publishColumnAmaxes<{}>(tile, {}, {});", kernel::windowOf(amaxes).offset,
-           names[amaxes.getRef()], helperFor("largest", amaxes));
+      if (amaxes.getOfColumns())
+        line("publishColumnAmaxes<{}>(tile, {}, {});", kernel::windowOf(amaxes).offset,
+             names[amaxes.getRef()], helperFor("largest", amaxes));
+      else
+        line("publishRowAmaxes(tile, {}, {});", names[amaxes.getRef()],
+             helperFor("largest", amaxes));
   }
 
   /// Whether `op` stores a result of a cast whose blocks span rows. Such a cast holds its inputs
@@ -233,10 +262,11 @@ private:
     const std::string value = packed(cast.getValue());
     if (cast.blockRows() != 1)
       return line("{}.append({});", helperFor("held", cast), value);
-    std::string amax = fmt::format("amaxAlong<{}>(tile, r, {})", cast.blockColumns(), value);
-    if (Value given = cast.getRowAmax())
-      amax = names[given] + (isSingle(given) ? "" : ".at[0]");
-    define(cast.getScale(), spellScale(cast, amax));
+    if (Value given = cast.getRowAmax(); !given)
+      define(cast.getScale(), spellScale(cast, fmt::format("amaxAlong<{}>(tile, r, {})",
+                                                           cast.blockColumns(), value)));
+    else if (!rowUniform.contains(given.getDefiningOp()))
+      define(cast.getScale(), spellScale(cast, lanes(given) + ".at[0]"));
     define(cast.getResult(),
            fmt::format("narrow<{}>(widen({}) * splat({}))", spell(cast.getResult().getType()),
                        value, names[cast.getScale()]));
@@ -293,19 +323,14 @@ private:
             [&](kernel::AmaxOp) { line("tile.measure({}, r, {});", amaxFor(ref), packed(value)); })
         .Case([&](kernel::CountOp) { line("countGuess({}, {}, rows, worker);", to, names[value]); })
         .Case([&](kernel::AmaxesOp amaxes) {
-          if (amaxes.getOfColumns())
-            line("measureColumns(tile, {}, r, {});", helperFor("largest", op), packed(value));
-          else
-            line("publishRowAmax(tile, {}, r, {});", to, packed(value));
+          line("measure{}(tile, {}, r, {});", amaxes.getOfColumns() ? "Columns" : "Row",
+               helperFor("largest", op), packed(value));
         })
-        .Case([&](kernel::StoreScalesOp store) {
-          line("{}::offer(tile, {}, tile.row(r), tile.column(), {});", spellGrid(store), to,
-               names[value]);
-        })
+        .Case([&](kernel::StoreScalesOp store) { printOffer(store, "tile.column()"); })
         .Case([&](kernel::ColumnSumOp) {
           line("tile.add({}, r, {});", helperFor("sums", op), lanes(value));
         })
-        .Case([&](kernel::StoreRowOp) { line("tile.storeOne({}, r, {});", to, names[value]); })
+        .Case([&](kernel::StoreRowOp) { line("tile.storeOwnRow({}, {});", to, names[value]); })
         .Case([&](kernel::StoreOp store) {
           if (store.getTransposed())
             line("{}.append({});", helperFor("patch", op), packed(value));
@@ -324,7 +349,7 @@ private:
     return llvm::join(repeats, " >> ");
   }
 
-  std::string expressionOf(kernel::LoadOp load, std::string_view row) {
+  std::string expressionOf(kernel::LoadOp load, std::string_view at) {
     std::string source = load.getOneRow() ? ", FirstRow()" : "";
     if (!load.getOneRow() && !load.getRepeats().empty())
       source = ", " + repeatsOf(load.getRepeats());
@@ -332,7 +357,7 @@ private:
         isUnrolled && isPlain(load)
             ? helperFor("patch", load) + ".rows[r]"
             : fmt::format("tile.load{}{}({}, {}{})", load.getOneColumn() ? "One" : "",
-                          layoutOf(load, load.getRef()), names[load.getRef()], row, source);
+                          layoutOf(load, load.getRef()), names[load.getRef()], at, source);
     return load.getType().isF32() && !load.getOneColumn() ? "widen(" + loaded + ")" : loaded;
   }
 
@@ -344,13 +369,13 @@ private:
     return TypeSwitch<Operation *, std::string>(op)
         .Case([&](kernel::ReadOp) { return fmt::format("toFloat(*{})", first); })
         .Case([&](kernel::ScaleOp scale) { return spellScale(scale, first); })
-        .Case([&](kernel::LoadOp load) { return expressionOf(load, "r"); })
+        .Case([&](kernel::LoadOp load) { return expressionOf(load, row); })
         .Case([&](kernel::ReduceRepeatsOp fold) {
           return fmt::format("tile.fold<{}>({}, r, {})", fold.getParts(), first,
                              repeatsOf(op->getOperands().drop_front()));
         })
         .Case([&](kernel::RowReduceOp) {
-          return fmt::format("{}.of(tile, r)", helperFor("totals", op));
+          return fmt::format("{}.of(tile, {})", helperFor("totals", op), row);
         })
         .Case([&](kernel::CastOp cast) {
           return fmt::format("cast<{}>({}, {})", spell(cast.getType()), lanes(cast.getValue()),
@@ -373,6 +398,8 @@ private:
   llvm::StringMap<unsigned> helperCounts;
   unsigned valueCount = 0;
   bool isUnrolled = false;
+  /// The expression for the row of the thread's patch that ops are being printed for.
+  std::string_view row = "r";
 };
 
 } // namespace

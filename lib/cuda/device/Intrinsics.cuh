@@ -58,13 +58,21 @@ F8C_DEVICE float reciprocal(float value) {
   return value;
 }
 
+/// Approximates e^value to 2 + 1.2 |value| ULP, in a quarter of the instructions of `expf`. Subnormal
+/// results are flushed to zero.
+F8C_DEVICE float fastExp(float value) {
+  value *= 1.44269504f;
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(value));
+  return value;
+}
+
 /// Returns the larger value in each 16-bit half, or NaN. Never use the `.xorsign.abs` form: ptxas
 /// 12.8 to 13.4 folds it, between zero and a product, into a ReLU that drops negative values.
-F8C_DEVICE unsigned largerPairBF16(unsigned a, unsigned b) {
+F8C_DEVICE unsigned maximumPairBF16(unsigned a, unsigned b) {
   asm("max.NaN.bf16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
   return a;
 }
-F8C_DEVICE unsigned largerPairF16(unsigned a, unsigned b) {
+F8C_DEVICE unsigned maximumPairF16(unsigned a, unsigned b) {
   asm("max.NaN.f16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
   return a;
 }

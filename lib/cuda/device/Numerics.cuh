@@ -20,13 +20,13 @@ struct BF16 {
   static F8C_DEVICE float unpack(unsigned word, int i) {
     return __uint_as_float(i == 0 ? word << 16 : word & 0xffff0000);
   }
-  static F8C_DEVICE unsigned largerPair(unsigned a, unsigned b) { return largerPairBF16(a, b); }
+  static F8C_DEVICE unsigned maximumPair(unsigned a, unsigned b) { return maximumPairBF16(a, b); }
 };
 struct F16 {
   unsigned short bits;
   static F8C_DEVICE unsigned pack(float low, float high) { return packF16(low, high); }
   static F8C_DEVICE float unpack(unsigned word, int i) { return halfToFloat(word >> 16 * i); }
-  static F8C_DEVICE unsigned largerPair(unsigned a, unsigned b) { return largerPairF16(a, b); }
+  static F8C_DEVICE unsigned maximumPair(unsigned a, unsigned b) { return maximumPairF16(a, b); }
 };
 struct E4M3 {
   unsigned char bits;

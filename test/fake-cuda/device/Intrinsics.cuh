@@ -15,12 +15,12 @@ inline unsigned pack(Format format, int bits, float low, float high) {
   return narrow(format, low) | narrow(format, high) << bits;
 }
 
-inline unsigned largerHalf(Format format, unsigned a, unsigned b) {
+inline unsigned maximumHalf(Format format, unsigned a, unsigned b) {
   const float x = widen(format, a & 0xffff), y = widen(format, b & 0xffff);
   return __builtin_isnan(x) || __builtin_isnan(y) ? 0x7fff : (x > y ? a : b) & 0xffff;
 }
-inline unsigned largerPair(Format format, unsigned a, unsigned b) {
-  return largerHalf(format, a, b) | largerHalf(format, a >> 16, b >> 16) << 16;
+inline unsigned maximumPair(Format format, unsigned a, unsigned b) {
+  return maximumHalf(format, a, b) | maximumHalf(format, a >> 16, b >> 16) << 16;
 }
 
 } // namespace fake
@@ -63,11 +63,24 @@ F8C_INSTRUCTION float reciprocal(float value) {
   return flush(1 / flush(value));
 }
 
-F8C_INSTRUCTION unsigned largerPairBF16(unsigned a, unsigned b) {
-  return fake::largerPair(fake::Format::BF16, a, b);
+F8C_INSTRUCTION float fastExp(float value) {
+  const float power = exp2f(value * 1.44269504f);
+  return power < 0x1p-126f ? 0 : power;
 }
-F8C_INSTRUCTION unsigned largerPairF16(unsigned a, unsigned b) {
-  return fake::largerPair(fake::Format::F16, a, b);
+
+F8C_INSTRUCTION unsigned maximumPairBF16(unsigned a, unsigned b) {
+  return fake::maximumPair(fake::Format::BF16, a, b);
+}
+F8C_INSTRUCTION unsigned maximumPairF16(unsigned a, unsigned b) {
+  return fake::maximumPair(fake::Format::F16, a, b);
+}
+
+// The sources in the stored artifacts of test/data call these, for the larger magnitudes.
+F8C_DEVICE unsigned largerPairBF16(unsigned a, unsigned b) {
+  return maximumPairBF16(a & 0x7fff7fff, b & 0x7fff7fff);
+}
+F8C_DEVICE unsigned largerPairF16(unsigned a, unsigned b) {
+  return maximumPairF16(a & 0x7fff7fff, b & 0x7fff7fff);
 }
 
 F8C_INSTRUCTION unsigned multiplyPairBF16(unsigned a, unsigned b) {

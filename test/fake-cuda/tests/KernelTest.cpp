@@ -138,7 +138,7 @@ TEST_F(Kernels, APairOfBf16ProductsRoundsOnceAndKeepsSubnormals) {
 
 TEST_F(Kernels, MaximaKeepANan) {
   expectEach("f8c::maximum(t, __uint_as_float(0x7fc00000 + t)) == t", [](unsigned) { return 0U; });
-  expectEach("f8c::largerPairBF16(0xc0003f80, 0x3f807fc0 + t)",
+  expectEach("f8c::maximumPairBF16(0xc0003f80, 0x3f807fc0 + t)",
              [](unsigned) { return 0x3f807fffU; });
 }
 

@@ -16,12 +16,24 @@ F8C_DEVICE float amaxAlong(const Tile &tile, int r, const Packed<T> &packed) {
   return reduce<Amax, Columns / lanes>(__uint_as_float(amax));
 }
 
+/// The columns of a row that one warp has.
+template <typename Tile>
+constexpr int warpColumns = Tile::width < 32 * lanes ? Tile::width : 32 * lanes;
+
+/// Sets `own` to the amax of the warp's part of row `r`, in the threads whose own row that is.
 template <typename Tile, typename T>
-F8C_DEVICE void publishRowAmax(const Tile &tile, F32 *to, int r, const Packed<T> &packed) {
-  constexpr int columns = Tile::width < 32 * lanes ? Tile::width : 32 * lanes;
-  const float amax = amaxAlong<columns>(tile, r, packed);
-  if (to && tile.isInside(r) && tile.column() % columns == 0)
-    atomicMax(&to[tile.row(r)].bits, __float_as_uint(amax));
+F8C_DEVICE void measureRow(const Tile &tile, float &own, int r, const Packed<T> &packed) {
+  const float amax = amaxAlong<warpColumns<Tile>>(tile, r, packed);
+  own = r == tile.ownRow() ? amax : own;
+}
+
+/// Raises the row amaxes in `to`. All tiles across a matrix raise the same few cache lines at the
+/// same time, so a warp's atomics are one coalesced instruction.
+template <typename Tile>
+F8C_DEVICE void publishRowAmaxes(const Tile &tile, F32 *to, float own) {
+  const Index row = tile.row(tile.ownRow());
+  if (to && row < tile.rows && tile.quadColumn() % warpColumns<Tile> == 0)
+    atomicMax(&to[row].bits, __float_as_uint(own));
 }
 
 /// Raises each lane of `largest` to the magnitude in row `r`.

@@ -66,6 +66,7 @@ F8C_LANEWISE(Wide, maximum(const Wide &a, const Wide &b), maximum(a.at[i], b.at[
 F8C_LANEWISE(Wide, minimum(const Wide &a, const Wide &b), minimum(a.at[i], b.at[i]))
 F8C_LANEWISE(Mask, splat(bool value), value)
 F8C_LANEWISE(Wide, reciprocal(const Wide &a), reciprocal(a.at[i]))
+F8C_LANEWISE(Wide, fastExp(const Wide &a), fastExp(a.at[i]))
 template <typename T>
 F8C_LANEWISE(Lanes<T>, choose(const Mask &mask, const Lanes<T> &a, const Lanes<T> &b),
              mask.at[i] ? a.at[i] : b.at[i])
@@ -145,7 +146,7 @@ F8C_DEVICE void raiseToMagnitudes(unsigned &largest, unsigned word) {
   if constexpr (sizeof(T) == 4)
     largest = larger(largest, word & 0x7fffffff);
   else
-    largest = T::largerPair(largest, word & 0x7fff7fff);
+    largest = T::maximumPair(largest, word & 0x7fff7fff);
 }
 
 template <typename T>

@@ -12,7 +12,13 @@ namespace f8c {
 F8C_DEVICE float scaleFor(float amax, float limit, float margin, bool powerOfTwo) {
   if (magnitudeBits(amax) >= 0x7f800000)
     return __uint_as_float(0x7fc00000);
-  const float scale = limit / maximum(amax, 1e-12f) * margin;
+  amax = maximum(amax, 1e-12f);
+  // A quotient of floats never rounds up to a power of two, so subtracting their bits gives its
+  // exponent. A margin could make it subnormal.
+  if (powerOfTwo && margin == 1.0f)
+    return __uint_as_float(
+        (__float_as_uint(limit) - __float_as_uint(amax) + __float_as_uint(1.0f)) & 0x7f800000);
+  const float scale = limit / amax * margin;
   return powerOfTwo ? __uint_as_float(__float_as_uint(scale) & 0x7f800000) : scale;
 }
 

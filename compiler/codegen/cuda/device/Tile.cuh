@@ -155,9 +155,20 @@ public:
     store<Padding, Offset, Width>(to, r, packed);
   }
 
-  F8C_DEVICE void storeOne(F32 *to, int r, float value) const {
-    if (to && row(r) < rows && column() == 0)
-      to[row(r)].bits = __float_as_uint(value);
+  /// A *quad* is four adjacent threads, which have the same four rows. A value that is the same all
+  /// along a row, such as a norm's factor, is computed once in each quad: each thread takes the row
+  /// `ownRow`, and `ofRow` fetches the value of row `r`. Every thread of the warp must call that.
+  static F8C_DEVICE int ownRow() {
+    static_assert(Across >= threadRows);
+    return threadIdx.x % threadRows;
+  }
+  static F8C_DEVICE float ofRow(int r, float own) { return __shfl_sync(~0u, own, r, threadRows); }
+  static F8C_DEVICE bool ofRow(int r, bool own) { return ofRow(r, own ? 1.0f : 0.0f) != 0.0f; }
+  F8C_DEVICE int quadColumn() const { return column() - ownRow() * lanes; }
+
+  F8C_DEVICE void storeOwnRow(F32 *to, float value) const {
+    if (to && row(ownRow()) < rows && quadColumn() == 0)
+      to[row(ownRow())].bits = __float_as_uint(value);
   }
 
   template <typename T>

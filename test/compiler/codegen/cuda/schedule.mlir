@@ -52,6 +52,19 @@ kernel.func @sums_all_rows columns 4096 {
   }
 }
 
+// Four threads side by side share the values of their rows.
+// CHECK-LABEL: @sums_scaled_rows columns
+// CHECK-SAME: <span = strip, threadsAcross = 4,
+kernel.func @sums_scaled_rows columns 4096 {
+^bb0(%out: !kernel.ref<f32>, %in: !kernel.ref<f32>, %factors: !kernel.ref<f32>):
+  kernel.elements {
+    %x = kernel.load %in : !kernel.ref<f32>
+    %factor = kernel.load %factors {oneColumn} : !kernel.ref<f32>
+    %y = arith.mulf %x, %factor : f32
+    kernel.column_sum all %y in %out : !kernel.ref<f32>
+  }
+}
+
 // Short rows stay in the L2 cache, and need no cluster.
 // CHECK-LABEL: @short_rows columns
 // CHECK-SAME: <span = rows, threadsAcross = 256, minBlocks = 2, unrolled = [0, 1]>

@@ -142,9 +142,12 @@ LogicalResult BlockCastOp::verify() {
 }
 
 LogicalResult StoreScalesOp::verify() {
-  if (getValue().getDefiningOp<BlockCastOp>())
-    return success();
-  return emitOpError("expected to store the scale of a 'kernel.block_cast'");
+  auto cast = getValue().getDefiningOp<BlockCastOp>();
+  if (!cast)
+    return emitOpError("expected to store the scale of a 'kernel.block_cast'");
+  if (getTiled() && cast.getRowAmax())
+    return emitOpError("cannot tile the scales of whole rows");
+  return success();
 }
 
 LogicalResult StoreRowOp::verify() {

@@ -171,6 +171,17 @@ kernel.func @k columns 4 {
 ^bb0(%out: !kernel.ref<f32>, %in: !kernel.ref<f32>):
   kernel.elements {
     %x = kernel.load %in : !kernel.ref<f32>
+    %amax = kernel.row_reduce amax %x
+    %q, %scale = kernel.block_cast %x in [1, 0] row %amax {limit = 448.0 : f32} : f32 to f8E4M3FN
+    // expected-error @+1 {{cannot tile the scales of whole rows}}
+    kernel.store_scales %scale to %out {tiled}
+  }
+}
+// -----
+kernel.func @k columns 4 {
+^bb0(%out: !kernel.ref<f32>, %in: !kernel.ref<f32>):
+  kernel.elements {
+    %x = kernel.load %in : !kernel.ref<f32>
     // expected-error @+1 {{expected to store the result of a 'kernel.row_reduce'}}
     kernel.store_row %x to %out
   }

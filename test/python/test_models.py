@@ -63,6 +63,7 @@ class Ops(TorchDispatchMode):
         is_wide = is_wide and result.shape[-1] == WIDTH and not func.is_view
         # Attention copies its heads together, and dropout draws a mask.
         is_work = name not in ("clone", "_unsafe_view", "new_empty", "bernoulli_")
+        is_work &= name != "_to_copy" or args[0].dtype != torch.bool
         if func.namespace != "aten" or (is_wide and is_work):
             self.names.append(name)
         return result

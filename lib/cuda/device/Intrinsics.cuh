@@ -58,8 +58,8 @@ F8C_DEVICE float reciprocal(float value) {
   return value;
 }
 
-/// Approximates e^value to 2 + 1.2 |value| ULP, in a quarter of the instructions of `expf`. Subnormal
-/// results are flushed to zero.
+/// Approximates e^value to 2 + 1.2 |value| ULP, in a quarter of the instructions of `expf`.
+/// Subnormal results are flushed to zero.
 F8C_DEVICE float fastExp(float value) {
   value *= 1.44269504f;
   asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(value));

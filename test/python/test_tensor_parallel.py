@@ -353,6 +353,7 @@ def test_so_do_other_recipes_and_models():
 @pytest.mark.full
 @pytest.mark.cpu
 def test_so_does_transformers_own_tensor_parallelism(tmp_path):
+    pytest.importorskip("accelerate")
     run_ranks(2, check_transformers_own_plan, tmp_path)
 
 

@@ -34,8 +34,8 @@ GemmShape callFor(const GemmShape &shape, GemmMethod method, std::size_t library
   return call;
 }
 
-/// Whether cuBLASLt would round the product before it adds the bias, as its kernels for rows that
-/// are not aligned to 16 bytes do.
+/// Whether cuBLASLt may round the product before it adds the bias. An H200's result for rows that
+/// were not aligned to 16 bytes suggests that it does.
 bool roundsTwice(const GemmShape &call) {
   return call.bias && sizeOf(call.lhs) == 2 && (call.k % 8 != 0 || call.n % 8 != 0);
 }

@@ -96,14 +96,14 @@ int minBlocksOf(kernel::FuncOp kernel) {
     return 1;
   const SmallVector<kernel::Sweep> sweeps = kernel::sweepsOf(kernel);
   const kernel::Sweep &last = sweeps.back();
-  // A row's own values are computed before its elements are loaded, so they take few registers.
+  // Values that are the same along a row are computed before the loop, and take few registers.
   const DenseSet<Operation *> rowUniform = kernel::findRowUniform(kernel);
   const SmallVector<Operation *> ops =
       llvm::filter_to_vector(last.ops, [&](Operation *op) { return !rowUniform.contains(op); });
   int blocks = 2;
   if (sweeps.size() == 1 && ops.size() <= maxOpsInFewRegisters && llvm::none_of(ops, divides)) {
-    const int64_t data = dataRegisters(last);
-    blocks = data <= 32 ? 4 : data <= (suitsUnrolling(last) ? 64 : 80) ? 3 : 2;
+    const int64_t data = dataRegisters(last), mostForThree = suitsUnrolling(last) ? 64 : 80;
+    blocks = data <= 32 ? 4 : data <= mostForThree ? 3 : 2;
   }
   return blocks + (is(Tiling::Lean, kernel) ? 1 : 0);
 }

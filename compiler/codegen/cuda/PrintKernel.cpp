@@ -262,11 +262,12 @@ private:
     const std::string value = packed(cast.getValue());
     if (cast.blockRows() != 1)
       return line("{}.append({});", helperFor("held", cast), value);
+    // A row amax that is a scalar has had its scale printed by `printRowValues`.
     if (Value given = cast.getRowAmax(); !given)
       define(cast.getScale(), spellScale(cast, fmt::format("amaxAlong<{}>(tile, r, {})",
                                                            cast.blockColumns(), value)));
-    else if (!rowUniform.contains(given.getDefiningOp()))
-      define(cast.getScale(), spellScale(cast, lanes(given) + ".at[0]"));
+    else if (!isSingle(given))
+      define(cast.getScale(), spellScale(cast, names[given] + ".at[0]"));
     define(cast.getResult(),
            fmt::format("narrow<{}>(widen({}) * splat({}))", spell(cast.getResult().getType()),
                        value, names[cast.getScale()]));

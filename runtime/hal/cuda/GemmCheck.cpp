@@ -29,7 +29,7 @@ GemmShape trialFor(const GemmShape &shape, GemmMethod method, bool mirror) {
   trial.m = pick(shape.m, 256, 151);
   trial.n = pick(shape.n, 384, 269);
   trial.k = pick(shape.k, ExactGemm::maxDepth, 299);
-  // A route pads the depth of float8 operands by itself.
+  // A direct call may need aligned sizes: n and m with float8 operands, and n and k with others.
   for (std::int64_t *size : {&trial.n, isFloat8(shape.lhs) ? &trial.m : &trial.k})
     if (!GemmRoute::of(trial, method, trialLibraryBytes))
       *size = roundUp(*size, gpuPadding);

@@ -14,7 +14,7 @@ F8C_DEVICE float scaleFor(float amax, float limit, float margin, bool powerOfTwo
     return __uint_as_float(0x7fc00000);
   amax = maximum(amax, 1e-12f);
   // A quotient of floats never rounds up to a power of two, so subtracting their bits gives its
-  // exponent. A margin could make it subnormal.
+  // exponent. Only the division handles a margin, which can make the scale subnormal.
   if (powerOfTwo && margin == 1.0f)
     return __uint_as_float(
         (__float_as_uint(limit) - __float_as_uint(amax) + __float_as_uint(1.0f)) & 0x7f800000);

@@ -2,10 +2,11 @@ add_library(f8c_compiler STATIC
   support/FloatExpr.cpp support/Functions.cpp support/IRUtils.cpp support/Legality.cpp
   support/Maps.cpp support/Phase.cpp support/SourceOp.cpp
   input/Advice.cpp input/Bytecode.cpp input/CheckModel.cpp input/Elementwise.cpp
-  input/F32Gradients.cpp input/Flatten.cpp input/ModelBuilder.cpp input/ReplaceRecipes.cpp
-  input/Source.cpp
+  input/F32Gradients.cpp input/Flatten.cpp input/FlattenRouting.cpp input/ModelBuilder.cpp
+  input/ReplaceRecipes.cpp input/Source.cpp
   autodiff/Differentiate.cpp autodiff/Norm.cpp
-  quantize/Casts.cpp quantize/Expand.cpp quantize/StoredOperands.cpp quantize/Views.cpp
+  quantize/Casts.cpp quantize/Combine.cpp quantize/Expand.cpp quantize/StoredOperands.cpp
+  quantize/Views.cpp
   fusion/CastLowering.cpp fusion/Describe.cpp fusion/Fuse.cpp fusion/FusionGroup.cpp
   fusion/KernelBuilder.cpp fusion/Materialization.cpp fusion/Outline.cpp fusion/Partition.cpp
   fusion/Shift.cpp
@@ -59,7 +60,8 @@ endif()
 if(F8C_CUDA)
   set(device compiler/codegen/cuda/device)
   f8c_embed(codegen/cuda/Headers.inc
-    ${device}/Cluster.cuh ${device}/RowTotals.cuh ${device}/Scales.cuh ${device}/Sine.cuh)
+    ${device}/Cluster.cuh ${device}/Groups.cuh ${device}/RowTotals.cuh ${device}/Scales.cuh
+    ${device}/Sine.cuh)
   target_sources(f8c_compiler PRIVATE
     codegen/cuda/ChooseSchedule.cpp codegen/cuda/CudaSyntax.cpp codegen/cuda/CudaTarget.cpp
     codegen/cuda/InlineHeaders.cpp codegen/cuda/PrintBundle.cpp codegen/cuda/PrintKernel.cpp

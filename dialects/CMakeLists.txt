@@ -1,6 +1,7 @@
 add_library(f8c_dialects STATIC
-  F8/Attributes.cpp F8/IdleKeys.cpp F8/Ops.cpp F8/Recipe.cpp F8/Syntax.cpp
-  Step/Arithmetic.cpp Step/Attributes.cpp Step/Matrix.cpp Step/Ops.cpp Step/Step.cpp Step/Verify.cpp
+  F8/Attributes.cpp F8/Experts.cpp F8/IdleKeys.cpp F8/Ops.cpp F8/Recipe.cpp F8/Syntax.cpp
+  Step/Arithmetic.cpp Step/Attributes.cpp Step/Groups.cpp Step/Matrix.cpp Step/Ops.cpp
+  Step/Step.cpp Step/Verify.cpp
   Kernel/Cost.cpp Kernel/Kernel.cpp Kernel/Sweeps.cpp Kernel/Verify.cpp
   Plan/Ops.cpp Plan/Plan.cpp)
 target_link_libraries(f8c_dialects PUBLIC f8c_options f8c_mlir PRIVATE fmt::fmt)
@@ -22,7 +23,7 @@ foreach(dialect F8 Step Kernel Plan)
     Ops.cpp.inc -gen-op-defs)
 endforeach()
 
-foreach(dialect Step Plan)
+foreach(dialect F8 Step Plan)
   f8c_tablegen(f8c_dialects ${dialect}/Interfaces.td
     .h.inc -gen-op-interface-decls .cpp.inc -gen-op-interface-defs)
 endforeach()

@@ -1,5 +1,6 @@
 add_library(f8c_runtime STATIC
-  hal/Communicator.cpp hal/Device.cpp hal/StepRunner.cpp hal/Trace.cpp
+  hal/Communicator.cpp hal/Device.cpp hal/GroupedSteps.cpp hal/HostEnds.cpp hal/StepRunner.cpp
+  hal/Trace.cpp
   alias/Borrows.cpp alias/GradientTracker.cpp alias/Overlap.cpp
   schedule/Arena.cpp schedule/CostModel.cpp schedule/DependencyGraph.cpp schedule/GreedyRemat.cpp
   schedule/ParetoFrontier.cpp schedule/RematPlan.cpp schedule/Schedule.cpp schedule/Scheduler.cpp
@@ -32,7 +33,7 @@ if(F8C_CPU)
   find_package(OpenMP REQUIRED COMPONENTS CXX)
   target_sources(f8c_runtime PRIVATE
     hal/cpu/BuiltinKernels.cpp hal/cpu/CpuBackend.cpp hal/cpu/Finish.cpp hal/cpu/Gemm.cpp
-    hal/cpu/Matmul.cpp hal/cpu/TeamPolicy.cpp hal/cpu/Widen.cpp)
+    hal/cpu/Matmul.cpp hal/cpu/Routing.cpp hal/cpu/TeamPolicy.cpp hal/cpu/Widen.cpp)
   set_source_files_properties(
     hal/cpu/BuiltinKernels.cpp hal/cpu/Finish.cpp hal/cpu/Matmul.cpp hal/cpu/Widen.cpp
     PROPERTIES COMPILE_OPTIONS -O3)
@@ -48,7 +49,8 @@ endif()
 if(F8C_CUDA)
   f8c_embed(hal/cuda/CoreKernels.inc
     runtime/hal/cuda/AppendAmaxes.cuh runtime/hal/cuda/Copy.cuh runtime/hal/cuda/GemmPasses.cuh)
-  f8c_embed(hal/cuda/BuiltinKernels.inc runtime/hal/cuda/BuiltinKernels.cuh)
+  f8c_embed(hal/cuda/BuiltinKernels.inc
+    runtime/hal/cuda/BuiltinKernels.cuh runtime/hal/cuda/Routing.cuh)
   target_sources(f8c_runtime PRIVATE
     hal/cuda/BuiltinKernels.cpp hal/cuda/Capture.cpp hal/cuda/Copy.cpp hal/cuda/CudaBackend.cpp
     hal/cuda/Driver.cpp hal/cuda/EventClock.cpp hal/cuda/EventFence.cpp hal/cuda/ExactGemm.cpp

@@ -9,7 +9,7 @@ target_link_libraries(f8c_strict_filter PRIVATE f8c_options fmt::fmt GTest::gtes
 add_library(f8c_test_support STATIC
   support/Blocks.cpp support/Checkpointing.cpp support/LinearReference.cpp support/Model.cpp
   support/RandomGraph.cpp support/Reference.cpp support/Trainer.cpp support/WatchedDevice.cpp
-  support/GemmBound.cpp)
+  support/GemmBound.cpp support/Experts.cpp)
 target_link_libraries(f8c_test_support PUBLIC
   f8c_compiler f8c_runtime f8c_options fmt::fmt GTest::gmock_main)
 target_link_libraries(f8c_test_support INTERFACE $<TARGET_OBJECTS:f8c_strict_filter>)
@@ -45,6 +45,7 @@ f8c_test_program(f8c-conformance
   conformance/StatelessTest.cpp conformance/LargeTest.cpp conformance/TapeTest.cpp
   conformance/CasterTest.cpp conformance/FunctionBudgetTest.cpp
   conformance/GivenAmaxTest.cpp conformance/StoredOperandTest.cpp
+  conformance/GroupedLinearTest.cpp conformance/RoutingTest.cpp
   conformance/TiedWeightsTest.cpp conformance/WeightCastsTest.cpp)
 
 f8c_test_program(f8c-tests

@@ -156,7 +156,7 @@ private:
     Location loc = op->getLoc();
     const unsigned index = operand.getOperandNumber();
     return TypeSwitch<Operation *, Value>(op)
-        .Case([&](f8::LinearOp linear) { return linearGradient(linear, index, gradient); })
+        .Case([&](f8::LinearOpInterface linear) { return linearGradient(linear, index, gradient); })
         .Case<f8::RmsNormOp, f8::LayerNormOp>([&](auto) {
           return norms.find(op)->second.buildGradient(builder, index, gradient,
                                                       gradientTypeOf(operand.get()), bandRows);
@@ -173,13 +173,23 @@ private:
           return buildConvert(builder, loc, reduceRepeats(repeat, gradient),
                               sumTypeFor(operand.get()));
         })
+        .Case([&](step::GatherOp gather) {
+          return step::CombineOp::create(
+              builder, loc, withElement(operand.get(), getElementTypeOrSelf(gradient)), gradient,
+              gather.getRows().getDefiningOp<step::RouteOp>().getPlaces(), gather.getDivisor());
+        })
+        .Case([&](step::CombineOp combine) {
+          return step::GatherOp::create(
+              builder, loc, withElement(operand.get(), getElementTypeOrSelf(gradient)), gradient,
+              combine.getPlaces().getDefiningOp<step::RouteOp>().getSources(), combine.getCount());
+        })
         .Case([&](arith::ExtFOp) -> Value {
           // Let the column sum round its own result, which saves launching a kernel for one row.
           auto sum = gradient.getDefiningOp<step::ColumnSumOp>();
           if (!sum || !getElementTypeOrSelf(sum).isF32())
             return buildElementwiseGradient(builder, operand, gradient);
           return step::ColumnSumOp::create(builder, sum.getLoc(), operand.get().getType(),
-                                           sum.getInput(), IntegerAttr());
+                                           sum.getInput(), sum.getGroups(), IntegerAttr());
         })
         .Default([&](Operation *) { return buildElementwiseGradient(builder, operand, gradient); });
   }
@@ -209,17 +219,19 @@ private:
                                                      : gradientTypeOf(broadcast);
   }
 
-  Value linearGradient(f8::LinearOp linear, unsigned operand, Value gradient) {
+  Value linearGradient(f8::LinearOpInterface linear, unsigned operand, Value gradient) {
     RankedTensorType type = gradientTypeOf(linear->getOperand(operand));
-    if (operand == 2)
-      return buildSumTo(builder, linear.getLoc(), gradient, type, bandRows);
+    Value groups = linear.getGroups();
+    if (operand >= 2)
+      return groups ? buildColumnSums(builder, linear.getLoc(), gradient, groups, type, bandRows)
+                    : buildSumTo(builder, linear.getLoc(), gradient, type, bandRows);
     const f8::GemmKind kind = operand == 0 ? f8::GemmKind::GradInput : f8::GemmKind::GradWeight;
     f8::RecipeAttr recipe = linear.getRecipeOrDefault();
     if (Type written = resolveGemm(recipe, kind).dtype;
         written && !wantsF32(linear->getOperand(operand)))
       type = type.clone(written);
     return step::LinearGradOp::create(builder, linear.getLoc(), type, kind, gradient,
-                                      linear.getInput(), linear.getWeight(), recipe,
+                                      linear.getInput(), linear.getWeight(), groups, recipe,
                                       linear.getTransposed());
   }
 
@@ -234,8 +246,11 @@ private:
 
 /// Returns whether `Differentiator` has a rule for `op`.
 bool isDifferentiable(Operation *op) {
-  return isa<f8::LinearOp, f8::QuantizeOp, f8::DequantizeOp, f8::SplitOp, f8::StopGradientOp,
-             step::RepeatOp>(op) ||
+  if (auto gather = dyn_cast<step::GatherOp>(op))
+    return gather.getStride() == 1;
+  return isa<f8::LinearOpInterface, f8::QuantizeOp, f8::DequantizeOp, f8::SplitOp,
+             f8::StopGradientOp, step::RepeatOp, step::CombineOp, step::CheckEndsOp, step::RouteOp>(
+             op) ||
          Norm::is(op) || isFlatElementwise(op);
 }
 

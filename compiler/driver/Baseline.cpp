@@ -70,17 +70,17 @@ void convertToBf16(func::FuncOp function) {
 
   // A GEMM in high precision takes the type of its layer's input.
   DenseMap<Value, Value> rounded;
-  for (f8::LinearOp linear : function.getOps<f8::LinearOp>()) {
+  for (f8::LinearOpInterface linear : function.getOps<f8::LinearOpInterface>()) {
     if (!isTensorOf(linear.getInput(), types.getF32Type()))
       continue;
     Value &input = rounded[linear.getInput()];
     if (!input)
       input = roundToBf16(linear.getInput());
-    linear.getInputMutable().assign(input);
+    linear->setOperand(0, input);
   }
 }
 
-void dropFloat8(f8::LinearOp linear, bool inBf16) {
+void dropFloat8(f8::LinearOpInterface linear, bool inBf16) {
   MLIRContext *context = linear.getContext();
   std::array<f8::GemmAttr, f8::numGemms> gemms;
   for (const f8::GemmKind kind : {f8::GemmKind::GradInput, f8::GemmKind::GradWeight})
@@ -132,7 +132,7 @@ ModelText buildBaseline(const ModelText &model, const CompileOptions &options, b
   source.check(passes.run(*module));
 
   auto function = cast<func::FuncOp>(module->getBody()->front());
-  for (const f8::LinearOp linear : function.getOps<f8::LinearOp>())
+  for (const f8::LinearOpInterface linear : function.getOps<f8::LinearOpInterface>())
     dropFloat8(linear, inBf16);
   dropStoredOperands(function);
   module->walk([](Operation *op) { op->removeDiscardableAttr(f8::recipeAttr); });

@@ -3,6 +3,7 @@
 #include "compiler/support/SourceOp.h"
 #include "dialects/Kernel/Cost.h"
 #include "dialects/Plan/Plan.h"
+#include "dialects/Step/Groups.h"
 #include "lib/numerics/NumberFormat.h"
 
 #include "llvm/ADT/TypeSwitch.h"
@@ -15,6 +16,8 @@ namespace {
 static_assert(static_cast<int>(plan::Role::UsedAmax) == static_cast<int>(Role::UsedAmax));
 
 DType exportType(Type type) {
+  if (const Type element = getElementTypeOrSelf(type); element.isInteger())
+    return element.isInteger(32) ? DType::I32 : DType::I64;
   std::string name;
   llvm::raw_string_ostream(name) << getElementTypeOrSelf(type);
   return static_cast<DType>(std::ranges::find(numberFormats, name, &NumberFormat::name) -
@@ -50,8 +53,8 @@ public:
     addDerivedDims(program.getDerivedDims().value_or(ArrayRef<int64_t>()));
     for (Operation &op : *program.getBody())
       llvm::TypeSwitch<Operation *>(&op)
-          .Case<plan::BufferOp, plan::LaunchOp, plan::GemmOp, plan::SpreadScalesOp, plan::ProbeOp>(
-              [&](auto known) { add(known); });
+          .Case<plan::BufferOp, plan::LaunchOp, plan::GemmOp, plan::SpreadScalesOp,
+                plan::CheckEndsOp, plan::RouteOp, plan::ProbeOp>([&](auto known) { add(known); });
     exported.link();
   }
 
@@ -87,6 +90,13 @@ private:
                                 .history = {.length = static_cast<uint32_t>(op.getHistory()),
                                             .mostRecent = op.getMostRecent(),
                                             .onlyGuesses = op.getOnlyGuesses()}});
+    if (const std::optional<ArrayRef<int64_t>> numbers = op.getGroups()) {
+      Buffer &buffer = exported.buffers.back();
+      buffer.groups = {.count = (*numbers)[0],
+                       .rows = exportExtent(op.getGroupRowsAttr()),
+                       .strides = {(*numbers)[1], (*numbers)[2], (*numbers)[3]}};
+      buffer.history.groups = buffer.role == Role::History ? buffer.groups->count : 0;
+    }
     for (const int64_t size : shape)
       exported.dimCount = std::max<int64_t>(exported.dimCount, -size);
   }
@@ -101,6 +111,9 @@ private:
     else
       dispatch.parts.push_back(exportPart(op, {symbols.lookup<kernel::FuncOp>(op.getKernel()), -1,
                                                llvm::to_vector(llvm::seq(op->getNumOperands()))}));
+    if (auto kernel = symbols.lookup<kernel::FuncOp>(op.getKernel()); kernel && kernel.getGroups())
+      dispatch.groups = exportGrouping(kernel.getGroupsAttr().getInt(),
+                                       kernel.getRagged() ? op.getReads().back() : Value());
     StepNotes &notes = addStep(op, op.getKernel(), std::move(dispatch));
     if (ArrayAttr ends = op.getEndsAttr(); ends && withNotes)
       for (const StringRef reason : ends.getAsValueRange<StringAttr>())
@@ -130,12 +143,20 @@ private:
     return part;
   }
 
+  Grouping exportGrouping(int64_t count, Value ends) const {
+    return {.count = count, .ends = ends ? std::optional(buffers.at(ends)) : std::nullopt};
+  }
+
   void add(plan::GemmOp op) {
-    const OperandRange reads = op.getReads();
+    Value ends = step::groupsOf(op);
+    const OperandRange reads = op.getReads().drop_back(ends ? 1 : 0);
     Gemm gemm{.result = buffers.at(op.getWrite()),
               .lhs = {.matrix = buffers.at(reads[0]), .transposed = op.getTransposedLhs()},
               .rhs = {.matrix = buffers.at(reads[1]), .transposed = op.getTransposedRhs()},
-              .fastAccum = op.getFastAccum()};
+              .fastAccum = op.getFastAccum(),
+              .groupsDepth = op.getGroupsDepth()};
+    if (ends)
+      gemm.groups = exportGrouping(step::countOf(ends), ends);
     if (isFloat8(exported.buffers[gemm.lhs.matrix].type)) {
       gemm.lhs.inverseScales = buffers.at(reads[2]);
       gemm.rhs.inverseScales = buffers.at(reads[3]);
@@ -171,15 +192,33 @@ private:
       notes.ends.emplace_back("the scales of a float8 operand are not stored as they are read");
   }
 
+  void add(plan::CheckEndsOp op) {
+    addStep(
+        op, builtin::CheckEnds::name,
+        builtin::CheckEnds{{.to = buffers.at(op.getWrite()), .from = buffers.at(op.getReads()[0])},
+                           exportExtent(op.getRows())});
+  }
+
+  void add(plan::RouteOp op) {
+    addStep(op, builtin::Route::name,
+            builtin::Route{.ends = buffers.at(op.getEnds()),
+                           .sources = buffers.at(op.getSources()),
+                           .places = buffers.at(op.getPlaces()),
+                           .choices = buffers.at(op.getReads()[0]),
+                           .allowNone = op.getAllowNone()});
+  }
+
   void add(plan::ProbeOp op) {
     const OperandRange reads = op.getReads();
-    addStep(op, op.getName(),
-            Probe{.input = buffers.at(reads[0]),
-                  .result = buffers.at(reads[1]),
-                  .scales = buffers.at(reads[2]),
-                  .blockRows = op.getBlock()[0],
-                  .blockColumns = op.getBlock()[1],
-                  .transposed = op.getTransposed()});
+    Probe probe{.input = buffers.at(reads[0]),
+                .result = buffers.at(reads[1]),
+                .scales = buffers.at(reads[2]),
+                .blockRows = op.getBlock()[0],
+                .blockColumns = op.getBlock()[1],
+                .transposed = op.getTransposed()};
+    if (const IntegerAttr count = op.getGroupsAttr())
+      probe.groups = exportGrouping(count.getInt(), step::groupsOf(op));
+    addStep(op, op.getName(), probe);
   }
 
   template <typename Op>

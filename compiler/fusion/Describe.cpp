@@ -15,6 +15,8 @@ StringRef reasonFor(const FusionRoot &root) {
       return "a GEMM reads what it writes";
     if (isa<func::ReturnOp, step::YieldOp>(user))
       return isa<step::YieldOp>(user) ? "it writes a gradient" : "it writes a result";
+    if (isa<step::GatherOp>(user))
+      return "a later kernel gathers the rows that it writes";
     if (step::isView(user))
       return "a split or a broadcast rearranges what it writes";
   }

@@ -31,8 +31,7 @@ public:
 
     SmallVector<kernel::FuncOp, 1> &alike = kernels[{kernel->getSymNameAttr(), hashOf(*kernel)}];
     for (kernel::FuncOp other : alike)
-      if (other.getColumns() == kernel->getColumns() &&
-          other.getShiftedAttr() == kernel->getShiftedAttr() &&
+      if (haveSameSettings(other, *kernel) &&
           OperationEquivalence::isRegionEquivalentTo(&other.getRegion(), &kernel->getRegion(),
                                                      OperationEquivalence::IgnoreLocations))
         return other.getSymName();
@@ -46,6 +45,12 @@ public:
   }
 
 private:
+  static bool haveSameSettings(kernel::FuncOp a, kernel::FuncOp b) {
+    kernel::FuncOp::Properties renamed = a.getProperties();
+    renamed.setSymName(b.getSymNameAttr());
+    return renamed == b.getProperties();
+  }
+
   /// Hashes the ops and their attributes, but not their operands.
   static llvm::hash_code hashOf(kernel::FuncOp kernel) {
     llvm::hash_code hash(0);
@@ -116,7 +121,8 @@ bool isFusionInput(Operation *op) {
   if (step::isView(op))
     return llvm::all_of(op->getUsers(),
                         [&](Operation *user) { return step::canReadView(user, op); });
-  return isa<step::FusibleOpInterface, step::ScaleOp, step::StateOp, step::BackwardOp>(op) ||
+  return isa<step::FusibleOpInterface, step::ScaleOp, step::StateOp, step::EqualGroupsOp,
+             step::BackwardOp>(op) ||
          op->hasTrait<step::RuntimeCall>();
 }
 

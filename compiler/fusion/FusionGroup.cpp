@@ -1,5 +1,7 @@
 #include "compiler/fusion/FusionGroup.h"
 
+#include "dialects/Step/Groups.h"
+
 using namespace mlir;
 
 namespace f8c::compiler {
@@ -44,6 +46,13 @@ Operation *FusionGroup::call() const {
 
 BackwardSlice FusionGroup::backwardSlice() const {
   return findBackwardSlice(roots, [&](Value value) { return loaded.contains(value); });
+}
+
+std::optional<Value> FusionGroup::rowGroups() const {
+  for (const FusionRoot &root : roots)
+    if (!root.fusible().isRowwise())
+      return step::groupsOf(root.op);
+  return std::nullopt;
 }
 
 int64_t FusionGroup::bytesOf(Value value) const {

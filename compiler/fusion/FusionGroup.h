@@ -66,6 +66,9 @@ struct FusionGroup {
   /// Returns a matrix of the size that the kernel iterates over.
   mlir::Value domain() const { return roots.front().source(); }
   BackwardSlice backwardSlice() const;
+  /// Returns how the roots cut the rows into groups, which is null if they take all rows together.
+  /// Returns nothing if all roots are row-wise, and so would suit any groups.
+  std::optional<mlir::Value> rowGroups() const;
   /// Returns the bytes that `value` moves for each element of the domain. A value that is broadcast
   /// or repeated stays in cache, and counts as zero.
   int64_t bytesOf(mlir::Value value) const;

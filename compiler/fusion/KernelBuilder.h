@@ -15,7 +15,10 @@ public:
   /// Returns the ref through which the kernel writes `value`, or null if it does not write it.
   mlir::Value writeRef(mlir::Value value) const { return writeRefs.lookup(value); }
   /// Returns the ref through which the kernel reads `value`, adding an argument at the first call.
-  mlir::Value readRef(mlir::Value value);
+  /// In a kernel with groups, the ref points at the group's own part of `value`.
+  mlir::Value readRef(mlir::Value value) { return readRef(value, /*isWhole=*/false); }
+  /// As `readRef`, but the ref points at the top of `value` in every group.
+  mlir::Value wholeRef(mlir::Value value) { return readRef(value, /*isWhole=*/groups != nullptr); }
   /// Adds a size argument, to which each launch passes `extent`.
   mlir::Value addSize(step::ExtentAttr extent);
 
@@ -32,18 +35,23 @@ public:
   /// Returns that element as f32, or as i1 for a mask.
   mlir::Value widened(mlir::Value matrix);
 
-  OutlinedKernel finish() && { return std::move(outlined); }
+  OutlinedKernel finish() &&;
 
   /// `uniform` inserts what runs once, and `each` what runs for each element.
   mlir::ImplicitLocOpBuilder uniform, each;
 
 private:
-  mlir::Value addRef(mlir::Value value);
+  mlir::Value readRef(mlir::Value value, bool isWhole);
+  mlir::Value addRef(mlir::Value value, bool isWhole);
 
   const TargetTraits &target;
+  const mlir::Value domain, groups;
   const int64_t columns;
+  /// The three numbers of each ref's `GroupStrides`.
+  llvm::SmallVector<int64_t> strides;
   OutlinedKernel outlined;
-  llvm::DenseMap<mlir::Value, mlir::Value> writeRefs, readRefs, elements;
+  llvm::DenseMap<mlir::Value, mlir::Value> writeRefs, elements;
+  llvm::DenseMap<std::pair<mlir::Value, int>, mlir::Value> readRefs;
 };
 
 } // namespace f8c::compiler

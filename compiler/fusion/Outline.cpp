@@ -17,7 +17,9 @@ bool isGradient(Value value) {
 
 /// Loads the current element of `value`, through the views between it and its storage.
 Value lowerLoad(KernelBuilder &builder, Value value, Value domain) {
-  Value storage = step::storageOf(value), ref = builder.readRef(storage);
+  Value storage = step::storageOf(value);
+  auto slice = value.getDefiningOp<step::SliceOp>();
+  Value ref = value == storage || slice ? builder.readRef(storage) : builder.wholeRef(storage);
   if (auto sum = value.getDefiningOp<step::ReduceRepeatsOp>()) {
     Value run = builder.addSize(sum.getRun());
     return kernel::ReduceRepeatsOp::create(builder.each, ref, run, builder.addSize(sum.getCopies()),
@@ -27,9 +29,15 @@ Value lowerLoad(KernelBuilder &builder, Value value, Value domain) {
   for (auto repeat = value.getDefiningOp<step::RepeatOp>(); repeat;
        repeat = repeat.getInput().getDefiningOp<step::RepeatOp>())
     repeats.append({builder.addSize(repeat.getRun()), builder.addSize(repeat.getCopies())});
-  auto slice = value.getDefiningOp<step::SliceOp>();
+  Value index;
+  DenseI64ArrayAttr numbers;
+  if (auto gather = value.getDefiningOp<step::GatherOp>()) {
+    index = builder.wholeRef(gather.getRows());
+    numbers = builder.each.getDenseI64ArrayAttr(llvm::to_vector_of<int64_t>(
+        std::array{gather.getDivisor(), gather.getStride(), gather.getOffset()}));
+  }
   return kernel::LoadOp::create(
-      builder.each, getElementTypeOrSelf(value), ref, repeats,
+      builder.each, getElementTypeOrSelf(value), ref, repeats, index, numbers,
       builder.windowIn(storage, slice ? slice.getOffsetAttr().getInt() : 0),
       /*oneRow=*/step::hasOneRow(value) && !step::hasOneRow(domain),
       /*oneColumn=*/step::widthOf(value) < step::widthOf(domain));

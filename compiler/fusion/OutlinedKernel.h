@@ -10,7 +10,8 @@ struct OutlinedKernel {
   mlir::OwningOpRef<kernel::FuncOp> function;
   /// The function's values behind the kernel's refs, in order. The launch defines `results`, and
   /// writes `updates` in place.
-  llvm::SetVector<mlir::Value> results, updates, reads;
+  llvm::SetVector<mlir::Value> results, updates;
+  llvm::SmallVector<mlir::Value> reads;
   /// The values of the kernel's size arguments.
   llvm::SmallVector<mlir::Attribute> extents;
 };

@@ -2,6 +2,7 @@
 
 #include "compiler/fusion/Materialization.h"
 #include "dialects/Step/Arithmetic.h"
+#include "dialects/Step/Groups.h"
 
 #include <map>
 #include <queue>
@@ -60,6 +61,11 @@ bool hasExpensiveOp(const BackwardSlice &slice) {
 bool isRowReduction(Value value) {
   auto fusible = value.getDefiningOp<step::FusibleOpInterface>();
   return fusible && fusible.needsWholeRows();
+}
+
+bool agreeOnGroups(const FusionGroup &a, const FusionGroup &b) {
+  const std::optional<Value> ofA = a.rowGroups(), ofB = b.rowGroups();
+  return !ofA || !ofB || ofA == ofB;
 }
 
 /// Partitions roots greedily, in program order. Each root joins the group with which it shares the
@@ -240,6 +246,11 @@ private:
 
   Predecessors predecessorsOf(FusionRoot root, const BackwardSlice &slice) const {
     SmallVector<Value> reads = slice.loads;
+    for (Value load : slice.loads)
+      if (auto gather = load.getDefiningOp<step::GatherOp>())
+        reads.push_back(gather.getRows());
+    if (Value rowGroups = step::groupsOf(root.op))
+      reads.push_back(rowGroups);
     // A guess uses only the history, which no kernel writes.
     if (root.fusible() && root.stage != Stage::Guess)
       llvm::append_range(reads, root.fusible().getMemoryInputs());
@@ -283,7 +294,7 @@ private:
       SetVector<unsigned> &candidates = groupsSharing(value, alone);
       candidates.remove_if([&](unsigned index) { return groups[index].isFull; });
       for (const unsigned index : candidates)
-        if (!predecessors.finished.contains(index))
+        if (!predecessors.finished.contains(index) && agreeOnGroups(groups[index], alone))
           shared[index] += alone.bytesOf(value);
     }
     // Joining a group that reaches one of the root's predecessors would make a cycle. Go from the

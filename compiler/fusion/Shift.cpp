@@ -39,6 +39,10 @@ bool canShift(Operation *access, Value ref, int64_t columns) {
 
 /// Returns the columns to subtract from the offsets of `ref`'s windows, or nothing to keep them.
 std::optional<int64_t> chooseShift(Value ref, int64_t columns) {
+  // A gather's index has no window.
+  if (auto type = dyn_cast<kernel::RefType>(ref.getType());
+      type && type.getElementType().isInteger())
+    return std::nullopt;
   std::optional<int64_t> lowest;
   for (Operation *access : ref.getUsers()) {
     if (!isNarrow(access) || !canShift(access, ref, columns))

@@ -129,8 +129,20 @@ LogicalResult checkDequantize(f8::DequantizeOp op) {
   return success();
 }
 
+/// Integers take part in no arithmetic, and are never returned.
+LogicalResult checkIndexUses(Value value) {
+  for (Operation *user : value.getUsers())
+    if (!isa<f8::GroupedLinearOp, f8::RouteOp, f8::DispatchOp, f8::CombineOp>(user))
+      return user->emitOpError() << "cannot take " << value.getType()
+                                 << ", since integers are only for 'f8.grouped_linear', "
+                                 << "'f8.route', 'f8.dispatch' and 'f8.combine'";
+  return success();
+}
+
 /// The gradient of a float8 argument is that of its `f8.dequantize`, which gives it its type.
 LogicalResult checkArgumentType(func::FuncOp function, BlockArgument argument) {
+  if (f8::isIndex(getElementTypeOrSelf(argument)))
+    return checkIndexUses(argument);
   if (!f8::isFloat8(getElementTypeOrSelf(argument)))
     return checkWide(argument);
   auto isLikeFirst = [&](Operation *user) {
@@ -164,7 +176,8 @@ LogicalResult checkOp(Operation *op) {
   if (failed(checkCount(op->getLoc(), op->getNumResults(), maxPorts, "results")))
     return failure();
   for (Value result : op->getResults())
-    if (!result.getType().isIntOrFloat() && failed(checkShape(result)))
+    if ((!result.getType().isIntOrFloat() && failed(checkShape(result))) ||
+        (isa<f8::RouteOp>(op) && failed(checkIndexUses(result))))
       return failure();
   if (failed(checkAttributes(op->getDiscardableAttrs(), op->getLoc())))
     return failure();

@@ -1,3 +1,4 @@
+#include "compiler/input/FlattenRouting.h"
 #include "compiler/input/Passes.h"
 #include "compiler/support/IRUtils.h"
 #include "compiler/support/Phase.h"
@@ -15,8 +16,9 @@ namespace f8c::compiler {
 namespace {
 
 /// Numbers a function's dynamic dimensions, by union-find. An op's operands and results line up
-/// from the last dimension, and dynamic dimensions that line up are unified. The exception is the
-/// rows of a grid of scales, which are a *derived* dimension: the count of blocks along another.
+/// from the last dimension, or around a dispatch or a combine from the first, and dynamic
+/// dimensions that line up are unified. The exception is the rows of a grid of scales, which are a
+/// *derived* dimension: the count of blocks along another.
 class DynamicDims {
 public:
   explicit DynamicDims(func::FuncOp function) {
@@ -26,6 +28,8 @@ public:
         declare(result);
         if (const int64_t rows = blockRowsOf(result); rows > 1 && shapes[result][0] < 0)
           derived.push_back({-1 - shapes[result][0], -1 - shapes[op.getOperand(0)][0], rows});
+        else if (isa<f8::DispatchOp, f8::CombineOp>(op))
+          llvm::for_each(op.getOperands(), [&](Value operand) { tieLeading(operand, result); });
         else
           llvm::for_each(op.getOperands(), [&](Value operand) { tie(operand, result); });
       }
@@ -67,9 +71,12 @@ private:
     tied.grow(count);
   }
 
-  void tie(Value a, Value b) {
-    for (const auto [ofA, ofB] :
-         llvm::zip(llvm::reverse(shapes.at(a)), llvm::reverse(shapes.at(b))))
+  void tie(Value a, Value b) { tiePairs(llvm::reverse(shapes.at(a)), llvm::reverse(shapes.at(b))); }
+  void tieLeading(Value a, Value b) { tiePairs(shapes.at(a), shapes.at(b)); }
+
+  template <typename Sizes>
+  void tiePairs(const Sizes &a, const Sizes &b) {
+    for (const auto [ofA, ofB] : llvm::zip(a, b))
       if (ofA < 0 && ofB < 0)
         tied.join(-1 - ofA, -1 - ofB);
   }
@@ -184,6 +191,8 @@ void describeSignature(func::FuncOp function, const DynamicDims &dims) {
     if (isResult && (list.erase(f8::frozenAttr) || value.getDefiningOp<f8::QuantizeOp>() ||
                      f8::isFloat8(getElementTypeOrSelf(value))))
       list.set(step::noGradAttr, builder.getUnitAttr());
+    if (f8::isIndex(getElementTypeOrSelf(value)))
+      list.set(f8::frozenAttr, builder.getUnitAttr());
     return list.getDictionary(function.getContext());
   };
   // Setting them one by one would copy the whole list each time.
@@ -234,6 +243,7 @@ struct Flatten : impl::FlattenPassBase<Flatten> {
     for (f8::BroadcastOp op : llvm::reverse(broadcasts))
       flattenBroadcast(op, dims);
     llvm::for_each(body.getOps<arith::SelectOp>(), broadcastCondition);
+    flattenRouting(body);
     eraseUnused(body);
     function.setType(
         FunctionType::get(&getContext(), body.getArgumentTypes(), body.back().getOperandTypes()));

@@ -46,6 +46,8 @@ public:
   }
 
   Type elementOf(DType dtype) {
+    if (dtype == DType::I32 || dtype == DType::I64)
+      return builder.getIntegerType(8 * sizeOf(dtype));
     if (dtype > DType::F8E5M2)
       fail("there is no type {}", static_cast<int>(dtype));
     return std::array<Type, 5>{builder.getF32Type(), builder.getF16Type(), builder.getBF16Type(),
@@ -102,6 +104,36 @@ public:
   ModelValue addOne(StringRef name, ValueRange operands, Type result,
                     ArrayRef<NamedAttribute> attributes = {}) {
     return wrap(add(name, operands, result, attributes)->getResult(0));
+  }
+
+  /// `given` are the input, the weight and any ends.
+  ModelValue addLinear(StringRef name, ArrayRef<ModelValue> given, const LinearOptions &options) {
+    SmallVector<Value> operands =
+        llvm::map_to_vector(given, [&](ModelValue each) { return get(each); });
+    if (!isAbsent(options.bias))
+      operands.push_back(get(options.bias));
+    RankedTensorType weight = typeOf(given[1]);
+    const int64_t rank = std::ssize(given);
+    if (weight.getRank() != rank)
+      fail("expected a linear layer's weight to have rank {}, but it has rank {}", rank,
+           weight.getRank());
+    if (!weight.hasStaticShape())
+      fail("expected a linear layer's weight to have a static shape");
+    RankedTensorType type =
+        withWidth(given[0], weight.getDimSize(rank - (options.transposed ? 1 : 2)));
+    NamedAttrList attributes = flags({{"transposed", options.transposed}});
+    attributes.set("recipe", parse("recipe", options.recipe));
+    return addOne(name, operands, options.dtype ? type.clone(wideElementOf(*options.dtype)) : type,
+                  attributes);
+  }
+
+  ModelValue addRouted(StringRef name, ModelValue x, ModelValue order, bool sumsChoices) {
+    SmallVector<int64_t> sizes(typeOf(order).getShape());
+    if (typeOf(x).getRank() == 0 || sizes.empty())
+      fail("expected the operands of '{}' to have rank 1 or more", name.str());
+    sizes.pop_back_n(sumsChoices ? 1 : 0);
+    sizes.push_back(typeOf(x).getShape().back());
+    return addOne(name, {get(x), get(order)}, typeOf(x).clone(sizes));
   }
 
   ModelValue addNorm(StringRef name, ModelValue x, double eps, const NormOptions &options) {
@@ -185,21 +217,31 @@ void ModelBuilder::result(const std::string &name, ModelValue value, const Resul
 }
 
 ModelValue ModelBuilder::linear(ModelValue x, ModelValue weight, const LinearOptions &options) {
+  return alive(impl).addLinear("f8.linear", {x, weight}, options);
+}
+
+ModelValue ModelBuilder::groupedLinear(ModelValue x, ModelValue weight, ModelValue ends,
+                                       const LinearOptions &options) {
+  return alive(impl).addLinear("f8.grouped_linear", {x, weight, ends}, options);
+}
+
+Routing ModelBuilder::route(ModelValue choices, std::int64_t experts, const RouteOptions &options) {
   Impl &self = alive(impl);
-  SmallVector<Value> operands = {self.get(x), self.get(weight)};
-  if (!Impl::isAbsent(options.bias))
-    operands.push_back(self.get(options.bias));
-  if (const int64_t rank = self.typeOf(weight).getRank(); rank != 2)
-    fail("expected a linear layer's weight to have rank 2, but it has rank {}", rank);
-  if (!self.typeOf(weight).hasStaticShape())
-    fail("expected a linear layer's weight to have a static shape");
-  RankedTensorType type =
-      self.withWidth(x, self.typeOf(weight).getDimSize(options.transposed ? 1 : 0));
-  NamedAttrList attributes = self.flags({{"transposed", options.transposed}});
-  attributes.set("recipe", self.parse("recipe", options.recipe));
-  return self.addOne("f8.linear", operands,
-                     options.dtype ? type.clone(self.wideElementOf(*options.dtype)) : type,
-                     attributes);
+  if (experts < 1)
+    fail("expected at least one expert, but got {}", experts);
+  const std::array<Type, 2> types = {self.tensorOf(DType::I32, {experts}),
+                                     self.typeOf(choices).clone(self.builder.getI32Type())};
+  Operation *op = self.add("f8.route", self.get(choices), types,
+                           self.flags({{"allow_none", options.allowNone}}));
+  return {.ends = self.wrap(op->getResult(0)), .order = self.wrap(op->getResult(1))};
+}
+
+ModelValue ModelBuilder::dispatch(ModelValue x, ModelValue order) {
+  return alive(impl).addRouted("f8.dispatch", x, order, /*sumsChoices=*/false);
+}
+
+ModelValue ModelBuilder::combine(ModelValue rows, ModelValue order) {
+  return alive(impl).addRouted("f8.combine", rows, order, /*sumsChoices=*/true);
 }
 
 ModelValue ModelBuilder::rmsNorm(ModelValue x, double eps, const NormOptions &options) {

@@ -30,7 +30,7 @@ struct ReplaceRecipes : impl::ReplaceRecipesPassBase<ReplaceRecipes> {
     f8::RecipeAttr replacement = parseRecipe(&getContext(), recipe);
     if (!replacement)
       return signalPassFailure();
-    getOperation().walk([&](f8::LinearOp linear) {
+    getOperation().walk([&](f8::LinearOpInterface linear) {
       if (f8::RecipeAttr old = linear.getRecipeOrDefault(); old.getPreset() != f8::Preset::None)
         linear.setRecipeAttr(withDtypesOf(replacement, old));
     });

@@ -48,7 +48,7 @@ private:
   /// other.
   std::optional<unsigned> depthOf(plan::LaunchOp launch) {
     if (!launch || launch.getPhase() != plan::Phase::Forward || launch.getExtents() ||
-        !launch.getRows().getDims().empty())
+        !launch.getRows().getDims().empty() || kernelOf(launch).getGroups())
       return std::nullopt;
     unsigned depth = 0;
     for (Value read : launch.getReads())

@@ -4,6 +4,7 @@
 #include "compiler/support/Phase.h"
 #include "compiler/support/SourceOp.h"
 #include "dialects/Kernel/Kernel.h"
+#include "dialects/Step/Groups.h"
 
 using namespace mlir;
 
@@ -83,8 +84,11 @@ private:
     for (Operation &op : block) {
       builder.setLoc(op.getLoc());
       if (auto probe = dyn_cast<step::ProbeOp>(op))
-        plan::ProbeOp::create(builder, phase, probe.getName(), buffersOf(op.getOperands()),
-                              probe.getBlock(), probe.getTransposed());
+        addProbe(probe, phase);
+      else if (auto check = dyn_cast<step::CheckEndsOp>(op))
+        addCheck(check, phase);
+      else if (auto route = dyn_cast<step::RouteOp>(op))
+        addRoute(route, phase);
       else if (auto launch = dyn_cast<step::LaunchOp>(op))
         addLaunch(launch, phase);
       else if (auto gemm = dyn_cast<step::GemmOp>(op))
@@ -92,6 +96,27 @@ private:
       else if (auto spread = dyn_cast<step::SpreadScalesOp>(op))
         addSpread(spread, phase);
     }
+  }
+
+  void addProbe(step::ProbeOp probe, plan::Phase phase) {
+    Value groups = probe.getGroups();
+    const bool areEqual = groups && !step::isRagged(groups);
+    plan::ProbeOp::create(builder, phase, probe.getName(),
+                          buffersOf(probe->getOperands().drop_back(areEqual ? 1 : 0)),
+                          probe.getBlock(), probe.getTransposed(),
+                          groups ? builder.getI64IntegerAttr(step::countOf(groups)) : nullptr);
+  }
+
+  void addCheck(step::CheckEndsOp check, plan::Phase phase) {
+    Value result = buffersOf(check->getResults()).front();
+    plan::CheckEndsOp::create(builder, phase, result, buffersOf(check->getOperands()),
+                              check.getRows());
+  }
+
+  void addRoute(step::RouteOp route, plan::Phase phase) {
+    const SmallVector<Value> results = buffersOf(route->getResults());
+    plan::RouteOp::create(builder, phase, results[0], results[1], results[2],
+                          buffersOf(route->getOperands()), route.getAllowNone());
   }
 
   void addSpread(step::SpreadScalesOp spread, plan::Phase phase) {
@@ -107,7 +132,7 @@ private:
     plan::GemmOp::create(builder, phase, result, buffersOf(gemm->getOperands()),
                          gemm.getTransposedLhs(), gemm.getTransposedRhs(),
                          gemm.getBias() != nullptr, gemm.getFastAccum(), gemm.getNameAttr(),
-                         gemm.getScalesAttr(), gemm.getOriginAttr());
+                         gemm.getScalesAttr(), gemm.getOriginAttr(), gemm.getGroupsDepth());
   }
 
   /// Names a temporary after the model's op that the current step computes, for the numerics
@@ -123,6 +148,12 @@ private:
                                      .str());
   }
 
+  static void setGroups(plan::BufferOp buffer, IntegerAttr count, GroupStrides strides,
+                        step::ExtentAttr rows) {
+    buffer.setGroups({{count.getInt(), strides.granule, strides.granuleBytes, strides.groupBytes}});
+    buffer.setGroupRowsAttr(rows);
+  }
+
   void addState(step::StateOp state) {
     plan::BufferOp history = declare(state.getPast(), Role::History);
     history.setName(state.getName());
@@ -132,6 +163,11 @@ private:
     declare(state.getRecord(), Role::Record).setName(state.getName());
     if (!step::isInBackward(state))
       declare(state.getUsed(), Role::UsedAmax).setName(state.getName());
+    for (Value each : state->getResults())
+      if (const std::optional<GroupStrides> strides = step::stridesOf(each, /*padding=*/1);
+          strides && buffers.contains(each))
+        setGroups(buffers[each], state.getGroupsAttr(), *strides,
+                  step::getStaticExtent(builder.getContext(), 0));
   }
 
   void addLaunch(step::LaunchOp launch, plan::Phase phase) {
@@ -142,6 +178,10 @@ private:
     for (const auto [write, ref] : llvm::zip(writes, kernel.getBody()->getArguments())) {
       auto buffer = write.getDefiningOp<plan::BufferOp>();
       buffer.setPadding(cast<kernel::RefType>(ref.getType()).getPadding());
+      // A sum of all of a group's rows is a plain matrix, which the caller may own.
+      if (const GroupStrides strides = kernel::stridesOf(ref);
+          strides.groupBytes != 0 && !kernel.takesAllRows() && !buffer.getGroups())
+        setGroups(buffer, kernel.getGroupsAttr(), strides, launch.getRows());
       buffer.setZeroed(hasUserWith<kernel::RaisesAmax>(ref));
       if (!f8::isFloat8(getElementTypeOrSelf(write)) && hasUserWith<kernel::StoresValues>(ref))
         nameValue(buffer, phase);
@@ -169,7 +209,8 @@ struct PlanPass : impl::PlanPassBase<PlanPass> {
     auto isLegal = [&](Operation *op) {
       if (auto launch = dyn_cast<step::LaunchOp>(op))
         return kernels.lookup<kernel::FuncOp>(launch.getKernel()) != nullptr;
-      return isa<step::StateOp, step::BackwardOp>(op) || op->hasTrait<step::RuntimeCall>();
+      return isa<step::StateOp, step::EqualGroupsOp, step::BackwardOp>(op) ||
+             op->hasTrait<step::RuntimeCall>();
     };
     if (failed(enterPhase(*this, getOperation(), {"fuse"})) ||
         failed(verifyFunctions(*this, getOperation(), isLegal)) ||

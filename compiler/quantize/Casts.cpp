@@ -1,5 +1,6 @@
 #include "compiler/quantize/Casts.h"
 
+#include "dialects/Step/Groups.h"
 #include "lib/target/GemmShape.h"
 
 using namespace mlir;
@@ -86,18 +87,23 @@ CastTable::Results CastTable::get(Operation *user, const Request &request) {
   ImplicitLocOpBuilder builder(user->getLoc(), user);
   if (step::isInBackward(user) && value.getParentRegion() != &backward.getRegion()) {
     Operation *latest = latestCasts.lookup(value);
-    builder.setInsertionPoint(latest ? latest->getNextNode() : backward);
+    // A cast with other groups may precede the table of these.
+    const bool follows =
+        latest && (!request.groups || request.groups.getDefiningOp()->isBeforeInBlock(latest));
+    builder.setInsertionPoint(follows ? latest->getNextNode() : backward);
   }
 
   const bool hasBlocks = request.cast.granularity != f8::Granularity::Tensor;
   SmallVector<Entry, 1> &known = entries[value];
   const bool isShared = !request.amax && !request.isNamed;
   auto *entry = llvm::find_if(known, [&](const Entry &other) {
-    return isShared && other.isShared && other.cast == request.cast;
+    return isShared && other.isShared && other.cast == request.cast &&
+           other.groups == request.groups;
   });
   if (entry == known.end()) {
     entry = &known.emplace_back(hasBlocks ? Entry{request.cast} : buildScale(builder, request));
     entry->isShared = isShared;
+    entry->groups = request.groups;
   }
   Results &results = entry->layouts[request.transposed ? 1 : 0];
   if (results.matrix)
@@ -107,9 +113,9 @@ CastTable::Results CastTable::get(Operation *user, const Request &request) {
     results = buildBlockCast(builder, request);
   } else {
     Type scalar = entry->scale.getType();
-    auto op =
-        step::CastOp::create(builder, resultTypeOf(request), scalar, scalar, value, entry->scale,
-                             entry->guess, entry->amax, entry->record, request.transposed);
+    auto op = step::CastOp::create(builder, resultTypeOf(request), scalar, scalar, value,
+                                   entry->scale, entry->guess, entry->amax, entry->record,
+                                   request.groups, request.transposed);
     results = {op.getResult(), op.getUsedScale(), op.getInverse(), layoutFor(request, order)};
   }
   results.number = entry - known.begin();
@@ -118,7 +124,7 @@ CastTable::Results CastTable::get(Operation *user, const Request &request) {
   if (probes)
     latestCasts[value] = step::ProbeOp::create(
         builder, request.isNamed ? request.reportName : reportNames.unique(request.reportName),
-        value, results.matrix, results.scale, results.block, request.transposed);
+        value, results.matrix, results.scale, request.groups, results.block, request.transposed);
   return results;
 }
 
@@ -132,9 +138,9 @@ CastTable::Entry CastTable::buildScale(ImplicitLocOpBuilder &builder, const Requ
     return {cast, scaleFor(cast.scale, {})};
 
   Value measured = request.amax ? request.amax : request.value;
-  Value &amax = amaxes[measured];
+  Value &amax = amaxes[{measured, request.groups}];
   if (!amax)
-    amax = step::AmaxOp::create(builder, measured);
+    amax = step::AmaxOp::create(builder, measured, request.groups);
   // A cast that is given its amax has no pass over the value to save, and so needs no guess.
   const bool guesses = !request.amax;
   const float limit = f8::largestFinite(cast.dtype);
@@ -143,14 +149,17 @@ CastTable::Entry CastTable::buildScale(ImplicitLocOpBuilder &builder, const Requ
   const std::string name =
       request.isNamed ? request.stateName : stateNames.unique(request.stateName);
 
+  const IntegerAttr groups =
+      request.groups ? builder.getI64IntegerAttr(step::countOf(request.groups)) : nullptr;
   // A scale that is a power of two seldom changes between steps, so the last one is a good guess.
   if (cast.scaling == f8::Scaling::Dynamic) {
-    auto last =
-        step::StateOp::create(builder, name, 1, f8::AmaxRule::MostRecent, /*onlyGuesses=*/true);
+    auto last = step::StateOp::create(builder, name, 1, f8::AmaxRule::MostRecent,
+                                      /*onlyGuesses=*/true, groups);
     return {cast, scaleFor(limit, amax), amax, scaleFor(limit, last.getPast()), last.getRecord()};
   }
   // The history's scale is the guess, which the measured amax then confirms or replaces.
-  auto state = step::StateOp::create(builder, name, cast.history, cast.amax, /*onlyGuesses=*/false);
+  auto state =
+      step::StateOp::create(builder, name, cast.history, cast.amax, /*onlyGuesses=*/false, groups);
   return {cast, scaleFor(limit, {state.getPast(), amax}), amax,
           guesses ? scaleFor(limit, state.getPast()) : Value(), state.getRecord()};
 }
@@ -161,15 +170,16 @@ CastTable::Results CastTable::buildBlockCast(ImplicitLocOpBuilder &builder,
   Type grid = gridOver(request.value, block);
   Value given;
   if (request.cast.granularity == f8::Granularity::Row) {
-    Value &known = lineAmaxes[request.value][request.transposed ? 1 : 0];
+    Value groups = request.transposed ? request.groups : nullptr;
+    Value &known = lineAmaxes[{request.value, groups}][request.transposed ? 1 : 0];
     if (!known)
-      known = step::AmaxesOp::create(builder, grid, request.value, request.transposed);
+      known = step::AmaxesOp::create(builder, grid, request.value, groups, request.transposed);
     given = known;
   }
   step::ScalesAttr layout = layoutFor(request, order);
   auto op = step::BlockCastOp::create(
       builder, resultTypeOf(request), grid, storageFor(request, layout), request.value, given,
-      block, request.cast.margin, request.cast.powerOfTwo,
+      request.groups, block, request.cast.margin, request.cast.powerOfTwo,
       request.cast.granularity == f8::Granularity::Mx32, request.transposed, layout);
   return {op.getResult(), op.getUsedScale(), op.getInverse(), layout};
 }

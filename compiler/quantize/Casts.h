@@ -32,6 +32,8 @@ public:
     mlir::Value amax = {};
     /// Whether the names are those of an `f8.quantize`, which are unique already.
     bool isNamed = false;
+    /// The groups of rows that are cast apart, or null.
+    mlir::Value groups = {};
   };
 
   struct Results {
@@ -54,6 +56,7 @@ private:
     mlir::Value scale = {}, amax = {}, guess = {}, record = {};
     /// Whether other requests for an equal cast of the value may take this one.
     bool isShared = true;
+    mlir::Value groups = {};
     std::array<Results, 2> layouts = {};
   };
 
@@ -64,9 +67,10 @@ private:
   ScaleOrder order;
   bool probes;
   llvm::DenseMap<mlir::Value, llvm::SmallVector<Entry, 1>> entries;
-  /// Each value's amax, and in `lineAmaxes` those of its rows and of its columns.
-  llvm::DenseMap<mlir::Value, mlir::Value> amaxes;
-  llvm::DenseMap<mlir::Value, std::array<mlir::Value, 2>> lineAmaxes;
+  /// For a value and its groups: their amaxes, and in `lineAmaxes` those of their rows and of their
+  /// columns.
+  llvm::DenseMap<std::pair<mlir::Value, mlir::Value>, mlir::Value> amaxes;
+  llvm::DenseMap<std::pair<mlir::Value, mlir::Value>, std::array<mlir::Value, 2>> lineAmaxes;
   llvm::DenseMap<mlir::Value, mlir::Operation *> latestCasts;
   NameCounter stateNames, reportNames;
 };

@@ -1,5 +1,6 @@
 #include "compiler/input/Elementwise.h"
 #include "compiler/quantize/Casts.h"
+#include "compiler/quantize/Combine.h"
 #include "compiler/quantize/Passes.h"
 #include "compiler/quantize/StoredOperands.h"
 #include "compiler/quantize/Views.h"
@@ -17,27 +18,30 @@ namespace f8c::compiler {
 
 namespace {
 
-/// One of the three GEMMs of a linear layer, from an `f8.linear` or a `step.linear_grad`.
+/// One of the three GEMMs of a linear layer, from its op or from a `step.linear_grad`.
 struct Product {
   f8::RecipeAttr recipe;
   f8::GemmKind kind;
   Value input, weight, gradOutput, bias;
   /// Whether the weight and its gradient are `[in, out]`.
   bool transposed;
+  /// The groups of the input's rows, or null.
+  Value groups;
 };
 
 std::optional<Product> productOf(Operation *op) {
-  if (auto linear = dyn_cast<f8::LinearOp>(op))
+  if (auto linear = dyn_cast<f8::LinearOpInterface>(op))
     return Product{linear.getRecipeOrDefault(),
                    f8::GemmKind::Output,
                    linear.getInput(),
                    linear.getWeight(),
                    Value(),
                    linear.getBias(),
-                   linear.getTransposed()};
+                   linear.getTransposed(),
+                   linear.getGroups()};
   if (auto grad = dyn_cast<step::LinearGradOp>(op))
-    return Product{grad.getRecipe(),     grad.getKind(), grad.getInput(),     grad.getWeight(),
-                   grad.getGradOutput(), Value(),        grad.getTransposed()};
+    return Product{grad.getRecipe(),     grad.getKind(), grad.getInput(),      grad.getWeight(),
+                   grad.getGradOutput(), Value(),        grad.getTransposed(), grad.getGroups()};
   return std::nullopt;
 }
 
@@ -104,6 +108,8 @@ private:
       Value(cast.scale).setType(quantize.getScale().getType());
       return {cast.matrix, cast.scale};
     }
+    if (auto combine = dyn_cast<step::CombineOp>(op))
+      return {expandCombine(combine)};
     OpBuilder builder(op);
     if (isa<f8::SplitOp>(op)) {
       int64_t offset = 0;
@@ -134,11 +140,14 @@ private:
       value = stored.foldInto(op, product.recipe, side, other);
       const std::string name = nameOf(product, stringifyEnum(use));
       const CastTable::Results cast =
-          side.stored()
-              ? stored.get(op, product.recipe, side, /*isLhs=*/operands.empty())
-              : casts.get(op,
-                          {value, resolveCast(product.recipe, use), contractsRows,
-                           value == side.value ? stateName(product, use) : name + ".folded", name});
+          side.stored() ? stored.get(op, product.recipe, side, /*isLhs=*/operands.empty())
+                        : casts.get(op, {.value = value,
+                                         .cast = resolveCast(product.recipe, use),
+                                         .transposed = contractsRows,
+                                         .stateName = value == side.value ? stateName(product, use)
+                                                                          : name + ".folded",
+                                         .reportName = name,
+                                         .groups = groupsOf(product, use)});
       operands.push_back(cast.matrix);
       inverses.push_back(cast.inverse);
       layouts.push_back(cast.layout);
@@ -151,10 +160,22 @@ private:
     const StringRef kind = stringifyEnum(product.kind);
     OpBuilder builder(op);
     return step::GemmOp::create(
-        builder, op->getLoc(), type, operands[0], operands[1], inverses, bias, storedTransposed[0],
-        storedTransposed[1], gemm.fastAccum && !gemm.highPrecision,
+        builder, op->getLoc(), type, operands[0], operands[1], inverses, bias, product.groups,
+        storedTransposed[0], storedTransposed[1], gemm.fastAccum && !gemm.highPrecision,
         builder.getStringAttr(probes ? gemmNames.unique(nameOf(product, kind)) : kind.str()),
-        hasGrids ? builder.getArrayAttr(layouts) : nullptr, origin);
+        hasGrids ? builder.getArrayAttr(layouts) : nullptr, product.groups ? nullptr : origin,
+        /*groupsDepth=*/product.groups && product.kind == f8::GemmKind::GradWeight);
+  }
+
+  /// Returns the groups of an operand's rows: the experts' matrices, or their tokens.
+  Value groupsOf(const Product &product, f8::Use use) {
+    if (!product.groups || firstUseOf(use) != f8::Use::Weight)
+      return product.groups;
+    Value &equal = equalGroups[product.groups.getType()];
+    OpBuilder builder = OpBuilder::atBlockBegin(&function.front());
+    if (!equal)
+      equal = step::EqualGroupsOp::create(builder, function.getLoc(), product.groups.getType());
+    return equal;
   }
 
   /// Returns the origin of a GEMM operand made from `value`, or null unless `value` is a parameter
@@ -200,6 +221,7 @@ private:
   StoredOperands stored;
   NameCounter gemmNames;
   DenseMap<std::pair<Value, Type>, Value> conversions;
+  DenseMap<Type, Value> equalGroups;
 };
 
 /// Returns whether `Expander` replaces `op`, or fusion can take it as it is.
@@ -207,9 +229,11 @@ bool isExpandable(Operation *op) {
   if (isa<f8::DequantizeOp>(op))
     return llvm::all_of(op->getUses(), [](OpOperand &use) {
       const std::optional<Product> product = productOf(use.getOwner());
-      return product && use.get() != product->gradOutput && use.get() != product->bias;
+      return product && !product->groups && use.get() != product->gradOutput &&
+             use.get() != product->bias;
     });
-  return isa<f8::LinearOp, f8::QuantizeOp, f8::SplitOp, step::LinearGradOp, step::BackwardOp,
+  return isa<f8::LinearOpInterface, f8::QuantizeOp, f8::SplitOp, step::LinearGradOp,
+             step::BackwardOp, step::CombineOp, step::CheckEndsOp, step::RouteOp,
              step::FusibleOpInterface>(op) ||
          step::isView(op) || isFlatElementwise(op);
 }

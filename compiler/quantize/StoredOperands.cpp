@@ -181,7 +181,8 @@ Value StoredOperands::getCodes(Operation *user, const CastTable::Request &reques
   Value one = step::ScaleOp::create(builder, ValueRange(), APFloat(1.0F), /*margin=*/0,
                                     /*powerOfTwo=*/false, /*recast=*/false);
   return copy = step::CastOp::create(builder, resultTypeOf(request), one.getType(), one.getType(),
-                                     wide, one, Value(), Value(), Value(), request.transposed)
+                                     wide, one, /*guess=*/nullptr, /*amax=*/nullptr,
+                                     /*record=*/nullptr, /*groups=*/nullptr, request.transposed)
                     .getResult();
 }
 

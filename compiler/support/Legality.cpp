@@ -12,15 +12,21 @@ bool isFloatMatrix(Type type) {
   return step::isMatrix(type) && (f8::isWide(element) || f8::isFloat8(element));
 }
 
+bool isStorableMatrix(Type type) {
+  return isFloatMatrix(type) || (step::isMatrix(type) && f8::isIndex(getElementTypeOrSelf(type)));
+}
+
 bool isMatrixOrMask(Type type) {
-  return isFloatMatrix(type) ||
+  return isStorableMatrix(type) ||
          (step::isMatrix(type) && getElementTypeOrSelf(type).isSignlessInteger(1));
 }
 
 LogicalResult verifySignature(func::FuncOp function) {
   if (!function.getBody().hasOneBlock() || !isa<func::ReturnOp>(function.front().back()))
     return function.emitError("expected a function with one block that ends with a return");
-  auto isArgumentType = [](Type type) { return isFloatMatrix(type) && step::hasStaticWidth(type); };
+  auto isArgumentType = [](Type type) {
+    return isStorableMatrix(type) && step::hasStaticWidth(type);
+  };
   if (!llvm::all_of(function.getArgumentTypes(), isArgumentType) ||
       !llvm::all_of(function.getResultTypes(), isFloatMatrix))
     return function.emitError() << "expected a flattened function over matrices of floats, but got "

@@ -77,14 +77,18 @@ Value buildRowSum(OpBuilder &builder, Location loc, Value matrix) {
 Value buildSumTo(OpBuilder &builder, Location loc, Value matrix, Type type, int64_t bandRows) {
   if (step::columnsOf(type) != step::columnsOf(matrix.getType()))
     matrix = buildRowSum(builder, loc, matrix);
-  step::ExtentAttr rows = step::rowsOf(matrix.getType());
-  if (rows == step::rowsOf(type))
+  if (step::rowsOf(matrix.getType()) == step::rowsOf(type))
     return buildConvert(builder, loc, matrix, type);
-  Type bands = step::getMatrix(step::countBlocks(rows, bandRows), step::columnsOf(type),
-                               builder.getF32Type());
-  Value partial =
-      step::ColumnSumOp::create(builder, loc, bands, matrix, builder.getI64IntegerAttr(bandRows));
-  return step::ColumnSumOp::create(builder, loc, type, partial, IntegerAttr());
+  return buildColumnSums(builder, loc, matrix, /*groups=*/nullptr, type, bandRows);
+}
+
+Value buildColumnSums(OpBuilder &builder, Location loc, Value matrix, Value groups, Type type,
+                      int64_t bandRows) {
+  Type bands = step::getMatrix(step::countBlocks(step::rowsOf(matrix.getType()), bandRows),
+                               step::columnsOf(type), builder.getF32Type());
+  Value partial = step::ColumnSumOp::create(builder, loc, bands, matrix, groups,
+                                            builder.getI64IntegerAttr(bandRows));
+  return step::ColumnSumOp::create(builder, loc, type, partial, groups, IntegerAttr());
 }
 
 } // namespace f8c::compiler

@@ -41,6 +41,10 @@ mlir::Value buildRowSum(mlir::OpBuilder &builder, mlir::Location loc, mlir::Valu
 mlir::Value buildSumTo(mlir::OpBuilder &builder, mlir::Location loc, mlir::Value matrix,
                        mlir::Type type, int64_t bandRows);
 
+/// Sums the columns of each of `groups`, or of all rows if that is null, into a row of `type`.
+mlir::Value buildColumnSums(mlir::OpBuilder &builder, mlir::Location loc, mlir::Value matrix,
+                            mlir::Value groups, mlir::Type type, int64_t bandRows);
+
 /// Returns the type of `tensor` with `element` as its element type.
 mlir::RankedTensorType withElement(mlir::Value tensor, mlir::Type element);
 

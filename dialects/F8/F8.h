@@ -23,6 +23,14 @@ bool isWide(mlir::Type type);
 /// Returns whether `type` is f8E4M3FN or f8E5M2.
 bool isFloat8(mlir::Type type);
 
+/// Returns whether `type` is i32 or i64, the types of group ends and of a router's choices.
+bool isIndex(mlir::Type type);
+
+class RecipeAttr;
+/// Returns `own` unless it is null, and otherwise the recipe that a linear layer at `op` inherits.
+RecipeAttr recipeOrDefault(mlir::Operation *op, RecipeAttr own);
+
+mlir::LogicalResult verifyEnds(mlir::Operation *op, mlir::RankedTensorType ends);
 mlir::LogicalResult verifyNoUnknownAttributes(mlir::Operation *op);
 
 /// Refuses discardable attributes. MLIR would keep them, so a misspelt `recipe` would go unnoticed.
@@ -42,5 +50,6 @@ public:
 #define GET_ATTRDEF_CLASSES
 #include "dialects/F8/F8Attributes.h.inc"
 
+#include "dialects/F8/Interfaces.h.inc"
 #define GET_OP_CLASSES
 #include "dialects/F8/F8Ops.h.inc"

@@ -1,6 +1,7 @@
 // Summaries and descriptions, here and in Attributes.td, are the reference in docs/dialect.md.
 
 include "dialects/F8/Attributes.td"
+include "dialects/F8/Interfaces.td"
 include "mlir/Interfaces/InferTypeOpInterface.td"
 include "mlir/Interfaces/SideEffectInterfaces.td"
 
@@ -8,6 +9,8 @@ def F8_WideTensor : RankedTensorOf<[BF16, F16, F32], [], "ranked tensor">;
 def F8_Float8Tensor : RankedTensorOf<[F8E4M3FN, F8E5M2], [], "ranked tensor">;
 def F8_FloatTensor : RankedTensorOf<[BF16, F16, F32, F8E4M3FN, F8E5M2], [], "ranked tensor">;
 def F8_F32Tensor : RankedTensorOf<[F32], [], "ranked tensor">;
+def F8_IndexTensor : RankedTensorOf<[I32, I64], [], "ranked tensor">;
+def F8_I32Tensor : RankedTensorOf<[I32], [], "ranked tensor">;
 
 def F8_NoUnknownAttributes : NativeOpTrait<"NoUnknownAttributes"> {
   let cppNamespace = "::f8c::f8";
@@ -36,7 +39,7 @@ def F8_ParamOp : F8_Op<"param"> {
   let hasVerifier = 1;
 }
 
-def F8_LinearOp : F8_Op<"linear", [Pure]> {
+def F8_LinearOp : F8_Op<"linear", [Pure, F8_LinearOpInterface]> {
   let summary = "`x w^T + b`, with operands cast as the recipe says";
   let description = [{
     `x` is `[..., in]`, `w` is `[out, in]` and `b` is `[out]`. The product accumulates in f32 and
@@ -58,7 +61,86 @@ def F8_LinearOp : F8_Op<"linear", [Pure]> {
     $input `,` $weight (`,` $bias^)? attr-dict `:` functional-type(operands, results)
   }];
   let hasVerifier = 1;
-  let extraClassDeclaration = [{ RecipeAttr getRecipeOrDefault(); }];
+}
+
+def F8_GroupedLinearOp : F8_Op<"grouped_linear", [
+    Pure, DeclareOpInterfaceMethods<F8_LinearOpInterface, ["getGroups"]>]> {
+  let summary = "an `f8.linear` for each group of rows, with a matrix of its own";
+  let description = [{
+    `w` is `[E, out, in]`, and a bias is `[E, out]`. The leading dimensions of `x` count as one list
+    of rows, and `ends` has the end of each expert's rows in it, as for `torch._grouped_mm`. No
+    scale, block or amax history spans two groups. A group has any size; an empty one's gradients
+    are zero. Rows past the last end are never read into a result, and get zeros in the result and
+    in the gradient of `x`. If the ends fall or pass the rows, the call fails. `recipe` and
+    `transposed` are as on `f8.linear`. [Experts](experts.md) has a whole layer.
+
+    ```mlir
+    %y = f8.grouped_linear %x, %w, %ends {recipe = #f8.recipe<rowwise>}
+        : (tensor<?x96xbf16>, tensor<4x80x96xbf16>, tensor<4xi32>) -> tensor<?x80xbf16>
+    ```
+  }];
+  let arguments = (ins
+    F8_WideTensor:$input, F8_WideTensor:$weight, F8_IndexTensor:$ends,
+    Optional<F8_WideTensor>:$bias, OptionalAttr<F8_RecipeAttr>:$recipe, UnitAttr:$transposed);
+  let results = (outs F8_WideTensor:$result);
+  let assemblyFormat = [{
+    $input `,` $weight `,` $ends (`,` $bias^)? attr-dict `:` functional-type(operands, results)
+  }];
+  let hasVerifier = 1;
+}
+
+def F8_RouteOp : F8_Op<"route", [Pure]> {
+  let summary = "sorts the experts that the tokens have chosen";
+  let description = [{
+    `choices` is `[..., k]`, with the numbers of each token's k experts. The size of `ends` gives
+    the number of experts. `order` is only for `f8.dispatch` and `f8.combine`. The sort is stable,
+    so an expert's rows are in the order of their tokens. A choice that names no expert makes the
+    call fail. With `allow_none` it may equal the number of experts, as under expert parallelism,
+    and its row then lies past the last end.
+
+    ```mlir
+    %ends, %order = f8.route %choices : (tensor<?x2xi64>) -> (tensor<4xi32>, tensor<?x2xi32>)
+    ```
+  }];
+  let arguments = (ins F8_IndexTensor:$choices, UnitAttr:$allow_none);
+  let results = (outs F8_I32Tensor:$ends, F8_I32Tensor:$order);
+  let assemblyFormat = "$choices attr-dict `:` functional-type(operands, results)";
+  let hasVerifier = 1;
+}
+
+class F8_RoutedOp<string mnemonic> : F8_Op<mnemonic, [Pure]> {
+  let arguments = (ins F8_WideTensor:$input, F8_I32Tensor:$order);
+  let results = (outs F8_WideTensor:$result);
+  let assemblyFormat = "$input `,` $order attr-dict `:` functional-type(operands, results)";
+  let hasVerifier = 1;
+}
+
+def F8_DispatchOp : F8_RoutedOp<"dispatch"> {
+  let summary = "a row of `x` for each choice, sorted by expert";
+  let description = [{
+    `x` has a row for each token, `[..., d]`, or for each choice, `[..., k, d]`, as the router's
+    weights do with a `d` of 1. The result is `[..., k, d]`, but its leading dimensions only count
+    its rows. Kernels read those rows in place; only a `high_precision` GEMM, a split or a result
+    needs a copy.
+
+    ```mlir
+    %ends, %order = f8.route %choices : (tensor<?x2xi64>) -> (tensor<4xi32>, tensor<?x2xi32>)
+    %rows = f8.dispatch %x, %order : (tensor<?x96xbf16>, tensor<?x2xi32>) -> tensor<?x2x96xbf16>
+    ```
+  }];
+}
+
+def F8_CombineOp : F8_RoutedOp<"combine"> {
+  let summary = "for each token, the sum of its sorted rows";
+  let description = [{
+    The rows are added in f32, in the order of the token's choices, and the sum rounds once. The
+    gradient of `f8.dispatch` is such a sum too, so a run repeats bit for bit.
+
+    ```mlir
+    %ends, %order = f8.route %choices : (tensor<?x2xi64>) -> (tensor<4xi32>, tensor<?x2xi32>)
+    %y = f8.combine %rows, %order : (tensor<?x2x96xbf16>, tensor<?x2xi32>) -> tensor<?x96xbf16>
+    ```
+  }];
 }
 
 def F8_QuantizeOp : F8_Op<"quantize", [Pure]> {

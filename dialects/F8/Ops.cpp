@@ -4,6 +4,7 @@
 
 #include "dialects/F8/F8Dialect.cpp.inc"
 
+#include "dialects/F8/Interfaces.cpp.inc"
 #define GET_OP_CLASSES
 #include "dialects/F8/F8Ops.cpp.inc"
 
@@ -51,6 +52,35 @@ LogicalResult verifyNorm(Norm norm) {
   return expectType(norm, "the result", norm.getType().clone(input.getShape()), norm.getType());
 }
 
+bool isInModel(Operation *op) {
+  auto module = op->getParentOfType<ModuleOp>();
+  return !module || !module->hasAttr(phaseAttr);
+}
+
+/// `matrix` is the shape of one matrix of the weight, and `experts` the dimensions before it.
+LogicalResult verifyLinear(LinearOpInterface op, SmallVector<int64_t> experts,
+                           ArrayRef<int64_t> matrix) {
+  auto input = cast<RankedTensorType>(op.getInput().getType()),
+       result = cast<RankedTensorType>(op->getResultTypes()[0]);
+  const int64_t out = matrix[op.getTransposed() ? 1 : 0], in = matrix[op.getTransposed() ? 0 : 1];
+  if (input.getRank() == 0 || input.getShape().back() != in)
+    return op.emitOpError() << "expected the input's last dimension to be " << in << " for weight "
+                            << op.getWeight().getType() << ", but got " << input;
+  experts.push_back(out);
+  if (Value bias = op.getBias();
+      bias && failed(expectType(op, "the bias", cast<ShapedType>(bias.getType()).clone(experts),
+                                bias.getType())))
+    return failure();
+
+  SmallVector<int64_t> shape(input.getShape());
+  shape.back() = out;
+  if (failed(expectType(op, "the result", result.clone(shape), result)))
+    return failure();
+  Type written = resolveGemm(op.getRecipeOrDefault(), GemmKind::Output).dtype;
+  return written ? expectType(op, "the dtype of gemm_output", result.getElementType(), written)
+                 : success();
+}
+
 bool hasOneElement(RankedTensorType type) {
   return llvm::all_of(type.getShape(), [](int64_t size) { return size == 1; });
 }
@@ -86,6 +116,8 @@ std::optional<std::array<int64_t, 2>> findBlock(RankedTensorType codes, RankedTe
 
 bool isWide(Type type) { return isa<BFloat16Type, Float16Type, Float32Type>(type); }
 bool isFloat8(Type type) { return isa<Float8E4M3FNType, Float8E5M2Type>(type); }
+
+bool isIndex(Type type) { return type.isSignlessInteger(32) || type.isSignlessInteger(64); }
 
 LogicalResult verifyNoUnknownAttributes(Operation *op) {
   if (op->getDiscardableAttrs().empty())
@@ -154,36 +186,37 @@ LogicalResult ParamOp::verify() {
   return success();
 }
 
-RecipeAttr LinearOp::getRecipeOrDefault() {
-  RecipeAttr recipe = getRecipeAttr();
-  for (Operation *outer = (*this)->getParentOp(); outer && !recipe; outer = outer->getParentOp())
-    recipe = outer->getAttrOfType<RecipeAttr>(recipeAttr);
-  return recipe ? recipe : getPreset(getContext(), Preset::Tensorwise);
+RecipeAttr recipeOrDefault(Operation *op, RecipeAttr own) {
+  for (Operation *outer = op->getParentOp(); outer && !own; outer = outer->getParentOp())
+    own = outer->getAttrOfType<RecipeAttr>(recipeAttr);
+  return own ? own : getPreset(op->getContext(), Preset::Tensorwise);
 }
 
 LogicalResult LinearOp::verify() {
-  RankedTensorType input = getInput().getType(), weight = getWeight().getType();
+  RankedTensorType weight = getWeight().getType();
   if (weight.getRank() != 2 || !weight.hasStaticShape())
     return emitOpError() << "expected the weight to be a static "
                          << (getTransposed() ? "[in, out]" : "[out, in]") << " matrix, but got "
                          << weight;
-  const int64_t out = weight.getDimSize(getTransposed() ? 1 : 0),
-                in = weight.getDimSize(getTransposed() ? 0 : 1);
-  if (input.getRank() == 0 || input.getShape().back() != in)
-    return emitOpError() << "expected the input's last dimension to be " << in << " for weight "
-                         << weight << ", but got " << input;
-  if (getBias() &&
-      failed(expectType(*this, "the bias", getBias().getType().clone({out}), getBias().getType())))
-    return failure();
+  return verifyLinear(*this, {}, weight.getShape());
+}
 
-  SmallVector<int64_t> shape(input.getShape());
-  shape.back() = out;
-  if (failed(expectType(*this, "the result", getType().clone(shape), getType())))
+Value GroupedLinearOp::getGroups() { return getEnds(); }
+
+LogicalResult GroupedLinearOp::verify() {
+  if (failed(verifyEnds(*this, getEnds().getType())))
     return failure();
-  Type written = resolveGemm(getRecipeOrDefault(), GemmKind::Output).dtype;
-  return written
-             ? expectType(*this, "the dtype of gemm_output", getType().getElementType(), written)
-             : success();
+  const int64_t count = getEnds().getType().getDimSize(0);
+  RankedTensorType weight = getWeight().getType();
+  SmallVector<int64_t> shape(weight.getShape());
+  // Later phases have the experts' matrices one below the other.
+  if (!isInModel(*this) && shape.size() == 2 && shape[0] % count == 0)
+    shape = {count, shape[0] / count, shape[1]};
+  if (shape.size() != 3 || !weight.hasStaticShape() || shape[0] != count)
+    return emitOpError() << "expected the weight to be a static [" << count
+                         << (getTransposed() ? ", in, out]" : ", out, in]") << " for " << count
+                         << " ends, but got " << weight;
+  return verifyLinear(*this, {count}, ArrayRef(shape).drop_front());
 }
 
 LogicalResult QuantizeOp::verify() {
@@ -191,7 +224,7 @@ LogicalResult QuantizeOp::verify() {
   if (input.getRank() != 2)
     return emitOpError() << "expected an input of rank 2, but got " << input;
   // Warn only in a model, since each later phase verifies the op again.
-  if (auto module = (*this)->getParentOfType<ModuleOp>(); !module || !module->hasAttr(phaseAttr))
+  if (isInModel(*this))
     warnOfIdleKeys(getCastAttr(), getLoc());
   const Cast cast = resolveCast(getContext(), getCastAttr());
   if (getAmax() && !hasOneElement(getAmax().getType()))

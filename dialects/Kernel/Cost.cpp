@@ -17,13 +17,17 @@ int64_t flopsOf(Operation *op) {
 } // namespace
 
 double coverageOf(Value ref, int64_t columns) {
+  if (cast<RefType>(ref.getType()).getElementType().isInteger())
+    return 1;
   SmallVector<std::pair<int64_t, int64_t>> ranges;
-  int64_t width = columns;
+  int64_t width = columns, repeats = 1;
   for (Operation *access : ref.getUsers()) {
     const Window window = windowOf(access);
     auto load = dyn_cast<LoadOp>(access);
     ranges.emplace_back(window.offset, window.offset + (load && load.getOneColumn() ? 1 : columns));
     width = window.width;
+    if (load && load.getIndex())
+      repeats = std::max(repeats, load.gather().divisor);
   }
   llvm::sort(ranges);
   int64_t covered = 0, reached = 0;
@@ -31,7 +35,7 @@ double coverageOf(Value ref, int64_t columns) {
     covered += std::max(end, reached) - std::max(begin, reached);
     reached = std::max(end, reached);
   }
-  return static_cast<double>(covered) / static_cast<double>(width);
+  return static_cast<double>(covered * repeats) / static_cast<double>(width);
 }
 
 int64_t flopsPerRow(FuncOp kernel) {

@@ -99,6 +99,28 @@ SmallVector<Shift> shiftsOf(FuncOp kernel) {
   return shifts;
 }
 
+LoadOp::Gather LoadOp::gather() {
+  const ArrayRef<int64_t> numbers = getGatherAttr().asArrayRef();
+  return {.divisor = numbers[0], .stride = numbers[1], .offset = numbers[2]};
+}
+
+ValueRange refsOf(FuncOp kernel) {
+  return kernel.getBody()->getArguments().take_while(
+      [](Value argument) { return isa<RefType>(argument.getType()); });
+}
+
+bool isPlainRef(Type type) { return isa<RefType>(type) && cast<RefType>(type).getPadding() == 1; }
+
+Value endsOf(FuncOp kernel) { return kernel.getRagged() ? refsOf(kernel).back() : nullptr; }
+
+GroupStrides stridesOf(Value ref) {
+  const DenseI64ArrayAttr all = cast<FuncOp>(ref.getParentBlock()->getParentOp()).getStridesAttr();
+  if (!all)
+    return {};
+  const ArrayRef<int64_t> own = all.asArrayRef().drop_front(size_t{3} * positionOf(ref));
+  return {.granule = own[0], .granuleBytes = own[1], .groupBytes = own[2]};
+}
+
 unsigned positionOf(Value ref) { return cast<BlockArgument>(ref).getArgNumber(); }
 
 BlockCastOp blockCastBehind(Operation *op) {
@@ -124,6 +146,8 @@ SmallVector<int64_t> sourcesOf(Value ref) {
         slice.insert(producer);
       else if (operand != ref && isa<RefType>(operand.getType()))
         positions.push_back(positionOf(operand));
+  if (Value ends = endsOf(cast<FuncOp>(ref.getParentBlock()->getParentOp())))
+    positions.push_back(positionOf(ends));
   llvm::sort(positions);
   positions.erase(llvm::unique(positions), positions.end());
   return positions;

@@ -8,8 +8,12 @@
 /// can be lowered without further checks of its structure.
 
 #include "dialects/Step/Interfaces.h"
+#include "lib/numerics/GroupLayout.h"
 
 namespace f8c::kernel {
+
+/// Returns whether `type` is a ref without padding.
+bool isPlainRef(mlir::Type type);
 
 /// Marks an op that only reads through its ref. Every other op with a ref writes through it.
 template <typename Op>
@@ -63,6 +67,13 @@ struct Shift {
   bool isTransposed;
 };
 llvm::SmallVector<Shift> shiftsOf(FuncOp kernel);
+
+/// Returns the kernel's refs, without its sizes.
+mlir::ValueRange refsOf(FuncOp kernel);
+/// Returns the ref to the groups' ends, or null unless the kernel is `ragged`.
+mlir::Value endsOf(FuncOp kernel);
+/// Returns how a grouped kernel moves `ref` to a group's matrix.
+GroupStrides stridesOf(mlir::Value ref);
 
 /// Returns the position of a ref among its kernel's arguments.
 unsigned positionOf(mlir::Value ref);

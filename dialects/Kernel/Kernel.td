@@ -22,7 +22,8 @@ def Kernel_RefType : TypeDef<Kernel_Dialect, "Ref"> {
   let mnemonic = "ref";
   let summary = "a pointer to a row-major buffer";
   let description = [{
-    The pointer is aligned to 16 bytes. The buffer's rows and columns are rounded up to a multiple
+    The pointer is aligned to 16 bytes or, in a group, as the matrix's rows are.
+    The buffer's rows and columns are rounded up to a multiple
     of `padding`, and the kernel that stores to it fills the padding with zeros. A ref that the
     kernel writes may be null, which switches the write off.
   }];
@@ -49,10 +50,13 @@ class Kernel_UniformOp<string mnemonic, list<Trait> traits = []>
 class Kernel_ElementOp<string mnemonic, list<Trait> traits = []>
     : Kernel_Op<mnemonic, traits # [HasParent<"ElementsOp">]>;
 
-def Kernel_F32Ref : Type<CPred<"$_self == ::f8c::kernel::RefType::get($_self.getContext(), "
-                               "::mlir::Float32Type::get($_self.getContext()), 1)">,
-                         "ref of f32", "::f8c::kernel::RefType">,
-    BuildableType<"RefType::get($_builder.getContext(), $_builder.getF32Type(), 1)">;
+class Kernel_RefOf<string name, string predicate, string builder>
+    : Type<CPred<"::f8c::kernel::isPlainRef($_self) && "
+                 "::llvm::cast<::f8c::kernel::RefType>($_self).getElementType()." # predicate>,
+           "ref of " # name, "::f8c::kernel::RefType">,
+      BuildableType<"RefType::get($_builder.getContext(), $_builder." # builder # ", 1)">;
+def Kernel_F32Ref : Kernel_RefOf<"f32", "isF32()", "getF32Type()">;
+def Kernel_I32Ref : Kernel_RefOf<"i32", "isSignlessInteger(32)", "getI32Type()">;
 
 def Kernel_ValueFitsRef : TypesMatchWith<"the value has the ref's element type", "ref", "value",
                                          "::llvm::cast<RefType>($_self).getElementType()">;
@@ -72,10 +76,19 @@ def Kernel_FuncOp : Kernel_Op<"func", [IsolatedFromAbove, Symbol, SingleBlock, N
 
     `shifted` has the positions of refs whose windows each launch moves to the right. The kernel's
     last sizes say by how many columns, one for each such ref. They are multiples of 32.
+
+    With `groups`, the kernel runs once for each of that many groups of rows, as if that group were
+    the whole launch. `strides` has the three numbers of a `GroupStrides` for each ref, which move
+    it to the group's own matrix. If `ragged`, the last ref has the groups' ends, and a group has a
+    row for each `rowDivisor` rows there. The rows after the last end are then one more group, in
+    which every write with `groupBytes` is switched off.
   }];
   let arguments = (ins SymbolNameAttr:$sym_name, I64Attr:$columns,
                        OptionalAttr<StrAttr>:$sym_visibility,
-                       OptionalAttr<DenseI64ArrayAttr>:$shifted);
+                       OptionalAttr<DenseI64ArrayAttr>:$shifted,
+                       OptionalAttr<ConfinedAttr<I64Attr, [IntPositive]>>:$groups,
+                       OptionalAttr<DenseI64ArrayAttr>:$strides, UnitAttr:$ragged,
+                       ConfinedAttr<DefaultValuedAttr<I64Attr, "1">, [IntPositive]>:$rowDivisor);
   let regions = (region SizedRegion<1>:$region);
   let assemblyFormat = "$sym_name `columns` $columns attr-dict-with-keyword $region";
   let hasRegionVerifier = 1;
@@ -158,17 +171,30 @@ def Kernel_ElementsOp : Kernel_Op<"elements", [HasParent<"FuncOp">, SingleBlock,
   let assemblyFormat = "(`unless` $unless^)? attr-dict-with-keyword $region";
 }
 
-def Kernel_LoadOp : Kernel_ElementOp<"load", [Kernel_ValueFitsRef, Kernel_ReadsRef]> {
+def Kernel_LoadOp : Kernel_ElementOp<"load", [Kernel_ValueFitsRef, Kernel_ReadsRef,
+                                              AttrSizedOperandSegments]> {
   let summary = "this element of a matrix";
   let description = [{
     Every row reads the first if `oneRow`, and every column the window's first if `oneColumn`.
     `repeats` are the `run` and the `copies` of each `step.repeat`, from the last to the first.
+    With `index`, the load is a `step.gather`, and `gather` has its divisor, stride and offset. Both
+    count rows from the top of the launch, and not of a group.
   }];
-  let arguments = (ins Kernel_RefType:$ref, Variadic<I64>:$repeats, Kernel_Window:$window,
-                       UnitAttr:$oneRow, UnitAttr:$oneColumn);
+  let arguments = (ins Kernel_RefType:$ref, Variadic<I64>:$repeats, Optional<Kernel_I32Ref>:$index,
+                       OptionalAttr<ConfinedAttr<DenseI64ArrayAttr, [DenseArrayCount<3>]>>:$gather,
+                       Kernel_Window:$window, UnitAttr:$oneRow, UnitAttr:$oneColumn);
   let results = (outs AnyFloat:$value);
-  let assemblyFormat = "$ref (`repeats` $repeats^)? attr-dict `:` qualified(type($ref))";
+  let assemblyFormat = [{
+    $ref (`repeats` $repeats^)? (`at` $index^)? attr-dict `:` qualified(type($ref))
+  }];
   let hasVerifier = 1;
+  let extraClassDeclaration = [{
+    struct Gather {
+      int64_t divisor, stride, offset;
+    };
+    /// Returns the numbers of a load that has an `index`.
+    Gather gather();
+  }];
 }
 
 def Kernel_ReduceRepeatsOp : Kernel_ElementOp<"reduce_repeats", [Kernel_ReadsRef]> {

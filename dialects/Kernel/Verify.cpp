@@ -42,6 +42,20 @@ LogicalResult verifyArguments(FuncOp kernel) {
   return success();
 }
 
+LogicalResult verifyGroups(FuncOp kernel) {
+  const ValueRange refs = refsOf(kernel);
+  const size_t numbers = kernel.getStrides().value_or(ArrayRef<int64_t>()).size();
+  if (kernel.getGroups().has_value() != kernel.getStrides().has_value() ||
+      (kernel.getGroups() && numbers != 3 * refs.size()) ||
+      llvm::any_of(refs, [](Value ref) { return stridesOf(ref).granule < 1; }))
+    return kernel.emitOpError(
+        "expected three strides for each ref if it has groups, and only then");
+  if (kernel.getRagged() && (!kernel.getGroups() || refs.empty() ||
+                             !cast<RefType>(refs.back().getType()).getElementType().isInteger()))
+    return kernel.emitOpError("expected ragged groups to have their ends in its last ref");
+  return success();
+}
+
 /// Checks an op of another dialect. Conversions are for elements only, and constants are uniform.
 LogicalResult verifyScalarOp(Operation *op) {
   const bool isUniform = isa<FuncOp>(op->getParentOp());
@@ -71,17 +85,18 @@ LogicalResult verifyWindow(Operation *op, int64_t columns) {
 
 LogicalResult RefType::verify(function_ref<InFlightDiagnostic()> emitError, Type elementType,
                               int64_t padding) {
-  if (isStorable(elementType) && padding > 0)
+  if ((isStorable(elementType) || elementType.isSignlessInteger(32)) && padding > 0)
     return success();
-  return emitError() << "expected elements of bf16, f16, f32 or float8 and a positive padding, "
-                     << "but got " << elementType << " and " << padding;
+  return emitError()
+         << "expected elements of bf16, f16, f32, float8 or i32 and a positive padding, "
+         << "but got " << elementType << " and " << padding;
 }
 
 LogicalResult FuncOp::verifyRegions() {
   const int64_t columns = getColumnsAttr().getInt();
   if (columns < 1 || columns > maxColumns)
     return emitOpError() << "expected from 1 to 2^30 columns, but got " << columns;
-  if (failed(verifyArguments(*this)))
+  if (failed(verifyArguments(*this)) || failed(verifyGroups(*this)))
     return failure();
   if (getBody()->empty() || !isa<ElementsOp>(getBody()->back()))
     return emitOpError("expected its block to end with 'kernel.elements'");
@@ -112,6 +127,10 @@ LogicalResult BundleOp::verifySymbolUses(SymbolTableCollection &symbols) {
 }
 
 LogicalResult LoadOp::verify() {
+  if ((getIndex() != nullptr) != getGather().has_value() ||
+      (getIndex() && (gather().divisor < 1 || gather().stride < 1 || !getRepeats().empty())))
+    return emitOpError("expected a gather to have an index, a positive divisor and stride, and no "
+                       "repeats");
   if (getRepeats().size() % 2 == 0)
     return success();
   return emitOpError() << "expected a run and a number of copies for each repeat, but got "

@@ -1,6 +1,7 @@
 /// The verifiers of the plan dialect.
 
 #include "dialects/Plan/Plan.h"
+#include "dialects/Step/Groups.h"
 #include "dialects/Step/Verify.h"
 
 using namespace mlir;
@@ -35,6 +36,13 @@ LogicalResult verifyAccesses(StepOpInterface step, DenseSet<Value> &written) {
   return success();
 }
 
+LogicalResult verifyOneRead(StepOpInterface step) {
+  if (step.getReadBuffers().size() == 1)
+    return success();
+  return step.emitOpError() << "expected to read one buffer, but got "
+                            << step.getReadBuffers().size();
+}
+
 } // namespace
 
 LogicalResult ProgramOp::verifyRegions() {
@@ -64,6 +72,8 @@ LogicalResult BufferOp::verify() {
   if (const int64_t length = getHistoryAttr() ? getHistoryAttr().getInt() : 0;
       role == Role::History ? length < 1 : length != 0)
     return emitOpError("expected a positive length for a history, and none for any other role");
+  if (getGroups().has_value() != getGroupRows().has_value())
+    return emitOpError("expected 'groups' and 'groupRows' together");
   if (isScalingState(role) && (getType().getRank() != 0 || !getType().getElementType().isF32()))
     return emitOpError() << "expected scaling state to be one f32, but got " << getType();
   return success();
@@ -91,7 +101,8 @@ LogicalResult LaunchOp::verifySymbolUses(SymbolTableCollection &symbols) {
 }
 
 LogicalResult GemmOp::verify() {
-  const ValueRange reads = getReads();
+  Value groups = step::groupsOf(*this);
+  const ValueRange reads = getReads().drop_back(groups ? 1 : 0);
   const size_t biases = getBias() ? 1 : 0;
   if (reads.size() < 2 + biases)
     return emitOpError() << "expected to read two operands and any bias, but got " << reads.size()
@@ -103,7 +114,9 @@ LogicalResult GemmOp::verify() {
                                   .bias = getBias() ? reads.back() : Value(),
                                   .transposedLhs = getTransposedLhs(),
                                   .transposedRhs = getTransposedRhs(),
-                                  .scales = getScalesAttr()});
+                                  .scales = getScalesAttr(),
+                                  .groups = groups,
+                                  .groupsDepth = getGroupsDepth()});
 }
 
 LogicalResult SpreadScalesOp::verify() {
@@ -113,8 +126,11 @@ LogicalResult SpreadScalesOp::verify() {
   return step::verifySpread(*this, getBlock(), getLayout(), getTransposed());
 }
 
+LogicalResult CheckEndsOp::verify() { return verifyOneRead(*this); }
+LogicalResult RouteOp::verify() { return verifyOneRead(*this); }
+
 LogicalResult ProbeOp::verify() {
-  if (getReads().size() != 3)
+  if (getReads().size() != 3 && (getReads().size() != 4 || !getGroups()))
     return emitOpError() << "expected to read an input, a cast and its scales, but got "
                          << getReads().size() << " buffers";
   return step::verifyCastSize(*this, getReads()[0], getReads()[1], getTransposed());

@@ -51,13 +51,19 @@ def Plan_ProgramOp : Plan_Op<"program", [IsolatedFromAbove, SingleBlock, NoTermi
 
 def Plan_BufferOp : Plan_Op<"buffer"> {
   let summary = "a matrix in device memory";
+  let description = [{
+    If each group has a matrix of its own here, `groups` has their number and their `GroupStrides`,
+    and `groupRows` the rows that they have in all.
+  }];
   let arguments = (ins
     Plan_Role:$role, OptionalAttr<StrAttr>:$name, OptionalAttr<DenseI64ArrayAttr>:$shape,
     ConfinedAttr<DefaultValuedAttr<I64Attr, "1">, [IntPositive]>:$padding, UnitAttr:$zeroed,
-    DefaultValuedAttr<I64Attr, "0">:$history, UnitAttr:$mostRecent, UnitAttr:$onlyGuesses);
-  let results = (outs Step_Matrix:$result);
+    DefaultValuedAttr<I64Attr, "0">:$history, UnitAttr:$mostRecent, UnitAttr:$onlyGuesses,
+    OptionalAttr<ConfinedAttr<DenseI64ArrayAttr, [DenseArrayCount<4>]>>:$groups,
+    OptionalAttr<Step_ExtentAttr>:$groupRows);
+  let results = (outs Step_Buffer:$result);
   let builders = [OpBuilder<(ins "mlir::Type":$type, "Role":$role), [{
-    build($_builder, $_state, type, role, {}, {});
+    build($_builder, $_state, type, role, {}, {}, 1, false, 0, false, false, {}, {});
   }]>];
   let assemblyFormat = "$role ($name^)? attr-dict `:` type($result)";
   let hasVerifier = 1;
@@ -72,7 +78,7 @@ def Plan_LaunchOp : Plan_StepOp<"launch", [AttrSizedOperandSegments,
   }];
   let arguments = (ins
     Plan_Phase:$phase, FlatSymbolRefAttr:$kernel, Step_ExtentAttr:$rows,
-    Variadic<Step_Matrix>:$writes, Variadic<Step_Matrix>:$reads,
+    Variadic<Step_Matrix>:$writes, Variadic<Step_Buffer>:$reads,
     TypedArrayAttrBase<I64ArrayAttr, "lists of positions">:$sources,
     OptionalAttr<Step_Extents>:$extents, OptionalAttr<StrArrayAttr>:$ends);
   let assemblyFormat = [{
@@ -84,13 +90,14 @@ def Plan_LaunchOp : Plan_StepOp<"launch", [AttrSizedOperandSegments,
 def Plan_GemmOp : Plan_StepOp<"gemm"> {
   let summary = "a `step.gemm` on buffers";
   let description = [{
-    `reads` are the two operands, then their inverse scales if they are float8, then any `bias`.
+    `reads` are the two operands, then their inverse scales if they are float8, then any `bias`,
+    then the ends of any groups.
   }];
   let arguments = (ins
-    Plan_Phase:$phase, Step_Matrix:$write, Variadic<Step_Matrix>:$reads,
+    Plan_Phase:$phase, Step_Matrix:$write, Variadic<Step_Buffer>:$reads,
     UnitAttr:$transposedLhs, UnitAttr:$transposedRhs, UnitAttr:$bias, UnitAttr:$fastAccum,
     OptionalAttr<StrAttr>:$name, OptionalAttr<Step_ScalesPair>:$scales,
-    OptionalAttr<Step_OriginAttr>:$origin);
+    OptionalAttr<Step_OriginAttr>:$origin, UnitAttr:$groupsDepth);
   let assemblyFormat = [{
     $phase `writes` `(` $write `)` `reads` `(` $reads `)` attr-dict
     `:` functional-type($reads, $write)
@@ -109,9 +116,27 @@ def Plan_SpreadScalesOp : Plan_StepOp<"spread_scales"> {
   }];
 }
 
+def Plan_CheckEndsOp : Plan_StepOp<"check_ends"> {
+  let summary = "a `step.check_ends` on buffers";
+  let arguments = (ins Plan_Phase:$phase, Step_Groups:$write, Variadic<Step_Indices>:$reads,
+                       Step_ExtentAttr:$rows);
+  let assemblyFormat = [{
+    $phase `writes` `(` $write `)` `reads` `(` $reads `)` attr-dict
+    `:` functional-type($reads, $write)
+  }];
+}
+
+def Plan_RouteOp : Plan_StepOp<"route"> {
+  let summary = "a `step.route` on buffers";
+  let arguments = (ins Plan_Phase:$phase, Step_Groups:$ends, Step_Rows:$sources, Step_Rows:$places,
+                       Variadic<Step_Indices>:$reads, UnitAttr:$allowNone);
+  let assemblyFormat = "$phase `(` operands `)` attr-dict `:` type(operands)";
+}
+
 def Plan_ProbeOp : Plan_StepOp<"probe"> {
   let summary = "a `step.probe` on buffers: a cast's input, its result and its scales";
-  let arguments = (ins Plan_Phase:$phase, StrAttr:$name, Variadic<Step_Matrix>:$reads,
-                       Step_Block:$block, UnitAttr:$transposed);
+  let description = [{ With `groups`, a fourth read has their ends unless they are equal. }];
+  let arguments = (ins Plan_Phase:$phase, StrAttr:$name, Variadic<Step_Buffer>:$reads,
+                       Step_Block:$block, UnitAttr:$transposed, OptionalAttr<I64Attr>:$groups);
   let assemblyFormat = "$phase $name `reads` `(` $reads `)` attr-dict `:` type($reads)";
 }

@@ -87,6 +87,12 @@ defvar Step_WideTypes = [BF16, F16, F32];
 defvar Step_Float8Types = [F8E4M3FN, F8E5M2];
 
 def Step_Matrix : Step_MatrixOf<Step_WideTypes # Step_Float8Types, "matrix of floats">;
+def Step_Buffer
+    : Step_MatrixOf<Step_WideTypes # Step_Float8Types # [I32, I64], "matrix of floats or integers">;
+def Step_Indices : Step_DomainOf<[I32, I64], "matrix of i32 or i64">;
+def Step_Rows : Step_DomainOf<[I32], "matrix of i32">;
+// See Groups.h.
+def Step_Groups : Step_DomainOf<[I32], "list of i32">;
 def Step_Float8Matrix : Step_MatrixOf<Step_Float8Types, "matrix of float8">;
 def Step_F32Matrix : Step_MatrixOf<[F32], "matrix of f32">;
 def Step_WideDomain : Step_DomainOf<Step_WideTypes, "matrix of bf16, f16 or f32">;

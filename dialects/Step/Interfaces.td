@@ -27,6 +27,10 @@ def Step_FusibleOpInterface : OpInterface<"FusibleOpInterface"> {
         Returns whether a kernel has the op's single result in registers, so that users can be fused
         with the op and compute it again in place of a load.
       }], "bool", "isRecomputable", (ins), [{}], [{ return false; }]>,
+    InterfaceMethod<[{
+        Returns whether each row's result and its place depend on that row alone. Only such an op
+        can share a kernel with ops that cut the rows into other groups than it does.
+      }], "bool", "isRowwise", (ins), [{}], [{ return $_op.isRecomputable(); }]>,
     InterfaceMethod<"Returns whether the kernel's tile must span whole rows.",
       "bool", "needsWholeRows", (ins), [{}], [{ return false; }]>,
     InterfaceMethod<[{

@@ -63,6 +63,12 @@ ExtentAttr countBlocks(ExtentAttr extent, int64_t size) {
   return ExtentAttr::get(extent.getContext(), extent.getFactor(), extent.getDims(), divisor);
 }
 
+ExtentAttr multiply(ExtentAttr extent, int64_t factor) {
+  return ExtentAttr::get(extent.getContext(),
+                         llvm::checkedMul(extent.getFactor(), factor).value_or(INT64_MAX),
+                         extent.getDims(), extent.getDivisor());
+}
+
 RankedTensorType getMatrix(ExtentAttr rows, ExtentAttr columns, Type element) {
   Attribute encoding;
   auto sizeOf = [&](ExtentAttr extent) {

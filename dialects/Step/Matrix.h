@@ -28,6 +28,9 @@ ExtentAttr getStaticExtent(mlir::MLIRContext *context, int64_t size);
 /// Returns how many blocks of `size` cover `extent`: one if `size` is 0.
 ExtentAttr countBlocks(ExtentAttr extent, int64_t size);
 
+/// Returns `extent` times `factor`. `extent` must have no divisor.
+ExtentAttr multiply(ExtentAttr extent, int64_t factor);
+
 /// Returns a type of rank 2. At most one of the extents may be dynamic.
 mlir::RankedTensorType getMatrix(ExtentAttr rows, ExtentAttr columns, mlir::Type element);
 /// Returns the type of `matrix` with `width` columns.

@@ -1,6 +1,7 @@
 /// The verifier and the interface methods of each op, in the order of Step.td.
 
 #include "dialects/Step/Arithmetic.h"
+#include "dialects/Step/Groups.h"
 #include "dialects/Step/Step.h"
 #include "dialects/Step/Verify.h"
 
@@ -55,6 +56,23 @@ LogicalResult verifyRepeats(Operation *op, Value distinct, Value repeated, Exten
                            << " copies of the rows of " << distinct.getType();
 }
 
+/// Checks a move of rows through `index`, which has `perInput` elements for each row of the input
+/// and `perResult` for each row of the result.
+LogicalResult verifyIndexed(Operation *op, Value index, int64_t perInput, int64_t perResult) {
+  if (!index.getDefiningOp<RouteOp>() || index == index.getDefiningOp<RouteOp>().getGroups())
+    return op->emitOpError("expected its rows to come from 'step.route'");
+  Value input = op->getOperand(0), result = op->getResult(0);
+  auto indexes = [&](Value matrix, int64_t each) {
+    return succeeded(verifySize(op, "its list of rows", index,
+                                multiply(rowsOf(matrix.getType()), each), unitExtent(op)));
+  };
+  if (getElementTypeOrSelf(input) != getElementTypeOrSelf(result) ||
+      widthOf(input) != widthOf(result))
+    return op->emitOpError() << "expected a result with the rows of " << input.getType()
+                             << ", but got " << result.getType();
+  return success(indexes(input, perInput) && indexes(result, perResult));
+}
+
 } // namespace
 
 LogicalResult BackwardOp::verifyRegions() {
@@ -78,12 +96,18 @@ LogicalResult LinearGradOp::verify() {
     return emitOpError("expected gemm_grad_input or gemm_grad_weight, but got gemm_output");
   const ExtentAttr in = columnsOf(getInput().getType()), out = columnsOf(getGradOutput().getType());
   return success(
-      succeeded(verifySize(*this, "the weight", getWeight(), getTransposed() ? in : out,
-                           getTransposed() ? out : in)) &&
+      succeeded(
+          verifySize(*this, "the weight", getWeight(),
+                     multiply(getTransposed() ? in : out, getGroups() ? countOf(getGroups()) : 1),
+                     getTransposed() ? out : in)) &&
       succeeded(verifySize(*this, "the output's gradient", getGradOutput(),
                            rowsOf(getInput().getType()), out)) &&
       succeeded(verifySameSize(*this, "the result", getResult(),
                                getKind() == f8::GemmKind::GradInput ? getInput() : getWeight())));
+}
+
+LogicalResult CombineOp::verify() {
+  return verifyIndexed(*this, getPlaces(), 1, static_cast<int64_t>(getCount()));
 }
 
 LogicalResult BroadcastOp::verify() {
@@ -100,6 +124,14 @@ LogicalResult SliceOp::verify() {
                          << " columns, but got " << widthOf(*this) << " from " << getOffset();
   return verifySize(*this, "the result", getResult(), rowsOf(getInput().getType()),
                     columnsOf(getType()));
+}
+
+LogicalResult GatherOp::verify() {
+  if (getOffset() >= getStride())
+    return emitOpError() << "expected an offset below " << getStride() << ", but got "
+                         << getOffset();
+  return verifyIndexed(*this, getRows(), static_cast<int64_t>(getDivisor()),
+                       static_cast<int64_t>(getStride()));
 }
 
 LogicalResult RepeatOp::verify() {
@@ -152,6 +184,7 @@ SmallVector<int64_t> ConcatOp::offsets() {
       getPieces(), [&](Value piece) { return std::exchange(next, next + widthOf(piece)); });
 }
 Value ConcatOp::getDomain() { return getResult(); }
+bool ConcatOp::isRowwise() { return true; }
 StringRef ConcatOp::getStoreReason() {
   return "a later kernel needs the gradient of a split whole";
 }
@@ -166,6 +199,13 @@ StringRef RowReduceOp::getStoreReason() { return "later kernels reuse what it fo
 
 LogicalResult ColumnSumOp::verify() {
   const Type input = getInput().getType();
+  if (getGroups() && !getBand()) {
+    auto partial = getInput().getDefiningOp<ColumnSumOp>();
+    if (!partial || !partial.getBand() || partial.getGroups() != getGroups())
+      return emitOpError("expected to add the partial sums of its own groups");
+    return verifySize(*this, "the result", getResult(), columnsOf(getGroups().getType()),
+                      columnsOf(input));
+  }
   return verifySize(*this, "the result", getResult(),
                     countBlocks(rowsOf(input), getBand() ? getBandAttr().getInt() : 0),
                     columnsOf(input));
@@ -184,12 +224,15 @@ StringRef AmaxOp::getStoreReason() {
 }
 
 LogicalResult AmaxesOp::verify() {
+  if (getGroups() && !getOfColumns())
+    return emitOpError("expected groups only for the amaxes of columns");
   const Type input = getInput().getType();
   return verifySize(*this, "the result", getResult(),
                     getOfColumns() ? unitExtent(*this) : rowsOf(input),
                     getOfColumns() ? columnsOf(input) : unitExtent(*this));
 }
 bool AmaxesOp::acceptsPieces() { return true; }
+bool AmaxesOp::isRowwise() { return !getOfColumns(); }
 StringRef AmaxesOp::getStoreReason() {
   return getOfColumns() ? "a column's scale needs all rows"
                         : "a row's scale needs all of its tiles";
@@ -265,6 +308,19 @@ SmallVector<Value> BlockCastOp::getMemoryInputs() {
 }
 StringRef BlockCastOp::getStoreReason() { return "float8 is read only from memory"; }
 
+LogicalResult CheckEndsOp::verify() {
+  return success(succeeded(f8::verifyEnds(*this, getType())) &&
+                 succeeded(verifySameSize(*this, "the ends", getEnds(), getResult())));
+}
+
+LogicalResult RouteOp::verify() {
+  const ExtentAttr rows = multiply(rowsOf(getChoices().getType()), widthOf(getChoices()));
+  return success(
+      succeeded(f8::verifyEnds(*this, getGroups().getType())) &&
+      succeeded(verifySize(*this, "the sources", getSources(), rows, unitExtent(*this))) &&
+      succeeded(verifySize(*this, "the places", getPlaces(), rows, unitExtent(*this))));
+}
+
 LogicalResult ProbeOp::verify() {
   return verifyCastSize(*this, getInput(), getCast(), getTransposed());
 }
@@ -281,7 +337,9 @@ LogicalResult GemmOp::verify() {
                             .bias = getBias(),
                             .transposedLhs = getTransposedLhs(),
                             .transposedRhs = getTransposedRhs(),
-                            .scales = getScalesAttr()});
+                            .scales = getScalesAttr(),
+                            .groups = getGroups(),
+                            .groupsDepth = getGroupsDepth()});
 }
 
 LogicalResult LaunchOp::verifySymbolUses(SymbolTableCollection &symbols) {

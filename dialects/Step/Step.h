@@ -7,7 +7,7 @@
 ///
 ///   fusible        A kernel computes it: maps, reductions and casts.
 ///   view           A kernel loads its elements from the memory of its operand.
-///   runtime call   The runtime performs it between kernels: GEMMs, probes and `spread_scales`.
+///   runtime call   The runtime performs it between kernels: GEMMs, probes, routing and so on.
 ///
 /// A new fusible op or view needs its definition in Step.td, its verifier and interface methods in
 /// Ops.cpp, its lowering in compiler/fusion/Outline.cpp, and a pass that creates it.

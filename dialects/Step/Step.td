@@ -33,6 +33,12 @@ def Step_BackwardOp : Step_Op<"backward", [SingleBlock, HasParent<"::mlir::func:
   let hasRegionVerifier = 1;
 }
 
+def Step_EqualGroupsOp : Step_Op<"equal_groups", [Pure]> {
+  let summary = "groups that are equally high, as a weight's matrices are, and need no table";
+  let results = (outs Step_Groups:$result);
+  let assemblyFormat = "attr-dict `:` type($result)";
+}
+
 def Step_YieldOp : Step_Op<"yield", [Pure, Terminator, ParentOneOf<["BackwardOp", "MapOp"]>]> {
   let summary = "the values of a region";
   let arguments = (ins Variadic<AnyType>:$values);
@@ -47,12 +53,23 @@ def Step_LinearGradOp : Step_Op<"linear_grad", [Pure]> {
   let summary = "the gradient of a linear layer's input or weight";
   let arguments = (ins
     F8_GemmKind:$kind, Step_WideDomain:$gradOutput, Step_WideDomain:$input,
-    Step_WideDomain:$weight, F8_RecipeAttr:$recipe, UnitAttr:$transposed);
+    Step_WideDomain:$weight, Optional<Step_Groups>:$groups, F8_RecipeAttr:$recipe,
+    UnitAttr:$transposed);
   let results = (outs Step_WideDomain:$result);
   let assemblyFormat = [{
-    $kind $gradOutput `of` $input `,` $weight attr-dict `:` functional-type(operands, results)
+    $kind $gradOutput `of` $input `,` $weight (`groups` $groups^)? attr-dict
+    `:` functional-type(operands, results)
   }];
   let hasVerifier = 1;
+}
+
+def Step_CombineOp : Step_UnaryOp<"combine"> {
+  let summary = "row t is the sum of the rows at `places[t * count + j]`, in the order of j";
+  let arguments = (ins Step_WideDomain:$input, Step_Rows:$places,
+                       ConfinedAttr<I64Attr, [IntPositive]>:$count);
+  let assemblyFormat = [{
+    $count `of` $input `at` $places attr-dict `:` functional-type(operands, results)
+  }];
 }
 
 def Step_BroadcastOp : Step_UnaryOp<"broadcast"> {
@@ -70,6 +87,15 @@ def Step_SliceOp : Step_UnaryOp<"slice", [Step_View, SameOperandsAndResultElemen
   let arguments = (ins Step_FloatDomain:$input, ConfinedAttr<I64Attr, [IntNonNegative]>:$offset);
   let results = (outs Step_FloatDomain:$result);
   let assemblyFormat = "$input `from` $offset attr-dict `:` functional-type(operands, results)";
+}
+
+def Step_GatherOp : Step_UnaryOp<"gather", [Step_View]> {
+  let summary = "a view whose row r is row `rows[r * stride + offset] / divisor` of the input";
+  let arguments = (ins Step_WideDomain:$input, Step_Rows:$rows,
+                       ConfinedAttr<DefaultValuedAttr<I64Attr, "1">, [IntPositive]>:$divisor,
+                       ConfinedAttr<DefaultValuedAttr<I64Attr, "1">, [IntPositive]>:$stride,
+                       ConfinedAttr<DefaultValuedAttr<I64Attr, "0">, [IntNonNegative]>:$offset);
+  let assemblyFormat = "$input `at` $rows attr-dict `:` functional-type(operands, results)";
 }
 
 class Step_RepeatsOp<string mnemonic, list<Trait> traits = []>
@@ -121,7 +147,7 @@ def Step_MapOp : Step_Op<"map", [Pure, SingleBlock, IsolatedFromAbove,
 }
 
 def Step_ConcatOp : Step_Op<"concat", [Pure, SameOperandsAndResultElementType,
-                                       Step_Fusible<["getDomain"]>]> {
+                                       Step_Fusible<["getDomain", "isRowwise"]>]> {
   let summary = "its pieces side by side: the gradient of a split";
   let arguments = (ins Variadic<Step_WideDomain>:$pieces);
   let results = (outs Step_WideDomain:$result);
@@ -147,27 +173,32 @@ def Step_ColumnSumOp : Step_UnaryOp<"column_sum", [Step_Fusible<["acceptsPieces"
   let description = [{
     With `band`, the result has a row of partial sums for each band of that many rows, so that bands
     can run in parallel. A second `column_sum` adds the partial sums. The order of the additions
-    therefore depends only on the shape and the target.
+    therefore depends only on the shape and the target. With `groups`, each group's bands start at
+    its first row, and the second sum has a row for each group.
   }];
   let arguments = (ins
-    Step_WideDomain:$input, OptionalAttr<ConfinedAttr<I64Attr, [IntPositive]>>:$band);
-  let assemblyFormat = "$input (`band` $band^)? attr-dict `:` functional-type(operands, results)";
+    Step_WideDomain:$input, Optional<Step_Groups>:$groups,
+    OptionalAttr<ConfinedAttr<I64Attr, [IntPositive]>>:$band);
+  let assemblyFormat = [{
+    $input (`band` $band^)? (`groups` $groups^)? attr-dict `:` functional-type(operands, results)
+  }];
 }
 
 def Step_AmaxOp : Step_Op<"amax", [Pure, Step_Fusible<["acceptsPieces"]>]> {
   let summary = "the largest magnitude: NaN if any element is, and zero if there is none";
-  let arguments = (ins Step_WideDomain:$input);
+  let arguments = (ins Step_WideDomain:$input, Optional<Step_Groups>:$groups);
   let results = (outs Step_Scalar:$result);
-  let assemblyFormat = "$input attr-dict `:` type($input)";
+  let assemblyFormat = "$input (`groups` $groups^ `:` type($groups))? attr-dict `:` type($input)";
 }
 
-def Step_AmaxesOp : Step_UnaryOp<"amaxes", [Step_Fusible<["acceptsPieces"]>]> {
+def Step_AmaxesOp : Step_UnaryOp<"amaxes", [Step_Fusible<["acceptsPieces", "isRowwise"]>]> {
   let summary = "the amax of each row, as one column, or of each column, as one row";
   let description = [{ Tiles update the result with atomics, so only a later kernel can use it. }];
-  let arguments = (ins Step_WideDomain:$input, UnitAttr:$ofColumns);
+  let arguments = (ins Step_WideDomain:$input, Optional<Step_Groups>:$groups, UnitAttr:$ofColumns);
   let results = (outs Step_F32Matrix:$result);
   let assemblyFormat = [{
-    (`columns` $ofColumns^)? $input attr-dict `:` functional-type(operands, results)
+    (`columns` $ofColumns^)? $input (`groups` $groups^)? attr-dict
+    `:` functional-type(operands, results)
   }];
 }
 
@@ -180,10 +211,12 @@ def Step_StateOp : Step_Op<"state", [Pure]> {
   let description = [{
     `past` is the amax that the history gives, and `record` accumulates this step's amax. A forward
     cast writes the amax that its scale came from to `used`, which replaces `past` when the cast is
-    recomputed. A state that `onlyGuesses` serves a dynamic cast, and changes no result.
+    recomputed. A state that `onlyGuesses` serves a dynamic cast, and changes no result. With
+    `groups`, each of that many groups has a history of its own.
   }];
   let arguments = (ins StrAttr:$name, ConfinedAttr<I64Attr, [IntPositive]>:$history,
-                       F8_AmaxRule:$rule, UnitAttr:$onlyGuesses);
+                       F8_AmaxRule:$rule, UnitAttr:$onlyGuesses,
+                       OptionalAttr<ConfinedAttr<I64Attr, [IntPositive]>>:$groups);
   let results = (outs Step_Scalar:$past, Step_Scalar:$record, Step_Scalar:$used);
   let assemblyFormat = "$name $rule `of` $history attr-dict";
 }
@@ -214,17 +247,20 @@ def Step_CastOp : Step_Op<"cast", [Pure, AttrSizedOperandSegments,
   }];
   let arguments = (ins
     Step_WideDomain:$input, Step_Scalar:$scale, Optional<Step_Scalar>:$guess,
-    Optional<Step_Scalar>:$amax, Optional<Step_Scalar>:$record, UnitAttr:$transposed);
+    Optional<Step_Scalar>:$amax, Optional<Step_Scalar>:$record, Optional<Step_Groups>:$groups,
+    UnitAttr:$transposed);
   let results = (outs Step_Float8Matrix:$result, Step_Scalar:$usedScale, Step_Scalar:$inverse);
   let assemblyFormat = [{
     (`transposed` $transposed^)? $input `by` $scale (`guess` $guess^)?
-    (`records` $amax^ `in` $record)? attr-dict `:` type($input) `to` type($result)
+    (`records` $amax^ `in` $record)? (`groups` $groups^ `:` type($groups))?
+    attr-dict `:` type($input) `to` type($result)
   }];
   let hasVerifier = 1;
 }
 
 def Step_BlockCastOp : Step_Op<"block_cast", [
-    Pure, Step_Fusible<["acceptsPieces", "getBlockShape", "getMemoryInputs", "getRowInput"]>]> {
+    Pure, AttrSizedOperandSegments,
+    Step_Fusible<["acceptsPieces", "getBlockShape", "getMemoryInputs", "getRowInput"]>]> {
   let summary = "a saturating cast with a scale for each block, in one layout";
   let description = [{
     `block` has the rows and columns of a block of the input, with 0 for all. The cast computes each
@@ -233,14 +269,14 @@ def Step_BlockCastOp : Step_Op<"block_cast", [
     `inverse` is laid out for a GEMM as `scales` says.
   }];
   let arguments = (ins
-    Step_WideDomain:$input, Optional<Step_F32Matrix>:$amaxes, Step_Block:$block,
-    DefaultValuedAttr<I64Attr, "0">:$margin, UnitAttr:$powerOfTwo, UnitAttr:$mx,
-    UnitAttr:$transposed, Step_ScalesAttr:$scales);
+    Step_WideDomain:$input, Optional<Step_F32Matrix>:$amaxes, Optional<Step_Groups>:$groups,
+    Step_Block:$block, DefaultValuedAttr<I64Attr, "0">:$margin, UnitAttr:$powerOfTwo,
+    UnitAttr:$mx, UnitAttr:$transposed, Step_ScalesAttr:$scales);
   let results = (outs
     Step_Float8Matrix:$result, Step_F32Matrix:$usedScale, Step_F32Matrix:$inverse);
   let assemblyFormat = [{
-    (`transposed` $transposed^)? $input `in` $block (`over` $amaxes^)? attr-dict
-    `:` functional-type(operands, results)
+    (`transposed` $transposed^)? $input `in` $block (`over` $amaxes^)? (`groups` $groups^)?
+    attr-dict `:` functional-type(operands, results)
   }];
   let hasVerifier = 1;
 }
@@ -249,11 +285,30 @@ def Step_BlockCastOp : Step_Op<"block_cast", [
 // Ops that the runtime performs
 //===------------------------------------------------------------------------------------------===//
 
+def Step_CheckEndsOp : Step_Op<"check_ends", [Pure, Step_RuntimeCall]> {
+  let summary = "the groups that have these ends, which must lie in order within `rows`";
+  let arguments = (ins Step_Indices:$ends, Step_ExtentAttr:$rows);
+  let results = (outs Step_Groups:$result);
+  let assemblyFormat = "$ends `within` $rows attr-dict `:` functional-type(operands, results)";
+  let hasVerifier = 1;
+}
+
+def Step_RouteOp : Step_Op<"route", [Pure, Step_RuntimeCall]> {
+  let summary = "an `f8.route`, whose order is two columns with an element for each choice";
+  let description = [{
+    `sources` has the choice that each sorted row stands for, and `places` is its inverse.
+  }];
+  let arguments = (ins Step_Indices:$choices, UnitAttr:$allowNone);
+  let results = (outs Step_Groups:$groups, Step_Rows:$sources, Step_Rows:$places);
+  let assemblyFormat = "$choices attr-dict `:` functional-type(operands, results)";
+  let hasVerifier = 1;
+}
+
 def Step_ProbeOp : Step_Op<"probe", [Step_RuntimeCall]> {
   let summary = "shows the numerics report a cast: its input, its result and its `usedScale`";
   let arguments = (ins
     StrAttr:$name, Step_WideDomain:$input, Step_Float8Matrix:$cast, Step_F32Matrix:$scale,
-    Step_Block:$block, UnitAttr:$transposed);
+    Optional<Step_Groups>:$groups, Step_Block:$block, UnitAttr:$transposed);
   let assemblyFormat = "$name `(` operands `)` attr-dict `:` type(operands)";
   let hasVerifier = 1;
 }
@@ -282,17 +337,22 @@ def Step_GemmOp : Step_Op<"gemm", [Pure, AttrSizedOperandSegments, Step_RuntimeC
   let description = [{
     A `transposed` operand is stored with `k` as its rows. Float8 operands come with their two
     `inverses`, whose layouts are in `scales` unless both are scalars. `name` appears in reports.
+
+    `groups` share out m, and each has its own part of `rhs` and row of the bias. With `groupsDepth`
+    they share out k instead, and each has its own part of the result.
   }];
   let arguments = (ins
     Step_Matrix:$lhs, Step_Matrix:$rhs, Variadic<Step_F32Matrix>:$inverses,
-    Optional<Step_WideDomain>:$bias, UnitAttr:$transposedLhs, UnitAttr:$transposedRhs,
-    UnitAttr:$fastAccum, OptionalAttr<StrAttr>:$name, OptionalAttr<Step_ScalesPair>:$scales,
-    OptionalAttr<Step_OriginAttr>:$origin);
+    Optional<Step_WideDomain>:$bias, Optional<Step_Groups>:$groups, UnitAttr:$transposedLhs,
+    UnitAttr:$transposedRhs, UnitAttr:$fastAccum, OptionalAttr<StrAttr>:$name,
+    OptionalAttr<Step_ScalesPair>:$scales, OptionalAttr<Step_OriginAttr>:$origin,
+    UnitAttr:$groupsDepth);
   let results = (outs Step_WideDomain:$result);
   let assemblyFormat = [{
     (`transposed` $transposedLhs^)? $lhs `,` (`transposed` $transposedRhs^)? $rhs
     (`times` $inverses^ `:` type($inverses))? (`plus` $bias^ `:` type($bias))?
-    (`fast_accum` $fastAccum^)? attr-dict `:` type($lhs) `,` type($rhs) `->` type($result)
+    (`groups` $groups^ `:` type($groups))? (`fast_accum` $fastAccum^)?
+    attr-dict `:` type($lhs) `,` type($rhs) `->` type($result)
   }];
   let hasVerifier = 1;
 }
@@ -306,7 +366,7 @@ def Step_LaunchOp : Step_Op<"launch", [AttrSizedOperandSegments,
   }];
   let arguments = (ins
     FlatSymbolRefAttr:$kernel, Step_ExtentAttr:$rows, Variadic<Step_Matrix>:$updates,
-    Variadic<Step_Matrix>:$reads, OptionalAttr<Step_Extents>:$extents,
+    Variadic<Step_Buffer>:$reads, OptionalAttr<Step_Extents>:$extents,
     OptionalAttr<StrArrayAttr>:$ends);
   let results = (outs Variadic<Step_Matrix>:$results);
   let assemblyFormat = [{

@@ -88,15 +88,24 @@ LogicalResult verifySpread(Operation *op, ArrayRef<int64_t> block, ScalesAttr la
 }
 
 LogicalResult verifyGemm(Operation *op, const GemmOperands &gemm) {
+  const int64_t count = gemm.groups ? widthOf(gemm.groups) : 1;
   const auto [m, k] = sizeOf(gemm.lhs, gemm.transposedLhs);
-  const ExtentAttr n = sizeOf(gemm.rhs, gemm.transposedRhs).first;
+  const ExtentAttr n =
+      gemm.groups ? columnsOf(gemm.result.getType()) : sizeOf(gemm.rhs, gemm.transposedRhs).first;
+  // The experts' matrices lie one below the other or, once transposed, side by side.
+  auto [rows, columns] = gemm.transposedRhs ? std::pair(k, n) : std::pair(n, k);
+  if (!gemm.groupsDepth) {
+    ExtentAttr &stacked = rows == rowsOf(gemm.rhs.getType()) ? columns : rows;
+    stacked = multiply(stacked, count);
+  }
   if (failed(verifyGemmTypes(op, gemm)) ||
-      failed(verifySize(op, "the right operand", gemm.rhs, gemm.transposedRhs ? k : n,
-                        gemm.transposedRhs ? n : k)) ||
-      failed(verifySize(op, "the result", gemm.result, m, n)))
+      failed(verifySize(op, "the right operand", gemm.rhs, rows, columns)) ||
+      failed(
+          verifySize(op, "the result", gemm.result, multiply(m, gemm.groupsDepth ? count : 1), n)))
     return failure();
-  return gemm.bias ? verifySize(op, "the bias", gemm.bias, getStaticExtent(op->getContext(), 1), n)
-                   : success();
+  return gemm.bias
+             ? verifySize(op, "the bias", gemm.bias, getStaticExtent(op->getContext(), count), n)
+             : success();
 }
 
 LogicalResult verifyLaunch(Operation *op, const LaunchOperands &launch,

@@ -18,13 +18,16 @@ mlir::LogicalResult verifyBlock(mlir::Operation *op, llvm::ArrayRef<int64_t> blo
 mlir::LogicalResult verifyCastSize(mlir::Operation *op, mlir::Value input, mlir::Value cast,
                                    bool transposed);
 
-/// The operands and attributes of a `step.gemm` or a `plan.gemm`. `bias` and `scales` may be null.
+/// The operands and attributes of a `step.gemm` or a `plan.gemm`. `bias`, `scales` and `groups`
+/// may be null.
 struct GemmOperands {
   mlir::Value result, lhs, rhs;
   mlir::ValueRange inverses;
   mlir::Value bias;
   bool transposedLhs, transposedRhs;
   mlir::ArrayAttr scales;
+  mlir::Value groups;
+  bool groupsDepth;
 };
 mlir::LogicalResult verifyGemm(mlir::Operation *op, const GemmOperands &gemm);
 

@@ -25,8 +25,10 @@ inline TensorView viewOf(const DLTensor &tensor) {
     view.dtype = DType::BF16;
   else if (is(e4m3, 8) || is(e5m2, 8))
     view.dtype = is(e4m3, 8) ? DType::F8E4M3FN : DType::F8E5M2;
+  else if (is(kDLInt, 32) || is(kDLInt, 64))
+    view.dtype = is(kDLInt, 32) ? DType::I32 : DType::I64;
   else
-    throw Error("expected a tensor of f32, f16, bf16 or float8, but got DLPack's type " +
+    throw Error("expected a tensor of f32, f16, bf16, float8, i32 or i64, but got DLPack's type " +
                 std::to_string(tensor.dtype.code) + " of " + std::to_string(tensor.dtype.bits) +
                 " bits");
 

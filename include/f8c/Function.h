@@ -86,6 +86,21 @@ private:
   std::shared_ptr<Impl> impl;
 };
 
+/// The host's copy of a forward call's group ends, which spares its backward call a wait for the
+/// device. It belongs to one tape, and is empty again after backward.
+class GroupEnds {
+public:
+  GroupEnds();
+  GroupEnds(GroupEnds &&) noexcept;
+  GroupEnds &operator=(GroupEnds &&) noexcept;
+  ~GroupEnds();
+
+private:
+  friend struct Internal;
+  struct Impl;
+  std::unique_ptr<Impl> impl;
+};
+
 struct FunctionOptions {
   Stream stream = nullptr;
   /// Holds the histories that match no scope. Required if there are any.
@@ -101,6 +116,8 @@ struct FunctionOptions {
   std::span<const CastViews> casts = {};
   /// Needs `FunctionSettings::forReports`.
   ReportRecorder::Call *observer = nullptr;
+  /// For a model with experts: an empty one for `forward`, and the same one for its `backward`.
+  GroupEnds *groupEnds = nullptr;
 };
 
 /// A tape for n tokens takes at most `fixedBytes + n * bytesPerToken`.

@@ -60,6 +60,16 @@ struct Quantized {
   ModelValue values, scale;
 };
 
+struct RouteOptions {
+  /// A choice may equal the number of experts, and then goes to none.
+  bool allowNone = false;
+};
+
+struct Routing {
+  /// `ends` is for `groupedLinear`, and `order` for `dispatch` and `combine`.
+  ModelValue ends, order;
+};
+
 /// Builds a model op by op, and infers the types. The output is ordinary text in the f8 dialect,
 /// whose manual says what each op means.
 ///
@@ -74,7 +84,7 @@ public:
   ~ModelBuilder();
 
   /// Leading sizes may be `Shape::dynamic`. Any of these three may be float8; such a parameter must
-  /// be frozen.
+  /// be frozen. An argument may also be i32 or i64.
   ModelValue argument(const std::string &name, DType dtype, const Shape &shape,
                       const ArgumentOptions &options = {});
   ModelValue parameter(const std::string &name, DType dtype, const Shape &shape,
@@ -82,6 +92,16 @@ public:
   void result(const std::string &name, ModelValue value, const ResultOptions &options = {});
 
   ModelValue linear(ModelValue x, ModelValue weight, const LinearOptions &options = {});
+  /// `weight` is `[E, out, in]`, `ends` is `[E]`, and a bias is `[E, out]`.
+  ModelValue groupedLinear(ModelValue x, ModelValue weight, ModelValue ends,
+                           const LinearOptions &options = {});
+  /// `choices` is `[..., k]`, with the numbers of each token's experts.
+  Routing route(ModelValue choices, std::int64_t experts, const RouteOptions &options = {});
+  /// Returns the rows of `x`, which is `[..., d]` or `[..., k, d]`, sorted by expert.
+  ModelValue dispatch(ModelValue x, ModelValue order);
+  /// Returns the sum of each token's sorted rows.
+  ModelValue combine(ModelValue rows, ModelValue order);
+
   ModelValue rmsNorm(ModelValue x, double eps, const NormOptions &options = {});
   ModelValue layerNorm(ModelValue x, double eps, const NormOptions &options = {});
   ModelValue gelu(ModelValue x, Gelu form = Gelu::Exact);

@@ -12,6 +12,7 @@
 #include <bit>
 #include <cmath>
 #include <cstring>
+#include <utility>
 
 namespace f8c {
 namespace {
@@ -47,6 +48,27 @@ constexpr auto foreignFormats = std::to_array<ForeignFormat>(
 
 const NumberFormat *findFormat(std::string_view dtype) {
   return std::ranges::find(numberFormats, dtype, &NumberFormat::safetensorsName);
+}
+
+std::string_view storedNameOf(DType type) {
+  if (isInteger(type))
+    return type == DType::I32 ? "I32" : "I64";
+  return formatOf(type).safetensorsName;
+}
+
+/// Converts between i32 and i64. Throws if a value does not fit.
+template <typename To, typename From>
+std::vector<std::byte> convertIntegers(std::string_view bytes) {
+  std::vector<std::byte> converted(bytes.size() / sizeof(From) * sizeof(To));
+  for (std::size_t i = 0; i < bytes.size() / sizeof(From); ++i) {
+    From value = 0;
+    std::memcpy(&value, &bytes[i * sizeof value], sizeof value);
+    if (!std::in_range<To>(value))
+      fail("expected integers of {} bits, but got {}", sizeof(To) * 8, value);
+    const auto fitted = static_cast<To>(value);
+    std::memcpy(&converted[i * sizeof fitted], &fitted, sizeof fitted);
+  }
+  return converted;
 }
 
 /// Rounds a double to f32. If a narrower rounding follows, rounds to odd, which avoids double
@@ -119,10 +141,11 @@ std::vector<std::string_view> layOut(const Safetensors &file, std::string &head)
     header[metadataKey] = metadata;
   std::vector<std::string_view> parts(1);
   std::size_t offset = 0;
-  // The formats run from the widest down, so this order leaves every tensor aligned.
-  for (const NumberFormat &format : numberFormats)
+  // From the widest type down, which leaves every tensor aligned.
+  using enum DType;
+  for (const DType type : {I64, I32, F32, F16, BF16, F8E4M3FN, F8E5M2})
     for (const auto &[name, tensor] : tensors) {
-      if (tensor.dtype != format.safetensorsName)
+      if (tensor.dtype != storedNameOf(type))
         continue;
       checkTensorName(name);
       header[name] = {{"dtype", tensor.dtype},
@@ -143,7 +166,7 @@ std::vector<std::string_view> layOut(const Safetensors &file, std::string &head)
 } // namespace
 
 StoredTensor StoredTensor::of(DType dtype, const Shape &shape, std::string_view bytes) {
-  return {std::string(formatOf(dtype).safetensorsName), {shape.begin(), shape.end()}, bytes};
+  return {std::string(storedNameOf(dtype)), {shape.begin(), shape.end()}, bytes};
 }
 
 Shape StoredTensor::shape() const {
@@ -161,9 +184,14 @@ bool StoredTensor::isFloat8() const {
 std::vector<std::byte> StoredTensor::convertTo(DType type) const {
   const bool isDouble = dtype == "F64";
   const NumberFormat *format = findFormat(dtype);
-  if (!isDouble && format == numberFormats.end())
+  auto stored = static_cast<DType>(format - numberFormats.begin());
+  if (isInteger(type)) {
+    if (dtype != "I32" && dtype != "I64")
+      fail("expected I32 or I64, but got {}", dtype);
+    stored = dtype == "I32" ? DType::I32 : DType::I64;
+  } else if (!isDouble && format == numberFormats.end()) {
     fail("expected a float type, but got {}", dtype);
-  const auto stored = static_cast<DType>(format - numberFormats.begin());
+  }
   const std::size_t count = shape().elements();
   const std::size_t expected = count * (isDouble ? sizeof(double) : sizeOf(stored));
   if (bytes.size() != expected)
@@ -173,6 +201,9 @@ std::vector<std::byte> StoredTensor::convertTo(DType type) const {
     const auto *first = reinterpret_cast<const std::byte *>(bytes.data());
     return {first, first + bytes.size()};
   }
+  if (isInteger(type))
+    return type == DType::I32 ? convertIntegers<std::int32_t, std::int64_t>(bytes)
+                              : convertIntegers<std::int64_t, std::int32_t>(bytes);
 
   std::vector<float> values(count);
   if (isDouble) {

@@ -5,6 +5,8 @@
 
 #include <algorithm>
 
+#include <span>
+
 namespace f8c {
 namespace {
 
@@ -37,6 +39,9 @@ std::unique_ptr<format::ScalesT> write(const ScaleLayout &layout) {
 }
 
 Buffer read(const format::BufferT &stored) {
+  std::optional<Buffer::Groups> groups;
+  if (const auto &own = stored.groups)
+    groups = {own->count, read(*own->rows), {own->granule, own->granule_bytes, own->group_bytes}};
   return {.role = static_cast<Role>(stored.role),
           .name = stored.name,
           .type = static_cast<DType>(stored.type),
@@ -45,7 +50,9 @@ Buffer read(const format::BufferT &stored) {
           .padding = stored.padding,
           .shape = stored.shape,
           .zeroed = stored.zeroed,
-          .history = {stored.history, stored.most_recent, stored.only_guesses}};
+          .history = {stored.history, stored.most_recent, stored.only_guesses,
+                      groups && stored.history > 0 ? static_cast<std::uint32_t>(groups->count) : 0},
+          .groups = groups};
 }
 void write(const Buffer &buffer, format::BufferT &stored) {
   stored.role = static_cast<format::Role>(buffer.role);
@@ -59,6 +66,21 @@ void write(const Buffer &buffer, format::BufferT &stored) {
   stored.history = buffer.history.length;
   stored.most_recent = buffer.history.mostRecent;
   stored.only_guesses = buffer.history.onlyGuesses;
+  if (const std::optional<Buffer::Groups> &groups = buffer.groups) {
+    stored.groups = std::make_unique<format::BufferGroupsT>();
+    stored.groups->count = groups->count;
+    stored.groups->rows = write(groups->rows);
+    stored.groups->granule = groups->strides.granule;
+    stored.groups->granule_bytes = groups->strides.granuleBytes;
+    stored.groups->group_bytes = groups->strides.groupBytes;
+  }
+}
+
+std::optional<Grouping> groupingOf(const format::StepT &step) {
+  requireValid(!step.reads_ends || (step.groups != 0 && !step.reads.empty()), "group");
+  if (step.groups == 0)
+    return std::nullopt;
+  return {{step.groups, step.reads_ends ? std::optional(step.reads.back()) : std::nullopt}};
 }
 
 // A file lists the writes and the reads of all parts in one run each, and sources by position.
@@ -66,7 +88,8 @@ Dispatch read(const format::LaunchT &stored, const format::StepT &step) {
   const std::size_t writes = step.writes.size(), reads = step.reads.size();
   requireValid(writes > 0 && stored.sources.size() == writes, "launch");
   requireValid(stored.coverage.size() == writes + reads, "cost");
-  Dispatch dispatch{.kernel = stored.kernel, .rows = read(*stored.rows)};
+  Dispatch dispatch{
+      .kernel = stored.kernel, .rows = read(*stored.rows), .groups = groupingOf(step)};
   for (const auto &extent : stored.extents)
     dispatch.extents.push_back(read(*extent));
   std::size_t nextWrite = 0, nextRead = 0;
@@ -115,8 +138,10 @@ format::LaunchT write(const Dispatch &dispatch, const format::StepT &step) {
 
 // A file lists the operands in the order of `Gemm::operands`.
 Gemm read(const format::GemmT &stored, const format::StepT &step, const Plan &plan) {
-  const std::vector<BufferId> &reads = step.reads;
+  const std::optional<Grouping> groups = groupingOf(step);
+  const std::span reads(step.reads.data(), step.reads.size() - (step.reads_ends ? 1 : 0));
   requireValid(step.writes.size() == 1 && !reads.empty(), "step");
+  requireValid(groups.has_value() == step.reads_ends && (groups || !stored.groups_depth), "group");
   requireValid(reads[0] < plan.buffers.size(), "buffer index");
   requireValid(plan.buffers[reads[0]].type <= DType::F8E5M2, "buffer");
   const bool isScaled = isFloat8(plan.buffers[reads[0]].type);
@@ -126,7 +151,9 @@ Gemm read(const format::GemmT &stored, const format::StepT &step, const Plan &pl
             .lhs = {reads[0], scales(2), read(stored.lhs_scales), stored.transposed_lhs},
             .rhs = {reads[1], scales(3), read(stored.rhs_scales), stored.transposed_rhs},
             .bias = stored.bias ? std::optional(reads.back()) : std::nullopt,
-            .fastAccum = stored.fast_accum};
+            .fastAccum = stored.fast_accum,
+            .groups = groups,
+            .groupsDepth = stored.groups_depth};
   if (const auto &origin = stored.rhs_origin)
     gemm.rhsOrigin = {origin->parameter, origin->cast, origin->transposed, origin->block_rows,
                       origin->block_columns};
@@ -141,6 +168,7 @@ format::GemmT write(const Gemm &gemm, const std::string &name) {
   stored.transposed_rhs = gemm.rhs.transposed;
   stored.bias = gemm.bias.has_value();
   stored.fast_accum = gemm.fastAccum;
+  stored.groups_depth = gemm.groupsDepth;
   stored.lhs_scales = write(gemm.lhs.layout);
   stored.rhs_scales = write(gemm.rhs.layout);
   if (const auto &origin = gemm.rhsOrigin)
@@ -184,11 +212,24 @@ Step read(const format::StepT &stored, const Plan &plan) {
     return {phase, gemm->name, read(*gemm, stored, plan)};
   if (const format::SpreadScalesT *spread = stored.work.AsSpreadScales())
     return {phase, std::string(builtin::SpreadScales::name), read(*spread, stored)};
+  if (const format::CheckEndsT *check = stored.work.AsCheckEnds()) {
+    requireValid(stored.writes.size() == 1 && stored.reads.size() == 1, "step");
+    return {phase, std::string(builtin::CheckEnds::name),
+            builtin::CheckEnds{{stored.writes[0], stored.reads[0]}, read(*check->rows)}};
+  }
+  if (const format::RouteT *route = stored.work.AsRoute()) {
+    requireValid(stored.writes.size() == 3 && stored.reads.size() == 1, "step");
+    return {phase, std::string(builtin::Route::name),
+            builtin::Route{stored.writes[0], stored.writes[1], stored.writes[2], stored.reads[0],
+                           route->allow_none}};
+  }
   const format::ProbeT *probe = stored.work.AsProbe();
-  requireValid(probe && stored.writes.empty() && stored.reads.size() == 3, "step");
+  requireValid(probe && stored.writes.empty() &&
+                   stored.reads.size() == (stored.reads_ends ? 4U : 3U),
+               "step");
   return {phase, probe->name,
           Probe{stored.reads[0], stored.reads[1], stored.reads[2], probe->block_rows,
-                probe->block_columns, probe->transposed}};
+                probe->block_columns, probe->transposed, groupingOf(stored)}};
 }
 void write(const Step &step, format::StepT &stored) {
   stored.phase = static_cast<format::Phase>(step.phase);
@@ -198,15 +239,26 @@ void write(const Step &step, format::StepT &stored) {
     for (const StepPart::Access &each : part.reads)
       stored.reads.push_back(each.buffer);
   }
-  if (const auto *dispatch = step.as<Dispatch>())
+  if (const std::optional<Grouping> groups = step.grouping()) {
+    stored.groups = groups->count;
+    stored.reads_ends = groups->ends.has_value();
+  }
+  if (const auto *dispatch = step.as<Dispatch>()) {
     stored.work.Set(write(*dispatch, stored));
-  else if (const auto *gemm = step.as<Gemm>())
+  } else if (const auto *gemm = step.as<Gemm>()) {
     stored.work.Set(write(*gemm, step.name));
-  else if (const auto *spread = step.asBuiltin<builtin::SpreadScales>())
+  } else if (const auto *spread = step.asBuiltin<builtin::SpreadScales>()) {
     stored.work.Set(write(*spread));
-  else if (const auto *probe = step.as<Probe>())
+  } else if (const auto *check = step.asBuiltin<builtin::CheckEnds>()) {
+    format::CheckEndsT work;
+    work.rows = write(check->rows);
+    stored.work.Set(std::move(work));
+  } else if (const auto *route = step.asBuiltin<builtin::Route>()) {
+    stored.work.Set(format::RouteT{{}, route->allowNone});
+  } else if (const auto *probe = step.as<Probe>()) {
     stored.work.Set(
         format::ProbeT{{}, step.name, probe->blockRows, probe->blockColumns, probe->transposed});
+  }
 }
 
 } // namespace

@@ -3,6 +3,7 @@
 #include "lib/support/Fail.h"
 
 #include <bit>
+#include <cmath>
 #include <cstring>
 
 namespace f8c {
@@ -63,6 +64,25 @@ template <std::uint16_t (*Encode)(float)>
     static_cast<std::uint16_t *>(to)[i] = Encode(from[i]);
 }
 
+template <typename Integer>
+void widenIntegers(const void *from, float *to, std::size_t count) {
+  for (std::size_t i = 0; i < count; ++i) {
+    Integer value;
+    std::memcpy(&value, static_cast<const char *>(from) + (i * sizeof value), sizeof value);
+    to[i] = static_cast<float>(value);
+  }
+}
+
+template <typename Integer>
+void narrowToIntegers(const float *from, void *to, std::size_t count) {
+  constexpr float limit = powerOfTwo((sizeof(Integer) * 8) - 1);
+  for (std::size_t i = 0; i < count; ++i) {
+    if (from[i] != std::trunc(from[i]) || from[i] < -limit || from[i] >= limit)
+      fail("expected an integer of {} bits, but got {}", sizeof(Integer) * 8, from[i]);
+    static_cast<Integer *>(to)[i] = static_cast<Integer>(from[i]);
+  }
+}
+
 F8C_VECTORIZED void widenAny(DType type, const void *from, float *to, std::size_t count) {
   switch (type) {
   case DType::F32:
@@ -75,6 +95,10 @@ F8C_VECTORIZED void widenAny(DType type, const void *from, float *to, std::size_
     return decodeAll<std::uint8_t, decode<DType::F8E4M3FN>>(from, to, count);
   case DType::F8E5M2:
     return decodeAll<std::uint8_t, decode<DType::F8E5M2>>(from, to, count);
+  case DType::I32:
+    return widenIntegers<std::int32_t>(from, to, count);
+  case DType::I64:
+    return widenIntegers<std::int64_t>(from, to, count);
   }
 }
 
@@ -96,15 +120,26 @@ const NumberFormat &checkedFormatOf(DType type) {
 
 } // namespace
 
-std::size_t sizeOf(DType type) { return checkedFormatOf(type).bits() / 8; }
+std::size_t sizeOf(DType type) {
+  if (isInteger(type))
+    return type == DType::I32 ? 4 : 8;
+  return checkedFormatOf(type).bits() / 8;
+}
 
-std::string_view nameOf(DType type) { return checkedFormatOf(type).name; }
+std::string_view nameOf(DType type) {
+  if (isInteger(type))
+    return type == DType::I32 ? "i32" : "i64";
+  return checkedFormatOf(type).name;
+}
 
 void widen(DType type, const void *from, float *to, std::size_t count) {
   widenAny(type, from, to, count);
 }
 
 void narrow(DType type, const float *from, void *to, std::size_t count) {
+  if (isInteger(type))
+    return (type == DType::I32 ? narrowToIntegers<std::int32_t>
+                               : narrowToIntegers<std::int64_t>)(from, to, count);
   if (checkedFormatOf(type).bits() < 16)
     fail("cannot round to {}: only a cast with a scale makes float8 values", nameOf(type));
   narrowAny(type, from, to, count);

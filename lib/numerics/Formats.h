@@ -15,10 +15,12 @@ namespace f8c {
 #define F8C_VECTORIZED
 #endif
 
-/// Widens `count` elements of `type`, exactly. `from` need not be aligned.
+/// Widens `count` elements of `type`. That is exact, except for integers past 2^24. `from` need not
+/// be aligned.
 void widen(DType type, const void *from, float *to, std::size_t count);
 
-/// Rounds `count` values to nearest even in `type`: f32, f16 or bf16. Overflow gives infinity.
+/// Rounds `count` values to nearest even in `type`: f32, f16 or bf16. Overflow gives infinity. If
+/// `type` is an integer type, throws unless it holds every value exactly.
 void narrow(DType type, const float *from, void *to, std::size_t count);
 
 } // namespace f8c

@@ -29,7 +29,7 @@ struct NumberFormat {
   float largest;
 };
 
-/// The format of each `DType`, in order.
+/// The format of each floating-point `DType`, in order.
 inline constexpr auto numberFormats = std::to_array<NumberFormat>({
     {"f32", "F32", 8, 23, true, 0x1.fffffep127F},
     {"f16", "F16", 5, 10, true, 65504},
@@ -38,11 +38,12 @@ inline constexpr auto numberFormats = std::to_array<NumberFormat>({
     {"f8E5M2", "F8_E5M2", 5, 2, true, 57344},
 });
 
-/// Returns the format of `type`, which must be one of the enumerators.
+/// Returns the format of `type`, which must be a floating-point type.
 constexpr const NumberFormat &formatOf(DType type) {
   return numberFormats.at(static_cast<std::size_t>(type));
 }
 
-constexpr bool isFloat8(DType type) { return formatOf(type).bits() == 8; }
+constexpr bool isInteger(DType type) { return type == DType::I32 || type == DType::I64; }
+constexpr bool isFloat8(DType type) { return !isInteger(type) && formatOf(type).bits() == 8; }
 
 } // namespace f8c

@@ -14,8 +14,29 @@ std::int64_t Extent::at(const Dims &values) const {
   return ceilDiv(factors.elements(), divisor);
 }
 
+std::vector<std::string> HistorySpec::namesFor(std::string_view cast) const {
+  std::vector<std::string> names;
+  for (std::int64_t index = 0; index < count(); ++index)
+    names.push_back(groups == 0 ? std::string(cast) : nameInGroup(cast, index));
+  return names;
+}
+
+std::string nameInGroup(std::string_view name, std::int64_t index) {
+  return fmt::format("{}[{}]", name, index);
+}
+
+std::size_t Buffer::offsetOf(const RowGroup &group, const Dims &dims) const {
+  return groups ? groups->strides.offsetOf(group) : byteSize(type, {group.first, columns.at(dims)});
+}
+
 std::size_t Buffer::bytesAt(const Dims &dims) const {
-  return byteSize(type, {roundUp(rows.at(dims), padding), roundUp(columns.at(dims), padding)});
+  if (groups) {
+    const auto [granule, granuleBytes, groupBytes] = groups->strides;
+    const std::int64_t granules = ceilDiv(groups->rows.at(dims), granule);
+    return Shape{granules, granuleBytes}.elements() + (groups->count * groupBytes);
+  }
+  return byteSize(
+      type, {roundUp(rows.at(dims), padding) + spareRows, roundUp(columns.at(dims), padding)});
 }
 
 Shape Buffer::shapeAt(const Dims &dims) const {

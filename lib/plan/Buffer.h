@@ -1,6 +1,7 @@
 #pragma once
 
 #include "f8c/TensorView.h"
+#include "lib/numerics/GroupLayout.h"
 
 #include <cstdint>
 #include <optional>
@@ -55,6 +56,9 @@ enum class Role : std::uint8_t {
 /// What one cast remembers from earlier training steps.
 struct HistorySpec {
   bool operator==(const HistorySpec &) const = default;
+  std::int64_t count() const { return groups == 0 ? 1 : groups; }
+  /// Returns the name of each history, given the cast's: "w.input", or "w.input[0]" and so on.
+  std::vector<std::string> namesFor(std::string_view cast) const;
 
   std::uint32_t length = 0;
   /// Whether the history gives its newest amax, instead of its largest.
@@ -62,7 +66,12 @@ struct HistorySpec {
   /// Whether the history only guesses the scale of a dynamic cast. Such a history changes no
   /// result, and so is not saved.
   bool onlyGuesses = false;
+  /// If not 0, the cast has one history for each of this many groups, `historyBytes` apart.
+  std::uint32_t groups = 0;
 };
+
+/// Returns the name that reports and state files give to a group's own cast or GEMM.
+std::string nameInGroup(std::string_view name, std::int64_t index);
 
 /// A row-major matrix in device memory.
 struct Buffer {
@@ -72,8 +81,17 @@ struct Buffer {
     std::size_t offset;
   };
 
+  /// The groups that share a buffer, and the rows that they have in all.
+  struct Groups {
+    std::int64_t count;
+    Extent rows;
+    GroupStrides strides;
+  };
+
   /// Returns the size in bytes, padding included.
   std::size_t bytesAt(const Dims &dims) const;
+  /// Returns where a group's matrix begins, in bytes. Without `groups`, that is at its first row.
+  std::size_t offsetOf(const RowGroup &group, const Dims &dims) const;
   /// Returns the shape that the caller sees. A dimension that is `Shape::dynamic` stays so.
   Shape shapeAt(const Dims &dims) const;
   /// Throws unless `given` fits `shape`. Fills in the dimensions that are still `Shape::dynamic`.
@@ -94,6 +112,11 @@ struct Buffer {
   /// Only for `Role::History`.
   HistorySpec history = {};
   std::optional<Slice> slice = {};
+  /// Set if each group has a matrix of its own here. `rows` and `columns` then describe the matrix
+  /// that one group with all the rows would have.
+  std::optional<Groups> groups = {};
+  /// Rows after the last one, which a grouped GEMM may overwrite. `Plan::link` sets it.
+  std::int64_t spareRows = 0;
 };
 
 } // namespace f8c

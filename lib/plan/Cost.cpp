@@ -22,7 +22,9 @@ Cost fixedCostOf(const Plan &plan, const Step &step, const StepPart &part, const
   for (const StepPart::Access &read : part.reads)
     cost.bytes += bytesOf(plan, step, read, dims);
   if (const auto *gemm = step.as<Gemm>()) {
-    const GemmShape shape = plan.shapeOf(*gemm, dims);
+    GemmShape shape = plan.shapeOf(*gemm, dims);
+    if (gemm->groups)
+      (gemm->groupsDepth ? shape.k : shape.m) = plan.groupedRowsOf(*gemm, dims);
     cost.flops = 2 * static_cast<double>(shape.m) * static_cast<double>(shape.n) *
                  static_cast<double>(shape.k);
   } else if (const auto *dispatch = step.as<Dispatch>(); dispatch && !exitsAtOnce(plan, step)) {

@@ -13,7 +13,8 @@ struct Cost {
     return *this;
   }
 
-  /// Each buffer that is read or written counts once, by the share of it that is accessed.
+  /// Each buffer that is read or written counts once, by the share of it that is accessed. A row
+  /// that is gathered several times counts each time.
   double bytes = 0;
   double flops = 0;
 };

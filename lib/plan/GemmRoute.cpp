@@ -40,6 +40,11 @@ bool roundsTwice(const GemmShape &call) {
   return call.bias && sizeOf(call.lhs) == 2 && (call.k % 8 != 0 || call.n % 8 != 0);
 }
 
+/// Whether a bias may lack the alignment of 16 bytes that cuBLASLt was promised.
+bool hasUnalignedBias(const GemmShape &call) {
+  return call.bias && call.isGroup && byteSize(call.result, {call.n}) % 16 != 0;
+}
+
 /// Starts from a plan with the GEMM as its only step. Each rewrite adds a pass, and points the GEMM
 /// at what that pass writes or reads.
 class RouteBuilder {
@@ -152,8 +157,8 @@ std::optional<GemmRoute> GemmRoute::of(const GemmShape &shape, GemmMethod method
                   .call = callFor(shape, method, libraryBytes),
                   .plan = {},
                   .workspaceBytes = libraryBytes};
-  if (method.isDirect &&
-      (route.call.m != shape.m || route.call.n != shape.n || roundsTwice(route.call)))
+  if (method.isDirect && (route.call.m != shape.m || route.call.n != shape.n ||
+                          roundsTwice(route.call) || hasUnalignedBias(route.call)))
     return std::nullopt;
   RouteBuilder(shape, route).run();
   return route;
@@ -177,6 +182,19 @@ GemmRules GemmRules::ofGpu(const TargetInfo &target) {
   };
   return {.workspaceOf = [find](const GemmShape &shape) { return find(shape)->workspaceBytes; },
           .routeOf = find};
+}
+
+std::size_t groupWorkspaceOf(const Plan &plan, const Gemm &gemm, const Dims &dims,
+                             const std::function<std::size_t(const GemmShape &)> &workspaceOf) {
+  const std::int64_t rows = plan.groupedRowsOf(gemm, dims);
+  const bool isGradient = plan.buffers[gemm.result].role == Role::Gradient;
+  std::size_t bytes = 0;
+  // One of the two largest groups has to be padded, which may take a route with more passes.
+  for (std::int64_t first = 0; first < std::min<std::int64_t>(rows, 2); ++first)
+    for (const bool accumulate : {false, isGradient})
+      bytes = std::max(bytes, workspaceOf(plan.shapeOf(
+                                  gemm, dims, {.first = first, .rows = rows - first}, accumulate)));
+  return bytes;
 }
 
 std::shared_ptr<const GemmRoute> routeOf(const Plan &plan, const Step &step, const Dims &dims,

@@ -46,6 +46,10 @@ struct GemmRules {
   std::function<std::shared_ptr<const GemmRoute>(const GemmShape &)> routeOf = nullptr;
 };
 
+/// Returns the workspace that a grouped GEMM gets, which suits a group that has all the rows.
+std::size_t groupWorkspaceOf(const Plan &plan, const Gemm &gemm, const Dims &dims,
+                             const std::function<std::size_t(const GemmShape &)> &workspaceOf);
+
 /// Returns the route of a step, or null unless it is a GEMM that has one.
 std::shared_ptr<const GemmRoute> routeOf(const Plan &plan, const Step &step, const Dims &dims,
                                          const GemmRules &rules);

@@ -1,5 +1,6 @@
 #include "lib/plan/Plan.h"
 
+#include "lib/numerics/NumberFormat.h"
 #include "lib/support/Fail.h"
 #include "lib/support/Shape.h"
 
@@ -22,6 +23,33 @@ std::vector<WeightCast> findWeightCasts(const Plan &plan) {
     (step.phase == Phase::Forward ? cast->isReadInForward : cast->isReadInBackward) = true;
   }
   return casts;
+}
+
+/// Whether cuBLASLt needs m to be a multiple of `gpuPadding`, as its mode for blocks of 128 does.
+bool padsRows(const Plan &plan, const Gemm &gemm) {
+  return plan.target.isGpu() && gemm.lhs.layout.hasBlocks() && !gemm.lhs.layout.tiled;
+}
+
+GemmShape wholeShapeOf(const Plan &plan, const Gemm &gemm, const Dims &dims) {
+  const Buffer &lhs = plan.buffers[gemm.lhs.matrix], &rhs = plan.buffers[gemm.rhs.matrix],
+               &result = plan.buffers[gemm.result];
+  const Extent &depth = gemm.lhs.transposed ? lhs.rows : lhs.columns;
+  return {.m = result.rows.at(dims),
+          .n = result.columns.at(dims),
+          .k = depth.at(dims),
+          .lhs = lhs.type,
+          .rhs = rhs.type,
+          .result = result.type,
+          .transposedLhs = gemm.lhs.transposed,
+          .transposedRhs = gemm.rhs.transposed,
+          .bias = gemm.bias.has_value(),
+          .fastAccum = gemm.fastAccum,
+          .lhsScales = gemm.lhs.layout,
+          .rhsScales = gemm.rhs.layout,
+          // A caller's own float8 is an operand only where padding would add nothing.
+          .padding = std::max(lhs.padding, rhs.padding),
+          .dynamicM = result.rows.isDynamic(),
+          .dynamicK = depth.isDynamic()};
 }
 
 } // namespace
@@ -65,6 +93,11 @@ void Plan::link() {
       histories.push_back({id, partner(Role::Record), partner(Role::UsedAmax)});
   }
   weightCasts = findWeightCasts(*this);
+  for (const Step &step : steps)
+    if (const auto *gemm = step.as<Gemm>(); gemm && gemm->groups && !gemm->groupsDepth &&
+                                            padsRows(*this, *gemm) &&
+                                            buffers[gemm->result].role == Role::Temporary)
+      buffers[gemm->result].spareRows = gpuPadding;
 }
 
 Dims Plan::dimsForTokens(std::int64_t tokens) const {
@@ -105,6 +138,19 @@ void Plan::deriveDims(Dims &dims) const {
   }
 }
 
+bool Plan::hasRouting() const {
+  return std::ranges::any_of(steps, [](const Step &step) {
+    return step.asBuiltin<builtin::CheckEnds>() || step.asBuiltin<builtin::Route>();
+  });
+}
+
+bool Plan::holdsOnlyEnds(BufferId argument) const {
+  return isInteger(buffers[argument].type) && std::ranges::none_of(steps, [&](const Step &step) {
+           const auto *route = step.asBuiltin<builtin::Route>();
+           return route && route->choices == argument;
+         });
+}
+
 BufferSet Plan::readsIn(Phase phase) const {
   BufferSet isRead(buffers.size());
   for (const Step &step : steps)
@@ -116,27 +162,36 @@ BufferSet Plan::readsIn(Phase phase) const {
 }
 
 GemmShape Plan::shapeOf(const Gemm &gemm, const Dims &dims) const {
-  const Buffer &lhs = buffers[gemm.lhs.matrix], &result = buffers[gemm.result];
-  const Extent &depth = gemm.lhs.transposed ? lhs.rows : lhs.columns;
-  GemmShape shape{.m = result.rows.at(dims),
-                  .n = result.columns.at(dims),
-                  .k = depth.at(dims),
-                  .lhs = lhs.type,
-                  .rhs = buffers[gemm.rhs.matrix].type,
-                  .result = result.type,
-                  .transposedLhs = gemm.lhs.transposed,
-                  .transposedRhs = gemm.rhs.transposed,
-                  .bias = gemm.bias.has_value(),
-                  .fastAccum = gemm.fastAccum,
-                  .lhsScales = gemm.lhs.layout,
-                  .rhsScales = gemm.rhs.layout,
-                  // A caller's own float8 is an operand only where padding would add nothing.
-                  .padding = std::max(lhs.padding, buffers[gemm.rhs.matrix].padding),
-                  .dynamicM = result.rows.isDynamic(),
-                  .dynamicK = depth.isDynamic()};
+  if (gemm.groups)
+    return shapeOf(gemm, dims, {.rows = ceilDiv(groupedRowsOf(gemm, dims), gemm.groups->count)},
+                   /*accumulate=*/false);
+  GemmShape shape = wholeShapeOf(*this, gemm, dims);
   if (const std::optional<Gemm::Tuned> &tuned = gemm.tuned;
       tuned && tuned->m == shape.m && tuned->n == shape.n && tuned->k == shape.k)
     shape.algorithm = tuned->algorithm;
+  return shape;
+}
+
+std::int64_t Plan::groupedRowsOf(const Gemm &gemm, const Dims &dims) const {
+  const GemmShape whole = wholeShapeOf(*this, gemm, dims);
+  return gemm.groupsDepth ? whole.k : whole.m;
+}
+
+GemmShape Plan::shapeOf(const Gemm &gemm, const Dims &dims, const RowGroup &group,
+                        bool accumulate) const {
+  GemmShape shape = wholeShapeOf(*this, gemm, dims);
+  shape.accumulate = accumulate;
+  shape.isGroup = true;
+  shape.dynamicM = !gemm.groupsDepth;
+  shape.dynamicK = gemm.groupsDepth;
+  if (gemm.groupsDepth) {
+    shape.m /= gemm.calls();
+    shape.k = group.rows;
+    return shape;
+  }
+  const std::int64_t padded = roundUp(group.rows, gpuPadding),
+                     room = shape.m + buffers[gemm.result].spareRows - group.first;
+  shape.m = padsRows(*this, gemm) && !accumulate && padded <= room ? padded : group.rows;
   return shape;
 }
 
@@ -154,15 +209,27 @@ const Plan &stepEndPlan() {
 }
 
 Dims stepEndDims(const Plan &model) {
-  Dims dims = {std::ssize(model.histories), 0};
-  for (const HistoryPort &port : model.histories)
-    dims[1] += model.buffers[port.history].history.length;
+  Dims dims = {0, 0};
+  for (const HistoryPort &port : model.histories) {
+    const HistorySpec &spec = model.buffers[port.history].history;
+    dims[0] += spec.count();
+    dims[1] += spec.count() * spec.length;
+  }
   return dims;
 }
 
 std::int64_t countTiles(const StepPart &part, std::int64_t rows) {
   const std::int64_t bands = part.tileRows == 0 ? 1 : ceilDiv(rows, part.tileRows);
   return Shape{std::max<std::int64_t>(bands, 1), part.strips}.elements();
+}
+
+std::int64_t countTiles(const StepPart &part, std::int64_t rows, const Grouping &groups) {
+  if (!groups.ends)
+    return groups.count * countTiles(part, rows / groups.count);
+  // The rows after the last end are one more group.
+  const std::int64_t bands =
+      part.tileRows == 0 ? groups.count + 1 : firstSlotOf(groups.count + 1, rows, part.tileRows);
+  return Shape{bands, part.strips}.elements();
 }
 
 } // namespace f8c

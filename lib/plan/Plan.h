@@ -74,9 +74,20 @@ struct Plan {
   std::int64_t tokensOf(const Dims &dims) const;
   /// Fills in the dimensions that follow from those of the arguments.
   void deriveDims(Dims &dims) const;
+  /// Returns whether a step makes a table of group ends, which the host has to see.
+  bool hasRouting() const;
+  /// Returns whether only `CheckEnds` reads an argument, which may then be in the host's memory.
+  bool holdsOnlyEnds(BufferId argument) const;
   /// Returns the buffers that the steps of `phase` read.
   BufferSet readsIn(Phase phase) const;
+  /// Returns the shape of a GEMM or, if it has groups, that of a group with an even share of rows.
   GemmShape shapeOf(const Gemm &gemm, const Dims &dims) const;
+  /// Returns the rows that the groups of a GEMM share out.
+  std::int64_t groupedRowsOf(const Gemm &gemm, const Dims &dims) const;
+  /// Returns the shape of one group's GEMM. If the library takes only padded rows, and the result
+  /// has room, m includes that padding. It overwrites later rows, so groups must run in order.
+  GemmShape shapeOf(const Gemm &gemm, const Dims &dims, const RowGroup &group,
+                    bool accumulate) const;
 
   TargetInfo target = {};
   /// The number of ranks that take part in the collectives.
@@ -104,5 +115,7 @@ Dims stepEndDims(const Plan &model);
 /// Returns the tiles of a dispatch's part. Even an empty matrix has one row of tiles, because a
 /// kernel also writes its scales.
 std::int64_t countTiles(const StepPart &part, std::int64_t rows);
+/// As above, with the spare tiles that let each group start a tile of its own.
+std::int64_t countTiles(const StepPart &part, std::int64_t rows, const Grouping &groups);
 
 } // namespace f8c

@@ -39,6 +39,14 @@ std::vector<StepPart> Step::parts() const {
   });
 }
 
+std::optional<Grouping> Step::grouping() const {
+  return visit([](const auto &each) -> std::optional<Grouping> {
+    if constexpr (requires { each.groups; })
+      return each.groups;
+    return std::nullopt;
+  });
+}
+
 std::string_view Step::phaseName(bool isInBackward) const {
   if (phase == Phase::Forward)
     return isInBackward ? "recompute" : "forward";

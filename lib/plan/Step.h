@@ -16,7 +16,7 @@ namespace f8c {
 struct StepPart {
   struct Access {
     BufferId buffer;
-    /// The share of the buffer that is accessed.
+    /// The share of the buffer that is accessed. It is above 1 if a gather repeats rows.
     double coverage = 1;
     /// For a write, the buffers that its value depends on.
     std::vector<BufferId> sources = {};
@@ -33,6 +33,13 @@ struct StepPart {
   std::int64_t tileRows = 0, strips = 1;
 };
 
+/// The groups of rows that a step treats as matrices of their own.
+struct Grouping {
+  std::int64_t count;
+  /// The table of their ends. If it is absent, the groups are equally high, as a weight's are.
+  std::optional<BufferId> ends = {};
+};
+
 /// A launch of a generated kernel. Its arguments are the writes of all parts, then their reads,
 /// then `extents`, then the rows of each part that has its own. A part whose writes are all null
 /// does nothing.
@@ -45,6 +52,8 @@ struct Dispatch {
   Extent rows;
   std::vector<Extent> extents = {};
   std::vector<StepPart> parts = {};
+  /// A grouped kernel has one part, whose last read is any table of ends.
+  std::optional<Grouping> groups = {};
 };
 
 /// How a GEMM's operand follows from a parameter, if it is only that parameter cast or rounded.
@@ -57,7 +66,7 @@ struct WeightOrigin {
   std::int64_t blockRows, blockColumns;
 };
 
-/// result[m, n] = lhs[m, k] * rhs[n, k]^T + bias[n].
+/// result[m, n] = lhs[m, k] * rhs[n, k]^T + bias[n], or one such product for each group.
 struct Gemm {
   struct Operand {
     BufferId matrix;
@@ -74,9 +83,11 @@ struct Gemm {
   };
 
   StepPart operands() const {
-    return StepPart::of({result},
-                        {lhs.matrix, rhs.matrix, lhs.inverseScales, rhs.inverseScales, bias});
+    return StepPart::of({result}, {lhs.matrix, rhs.matrix, lhs.inverseScales, rhs.inverseScales,
+                                   bias, groups ? groups->ends : std::nullopt});
   }
+  /// Returns the number of products.
+  std::int64_t calls() const { return groups ? groups->count : 1; }
 
   BufferId result;
   Operand lhs, rhs;
@@ -84,6 +95,10 @@ struct Gemm {
   bool fastAccum = false;
   std::optional<WeightOrigin> rhsOrigin = {};
   std::optional<Tuned> tuned = {};
+  /// The groups share out m, and each has its own `rhs` and bias. With `groupsDepth` they share out
+  /// k instead, and each has its own result.
+  std::optional<Grouping> groups = {};
+  bool groupsDepth = false;
 };
 
 /// The operands of a step that makes one buffer from another.
@@ -106,7 +121,8 @@ struct Collective : Unary {
   Kind kind;
 };
 
-/// The work that the runtime's own kernels do. Only `SpreadScales` comes from the compiler.
+/// The work that the runtime's own kernels do. The compiler emits only `SpreadScales`,
+/// `CheckEnds` and `Route`.
 namespace builtin {
 
 /// Fills a buffer with zeros.
@@ -188,6 +204,24 @@ struct SpreadScales {
   ScaleLayout layout;
 };
 
+/// Copies the caller's group ends into a table of i32. If they fall or pass `rows`, every end in
+/// the table is 0, and the pass fails once the host has seen that.
+struct CheckEnds : Unary {
+  static constexpr std::string_view name = "check_ends";
+  Extent rows;
+};
+
+/// Sorts the tokens' choices by expert, stably. A choice that names no expert is sorted last, and
+/// the pass fails as for `CheckEnds`, unless it equals the number of experts and `allowNone` is
+/// set.
+struct Route {
+  static constexpr std::string_view name = "route";
+  StepPart operands() const { return StepPart::of({ends, sources, places}, {choices}); }
+  /// `sources` has the choice that each sorted row stands for, and `places` is its inverse.
+  BufferId ends, sources, places, choices;
+  bool allowNone;
+};
+
 /// Widens a float8 operand to bf16, and applies its scales if they are by blocks.
 struct Widen : Unary {
   StepPart operands() const { return StepPart::of({to}, {from, inverseScales}); }
@@ -237,17 +271,20 @@ using Builtin =
     std::variant<builtin::Fill, builtin::Pack, builtin::Unpack, builtin::Copy, builtin::Transpose,
                  builtin::Convert, builtin::Measure, builtin::PlaceScales, builtin::SpreadScales,
                  builtin::Widen, builtin::TileScales, builtin::FinishGemm, builtin::MoveRecords,
-                 builtin::AppendAmaxes, builtin::Poison>;
+                 builtin::AppendAmaxes, builtin::Poison, builtin::CheckEnds, builtin::Route>;
 
 /// Shows a cast to the numerics report, and does nothing on the device.
 struct Probe {
-  StepPart operands() const { return StepPart::of({}, {input, result, scales}); }
+  StepPart operands() const {
+    return StepPart::of({}, {input, result, scales, groups ? groups->ends : std::nullopt});
+  }
 
   /// `scales` is a plain grid over `input`.
   BufferId input, result, scales;
   /// The rows and columns of the input that share a scale; 0 for all.
   std::int64_t blockRows, blockColumns;
   bool transposed;
+  std::optional<Grouping> groups = {};
 };
 
 /// The part of a training step that work belongs to. Artifacts store the first two numbers.
@@ -292,6 +329,7 @@ struct Step {
         work);
   }
   std::vector<StepPart> parts() const;
+  std::optional<Grouping> grouping() const;
   /// Returns "forward", "backward" or "update", or for a forward step in a backward pass,
   /// "recompute".
   std::string_view phaseName(bool isInBackward = false) const;

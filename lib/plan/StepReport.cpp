@@ -42,6 +42,8 @@ std::string declare(const Plan &plan, BufferId id, const Dims &dims) {
                                  toString({buffer.rows.at(dims), buffer.columns.at(dims)}));
   if (!buffer.name.empty())
     text += fmt::format(" {}", buffer.describe());
+  if (buffer.groups)
+    text += fmt::format(" in {} groups", buffer.groups->count);
   if (const std::optional<Buffer::Slice> &slice = buffer.slice)
     text += fmt::format(" in {} at {}", plan.buffers[slice->parent].name, slice->offset);
   return text + "\n";
@@ -64,6 +66,7 @@ void StepLister::add(const Plan &plan, const Step &step, const Dims &dims, std::
                     step.name,
                     std::llround(cost.bytes),
                     std::llround(cost.flops)};
+  report.calls = gemm ? gemm->calls() : 1;
   if (collective)
     report.sentBytes = bytesSent(plan, *collective);
   const std::shared_ptr<const GemmRoute> route = routeOf(plan, step, dims, rules);
@@ -81,6 +84,8 @@ void StepLister::add(const Plan &plan, const Step &step, const Dims &dims, std::
       add(route->plan, inner, {}, phase);
       steps.back().ops = step.notes.ops;
     }
+    steps.back().calls = report.calls;
+    steps.back().bytes *= report.calls;
   }
 }
 

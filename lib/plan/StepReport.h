@@ -20,6 +20,8 @@ struct StepReport : StepNotes {
   ScaleMode scaleMode = ScaleMode::None;
   /// For a collective, the bytes that each rank sends in a ring.
   std::int64_t sentBytes = 0;
+  /// How often it runs: once for each group of a grouped GEMM. `bytes` and `flops` are of all runs.
+  std::int64_t calls = 1;
 };
 
 /// Lists the work of steps as a device would get it from packed tensors, with each GEMM replaced

@@ -25,15 +25,23 @@ void verifyExtent(const Plan &plan, const Extent &extent) {
 void verifyBuffers(const Plan &plan) {
   std::set<std::string_view> histories;
   for (const Buffer &buffer : plan.buffers) {
-    requireValid(buffer.role <= Role::UsedAmax && buffer.type <= DType::F8E5M2, "buffer");
+    requireValid(buffer.role <= Role::UsedAmax && buffer.type <= DType::I64, "buffer");
     requireValid(isWithin(buffer.padding, 1, maxColumns), "padding");
     verifyExtent(plan, buffer.rows);
     verifyExtent(plan, buffer.columns);
     for (const std::int64_t size : buffer.shape)
       requireValid(size >= -static_cast<std::int64_t>(plan.dimCount), "shape");
+    if (const std::optional<Buffer::Groups> &groups = buffer.groups) {
+      const auto [granule, granuleBytes, groupBytes] = groups->strides;
+      verifyExtent(plan, groups->rows);
+      requireValid(isWithin(groups->count, 1, maxGroups) && isWithin(granule, 1, maxColumns) &&
+                       isWithin(granuleBytes, 0, maxElements) &&
+                       isWithin(groupBytes, 0, maxElements),
+                   "group");
+    }
     if (buffer.role == Role::History)
       requireValid(isWithin(buffer.history.length, 1, maxHistory) &&
-                       histories.insert(buffer.name).second,
+                       buffer.history.groups <= maxGroups && histories.insert(buffer.name).second,
                    "history");
   }
   for (const Buffer &buffer : plan.buffers)
@@ -45,7 +53,7 @@ void verifyPart(const Plan &plan, const StepPart &part) {
   for (const auto *accesses : {&part.writes, &part.reads})
     for (const StepPart::Access &access : *accesses) {
       requireValid(access.buffer < plan.buffers.size(), "buffer index");
-      requireValid(access.coverage >= 0 && access.coverage <= 1, "cost");
+      requireValid(access.coverage >= 0 && access.coverage <= maxChoices, "cost");
     }
   requireValid(part.flopsPerRow >= 0, "cost");
   requireValid(isWithin(part.tileRows, 0, maxElements) && part.rows.value_or(0) <= maxElements &&
@@ -68,7 +76,23 @@ void verifySpread(const Plan &plan, const builtin::SpreadScales &spread) {
                "grid of scales");
 }
 
+/// Returns the number of groups in a table of ends.
+std::int64_t verifyEnds(const Plan &plan, BufferId id) {
+  const Buffer &table = plan.buffers[id];
+  requireValid(table.type == DType::I32 && !table.columns.isDynamic() &&
+                   table.columns.divisor == 1 && isWithin(table.columns.factor, 1, maxGroups),
+               "table of group ends");
+  return table.columns.factor;
+}
+
+void verifyGrouping(const Plan &plan, const std::optional<Grouping> &groups) {
+  requireValid(!groups || (isWithin(groups->count, 1, maxGroups) &&
+                           (!groups->ends || verifyEnds(plan, *groups->ends) == groups->count)),
+               "group");
+}
+
 void verifyGemm(const Plan &plan, const Gemm &gemm) {
+  verifyGrouping(plan, gemm.groups);
   verifyLayout(gemm.lhs.layout);
   verifyLayout(gemm.rhs.layout);
   if (const std::optional<WeightOrigin> &origin = gemm.rhsOrigin)
@@ -84,6 +108,7 @@ void verifyStep(const Plan &plan, const Step &step) {
   for (const StepPart &part : step.parts())
     verifyPart(plan, part);
   if (const auto *dispatch = step.as<Dispatch>()) {
+    verifyGrouping(plan, dispatch->groups);
     verifyExtent(plan, dispatch->rows);
     for (const Extent &extent : dispatch->extents)
       verifyExtent(plan, extent);
@@ -91,7 +116,13 @@ void verifyStep(const Plan &plan, const Step &step) {
     verifyGemm(plan, *gemm);
   } else if (const auto *spread = step.asBuiltin<builtin::SpreadScales>()) {
     verifySpread(plan, *spread);
+  } else if (const auto *check = step.asBuiltin<builtin::CheckEnds>()) {
+    verifyEnds(plan, check->to);
+    verifyExtent(plan, check->rows);
+  } else if (const auto *route = step.asBuiltin<builtin::Route>()) {
+    verifyEnds(plan, route->ends);
   } else if (const auto *probe = step.as<Probe>()) {
+    verifyGrouping(plan, probe->groups);
     requireValid(probe->blockRows >= 0 && probe->blockColumns >= 0, "probe");
   }
 }

@@ -22,6 +22,8 @@ constexpr std::size_t maxPorts = 4096;
 constexpr std::size_t maxMaskOps = 128;
 /// The size of a tensor's last dimension.
 constexpr std::int64_t maxColumns = 1 << 30;
+/// The number of experts, the number that one token chooses, and the rows of all groups together.
+constexpr std::int64_t maxGroups = 4096, maxChoices = 64, maxGroupedRows = INT32_MAX;
 constexpr std::int64_t maxHistory = 1 << 20;
 /// The number of casts with delayed scaling in one context.
 constexpr std::size_t maxDelayedCasts = 1 << 18;

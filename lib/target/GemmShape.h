@@ -54,6 +54,9 @@ struct GemmShape {
   std::int64_t padding = 1;
   /// Whether the size counts tokens, and so may be different in every call.
   bool dynamicM = false, dynamicK = false;
+  /// Whether the GEMM is one group's. Its dynamic size then changes with every routing, so a
+  /// library's plan for it should serve nearby sizes too.
+  bool isGroup = false;
 
   /// Set by a `GemmRoute` in the call that it makes of cuBLASLt: the route's scale mode, and the
   /// size of the library's workspace.

@@ -11,6 +11,18 @@ namespace f8c {
 
 using namespace runtime;
 
+struct GroupEnds::Impl {
+  HostEnds ends;
+  /// The forward call that has filled `ends`, if `plan` is set.
+  const Plan *plan = nullptr;
+  Dims dims;
+};
+
+GroupEnds::GroupEnds() : impl(std::make_unique<Impl>()) {}
+GroupEnds::GroupEnds(GroupEnds &&) noexcept = default;
+GroupEnds &GroupEnds::operator=(GroupEnds &&) noexcept = default;
+GroupEnds::~GroupEnds() = default;
+
 LoadedFunction::LoadedFunction(const Device &device, const Module &module,
                                const FunctionSettings &settings)
     : settings(settings),
@@ -65,8 +77,7 @@ TapeSize Function::Impl::findTapeSize() const {
       }
       return most;
     };
-    const std::size_t most = bytesFor(period),
-                      perToken = most > empty ? (most + period - 1) / period : 0;
+    const std::size_t perToken = (bytesFor(period) - empty + period - 1) / period;
     std::size_t fixed = empty;
     for (std::size_t tokens = 1; perToken > 0 && tokens < period; ++tokens)
       fixed = std::max(fixed + (tokens * perToken), bytesFor(tokens)) - (tokens * perToken);
@@ -143,7 +154,20 @@ void Function::Impl::run(PassKind kind, const CallTensors &tensors, std::span<st
       fail("an observer needs a function with the setting 'forReports'");
     options.observer->attach(call, options.stream);
   }
+  if (!options.groupEnds || !executable.hasRouting || kind == PassKind::Inference)
+    return runInLentScratch(executable, call, tape.data(), options);
+
+  auto &kept = alive(Internal::pointerOf(*options.groupEnds));
+  const bool isForward = kind == PassKind::Forward;
+  if (kept.plan && (isForward || kept.plan != &plan || kept.dims != call.size.dims))
+    fail("the GroupEnds are those of another forward call; give each tape its own");
+  call.keptEnds = &kept.ends;
+  kept.plan = nullptr;
   runInLentScratch(executable, call, tape.data(), options);
+  kept.plan = isForward ? &plan : nullptr;
+  kept.dims = call.size.dims;
+  if (!isForward)
+    kept.ends.clear();
 } catch (const OutOfMemoryError &) {
   throw;
 } catch (const Error &error) {
@@ -199,9 +223,10 @@ bool Function::hasState() const { return !impl->plan.histories.empty(); }
 
 std::vector<std::string> Function::historyNames() const {
   std::vector<std::string> names;
-  names.reserve(impl->plan.histories.size());
-  for (const HistoryPort &port : impl->plan.histories)
-    names.push_back(impl->plan.buffers[port.history].name);
+  for (const HistoryPort &port : impl->plan.histories) {
+    const Buffer &buffer = impl->plan.buffers[port.history];
+    std::ranges::move(buffer.history.namesFor(buffer.name), std::back_inserter(names));
+  }
   return names;
 }
 

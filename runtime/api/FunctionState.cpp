@@ -74,8 +74,12 @@ History &FunctionState::Impl::historyFor(const Device &device, std::string_view 
   refuseInCapture(on.device, stream, "make a function's first call with a state");
   const std::string key(name);
   Cast cast{buffer.history, on.scaling.add(key, buffer.history)};
-  if (!cast.onlyGuesses && waiting.contains(key))
-    take(key, cast.length, stream);
+  if (!cast.onlyGuesses)
+    for (const std::string &each : cast.namesFor(key)) {
+      on.savedLengths[each] = cast.length;
+      if (waiting.contains(each))
+        take(each, cast.length, stream);
+    }
   return *on.casts.emplace(key, std::move(cast)).first->second.entry;
 }
 
@@ -118,9 +122,8 @@ void FunctionState::Impl::load(std::string_view bytes, Stream stream) {
   }
   if (!onDevice)
     return;
-  for (const auto &[name, cast] : onDevice->casts)
-    if (!cast.onlyGuesses)
-      take(name, cast.length, stream);
+  for (const auto &[name, length] : onDevice->savedLengths)
+    take(name, length, stream);
 }
 
 // Neither state is locked while the other is, or while `rename` runs.
@@ -150,11 +153,8 @@ void FunctionState::Impl::copyFrom(Impl &other, const Rename &rename, Stream str
     refuseInCapture(onDevice->device, stream, "copy scaling state");
   for (auto &[name, contents] : renamed) {
     waiting[name] = std::move(contents);
-    if (!onDevice)
-      continue;
-    if (const auto cast = onDevice->casts.find(name);
-        cast != onDevice->casts.end() && !cast->second.onlyGuesses)
-      take(name, cast->second.length, stream);
+    if (onDevice && onDevice->savedLengths.contains(name))
+      take(name, onDevice->savedLengths[name], stream);
   }
 }
 

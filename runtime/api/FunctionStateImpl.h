@@ -36,6 +36,8 @@ private:
                                                      nullptr);
     runtime::ScalingStore scaling{backendOf(device), *allocator};
     std::map<std::string, Cast, std::less<>> casts;
+    /// The length of each history that is saved. A cast with groups has one for each.
+    std::map<std::string, std::uint32_t> savedLengths;
   };
 
   /// Freeing a GPU's memory waits for the GPU, which invalidates any stream capture under way, and

@@ -27,7 +27,7 @@ public:
 
     if (replay) {
       context->advanceStep(stepsEnded);
-    } else if (steadyAt == memory->pools.changes()) {
+    } else if (steadyAt == memory->pools.changes() && !memory->hasRouting) {
       const std::uint64_t before = counters.step;
       replay = backend().capture([&](Stream captured) { callStep(captured, true); });
       stepsEnded = counters.step - before;

@@ -69,6 +69,7 @@ std::unique_ptr<Tape::Impl> Layer::Impl::forward(PassKind kind, List<TensorView>
     if (kind == PassKind::Forward) {
       call.ownTape = makeTape(variant, call.submission);
       call.tape = &call.ownTape->memory;
+      call.invocation->keptEnds = &call.ownTape->ends;
     }
     schedule =
         call.tape ? call.tape->schedule : variant->executable.scheduler.scheduleFor(nullptr, size);
@@ -151,6 +152,8 @@ void Layer::Impl::begin(Call &call, Variant &variant, PassKind kind) {
   isInCall = true;
   call.variant = &variant;
   call.submission = context->submissionOn(call.options.stream, serial);
+  if (RunningGraph *graph = context->memory.runningGraph; graph && variant.executable.hasRouting)
+    graph->memory.hasRouting = true;
   call.invocation = &variant.invocation;
   call.invocation->reset(kind);
   for (std::size_t index = 0; index < histories.size(); ++index)
@@ -166,6 +169,7 @@ void Layer::Impl::resume(Call &call, const Tape::Impl &tape, PassKind kind) {
   for (const std::unique_ptr<WeightSource> &source : weightSources)
     source->admit();
   call.invocation->size = tape.size;
+  call.invocation->keptEnds = &tape.ends;
   call.tape = &tape.memory;
   call.schedule = tape.memory.schedule.get();
   call.tensors.arguments = tape.arguments;

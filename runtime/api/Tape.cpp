@@ -26,6 +26,7 @@ void Tape::Impl::clear() {
   borrows.close();
   memory.block.reset(); // A lease must go before its pool.
   memory = {};
+  ends.clear();
   observer.reset();
   variant.reset();
 }

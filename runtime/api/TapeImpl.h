@@ -47,6 +47,7 @@ struct Tape::Impl {
   std::shared_ptr<runtime::Variant> variant;
   runtime::TapeMemory memory;
   runtime::Borrows borrows;
+  mutable runtime::HostEnds ends;
   /// Set if the forward call was a part of a numerics report.
   std::unique_ptr<runtime::NumericsObserver> observer;
 };

@@ -55,11 +55,26 @@ void Executable::clearAmaxes(const Invocation &call, const ByRegion<std::byte *>
 void Executable::run(Invocation &call, const ByRegion<std::byte *> &regions, std::byte *staging,
                      Stream stream) const {
   Backend &backend = backendOf(device);
+  if (hasRouting && backend.inspect(stream).capture)
+    fail("a call with experts cannot be captured, since its GEMMs depend on each step's routing");
   call.stageIn(backend, staging, stream);
   call.place(regions);
   clearAmaxes(call, regions, stream);
+  try {
+    runSteps(call, regions, stream);
+    call.frame.hostEnds->finish();
+  } catch (...) {
+    call.frame.hostEnds->clear();
+    throw;
+  }
+  if (call.observer)
+    call.observer->afterPass();
+  call.stageOut(backend, stream);
+}
 
-  const StepRunner runner(backend, stream);
+void Executable::runSteps(Invocation &call, const ByRegion<std::byte *> &regions,
+                          Stream stream) const {
+  const StepRunner runner(backendOf(device), stream);
   const std::vector<ScheduledStep> &steps = call.pass().steps;
   for (std::size_t time = 0; time < steps.size(); ++time) {
     if (!maskWrites(scheduler.graph, call.pass(), steps[time], call.needed, call.frame.writeMask))
@@ -71,9 +86,6 @@ void Executable::run(Invocation &call, const ByRegion<std::byte *> &regions, std
       call.observer->beforeStep(step);
     runner.run(step, call.frame);
   }
-  if (call.observer)
-    call.observer->afterPass();
-  call.stageOut(backend, stream);
 }
 
 } // namespace f8c::runtime

@@ -44,8 +44,11 @@ public:
   const std::unique_ptr<Program> program;
   const Plan &plan;
   Scheduler scheduler;
+  /// Whether the host has to see a routing during each call, which therefore cannot be captured.
+  const bool hasRouting = plan.hasRouting();
 
 private:
+  void runSteps(Invocation &call, const ByRegion<std::byte *> &regions, Stream stream) const;
   void clearAmaxes(const Invocation &call, const ByRegion<std::byte *> &regions,
                    Stream stream) const;
 };

@@ -19,6 +19,9 @@ void Invocation::reset(PassKind next) {
   frame.isBackward = kind == PassKind::Backward;
   given = nullptr;
   observer = nullptr;
+  keptEnds = nullptr;
+  ownEnds.clear();
+  frame.tensors.clear();
   bindings.clear();
   staged.clear();
   std::ranges::fill(size.dims, Shape::dynamic);
@@ -82,10 +85,15 @@ void Invocation::bind(const Schedule &chosen, const CallTensors &tensors) {
 
 void Invocation::bindView(BufferId id, const TensorView &view, bool goesIn, bool goesOut) {
   bindings.push_back({.id = id, .view = view, .range = rangeOf(view), .isWritten = goesOut});
-  if (isUsableInPlace(view))
+  if (view.device != device) {
+    // Only group ends may be on the host, where the runtime reads them itself.
+    frame.bind(id, view);
+    supplied[id] = true;
+  } else if (isUsableInPlace(view)) {
     supply(id, view.data);
-  else
+  } else {
     staged.push_back({id, withStrides(view), goesIn, goesOut, byteSize(view.dtype, view.shape)});
+  }
 }
 
 void Invocation::bindOutput(BufferId id, const Gradient &output) {
@@ -175,6 +183,7 @@ void Invocation::stageIn(Backend &backend, std::byte *staging, Stream stream) {
 
 void Invocation::place(const ByRegion<std::byte *> &regions) {
   frame.dims = size.dims;
+  frame.hostEnds = keptEnds ? keptEnds : &ownEnds;
   const std::vector<Place> &places = layout().ofBuffers;
   for (BufferId id = 0; id < places.size(); ++id)
     if (!supplied[id])

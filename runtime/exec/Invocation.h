@@ -93,6 +93,8 @@ public:
   /// If set, the buffers that earlier calls have computed, and that this one does not.
   const BufferSet *given = nullptr;
   PassObserver *observer = nullptr;
+  /// If set, the group ends that a forward call keeps for the later passes of its tape.
+  HostEnds *keptEnds = nullptr;
 
 private:
   friend class Executable;
@@ -121,6 +123,8 @@ private:
   DeviceId device;
   BufferSet isRead;
   std::vector<Staged> staged;
+  /// Stands in for `keptEnds` during one pass.
+  HostEnds ownEnds;
 };
 
 } // namespace f8c::runtime

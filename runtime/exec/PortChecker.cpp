@@ -12,7 +12,7 @@ void PortChecker::value(BufferId id, const TensorView &view) const {
   if (view.dtype != buffer.type)
     fail("expected {} to be {}, but got {}", buffer.describe(), nameOf(buffer.type),
          nameOf(view.dtype));
-  if (view.device != device)
+  if (view.device != device && !(view.device == DeviceId() && plan.holdsOnlyEnds(id)))
     fail("expected {} to be on {}, but it is on {}", buffer.describe(), toString(device),
          toString(view.device));
   buffer.matchShape(view.shape, dims);

@@ -26,6 +26,7 @@ using Replay = std::function<void(Stream)>;
 /// What `f8c devices` prints: topics, and a line on each.
 using Facts = std::vector<std::pair<std::string, std::string>>;
 
+class MailboxPool;
 class Trace;
 
 struct StreamState {
@@ -39,6 +40,8 @@ struct StreamState {
 /// The totals over all parts of a dispatch.
 struct LaunchSize {
   std::int64_t rows = 0, tiles = 0;
+  /// A launch with fewer workers than tiles must have a multiple of this many.
+  std::int64_t groups = 1;
 };
 
 /// The kernels of one compiled plan, loaded on a device. The plan must outlive them.
@@ -75,6 +78,8 @@ public:
   virtual void await(Stream stream) = 0;
   /// A fence that was never recorded has passed.
   virtual bool hasPassed() = 0;
+  /// Makes the host wait until the fence has passed.
+  virtual void wait() = 0;
 };
 
 /// One device. It must outlive the clocks, fences and programs that it makes.
@@ -103,6 +108,8 @@ public:
   virtual DeviceMemory allocate(std::size_t bytes) = 0;
   /// Wraps memory of the caller's, so that dropping its owner also waits for that work.
   virtual DeviceMemory adopt(std::shared_ptr<void> owner) = 0;
+
+  virtual MailboxPool &mailboxes() = 0;
 
   virtual void zero(void *to, std::size_t bytes, Stream stream) = 0;
   /// An upload and a download have both finished with host memory when they return.

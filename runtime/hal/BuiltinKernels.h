@@ -3,13 +3,14 @@
 #include "f8c/Device.h"
 #include "runtime/hal/History.h"
 #include "runtime/hal/Jobs.h"
+#include "runtime/hal/RoutingJobs.h"
 
 #include <span>
 
 namespace f8c::runtime {
 
-/// The kernels for work on shards, gradients and scaling state, which no model shapes. They are a
-/// part of the runtime and not of any artifact, so the runtime is free to change them.
+/// The kernels for work on shards, gradients, routing and scaling state, which no model shapes.
+/// They are a part of the runtime and not of any artifact, so the runtime is free to change them.
 class BuiltinKernels {
 public:
   virtual ~BuiltinKernels() = default;
@@ -35,6 +36,11 @@ public:
   virtual void spoilRecords(const HistoryTable *table, const float *flag, Stream stream) const = 0;
   /// Turns the bits of an amax into an f32 that is 0 if it is finite and otherwise 1, or back.
   virtual void convertFlag(int *bits, bool toAmax, Stream stream) const = 0;
+
+  virtual void checkEnds(const CheckEndsJob &job, Stream stream) const = 0;
+  virtual void route(const RouteJob &job, Stream stream) const = 0;
+  /// Fills a table from the host's memory. Unlike an upload, it does not wait for the stream.
+  virtual void storeEnds(int *to, std::span<const std::int32_t> ends, Stream stream) const = 0;
 };
 
 } // namespace f8c::runtime

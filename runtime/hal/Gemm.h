@@ -45,6 +45,8 @@ struct GemmOperands {
   /// In the result's type.
   const void *bias = nullptr;
   void *workspace = nullptr;
+  /// The workspace's size, if it was not chosen for this very shape.
+  std::size_t workspaceBytes = SIZE_MAX;
   GemmWatcher watcher = nullptr;
   /// For a benchmark of the bare library call, on a workspace that an earlier run has filled.
   bool skipsPasses = false;

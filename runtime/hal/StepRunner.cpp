@@ -69,12 +69,16 @@ struct StepRunner::Visitor : StepRunner {
       if (part.rows)
         arguments.push_back(std::bit_cast<void *>(rows));
       size.rows += rows;
-      size.tiles += countTiles(part, rows);
+      size.tiles += work.groups ? countTiles(part, rows, *work.groups) : countTiles(part, rows);
     }
+    if (work.groups)
+      size.groups = work.groups->count + (work.groups->ends ? 1 : 0);
     frame.program->launch(work.kernel, arguments, size, accumulate, stream);
   }
 
   void operator()(const Gemm &work) const {
+    if (work.groups && work.groups->ends)
+      return multiplyGroups(step, work, *work.groups->ends, frame);
     GemmShape shape = frame.plan->shapeOf(work, frame.dims);
     shape.accumulate = frame.accumulated[work.result];
     GemmOperands operands = frame.operandsOf(work);
@@ -187,6 +191,9 @@ struct StepRunner::Visitor : StepRunner {
                         stream);
   }
 
+  void operator()(const builtin::CheckEnds &work) const { checkEnds(step, work, frame); }
+  void operator()(const builtin::Route &work) const { route(step, work, frame); }
+
   void operator()(const builtin::Widen &work) const {
     const TensorView to = frame.viewOf(work.to);
     passes().widen(to.data,
@@ -297,9 +304,10 @@ void StepRunner::multiply(const GemmShape &shape, const GemmOperands &operands,
 
 void StepRunner::follow(const GemmRoute &route, const GemmShape &shape,
                         const GemmOperands &operands, std::string_view phase) const {
-  const DeviceMemory larger = route.outgrowsWorkspace
-                                  ? backend.router()->allocateOn(stream, route.workspaceBytes)
-                                  : nullptr;
+  const DeviceMemory larger =
+      route.outgrowsWorkspace || route.workspaceBytes > operands.workspaceBytes
+          ? backend.router()->allocateOn(stream, route.workspaceBytes)
+          : nullptr;
   // One frame serves all of a thread's routes, so that a steady step allocates nothing.
   thread_local Frame frame(route.plan);
   frame.plan = &route.plan;

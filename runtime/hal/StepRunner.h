@@ -3,6 +3,7 @@
 #include "lib/plan/Cost.h"
 #include "runtime/hal/Backend.h"
 #include "runtime/hal/Communicator.h"
+#include "runtime/hal/HostEnds.h"
 
 #include <map>
 
@@ -28,6 +29,7 @@ struct Frame {
   }
   /// Returns the addresses of a GEMM's operands.
   GemmOperands operandsOf(const Gemm &gemm) const;
+  GemmOperands operandsOf(const Gemm &gemm, const RowGroup &group) const;
 
   const Plan *plan;
   /// Has the kernels of the plan's dispatches.
@@ -40,6 +42,8 @@ struct Frame {
   std::map<BufferId, TensorView> tensors = {};
   /// Whether this is a backward pass, in which forward steps are recomputation.
   bool isBackward = false;
+  /// Needed if the plan has routing.
+  HostEnds *hostEnds = nullptr;
 
   /// These two hold for the next step alone.
   WriteMask writeMask = {};
@@ -78,9 +82,16 @@ public:
   void follow(const GemmRoute &route, const GemmShape &shape, const GemmOperands &operands,
               std::string_view phase = {}) const;
 
+  /// Returns the host's copy of a table of group ends, and waits for it if need be.
+  std::span<const std::int32_t> endsOf(BufferId table, const Frame &frame) const;
+
 private:
   /// Has an overload of its call operator for each kind of work.
   struct Visitor;
+
+  void checkEnds(const Step &step, const builtin::CheckEnds &work, const Frame &frame) const;
+  void route(const Step &step, const builtin::Route &work, const Frame &frame) const;
+  void multiplyGroups(const Step &step, const Gemm &gemm, BufferId table, const Frame &frame) const;
 
   Backend &backend;
   Stream stream;

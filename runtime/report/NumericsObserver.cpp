@@ -100,20 +100,42 @@ void NumericsObserver::startCall(Findings &into, const Invocation &of, Stream on
   checked.assign(of.graph.bufferCount(), false);
 }
 
-NumericsObserver::Bytes NumericsObserver::download(BufferId id) const {
-  Bytes bytes(bufferOf(id).bytesAt(call->size.dims));
-  backend.download(bytes.data(), call->frame.at(id), bytes.size(), stream);
-  return bytes;
+NumericsObserver::Bytes NumericsObserver::download(const void *from, std::size_t bytes) const {
+  Bytes copy(bytes);
+  backend.download(copy.data(), from, bytes, stream);
+  return copy;
 }
 
-std::vector<float> NumericsObserver::read(BufferId id) const {
-  return widenAll(bufferOf(id).type, download(id));
+NumericsObserver::Bytes NumericsObserver::download(BufferId id) const {
+  return download(call->frame.at(id), bufferOf(id).bytesAt(call->size.dims));
+}
+
+std::vector<RowGroup> NumericsObserver::groupsOf(const std::optional<Grouping> &groups,
+                                                 std::int64_t rows) const {
+  const std::int64_t count = groups ? groups->count : 1;
+  std::span<const std::int32_t> ends;
+  if (groups && groups->ends)
+    ends = StepRunner(backend, stream).endsOf(*groups->ends, call->frame);
+  std::vector<RowGroup> found;
+  for (std::int64_t index = 0, first = 0; index < count; ++index) {
+    const std::int64_t end = ends.empty() ? rows / count * (index + 1) : ends[index];
+    if (end > first)
+      found.push_back({.index = index, .first = first, .rows = end - first});
+    first = end;
+  }
+  return found;
 }
 
 void NumericsObserver::checkFinite(BufferId id) {
   const Buffer &buffer = bufferOf(id);
-  if (!checked[id] && !findings->hasNan() && !buffer.name.empty() && buffer.role != Role::History)
-    findings->checkFinite(read(id), fmt::format("{}, in layer '{}'", buffer.describe(), layer));
+  // The memory between the matrices of groups is never written.
+  if (!checked[id] && !findings->hasNan() && !buffer.name.empty() && buffer.role != Role::History &&
+      !buffer.groups && !isInteger(buffer.type)) {
+    const std::size_t spare = byteSize(buffer.type, {buffer.spareRows, buffer.columns.factor});
+    findings->checkFinite(widenAll(buffer.type, download(call->frame.at(id),
+                                                         buffer.bytesAt(call->size.dims) - spare)),
+                          fmt::format("{}, in layer '{}'", buffer.describe(), layer));
+  }
   checked[id] = true;
 }
 
@@ -140,25 +162,45 @@ void NumericsObserver::afterPass() {
 }
 
 void NumericsObserver::measureCast(const std::string &name, const Probe &probe) {
-  const Buffer &input = bufferOf(probe.input), &result = bufferOf(probe.result);
-  const std::int64_t rows = input.rows.at(call->size.dims),
-                     columns = input.columns.at(call->size.dims);
-  if (rows == 0)
+  const Buffer &input = bufferOf(probe.input);
+  const std::vector<RowGroup> groups = groupsOf(probe.groups, input.rows.at(call->size.dims));
+  if (groups.empty())
     return;
   std::shared_ptr<const Bytes> &bytes = inputs[probe.input];
   if (!bytes)
     bytes = std::make_shared<const Bytes>(download(probe.input));
   origins[probe.result] = {bytes, input.type, probe.transposed};
-  const std::vector<float> values = widenAll(input.type, *bytes), cast = read(probe.result),
-                           scales = read(probe.scales);
+  for (const RowGroup &group : groups)
+    measureCast(probe.groups ? nameInGroup(name, group.index) : name, probe, group);
+}
+
+void NumericsObserver::measureCast(const std::string &name, const Probe &probe,
+                                   const RowGroup &group) {
+  const Dims &dims = call->size.dims;
+  const Buffer &input = bufferOf(probe.input), &result = bufferOf(probe.result);
+  const std::int64_t rows = group.rows, columns = input.columns.at(dims);
+  const std::int64_t high = probe.blockRows == 0 ? rows : probe.blockRows;
+  const std::int64_t wide = probe.blockColumns == 0 ? columns : probe.blockColumns;
+  auto read = [&](BufferId id, const Shape &shape) {
+    const Buffer &buffer = bufferOf(id);
+    return widenAll(buffer.type,
+                    download(call->frame.at<std::byte>(id) + buffer.offsetOf(group, dims),
+                             byteSize(buffer.type, shape)));
+  };
+  const std::vector<float> values = widenAll(input.type,
+                                             std::span(*inputs.at(probe.input))
+                                                 .subspan(input.offsetOf(group, dims),
+                                                          byteSize(input.type, {rows, columns}))),
+                           cast = read(probe.result, {roundUp(rows, result.padding),
+                                                      roundUp(columns, result.padding)}),
+                           scales =
+                               read(probe.scales, {ceilDiv(rows, high), ceilDiv(columns, wide)});
   findings->checkFinite(cast, fmt::format("the cast '{}', in layer '{}'", name, layer));
 
   auto &[report, powers, anyScale] = findings->cast(layer + "/" + name);
   report.dtype = result.type;
   report.elements += rows * columns;
   anyScale = scales.front();
-  const std::int64_t high = probe.blockRows == 0 ? rows : probe.blockRows;
-  const std::int64_t wide = probe.blockColumns == 0 ? columns : probe.blockColumns;
   const std::int64_t stride = roundUp(probe.transposed ? rows : columns, result.padding);
   const double limit = clipsAbove(report.dtype);
   for (std::int64_t row = 0; row < rows; ++row)
@@ -190,37 +232,61 @@ std::vector<float> NumericsObserver::multiply(const GemmShape &shape, GemmOperan
   return widenAll(shape.result, bytes);
 }
 
-// The step's own result may have a bias or earlier gradients in it, so its GEMM runs again.
 void NumericsObserver::measureGemm(const std::string &name, const Gemm &gemm) {
-  GemmShape shape = call->graph.plan.shapeOf(gemm, call->size.dims);
+  for (const RowGroup &group :
+       groupsOf(gemm.groups, call->graph.plan.groupedRowsOf(gemm, call->size.dims)))
+    measureGemm(gemm.groups ? nameInGroup(name, group.index) : name, gemm, group);
+}
+
+// The step's own result may have a bias or earlier gradients in it, so its GEMM runs again.
+void NumericsObserver::measureGemm(const std::string &name, const Gemm &gemm,
+                                   const RowGroup &group) {
+  const Plan &plan = call->graph.plan;
+  GemmShape shape = gemm.groups ? plan.shapeOf(gemm, call->size.dims, group, /*accumulate=*/false)
+                                : plan.shapeOf(gemm, call->size.dims);
   if (shape.isEmpty())
     return;
+  shape.m = gemm.groupsDepth ? shape.m : group.rows;
   shape.bias = false;
+  const GemmOperands operands = call->frame.operandsOf(gemm, group);
   GemmShape exact{.m = shape.m,
                   .n = shape.n,
                   .k = shape.k,
                   .lhs = DType::F32,
                   .rhs = DType::F32,
                   .result = DType::F32};
-  auto upload = [&](const Gemm::Operand &operand, std::int64_t count, bool &isTransposed) {
+  auto upload = [&](const Gemm::Operand &operand, bool isLhs, bool &isTransposed) {
+    const Buffer &buffer = bufferOf(operand.matrix);
+    const std::int64_t count = isLhs ? shape.m : shape.n, elements = count * shape.k;
     const auto origin = origins.find(operand.matrix);
     const bool isCast = origin != origins.end();
     isTransposed = isCast ? origin->second.transposed : operand.transposed;
-    std::vector<float> values =
-        isCast ? widenAll(origin->second.type, *origin->second.bytes) : read(operand.matrix);
+    std::vector<float> values;
+    if (isCast) {
+      const auto &[bytes, type, transposed] = origin->second;
+      const std::int64_t before =
+          isLhs || gemm.groupsDepth ? elements / group.rows * group.first : elements * group.index;
+      values =
+          widenAll(type, std::span(*bytes).subspan(before * sizeOf(type), elements * sizeOf(type)));
+    } else {
+      values = widenAll(buffer.type,
+                        download(isLhs ? operands.lhs : operands.rhs,
+                                 byteSize(buffer.type, {roundUp(count, buffer.padding),
+                                                        roundUp(shape.k, buffer.padding)})));
+    }
     // An operand that arrived in float8 is exact.
     if (!isCast && operand.inverseScales)
-      values = dequantize(values, count, shape.k, bufferOf(operand.matrix).padding, operand.layout,
+      values = dequantize(values, count, shape.k, buffer.padding, operand.layout,
                           download(*operand.inverseScales));
     DeviceMemory memory = backend.allocate(values.size() * sizeof(float));
     backend.upload(memory.get(), values.data(), values.size() * sizeof(float), stream);
     return memory;
   };
-  const DeviceMemory lhs = upload(gemm.lhs, shape.m, exact.transposedLhs),
-                     rhs = upload(gemm.rhs, shape.n, exact.transposedRhs);
+  const DeviceMemory lhs = upload(gemm.lhs, /*isLhs=*/true, exact.transposedLhs),
+                     rhs = upload(gemm.rhs, /*isLhs=*/false, exact.transposedRhs);
   const std::vector<float> want = multiply(exact,
                                            {.result = nullptr, .lhs = lhs.get(), .rhs = rhs.get()}),
-                           got = multiply(shape, call->frame.operandsOf(gemm));
+                           got = multiply(shape, operands);
   Findings::Powers &powers = findings->gemm(layer + "/" + name);
   for (std::size_t i = 0; i < want.size(); ++i)
     powers.add(want[i], got[i]);

@@ -66,11 +66,15 @@ private:
   };
 
   const Buffer &bufferOf(BufferId id) const { return call->graph.plan.buffers[id]; }
+  Bytes download(const void *from, std::size_t bytes) const;
   Bytes download(BufferId id) const;
-  std::vector<float> read(BufferId id) const;
+  /// Returns the groups of a step that have rows. Without `groups`, all `rows` are one group.
+  std::vector<RowGroup> groupsOf(const std::optional<Grouping> &groups, std::int64_t rows) const;
   void checkFinite(BufferId id);
   void measureCast(const std::string &name, const Probe &probe);
+  void measureCast(const std::string &name, const Probe &probe, const RowGroup &group);
   void measureGemm(const std::string &name, const Gemm &gemm);
+  void measureGemm(const std::string &name, const Gemm &gemm, const RowGroup &group);
   /// Runs a GEMM into memory of its own, and returns the result.
   std::vector<float> multiply(const GemmShape &shape, GemmOperands operands) const;
 

@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <ranges>
 
 namespace f8c::runtime {
 namespace {
@@ -14,8 +15,10 @@ static_assert(offsetof(History, guesses) == offsetof(History, record) + 4 &&
                   offsetof(History, hits) == offsetof(History, record) + 8,
               "released kernels find the counts behind the record");
 
-std::size_t bytesOfHistory(std::uint32_t length) {
-  return aligned(sizeof(History) + (length * sizeof(float)));
+static_assert(sizeof(History) == 32, "`historyBytes` counts on this");
+
+std::size_t bytesOfHistories(const HistorySpec &spec) {
+  return spec.count() * historyBytes(spec.length);
 }
 
 std::size_t bytesOfPointers(std::size_t count) {
@@ -43,9 +46,9 @@ ScalingStore::ScalingStore(Backend &backend, BudgetedAllocator &allocator)
 }
 
 std::size_t ScalingStore::bytesFor(const Plan &plan) {
-  std::size_t bytes = aligned(sizeof(HistoryTable)) + bytesOfPointers(plan.histories.size());
+  std::size_t bytes = aligned(sizeof(HistoryTable)) + bytesOfPointers(stepEndDims(plan)[0]);
   for (const HistoryPort &port : plan.histories)
-    bytes += bytesOfHistory(plan.buffers[port.history].history.length);
+    bytes += bytesOfHistories(plan.buffers[port.history].history);
   return bytes;
 }
 
@@ -59,39 +62,61 @@ std::vector<ScalingStore::Entry> ScalingStore::addAll(const Plan &plan, const st
 }
 
 ScalingStore::Entry ScalingStore::add(const std::string &name, const HistorySpec &spec) {
-  if (slots.contains(name))
-    fail("two layers both call their scaling state '{}'; rename one of them", name);
-  // A bad name is refused now, since the first save may be hours away.
-  if (!spec.onlyGuesses)
-    checkHistoryName(name);
-  if (slots.size() == maxDelayedCasts)
+  std::vector<std::string> names = spec.namesFor(name);
+  for (const std::string &each : names) {
+    if (slots.contains(each))
+      fail("two layers both call their scaling state '{}'; rename one of them", each);
+    // A bad name is refused now, since the first save may be hours away.
+    if (!spec.onlyGuesses)
+      checkHistoryName(each);
+  }
+  if (slots.size() + names.size() > maxDelayedCasts)
     fail("a context can hold at most {} casts that are delayed or guess their scale",
          maxDelayedCasts);
-  Slot slot{spec, allocator.allocate(bytesOfHistory(spec.length)),
-            freePositions.empty() ? pointers.size() : freePositions.back()};
-  auto *history = static_cast<History *>(slot.memory.get());
-  upload(slot, {std::vector<std::uint32_t>(spec.length)}, nullptr);
-  publish(slot.position, history);
-  std::erase(freePositions, slot.position);
-  slots.emplace(name, std::move(slot));
-  stepEnd.dims[1] += spec.length;
-  return {history, [this, name](History *) { remove(name); }};
+
+  const std::shared_ptr<void> block = allocator.allocate(bytesOfHistories(spec));
+  std::vector<Slot> added;
+  std::map<std::size_t, History *> changes;
+  const std::size_t reused = std::min(names.size(), freePositions.size());
+  for (std::size_t index = 0; index < names.size(); ++index) {
+    auto *history = reinterpret_cast<History *>(static_cast<std::byte *>(block.get()) +
+                                                (index * historyBytes(spec.length)));
+    const std::size_t position = index < reused
+                                     ? freePositions.rbegin()[static_cast<std::ptrdiff_t>(index)]
+                                     : pointers.size() + index - reused;
+    upload(added.emplace_back(Slot{spec, {block, history}, position}),
+           {std::vector<std::uint32_t>(spec.length)}, nullptr);
+    changes[position] = history;
+  }
+  publish(changes);
+  freePositions.resize(freePositions.size() - reused);
+  for (std::size_t index = 0; index < names.size(); ++index)
+    slots.emplace(names[index], std::move(added[index]));
+  stepEnd.dims[1] += spec.count() * spec.length;
+  return {static_cast<History *>(block.get()),
+          [this, names = std::move(names)](History *) { remove(names); }};
 }
 
-void ScalingStore::remove(const std::string &name) {
-  Slot slot = std::move(slots.extract(name).mapped());
-  stepEnd.dims[1] -= slot.length;
+void ScalingStore::remove(const std::vector<std::string> &names) {
+  std::shared_ptr<History> memory;
+  std::map<std::size_t, History *> changes;
+  for (const std::string &name : names) {
+    const Slot slot = std::move(slots.extract(name).mapped());
+    stepEnd.dims[1] -= slot.length;
+    memory = slot.memory;
+    changes[slot.position] = nullptr;
+  }
   try {
-    publish(slot.position, nullptr);
-    freePositions.push_back(slot.position);
+    publish(changes);
+    std::ranges::copy(std::views::keys(changes), std::back_inserter(freePositions));
   } catch (const Error &) {
-    abandoned.push_back(std::move(slot.memory));
+    abandoned.push_back(std::move(memory));
   }
 }
 
-void ScalingStore::publish(std::size_t position, History *history) {
+void ScalingStore::publish(const std::map<std::size_t, History *> &changes) {
   backend.synchronizeAllStreams(); // An endStep may be reading the table.
-  const std::size_t count = std::max(pointers.size(), position + 1);
+  const std::size_t count = std::max(pointers.size(), changes.rbegin()->first + 1);
   DeviceMemory larger;
   if (bytesOfPointers(count) > bytesOfPointers(pointers.size())) {
     larger = allocator.allocate(bytesOfPointers(count));
@@ -100,13 +125,15 @@ void ScalingStore::publish(std::size_t position, History *history) {
   }
   const HistoryTable header{count,
                             static_cast<History **>((larger ? larger : pointersOnDevice).get())};
-  backend.upload(static_cast<void *>(header.histories + position),
-                 static_cast<const void *>(&history), sizeof(History *), nullptr);
+  for (const auto &[position, history] : changes)
+    backend.upload(static_cast<void *>(header.histories + position),
+                   static_cast<const void *>(&history), sizeof(History *), nullptr);
   backend.upload(table.get(), &header, sizeof header, nullptr);
   if (larger)
     pointersOnDevice = std::move(larger);
   pointers.resize(count);
-  pointers[position] = history;
+  for (const auto &[position, history] : changes)
+    pointers[position] = history;
 }
 
 void ScalingStore::discardIfAsked(const EndStepOptions &options) {
@@ -126,7 +153,7 @@ void ScalingStore::endStep(Stream stream, bool isCaptured) {
 
 // The ring runs towards lower addresses, so that it reads newest first from `newest` on.
 SavedHistory ScalingStore::download(const Slot &slot, Stream stream) const {
-  const auto *onDevice = static_cast<const History *>(slot.memory.get());
+  const History *onDevice = slot.memory.get();
   History header{};
   backend.download(&header, onDevice, sizeof header, stream);
   std::vector<std::uint32_t> ring(slot.length);
@@ -142,7 +169,7 @@ void ScalingStore::upload(const Slot &slot, const SavedHistory &contents, Stream
                        .newest = 0,
                        .mostRecent = slot.mostRecent,
                        .record = contents.record.value_or(History::nothing)};
-  auto *onDevice = static_cast<History *>(slot.memory.get());
+  History *onDevice = slot.memory.get();
   backend.upload(onDevice, &header, sizeof header, stream);
   backend.upload(onDevice + 1, ring.data(), ring.size() * sizeof(float), stream);
 }
@@ -172,7 +199,7 @@ std::vector<History *> ScalingStore::delayedHistories() const {
   std::vector<History *> histories;
   for (const auto &[name, slot] : slots)
     if (!slot.onlyGuesses)
-      histories.push_back(static_cast<History *>(slot.memory.get()));
+      histories.push_back(slot.memory.get());
   return histories;
 }
 

@@ -28,7 +28,8 @@ public:
   /// Returns what a store allocates for the histories of one plan.
   static std::size_t bytesFor(const Plan &plan);
 
-  /// Adds an empty history. It waits for the whole device.
+  /// Adds an empty history, or one for each group, with the names that `HistorySpec::namesFor`
+  /// gives. It waits for the whole device.
   Entry add(const std::string &name, const HistorySpec &spec);
   /// Adds the histories of a plan, in its order, each as `<layer>/<its name in the plan>`.
   std::vector<Entry> addAll(const Plan &plan, const std::string &layer);
@@ -50,16 +51,17 @@ public:
 
 private:
   struct Slot : HistorySpec {
-    DeviceMemory memory;
+    /// The histories of one cast's groups share an allocation.
+    std::shared_ptr<History> memory;
     /// The position in the table.
     std::size_t position;
   };
 
   SavedHistory download(const Slot &slot, Stream stream) const;
   void upload(const Slot &slot, const SavedHistory &contents, Stream stream);
-  /// Sets one pointer of the table, which grows if need be.
-  void publish(std::size_t position, History *history);
-  void remove(const std::string &name);
+  /// Sets pointers of the table by their positions. The table grows if need be.
+  void publish(const std::map<std::size_t, History *> &changes);
+  void remove(const std::vector<std::string> &names);
 
   Backend &backend;
   BudgetedAllocator &allocator;
@@ -72,7 +74,7 @@ private:
   std::vector<History *> pointers;
   std::vector<std::size_t> freePositions;
   /// Histories that could not be taken out of the table, because the device had failed.
-  std::vector<DeviceMemory> abandoned;
+  std::vector<std::shared_ptr<History>> abandoned;
   Frame stepEnd{stepEndPlan()};
 };
 

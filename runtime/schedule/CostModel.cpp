@@ -17,7 +17,10 @@ CostModel::CostModel(const DependencyGraph &graph, const Dims &dims, const GemmR
     const Step &step = graph.stepOf(part);
     Cost cost = fixedCostOf(plan, step, part, dims);
     double rate = machine.kernelFlops;
-    if (const auto *gemm = step.as<Gemm>())
+    const auto *gemm = step.as<Gemm>();
+    const auto calls = static_cast<double>(gemm ? gemm->calls() : 1);
+    cost.bytes += (calls - 1) * launch;
+    if (gemm)
       rate = gemm->lhs.inverseScales ? machine.float8GemmFlops : machine.wideGemmFlops;
     if (const auto route = routeOf(plan, step, dims, rules);
         route && route->plan.steps.size() > 1) {
@@ -25,7 +28,7 @@ CostModel::CostModel(const DependencyGraph &graph, const Dims &dims, const GemmR
       // The step's own launch and write are counted elsewhere.
       cost.bytes = -launch - bytesOf(plan, step, part.writes.front(), dims);
       for (const Step &inner : route->plan.steps)
-        cost.bytes += launch + costOf(route->plan, inner, {}).bytes;
+        cost.bytes += calls * (launch + costOf(route->plan, inner, {}).bytes);
     }
     parts.push_back({.work = std::round(cost.bytes + (cost.flops / rate)), .flops = cost.flops});
   }

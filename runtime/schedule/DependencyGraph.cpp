@@ -13,7 +13,7 @@ bool isScalarOrVector(const Buffer &buffer) {
   auto isOne = [](const Extent &extent) {
     return !extent.isDynamic() && extent.factor <= extent.divisor;
   };
-  return buffer.type == DType::F32 && (isOne(buffer.rows) || isOne(buffer.columns));
+  return sizeOf(buffer.type) == 4 && (isOne(buffer.rows) || isOne(buffer.columns));
 }
 
 /// A step may depend on the token count and read only parameters. For example, the amax of a
@@ -32,6 +32,15 @@ bool copiesStoredWeight(const DependencyGraph &graph, const Step &step,
   auto holdsCodes = [&](BufferId id) { return isFloat8(graph.plan.buffers[id].type); };
   return holdsCodes(write.buffer) && write.sources.size() == 1 && holdsCodes(write.sources[0]) &&
          graph.roleOf(write.sources[0]) == Role::Parameter;
+}
+
+std::vector<BufferId> sourcesOf(const Probe &probe) {
+  std::vector<BufferId> sources;
+  const StepPart operands = probe.operands();
+  sources.reserve(operands.reads.size());
+  for (const StepPart::Access &read : operands.reads)
+    sources.push_back(read.buffer);
+  return sources;
 }
 
 } // namespace
@@ -57,8 +66,7 @@ void DependencyGraph::addStep(std::uint32_t index) {
     const auto part = static_cast<std::uint32_t>(parts.size()),
                begin = static_cast<std::uint32_t>(writes.size());
     if (const auto *probe = step.as<Probe>())
-      writes.push_back(
-          {{probe->result, 0, {probe->input, probe->result, probe->scales}}, part, position++});
+      writes.push_back({{probe->result, 0, sourcesOf(*probe)}, part, position++});
     for (const StepPart::Access &write : own.writes) {
       if (roleOf(write.buffer) != Role::Null) {
         if (step.phase == Phase::Forward)

@@ -8,6 +8,8 @@ namespace {
 std::size_t workspaceOf(const Plan &plan, const Gemm &gemm, const CallSize &size,
                         const GemmRules &rules) {
   auto bytesFor = [&](const Dims &dims) -> std::size_t {
+    if (gemm.groups)
+      return groupWorkspaceOf(plan, gemm, dims, rules.workspaceOf);
     GemmShape shape = plan.shapeOf(gemm, dims);
     if (shape.isEmpty())
       return 0;

@@ -1,8 +1,8 @@
 # The suites on the stand-ins, and then the real NVRTC on the kernels that they ran.
 
 f8c_test_program(f8c-cuda-tests
-  cuda/CaptureTest.cpp cuda/ExplainedWorkTest.cpp cuda/FailureTest.cpp cuda/OwnCaptureTest.cpp
-  cuda/RouteTest.cpp cuda/SteadyStepTest.cpp cuda/StreamTest.cpp)
+  cuda/CaptureTest.cpp cuda/ExpertWorkTest.cpp cuda/ExplainedWorkTest.cpp cuda/FailureTest.cpp
+  cuda/OwnCaptureTest.cpp cuda/RouteTest.cpp cuda/SteadyStepTest.cpp cuda/StreamTest.cpp)
 target_link_libraries(f8c-cuda-tests PRIVATE fake_cuda CUDA::toolkit)
 f8c_unite(f8c-cuda-tests cuda)
 if(F8C_NCCL)

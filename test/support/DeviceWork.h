@@ -38,8 +38,8 @@ inline DeviceWork workExplained(const Module &module, const Device &device, cons
   DeviceWork work;
   for (const StepReport &step :
        runtime::StepAnalysis(artifactOf(module).targets.front().plan, dims, options).steps)
-    ++work[step.kind == "collective" ? step.name.substr(0, step.name.find(' '))
-                                     : std::string(step.kind)];
+    work[step.kind == "collective" ? step.name.substr(0, step.name.find(' '))
+                                   : std::string(step.kind)] += step.calls;
   return work;
 }
 

@@ -287,7 +287,9 @@ Arrays randomInputs(const Module &module, std::int64_t rows, unsigned seed, floa
       for (std::int64_t size : info.shape)
         shape.append(size == Shape::dynamic ? rows : size);
       inputs[info.name + suffix] =
-          randomArray(shape, (seed * 100) + inputs.size(), spread * factor, info.dtype);
+          info.dtype >= DType::I32
+              ? filledArray(shape, 0)
+              : randomArray(shape, (seed * 100) + inputs.size(), spread * factor, info.dtype);
     }
   };
   addAll(module.arguments(), "", 1);

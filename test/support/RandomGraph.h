@@ -14,6 +14,7 @@ std::string randomGraph(unsigned seed);
 unsigned randomGraphCount();
 
 /// Values for every argument, parameter and result gradient, with `rows` in each dynamic dimension.
+/// Integers are zero.
 Arrays randomInputs(const Module &module, std::int64_t rows, unsigned seed, float spread = 1);
 
 } // namespace f8c::test

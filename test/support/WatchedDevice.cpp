@@ -67,6 +67,7 @@ public:
   std::string name() const override { return real.name(); }
   Facts facts() const override { return real.facts(); }
   std::size_t freeBytes() const override { return real.freeBytes(); }
+  MailboxPool &mailboxes() override { return real.mailboxes(); }
   DeviceMemory adopt(std::shared_ptr<void> owner) override { return real.adopt(std::move(owner)); }
   void zero(void *to, std::size_t bytes, Stream stream) override { real.zero(to, bytes, stream); }
   void upload(void *to, const void *from, std::size_t bytes, Stream stream) override {

@@ -9,6 +9,7 @@
 #include "lib/support/Config.h"
 #include "runtime/report/DryRun.h"
 #include "test/support/Blocks.h"
+#include "test/support/Experts.h"
 
 #include <fmt/format.h>
 #include <gmock/gmock.h>
@@ -248,6 +249,39 @@ TEST(Explain, ALoneTensorIsCastBothWaysInOneReadOrTwo) {
       return total;
     };
     EXPECT_EQ(forwardAt(2 * tokens) - forwardAt(tokens), tokens * bytes) << recipe;
+  }
+}
+
+// Qwen3-30B-A3B's layer. A gathered row counts each time that it is read, here as in `explain`.
+TEST(Floors, Experts) {
+  constexpr ExpertSizes sizes{.experts = 128, .choices = 8, .width = 2048, .hidden = 768};
+  for (const std::string recipe : {"delayed", "tensorwise", "rowwise", "blockwise", "mxfp8"}) {
+    auto casting = [&](std::int64_t inputs, std::int64_t casts = 1) {
+      const bool needsTwoPasses = recipe == "tensorwise" || recipe == "rowwise";
+      return (2 * inputs) + (needsTwoPasses ? std::min(2 * inputs, 4 * casts) : 0) + (2 * casts);
+    };
+    // Each pass casts a token's row for each choice, and adds one row for each into the token's.
+    const std::int64_t perChoice =
+        (2 * (casting(1) + 2) * sizes.width) + ((casting(2) + casting(3, 2)) * sizes.hidden);
+    const std::int64_t floor = (tokens * ((sizes.choices * perChoice) + (2 * 2 * sizes.width))) +
+                               (sizes.experts * 3 * sizes.width * sizes.hidden * casting(1));
+
+    auto totalsFor = [&](std::int64_t experts) {
+      ExpertSizes own = sizes;
+      own.experts = experts;
+      std::pair<std::int64_t, std::int64_t> total;
+      for (const StepReport &step :
+           compiler::explain({expertsText(own, recipe)}, targetFor(recipe), {}, tokens).steps)
+        if (step.kind == "kernel")
+          total = {total.first + step.bytes, total.second + step.calls};
+      return total;
+    };
+    const auto [bytes, launches] = totalsFor(sizes.experts);
+    const double ratio = static_cast<double>(bytes) / static_cast<double>(floor);
+    EXPECT_THAT(ratio, testing::AllOf(testing::Ge(1), testing::Le(1.10))) << recipe;
+    EXPECT_EQ(launches, totalsFor(8).second) << recipe;
+    RecordProperty(recipe,
+                   fmt::format("{:.3f} times {} bytes, in {} launches", ratio, floor, launches));
   }
 }
 

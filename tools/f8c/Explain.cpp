@@ -50,6 +50,8 @@ Json toJson(const StepAnalysis &analysis) {
                      {"ends", step.ends}});
     if (step.kind == "gemm")
       steps.back()["scale_mode"] = nameOf(step.scaleMode);
+    if (step.calls > 1)
+      steps.back()["calls"] = step.calls;
     if (step.kind == "collective")
       steps.back()["sent_bytes"] = step.sentBytes;
     if (!step.whyWide.empty())
@@ -103,6 +105,8 @@ void printSteps(std::vector<StepReport> steps) {
                spellCount(static_cast<double>(step.flops)), fmt::join(ops, ""));
     if (!step.ends.empty())
       fmt::print("      ends: {}\n", fmt::join(step.ends, "; "));
+    if (step.calls > 1)
+      fmt::print("      once for each of {} experts that has rows\n", step.calls);
     if (step.scaleMode != ScaleMode::None)
       fmt::print("      scales: {}\n", describe(step.scaleMode));
     if (step.kind == "collective")
@@ -163,11 +167,11 @@ std::vector<Total> totalsOf(const StepAnalysis &analysis) {
     double total = 0;
     for (const StepReport &step : analysis.steps)
       if (step.kind == kind && (phase.empty() || step.phase == phase))
-        total += field ? static_cast<double>(step.*field) : 1;
+        total += static_cast<double>(step.*field);
     return total;
   };
   const PointReport &memory = analysis.frontier[analysis.chosen];
-  return {{"kernel launches", "kernel_launches", sum("kernel", "", nullptr), false},
+  return {{"kernel launches", "kernel_launches", sum("kernel", "", &StepReport::calls), false},
           {"kernel bytes, forward", "forward_kernel_bytes",
            sum("kernel", "forward", &StepReport::bytes), true},
           {"kernel bytes, recompute", "recompute_kernel_bytes",
@@ -175,7 +179,7 @@ std::vector<Total> totalsOf(const StepAnalysis &analysis) {
           {"kernel bytes, backward", "backward_kernel_bytes",
            sum("kernel", "backward", &StepReport::bytes), true},
           {"kernel FLOPs", "kernel_flops", sum("kernel", "", &StepReport::flops), false},
-          {"GEMMs", "gemms", sum("gemm", "", nullptr), false},
+          {"GEMMs", "gemms", sum("gemm", "", &StepReport::calls), false},
           {"GEMM bytes", "gemm_bytes", sum("gemm", "", &StepReport::bytes), true},
           {"GEMM FLOPs", "gemm_flops", sum("gemm", "", &StepReport::flops), false},
           {"saved for backward", "saved_bytes", static_cast<double>(memory.savedBytes), true},

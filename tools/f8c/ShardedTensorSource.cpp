@@ -41,6 +41,8 @@ ShardedTensorSource::ShardedTensorSource(const Ranks &ranks, const Module &modul
              return std::ranges::count(buffer.shape, splitDim) > 1;
            }))
     whyNotSplit = "a tensor has the leading dimension twice";
+  else if (std::ranges::any_of(plan.steps, &Step::asBuiltin<builtin::CheckEnds>))
+    whyNotSplit = "the ends of its groups count all rows";
   if (!whyNotSplit.empty())
     splitDim.reset();
 }

@@ -61,8 +61,11 @@ public:
       : kernel(kernel), elements(kernel.getElements()), columns(kernel.getColumnsAttr().getInt()),
         tile(tileOf(kernel)), strip(stripOf(kernel)), sweeps(kernel::sweepsOf(kernel)),
         rowUniform(kernel::findRowUniform(kernel)), emit(kernel.getLoc(), lanes),
-        entry(createFunction(emit, into, kernel)), rows(argument(1)), worker(argument(3)),
-        workers(argument(4)), memory(emit, scalars, columns, rows, argument(2)),
+        entry(kernel.getGroups() ? createGroupFunction(emit, into, kernel, tile)
+                                 : createFunction(emit, into, kernel)),
+        rows(argument(1)), worker(argument(3)), workers(argument(4)),
+        memory(emit, scalars, columns, rows, argument(2),
+               kernel.getGroups() ? std::optional(argument(5)) : std::nullopt),
         prefetcher(memory, sweeps.back(), tile.rows, strip) {}
 
   void run() {

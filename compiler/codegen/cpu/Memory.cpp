@@ -59,8 +59,16 @@ Lanes Memory::loadAt(Value address, Value ref, int64_t count) const {
                 elementOf(ref));
 }
 
-Int Memory::rowFor(kernel::LoadOp load, const Place &place) const {
-  Int row = load.getOneRow() ? emit.constant(0) : place.row;
+Int Memory::rowFor(kernel::LoadOp load, Int row) const {
+  if (load.getOneRow())
+    row = emit.constant(0);
+  else if (load.getIndex() || !load.getRepeats().empty())
+    row = inLaunch(row);
+  if (Value index = load.getIndex()) {
+    const auto [divisor, stride, offset] = load.gather();
+    Value address = emit.offset(baseOf(index), (row * stride + offset) * 4);
+    return emit.wrap(LLVM::LoadOp::create(emit, emit.getI32Type(), address)).resize(64) / divisor;
+  }
   for (ValueRange sizes = load.getRepeats(); !sizes.empty(); sizes = sizes.drop_front(2)) {
     const Int run = emit.wrap(arguments.lookup(sizes[0]));
     const Int within = row % run;
@@ -71,7 +79,7 @@ Int Memory::rowFor(kernel::LoadOp load, const Place &place) const {
 
 Lanes Memory::load(kernel::LoadOp load, const Place &place) const {
   Value ref = load.getRef();
-  const Int row = rowFor(load, place);
+  const Int row = rowFor(load, place.row);
   if (!load.getOneColumn())
     return loadAt(addressOf(load, ref, row, place.column), ref, place.count);
   Value bits = LLVM::LoadOp::create(emit, emit.getIntegerType(bytesOf(ref) * 8),
@@ -83,12 +91,15 @@ Lanes Memory::load(kernel::LoadOp load, const Place &place) const {
 void Memory::prefetch(kernel::LoadOp load, const Place &place, bool isLater) const {
   if (load.getOneRow() || load.getOneColumn())
     return;
-  Value ref = load.getRef(), address = addressOf(load, ref, rowFor(load, place), place.column);
+  Value ref = load.getRef();
   const int64_t rowBytes = kernel::windowOf(load).width * bytesOf(ref);
-  const int64_t ahead =
-      isLater ? (llvm::divideCeilSigned(prefetchBytes, rowBytes) + 1) * rowBytes : 0;
+  int64_t ahead = isLater ? llvm::divideCeilSigned(prefetchBytes, rowBytes) + 1 : 0;
+  // A gather reads its index, which a prefetch must not overrun.
+  const Int row = load.getIndex() ? (place.row + std::exchange(ahead, 0)).min(rows - 1) : place.row;
+  Value address = addressOf(load, ref, rowFor(load, row), place.column);
   for (int64_t at = 0; at < place.count * bytesOf(ref); at += 64)
-    LLVM::Prefetch::create(emit, emit.offset(address, emit.constant(ahead + at)), /*rw=*/0,
+    LLVM::Prefetch::create(emit, emit.offset(address, emit.constant((ahead * rowBytes) + at)),
+                           /*rw=*/0,
                            /*hint=*/3, /*cache=*/1);
 }
 
@@ -101,7 +112,7 @@ Lanes Memory::fold(kernel::ReduceRepeatsOp fold, const Place &place, Value scrat
   const Int run = emit.wrap(arguments.lookup(fold.getRun()));
   const Int copies = emit.wrap(arguments.lookup(fold.getCopies()));
   const auto parts = static_cast<int64_t>(fold.getParts());
-  const Int within = place.row % run, part = place.row / run;
+  const Int row = inLaunch(place.row), within = row % run, part = row / run;
   const Int first = part / parts * copies * run + within;
   emit.store(emit.constant(0, emit.vectorOf(emit.getI32Type())), scratch, emit.lanes);
   emit.loop(part % parts, copies, parts, [&](const Int &copy) {

@@ -14,9 +14,11 @@ struct Place {
 class Memory {
 public:
   /// `arguments` maps the kernel's refs and sizes to their lowered values. `rows` and `accumulate`
-  /// are the launch's arguments.
-  Memory(Emitter &emit, const mlir::IRMapping &arguments, int64_t columns, Int rows, Int accumulate)
-      : columns(columns), emit(emit), arguments(arguments), rows(rows), accumulate(accumulate) {}
+  /// are the launch's arguments, and `firstRow` is the first row of the group, if there is one.
+  Memory(Emitter &emit, const mlir::IRMapping &arguments, int64_t columns, Int rows, Int accumulate,
+         std::optional<Int> firstRow)
+      : columns(columns), emit(emit), arguments(arguments), rows(rows), accumulate(accumulate),
+        firstRow(firstRow) {}
 
   /// Calls `body` for each vector of `width` columns, from `first` on.
   void acrossRow(const Place &first, const Int &width, llvm::function_ref<void(Place)> body) const;
@@ -46,7 +48,8 @@ public:
   const int64_t columns;
 
 private:
-  Int rowFor(kernel::LoadOp load, const Place &place) const;
+  Int inLaunch(const Int &row) const { return firstRow ? row + *firstRow : row; }
+  Int rowFor(kernel::LoadOp load, Int row) const;
   mlir::Value addressOf(mlir::Operation *op, mlir::Value ref, const Int &row,
                         const Int &column) const;
   Lanes loadAt(mlir::Value address, mlir::Value ref, int64_t count) const;
@@ -54,6 +57,7 @@ private:
   Emitter &emit;
   const mlir::IRMapping &arguments;
   Int rows, accumulate;
+  std::optional<Int> firstRow;
   llvm::DenseMap<mlir::Operation *, mlir::Value> streamed;
 };
 

@@ -100,6 +100,7 @@ std::string spellGrid(kernel::StoreScalesOp store) {
 std::string_view spell(Type type) {
   return TypeSwitch<Type, std::string_view>(type)
       .Case([](Float32Type) { return "F32"; })
+      .Case([](IntegerType) { return "I32"; })
       .Case([](Float16Type) { return "F16"; })
       .Case([](BFloat16Type) { return "BF16"; })
       .Case([](Float8E4M3FNType) { return "E4M3"; })

@@ -29,6 +29,8 @@ f8c::cuda::Source sourceOf(ModuleOp module, const Target &target) {
   if (llvm::any_of(kernels,
                    [](kernel::FuncOp kernel) { return scheduleOf(kernel).getCluster() > 1; }))
     include("Cluster.cuh");
+  if (llvm::any_of(kernels, [](kernel::FuncOp kernel) { return kernel.getGroups().has_value(); }))
+    include("Groups.cuh");
   if (llvm::any_of(kernels, [](kernel::FuncOp kernel) {
         return kernel.has<math::SinOp>() || kernel.has<math::CosOp>();
       }))

@@ -35,7 +35,8 @@ public:
     const std::string symbol = symbolOf(kernel);
     function(beginEntry(symbol, schedule.getMinBlocks(), schedule.getCluster()), symbol,
              kernel.getBody()->getArguments(), "", [&] {
-               line("const Worker worker = {};", workerOf(kernel));
+               kernel.getGroups() ? printGroup()
+                                  : line("const Worker worker = {};", workerOf(kernel));
                printBody();
              });
   }
@@ -105,6 +106,34 @@ private:
          spans.at(static_cast<size_t>(schedule.getSpan())), schedule.getThreadsAcross(),
          schedule.getCluster() > 1 ? fmt::format(", Cluster<{}>", schedule.getCluster()) : "",
          schedule.getGrouped() ? fmt::format("inGroups<{}>(worker)", strips) : "worker");
+  }
+
+  /// Prints the code that narrows the rows, the worker and the refs to those of the block's group.
+  void printGroup() {
+    const Tile share = blockShareOf(kernel);
+    Value ends = kernel::endsOf(kernel);
+    const bool sharesEvenly = !ends || elements.getUnless() || kernel.takesAllRows();
+    line("Worker worker = {};", workerOf(kernel));
+    line("const Groups<{}> groups{{{}, rows}};", kernel.getGroupsAttr().getInt(),
+         ends ? names[ends] : "nullptr");
+    if (sharesEvenly)
+      line("const RowGroup group = groups.shareEvenly<{}>(worker);", ends != nullptr);
+    else
+      line("const RowGroup group = groups.shareByRows<{}, {}>(worker);", share.rows,
+           llvm::divideCeil(kernel.getColumns(), share.columns));
+    line("rows = {};", kernel.getRowDivisor() == 1
+                           ? "group.rows"
+                           : fmt::format("(group.rows + {0} - 1) / {0}", kernel.getRowDivisor()));
+    SmallVector<std::string> writes;
+    for (Value ref : kernel::refsOf(kernel)) {
+      if (const auto [granule, granuleBytes, groupBytes] = kernel::stridesOf(ref);
+          granuleBytes != 0 || groupBytes != 0)
+        line("{0} = groups.move<{1}, {2}, {3}>({0}, group);", names[ref], granule, granuleBytes,
+             groupBytes);
+      if (!kernel::isReadOnly(ref))
+        writes.push_back(names[ref]);
+    }
+    line("if (worker.index >= worker.count || !({}))\n  return;", fmt::join(writes, " || "));
   }
 
   void printShifts() {
@@ -193,8 +222,9 @@ private:
         continue;
       const std::string layout = layoutOf(load, load.getRef()), from = names[load.getRef()];
       if (isUnrolled)
-        line("const auto {} = tile.loadPatch{}({});", helperFor("patch", load), layout, from);
-      else if (!names.contains(load))
+        line("const auto {} = tile.loadPatch{}({}{});", helperFor("patch", load), layout, from,
+             rowMapOf(load));
+      else if (!names.contains(load) && !load.getIndex())
         line("tile.prefetch{}({});", layout, from);
     }
     // In an unrolled sweep, a load that broadcasts one row is hoisted out of the rows.
@@ -350,15 +380,28 @@ private:
     return llvm::join(repeats, " >> ");
   }
 
+  /// Returns the argument that maps the kernel's rows to those of a load, if it needs one.
+  std::string rowMapOf(kernel::LoadOp load) {
+    if (Value index = load.getIndex()) {
+      const auto [divisor, stride, offset] = load.gather();
+      return fmt::format(", Gather<{}, {}>{{{} + {}, {}, rows}}", divisor,
+                         load.getOneRow() ? 0 : stride, names[index], offset,
+                         kernel.getGroups() ? "group.first" : "0");
+    }
+    if (load.getOneRow())
+      return ", FirstRow()";
+    if (load.getRepeats().empty())
+      return "";
+    return (kernel.getGroups() ? ", RowsFrom{group.first} >> " : ", ") +
+           repeatsOf(load.getRepeats());
+  }
+
   std::string expressionOf(kernel::LoadOp load, std::string_view at) {
-    std::string source = load.getOneRow() ? ", FirstRow()" : "";
-    if (!load.getOneRow() && !load.getRepeats().empty())
-      source = ", " + repeatsOf(load.getRepeats());
     const std::string loaded =
         isUnrolled && isPlain(load)
             ? helperFor("patch", load) + ".rows[r]"
             : fmt::format("tile.load{}{}({}, {}{})", load.getOneColumn() ? "One" : "",
-                          layoutOf(load, load.getRef()), names[load.getRef()], at, source);
+                          layoutOf(load, load.getRef()), names[load.getRef()], at, rowMapOf(load));
     return load.getType().isF32() && !load.getOneColumn() ? "widen(" + loaded + ")" : loaded;
   }
 
@@ -372,8 +415,9 @@ private:
         .Case([&](kernel::ScaleOp scale) { return spellScale(scale, first); })
         .Case([&](kernel::LoadOp load) { return expressionOf(load, row); })
         .Case([&](kernel::ReduceRepeatsOp fold) {
-          return fmt::format("tile.fold<{}>({}, r, {})", fold.getParts(), first,
-                             repeatsOf(op->getOperands().drop_front()));
+          return fmt::format("tile.fold<{}>({}, r, {}{})", fold.getParts(), first,
+                             repeatsOf(op->getOperands().drop_front()),
+                             kernel.getGroups() ? ", group.first" : "");
         })
         .Case([&](kernel::RowReduceOp) {
           return fmt::format("{}.of(tile, {})", helperFor("totals", op), row);

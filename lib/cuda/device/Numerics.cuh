@@ -41,6 +41,11 @@ struct E5M2 {
   static F8C_DEVICE float unpack(unsigned word, int i) { return halfToFloat(word >> 8 * i << 8); }
 };
 
+/// Kernels read integers only from tables of rows, which the runtime has checked.
+struct I32 {
+  unsigned value;
+};
+
 template <typename T>
 F8C_DEVICE float toFloat(T value) {
   return T::unpack(value.bits, 0);

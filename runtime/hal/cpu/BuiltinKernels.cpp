@@ -2,6 +2,7 @@
 
 #include "lib/numerics/Formats.h"
 #include "lib/support/Shape.h"
+#include "runtime/hal/cpu/Routing.h"
 #include "runtime/hal/cpu/Threads.h"
 
 #include <array>
@@ -193,6 +194,12 @@ public:
     const unsigned leastSet = toAmax ? 1 : History::infinity;
     const bool isSet = static_cast<unsigned>(*bits & INT32_MAX) >= leastSet;
     *bits = isSet ? std::bit_cast<int>(toAmax ? INFINITY : 1.0F) : 0;
+  }
+
+  void checkEnds(const CheckEndsJob &job, Stream) const override { cpu::checkEnds(job); }
+  void route(const RouteJob &job, Stream) const override { cpu::route(job); }
+  void storeEnds(int *to, std::span<const std::int32_t> ends, Stream) const override {
+    std::ranges::copy(ends, to);
   }
 };
 

@@ -3,6 +3,7 @@
 #include "lib/support/Shape.h"
 #include "lib/support/SharedLibrary.h"
 #include "lib/target/TargetInfo.h"
+#include "runtime/hal/Mailbox.h"
 #include "runtime/hal/cpu/BuiltinKernels.h"
 #include "runtime/hal/cpu/Gemm.h"
 #include "runtime/hal/cpu/Threads.h"
@@ -139,6 +140,8 @@ public:
     return {memory, [owner = std::move(owner)](void *) mutable { owner.reset(); }};
   }
 
+  MailboxPool &mailboxes() override { return mailboxPool; }
+
   void zero(void *to, std::size_t bytes, Stream) override {
     std::fill_n(static_cast<std::byte *>(to), bytes, std::byte(0));
   }
@@ -173,6 +176,7 @@ private:
   const TargetInfo widestTarget = TargetInfo::hostCpu();
   const std::unique_ptr<BuiltinKernels> kernels = createBuiltinKernels();
   Gemm gemms;
+  MailboxPool mailboxPool{[this] { return Mailbox{allocate(sizeof(EndsReport)), nullptr}; }};
 };
 
 } // namespace

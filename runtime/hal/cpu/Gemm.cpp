@@ -115,7 +115,8 @@ std::string Gemm::description() {
 void Gemm::run(const GemmShape &given, const GemmOperands &operands) try {
   const GemmShape shape = rowsCouldOverflow(given, operands) ? given : withRowsAsBlocks(given);
   const Route route = routeOf(shape);
-  const Matmuls::Plan plan = matmuls.plan(route.matmul, shape.dynamicM, shape.dynamicK);
+  const Matmuls::Plan plan =
+      matmuls.plan(route.matmul, shape.dynamicM, shape.dynamicK, shape.isGroup);
   const DType type = route.matmul.operands;
   auto *workspace = static_cast<std::byte *>(operands.workspace);
   auto prepare = [&](const Operand &operand, std::optional<std::size_t> offset,

@@ -93,12 +93,12 @@ bool uses(dnnl::cpu_isa isa) {
   return (effective & needed) == needed;
 }
 
-Matmuls::Plan Matmuls::plan(const MatmulShape &shape, bool dynamicM, bool dynamicK) {
+Matmuls::Plan Matmuls::plan(const MatmulShape &shape, bool dynamicM, bool dynamicK, bool isGroup) {
   Plan made{shape};
   if (!uses(dnnl::cpu_isa::avx512_core) || (dynamicK && !isRound(shape.k)) ||
       (dynamicM && shape.transposedLhs))
     return made;
-  const bool isCut = dynamicM && !staysUncut(shape);
+  const bool isCut = dynamicM && (isGroup || !staysUncut(shape));
   MatmulShape band = shape;
   for (std::int64_t left = shape.m; left > 0; left -= band.m) {
     band.m = isCut && left > smallBand
@@ -112,7 +112,7 @@ Matmuls::Plan Matmuls::plan(const MatmulShape &shape, bool dynamicM, bool dynami
     return made;
   // All bands read one copy of the right operand.
   made.shape.offersPanels = false;
-  return plan(made.shape, dynamicM, dynamicK);
+  return plan(made.shape, dynamicM, dynamicK, isGroup);
 }
 
 void Matmuls::run(const Plan &plan, const MatmulOperands &operands) {

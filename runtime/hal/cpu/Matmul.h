@@ -61,9 +61,9 @@ public:
     std::vector<std::shared_ptr<Kernel>> bands = {};
   };
 
-  /// `dynamicM` and `dynamicK` say which size is a token count. `plan` and `run` throw
-  /// `dnnl::error`.
-  Plan plan(const MatmulShape &shape, bool dynamicM, bool dynamicK);
+  /// `dynamicM` and `dynamicK` say which size is a token count. A group's shape is always cut into
+  /// bands, since it will seldom be seen again. `plan` and `run` throw `dnnl::error`.
+  Plan plan(const MatmulShape &shape, bool dynamicM, bool dynamicK, bool isGroup = false);
   void run(const Plan &plan, const MatmulOperands &operands);
 
 private:

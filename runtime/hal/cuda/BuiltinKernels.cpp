@@ -42,7 +42,10 @@ const CudaBuiltinKernels::OnDemand &CudaBuiltinKernels::loaded(Stream stream) co
                      .transpose = find("f8c_transpose"),
                      .moveRecords = find("f8c_move_records"),
                      .spoilRecords = find("f8c_spoil_records"),
-                     .convertFlag = find("f8c_convert_flag")};
+                     .convertFlag = find("f8c_convert_flag"),
+                     .checkEnds = find("f8c_check_ends"),
+                     .route = find("f8c_route"),
+                     .storeEnds = find("f8c_store_ends")};
 }
 
 void CudaBuiltinKernels::appendAmaxes(const HistoryTable *table, std::size_t count,
@@ -92,6 +95,28 @@ void CudaBuiltinKernels::spoilRecords(const HistoryTable *table, const float *fl
 
 void CudaBuiltinKernels::convertFlag(int *bits, bool toAmax, Stream stream) const {
   gpu.launchWith(loaded(stream).convertFlag, 1, stream, bits, static_cast<int>(toAmax));
+}
+
+void CudaBuiltinKernels::checkEnds(const CheckEndsJob &job, Stream stream) const {
+  gpu.launchWith(loaded(stream).checkEnds, 1, stream, job);
+}
+
+// Every block reads all of the choices, so they are at most one for each multiprocessor.
+void CudaBuiltinKernels::route(const RouteJob &job, Stream stream) const {
+  const std::int64_t blocks = ceilDiv(job.choices.count, 2 * blockThreads);
+  gpu.launchWith(loaded(stream).route, std::clamp<std::int64_t>(blocks, 1, gpu.multiprocessors),
+                 stream, job);
+}
+
+// The driver copies a launch's arguments at once, whereas a copy from pageable memory may wait.
+void CudaBuiltinKernels::storeEnds(int *to, std::span<const std::int32_t> ends,
+                                   Stream stream) const {
+  EndsChunk chunk{};
+  for (std::size_t first = 0; first < ends.size(); first += std::size(chunk.at)) {
+    const std::size_t count = std::min(ends.size() - first, std::size(chunk.at));
+    std::ranges::copy(ends.subspan(first, count), std::begin(chunk.at));
+    gpu.launchWith(loaded(stream).storeEnds, 1, stream, to + first, chunk, static_cast<int>(count));
+  }
 }
 
 } // namespace f8c::runtime::cuda

@@ -9,7 +9,7 @@ namespace f8c::runtime::cuda {
 
 /// The builtin kernels of one GPU, in two modules that are compiled through the cache. The core
 /// module has the kernels that any training step may need. The other is compiled on first use,
-/// since only sharding and loss scaling need it.
+/// since only sharding, routing and loss scaling need it.
 class CudaBuiltinKernels : public BuiltinKernels {
   const Gpu &gpu;
   Handle<CUmodule> core;
@@ -30,6 +30,9 @@ public:
                    Stream stream) const override;
   void spoilRecords(const HistoryTable *table, const float *flag, Stream stream) const override;
   void convertFlag(int *bits, bool toAmax, Stream stream) const override;
+  void checkEnds(const CheckEndsJob &job, Stream stream) const override;
+  void route(const RouteJob &job, Stream stream) const override;
+  void storeEnds(int *to, std::span<const std::int32_t> ends, Stream stream) const override;
 
   const CopyKernels copies{gpu, core.get()};
   const CudaGemmPasses gemmPasses{gpu, core.get()};
@@ -38,6 +41,7 @@ private:
   struct OnDemand {
     Handle<CUmodule> module;
     CUfunction measure, convert, placeScales, transpose, moveRecords, spoilRecords, convertFlag;
+    CUfunction checkEnds, route, storeEnds;
   };
   const OnDemand &loaded(Stream stream) const;
 

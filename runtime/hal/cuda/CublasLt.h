@@ -82,6 +82,7 @@ struct CublasLt {
   F8C_IMPORT(cublasLtMatmulDescSetAttribute);
   F8C_IMPORT(cublasLtMatrixLayoutCreate);
   F8C_IMPORT(cublasLtMatrixLayoutDestroy);
+  F8C_IMPORT(cublasLtMatrixLayoutSetAttribute);
   F8C_IMPORT(cublasLtMatmulPreferenceCreate);
   F8C_IMPORT(cublasLtMatmulPreferenceDestroy);
   F8C_IMPORT(cublasLtMatmulPreferenceSetAttribute);

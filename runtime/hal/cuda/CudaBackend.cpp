@@ -1,6 +1,7 @@
 #include "lib/cuda/Nvrtc.h"
 #include "lib/support/Fail.h"
 #include "lib/support/Shape.h"
+#include "runtime/hal/Mailbox.h"
 #include "runtime/hal/cuda/BuiltinKernels.h"
 #include "runtime/hal/cuda/Capture.h"
 #include "runtime/hal/cuda/Events.h"
@@ -33,7 +34,7 @@ public:
     std::int64_t blocks = size.tiles;
     // A guarded kernel usually exits at once, so its cost is that of starting its blocks.
     if (kernel.guarded)
-      blocks = std::min(blocks, std::int64_t{2} * gpu.multiprocessors);
+      blocks = roundUp(std::min(blocks, std::int64_t{2} * gpu.multiprocessors), size.groups);
     if (blocks > INT32_MAX)
       fail("a tensor of {} rows has more tiles than a GPU can launch", size.rows);
     gpu.launch(functions[index], blocks, arguments.data(), stream);
@@ -110,6 +111,8 @@ public:
             }};
   }
 
+  MailboxPool &mailboxes() override { return mailboxPool; }
+
   void zero(void *to, std::size_t bytes, Stream stream) override {
     enqueue("clear memory", driver.fill, onDevice(to), 0, bytes, stream);
   }
@@ -175,6 +178,8 @@ private:
   const CudaBuiltinKernels kernels{gpu};
   Matmuls matmuls{gpu};
   mutable Router routes{*this, matmuls, kernels.gemmPasses};
+  MailboxPool mailboxPool{
+      [this] { return Mailbox{gpu.allocateOnHost(sizeof(EndsReport)), createEventFence(gpu)}; }};
 };
 
 } // namespace

@@ -25,6 +25,8 @@ public:
     return state == CUDA_SUCCESS;
   }
 
+  void wait() override { gpu.call("finish its work", gpu.driver.synchronizeEvent, event.get()); }
+
 private:
   const Gpu &gpu;
   const Handle<CUevent> event;

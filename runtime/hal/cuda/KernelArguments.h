@@ -32,6 +32,11 @@ struct MeasureJobs {
   MeasureJob at[48];
 };
 
+/// The ends that one `f8c_store_ends` takes.
+struct EndsChunk {
+  int at[512];
+};
+
 /// An operand's inverse scales: one for each row or, with a stride of 0, one for all rows.
 struct Inverses {
   const float *first;

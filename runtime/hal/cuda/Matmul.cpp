@@ -4,6 +4,7 @@
 
 #include <xxhash.h>
 
+#include <bit>
 #include <numeric>
 
 namespace f8c::runtime::cuda {
@@ -44,6 +45,15 @@ cudaDataType toCuda(DType type) {
 /// address, so that the choice of algorithm, and with it the result, depends on the shape alone.
 std::uint32_t rowAlignment(DType type, std::int64_t columns) {
   return std::gcd(columns * static_cast<std::int64_t>(sizeOf(type)), 16);
+}
+
+/// Returns the size whose plan serves `size`: the next power of two, or three times one. A ragged
+/// size stays ragged, so that the library chooses an algorithm that takes partial tiles.
+std::int64_t plannedSizeFor(std::int64_t size) {
+  const auto power = static_cast<std::int64_t>(std::bit_ceil(static_cast<std::uint64_t>(size)));
+  const std::int64_t round =
+      std::max<std::int64_t>(size <= power / 4 * 3 ? power / 4 * 3 : power, 64);
+  return size % 128 == 0 ? round : round - gpuBlockPadding;
 }
 
 } // namespace
@@ -96,6 +106,16 @@ Handle<cublasLtMatrixLayout_t> Matmul::describe(DType type, std::int64_t rows, s
   lt.check(lt.cublasLtMatrixLayoutCreate(&layout, toCuda(type), height, width, height),
            "describe a matrix");
   return {layout, lt.cublasLtMatrixLayoutDestroy};
+}
+
+void Matmul::resize(cublasLtMatrixLayout_t layout, std::int64_t rows, std::int64_t columns,
+                    bool transposed) const {
+  const std::int64_t height = transposed ? rows : columns, width = transposed ? columns : rows;
+  for (const auto &[attribute, value] : {std::pair{CUBLASLT_MATRIX_LAYOUT_ROWS, height},
+                                         {CUBLASLT_MATRIX_LAYOUT_COLS, width},
+                                         {CUBLASLT_MATRIX_LAYOUT_LD, height}})
+    lt.check(lt.cublasLtMatrixLayoutSetAttribute(layout, attribute, &value, sizeof value),
+             "describe a matrix");
 }
 
 void Matmul::setPointers(const float *lhsInverse, const float *rhsInverse, const void *bias) const {
@@ -164,25 +184,49 @@ std::vector<std::uint32_t> Matmul::alternatives() const {
   return others;
 }
 
+cublasStatus_t Matmul::multiply(const GemmOperands &operands, bool accumulate,
+                                const cublasLtMatmulAlgo_t &algorithm, Stream stream) const {
+  const float alpha = 1, beta = accumulate ? 1 : 0;
+  return lt.cublasLtMatmul(context.handle.get(), operation.get(), &alpha, operands.rhs, a.get(),
+                           operands.lhs, b.get(), &beta, operands.result, result.get(),
+                           operands.result, result.get(), &algorithm, operands.workspace,
+                           call.libraryBytes, static_cast<cudaStream_t>(stream));
+}
+
+bool Matmul::runNearby(const GemmShape &sized, const GemmOperands &operands, Stream stream) {
+  resize(a.get(), sized.n, sized.k, sized.transposedRhs);
+  resize(b.get(), sized.m, sized.k, sized.transposedLhs);
+  resize(result.get(), sized.m, sized.n, /*transposed=*/false);
+  setPointers(operands.lhsInverse, operands.rhsInverse, operands.bias);
+  operands.enters(GemmStage::Multiply);
+  for (const cublasLtMatmulAlgo_t &algorithm : algorithms) {
+    if (context.defects.affect(algorithm, sized))
+      continue;
+    if (const cublasStatus_t status = multiply(operands, sized.accumulate, algorithm, stream);
+        !CublasLt::isRefusal(status)) {
+      checkRun(status, stream);
+      return true;
+    }
+  }
+  return false;
+}
+
 void Matmul::run(const GemmOperands &operands, bool accumulate, std::uint32_t algorithm,
                  Stream stream) {
   setPointers(operands.lhsInverse, operands.rhsInverse, operands.bias);
   operands.enters(GemmStage::Multiply);
-  const float alpha = 1, beta = accumulate ? 1 : 0;
-  auto multiply = [&](const cublasLtMatmulAlgo_t &with) {
-    return lt.cublasLtMatmul(context.handle.get(), operation.get(), &alpha, operands.rhs, a.get(),
-                             operands.lhs, b.get(), &beta, operands.result, result.get(),
-                             operands.result, result.get(), &with, operands.workspace,
-                             call.libraryBytes, static_cast<cudaStream_t>(stream));
-  };
   const std::size_t wanted = algorithm < algorithms.size() ? algorithm : 0;
-  cublasStatus_t status = multiply(algorithms[wanted]);
+  cublasStatus_t status = multiply(operands, accumulate, algorithms[wanted], stream);
   for (std::size_t next = 0; CublasLt::isRefusal(status) && next < algorithms.size(); ++next)
     if (next != wanted) {
-      status = multiply(algorithms[next]);
+      status = multiply(operands, accumulate, algorithms[next], stream);
       if (status == CUBLAS_STATUS_SUCCESS)
         algorithms[wanted] = algorithms[next];
     }
+  checkRun(status, stream);
+}
+
+void Matmul::checkRun(cublasStatus_t status, Stream stream) const {
   // Only the driver reports a sticky error from earlier work, so ask it before blaming cuBLASLt.
   if (const Gpu &gpu = context.gpu; status != CUBLAS_STATUS_SUCCESS &&
                                     !CublasLt::isRefusal(status) && !inspect(gpu, stream).capture)
@@ -202,10 +246,27 @@ Matmul &Matmuls::matmulFor(GemmShape call) {
   return planned.try_emplace(call, context, call).first->second;
 }
 
+Matmul *Matmuls::sharedMatmulFor(const GemmShape &call) {
+  if (!call.isGroup)
+    return nullptr;
+  GemmShape key = call;
+  key.accumulate = false;
+  (key.dynamicK ? key.k : key.m) = plannedSizeFor(key.dynamicK ? key.k : key.m);
+  if (shared.size() == maxPlans && !shared.contains(key))
+    shared.clear();
+  const auto [entry, isNew] = shared.try_emplace(key);
+  try {
+    return isNew ? &entry->second.emplace(context, key) : entry->second ? &*entry->second : nullptr;
+  } catch (const GemmRefusal &) {
+    return nullptr;
+  }
+}
+
 void Matmuls::plan(const GemmShape &call) {
   const auto scopes = context.enter();
   const std::scoped_lock lock(mutex);
-  matmulFor(call);
+  if (!sharedMatmulFor(call))
+    matmulFor(call);
 }
 
 std::vector<GemmAlgorithm> Matmuls::otherAlgorithms(const GemmShape &call) {
@@ -220,6 +281,8 @@ std::vector<GemmAlgorithm> Matmuls::otherAlgorithms(const GemmShape &call) {
 void Matmuls::run(const GemmShape &call, const GemmOperands &operands, Stream stream) {
   const auto scopes = context.enter();
   const std::scoped_lock lock(mutex);
+  if (Matmul *nearby = sharedMatmulFor(call); nearby && nearby->runNearby(call, operands, stream))
+    return;
   matmulFor(call).run(operands, call.accumulate,
                       call.algorithm.library == library ? call.algorithm.index : 0, stream);
 }

@@ -39,10 +39,18 @@ public:
   /// Runs the GEMM. If the library refuses `algorithm`, the next one that it accepts takes its
   /// place. If it refuses all, this throws `GemmRefusal`, and the result is untouched.
   void run(const GemmOperands &operands, bool accumulate, std::uint32_t algorithm, Stream stream);
+  /// Runs a GEMM that differs from the planned one only in m or k, with the first algorithm that
+  /// suits it. Returns false if there is none, and then leaves the result untouched.
+  bool runNearby(const GemmShape &sized, const GemmOperands &operands, Stream stream);
 
 private:
   Handle<cublasLtMatrixLayout_t> describe(DType type, std::int64_t rows, std::int64_t columns,
                                           bool transposed) const;
+  void resize(cublasLtMatrixLayout_t layout, std::int64_t rows, std::int64_t columns,
+              bool transposed) const;
+  cublasStatus_t multiply(const GemmOperands &operands, bool accumulate,
+                          const cublasLtMatmulAlgo_t &algorithm, Stream stream) const;
+  void checkRun(cublasStatus_t status, Stream stream) const;
   template <typename T>
   void set(cublasLtMatmulDescAttributes_t attribute, T value) const;
   void setPointers(const float *lhsInverse, const float *rhsInverse, const void *bias) const;
@@ -75,11 +83,16 @@ public:
 private:
   /// Returns the cached plan, or makes it. The caller holds `mutex` and `MatmulContext::enter`.
   Matmul &matmulFor(GemmShape call);
+  /// As `matmulFor`, but returns the plan that a group's call shares with those of nearby sizes, or
+  /// null if it has none.
+  Matmul *sharedMatmulFor(const GemmShape &call);
 
   /// A hash of the GPU's model and cuBLASLt's version, for `GemmAlgorithm::library`.
   const std::uint64_t library;
   std::mutex mutex;
   std::map<GemmShape, Matmul> planned;
+  /// Empty where the library has refused the size that stands for the others.
+  std::map<GemmShape, std::optional<Matmul>> shared;
 };
 
 } // namespace f8c::runtime::cuda

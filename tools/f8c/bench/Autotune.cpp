@@ -167,7 +167,8 @@ Module compileStep(const Device &device, const ModelText &model, const CompileOp
   const Dims dims = plan.dimsForTokens(tokens);
   for (Step &step : plan.steps) {
     auto *gemm = std::get_if<Gemm>(&step.work);
-    if (!gemm)
+    // A group's size changes with every routing, so no tuned size would be met again.
+    if (!gemm || gemm->groups)
       continue;
     const GemmShape shape = plan.shapeOf(*gemm, dims);
     if (const GemmAlgorithm winner = shape.isEmpty() ? GemmAlgorithm() : tuneGemm(device, shape);

@@ -60,7 +60,8 @@ private:
   runtime::Trace trace;
 };
 
-/// Returns the GEMMs of a training step in order, including any that backward recomputes.
+/// Returns the GEMMs of a training step in order, including any that backward recomputes. Each
+/// expert has an even share of the rows.
 std::vector<GemmShape> gemmsOf(const Module &module, const BenchModelCommand &command) {
   const Plan &plan = artifactOf(module).targets.front().plan;
   const Dims dims = plan.dimsForTokens(command.tokens);
@@ -70,7 +71,7 @@ std::vector<GemmShape> gemmsOf(const Module &module, const BenchModelCommand &co
   for (const runtime::Pass *pass : {&schedule->forward, &schedule->backward})
     for (const runtime::ScheduledStep &scheduled : pass->steps)
       if (const auto *gemm = plan.steps[scheduled.step].as<Gemm>())
-        shapes.push_back(plan.shapeOf(*gemm, dims));
+        shapes.insert(shapes.end(), gemm->calls(), plan.shapeOf(*gemm, dims));
   return shapes;
 }
 

@@ -35,6 +35,28 @@ std::vector<std::byte> encode(DType dtype, const std::vector<float> &values) {
   return bytes;
 }
 
+/// Returns `each` choices for every token, which are distinct if there are enough experts.
+std::vector<std::int64_t> randomChoices(std::int64_t tokens, std::int64_t each,
+                                        std::int64_t experts) {
+  std::mt19937 engine(experts);
+  std::vector<std::int64_t> choices, all(experts);
+  std::iota(all.begin(), all.end(), 0);
+  for (std::int64_t index = 0; index < tokens * each; ++index) {
+    const std::int64_t taken = index % each % experts;
+    std::swap(all[taken], all[std::uniform_int_distribution(taken, experts - 1)(engine)]);
+    choices.push_back(all[taken]);
+  }
+  return choices;
+}
+
+std::vector<std::int64_t> randomEnds(std::int64_t rows, std::int64_t experts) {
+  std::vector<std::int64_t> ends(experts);
+  for (const std::int64_t choice : randomChoices(rows, 1, experts))
+    ++ends[choice];
+  std::partial_sum(ends.begin(), ends.end(), ends.begin());
+  return ends;
+}
+
 } // namespace
 
 RandomSource::RandomSource(const Module &module, std::int64_t tokens) : tokens(tokens) {
@@ -43,8 +65,17 @@ RandomSource::RandomSource(const Module &module, std::int64_t tokens) : tokens(t
   for (const Port &port : plan.arguments)
     argumentShapes[plan.buffers[port.value].name] = plan.buffers[port.value].shapeAt(dims);
   for (const TensorInfo &info : module.parameters())
-    if (info.shape.rank() == 2)
-      spreads[info.name] = 1 / std::sqrt(static_cast<float>(info.shape[1]));
+    if (const std::size_t rank = info.shape.rank(); rank >= 2)
+      spreads[info.name] = 1 / std::sqrt(static_cast<float>(info.shape[rank - 1]));
+  for (const Step &step : plan.steps)
+    if (const auto *check = step.asBuiltin<builtin::CheckEnds>()) {
+      integers[plan.buffers[check->from].name] =
+          randomEnds(check->rows.at(dims), plan.buffers[check->to].columns.factor);
+    } else if (const auto *route = step.asBuiltin<builtin::Route>()) {
+      const Buffer &choices = plan.buffers[route->choices];
+      integers[choices.name] = randomChoices(choices.rows.at(dims), choices.columns.factor,
+                                             plan.buffers[route->ends].columns.factor);
+    }
   for (const StoredInput &input : findStoredInputs(plan)) {
     const std::string &codes = plan.buffers[input.codes].name;
     const float spread = spreads.contains(codes) ? spreads[codes] : 1;
@@ -58,6 +89,17 @@ Tensor RandomSource::get(const Device &device, const std::string &name, DType dt
   if (made.contains(key))
     return made.at(key);
   const Shape &sized = argumentShapes.contains(name) ? argumentShapes[name] : shape;
+  if (isInteger(dtype)) {
+    std::vector<std::int64_t> &wide = integers[name];
+    wide.resize(sized.elements()); // An argument that nothing reads gets zeros.
+    const std::vector<std::int32_t> narrowed(wide.begin(), wide.end());
+    const Tensor &tensor = made.try_emplace(key, device, dtype, sized).first->second;
+    backendOf(device).upload(tensor.view().data,
+                             dtype == DType::I64 ? static_cast<const void *>(wide.data())
+                                                 : narrowed.data(),
+                             byteSize(dtype, sized), nullptr);
+    return tensor;
+  }
   if (scales.contains(name)) {
     const Tensor &tensor = made.try_emplace(key, device, dtype, sized).first->second;
     tensor.write(std::vector(sized.elements(), scales[name]));

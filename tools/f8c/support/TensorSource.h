@@ -21,7 +21,8 @@ public:
 };
 
 /// Seeded, normally distributed tensors. Weights are scaled so that a layer preserves the variance
-/// of its input. The scales of a float8 input are all one power of two.
+/// of its input. The scales of a float8 input are all one power of two. Every token is as
+/// likely to go to one expert as to another.
 class RandomSource : public TensorSource {
 public:
   /// Sizes the module's arguments with `Plan::dimsForTokens`.
@@ -38,6 +39,8 @@ private:
   const std::int64_t tokens;
   std::map<std::string, Shape> argumentShapes;
   std::map<std::string, float> spreads, scales;
+  /// The values of the integer arguments.
+  std::map<std::string, std::vector<std::int64_t>> integers;
   std::map<std::pair<std::string, DType>, Tensor> made;
 };
 

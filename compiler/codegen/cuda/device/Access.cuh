@@ -85,13 +85,26 @@ struct Layout {
   }
 };
 
-/// `SameRow`, `FirstRow` and `Repeats` map a row of the kernel to the row of a matrix that it
+/// `SameRow` and the structs after it map a row of the kernel to the row of a matrix that it
 /// reads. `>>` composes such maps.
 struct SameRow {
   F8C_DEVICE Index operator()(Index row) const { return row; }
 };
 struct FirstRow {
   F8C_DEVICE Index operator()(Index) const { return 0; }
+};
+struct RowsFrom {
+  F8C_DEVICE Index operator()(Index row) const { return first + row; }
+  Index first;
+};
+/// The kernel has `rows` rows, from `first` on, and `index` has no elements for any others.
+template <unsigned Divisor, int Stride>
+struct Gather {
+  F8C_DEVICE Index operator()(Index row) const {
+    return row < rows ? index[(first + row) * Stride].value / Divisor : 0;
+  }
+  const I32 *index;
+  Index first, rows;
 };
 struct Repeats {
   F8C_DEVICE Index operator()(Index row) const { return row / (run * copies) * run + row % run; }

@@ -93,10 +93,11 @@ public:
   }
 
   /// Loads all of this thread's rows, so that their loads are in flight together.
-  template <int Padding = 1, int Offset = 0, int Width = Columns, typename T>
-  F8C_DEVICE Patch<T> loadPatch(const T *from) const {
+  template <int Padding = 1, int Offset = 0, int Width = Columns, typename T,
+            typename Rows = SameRow>
+  F8C_DEVICE Patch<T> loadPatch(const T *from, Rows source = {}) const {
     Patch<T> patch;
-    F8C_REPEAT(threadRows, patch.rows[i] = load<Padding, Offset, Width>(from, i));
+    F8C_REPEAT(threadRows, patch.rows[i] = load<Padding, Offset, Width>(from, i, source));
     return patch;
   }
 
@@ -121,10 +122,11 @@ public:
     return row(r) < rows ? toFloat(from[source(row(r)) * L::stride + Offset]) : 0.0f;
   }
 
+  /// `above` is the number of the launch's rows that precede the tile's group.
   template <int Parts, typename T>
-  F8C_DEVICE Wide fold(const T *from, int r, Repeats repeats) const {
-    const Index part = row(r) / repeats.run;
-    const Index first = part / Parts * repeats.copies * repeats.run + row(r) % repeats.run;
+  F8C_DEVICE Wide fold(const T *from, int r, Repeats repeats, Index above = 0) const {
+    const Index own = above + row(r), part = own / repeats.run;
+    const Index first = part / Parts * repeats.copies * repeats.run + own % repeats.run;
     Wide sum = {};
     for (Index copy = part % Parts; copy < repeats.copies; copy += Parts)
       sum = sum + widen(load(from, r, [&](Index) { return first + copy * repeats.run; }));

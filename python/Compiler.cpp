@@ -32,6 +32,19 @@ void bindBuilder(nb::module_ &module) {
               bool transposed) {
              return self.linear(x, weight, {bias.value_or(Value()), recipe, {}, transposed});
            })
+      .def("grouped_linear",
+           [](ModelBuilder &self, Value x, Value weight, Value ends, Optional bias, Text recipe,
+              bool transposed) {
+             return self.groupedLinear(x, weight, ends,
+                                       {bias.value_or(Value()), recipe, {}, transposed});
+           })
+      .def("route",
+           [](ModelBuilder &self, Value choices, std::int64_t experts) {
+             const Routing routing = self.route(choices, experts, {.allowNone = true});
+             return nb::make_tuple(routing.ends, routing.order);
+           })
+      .def("dispatch", &ModelBuilder::dispatch)
+      .def("combine", &ModelBuilder::combine)
       .def("rms_norm", [](ModelBuilder &self, Value x, double eps,
                           Optional gain) { return self.rmsNorm(x, eps, {gain.value_or(Value())}); })
       .def("layer_norm",

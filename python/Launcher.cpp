@@ -3,6 +3,7 @@
 
 #include "python/Caller.h"
 
+#include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/tuple.h>
 
 namespace f8c::python {
@@ -14,8 +15,24 @@ struct Matrix {
   ElementType type;
   /// An argument that arrives in float8 has a wide gradient.
   ElementType gradientType;
-  /// Set for a result that has no row for each token, such as the scale of a cast.
+  /// Set if it has no row for each token, as the scale of a cast and the ends of groups have not.
   std::optional<Sizes> fixedSizes;
+  /// Set for sorted rows, which are `[?, choices, width / choices]` in the model.
+  std::int64_t choices = 0;
+
+  /// Gives the view of a matrix the model's shape.
+  TensorView shaped(TensorView view) const {
+    if (choices == 0)
+      return view;
+    const std::int64_t own = width / choices;
+    view.shape = {view.shape[0], choices, own};
+    if (view.strides.rank() != 0)
+      view.strides = {view.strides[0], own * view.strides[1], view.strides[1]};
+    return view;
+  }
+  Borrowed shaped(Borrowed borrowed) const {
+    return {std::move(borrowed.tensor), shaped(borrowed.view)};
+  }
 };
 
 struct Parameter {
@@ -25,7 +42,7 @@ struct Parameter {
   ElementType type, gradientType;
 };
 
-/// Each has a width or all of its sizes, a type, and the type of its gradient.
+/// Each has a width or all of its sizes (-1 for the tokens), a type, and the type of its gradient.
 using MatrixList = std::vector<std::tuple<nb::object, nb::object, nb::object>>;
 using ParameterList = std::vector<std::tuple<Sizes, nb::object, nb::object>>;
 
@@ -33,10 +50,16 @@ std::vector<Matrix> matricesIn(const MatrixList &list) {
   std::vector<Matrix> matrices;
   matrices.reserve(list.size());
   for (const auto &[size, dtype, ofGradient] : list) {
-    const bool isWidth = nb::isinstance<nb::int_>(size);
-    matrices.push_back({isWidth ? nb::cast<std::int64_t>(size) : 0, ElementType(dtype),
-                        ElementType(ofGradient),
-                        isWidth ? std::nullopt : std::optional(nb::cast<Sizes>(size))});
+    Matrix matrix{0, ElementType(dtype), ElementType(ofGradient), std::nullopt};
+    if (nb::isinstance<nb::int_>(size)) {
+      matrix.width = nb::cast<std::int64_t>(size);
+    } else if (const auto sizes = nb::cast<Sizes>(size); sizes.size() == 3 && sizes[0] == -1) {
+      matrix.width = sizes[1] * sizes[2];
+      matrix.choices = sizes[1];
+    } else {
+      matrix.fixedSizes = sizes;
+    }
+    matrices.push_back(std::move(matrix));
   }
   return matrices;
 }
@@ -73,6 +96,7 @@ struct Extras {
   /// Of the parameters whose casts the function takes.
   std::vector<CastViews> casts;
   Observer observer;
+  std::shared_ptr<GroupEnds> ends;
 };
 
 class Launcher : public Caller {
@@ -105,8 +129,18 @@ private:
   Borrowed allocate(const Matrix &matrix, const ElementType &type, const Sizes &leading) const {
     if (const std::optional<Sizes> &sizes = matrix.fixedSizes)
       return device.allocate(tupleOf(*sizes), shapeOf(*sizes), type);
-    return device.allocate(tupleOf(leading, matrix.width), {productOf(leading), matrix.width},
-                           type);
+    return matrix.shaped(
+        device.allocate(tupleOf(leading, matrix.width), {productOf(leading), matrix.width}, type));
+  }
+  Borrowed view(nb::handle tensor, const Matrix &matrix, const Sizes &leading, Role role) const {
+    if (!matrix.fixedSizes)
+      return matrix.shaped(device.matrix(tensor, leading, matrix.width, matrix.type, role));
+    // A call on a GPU waits for nothing if the ends of its groups are on the host.
+    const bool isEnds = matrix.type.own == DType::I32 || matrix.type.own == DType::I64;
+    const Shape shape = shapeOf(*matrix.fixedSizes);
+    if (isEnds && nb::getattr(tensor, "is_cpu", nb::none()).is(Py_True))
+      return TorchDevice(tensor.attr("device")).whole(tensor, shape, matrix.type, role);
+    return device.whole(tensor, shape, matrix.type, role);
   }
 
   const Function function;
@@ -118,11 +152,14 @@ private:
 Views Launcher::viewInputs(const nb::tuple &tensors, const Sizes &leading) const {
   Views inputs(inputCount());
   for (std::size_t i = 0; i < arguments.size(); ++i) {
-    const auto &[width, type, gradientType, fixedSizes] = arguments[i];
-    if (const nb::handle tensor = tensors[i]; tensor.is_none())
-      inputs.skip({nullptr, type.own, {productOf(leading), width}, device.id()});
+    const Matrix &matrix = arguments[i];
+    if (const nb::handle tensor = tensors[i]; !tensor.is_none())
+      inputs.add(view(tensor, matrix, leading, {"argument", i}));
+    else if (matrix.fixedSizes)
+      inputs.skip({nullptr, matrix.type.own, shapeOf(*matrix.fixedSizes), device.id()});
     else
-      inputs.add(device.matrix(tensor, leading, width, type, {"argument", i}));
+      inputs.skip(matrix.shaped(
+          TensorView{nullptr, matrix.type.own, {productOf(leading), matrix.width}, device.id()}));
   }
   for (std::size_t i = 0; i < parameters.size(); ++i) {
     const Parameter &parameter = parameters[i];
@@ -139,6 +176,7 @@ void addExtras(FunctionOptions &options, const Extras *extras) {
     return;
   options.casts = extras->casts;
   options.observer = extras->observer.call.get();
+  options.groupEnds = extras->ends.get();
 }
 
 std::vector<nb::object> Launcher::forward(nb::handle tensors, bool isTraining, nb::handle states,
@@ -187,8 +225,7 @@ std::vector<nb::object> Launcher::backward(nb::handle tensors, nb::handle tape, 
     if (const nb::handle seed = seeds[i]; seed.is_none())
       ofResults.skip();
     else
-      ofResults.add(device.matrix(seed, leading, results[i].width, results[i].type,
-                                  {"the gradient of result", i}));
+      ofResults.add(view(seed, results[i], leading, {"the gradient of result", i}));
   Views outputs(inputCount());
   std::vector<Gradient> gradients;
   gradients.reserve(inputCount());
@@ -236,13 +273,15 @@ void bindLauncher(nb::module_ &module) {
   using nb::arg;
   static const std::array<PyType_Slot, 2> slots = {
       {{Py_tp_traverse, reinterpret_cast<void *>(&traverse)}, {0, nullptr}}};
+  nb::class_<GroupEnds>(module, "GroupEnds").def(nb::init<>());
   nb::class_<Extras>(module, "Extras")
       .def(
           "__init__",
-          [](Extras *self, std::vector<CastViews> casts, const std::optional<Observer> &observer) {
-            new (self) Extras{std::move(casts), observer.value_or(Observer())};
+          [](Extras *self, std::vector<CastViews> casts, const std::optional<Observer> &observer,
+             std::shared_ptr<GroupEnds> ends) {
+            new (self) Extras{std::move(casts), observer.value_or(Observer()), std::move(ends)};
           },
-          arg("casts"), arg("observer").none());
+          arg("casts"), arg("observer").none(), arg("ends").none() = nb::none());
   nb::class_<Launcher>(module, "Launcher", nb::type_slots(slots.data()))
       .def(nb::init<const Function &, nb::object, const MatrixList &, const ParameterList &,
                     const MatrixList &, std::vector<std::string>,

@@ -67,7 +67,9 @@ NB_MODULE(_native, module) {
       .value("float16", DType::F16)
       .value("bfloat16", DType::BF16)
       .value("float8_e4m3fn", DType::F8E4M3FN)
-      .value("float8_e5m2", DType::F8E5M2);
+      .value("float8_e5m2", DType::F8E5M2)
+      .value("int32", DType::I32)
+      .value("int64", DType::I64);
   nb::enum_<Checkpoint>(module, "Checkpoint")
       .value("none", Checkpoint::None)
       .value("selective", Checkpoint::Selective)

@@ -118,8 +118,14 @@ ElementType::ElementType(nb::object dtype) : torch(std::move(dtype)), own(DType:
     own = DType::F8E4M3FN;
   else if (name == "torch.float8_e5m2")
     own = DType::F8E5M2;
+  else if (name == "torch.int32")
+    own = DType::I32;
+  else if (name == "torch.int64")
+    own = DType::I64;
   else if (name != "torch.float32")
-    throw Error("expected torch.float32, torch.float16, torch.bfloat16 or float8, but got " + name);
+    throw Error("expected torch.float32, torch.float16, torch.bfloat16, float8, torch.int32 or "
+                "torch.int64, but got " +
+                name);
 }
 
 std::string Role::spell() const {

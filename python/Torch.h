@@ -11,7 +11,8 @@ using Sizes = std::vector<std::int64_t>;
 
 /// A `torch.dtype`, and f8c's name for it.
 struct ElementType {
-  /// Throws unless `dtype` is float32, float16, bfloat16, float8_e4m3fn or float8_e5m2.
+  /// Throws unless `dtype` is float32, float16, bfloat16, float8_e4m3fn, float8_e5m2, int32 or
+  /// int64.
   explicit ElementType(nb::object dtype);
 
   nb::object torch;

@@ -1,4 +1,4 @@
-"""Products that are no call of a linear layer, such as `x @ self.w` or `F.linear(x, fc.weight)`.
+"""Products that are no call of a layer: `x @ self.w`, `F.linear(x, fc.weight)` or `grouped_mm`.
 
 A captured graph shows them as nodes, and `EagerProducts` finds them in a call that is not captured.
 Both ask `decide`, so the capture does not change which are float8.
@@ -9,12 +9,16 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.distributed._functional_collectives import AsyncCollectiveTensor
+from torch.distributed.tensor import DTensor
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
 from f8c import _rules
 from f8c._linear import autocast_dtype, float8_product, why_unsupported
 from f8c._options import LayerOptions, decode_options
+from f8c._parallel.tensor import waited
+from f8c._routing import INDEX_TYPES, MAX_EXPERTS
 from f8c._runtime.state import HANDLE, is_taken, state_in
 from f8c._runtime.usage import Usage
 
@@ -24,16 +28,41 @@ UNKNOWN_FORM = "the model multiplies by its weight in a form that f8c does not k
 PRODUCT_NAMES = "linear", "matmul", "mm", "bmm", "addmm", "baddbmm", "einsum", "tensordot", "inner"
 
 
-def product_operands(name: str, args: Any, kwargs: Any) -> tuple[Any, Any, Any, bool] | None:
-    """The input, weight and bias of a call of `name`, and whether the weight is `[in, out]`."""
+class Operands(NamedTuple):
+    """Tensors, or the nodes of a graph."""
+
+    x: Any
+    weight: Any
+    bias: Any
+    is_transposed: bool
+    """Whether the weight is `[in, out]`."""
+    ends: Any = None
+    """Of each group of rows, if the weight is a stack."""
+
+
+def product_operands(name: str, args: Any, kwargs: Any) -> Operands | None:
+    """Those of a call of `name`, if it is a product that f8c knows."""
     if name == "linear":
         given = dict(zip(("input", "weight", "bias"), args, strict=False)) | kwargs
-        return given["input"], given["weight"], given.get("bias"), False
+        return Operands(given["input"], given["weight"], given.get("bias"), False)
     if name in ("matmul", "mm") and len(args) == 2 and not kwargs:
-        return args[0], args[1], None, True
+        return Operands(args[0], args[1], None, True)
     if name == "addmm" and len(args) == 3 and not kwargs:
-        return args[1], args[2], args[0], True
+        return Operands(args[1], args[2], args[0], True)
+    if name.lstrip("_").removesuffix(".default") == "grouped_mm" and len(args) >= 2:
+        given = dict(zip(("offs", "bias", "out_dtype"), args[2:], strict=False)) | kwargs
+        if given.get("offs") is not None and given.get("bias") is given.get("out_dtype") is None:
+            return Operands(args[0], args[1], None, True, given["offs"])
     return None
+
+
+def is_grouped_product(x: Tensor, weight: Tensor, ends: Tensor) -> bool:
+    """Whether `grouped_mm` multiplies groups of rows by a stack of matrices that f8c can take."""
+    if (x.dim(), weight.dim(), ends.dim()) != (2, 3, 1) or ends.dtype not in INDEX_TYPES:
+        return False
+    is_alike = (x.dtype, x.device) == (weight.dtype, weight.device) and (x.is_cpu or x.is_cuda)
+    fits = ends.shape[0] == weight.shape[0] and x.shape[1] == weight.shape[1]
+    return bool(is_alike and fits and weight.numel() > 0 and weight.shape[0] <= MAX_EXPERTS)
 
 
 class Product(NamedTuple):
@@ -47,6 +76,7 @@ class Product(NamedTuple):
     is_widened: bool
     """Whether the model has converted the weight to f32 explicitly."""
     is_ranked: bool = False
+    is_grouped: bool = False
 
 
 def _lineage(module: nn.Module, path: str) -> Iterator[tuple[str, nn.Module]]:
@@ -87,13 +117,14 @@ def decide(module: nn.Module, product: Product) -> tuple[str, LayerOptions] | No
     name, owner = next((name, each) for name, each in lineage if is_taken(each))
     weight, options = path.removeprefix(f"{name}."), decode_options(vars(owner)["_f8c_options"])
     is_layer = weight == "weight" and _rules.is_linear(owner)
-    if not (is_layer or (options.takes_bare_products and (path in trained or options.insists))):
+    is_wanted = options.takes_bare_products or (product.is_grouped and options.has_experts)
+    if not (is_layer or (is_wanted and (path in trained or options.insists))):
         return None
     usage, parent = state_in(owner).usage, lineage[1][1] if lineage[1:] else None
     is_router = not is_layer and _rules.is_router(path, product.outputs, lineage[0][1], parent)
     if options.insists:
         reason = ""
-    elif is_router or product.is_ranked:
+    elif (is_router or product.is_ranked) and not product.is_grouped:
         reason = _rules.ROUTER
     elif product.outputs < _rules.MIN_OUTPUTS and not is_layer:
         reason = _rules.FEW_OUTPUTS
@@ -103,12 +134,7 @@ def decide(module: nn.Module, product: Product) -> tuple[str, LayerOptions] | No
         reason = _rules.why_demoted(usage.demotions.get(weight, ""), product.dtype)
     if reason:
         usage.demote(weight, reason)
-    # The weight may have been computed, so casts of the layer's own would not be of it.
-    options = options._replace(
-        gathers_float8=False, keeps_casts=False, is_stacked=False, stored=None
-    )
-    options = options._replace(weight=weight, is_transposed=product.is_transposed, why_wide=reason)
-    return name, options
+    return name, options.of_product(weight, product.is_transposed)._replace(why_wide=reason)
 
 
 def is_sharded(module: nn.Module) -> bool:
@@ -133,7 +159,9 @@ class EagerProducts(TorchFunctionMode):
     def __init__(self, module: nn.Module) -> None:
         super().__init__()
         self.module, self.hooks = module, _saving_hooks()
-        own = *module.named_buffers(), *module.named_parameters()
+        own = [*module.named_buffers(), *module.named_parameters()]
+        # Under expert parallelism a module multiplies by `to_local()`, which is a view of this.
+        own += [(name, each._local_tensor) for name, each in own if isinstance(each, DTensor)]
         self.origins = {id(tensor): _Origin(tensor, [name]) for name, tensor in own}
         """Of each tensor that follows from the module's own alone."""
         self.has_found = False
@@ -146,8 +174,8 @@ class EagerProducts(TorchFunctionMode):
             return func(*args, **kwargs)
         name = getattr(func, "__name__", "").strip("_")
         operands = product_operands(name, args, kwargs)
-        is_bare = operands is not None and self._is_bare(*operands)
-        if operands and is_bare and (result := self._multiply(*operands)) is not None:
+        is_bare = operands is not None and self._is_bare(operands)
+        if operands and is_bare and (result := self._multiply(operands)) is not None:
             return result
         result = func(*args, **kwargs)
         given = tree_leaves(args[:1] if name in ("to", "type_as") else (args, kwargs))
@@ -166,17 +194,26 @@ class EagerProducts(TorchFunctionMode):
                 usage.fall_back("weight", UNKNOWN_FORM)
         return result
 
-    def _is_bare(self, x: Any, weight: Any, bias: Any, is_transposed: bool) -> bool:
-        if id(weight) not in self.origins or id(x) in self.origins or weight.dim() != 2:
+    def _is_bare(self, operands: Operands) -> bool:
+        x, weight, bias, is_transposed, ends = operands
+        if id(weight) not in self.origins or id(x) in self.origins:
             return False
-        return bias is None or bool(bias.shape == (weight.shape[is_transposed],))
+        if ends is not None:
+            return is_grouped_product(x, weight, ends)
+        return weight.dim() == 2 and (bias is None or bias.shape == (weight.shape[is_transposed],))
 
-    def _multiply(self, x: Any, weight: Any, bias: Any, is_transposed: bool) -> Tensor | None:
-        origin = self.origins[id(weight)]
-        if weight.layout == torch.strided and weight.stride(0) < weight.stride(1):
-            weight, is_transposed = weight.t(), not is_transposed
-        outputs, dtype = weight.shape[is_transposed], autocast_dtype(x) or x.dtype
-        product = Product(origin.sources, outputs, dtype, is_transposed, origin.is_widened)
+    def _multiply(self, operands: Operands) -> Tensor | None:
+        x, weight, bias, is_transposed, ends = operands
+        origin, is_grouped = self.origins[id(weight)], ends is not None
+        if weight.layout == torch.strided and weight.stride(-2) < weight.stride(-1):
+            weight, is_transposed = weight.mT, not is_transposed
+        outputs = weight.shape[is_transposed - 2]
+        dtype = x.dtype if is_grouped else autocast_dtype(x) or x.dtype
+        product = Product(
+            origin.sources, outputs, dtype, is_transposed, origin.is_widened, is_grouped=is_grouped
+        )
+        if isinstance(x, AsyncCollectiveTensor):
+            x = waited(x)
         if (decision := decide(self.module, product)) is None:
             return None
         owner, options = self.module.get_submodule(decision[0]), decision[1]
@@ -188,5 +225,5 @@ class EagerProducts(TorchFunctionMode):
             state_in(owner).usage.fall_back(options.weight, reason)
         if reason or options.why_wide:
             return None
-        handle = vars(owner)[HANDLE]
-        return float8_product(x, weight, bias, handle, options.encode(), is_sharded(owner))
+        handle, encoded = vars(owner)[HANDLE], options.encode()
+        return float8_product(x, weight, bias, handle, encoded, is_sharded(owner), None, ends)

@@ -13,7 +13,7 @@ import torch
 from torch import nn
 
 from f8c import _rules
-from f8c._module import original_class, take
+from f8c._module import is_float8_layer, original_class, take
 from f8c._options import decode_options
 from f8c._runtime.state import is_taken
 
@@ -25,7 +25,7 @@ _FIXED_CLASSES = (torch.jit.ScriptModule, torch.fx.GraphModule, nn.modules.lazy.
 """PyTorch relies on the exact class of these modules."""
 
 
-def _can_take(module: nn.Module) -> bool:
+def can_take(module: nn.Module) -> bool:
     """A module that cannot be taken costs only the fusion across its children."""
     package = str(getattr(original_class(module).forward, "__module__", ""))
     is_wrapper = package.startswith(tuple(f"torch.{each}." for each in _WRAPPER_PACKAGES))
@@ -47,8 +47,7 @@ class _Walk:
         self.seen: set[nn.Module] = set()
 
     def _holds_layers(self, module: nn.Module) -> bool:
-        is_layer = _rules.is_linear(module) and is_taken(module)
-        return is_layer or any(map(self.holds_layers, module.children()))
+        return is_float8_layer(module) or any(map(self.holds_layers, module.children()))
 
     def _holds_blocks(self, module: nn.Module) -> bool:
         return self._lists_blocks(module) or any(map(self.holds_blocks, module.children()))
@@ -67,16 +66,16 @@ class _Walk:
             return
         self.seen.add(module)
         is_callable = original_class(module).forward is not nn.Module.forward
-        can_take = _can_take(module) and (is_callable or module is self.model)
-        is_block = can_take and is_callable and (is_in_block or not self.holds_blocks(module))
+        may_take = can_take(module) and (is_callable or module is self.model)
+        is_block = may_take and is_callable and (is_in_block or not self.holds_blocks(module))
         has_blocks = is_in_block or is_block or self._lists_blocks(module)
         for key, child in module.named_children():
             self.visit(child, f"{name}.{key}".lstrip("."), has_blocks)
         if _rules.is_linear(module):
             if is_taken(module):
                 _set_is_block(module, is_whole or not module._f8c_is_stock)
-        elif can_take:
-            if self.renews or not is_taken(module):
+        elif may_take:
+            if not is_taken(module) or (self.renews and not is_float8_layer(module)):
                 options = self.conversion.options(insists=self.conversion.insists is True)
                 take(module, self.conversion, options, name)
             _set_is_block(module, is_block)

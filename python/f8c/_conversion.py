@@ -9,9 +9,9 @@ import torch
 from torch import nn
 
 from f8c import _rules, _stored, _transformers
-from f8c._blocks import take_holders
+from f8c._blocks import can_take, take_holders
 from f8c._capture.block import Family
-from f8c._module import release, take
+from f8c._module import is_float8_layer, release, take
 from f8c._native import Error
 from f8c._options import LayerOptions
 from f8c._parallel.agreement import agree_on_layers
@@ -33,6 +33,16 @@ _members: "weakref.WeakSet[nn.Module]" = weakref.WeakSet()
 def _lost_filter(layer: nn.Module, name: str) -> bool:
     """Stands for a filter that a pickle left out."""
     return False
+
+
+def _ask(question: Filter, layer: nn.Module, name: str) -> bool | None:
+    """None if the layer is experts, and the filter reads an attribute of linear layers."""
+    try:
+        return bool(question(layer, name))
+    except AttributeError:
+        if _rules.is_linear(layer):
+            raise
+        return None
 
 
 class Conversion:
@@ -86,17 +96,20 @@ class Conversion:
         """Returns the layer's options, or the reason why it is not to be float8."""
         if self.wants is _lost_filter:
             return "the filter was not pickled, so it cannot be asked"
-        if self.wants and not self.wants(layer, name):
-            return "the filter refuses it"
+        if self.wants and not (is_wanted := _ask(self.wants, layer, name)):
+            return "the filter refuses it" if is_wanted is False else "the filter fails on experts"
         if "forward" in vars(layer) and not _transformers.has_parallel_forward(layer):
             return "its forward has been replaced"
         if reason := _rules.why_impossible(layer, parent):
             return reason
+        insists = bool(_ask(self.insists, layer, name) if callable(self.insists) else self.insists)
+        if not _rules.is_linear(layer):
+            options = self.options(insists=insists)._replace(has_experts=True)
+            return options if can_take(layer) else "its class cannot be changed"
         if _stored.is_stored(layer):
             recipe, codes, scale = self.settings["recipe"], layer.weight_codes, layer.weight_scale
             if reason := _stored.why_unusable(recipe, codes.shape, scale):
                 raise Error(f"cannot convert '{name}', which is stored in float8: {reason}")
-        insists = bool(self.insists(layer, name) if callable(self.insists) else self.insists)
         if not insists and (reason := _rules.why_wide_by_default(layer, name, parent)):
             return reason
         is_transposed = not isinstance(layer, nn.Linear)
@@ -104,10 +117,10 @@ class Conversion:
 
 
 def _layers(model: nn.Module) -> Iterator[tuple[str, nn.Module, nn.Module | None]]:
-    """Each linear layer once, with its name and its parent."""
+    """Each linear layer and each module of experts once, with its name and its parent."""
     modules = dict(model.named_modules())
     for name, module in modules.items():
-        if _rules.is_linear(module):
+        if _rules.is_layer(module):
             yield name, module, modules[name.rpartition(".")[0]] if name else None
 
 
@@ -131,9 +144,10 @@ def _take_layers(
         if isinstance(decision, LayerOptions):
             take(layer, taker := conversion, decision, name)
             # It turns float8 with the first call in 16 bits, as when the model is cast later.
-            if is_narrow and not decision.insists and _rules.is_f32(layer):
+            may_demote = is_narrow and not (decision.insists or decision.has_experts)
+            if may_demote and _rules.is_f32(layer):
                 state_in(layer).usage.demote("weight", _rules.WIDENED)
-        elif not is_taken(layer):
+        elif not is_float8_layer(layer):
             vars(layer)[_rules.LEFT] = decision
     return taker
 
@@ -164,7 +178,7 @@ def watch(model: nn.Module, conversions: list[Conversion]) -> None:
 
 def _decide_about_new(model: nn.Module, part: nn.Module) -> None:
     new = set()
-    for layer in filter(_rules.is_linear, part.modules()):
+    for layer in filter(_rules.is_layer, part.modules()):
         # A copy of a layer has the decision about its original, which stands only if it is stored.
         if layer not in _members and not _stored.is_stored(layer):
             release(layer)
@@ -203,7 +217,7 @@ def _adopt(parent: nn.Module, name: str, child: nn.Module | None) -> None:
         return
     if parent not in _members:
         return
-    has_layers = any(map(_rules.is_linear, child.modules()))
+    has_layers = any(map(_rules.is_layer, child.modules()))
     members = {e: set(e.modules()) for e in _models if has_layers and CONVERSIONS in vars(e)}
     # The filter needs the name that the child is about to have in the model.
     earlier = dict(parent._modules)

@@ -47,13 +47,14 @@ def convert(
     fuse_accumulation: bool = False,
     memory_budget: int | None = None,
 ) -> Report:
-    """Makes the linear layers of `model` float8, in place, and fuses the ops around them.
+    """Makes the linear layers and experts of `model` float8, in place, and fuses the ops nearby.
 
     Args:
         recipe: A preset and any overrides, as inside `#f8.recipe<...>`, or a torchao
             `Float8LinearConfig`.
         filter: Is given each linear layer and its name, as torchao's `module_filter_fn` is, now and
-            when the model gets more. One for which it is false stays as it is.
+            when the model gets more. One for which it is false stays as it is. It is also given
+            each module that owns a stack of experts' weights.
         insist: Makes float8 even the layers that stay wide by default: routers, those with fewer
             than 16 outputs, and those that the model widens to f32. It is a function like `filter`,
             or True for all.

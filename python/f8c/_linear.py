@@ -2,9 +2,15 @@
 
 In a captured graph it is the op `f8c_ops::linear`. That runs as it is under any backend, and
 regions form around it.
+
+With `groups`, the weight is a stack with a matrix for each expert, and so is the bias. `groups` is
+either a vector with the end of each expert's rows, as for `torch._grouped_mm`, or the matrix of
+choices that the rows are sorted by, as in `_routing.py`. Such a product has the type of its input,
+whatever autocast says.
 """
 
 import functools
+from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -15,6 +21,7 @@ from torch.fx.experimental.proxy_tensor import get_proxy_mode
 from f8c._errors import UnsupportedError
 from f8c._lowering.aten import TensorMeta
 from f8c._lowering.write import Layer, write_layer
+from f8c._native import Error
 from f8c._options import LayerOptions, Stored, decode_options
 from f8c._rules import WIDE_TYPES
 from f8c._runtime import ops
@@ -53,6 +60,12 @@ def wide_equivalent(
     if options.stored and scale is not None:
         weight = dequantize(weight, scale, options.stored).to(x.dtype)
     return wide_product(x, weight, bias, options.is_transposed, options.is_stacked)
+
+
+def grouped_stand_in(x: Tensor, weight: Tensor, bias: Tensor | None, is_transposed: bool) -> Tensor:
+    """For fake tensors: has the shape and type of a grouped product, and needs a gradient alike."""
+    matrix, shift = (each if each is None else each[0].to(x.dtype) for each in (weight, bias))
+    return wide_product(x, cast(Tensor, matrix), shift, is_transposed).to(x.dtype)
 
 
 def takes_gathered_casts(options: LayerOptions, is_sharded: bool) -> bool:
@@ -111,6 +124,38 @@ def _kind(tensor: Tensor, shape: torch.Size) -> _Kind:
     return tuple(map(int, shape)), tensor.dtype, tensor.device, tensor.requires_grad
 
 
+@functools.cache
+def _grouped_program(
+    kinds: tuple[_Kind, _Kind, _Kind | None, _Kind], layer: Layer, has_grad: bool
+) -> Program:
+    """The shape of the groups' kind is `(experts,)` for ends, and `(1, k)` for choices."""
+    x, weight, groups = (TensorMeta(*kinds[index]) for index in (0, 1, 3))  # type: ignore[misc]
+    bias = kinds[2] and TensorMeta(*kinds[2])
+    if any(each.device != x.device for each in (weight, bias or weight)):
+        raise Error(f"expected the experts' weights on {x.device}, but got them on {weight.device}")
+    return load(write_layer(x, weight, bias, None, x.dtype, layer, has_grad, groups), x.device)
+
+
+def _grouped_product(
+    x: Tensor, weight: Tensor, bias: Tensor | None, groups: Tensor, handle: Tensor, layer: Layer
+) -> Tensor:
+    is_fake = isinstance(x, FakeTensor | FunctionalTensor)
+    if x.is_meta or (is_fake and not _is_recorded(x)):
+        return grouped_stand_in(x, weight, bias, decode_options(layer.options).is_transposed)
+    has_choices = groups.dim() == 2
+    kinds = (
+        _kind(x, x.shape[-1:]),
+        _kind(weight, weight.shape),
+        None if bias is None else _kind(bias, bias.shape),
+        _kind(groups, torch.Size([1, groups.shape[1]]) if has_choices else groups.shape),
+    )
+    program = _grouped_program(kinds, layer, torch.is_grad_enabled())
+    rows = x.reshape(groups.shape[0], groups.shape[1] * x.shape[1]) if has_choices else x
+    tensors = [rows, groups, weight]
+    (y,) = ops.run(program, tensors if bias is None else [*tensors, bias], (handle,))
+    return y.view(x.shape[0], y.shape[1] // groups.shape[1]) if has_choices else y
+
+
 def float8_product(
     x: Tensor,
     weight: Tensor,
@@ -119,8 +164,11 @@ def float8_product(
     options: str,
     is_sharded: bool,
     scale: Tensor | None = None,
+    groups: Tensor | None = None,
 ) -> Tensor:
     """With a `scale`, `weight` has the bytes of a float8 matrix."""
+    if groups is not None:
+        return _grouped_product(x, weight, bias, groups, handle, Layer(options, is_sharded, ""))
     settings, is_fake = decode_options(options), isinstance(x, FakeTensor | FunctionalTensor)
     # Where only the result's shape and type matter, as while Dynamo traces, nothing is compiled.
     if x.is_meta or (is_fake and (settings.why_wide or not _is_recorded(x))):
@@ -160,7 +208,7 @@ def _is_recorded(fake: Tensor) -> bool:
 
 ops.library.define(
     "linear(Tensor x, Tensor weight, Tensor? bias, Tensor handle, str options, bool is_sharded, "
-    "Tensor? scale=None) -> Tensor"
+    "Tensor? scale=None, Tensor? groups=None) -> Tensor"
 )
 ops.library.impl("linear", float8_product, "CompositeImplicitAutograd")
 LINEAR = torch.ops.f8c_ops.linear.default

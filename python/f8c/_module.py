@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import inspect
 import itertools
 import types
 from collections.abc import Callable
@@ -17,6 +18,7 @@ from f8c._bare import NO_PRODUCT, EagerProducts, is_sharded
 from f8c._capture import review
 from f8c._capture.block import Capture
 from f8c._errors import UnsupportedError
+from f8c._experts import run_experts
 from f8c._explain import mlir_of
 from f8c._native import Error
 from f8c._options import LayerOptions, decode_options
@@ -46,6 +48,10 @@ class Compiled(nn.Module):
     """Whether it is a linear layer with the usual forward, or with one that calls `multiply`."""
     _f8c_multiplies_itself: bool
     _f8c_is_stored: bool = False
+    _f8c_experts_forward: Any
+    """The forward of Hugging Face's experts, if the class has it."""
+    _f8c_argument_names: tuple[str, ...]
+    _f8c_has_experts: bool = False
     _f8c_usual_forward: Any
     _f8c_options: str = ""
     """Encoded LayerOptions. They are empty in a module that f8c has given back."""
@@ -76,6 +82,7 @@ class Compiled(nn.Module):
                 is_stacked=self._f8c_multiplies_itself, stored=stored
             ).encode(),
             _f8c_is_stored=stored is not None,
+            _f8c_has_experts=options.has_experts,
             _f8c_capture=capture,
             _f8c_has_bare_matrices=_has_bare_matrices(self, options),
         )
@@ -104,10 +111,17 @@ class Compiled(nn.Module):
         if self._f8c_capture or self._f8c_is_stock:
             return self._f8c_run(args, kwargs)
         with _rules.inside(self):
-            return self._f8c_plain_forward(*args, **kwargs)
+            return self._f8c_own_forward(args, kwargs)
 
     def _f8c_plain_forward(self, *args: Any, **kwargs: Any) -> Any:
         return super().forward(*args, **kwargs)
+
+    def _f8c_own_forward(self, args: Any, kwargs: Any) -> Any:
+        """Its plain forward, or f8c's for Hugging Face's experts unless that has been patched."""
+        cls = type(self)
+        if self._f8c_has_experts and cls._f8c_original.forward is cls._f8c_experts_forward:
+            return run_experts(self, args, kwargs)
+        return self._f8c_plain_forward(*args, **kwargs)
 
     def _f8c_is_usual_call(self, args: Any, kwargs: Any) -> bool:
         """Whether it is a layer's one product. The class's forward may have been patched since."""
@@ -121,7 +135,7 @@ class Compiled(nn.Module):
         if self._f8c_multiplies_itself:
             return self._f8c_plain_forward(*args, **kwargs)
         review.begin()
-        result = self._f8c_plain_forward(*args, **kwargs)
+        result = self._f8c_own_forward(args, kwargs)
         for path in review.review(self._f8c_handle, self._f8c_options):
             owner: Any = self.get_submodule(path) if path else self
             review.claim(path, owner._f8c_handle, owner._f8c_options, is_sharded(owner))
@@ -148,7 +162,7 @@ class Compiled(nn.Module):
         is_layer = _rules.is_linear(self)
         products = EagerProducts(self) if finds_products or is_layer else None
         with _rules.inside(self), products or contextlib.nullcontext():
-            result = self._f8c_plain_forward(*args, **kwargs)
+            result = self._f8c_own_forward(args, kwargs)
         if is_layer and products and not products.has_found:
             state_in(self).usage.fall_back("weight", NO_PRODUCT)
         return result
@@ -180,13 +194,17 @@ class Compiled(nn.Module):
 
     def _get_name(self) -> str:
         # Trainers look up a model by this name, so only layers are marked.
-        is_marked = self._f8c_options and _rules.is_linear(self)
-        return f"{'f8c.' if is_marked else ''}{super()._get_name()}"
+        return f"{'f8c.' if self._f8c_is_marked() else ''}{super()._get_name()}"
+
+    def _f8c_is_marked(self) -> bool:
+        is_experts = self._f8c_has_experts and _rules.is_known_experts(self)
+        return bool(self._f8c_options) and (_rules.is_linear(self) or is_experts)
 
     def extra_repr(self) -> str:
-        is_layer = self._f8c_options and _rules.is_linear(self)
+        is_layer = self._f8c_is_marked()
         recipe = f"recipe={decode_options(self._f8c_options).recipe!r}" if is_layer else ""
-        if is_layer and state_in(self).usage.why_wide.get("weight"):
+        why_wide = state_in(self).usage.why_wide if is_layer else {}
+        if any(why_wide.values()) if self._f8c_has_experts else why_wide.get("weight"):
             recipe = "not float8"
         own = super().extra_repr()
         if _rules.stock_class(type(self)) not in (None, nn.Linear):
@@ -234,6 +252,11 @@ def original_class(module: nn.Module) -> Any:
     return getattr(type(module), "_f8c_original", type(module))
 
 
+def is_float8_layer(module: Any) -> bool:
+    """Whether it is a linear layer or experts that a conversion has chosen."""
+    return is_taken(module) and (module._f8c_has_experts or _rules.is_linear(module))
+
+
 def _class_without_f8c(module: nn.Module) -> Any:
     """Its original class, unless another library, such as FSDP2, has put its own on top since."""
     return vars(type(module)).get("_f8c_original", type(module))
@@ -253,12 +276,16 @@ def _compiled_class(original: Any) -> type[Compiled]:
     """It keeps the name, by which wrapping policies find blocks, and the signature of forward."""
     usual_forward = _rules.usual_forward(original)
     multiplies_itself = getattr(original, "_f8c_multiplies_itself", False)
+    is_experts = _rules.has_experts_forward(original)
+    names = [*inspect.signature(original.forward).parameters][1:] if is_experts else []
     members = {
         "__module__": original.__module__,
         "_f8c_original": original,
         "_f8c_is_stock": usual_forward is not None or multiplies_itself,
         "_f8c_multiplies_itself": multiplies_itself,
         "_f8c_usual_forward": usual_forward,
+        "_f8c_experts_forward": original.forward if is_experts else None,
+        "_f8c_argument_names": tuple(names),
         "forward": functools.wraps(original.forward)(_own_code(_forward)),
     }
     if issubclass(original, nn.TransformerEncoderLayer):
@@ -278,7 +305,8 @@ def _has_bare_matrices(module: nn.Module, options: LayerOptions) -> bool:
         return not getattr(module, "_f8c_is_stock", False)
     parts = [part for child in module.children() if not is_taken(child) for part in child.modules()]
     is_allowed = options.is_block and options.takes_bare_products
-    return is_allowed and any(map(_rules.has_other_matrices, (module, *parts)))
+    has_matrices = any(map(_rules.has_other_matrices, (module, *parts)))
+    return options.has_experts or (is_allowed and has_matrices)
 
 
 def take(module: Any, conversion: Any, options: LayerOptions, name: str) -> None:
@@ -291,6 +319,7 @@ def take(module: Any, conversion: Any, options: LayerOptions, name: str) -> None
 
 def release(module: nn.Module) -> None:
     """Undoes `take`, if it was done. A stored weight needs `unstore` first."""
+    _transformers.follow_class(module)
     for name in [each for each in vars(module) if each.startswith("_f8c")]:
         del vars(module)[name]
     module.__class__ = _class_without_f8c(module)

@@ -24,6 +24,8 @@ class DType(enum.Enum):
     bfloat16 = 2
     float8_e4m3fn = 3
     float8_e5m2 = 4
+    int32 = 5
+    int64 = 6
 
 class CastInfo:
     text: str
@@ -84,6 +86,20 @@ class Builder:
     def linear(
         self, x: Value, weight: Value, bias: Value | None, recipe: str, transposed: bool, /
     ) -> Value: ...
+    def grouped_linear(
+        self,
+        x: Value,
+        weight: Value,
+        ends: Value,
+        bias: Value | None,
+        recipe: str,
+        transposed: bool,
+        /,
+    ) -> Value: ...
+    def route(self, choices: Value, experts: int, /) -> tuple[Value, Value]:
+        """Returns the ends and the order. A choice that equals `experts` means none."""
+    def dispatch(self, x: Value, order: Value, /) -> Value: ...
+    def combine(self, rows: Value, order: Value, /) -> Value: ...
     def rms_norm(self, x: Value, eps: float, gain: Value | None, /) -> Value: ...
     def layer_norm(
         self, x: Value, eps: float, gain: Value | None, shift: Value | None, /
@@ -222,14 +238,20 @@ class Recorder:
     def observe(self, device: Device, layer: str, /) -> Observer: ...
     def report(self) -> Report: ...
 
+class GroupEnds: ...
+
 class Extras:
-    def __init__(self, casts: Sequence[CastViews], observer: Observer | None) -> None: ...
+    def __init__(
+        self, casts: Sequence[CastViews], observer: Observer | None, ends: GroupEnds | None = None
+    ) -> None: ...
 
 class Launcher:
     """Calls a function on tensors of any strides, and allocates what it returns.
 
-    Each argument and result is `[?, width]` in the model, and `(*leading, width)` here. A result
-    may have fixed sizes instead. Each has a type, and then that of its gradient.
+    Each argument and result is `[?, width]` in the model, and `(*leading, width)` here. Given as
+    `(-1, k, width)`, it is `[?, k, width]` there and `(*leading, k * width)` here. Other sizes are
+    fixed, and such an argument of integers may be on the CPU. Each has a type, and then that of its
+    gradient.
     `tensors` are the arguments and then the parameters. `states` has one for each of `scopes`, or
     none if the function has no state. A tape gets `tape[0] + tokens * tape[1]` bytes, and `lend`
     gives a call its scratch memory, as a uint8 vector of at least the size that it is asked for.
@@ -239,7 +261,7 @@ class Launcher:
         self,
         function: Function,
         device: torch.device,
-        arguments: Sequence[tuple[int, torch.dtype, torch.dtype]],
+        arguments: Sequence[tuple[int | Sequence[int], torch.dtype, torch.dtype]],
         parameters: Sequence[tuple[Sequence[int], torch.dtype, torch.dtype]],
         results: Sequence[tuple[int | Sequence[int], torch.dtype, torch.dtype]],
         scopes: Sequence[str],

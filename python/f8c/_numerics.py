@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -17,6 +18,7 @@ from f8c._runtime.state import State, is_taken, state_in
 from f8c._steps import modules_by_name
 
 _SHOWN_LAYERS = 10
+_EXPERT = re.compile(r"\[(\d+)\]")
 Gradients = dict[str, Tensor | None]
 
 
@@ -169,20 +171,33 @@ def _are_equal(first: Tensor, second: Tensor) -> bool:
     return torch.equal(first.nan_to_num(), second.nan_to_num())
 
 
-def _sums(got: Tensor | None, want: Tensor) -> list[float]:
-    """Of the squares of the error, of `want` and of `got`, and of their products."""
+def _sums(got: Tensor | None, want: Tensor) -> Tensor:
+    """Of the squares of the error, of `want` and of `got`, and of their products.
+
+    The result has a row of those four for each matrix of a stack, or else one row.
+    """
     got, want = (torch.zeros_like(want) if got is None else got).float(), want.float()
     pairs = (got - want, got - want), (want, want), (got, got), (got, want)
-    sums = [(a * b).sum(dtype=torch.float64) for a, b in pairs]
-    return [float(each.full_tensor() if hasattr(each, "full_tensor") else each) for each in sums]
+    dims = [*range(want.dim() > 2, want.dim())]
+    sums = [(a * b).sum(dims, dtype=torch.float64) for a, b in pairs]
+    whole = [each.full_tensor() if hasattr(each, "full_tensor") else each for each in sums]
+    return torch.stack(whole, -1).view(-1, 4).cpu()
 
 
 def _ratio(part: float, whole: float) -> float:
     return part / whole if whole else math.nan if math.isnan(part) else math.inf if part else 0.0
 
 
-def _layers(model: nn.Module, probe: Probe) -> dict[str, LayerNumerics]:
-    """By their weights' names. A layer that ran in several regions keeps its worst figures."""
+def _gradient_error(sums: Tensor, state: State, weight: str, expert: str) -> float:
+    """Under expert parallelism a rank numbers only its own experts, so each has the stack's."""
+    products = [each for region, _ in state.usage.regions.values() for each in region.products]
+    is_whole = expert and any((e.weight, e.experts) == (weight, len(sums)) for e in products)
+    error, of_want, *_ = (sums[int(expert)] if is_whole else sums.sum(0)).tolist()
+    return math.sqrt(_ratio(error, of_want))
+
+
+def _layers(model: nn.Module, probe: Probe, sums: dict[str, Tensor]) -> list[LayerNumerics]:
+    """Each expert is a layer. A layer that ran in several regions keeps its worst figures."""
     paths: dict[State, str] = {
         state_in(v): k for k, v in modules_by_name(model).items() if is_taken(v)
     }
@@ -192,10 +207,16 @@ def _layers(model: nn.Module, probe: Probe) -> dict[str, LayerNumerics]:
         label, _, rest = name.partition("/")
         scopes = [each for each in probe.scopes_of(label) if rest.startswith(each[0])]
         scope, state = max(scopes or probe.scopes_of(label), key=lambda each: len(each[0]))
+        expert = "".join(_EXPERT.findall(rest))
         # A repeated name ends with a number.
-        weight, _, use = rest.removeprefix(scope).rstrip(".0123456789").rpartition(".")
-        key = f"{paths.get(state, state.usage.name)}.{weight}".lstrip(".")
-        return layers.setdefault(key, LayerNumerics(key.removesuffix(".weight"))), use
+        own = _EXPERT.sub("", rest.removeprefix(scope)).rstrip(".0123456789")
+        weight, _, use = own.rpartition(".")
+        path = f"{paths.get(state, state.usage.name)}.{weight}".lstrip(".")
+        key = path.removesuffix(".weight") + (expert and f"[{expert}]")
+        if key not in layers:
+            error = _gradient_error(sums[path], state, weight, expert) if path in sums else None
+            layers[key] = LayerNumerics(key, gradient_error=error)
+        return layers[key], use
 
     report = probe.recorder.report()
     for gemm in report.gemms:
@@ -205,7 +226,7 @@ def _layers(model: nn.Module, probe: Probe) -> dict[str, LayerNumerics]:
         layer, use = locate(cast.name)
         own = CastNumerics(cast.sqnr, cast.amax, cast.clipped_share, cast.flushed_share)
         layer.casts[use] = min(own, layer.casts.get(use, own), key=lambda e: _badness(e.sqnr))
-    return {key: each for key, each in layers.items() if each.gemms}
+    return [each for each in layers.values() if each.gemms]
 
 
 def _in_words(place: str, probe: Probe) -> str:
@@ -243,15 +264,12 @@ def numerics(model: nn.Module, step: Callable[[], object]) -> Numerics:
             "the step gave the model no gradient; it must return the loss, or call backward"
         )
     once = {id(want[name]): each for name, each in sums.items()}.values()
-    error, of_want, of_got, product = map(math.fsum, zip(*once, strict=True))
-    layers = _layers(model, probe)
-    for name in layers.keys() & sums.keys():
-        layers[name].gradient_error = math.sqrt(_ratio(*sums[name][:2]))
+    error, of_want, of_got, product = torch.cat([*once]).sum(0).tolist()
     report = probe.recorder.report()
     return Numerics(
         gradient_error=math.sqrt(_ratio(error, of_want)),
         gradient_cosine=_ratio(product, math.sqrt(of_want * of_got)),
-        layers=sorted(layers.values(), key=lambda each: _badness(each.sqnr)),
+        layers=sorted(_layers(model, probe, sums), key=lambda each: _badness(each.sqnr)),
         first_nan=_in_words(report.first_nan, probe),
         first_infinity=_in_words(report.first_infinity, probe),
     )

@@ -58,6 +58,18 @@ class LayerOptions(NamedTuple):
     is_stacked: bool = False
     """Whether the weight may be `[n, out, in]`, and the bias `[n, out]`."""
     stored: Stored | None = None
+    has_experts: bool = False
+    """Of a module: whether the grouped products with its own stacks of weights are float8."""
+
+    def of_product(self, weight: str, is_transposed: bool) -> "LayerOptions":
+        """A module's options for a product other than the usual one of a linear layer.
+
+        Its weight may have been computed, so casts of a layer's own would not be of it.
+        """
+        plain = self._replace(
+            gathers_float8=False, keeps_casts=False, is_stacked=False, stored=None
+        )
+        return plain._replace(weight=weight, is_transposed=is_transposed)
 
     def encode(self) -> str:
         return json.dumps([build_digest(), *self])

@@ -11,7 +11,7 @@ from f8c._runtime.state import is_taken, state_in
 from f8c._steps import restore_state, take_inherited
 
 VERSION = 2
-_KEPT_OPTIONS = ("insists", "takes_bare_products", "is_block", "is_transposed")
+_KEPT_OPTIONS = ("insists", "takes_bare_products", "is_block", "is_transposed", "has_experts")
 
 
 def pickled_state(module: Any, attributes: dict[str, Any]) -> dict[str, Any]:

@@ -36,7 +36,7 @@ def _in_graph(layer: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Ten
     if reason := why_unsupported(x, weight if scale is None else None, bias):
         review.note_fallback(handle, reason)
         return _wide(layer, x, weight, bias)
-    result: Tensor = LINEAR(x, matrix, bias, handle, options, is_sharded(layer), scale)
+    result: Tensor = LINEAR(x, matrix, bias, handle, options, is_sharded(layer), scale, None)
     review.note_layer(handle)
     return result
 

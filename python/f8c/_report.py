@@ -6,7 +6,9 @@ from typing import Any, NamedTuple
 from torch import nn
 
 from f8c import _rules
+from f8c._bare import is_sharded
 from f8c._explain import regions_of
+from f8c._module import is_float8_layer
 from f8c._options import decode_options
 from f8c._runtime.state import is_taken, state_in
 from f8c._text import like_names
@@ -45,12 +47,24 @@ def _add_weights(contents: _Contents, name: str, module: Any) -> None:
         contents.gathered_wide[name] = reason
 
 
+def _add_experts(contents: _Contents, name: str, module: Any) -> None:
+    """Adds a module whose class is known to be experts, as one layer."""
+    options, cls = decode_options(module._f8c_options), type(module).__name__
+    if reason := max(state_in(module).usage.why_wide.values(), default=""):
+        contents.left[name] = f"{cls}: {reason}"
+    else:
+        contents.taken[name] = f"{cls}, {options.recipe}"
+    if options.gathers_float8 and is_sharded(module):
+        contents.gathered_wide[name] = "the casts of experts are not gathered"
+
+
 def _contents_of(model: nn.Module) -> _Contents:
     contents = _Contents({}, {}, {}, {}, {})
     for name, module in model.named_modules():
         cls = type(module).__name__
+        is_experts = is_float8_layer(module) and _rules.is_known_experts(module)
         if is_taken(module):
-            _add_weights(contents, name, module)
+            (_add_experts if is_experts else _add_weights)(contents, name, module)
             if (capture := vars(module)["_f8c_capture"]) and capture.why_unfused:
                 contents.unfused[name] = f"{cls}: {capture.why_unfused}"
         elif _rules.is_linear(module):
@@ -58,8 +72,9 @@ def _contents_of(model: nn.Module) -> _Contents:
         if _rules.has_other_matrices(module) and not isinstance(module, nn.Embedding):
             own = {_join(name, key) for key, _ in module.named_parameters(recurse=False)}
             is_listed = own & (contents.taken.keys() | contents.left.keys())
-            if not is_listed and not _rules.is_linear(module):
-                contents.left[name] = f"{cls}: its weights are not in linear layers"
+            if not (is_listed or is_experts or _rules.is_linear(module)):
+                reason = vars(module).get(_rules.LEFT, "its weights are not in linear layers")
+                contents.left[name] = f"{cls}: {reason}"
     blocks = {name for name, each in model.named_modules() if vars(each).get("_f8c_capture")}
     fused = blocks - contents.unfused.keys()
     for region, _, layers in regions_of(model):

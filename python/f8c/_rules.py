@@ -1,6 +1,7 @@
-"""Which modules are linear layers, and which of those stay wide unless the user insists."""
+"""Which modules are linear layers or experts, and which stay wide unless the user insists."""
 
 import contextlib
+import inspect
 import threading
 from collections.abc import Iterator
 from typing import Any
@@ -21,6 +22,15 @@ _NARROW = (torch.bfloat16, torch.float16)
 WIDE_TYPES = (torch.float32, *_NARROW)
 _WEIGHTS = "weight", "weight_codes"
 """The names of a linear layer's weight, and of one that is stored in float8."""
+_EXPERTS_INTERFACE = "transformers.integrations.moe"
+_EXPERTS_FLAGS = {
+    "is_concatenated",
+    "is_transposed",
+    "has_bias",
+    "has_gate",
+    "has_post_expert_norm",
+}
+"""Those of Hugging Face's interface whose meaning f8c knows."""
 
 
 def check_module(module: object) -> None:
@@ -55,6 +65,40 @@ def has_other_matrices(module: nn.Module) -> bool:
     named = module.named_parameters(recurse=False)
     own = [each for name, each in named if name not in _WEIGHTS or not is_linear(module)]
     return any(not nn.parameter.is_lazy(each) and each.dim() > 1 for each in own)
+
+
+def has_experts_forward(cls: Any) -> bool:
+    """Whether the class's forward is Hugging Face's for experts, with flags that f8c knows."""
+    scope = getattr(cls.forward, "__globals__", {})
+    if scope.get("__name__") != _EXPERTS_INTERFACE:
+        return False
+    interface = inspect.getclosurevars(cls.forward).nonlocals.get("experts_interface")
+    init = next(e.__init__ for e in cls.__mro__ if vars(e).get("forward") is cls.forward)
+    settings = inspect.getclosurevars(init).nonlocals
+    flags = inspect.signature(scope["use_experts_implementation"]).parameters
+    others = (flags.keys() & settings.keys()) - _EXPERTS_FLAGS
+    is_known = all(settings[each] == flags[each].default for each in others)
+    return is_known and interface is scope["ALL_EXPERTS_FUNCTIONS"]
+
+
+def is_known_experts(module: nn.Module) -> bool:
+    """Whether its class is known to multiply groups of rows by stacks of weights."""
+    cls = getattr(type(module), "_f8c_original", type(module))
+    return getattr(cls, "_f8c_multiplies_groups", False) or has_experts_forward(cls)
+
+
+def may_be_experts(module: nn.Module) -> bool:
+    """Whether it is known to be experts, or owns a stack of matrices that `grouped_mm` may get."""
+    if is_linear(module) or not has_other_matrices(module):
+        return False
+    own = [each for each in module.parameters(recurse=False) if not nn.parameter.is_lazy(each)]
+    stacks = [each.shape for each in own if each.dim() > 2 and len(each) > 1]
+    return any(min(each[-2:]) >= MIN_OUTPUTS for each in stacks) or is_known_experts(module)
+
+
+def is_layer(module: nn.Module) -> bool:
+    """Whether a conversion decides about it, and so asks its filter."""
+    return is_linear(module) or may_be_experts(module)
 
 
 def why_impossible(layer: nn.Module, parent: nn.Module | None) -> str:

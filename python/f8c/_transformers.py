@@ -3,37 +3,55 @@
 import functools
 import inspect
 import sys
-from types import CellType
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from torch import nn
 
 from f8c import _checkpoints, _stored
 
+_Setter = Callable[[Any], None]
+
 
 def _forward_of_class(layer: nn.Module, *args: Any, **kwargs: Any) -> Any:
     return type(layer).forward(layer, *args, **kwargs)
 
 
-def _wrapped_forward(layer: nn.Module) -> CellType | None:
-    """Where transformers' own tensor parallelism keeps the usual forward, if it has wrapped it."""
-    wrapper = vars(layer).get("forward")
-    if not (inspect.isfunction(wrapper) and wrapper.__module__.startswith("transformers.")):
-        return None
-    cells = dict(zip(wrapper.__code__.co_freevars, wrapper.__closure__ or (), strict=True))
-    inner = (cell := cells.get("original_forward")) and cell.cell_contents
-    is_usual = getattr(inner, "__func__", None) is type(layer).forward
-    return cell if is_usual or getattr(inner, "func", None) is _forward_of_class else None
+def _is_of_transformers(value: object) -> bool:
+    owner = value if inspect.isfunction(value) else type(value)
+    return str(owner.__module__).startswith("transformers.") and not isinstance(value, nn.Module)
+
+
+def _wrapped_forwards(layer: nn.Module, wrapper: Any, depth: int = 4) -> Iterator[_Setter]:
+    """Finds where a wrapper of transformers' tensor or expert parallelism keeps the usual forward.
+
+    That is in the wrapper's closure, or in objects which the closure leads to.
+    """
+    if depth == 0 or not _is_of_transformers(wrapper):
+        return
+    places: list[tuple[Any, str]]
+    if inspect.isfunction(wrapper):
+        places = [(each, "cell_contents") for each in wrapper.__closure__ or ()]
+    else:
+        places = [(wrapper, name) for name in getattr(wrapper, "__dict__", ())]
+    for place, name in places:
+        inner = getattr(place, name)
+        is_usual = inspect.ismethod(inner) and inner.__func__ is type(layer).forward
+        is_usual = is_usual and inner.__self__ is layer
+        if is_usual or (type(inner) is functools.partial and inner.func is _forward_of_class):
+            yield functools.partial(setattr, place, name)
+        else:
+            yield from _wrapped_forwards(layer, inner, depth - 1)
 
 
 def has_parallel_forward(layer: nn.Module) -> bool:
-    return _wrapped_forward(layer) is not None
+    return any(_wrapped_forwards(layer, vars(layer).get("forward")))
 
 
 def follow_class(layer: nn.Module) -> None:
-    """Makes transformers' tensor-parallel wrapper call the forward of the layer's current class."""
-    if cell := _wrapped_forward(layer):
-        cell.cell_contents = functools.partial(_forward_of_class, layer)
+    """Makes transformers' parallel wrapper call the forward of the layer's current class."""
+    for replace in _wrapped_forwards(layer, vars(layer).get("forward")):
+        replace(functools.partial(_forward_of_class, layer))
 
 
 def watch_saves() -> None:

@@ -1,5 +1,6 @@
 """A region means what its ops do in PyTorch. `compile` refuses the rest, with the reason."""
 
+import copy
 import subprocess
 
 import pytest
@@ -103,6 +104,15 @@ def test_a_formula_has_pytorchs_results_and_gradients(name):
     # Halves put some values on the kinks.
     x = torch.cat([batch(0), (batch(1) * 2).round() / 2])
     assert_near(step(f8c.compile(module, "none"), x), step(module, x), BOUNDS.get(name, 2e-6))
+
+
+def test_a_gradient_reaches_an_op_of_pytorchs_that_has_several_results():
+    def formula(m, x):
+        return m.fc(x.sort(-1)[0]) * x.max(-1, keepdim=True)[0] + m.fc(x.chunk(2, 0)[0]).sum()
+
+    module = Formula(formula).to(DEVICE)
+    f8c.convert(model := copy.deepcopy(module), "none")
+    assert_near(step(model, batch()), step(module, batch()), 2e-6)
 
 
 @pytest.mark.parametrize("name", ["gelu_new", "gelu_fast", "gelu_pytorch_tanh", "gelu_python"])

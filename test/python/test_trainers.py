@@ -489,6 +489,13 @@ def test_torchtitans_debug_llama_follows_its_bf16_loss_for_50_steps(tmp_path):
     run_torchtitan("losses", tmp_path)
 
 
+@pytest.mark.cpu
+@pytest.mark.full
+@pytest.mark.parametrize("check", ["experts", "expert-parallelism"])
+def test_torchtitans_experts_are_float8_and_follow_its_bf16_loss(check, tmp_path):
+    run_torchtitan(check, tmp_path)
+
+
 if __name__ == "__main__":
     join_ranks(sys.argv[2])
     (ON_TWO_RANKS | {"new-ranks": check_new_ranks})[sys.argv[1]](Path(sys.argv[2], "run"))

@@ -1,4 +1,4 @@
-"""Each rank's program for the tests of torchtitan: its debug Llama, in a small loop.
+"""Each rank's program for the tests of torchtitan: its debug models, in a small loop.
 
 Importing torchtitan patches PyTorch, so the process of the other tests must not import this file.
 """
@@ -11,6 +11,7 @@ import sys
 import types
 from dataclasses import dataclass, fields
 from pathlib import Path
+from unittest import mock
 
 import torch
 import torch.distributed as dist
@@ -39,6 +40,7 @@ from torchtitan.distributed.activation_remat import (
 )
 from torchtitan.models.common.attention import InnerAttention
 from torchtitan.models.llama3 import build_model_config
+from torchtitan.models.qwen3 import flavors as qwen3
 
 import f8c
 from f8c.trainers.torchtitan import Float8CheckpointManager, Float8Converter
@@ -71,6 +73,23 @@ def llama_config(converters, parallelism, depth=None):
     config = build_model_config(
         "debugmodel", parallelism=parallelism, seq_len=TOKENS, converters=converters
     )
+    return shortened(config, depth)
+
+
+def moe_config(converters, parallelism, depth):
+    """The debug Qwen3 with four small experts, two for each token."""
+    small = {"num_experts": 4, "top_k": 2, "moe_hidden_dim": 32, "n_heads": 2, "n_kv_heads": 2}
+    build = qwen3._build_qwen3_moe_layers
+    with mock.patch.object(qwen3, build.__name__, lambda **given: build(**given | small)):
+        config = qwen3.build_model_config(
+            "debugmodel_moe", parallelism=parallelism, seq_len=TOKENS, converters=converters
+        )
+    for each in config.layers:
+        each.feed_forward.router.aux_loss = None
+    return shortened(config, depth)
+
+
+def shortened(config, depth):
     config.layers = config.layers[:depth]
     for attention in (each.attention for each in config.layers):
         sharding = attention.inner_attention.sharding_config
@@ -89,20 +108,23 @@ def text(seed):
 
 
 @functools.cache
-def shared_context():
+def shared_context(expert_ranks):
     """FSDP2 over all ranks. DTensor's caches confuse equal meshes, so a process has only one."""
     parallelism_context.device_type = "cpu"
     topology = parallelism_context.DistributedTopology(dist.get_world_size())
     make = parallelism_context.ParallelismContext.from_config
-    return make(ParallelismConfig(), topology, dump_folder="")
+    return make(ParallelismConfig(expert_parallel_degree=expert_ranks), topology, dump_folder="")
 
 
 class Run:
     """The calls by which torchtitan's `TrainingEngine` sets up a model and takes a step."""
 
-    def __init__(self, converter, steps, depth=None, remat=DEFAULT_REMAT, seed=0, compiles=()):
-        parallelism, self.context = ParallelismConfig(), shared_context()
-        config = llama_config(converter and [converter], parallelism, depth)
+    def __init__(self, converter, steps, depth=None, remat=DEFAULT_REMAT, seed=0, compiles=(), expert_ranks=0):
+        """With `expert_ranks`, the model is a mixture whose experts so many ranks divide."""
+        parallelism = ParallelismConfig(expert_parallel_degree=expert_ranks or 1)
+        self.context = shared_context(expert_ranks or 1)
+        config_of = moe_config if expert_ranks else llama_config
+        config = config_of(converter and [converter], parallelism, depth)
         with self.context.activate_spmd(), torch.device("meta"):
             self.model = config.build()
         self.model.parallelize(
@@ -252,8 +274,35 @@ def check_losses(folder, steps=50):
         assert 0 < gap < 0.01
 
 
+def uneven_all_to_all(outputs, inputs, group):
+    """Gloo's own `all_to_all` takes only pieces of one size."""
+    received, counts = torch.cat(outputs), [len(each) for each in outputs]
+    dist.all_to_all_single(received, torch.cat(inputs), counts, [*map(len, inputs)], group)
+    for each, piece in zip(outputs, received.split(counts), strict=True):
+        each.copy_(piece)
+
+
+@mock.patch.object(dist, "all_to_all", uneven_all_to_all)
+def check_experts(expert_ranks, folder, steps=5):
+    def losses(run):
+        return torch.tensor([run.step(number) for number in range(steps)])
+
+    converters = None, float8("delayed", float8_all_gather=True)
+    runs = [Run(each, steps, depth=2, expert_ranks=expert_ranks) for each in converters]
+    want, got = map(losses, runs)
+    assert want[-1] < want[0] and 0 < (got / want - 1).abs().max() < 0.01
+    report = f8c.Report(model := runs[1].model)
+    stacks = {f"layers.{e}.feed_forward.routed_experts.{w}" for e in model.layers for w in ("w13", "w2")}
+    assert stacks <= report.taken.keys(), report
+    assert {*report.left} == {"lm_head", *(f"layers.{e}.feed_forward.router.gate" for e in model.layers)}
+    for name in stacks:
+        assert b"weight.grad_output[1]" in f8c.scaling_state(model)[name]
+
+
 if __name__ == "__main__":
     join_ranks(sys.argv[2])
     checks = {"resuming": check_resuming, "variants": check_variants, "losses": check_losses}
+    checks["experts"] = functools.partial(check_experts, 1)
+    checks["expert-parallelism"] = functools.partial(check_experts, 2)
     checks[sys.argv[1]](Path(sys.argv[2]))
     dist.destroy_process_group()

@@ -157,6 +157,8 @@ class Capture:
             return self.why_unfused or "a checkpoint repeats a call that was not captured"
         if has_global_hooks() and module._modules:
             return "a global module hook must see each of its parts"
+        if "parametrizations" in module._modules:
+            return "it is parametrized"
         if has_dispatch_mode() and any(each.is_infra_mode() for each in dispatch_modes()):
             return "it runs on fake tensors, or under another tracer"
         if torch._C._is_tracing() or (args and type(args[0]) is torch.fx.Proxy):

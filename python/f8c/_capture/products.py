@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, fx
 
 from f8c import _rules
-from f8c._bare import PRODUCT_NAMES, product_operands
+from f8c._bare import PRODUCT_NAMES, Operands, is_grouped_product, product_operands
 from f8c._fusion.nodes import example_of
 from f8c._linear import LINEAR
 from f8c._lowering.aten import same_sizes
@@ -24,6 +24,7 @@ class BareProduct(NamedTuple):
     weight: fx.Node
     bias: fx.Node | None
     is_transposed: bool
+    ends: fx.Node | None
     sources: list[str]
     """The paths of the tensors that `w` follows from."""
 
@@ -38,17 +39,19 @@ def _name_of(node: fx.Node) -> str:
     return "matmul" if node.target is operator.matmul else ""
 
 
-def _operands(node: fx.Node) -> tuple[Any, Any, Any, bool] | None:
+def _operands(node: fx.Node) -> Operands | None:
     return product_operands(_name_of(node), node.args, node.kwargs)
 
 
 def _swaps_dimensions(node: Any) -> bool:
-    """Of a matrix."""
+    """The last two, of a matrix or a stack of them."""
     name, axes = _name_of(node), [*node.args[1:]]
     axes = [*axes[0]] if axes and isinstance(axes[0], tuple | list) else axes
-    if name in ("transpose", "permute") and len(axes) == 2:
-        return bool((axes[0] - axes[1]) % 2 and (name == "transpose" or axes[0] % 2))
-    return name in ("t", "T", "mT", "numpy_T")
+    rank = example_of(node).dim()
+    if name in ("transpose", "permute") and axes:
+        axes, swapped = [each % rank for each in axes], [*range(rank - 2), rank - 1, rank - 2]
+        return axes == swapped if name == "permute" else {*axes} == {*swapped[-2:]}
+    return name == "mT" or (name in ("t", "T", "numpy_T") and rank == 2)
 
 
 def _parameter_paths(node: fx.Node) -> list[str] | None:
@@ -70,15 +73,17 @@ def find_bare_products(nodes: list[fx.Node]) -> Iterator[BareProduct]:
     for node in nodes:
         if (operands := _operands(node)) is None:
             continue
-        x, weight, bias, is_transposed = operands
+        x, weight, bias, is_transposed, ends = operands
         matrix, result = example_of(weight), example_of(node)
-        if not isinstance(matrix, Tensor) or matrix.dim() != 2:
+        if not isinstance(matrix, Tensor) or (ends is None and matrix.dim() != 2):
+            continue
+        if ends is not None and not is_grouped_product(example_of(x), matrix, example_of(ends)):
             continue
         while _swaps_dimensions(weight):
             weight, is_transposed = weight.args[0], not is_transposed
         has_vector = bias is None or example_of(bias).shape == result.shape[-1:]
         if has_vector and (sources := _parameter_paths(weight)) and not _parameter_paths(x):
-            yield BareProduct(node, x, weight, bias, is_transposed, sources)
+            yield BareProduct(node, x, weight, bias, is_transposed, ends, sources)
 
 
 def paths_in_other_products(nodes: list[fx.Node], known: list[BareProduct]) -> Iterator[str]:

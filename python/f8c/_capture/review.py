@@ -109,10 +109,13 @@ def _claim_for(module: nn.Module, found: BareProduct) -> _Claim | None:
         is_transposed=found.is_transposed,
         is_widened=is_widening(found.weight),
         is_ranked=is_ranked(found.node),
+        is_grouped=found.ends is not None,
     )
     if (decision := _bare.decide(module, product)) is None:
         return None
     owner, options = decision
+    if options.why_wide and product.is_grouped:
+        return None
     bias = None if found.bias is None else example_of(found.bias)
     if reason := why_unsupported(example_of(found.x), example_of(found.weight), bias):
         _fall_back(state_in(module.get_submodule(owner)).usage, options.weight, reason)
@@ -183,7 +186,7 @@ def claim(path: str, handle: Tensor, options: str, is_sharded: bool) -> None:
         for _, product, settings in [each for each in _claims if each.owner == owner]:
             node, operands = product.node, (product.x, product.weight, product.bias, proxy.node)
             node.op, node.target, node.kwargs = "call_function", LINEAR, {}
-            node.args = *operands, settings.encode(), sharded, None
+            node.args = *operands, settings.encode(), sharded, None, product.ends
         _claims[:] = [each for each in _claims if each.owner != owner]
 
     comptime(rewrite)
@@ -211,6 +214,6 @@ def note_layer(handle: Tensor) -> bool:
 
 
 @torch.compiler.assume_constant_result
-def note_fallback(handle: Tensor, reason: str) -> bool:
-    _fall_back(state_of(handle).usage, "weight", reason)
+def note_fallback(handle: Tensor, reason: str, weight: str = "weight") -> bool:
+    _fall_back(state_of(handle).usage, weight, reason)
     return True

@@ -21,11 +21,13 @@ from torch.utils._pytree import tree_leaves
 
 from f8c._errors import UnsupportedError
 from f8c._fusion.localize import IS_EXCHANGE
-from f8c._fusion.nodes import example_of
-from f8c._linear import LINEAR, takes_gathered_casts, wide_equivalent
+from f8c._fusion.nodes import example_of, groups_of
+from f8c._linear import LINEAR, grouped_stand_in, takes_gathered_casts, wide_equivalent
 from f8c._lowering.aten import (
+    Sorting,
     TensorMeta,
     aten,
+    choices_of,
     has_one_row,
     is_static,
     meta_of,
@@ -34,6 +36,7 @@ from f8c._lowering.aten import (
 )
 from f8c._lowering.write import Layer, linear
 from f8c._options import decode_options
+from f8c._routing import COMBINE, DISPATCH, DISPATCH_SCORES, ROUTING_OPS
 from f8c._runtime.deferred import DeferredWeight
 from f8c._runtime.state import HANDLE
 from f8c._torch_state import MODE_SWITCHES, ModeState
@@ -77,11 +80,24 @@ class Step:
     """How often each storage that `value` stands on had been written when the node ran."""
     cuts: set[fx.Node] = field(default_factory=set)
     """The operands that must exist as tensors, and so cannot come from the same region."""
+    sorting: Sorting | None = None
+    """That of the sorted rows which it reads or writes, or from which its operands follow."""
     is_view: bool = False
     is_random: bool = False
     is_barrier: bool = False
     """Nothing may move across it, as it switches a mode or has effects that f8c cannot see."""
     is_grad_enabled: bool = False
+
+    def sorting_of(self, meta: object) -> Sorting | None:
+        """That of a tensor which it reads or computes, if the tensor is sorted."""
+        is_sorted = self.sorting and isinstance(meta, TensorMeta) and self.sorting.fits(meta)
+        return self.sorting if is_sorted else None
+
+    @property
+    def tokens(self) -> Any:
+        """The number of tokens that its result is of."""
+        assert self.meta is not None
+        return sorting.tokens if (sorting := self.sorting_of(self.meta)) else self.meta.rows
 
 
 def _tensors_in(value: object) -> list[Tensor]:
@@ -181,6 +197,7 @@ class Expansion:
 
     An ATen node's `meta` has its tensor's "val" and "is_static", and the "step" that computes it.
     If the tensor can be had from the captured graph, "source" is the step that has it as a result.
+    A sorted tensor has a "sorting", and the ends or the choices of groups have "is_groups".
     """
 
     def __init__(self, nodes: Sequence[fx.Node], modes: ModeState, is_whole: bool) -> None:
@@ -197,7 +214,7 @@ class Expansion:
         self._fakes: dict[fx.Node, Any] = {}
         self._input_storages: set[int] = set()
         self._versions: collections.Counter[Hashable] = collections.Counter()
-        self._bound: dict[tuple[fx.Node, bool, int], fx.Node] = {}
+        self._bound: dict[Hashable, fx.Node] = {}
         self._nodes = set(nodes)
         self._switches_modes = any(node.target in MODE_SWITCHES for node in nodes)
         outside = {i: None for node in nodes for i in node.all_input_nodes if i not in self._nodes}
@@ -250,11 +267,14 @@ class Expansion:
         metas = fx.node.map_aggregate(result, lambda t: isinstance(t, Tensor) and TensorMeta.of(t))
         static = all(map(is_static, operands)) if operands else op is aten.scalar_tensor
         value.meta.update(val=metas, is_static=static, step=step)
+        first = metas[0] if isinstance(result, list | tuple) else metas
+        if not static and op is not COMBINE:
+            value.meta["sorting"] = step.sorting_of(first)
         return value
 
-    def _new_input(self, source: Step, meta: TensorMeta, static: bool) -> fx.Node:
+    def _new_input(self, source: Step, meta: TensorMeta, static: bool, **more: Any) -> fx.Node:
         value = self.graph.create_node("placeholder", "input")
-        value.meta.update(val=meta, is_static=static, step=None, source=source)
+        value.meta.update(val=meta, is_static=static, step=None, source=source, **more)
         return value
 
     def _add_input(self, node: fx.Node) -> None:
@@ -275,26 +295,55 @@ class Expansion:
 
     def _operand(self, user: Step, node: fx.Node, static: bool | None) -> fx.Node:
         """Returns the ATen node through which `user` reads a tensor, as static or as tokens."""
-        step = self.step_of(node)
+        step, meta = self.step_of(node), TensorMeta.of(self._fakes[node])
         is_current = all(self._versions[key] == count for key, count in step.versions.items())
-        if isinstance(step.value, fx.Node):
-            static = is_static(step.value) if static is None else static
-            if is_current and static == is_static(step.value):
-                return step.value
+        if static is None:
+            static = isinstance(step.value, fx.Node) and is_static(step.value)
+        sorting = None if static or user.node.target is DISPATCH else user.sorting_of(meta)
+        value, form = step.value, (static, sorting.choices if sorting else 0)
+        if (
+            is_current
+            and isinstance(value, fx.Node)
+            and form == (is_static(value), choices_of(value))
+        ):
+            return value
+        return self._cut(user, node, meta, static, sorting=sorting)
+
+    def _cut(
+        self, user: Step, node: fx.Node, meta: TensorMeta, static: bool, **more: Any
+    ) -> fx.Node:
+        """Returns an input of the ATen graph, through which `user` reads a tensor from memory."""
+        step = self.step_of(node)
         user.cuts.add(node)
-        key = node, bool(static), sum(self._versions[each] for each in step.storages)
+        key = node, static, str((meta, more)), sum(self._versions[each] for each in step.storages)
         if key not in self._bound:
-            self._bound[key] = self._new_input(step, TensorMeta.of(self._fakes[node]), key[1])
+            self._bound[key] = self._new_input(step, meta, static, **more)
         return self._bound[key]
+
+    def _find_sorting(self, node: fx.Node) -> Sorting | None:
+        if (groups := groups_of(node)) is not None and self._fakes[groups].dim() == 2:
+            tokens, choices = TensorMeta.of(self._fakes[groups]).shape
+            if not isinstance(choices, int):
+                raise UnsupportedError("the number of experts for each token changes")
+            return Sorting(tokens, choices)
+        sources = [self.step_of(each) for each in node.all_input_nodes]
+        return next((each.sorting for each in sources if each.sorting), None)
 
     def _bind_operands(self, recorder: _Recorder) -> None:
         step = recorder.step
         results = _tensors_in(example_of(step.node))
         for node in step.node.all_input_nodes:
             fake = self._fakes[node]
-            if isinstance(fake, Tensor):
+            if node is groups_of(step.node):
+                recorder.bind(
+                    fake, self._cut(step, node, TensorMeta.of(fake), False, is_groups=True)
+                )
+            elif step.node.target is DISPATCH_SCORES:
+                column = TensorMeta.of(fake.unsqueeze(-1))
+                recorder.bind(fake, self._cut(step, node, column, False, sorting=step.sorting))
+            elif isinstance(fake, Tensor):
                 is_spread = bool(results) and _is_spread(fake, results[0])
-                is_input = step.node.target is LINEAR and node is step.node.args[0]
+                is_input = step.node.target in (LINEAR, *ROUTING_OPS) and node is step.node.args[0]
                 is_weight = step.node.target is LINEAR and not is_input
                 static = False if is_input else True if is_weight or is_spread else None
                 recorder.bind(fake, self._operand(step, node, static))
@@ -319,12 +368,20 @@ class Expansion:
         recorder = _Recorder(self, step)
         self._bind_operands(recorder)
         if node.target is LINEAR:
-            x, weight, bias, _, options, is_sharded, scale = args
-            result = wide_equivalent(x, weight, bias, scale, decode_options(options))
+            x, weight, bias, _, options, is_sharded, scale, groups = args
+            if groups is None:
+                result = wide_equivalent(x, weight, bias, scale, decode_options(options))
+            else:
+                result = grouped_stand_in(x, weight, bias, decode_options(options).is_transposed)
             # A layer from outside the block has no path in it.
             scope = node.args[3].meta.get("f8c_name", f"{node.args[3]}.").removesuffix(HANDLE)
             operands = *map(recorder.operand, (x, weight, bias)), Layer(options, is_sharded, scope)
-            step.value = self.add_op(step, linear, (*operands, recorder.operand(scale)), {}, result)
+            optional = recorder.operand(scale), recorder.operand(groups)
+            step.value = self.add_op(step, linear, (*operands, *optional), {}, result)
+            return result
+        if node.target in ROUTING_OPS:
+            result = call(*args)
+            step.value = self.add_op(step, call, map(recorder.operand, args), {}, result)
             return result
         with recorder:
             result = call(*args, **kwargs)
@@ -334,6 +391,10 @@ class Expansion:
             step.value = recorder.operand(result)
         elif isinstance(result, tuple | list) and len(_tensors_in(result)) == len(result) > 0:
             step.value = tuple(map(recorder.operand, result))
+            # The recorder saw each result before autograd had marked it as needing a gradient.
+            for value, item in zip(step.value, result, strict=True):
+                if value.meta["step"] is step:
+                    value.meta["val"] = TensorMeta.of(item)
         return result
 
     def _write_to_base(self, node: fx.Node) -> None:
@@ -351,6 +412,7 @@ class Expansion:
         if str(getattr(node.target, "__name__", node.target)).partition(".")[0] in _REBINDINGS:
             raise UnsupportedError("it gives a tensor other memory, as assigning to `data` does")
         self._write_to_base(node)
+        step.sorting = self._find_sorting(node)
         operands = [self._fakes[each] for each in node.all_input_nodes]
         before = {id(each): TensorMeta.of(each) for each in operands if isinstance(each, Tensor)}
         result = example_of(node)
@@ -363,6 +425,8 @@ class Expansion:
         elif not isinstance(result, _SCALARS):  # A second run would give a number a new symbol.
             result = self._run(step)
         self._fakes[node] = result
+        if node.target is COMBINE:
+            step.sorting = None
 
         step.reads, step.storages = self.storages_of(operands), self.storages_of(result)
         step.writes &= step.reads
@@ -390,7 +454,7 @@ class Expansion:
         value = step.value
         stops_gradient = step.is_grad_enabled and had_gradient and not meta.requires_grad
         if step.is_view and self.is_boundary(step):
-            value = self._new_input(step, meta, is_static(value))
+            value = self._new_input(step, meta, is_static(value), sorting=value.meta.get("sorting"))
         elif stops_gradient and meta.dtype.is_floating_point and value.target is not aten.detach:
             value = self.add_op(step, aten.detach, (value,), {}, self._fakes[step.node])
         if value.meta["step"] is step:

@@ -13,13 +13,20 @@ from torch import fx
 
 from f8c._fusion.expand import INPUTS, Expansion, Kind, Step
 from f8c._fusion.localize import gathered_tokens, localize
-from f8c._fusion.nodes import example_of
+from f8c._fusion.nodes import example_of, groups_of
 from f8c._fusion.partition import Segment, partition
-from f8c._fusion.respell import respell_stacks
+from f8c._fusion.respell import respell_interleaving, respell_stacks
 from f8c._fusion.sizes import Sizes
 from f8c._linear import LINEAR
-from f8c._lowering.aten import TensorMeta, is_static, meta_of, same_sizes, slice_back
-from f8c._lowering.write import Writer, linear
+from f8c._lowering.aten import (
+    TensorMeta,
+    is_ends,
+    is_static,
+    meta_of,
+    same_sizes,
+    slice_back,
+)
+from f8c._lowering.write import Writer, linear, role_of
 from f8c._options import decode_options
 from f8c._parallel.crossing import crossing_cast, gather_float8
 from f8c._parallel.tensor import local_weight
@@ -75,7 +82,7 @@ def _crossing(value: fx.Node, members: set[fx.Node]) -> _Crossing | None:
     node = value.meta["source"].node
     if (tokens := gathered_tokens(node)) is None:
         return None
-    if not all(each in members and each.target is LINEAR for each in node.users):
+    if not all(e in members and e.target is LINEAR and not groups_of(e) for e in node.users):
         return None
     users = sorted(node.users)
     kinds = {(decode_options(e.args[4]).recipe, example_of(e).dtype) for e in users}
@@ -103,6 +110,7 @@ def _plan(expansion: Expansion, members: list[Step]) -> _Plan:
     inputs, ops = slice_back([*(each.value for each in results), *draws], is_input)
     arguments = [each for each in inputs if not is_static(each)]
     arguments.sort(key=lambda each: each.meta["source"].node.meta.get("f8c_argument", (0,))[0])
+    arguments.sort(key=is_ends)  # The first argument gives a call its leading sizes.
 
     # Names start at the innermost module that holds them all, so that like regions have equal text.
     products = [each for each in ops if each.target is linear]
@@ -111,8 +119,7 @@ def _plan(expansion: Expansion, members: list[Step]) -> _Plan:
     start = common.rfind(".") + 1
 
     def name_of(value: fx.Node) -> str:
-        default = "constant" if is_static(value) else "x"
-        _, name = value.meta["source"].node.meta.get("f8c_argument", (0, default))
+        _, name = value.meta["source"].node.meta.get("f8c_argument", (0, role_of(value)))
         return path[start:] if (path := _path_of(value)) else str(name)
 
     writer = Writer(name_of, members[0].is_grad_enabled)
@@ -184,7 +191,7 @@ class _Rewrite:
             node = self.graph.call_method("to", (node, port.dtype))
         if meta.dtype == port.dtype and self._is_written_later(source, plan):
             node = self.graph.call_method("clone", (node,))
-        return self._reshaped(node, meta.shape, (*leading, *port.shape))
+        return self._reshaped(node, meta.shape, port.sizes(leading))
 
     def _is_written_later(self, source: Step, plan: _Plan) -> bool:
         """Backward may read an argument that PyTorch's own ops would not have saved."""
@@ -220,6 +227,10 @@ class _Rewrite:
 
     def replace(self, plan: _Plan, program: Program) -> None:
         region, leading = plan.region, meta_of(plan.arguments[0]).shape[:-1]
+        if sortings := [
+            each.meta["sorting"] for each in plan.arguments if each.meta.get("sorting")
+        ]:
+            leading = (sortings[0].tokens,)
         gathered = {value: self._gather(value, each) for value, each in plan.crossings.items()}
         with self.graph.inserting_before(plan.members[0].node):
             self.sizes = Sizes(self.graph, plan.members[0].node)
@@ -277,6 +288,7 @@ def fuse(nodes: Sequence[fx.Node], modes: ModeState, emit: Emit, is_whole: bool)
         return Fusion([], is_pure=False)
     graph = nodes[0].graph
     respell_stacks(nodes)
+    nodes = respell_interleaving(nodes)
     nodes, merged = localize(Sizes.detach_from_values(nodes))
     expansion = Expansion(nodes, modes, is_whole)
     segments = partition(expansion)

@@ -19,9 +19,10 @@ from f8c._fusion.expand import INPUTS, Expansion, Kind, Step
 from f8c._fusion.idioms import find_idioms
 from f8c._fusion.localize import IS_EXCHANGE
 from f8c._linear import LINEAR
-from f8c._lowering.aten import aten, has_one_row, is_static, meta_of, op_of, same_rows, slice_back
+from f8c._lowering.aten import aten, has_one_row, is_static, meta_of, op_of, same_sizes, slice_back
 from f8c._lowering.write import Writer, before_conversion, linear
 from f8c._native import Error
+from f8c._routing import DISPATCH, DISPATCH_SCORES
 from f8c._torch_state import AUTOCAST_SWITCHES, MODE_SWITCHES
 
 
@@ -152,8 +153,18 @@ def _data_edges(expansion: Expansion, step: Step, is_cut: bool = False) -> Itera
             yield Edge(source, cut or is_scalar or expansion.is_boundary(source), True)
 
 
+def _edges_from_scores(expansion: Expansion, dispatch: Step) -> Iterator[Edge]:
+    """Has the dispatch of tokens wait for the router's weights, so that one region gets both."""
+    for user in dispatch.node.all_input_nodes[1].users:
+        if user.target is DISPATCH_SCORES and user in expansion.steps:
+            for edge in _data_edges(expansion, expansion.steps[user]):
+                if edge.source.node < dispatch.node:
+                    yield edge._replace(is_data=False)
+
+
 def _can_share(a: Step, b: Step) -> bool:
-    return bool(a.meta and b.meta and same_rows(a.meta, b.meta) and a.meta.device == b.meta.device)
+    is_near = a.meta and b.meta and a.meta.device == b.meta.device
+    return bool(is_near and same_sizes([a.tokens], [b.tokens]))
 
 
 def find_edges(expansion: Expansion, segment: Sequence[Step]) -> Edges:
@@ -171,6 +182,8 @@ def find_edges(expansion: Expansion, segment: Sequence[Step]) -> Edges:
             users[storage].append(step)
         draws += [step] * step.is_random
         edges[step] = data + [Edge(each, not _can_share(each, step), False) for each in earlier]
+        if step.node.target is DISPATCH:
+            edges[step] += _edges_from_scores(expansion, step)
     return edges
 
 

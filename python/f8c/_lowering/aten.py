@@ -2,7 +2,8 @@
 
 Every op is out of place. A tensor with a row for each token stands for its matrix of tokens, so a
 view that keeps that matrix has no node. A *static* tensor, such as a norm's gain, is the same for
-all tokens, and becomes a parameter of the function.
+all tokens, and becomes a parameter of the function. A *sorted* tensor has a row for each of a
+token's k choices of an expert, as in `_routing.py`.
 """
 
 import math
@@ -36,6 +37,16 @@ class TensorMeta(NamedTuple):
     @property
     def width(self) -> Any:
         return self.shape[-1] if self.shape else 1
+
+
+class Sorting(NamedTuple):
+    """The sizes of sorted rows."""
+
+    tokens: Any
+    choices: int
+
+    def fits(self, meta: TensorMeta) -> bool:
+        return same_sizes([meta.rows], [self.tokens * self.choices])
 
 
 def simplified(size: Any) -> Any:
@@ -73,6 +84,21 @@ def meta_of(node: Any) -> TensorMeta:
 
 def is_static(node: fx.Node) -> bool:
     return bool(node.meta["is_static"])
+
+
+def is_groups(node: fx.Node) -> bool:
+    """Whether it has the ends of groups, or the choices that rows are sorted by."""
+    return bool(node.meta.get("is_groups"))
+
+
+def is_ends(node: fx.Node) -> bool:
+    return is_groups(node) and len(meta_of(node).shape) == 1
+
+
+def choices_of(node: fx.Node) -> int:
+    """How many rows a sorted tensor has for each token. It is 0 for any other tensor."""
+    sorting: Sorting | None = node.meta.get("sorting")
+    return sorting.choices if sorting else 0
 
 
 def slice_back(

@@ -9,10 +9,22 @@ import torch
 from torch import fx
 
 from f8c._errors import UnsupportedError
-from f8c._lowering.aten import TensorMeta, aten, has_one_row, is_static, meta_of, op_of
+from f8c._lowering.aten import (
+    Sorting,
+    TensorMeta,
+    aten,
+    choices_of,
+    has_one_row,
+    is_ends,
+    is_groups,
+    is_static,
+    meta_of,
+    op_of,
+)
 from f8c._lowering.lower import WITHOUT_GRADIENT, Expr, Lowering, is_steep, native_dtype
 from f8c._native import Builder, DType, Value
 from f8c._options import LayerOptions, Stored, decode_options, dtype_name
+from f8c._routing import COMBINE, ROUTING_OPS
 from f8c._rules import WIDE_TYPES
 from f8c._runtime.region import (
     FUNCTION_NAME,
@@ -35,7 +47,12 @@ class Layer(NamedTuple):
 
 
 def linear(
-    x: fx.Node, weight: fx.Node, bias: fx.Node | None, layer: Layer, scale: fx.Node | None
+    x: fx.Node,
+    weight: fx.Node,
+    bias: fx.Node | None,
+    layer: Layer,
+    scale: fx.Node | None,
+    groups: fx.Node | None,
 ) -> None:
     """The target of a linear node. A weight with a `scale` is stored in float8."""
 
@@ -54,6 +71,29 @@ def _port(meta: TensorMeta, shape: tuple[Any, ...], has_gradient: bool) -> Port:
     return Port(shape, dtype_name(dtype), has_gradient)
 
 
+def _row_port(node: fx.Node, meta: TensorMeta, has_gradient: bool) -> Port:
+    """Of an argument or a result that has the rows of `node`."""
+    choices, port = choices_of(node), _port(meta, (meta.width,), has_gradient)
+    return port._replace(shape=(meta.width * max(choices, 1),), choices=choices)
+
+
+def role_of(node: fx.Node) -> str:
+    """A name for an input that the model has not named."""
+    if is_groups(node):
+        return "ends" if is_ends(node) else "choices"
+    return "constant" if is_static(node) else "x"
+
+
+class _Written(NamedTuple):
+    """A product of the function."""
+
+    layer: Layer
+    options: LayerOptions
+    cast: tuple[object, ...]
+    """Equal among the products that share the cast of their input."""
+    experts: int
+
+
 class Writer(Lowering):
     """Declare the arguments, lower the nodes in order, and then call `finish`.
 
@@ -70,7 +110,8 @@ class Writer(Lowering):
         self._sources: dict[fx.Node, frozenset[Value]] = {}
         """For each node, the arguments and parameters that its gradient reaches."""
         self._argument_values: list[Value] = []
-        self._products: list[tuple[Layer, LayerOptions, Value]] = []
+        self._products: list[_Written] = []
+        self._routings: dict[tuple[fx.Node, int], tuple[Value, Value]] = {}
         self._cast_weights: dict[Value, CastWeight] = {}
         self._flops = [0, 0]
         self._is_steep = False
@@ -91,8 +132,11 @@ class Writer(Lowering):
         return name
 
     def _argument(self, name: str, port: Port) -> Value:
-        shape, frozen = (-1, *port.shape), not port.has_gradient
-        value = self.builder.argument(self._unique(name), DType[port.dtype_name], shape, frozen)
+        dtype, frozen = (
+            DType[port.dtype_name],
+            port.dtype.is_floating_point and not port.has_gradient,
+        )
+        value = self.builder.argument(self._unique(name), dtype, port.declared_shape, frozen)
         self._arguments.append(port)
         self._argument_values.append(value)
         return value
@@ -122,8 +166,11 @@ class Writer(Lowering):
         meta = meta_of(node)
         if is_static(node):
             self._static_inputs.add(node)
+        elif is_groups(node):
+            port = Port((meta.width,), dtype_name(meta.dtype), False, is_fixed=is_ends(node))
+            self._bind(node, self._argument(self._name_of(node), port))
         else:
-            port = _port(meta, (meta.width,), meta.requires_grad and self._is_grad_enabled)
+            port = _row_port(node, meta, meta.requires_grad and self._is_grad_enabled)
             self._bind(node, self._argument(self._name_of(node), port))
 
     def declare_float8(self, node: fx.Node, codes: DType, wide: torch.dtype) -> None:
@@ -146,7 +193,9 @@ class Writer(Lowering):
             return self._linear(node, *node.args)  # type: ignore[arg-type]
         for each in node.all_input_nodes:
             self._use(each)
-        if op_of(node) is aten.native_dropout:
+        if node.target in ROUTING_OPS:
+            self.values[node] = self._move(node, *node.args)  # type: ignore[arg-type]
+        elif op_of(node) is aten.native_dropout:
             self.values[node] = [self._dropout(*node.args)]  # type: ignore[arg-type]
         else:
             super().lower(node)
@@ -155,13 +204,23 @@ class Writer(Lowering):
         self._sources[node] = frozenset().union(*(self._sources[each] for each in operands))
         self._is_steep |= is_steep(node)
 
+    def _routing(self, choices: fx.Node, experts: int) -> tuple[Value, Value]:
+        """The ends of the groups, and the order of the rows."""
+        if (choices, experts) not in self._routings:
+            self._routings[choices, experts] = self.builder.route(self.tensor(choices), experts)
+        return self._routings[choices, experts]
+
+    def _move(self, node: fx.Node, x: fx.Node, choices: fx.Node, experts: int) -> Value:
+        move = self.builder.combine if node.target is COMBINE else self.builder.dispatch
+        return move(self.tensor(x), self._routing(choices, experts)[1])
+
     def _dropout(self, x: fx.Node, rate: Any, train: bool | None) -> Value:
         """PyTorch draws the mask, so its seeds and its checkpoints work as they always do."""
         meta, rate = meta_of(x), self.number(rate)
         if is_static(x) or train is False or rate == 1:
             raise UnsupportedError("it has dropout on a parameter, or one that draws no mask")
         self._dropouts.append(Dropout(rate, dtype_name(meta.dtype)))
-        port = _port(meta._replace(dtype=MASK_DTYPE), (meta.width,), False)
+        port = _row_port(x, meta._replace(dtype=MASK_DTYPE), False)
         mask = self.builder.convert(self._argument("dropout_mask", port), DType.float32)
         wide = Expr(self.builder, self.tensor(x, torch.float32))
         result = wide * (Expr(self.builder, mask) * (1 / (1 - rate)))
@@ -201,36 +260,42 @@ class Writer(Lowering):
         bias: fx.Node | None,
         layer: Layer,
         scale: fx.Node | None,
+        groups: fx.Node | None,
     ) -> None:
-        options = decode_options(layer.options)
-        if options.why_wide or len(meta_of(weight).shape) not in (2, 2 + options.is_stacked):
+        options, shape = decode_options(layer.options), meta_of(weight).shape
+        rank, experts = (3, shape[0]) if groups else (2, 0)
+        if options.why_wide or len(shape) not in (rank, rank + options.is_stacked):
             raise UnsupportedError(options.why_wide or "its weight is not a matrix")
         given, name = self.tensor(x, meta_of(node).dtype), layer.scope + options.weight
         shift, of_weight, of_bias = None, frozenset[Value](), frozenset[Value]()
         if options.stored and scale is not None:
             matrix = self._stored_weight(weight, scale, name, options.stored)
         else:
-            matrix, of_weight = self._weight(weight, name, rank=2)
+            matrix, of_weight = self._weight(weight, name, rank)
         if bias is not None:
             own = layer.scope + "bias" if options.weight == "weight" else self._name_of(bias)
-            shift, of_bias = self._weight(bias, own, rank=1)
-        result = self.builder.linear(given, matrix, shift, options.recipe, options.is_transposed)
+            shift, of_bias = self._weight(bias, own, rank - 1)
+        settings = shift, options.recipe, options.is_transposed
+        if groups is None:
+            result = self.builder.linear(given, matrix, *settings)
+        else:
+            ends = self.tensor(groups) if is_ends(groups) else self._routing(groups, experts)[0]
+            result = self.builder.grouped_linear(given, matrix, ends, *settings)
         self.values[node], self._sources[node] = result, self._sources[x] | of_weight | of_bias
-        self._products.append((layer, options, given))
+        self._products.append(_Written(layer, options, (given, options.recipe, groups), experts))
         self._note_casts(matrix, layer, options)
-        flops = 2 * meta_of(x).width * meta_of(node).width
+        flops = 2 * meta_of(x).width * meta_of(node).width * max(choices_of(node), 1)
         self._flops[0] += flops
         self._flops[1] += flops * (bool(self._sources[x]) + bool(of_weight))
 
     def finish(self, results: Sequence[fx.Node]) -> Region:
         ports, names = [], []
         for node in results:
-            meta = meta_of(node)
-            ports.append(port := _port(meta, (meta.width,), bool(self._sources[node])))
+            ports.append(port := _row_port(node, meta_of(node), bool(self._sources[node])))
             names.append(self._unique("y"))
             self.builder.result(names[-1], self.tensor(node, port.dtype), not port.has_gradient)
         inputs = [*self._argument_values, *(value for value, _ in self._parameters.values())]
-        casts = [(given, options.recipe) for _, options, given in self._products]
+        casts, settings = [e.cast for e in self._products], [e.options for e in self._products]
         return Region(
             text=self.builder.text(),
             arguments=tuple(self._arguments),
@@ -242,15 +307,15 @@ class Writer(Lowering):
             is_steep=self._is_steep,
             scopes=tuple(self.scopes),
             products=tuple(
-                Product(self.scopes.index(layer.scope), options.weight, casts.index(cast))
-                for (layer, options, _), cast in zip(self._products, casts, strict=True)
+                Product(self.scopes.index(layer.scope), options.weight, casts.index(cast), experts)
+                for layer, options, cast, experts in self._products
             ),
             flops_per_token=(self._flops[0], self._flops[1]),
-            checkpoint=next((options.checkpoint for _, options, _ in self._products), "none"),
+            checkpoint=next((each.checkpoint for each in settings), "none"),
             is_sharded=any(layer.is_sharded for layer, *_ in self._products),
             cast_weights=tuple(sorted(self._cast_weights.values())),
-            fuses_accumulation=any(each.fuses_accumulation for _, each, _ in self._products),
-            has_budget=any(each.has_budget for _, each, _ in self._products),
+            fuses_accumulation=any(each.fuses_accumulation for each in settings),
+            has_budget=any(each.has_budget for each in settings),
         )
 
 
@@ -270,21 +335,27 @@ def write_layer(
     dtype: torch.dtype,
     layer: Layer,
     is_grad_enabled: bool,
+    groups: TensorMeta | None = None,
 ) -> Region:
     """The region of a linear layer by itself, which gives a result of `dtype`."""
     graph = fx.Graph()
-    writer = Writer(lambda node: "bias" if is_static(node) else "input", is_grad_enabled)
+    writer = Writer(lambda node: node.meta["name"] or role_of(node), is_grad_enabled)
+    sorting = Sorting(*groups.shape) if groups and len(groups.shape) == 2 else None
 
-    def declare(meta: TensorMeta, static: bool) -> fx.Node:
+    def declare(name: str, meta: TensorMeta | None, static: bool, **more: Any) -> fx.Node | None:
+        if meta is None:
+            return None
         node = graph.placeholder("input")
-        node.meta.update(val=meta, is_static=static)
+        node.meta.update(val=meta, is_static=static, name=name, **more)
         writer.declare(node)
         return node
 
-    operands = declare(x, False), declare(weight, True), bias and declare(bias, True)
-    node = graph.call_function(linear, (*operands, layer, scale and declare(scale, True)))
+    rows = declare("input", x, False, sorting=sorting)
+    operands = rows, declare("weight", weight, True), declare("bias", bias, True)
+    optional = declare("scale", scale, True), declare("", groups, False, is_groups=True)
+    node = graph.call_function(linear, (*operands, layer, *optional))
     is_transposed = decode_options(layer.options).is_transposed
-    width = weight.shape[-1] if is_transposed else math.prod(weight.shape[:-1])
-    node.meta.update(val=x._replace(shape=(width,), dtype=dtype), is_static=False)
+    width = weight.shape[-1] if is_transposed else math.prod(weight.shape[bool(groups) : -1])
+    node.meta.update(val=x._replace(shape=(width,), dtype=dtype), is_static=False, sorting=sorting)
     writer.lower(node)
     return writer.finish([node])

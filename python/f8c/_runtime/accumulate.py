@@ -37,7 +37,7 @@ def running_gradients(
     found: list[Tensor | None] = []
     for node, port in zip(nodes, ports, strict=True):
         dtype = torch.float32 if has_f32_gradients else port.dtype
-        grad = _running_gradient(node, port, dtype) if len(port.shape) == 2 else None
+        grad = _running_gradient(node, port, dtype) if len(port.shape) >= 2 else None
         # One call cannot write twice to the gradient of a tied weight.
         taken = [each.data_ptr() for each in found if each is not None]
         found.append(None if grad is None or grad.data_ptr() in taken else grad)

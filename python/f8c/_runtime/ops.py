@@ -93,7 +93,7 @@ def _fake_backward(
     handles: Sequence[Tensor],
 ) -> list[Tensor]:
     leading = next(each for each in incoming if each is not None).shape[:-1]
-    ports = [((*leading, *each.shape), each.gradient_dtype) for each in decode(region).arguments]
+    ports = [(each.sizes(leading), each.gradient_dtype) for each in decode(region).arguments]
     ports += [(each.shape, each.dtype) for each in decode(region).parameters]
     return [
         tape.new_empty(shape, dtype=dtype) for shape, dtype in itertools.compress(ports, wanted)
@@ -235,7 +235,7 @@ def _variant_for(program: Program, tensors: Sequence[Tensor], handles: Sequence[
     region = program.region
     if region.fuses_accumulation and not has_dispatch_mode():
         parameters = tensors[len(region.arguments) : len(program.saves)]
-        if any(each.dim() == 2 and has_f32_gradient(each) for each in parameters):
+        if any(each.dim() >= 2 and has_f32_gradient(each) for each in parameters):
             program = _with_f32_gradients(program)
     if Probe.active and not has_dispatch_mode():
         device = native_device(program.device)

@@ -2,6 +2,8 @@
 
 import copy
 import functools
+import itertools
+import math
 import threading
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -15,12 +17,17 @@ from f8c._runtime import casts
 from f8c._runtime.deferred import whole_weight
 from f8c._runtime.memory import lend, native_device, stream_of
 from f8c._runtime.recompute import keeps_graph
-from f8c._runtime.region import CastWeight, Region
+from f8c._runtime.region import CastWeight, Port, Region
 from f8c._runtime.state import State, state_of, states_of
 
 _lock = threading.Lock()
 _is_profiling = torch._C._autograd._profiler_enabled
 _Launch = Callable[..., Any]
+_ENDS = "_f8c_ends"
+"""The attribute in which a tape has the host's copy of the ends of its call's groups.
+
+A tape that a hook has moved or copied lacks it, and backward then fetches the ends again.
+"""
 
 
 @functools.cache
@@ -69,6 +76,13 @@ def _needed_by_backward(function: _native.Function, region: Region) -> Iterator[
         yield function.needs_parameter(index) or len(port.shape) > 1
 
 
+def _sizes_of(port: Port) -> int | tuple[int, ...]:
+    """As a `Launcher` takes them."""
+    if port.choices or port.is_fixed:
+        return port.declared_shape
+    return port.shape[0] if port.shape else ()
+
+
 class Program:
     """A call takes the region's arguments, then its parameters, and a handle for each scope."""
 
@@ -93,20 +107,18 @@ class Program:
         """Whether autograd keeps each tensor, and so refuses a change to it before backward."""
         self._cast_weights = [(each, self._in_backward(each)) for each in region.cast_weights]
         self._has_state = function.has_state
+        self._has_groups = any(each.experts for each in region.products)
         self._native_device = native_device(device)
         # The empty scope gets the histories of any weight that the function computes.
         self._launcher = _native.Launcher(
             function,
             device,
-            [(each.shape[0], each.dtype, each.gradient_dtype) for each in region.arguments],
+            [(_sizes_of(each), each.dtype, each.gradient_dtype) for each in region.arguments],
             [
                 (each.shape, each.dtype, torch.float32 if build.has_f32_gradients else each.dtype)
                 for each in region.parameters
             ],
-            [
-                (each.shape[0] if each.shape else (), each.dtype, each.dtype)
-                for each in region.results
-            ],
+            [(_sizes_of(each), each.dtype, each.dtype) for each in region.results],
             region.scopes if "" in region.scopes else (*region.scopes, ""),
             self.tape_size,
             functools.partial(lend, device),
@@ -131,9 +143,9 @@ class Program:
 
     def kept_bytes(self, tokens: int) -> int:
         """A call's tape, and the arguments that its backward pass reads."""
-        saved = zip(self.region.arguments, self.saves, strict=False)
-        per_token = sum(port.shape[0] * port.dtype.itemsize for port, saves in saved if saves)
-        return self.tape_size[0] + tokens * (self.tape_size[1] + per_token)
+        saved = itertools.compress(self.region.arguments, self.saves)
+        held: int = sum(math.prod(port.sizes([tokens])) * port.dtype.itemsize for port in saved)
+        return self.tape_size[0] + tokens * self.tape_size[1] + held
 
     def _in_backward(self, weight: CastWeight) -> casts.Choice | None:
         """The casts that backward reads, or None if the function reads the weight itself."""
@@ -191,8 +203,10 @@ class Program:
             return casts.cast_whole(tensor, kind, request)
         return state.kept.get(tensor, state.weight_version(), kind, request)
 
-    def _extras(self, given: Sequence[casts.Casts]) -> _native.Extras:
-        return _native.Extras([each.views for each in given], self.observer)
+    def _extras(
+        self, given: Sequence[casts.Casts], ends: _native.GroupEnds | None
+    ) -> _native.Extras:
+        return _native.Extras([each.views for each in given], self.observer, ends)
 
     def _record(self, states: Sequence[State], is_training: bool) -> None:
         products = self.region.products
@@ -241,11 +255,13 @@ class Program:
         launch: _Launch = self._launcher.forward
         if _is_profiling():
             launch = self._profiled("forward", states, tensors, launch)
-        extras = None
-        if self._cast_weights or self.observer:
+        extras, ends = None, _native.GroupEnds() if self._has_groups and is_training else None
+        if self._cast_weights or self.observer or ends:
             given = self._supply_weights(tensors := [*tensors], states, natives, is_training)
-            extras = self._extras(given)
+            extras = self._extras(given, ends)
         results: list[Tensor] = launch(tensors, is_training, natives, stream_of(device), extras)
+        if ends:
+            vars(results[-1])[_ENDS] = ends
         if version := self._native_device.fallback_count:
             _warn_of_slower_routes(device, version)
         return results
@@ -262,6 +278,7 @@ class Program:
         device, natives = self.device, []
         if self._has_state:
             natives = self._padded(State.for_backward(states_of(handles), device))
+        ends = vars(tape).get(_ENDS) if self._has_groups else None
         # Backward works in the tape, so under retain_graph it gets a copy.
         if keeps_graph():
             tape = tape.clone()
@@ -269,9 +286,9 @@ class Program:
         if _is_profiling():
             launch = self._profiled("backward", states_of(handles), incoming, launch)
         extras = None
-        if self._cast_weights or self.observer:
+        if self._cast_weights or self.observer or ends:
             given = self._supply_weights(tensors := [*tensors], states_of(handles), natives, None)
-            extras = self._extras(given)
+            extras = self._extras(given, ends)
         gradients: list[Tensor | None]
         gradients = launch(tensors, tape, incoming, wanted, natives, stream_of(device), extras)
         return gradients

@@ -3,6 +3,7 @@
 import functools
 import json
 import re
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -22,6 +23,21 @@ class Port(NamedTuple):
     has_gradient: bool
     wide_name: str = ""
     """Of an argument that arrives in float8: the type of its values and of its gradient."""
+    choices: int = 0
+    """Of sorted rows: how many a token has. PyTorch passes that many side by side, as one row."""
+    is_fixed: bool = False
+    """Of an argument: whether `shape` is its whole shape, as for the ends of groups."""
+
+    def sizes(self, leading: Sequence[Any]) -> tuple[Any, ...]:
+        """Of the PyTorch tensor."""
+        return self.shape if self.is_fixed else (*leading, *self.shape)
+
+    @property
+    def declared_shape(self) -> tuple[int, ...]:
+        """Of an argument or a result in the function, with -1 for the tokens."""
+        return (
+            (-1, self.choices, self.shape[0] // self.choices) if self.choices else self.sizes([-1])
+        )
 
     @property
     def dtype(self) -> torch.dtype:
@@ -33,7 +49,7 @@ class Port(NamedTuple):
 
 
 class Product(NamedTuple):
-    """One `f8.linear` of a region."""
+    """One `f8.linear` or `f8.grouped_linear` of a region."""
 
     scope: int
     """The index of the module that owns the weight and its histories."""
@@ -41,6 +57,8 @@ class Product(NamedTuple):
     """The weight's name in that module."""
     cast_by: int
     """The index of the product whose cast of the input this one uses, as k uses q's."""
+    experts: int = 0
+    """Of a grouped product."""
 
 
 class CastWeight(NamedTuple):

@@ -16,11 +16,12 @@ from torchtitan.config.transform import QuantizationConverter
 from torchtitan.distributed.activation_remat import DefaultActivationRematConfig
 from torchtitan.models.common.attention import GQAttention
 from torchtitan.models.common.decoder import TransformerBlock
-from torchtitan.models.common.linear import ColumnParallelLinear, Linear, RowParallelLinear
+from torchtitan.models.common.linear import (ColumnParallelLinear, GroupedLinear, Linear, RowParallelLinear)
 from torchtitan.models.common.moe import MoE
 from torchtitan.models.common.rope import ComplexRoPE, CosSinRoPE, RoPE
 
 import f8c
+from f8c._experts import multiply_groups
 from f8c._product import multiply
 from f8c.trainers._checkpoints import KEY, own_rank, pack, restore
 
@@ -39,6 +40,18 @@ class _LinearMixin(nn.Module):
         if isinstance(self, f8c.Compiled) or torch.compiler.is_compiling():
             return multiply(self, input, weight, bias)
         return super()._linear(input, weight, bias)  # type: ignore[misc]
+
+
+class _GroupedMixin(nn.Module):
+    """Hands the experts' product to f8c. The all-to-alls around it stay torchtitan's."""
+
+    _f8c_multiplies_groups = True
+
+    def _grouped_mm(self, *, input_RI: Tensor, weight_EOI: Tensor, offsets_E: Tensor) -> Any:
+        if getattr(self, "_f8c_options", "") and getattr(self, "_f8c_has_experts", False):
+            return multiply_groups(self, "weight", input_RI, weight_EOI, None, offsets_E)
+        operands = {"input_RI": input_RI, "weight_EOI": weight_EOI, "offsets_E": offsets_E}
+        return super()._grouped_mm(**operands)  # type: ignore[misc]
 
 
 def _rotate(cache: Tensor, *arguments: Any, **options: Any) -> Any:
@@ -92,6 +105,8 @@ def _mixin_for(module_class: type[Any], parent: object) -> Any:
     # Other subclasses of these compute their results in ways of their own.
     if module_class in (Linear, ColumnParallelLinear, RowParallelLinear):
         return _LinearMixin
+    if getattr(module_class, "_grouped_mm", None) is GroupedLinear._grouped_mm:
+        return _GroupedMixin
     # Other attentions choose a faster path by the exact class of their RoPE.
     if module_class in (ComplexRoPE, CosSinRoPE) and isinstance(parent, GQAttention.Config):
         return _RopeMixin
@@ -118,7 +133,8 @@ def _values(config: Any) -> dict[str, Any]:
 
 def _convert(model: nn.Module, config: "Float8Converter.Config") -> None:
     def is_wanted(layer: nn.Module, name: str) -> bool:
-        return isinstance(layer, _LinearMixin) and (not config.filter or config.filter(layer, name))
+        is_mixed = isinstance(layer, _LinearMixin | _GroupedMixin)
+        return is_mixed and (not config.filter or config.filter(layer, name))
 
     f8c.convert(model, **_values(config) | {"filter": is_wanted})
 
@@ -163,7 +179,7 @@ class Float8Converter(QuantizationConverter):  # type: ignore[misc]
     def convert(self, model_config: Any) -> Any:
         if hasattr(model_config, "float8"):
             return replace(model_config, float8=[*model_config.float8, self.config])
-        for kind in (Linear, RoPE, TransformerBlock):
+        for kind in (Linear, GroupedLinear, RoPE, TransformerBlock):
             for _, part, parent, place in list(model_config.traverse(kind.Config)):
                 if mixin := _mixin_for(part._owner, parent):
                     put = parent.__setitem__ if isinstance(parent, list) else parent.__setattr__

@@ -115,6 +115,13 @@ def layers(machine: Machine) -> list[Job]:
     return [_script(machine, "llama_layers.py", "llama_layers.py", *words)]
 
 
+def experts(machine: Machine) -> list[Job]:
+    """Qwen3-30B-A3B's layer of experts under bf16, torchao's prototype and f8c"""
+    small = "--experts 4 --choices 2 --width 64 --hidden 32 --tokens 32 --recipes tensorwise"
+    words = small if machine.cpu_build else "--recipes tensorwise delayed rowwise"
+    return [_script(machine, "expert_layer.py", "expert_layer.py", *words.split())]
+
+
 def host(machine: Machine) -> list[Job]:
     """The host time of a converted Llama's step, beside eager bf16's"""
     words = ["--layers", 2, "--recipes", "delayed"] if machine.cpu_build else []

@@ -41,6 +41,7 @@ GROUPS = {
         Entry(speed.host, 40),
         Entry(speed.layers, 190),
         Entry(speed.linear, 90),
+        Entry(speed.experts, 30),
         Entry(speed.tuning, 70),
     ],
     "profile": [
@@ -59,7 +60,7 @@ STAGES = {
 }
 ALIASES = {
     "bench": ["kernels", "casts", "gemms", "blocks", "tuning"],
-    "peers": ["host", "layers", "linear", "torchao"],
+    "peers": ["host", "layers", "linear", "experts", "torchao"],
 }
 
 

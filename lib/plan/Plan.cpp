@@ -27,7 +27,7 @@ std::vector<WeightCast> findWeightCasts(const Plan &plan) {
 
 /// Whether cuBLASLt needs m to be a multiple of `gpuPadding`, as its mode for blocks of 128 does.
 bool padsRows(const Plan &plan, const Gemm &gemm) {
-  return plan.target.isGpu() && gemm.lhs.layout.hasBlocks() && !gemm.lhs.layout.tiled;
+  return plan.target.hasHopperScaleModes() && gemm.lhs.layout.hasBlocks() && !gemm.lhs.layout.tiled;
 }
 
 GemmShape wholeShapeOf(const Plan &plan, const Gemm &gemm, const Dims &dims) {

@@ -69,7 +69,7 @@ def has_other_matrices(module: nn.Module) -> bool:
 
 def has_experts_forward(cls: Any) -> bool:
     """Whether the class's forward is Hugging Face's for experts, with flags that f8c knows."""
-    scope = getattr(cls.forward, "__globals__", {})
+    scope = getattr(getattr(cls, "forward", None), "__globals__", {})
     if scope.get("__name__") != _EXPERTS_INTERFACE:
         return False
     interface = inspect.getclosurevars(cls.forward).nonlocals.get("experts_interface")

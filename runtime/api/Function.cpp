@@ -140,6 +140,7 @@ std::shared_ptr<const Schedule> Function::Impl::scheduleFor(const Invocation &ca
 
 void Function::Impl::run(PassKind kind, const CallTensors &tensors, std::span<std::byte> tape,
                          const FunctionOptions &options) try {
+  executable.refuseCapture(options.stream);
   Invocation call = executable.makeInvocation(kind);
   check(call, tensors);
   const std::shared_ptr<const Schedule> schedule = scheduleFor(call);

@@ -149,6 +149,7 @@ void Layer::Impl::backward(std::unique_ptr<Tape::Impl> &given, List<TensorView> 
 
 void Layer::Impl::begin(Call &call, Variant &variant, PassKind kind) {
   refuseOverlappingCall();
+  variant.executable.refuseCapture(call.options.stream);
   isInCall = true;
   call.variant = &variant;
   call.submission = context->submissionOn(call.options.stream, serial);

@@ -30,6 +30,11 @@ Executable::Executable(const Device &device, const Module &module, const Executa
       plan(options.rewrite ? options.rewrite(program->plan) : program->plan),
       scheduler(plan, backendOf(device).gemmRules(), options.castPolicy) {}
 
+void Executable::refuseCapture(Stream stream) const {
+  if (hasRouting && backendOf(device).inspect(stream).capture)
+    fail("a call with experts cannot be captured, since its GEMMs depend on each step's routing");
+}
+
 void Executable::clearAmaxes(const Invocation &call, const ByRegion<std::byte *> &regions,
                              Stream stream) const {
   Backend &backend = backendOf(device);
@@ -55,8 +60,6 @@ void Executable::clearAmaxes(const Invocation &call, const ByRegion<std::byte *>
 void Executable::run(Invocation &call, const ByRegion<std::byte *> &regions, std::byte *staging,
                      Stream stream) const {
   Backend &backend = backendOf(device);
-  if (hasRouting && backend.inspect(stream).capture)
-    fail("a call with experts cannot be captured, since its GEMMs depend on each step's routing");
   call.stageIn(backend, staging, stream);
   call.place(regions);
   clearAmaxes(call, regions, stream);

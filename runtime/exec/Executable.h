@@ -34,6 +34,9 @@ public:
     return {scheduler.graph, *program, device.id(), kind};
   }
 
+  /// Throws if `stream` is being captured and the plan `hasRouting`.
+  void refuseCapture(Stream stream) const;
+
   /// Puts a bound call on `stream`. The regions have the sizes in its schedule, and `staging` has
   /// `Invocation::stagingBytes`. Any number of threads may run their own calls at once.
   void run(Invocation &call, const ByRegion<std::byte *> &regions, std::byte *staging,

@@ -26,6 +26,14 @@ std::vector<std::vector<std::int64_t>> routings() {
   return all;
 }
 
+/// A GEMM's operand. A group's matrix may have more rows of padding than a linear layer's.
+struct SeenBytes {
+  bool startsWith(const SeenBytes &other) const {
+    return matrix.starts_with(other.matrix) && scales == other.scales;
+  }
+  std::string matrix, scales = {};
+};
+
 /// A model whose GEMMs note their operands' bytes and scales, as the library gets them.
 struct Watched {
   explicit Watched(const Module &module) : model(module, watchedDevice(counts)) {
@@ -49,11 +57,11 @@ struct Watched {
   }
 
   /// A call may have rows of padding, whose scales mean nothing. Such a row is all zeros.
-  std::string read(const GemmShape &shape, DType type, const void *matrix, const float *inverses,
-                   const ScaleLayout &layout, bool isLhs) const {
+  SeenBytes read(const GemmShape &shape, DType type, const void *matrix, const float *inverses,
+                 const ScaleLayout &layout, bool isLhs) const {
     const std::int64_t count = isLhs ? shape.m : shape.n;
     const auto rowBytes = static_cast<std::int64_t>(shape.k * sizeOf(type));
-    std::string bytes = download(matrix, count * rowBytes);
+    SeenBytes bytes{download(matrix, count * rowBytes)};
     if (!inverses)
       return bytes;
     const ScaleIndexer indexer = ScaleIndexer::of(layout, count, shape.k);
@@ -64,14 +72,14 @@ struct Watched {
                                               : 4 * count);
     for (std::int64_t row = 0; row < count; ++row)
       for (std::int64_t along = 0; along < shape.k; along += 32)
-        if (bytes[(row * rowBytes) + along] != 0)
-          bytes += scales.substr(indexer.indexOf(row, along) * size, size);
+        if (bytes.matrix[(row * rowBytes) + along] != 0)
+          bytes.scales += scales.substr(indexer.indexOf(row, along) * size, size);
     return bytes;
   }
 
   const std::shared_ptr<Counts> counts = std::make_shared<Counts>();
   Model model;
-  std::vector<std::string> seen;
+  std::vector<SeenBytes> seen;
 };
 
 /// A GPU's library may add in another order for a group than for a layer of that size.
@@ -122,7 +130,7 @@ void expectLinearLayers(const std::string &recipe, bool transposed) {
     SCOPED_TRACE(testing::PrintToString(counts));
     Arrays in = groupedInputs(grouped.model.module, counts, ++seed), got = grouped.step(in);
     // Each of the three GEMMs has two operands for every expert with rows.
-    std::array<std::vector<std::string>, 3> operands;
+    std::array<std::vector<SeenBytes>, 3> operands;
     std::int64_t first = 0;
     for (std::int64_t expert = 0; expert < experts; first += counts[expert++]) {
       auto own = [&](const Array &array) { return rowsOf(array, first, counts[expert]); };
@@ -134,14 +142,15 @@ void expectLinearLayers(const std::string &recipe, bool transposed) {
       expectSameProduct(own(got["x.grad"]), want["x.grad"], "x.grad");
       expectSameProduct(expertOf(got["w.grad"], expert), want["w.grad"], "w.grad");
       EXPECT_TRUE(sameBits(expertOf(got["b.grad"], expert).values, want["b.grad"].values));
-      for (std::size_t index = 0; const std::string &operand : dense[expert].seen)
+      for (std::size_t index = 0; const SeenBytes &operand : dense[expert].seen)
         operands.at(index++ / 2).push_back(operand);
     }
-    std::vector<std::string> expected;
-    for (const std::vector<std::string> &ofGemm : operands)
+    std::vector<SeenBytes> expected;
+    for (const std::vector<SeenBytes> &ofGemm : operands)
       expected.insert(expected.end(), ofGemm.begin(), ofGemm.end());
     EXPECT_EQ(expected.size(), 6 * (experts - std::ranges::count(counts, 0)));
-    EXPECT_TRUE(grouped.seen == expected) << "the casts' bytes or scales differ";
+    EXPECT_TRUE(std::ranges::equal(grouped.seen, expected, &SeenBytes::startsWith))
+        << "the casts' bytes or scales differ";
     for (const char *name : {"y", "x.grad"})
       EXPECT_THAT(rowsOf(got[name], first, allRows - first).values, testing::Each(0)) << name;
   }

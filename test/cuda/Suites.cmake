@@ -64,7 +64,10 @@ set(repeats Checkpoint.EveryPoint* Fusion.StackedBlocks* Delayed.IsWithin3* Dela
   Checkpoint/AnyPreset.*/tensorwise* Checkpoint/AnyPreset.*/rowwise_with_gw_hp
   Checkpoint/AnyPreset.*/mxfp8 Checkpoint/AnyPreset.*/none CasterErrors.* FitBudget.*
   StoredOperand.NoSchedule* StoredOperand.AReport* KeptCasts.ChangeNoBitOfARandomModel
-  Checkpoint.APolicyMayChange* StatelessLinear.ATapeKeepsItsScales* Report.ChangesNoResult*)
+  Checkpoint.APolicyMayChange* StatelessLinear.ATapeKeepsItsScales* Report.ChangesNoResult*
+  Experts/GroupedPreset.SoItIs* Experts/*/*_saturating Experts/*/tensorwise* Experts/*/*_gw_hp
+  Experts/*/mxfp8 Experts/*/none Experts/RoutedPreset.Fused*/rowwise Experts/RoutedPreset.Fused*/blockwise
+  Experts/RoutedPreset.Equals*/delayed GroupedLinear.AReport*)
 
 f8c_test_on_stand_ins(conformance sm_90 ${conformance} SKIP ${huge} ${repeats} COST 1000)
 f8c_test_on_stand_ins(repeats sm_90 FULL ${conformance} ONLY ${repeats})
@@ -73,7 +76,7 @@ f8c_test_on_stand_ins(huge sm_90 FULL ${conformance} ONLY ${huge})
 
 # Architectures, versions and faults differ in the routes of their GEMMs, and in their rounding.
 set(routes Linear.NoSizeNeedBeAMultipleOf16 Recipes/Preset.NoSizeNeedBeAMultipleOfAnything/*
-  Recipes/Preset.GradientsAddUpInsideTheGemm/*)
+  Recipes/Preset.GradientsAddUpInsideTheGemm/* GroupedLayer.AddsToGradients*)
 set(gemms ${routes} Linear.LongPositiveSums* Linear.FastAccumulation* Recipes.*)
 # sm_89 has no clusters to share a long row.
 f8c_test_on_stand_ins(differences sm_89 ${conformance} ONLY ${gemms} Widths/Norms.*/layer_norm_5001)

@@ -4,6 +4,7 @@ import torch
 import transformers
 from support import DEVICE, HIDDEN, WIDTH, batch, tiny_model
 from torch import nn
+from torch.distributed.tensor import DTensor
 from transformers.integrations.moe import use_experts_implementation
 
 EXPERTS, CHOICES, TOKENS = 4, 2, 24
@@ -95,7 +96,7 @@ def routed_step(module, seed=0, call=None, dtype=torch.float32, **sizes):
     choices, scores = routing(seed, **sizes)
     x = batch(seed, (len(choices), WIDTH), dtype, spread=3.0 ** (seed % 3)).requires_grad_()
     torch.manual_seed(1)
-    y = (call or module)(x, choices, scores.requires_grad_())
+    y = (module if call is None else call)(x, choices, scores.requires_grad_())
     y.backward(batch(99, y.shape, y.dtype))
     own = {name: each.grad for name, each in module.named_parameters()}
     return {"y": y.detach(), "x": x.grad, "scores": scores.grad} | own
@@ -111,7 +112,7 @@ class SortedExperts(nn.Module):
 
     def forward(self, x, counts):
         own = self.w1, self.w2, self.w3
-        w1, w2, w3 = (each.to_local() if hasattr(each, "to_local") else each for each in own)
+        w1, w2, w3 = (each.to_local() if isinstance(each, DTensor) else each for each in own)
         ends, rows = counts.cumsum(0, dtype=torch.int32), x.bfloat16()
         gate = torch._grouped_mm(rows, w1.bfloat16().transpose(-2, -1), offs=ends)
         up = torch._grouped_mm(rows, w3.bfloat16().mT, ends)

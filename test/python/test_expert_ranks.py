@@ -51,7 +51,7 @@ def check_sharded_stacks():
     want = step(alone, x, lambda x: alone(x, counts.flatten()))
     want |= {"x": want["x"][own], "y": want["y"][own]}
     assert_same(wholes(step(model, x[own], lambda x: model(x, counts[rank]))), want)
-    assert report.regions == {"": [[""]]} and not report.left
+    assert report.regions == {"": [[""]]} and not report.left, report
     with nn.modules.module.register_module_forward_hook(lambda *_: None):
         model.add_module("child", nn.Identity())
         assert_near(

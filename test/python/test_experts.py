@@ -108,6 +108,29 @@ def test_gradients_are_at_float8_noise_and_fusion_changes_only_roundings(recipe)
     assert "" in f8c.Report(model).unfused
 
 
+@pytest.mark.full
+def test_two_routings_and_dense_layers_share_a_call_with_strided_choices():
+    class Mixed(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.a, self.b, self.fc = experts(), experts(has_bias=True), nn.Linear(WIDTH, WIDTH)
+
+        def forward(self, x, choices, scores):
+            first = choices[:, :1], scores[:, :1]
+            return self.fc(self.a(x, choices, scores) + self.b(x, *first) + self.fc(x))
+
+    model = converted(plain := Mixed().to(DEVICE), "none")
+    assert_near(routed_step(model), routed_step(plain), 1e-5)
+    assert calls_of(model) == 1
+
+
+def test_a_second_backward_pass_gives_the_same_bits():
+    model, x = converted(experts()), batch(shape=(TOKENS, WIDTH)).requires_grad_()
+    choices, scores = routing()
+    loss = model(x, choices, scores.requires_grad_()).sum()
+    assert_same(*(torch.autograd.grad(loss, x, retain_graph=each) for each in (True, False)))
+
+
 def test_a_gate_is_traced_again_when_its_settings_change():
     plain = experts(lambda self, gate_up: swiglu(self, gate_up).clamp(max=self.limit))
     model = converted(plain, "none")

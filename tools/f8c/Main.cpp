@@ -303,6 +303,12 @@ void addBenchCast(CLI::App &bench, BenchCastCommand &command, std::string &devic
   app.add_option("--K", command.columns, "Columns")->check(positive())->capture_default_str();
 }
 
+CLI::Option *addModelTypeFlag(CLI::App &app, std::string &modelType, CLI::Option *model) {
+  return app.add_option("--model-type", modelType, "A stock model instead, with its own tokens")
+      ->check(CLI::IsMember(stockModels()))
+      ->excludes(model);
+}
+
 void addBenchModel(CLI::App &bench, BenchModelCommand &command, std::string &device) {
   CLI::App &app =
       addBench(*bench.add_subcommand(
@@ -311,9 +317,18 @@ void addBenchModel(CLI::App &bench, BenchModelCommand &command, std::string &dev
   app.footer(help::benchModel);
   addModelFlags(app, command.model, command.options);
   app.remove_option(app.get_option("--no-fuse"));
+  CLI::Option *stock =
+      addModelTypeFlag(app, command.modelType, app.get_option("model")->required(false));
   asOutput(app.add_option("--out-json", command.json, "Write the results as JSON"));
-  addTokensFlag(app, command.tokens)->check(positive());
+  CLI::Option *tokens = addTokensFlag(app, command.tokens)->check(positive());
   addMemoryFlags(app, command.memory);
+  app.callback([&command, &device, stock, tokens] {
+    if (command.model.empty() && stock->empty())
+      throw CLI::RequiredError("model");
+    if (!stock->empty() && tokens->empty())
+      command.tokens = stockModels().at(command.modelType).tokens;
+    runCommand(command, device);
+  });
 }
 
 /// Adds the `--scaling-type-*` flags. Returns a function that appends them to a recipe as
@@ -351,10 +366,7 @@ void addProfile(CLI::App &parent, ProfileCommand &command, std::string &device) 
         return isModel ? "this names the traces; a model goes after --model" : "";
       });
   CLI::Option *model = asInput(app.add_option("--model", command.model, modelHelp));
-  app.add_option("--model-type", command.modelType, "A stock model instead")
-      ->check(CLI::IsMember(stockModels()))
-      ->capture_default_str()
-      ->excludes(model);
+  addModelTypeFlag(app, command.modelType, model)->capture_default_str();
   app.add_option("--tokens", command.tokens, "By default the stock model's own, or 1024")
       ->check(positive());
   app.add_option("--dtype-filter", command.types, "Which experiments to run")

@@ -11,6 +11,7 @@
 #include "tools/f8c/bench/Autotune.h"
 #include "tools/f8c/bench/RandomGemm.h"
 #include "tools/f8c/bench/Results.h"
+#include "tools/f8c/bench/StockModels.h"
 #include "tools/f8c/support/ModelFile.h"
 #include "tools/f8c/support/TrainingStep.h"
 
@@ -249,7 +250,9 @@ void BenchModelCommand::run(const Device &device) const {
   refuseToReplace(model, {bench.csv, bench.plot, json});
   refuseToReplace(json, {bench.csv, bench.plot});
   checkWritable({json});
-  ModelBenchmark(*this, device, ModelFile::read(model).source()).run();
+  ModelBenchmark(*this, device,
+                 model.empty() ? stockModels().at(modelType).text : ModelFile::read(model).source())
+      .run();
 }
 
 } // namespace f8c::cli

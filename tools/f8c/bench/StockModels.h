@@ -11,7 +11,7 @@ struct StockModel {
   std::int64_t tokens;
 };
 
-/// The models of `f8c profile --model-type`, by name.
+/// The models of `--model-type`, by name.
 const std::map<std::string, StockModel> &stockModels();
 
 } // namespace f8c::cli

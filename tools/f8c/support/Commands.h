@@ -91,7 +91,8 @@ struct BenchCastCommand {
 struct BenchModelCommand {
   void run(const Device &device) const;
 
-  std::string model;
+  /// A file, or else a stock model.
+  std::string model, modelType;
   CompileOptions options;
   MemoryOptions memory;
   std::int64_t tokens = 1024;

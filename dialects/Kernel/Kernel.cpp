@@ -146,8 +146,14 @@ SmallVector<int64_t> sourcesOf(Value ref) {
         slice.insert(producer);
       else if (operand != ref && isa<RefType>(operand.getType()))
         positions.push_back(positionOf(operand));
-  if (Value ends = endsOf(cast<FuncOp>(ref.getParentBlock()->getParentOp())))
+  // Loads run even if the writes that use them are switched off, so every write needs whatever
+  // gives them their addresses.
+  auto kernel = cast<FuncOp>(ref.getParentBlock()->getParentOp());
+  if (Value ends = endsOf(kernel))
     positions.push_back(positionOf(ends));
+  for (LoadOp load : kernel.getElements().getOps<LoadOp>())
+    if (Value index = load.getIndex())
+      positions.push_back(positionOf(index));
   llvm::sort(positions);
   positions.erase(llvm::unique(positions), positions.end());
   return positions;

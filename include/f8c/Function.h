@@ -87,7 +87,8 @@ private:
 };
 
 /// The host's copy of a forward call's group ends, which spares its backward call a wait for the
-/// device. It belongs to one tape, and is empty again after backward.
+/// device. It holds those of the last forward call that was given it. A backward call whose tape
+/// lies at another address ignores it, and reads the ends from the tape.
 class GroupEnds {
 public:
   GroupEnds();
@@ -116,7 +117,7 @@ struct FunctionOptions {
   std::span<const CastViews> casts = {};
   /// Needs `FunctionSettings::forReports`.
   ReportRecorder::Call *observer = nullptr;
-  /// For a model with experts: an empty one for `forward`, and the same one for its `backward`.
+  /// For a model with experts: the same one for a `forward` call and its `backward`.
   GroupEnds *groupEnds = nullptr;
 };
 

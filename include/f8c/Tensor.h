@@ -24,12 +24,12 @@ public:
   operator const TensorView &() const { return contents; }
 
   /// Sets every element from host memory, rounded to nearest even. Not for float8 tensors, which
-  /// only a cast makes.
+  /// only a cast makes. An integer tensor takes only whole numbers that it can hold.
   void write(std::span<const float> values, Stream stream = nullptr) const;
   void write(std::initializer_list<float> values, Stream stream = nullptr) const {
     write(std::span(values), stream);
   }
-  /// Waits for `stream` and returns every element, exactly.
+  /// Waits for `stream` and returns every element. That is exact, except for integers past 2^24.
   std::vector<float> read(Stream stream = nullptr) const;
 
   /// Write and read the elements in their stored format.

@@ -19,7 +19,8 @@ struct StoredTensor {
   Shape shape() const;
   /// Whether the tensor has one of the two float8 types that f8c reads.
   bool isFloat8() const;
-  /// Returns the elements as `type`, rounded once to nearest even. Throws unless they are floats.
+  /// Returns the elements as `type`, rounded once to nearest even. Integers convert only to an
+  /// integer type that holds them, and floats only to a float type.
   std::vector<std::byte> convertTo(DType type) const;
 };
 

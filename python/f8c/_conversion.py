@@ -36,10 +36,10 @@ def _lost_filter(layer: nn.Module, name: str) -> bool:
 
 
 def _ask(question: Filter, layer: nn.Module, name: str) -> bool | None:
-    """None if the layer is experts, and the filter reads an attribute of linear layers."""
+    """None if the layer is experts, and the filter was written for linear layers alone."""
     try:
         return bool(question(layer, name))
-    except AttributeError:
+    except Exception:
         if _rules.is_linear(layer):
             raise
         return None

@@ -15,6 +15,7 @@ struct GroupEnds::Impl {
   HostEnds ends;
   /// The forward call that has filled `ends`, if `plan` is set.
   const Plan *plan = nullptr;
+  const std::byte *tape = nullptr;
   Dims dims;
 };
 
@@ -159,16 +160,18 @@ void Function::Impl::run(PassKind kind, const CallTensors &tensors, std::span<st
     return runInLentScratch(executable, call, tape.data(), options);
 
   auto &kept = alive(Internal::pointerOf(*options.groupEnds));
-  const bool isForward = kind == PassKind::Forward;
-  if (kept.plan && (isForward || kept.plan != &plan || kept.dims != call.size.dims))
-    fail("the GroupEnds are those of another forward call; give each tape its own");
-  call.keptEnds = &kept.ends;
+  if (kind == PassKind::Backward) {
+    if (kept.plan == &plan && kept.tape == tape.data() && kept.dims == call.size.dims)
+      call.keptEnds = &kept.ends;
+    return runInLentScratch(executable, call, tape.data(), options);
+  }
   kept.plan = nullptr;
+  kept.ends.clear();
+  call.keptEnds = &kept.ends;
   runInLentScratch(executable, call, tape.data(), options);
-  kept.plan = isForward ? &plan : nullptr;
+  kept.plan = &plan;
+  kept.tape = tape.data();
   kept.dims = call.size.dims;
-  if (!isForward)
-    kept.ends.clear();
 } catch (const OutOfMemoryError &) {
   throw;
 } catch (const Error &error) {

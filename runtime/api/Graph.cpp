@@ -27,7 +27,7 @@ public:
 
     if (replay) {
       context->advanceStep(stepsEnded);
-    } else if (steadyAt == memory->pools.changes() && !memory->hasRouting) {
+    } else if (steadyAt == memory->pools.changes()) {
       const std::uint64_t before = counters.step;
       replay = backend().capture([&](Stream captured) { callStep(captured, true); });
       stepsEnded = counters.step - before;
@@ -37,12 +37,15 @@ public:
       return replay(stream);
     }
     // A run that allocates nothing leaves the pools as it found them, so the next needs nothing.
-    const std::uint64_t before = memory->pools.changes();
+    const std::uint64_t before = memory->pools.changes(),
+                        routed = Executable::routedPassesOnThread();
     steadyAt.reset();
     memory->retained.clear();
     memory->saveSets.clear();
     callStep(stream, false);
-    steadyAt = before;
+    // A step with experts cannot be captured.
+    if (routed == Executable::routedPassesOnThread())
+      steadyAt = before;
   }
 
   const std::shared_ptr<Context::Impl> context;

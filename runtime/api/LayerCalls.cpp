@@ -153,8 +153,6 @@ void Layer::Impl::begin(Call &call, Variant &variant, PassKind kind) {
   isInCall = true;
   call.variant = &variant;
   call.submission = context->submissionOn(call.options.stream, serial);
-  if (RunningGraph *graph = context->memory.runningGraph; graph && variant.executable.hasRouting)
-    graph->memory.hasRouting = true;
   call.invocation = &variant.invocation;
   call.invocation->reset(kind);
   for (std::size_t index = 0; index < histories.size(); ++index)

@@ -10,6 +10,8 @@
 namespace f8c::runtime {
 namespace {
 
+thread_local std::uint64_t routedPasses = 0;
+
 std::unique_ptr<Program> load(const Device &device, const Artifact &artifact, bool forReports) {
   const std::vector<CompiledPlan> &targets = forReports ? artifact.forReports : artifact.targets;
   if (forReports && targets.empty())
@@ -34,6 +36,8 @@ void Executable::refuseCapture(Stream stream) const {
   if (hasRouting && backendOf(device).inspect(stream).capture)
     fail("a call with experts cannot be captured, since its GEMMs depend on each step's routing");
 }
+
+std::uint64_t Executable::routedPassesOnThread() { return routedPasses; }
 
 void Executable::clearAmaxes(const Invocation &call, const ByRegion<std::byte *> &regions,
                              Stream stream) const {
@@ -60,6 +64,7 @@ void Executable::clearAmaxes(const Invocation &call, const ByRegion<std::byte *>
 void Executable::run(Invocation &call, const ByRegion<std::byte *> &regions, std::byte *staging,
                      Stream stream) const {
   Backend &backend = backendOf(device);
+  routedPasses += hasRouting ? 1 : 0;
   call.stageIn(backend, staging, stream);
   call.place(regions);
   clearAmaxes(call, regions, stream);

@@ -37,6 +37,9 @@ public:
   /// Throws if `stream` is being captured and the plan `hasRouting`.
   void refuseCapture(Stream stream) const;
 
+  /// Counts the passes with routing that this thread has run, of any executable.
+  static std::uint64_t routedPassesOnThread();
+
   /// Puts a bound call on `stream`. The regions have the sizes in its schedule, and `staging` has
   /// `Invocation::stagingBytes`. Any number of threads may run their own calls at once.
   void run(Invocation &call, const ByRegion<std::byte *> &regions, std::byte *staging,

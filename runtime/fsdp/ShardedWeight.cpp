@@ -67,7 +67,7 @@ std::pair<std::size_t, std::size_t> bytesOfStep(const ShardedWeight &weight, con
 /// Works out how a weight would travel as its casts. Returns why it should not, or nothing.
 std::string planCasts(ShardedWeight &weight, const Plan &plan, int rankCount, bool keepWeights) {
   if (weight.casts.empty())
-    return "what is cast is not the parameter itself as a linear layer's weight";
+    return "it is a stack of experts, or is not itself the weight of a linear layer";
   if (weight.castBuffers.empty())
     return "the model also reads it as it is";
   for (ShardedCast &cast : weight.casts) {

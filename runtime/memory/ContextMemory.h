@@ -27,8 +27,6 @@ struct GraphMemory {
   std::vector<std::pair<std::uint64_t, SaveSet>> saveSets;
   /// The caller's tensors that the captured calls write, each with its buffer in a layer's plan.
   std::vector<std::pair<TensorView, const Buffer *>> writes;
-  /// Whether the step has called a layer with experts. It is then never captured.
-  bool hasRouting = false;
 };
 
 /// A `Graph` whose step function is being called.

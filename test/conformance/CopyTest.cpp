@@ -56,9 +56,9 @@ struct RandomBuffer {
 
 class Copies : public testing::Test {
 protected:
-  /// In elements of 1, 2 and 4 bytes. The bytes between those of the destination must not change.
+  /// In elements of every size. The bytes between those of the destination must not change.
   void expectCopied(const CopyCase &test) {
-    for (const DType type : {DType::F8E4M3FN, DType::BF16, DType::F32}) {
+    for (const DType type : {DType::F8E4M3FN, DType::BF16, DType::F32, DType::I64}) {
       RandomBuffer to(backend, type, test.shape, test.to, random);
       const RandomBuffer from(backend, type, test.shape, test.from, random);
       backend.copy(to.view, from.view, nullptr);

@@ -280,24 +280,38 @@ TEST_F(GroupedLayer, AGraphFollowsEachRouting) {
   EXPECT_TRUE(sameBits(outcome(), expected));
 }
 
-TEST_F(GroupedLayer, AFunctionGivesTheSameWithOrWithoutTheHostsCopy) {
+TEST_F(GroupedLayer, AFunctionGivesTheSameWithAnyHostCopyOrNone) {
+  const Tensor others = toDevice(device, DType::I32, endsOf({1, 2, 3, 4}));
   for (const Checkpoint policy : {Checkpoint::None, Checkpoint::Full}) {
     const Function function(device, module, policy);
     const std::size_t bytes =
         function.tapeSize().fixedBytes + (allRows * function.tapeSize().bytesPerToken);
-    const std::shared_ptr<void> memory = device.allocate(bytes);
-    const std::span tape(static_cast<std::byte *>(memory.get()), bytes);
-    GroupEnds kept;
-    for (GroupEnds *given : {&kept, static_cast<GroupEnds *>(nullptr), &kept}) {
-      auto forward = [&] { function.forward({x, ends}, {w, b}, {y}, tape, {.groupEnds = given}); };
-      forward();
-      if (given) {
-        EXPECT_THAT(forward, failsWith("the GroupEnds are those of another forward call"));
-      }
+    const std::array memory = {device.allocate(bytes), device.allocate(bytes)};
+    const std::span tape(static_cast<std::byte *>(memory[0].get()), bytes),
+        otherTape(static_cast<std::byte *>(memory[1].get()), bytes);
+    GroupEnds own, another;
+    // Both now hold another routing, and no backward call has used it.
+    function.forward({x, others}, {w, b}, {y}, tape, {.groupEnds = &own});
+    function.forward({x, others}, {w, b}, {y}, otherTape, {.groupEnds = &another});
+    for (GroupEnds *given : {&own, &another, static_cast<GroupEnds *>(nullptr)}) {
+      function.forward({x, ends}, {w, b}, {y}, tape, {.groupEnds = &own});
       function.backward({x, ends}, {w, b}, tape, {dy}, {dx, {}}, {dw, db}, {.groupEnds = given});
       EXPECT_TRUE(sameBits(outcome(), expected));
     }
   }
+}
+
+TEST_F(GroupedLayer, AGraphCallsAFunctionEachTime) {
+  const Function function(device, module, Checkpoint::None);
+  int calls = 0;
+  Graph graph(context, [&](Stream stream) {
+    function.infer({x, ends}, {w, b}, {y}, {.stream = stream});
+    ++calls;
+  });
+  for (int run = 0; run < 3; ++run)
+    graph.run();
+  EXPECT_EQ(calls, 3);
+  EXPECT_TRUE(sameBits(y.read(), expected.at("y").values));
 }
 
 TEST(GroupedLinear, AFunctionsStateHasAHistoryForEachExpert) {

@@ -1,5 +1,6 @@
 /// `f8.route`, `f8.dispatch` and `f8.combine`, alone and around experts.
 
+#include "f8c/ModelBuilder.h"
 #include "test/support/Checkpointing.h"
 #include "test/support/Experts.h"
 #include "test/support/RandomGraph.h"
@@ -223,6 +224,24 @@ TEST_P(RoutedPreset, FusedEqualsUnfusedAndRecomputed) {
   expectSame(fused, {.budget = smallestBudgetOf([&] { starved.step(inputs[0]); })});
   if (!testsAGpu())
     expectSame(compileForDevice(crowdedText(GetParam(), std::to_string(tokens))), {});
+}
+
+// One kernel combines the rows and casts `h`. Backward runs it again for that cast alone.
+TEST(Routing, AKernelThatRunsForAnotherWriteGathersWithinBounds) {
+  constexpr std::int64_t width = 64;
+  ModelBuilder b("shared");
+  const ModelValue x = b.argument("x", DType::BF16, {Shape::dynamic, width}),
+                   choices = b.argument("choices", DType::I64, {Shape::dynamic, 2}),
+                   h = b.argument("h", DType::BF16, {Shape::dynamic, width});
+  const auto [ends, order] = b.route(choices, 4);
+  const ModelValue stack = b.parameter("stack", DType::BF16, {4, width, width});
+  b.result("y", b.add(b.combine(b.groupedLinear(b.dispatch(x, order), stack, ends), order), h));
+  b.result("z", b.linear(h, b.parameter("w", DType::BF16, {width, width})));
+  Model kept(b.text().text),
+      recomputed(kept.module,
+                 Context(watchedDevice(), {.memory = {.checkpoint = Checkpoint::Full}}));
+  const Arrays inputs = expertInputs(kept.module, 200, 1, 4);
+  EXPECT_TRUE(sameBits(recomputed.step(inputs), kept.step(inputs)));
 }
 
 INSTANTIATE_TEST_SUITE_P(Experts, RoutedPreset,

@@ -277,6 +277,10 @@ TEST(DLPack, GivesAViewOfTheSameMemory) {
   tensor.device = {kDLCPU, 0};
   tensor.dtype = {kDLFloat, 16, 1};
   EXPECT_EQ(viewOf(tensor), (TensorView{&memory[2], DType::F16, {2, 3}}));
+  tensor.dtype = {kDLInt, 32, 1};
+  EXPECT_EQ(viewOf(tensor).dtype, DType::I32);
+  tensor.dtype.bits = 64;
+  EXPECT_EQ(viewOf(tensor).dtype, DType::I64);
   tensor.device.device_type = kDLROCM;
   EXPECT_THAT([&] { viewOf(tensor); }, failsWith("DLPack's device 10"));
   tensor.dtype = {kDLFloat, 64, 1};

@@ -64,6 +64,7 @@ def artifacts():
     presets = ["tensorwise", "delayed", "rowwise", "blockwise", "mxfp8", "none"]
     models = [["examples/linear.mlir", "--recipe", preset] for preset in presets]
     models += [["examples/linear.mlir", "--report"], ["examples/mlp.mlir", "--no-fuse"]]
+    models += [["examples/experts.mlir", "--recipe", preset] for preset in ("delayed", "mxfp8")]
     models += [[model] for model in ROOT.glob("test/compiler/Inputs/*.mlir")]
     with tempfile.TemporaryDirectory() as scratch:
         body, text = Path(scratch, "a.bin"), Path(scratch, "a.json")

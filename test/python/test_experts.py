@@ -141,9 +141,9 @@ def test_a_gate_is_traced_again_when_its_settings_change():
 
 @pytest.mark.parametrize("index", [-1, EXPERTS + 1])
 def test_an_index_out_of_range_is_a_named_error(index):
-    model, (choices, scores) = converted(experts()), routing()
+    model, (choices, scores) = converted(nn.ModuleDict({"moe": experts()}))["moe"], routing()
     choices[5, 1] = index
-    with pytest.raises(f8c.Error, match="expert"):
+    with pytest.raises(f8c.Error, match=f"in 'moe': .* choice 1 of token 5 is {index}"):
         model(batch(shape=(TOKENS, WIDTH)), choices, scores)
     assert routed_step(model)["y"].isfinite().all()
 
@@ -163,6 +163,7 @@ def test_the_filter_decides_and_one_that_knows_only_linear_layers_leaves_experts
     assert report(lambda _, name: name == "experts").taken == {"experts": "Experts, rowwise"}
     assert "refuses" in report(lambda layer, _: isinstance(layer, nn.Linear)).left["experts"]
     assert "fails" in report(lambda layer, _: layer.in_features % 16 == 0).left["experts"]
+    assert "fails" in report(lambda _, name: name.split(".")[1] != "head").left["experts"]
 
 
 def test_autocast_computes_in_its_type_and_f32_weights_get_f32_gradients():

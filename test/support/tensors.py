@@ -12,7 +12,7 @@ import sys
 from pathlib import Path
 
 CODES = {"F64": "d", "F32": "f", "F16": "e", "I32": "i", "F8_E4M3": "B", "F8_E5M2": "B"}
-CODES |= {"F8_E8M0": "B", "U8": "B"}
+CODES |= {"F8_E8M0": "B", "U8": "B", "I64": "q"}
 
 
 def encode(dtype, value):

@@ -7,6 +7,7 @@
 #include "lib/support/Internal.h"
 #include "test/support/Blocks.h"
 #include "test/support/CudaSource.h"
+#include "test/support/Experts.h"
 #include "test/support/Model.h"
 
 #include <cstring>
@@ -76,6 +77,19 @@ TEST(Nvrtc, NoTilingSpills) {
     const auto frames = framesOf(std::string(target.code.begin(), target.code.end()));
     EXPECT_GE(frames.size(), target.plan.kernels.size());
     EXPECT_THAT(frames, testing::Each(0)) << "tiling " << tiling;
+  }
+}
+
+TEST(Nvrtc, NoKernelOfExpertsSpills) {
+  for (const char *recipe : {"delayed", "rowwise", "blockwise"}) {
+    const Module module =
+        compile(ModelText{expertsText({.experts = 128, .choices = 8, .width = 2048, .hidden = 768},
+                                      recipe)},
+                {"sm_90"});
+    const CompiledPlan &target = artifactOf(module).targets.at(0);
+    const auto frames = framesOf(std::string(target.code.begin(), target.code.end()));
+    EXPECT_GE(frames.size(), target.plan.kernels.size());
+    EXPECT_THAT(frames, testing::Each(0)) << recipe;
   }
 }
 

@@ -324,7 +324,7 @@ void addBenchModel(CLI::App &bench, BenchModelCommand &command, std::string &dev
   addMemoryFlags(app, command.memory);
   app.callback([&command, &device, stock, tokens] {
     if (command.model.empty() && stock->empty())
-      throw CLI::RequiredError("model");
+      throw CLI::RequiredError("a model or --model-type");
     if (!stock->empty() && tokens->empty())
       command.tokens = stockModels().at(command.modelType).tokens;
     runCommand(command, device);

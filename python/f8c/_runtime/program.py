@@ -259,7 +259,13 @@ class Program:
         if self._cast_weights or self.observer or ends:
             given = self._supply_weights(tensors := [*tensors], states, natives, is_training)
             extras = self._extras(given, ends)
-        results: list[Tensor] = launch(tensors, is_training, natives, stream_of(device), extras)
+        try:
+            results: list[Tensor] = launch(tensors, is_training, natives, stream_of(device), extras)
+        except _native.Error as error:
+            if not self._has_groups:
+                raise
+            names = ", ".join(repr(each.usage.name) for each in states)
+            raise _native.Error(f"in {names}: {error}") from None
         if ends:
             vars(results[-1])[_ENDS] = ends
         if version := self._native_device.fallback_count:

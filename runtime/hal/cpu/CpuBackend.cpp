@@ -152,7 +152,9 @@ public:
     upload(to, from, bytes, stream);
   }
   void copy(const TensorView &to, const TensorView &from, Stream) override {
-    if (sizeOf(to.dtype) == 4)
+    if (sizeOf(to.dtype) == 8)
+      copyElements<std::uint64_t>(to, from);
+    else if (sizeOf(to.dtype) == 4)
       copyElements<std::uint32_t>(to, from);
     else if (sizeOf(to.dtype) == 2)
       copyElements<std::uint16_t>(to, from);

@@ -165,3 +165,15 @@ func.func @f(%x: tensor<?x4xf32>) -> !q {
   %y = f8.dequantize %q, %s : (!q, tensor<?x1xf32>) -> tensor<?x4xf32>
   return %q : !q
 }
+// -----
+func.func @f(%ids: tensor<4xi32>) -> tensor<4xf32> {
+  // expected-error @+1 {{cannot take 'tensor<4xi32>', since integers are only for}}
+  %y = arith.sitofp %ids : tensor<4xi32> to tensor<4xf32>
+  return %y : tensor<4xf32>
+}
+// -----
+func.func @f(%choices: tensor<4x2xi32>) -> tensor<3xi32> {
+  %ends, %order = f8.route %choices : (tensor<4x2xi32>) -> (tensor<3xi32>, tensor<4x2xi32>)
+  // expected-error @+1 {{cannot take 'tensor<3xi32>', since integers are only for}}
+  return %ends : tensor<3xi32>
+}

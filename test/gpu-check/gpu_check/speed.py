@@ -116,10 +116,15 @@ def layers(machine: Machine) -> list[Job]:
 
 
 def experts(machine: Machine) -> list[Job]:
-    """Qwen3-30B-A3B's layer of experts under bf16, torchao's prototype and f8c"""
+    """Qwen3-30B-A3B's layer of experts beside its bare GEMMs, bf16 and torchao's prototype"""
+    model = ["examples/experts.mlir", "--tokens", 8] if machine.is_stand_in else []
+    step = ["bench", "model", *(model or ["--model-type", "experts"]), "--recipe", "rowwise"]
     small = "--experts 4 --choices 2 --width 64 --hidden 32 --tokens 32 --recipes tensorwise"
     words = small if machine.cpu_build else "--recipes tensorwise delayed rowwise"
-    return [_script(machine, "expert_layer.py", "expert_layer.py", *words.split())]
+    return [
+        _f8c(machine, "step", *step),
+        _script(machine, "expert_layer.py", "expert_layer.py", *words.split()),
+    ]
 
 
 def host(machine: Machine) -> list[Job]:

@@ -39,9 +39,9 @@ GROUPS = {
         Entry(speed.gemms, 40),
         Entry(speed.blocks, 40),
         Entry(speed.host, 40),
-        Entry(speed.layers, 190),
+        Entry(speed.layers, 170),
         Entry(speed.linear, 90),
-        Entry(speed.experts, 30),
+        Entry(speed.experts, 60),
         Entry(speed.tuning, 70),
     ],
     "profile": [

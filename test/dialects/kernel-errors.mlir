@@ -1,6 +1,6 @@
 // RUN: f8c-opt %s -split-input-file -verify-diagnostics
 
-// expected-error @+1 {{expected elements of bf16, f16, f32 or float8 and a positive padding, but got 'i1' and 1}}
+// expected-error @+1 {{expected elements of bf16, f16, f32, float8 or i32 and a positive padding, but got 'i1' and 1}}
 !ref = !kernel.ref<i1>
 // -----
 // expected-error @+1 {{expected from 1 to 2^30 columns, but got 0}}

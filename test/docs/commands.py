@@ -35,6 +35,8 @@ def commands_of(block: Piece) -> Iterator[Piece]:
 
 
 def shrink(command: str) -> str:
+    # Its weights alone take seconds to cast.
+    command = command.replace("--model-type experts_small", "examples/experts.mlir")
     for program, flags in LEAST.items():
         if program in command and "--help" not in command:
             for flag, value in flags.items():

@@ -38,9 +38,9 @@ func.func @f(%x: tensor<4294967296x4294967296x2xf32>) -> tensor<4294967296x42949
   return %x : tensor<4294967296x4294967296x2xf32>
 }
 // -----
-// expected-error @+1 {{expected a tensor of bf16, f16 or f32, but got 'tensor<4xi32>'}}
-func.func @f(%x: tensor<4xi32>) -> tensor<4xi32> {
-  return %x : tensor<4xi32>
+// expected-error @+1 {{expected a tensor of bf16, f16 or f32, but got 'tensor<4xi16>'}}
+func.func @f(%x: tensor<4xi16>) -> tensor<4xi16> {
+  return %x : tensor<4xi16>
 }
 // -----
 // expected-error @+1 {{expected a name that is UTF-8, not empty and not '__metadata__', but got ""}}

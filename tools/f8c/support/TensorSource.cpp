@@ -70,11 +70,12 @@ RandomSource::RandomSource(const Module &module, std::int64_t tokens) : tokens(t
   for (const Step &step : plan.steps)
     if (const auto *check = step.asBuiltin<builtin::CheckEnds>()) {
       integers[plan.buffers[check->from].name] =
-          randomEnds(check->rows.at(dims), plan.buffers[check->to].columns.factor);
+          std::bind_front(randomEnds, check->rows.at(dims), plan.buffers[check->to].columns.factor);
     } else if (const auto *route = step.asBuiltin<builtin::Route>()) {
       const Buffer &choices = plan.buffers[route->choices];
-      integers[choices.name] = randomChoices(choices.rows.at(dims), choices.columns.factor,
-                                             plan.buffers[route->ends].columns.factor);
+      integers[choices.name] =
+          std::bind_front(randomChoices, choices.rows.at(dims), choices.columns.factor,
+                          plan.buffers[route->ends].columns.factor);
     }
   for (const StoredInput &input : findStoredInputs(plan)) {
     const std::string &codes = plan.buffers[input.codes].name;
@@ -90,8 +91,9 @@ Tensor RandomSource::get(const Device &device, const std::string &name, DType dt
     return made.at(key);
   const Shape &sized = argumentShapes.contains(name) ? argumentShapes[name] : shape;
   if (isInteger(dtype)) {
-    std::vector<std::int64_t> &wide = integers[name];
-    wide.resize(sized.elements()); // An argument that nothing reads gets zeros.
+    // An argument that nothing reads gets zeros.
+    const std::vector<std::int64_t> wide =
+        integers.contains(name) ? integers[name]() : std::vector<std::int64_t>(sized.elements());
     const std::vector<std::int32_t> narrowed(wide.begin(), wide.end());
     const Tensor &tensor = made.try_emplace(key, device, dtype, sized).first->second;
     backendOf(device).upload(tensor.view().data,

@@ -40,7 +40,7 @@ private:
   std::map<std::string, Shape> argumentShapes;
   std::map<std::string, float> spreads, scales;
   /// The values of the integer arguments.
-  std::map<std::string, std::vector<std::int64_t>> integers;
+  std::map<std::string, std::function<std::vector<std::int64_t>()>> integers;
   std::map<std::pair<std::string, DType>, Tensor> made;
 };
 

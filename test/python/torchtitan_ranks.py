@@ -119,7 +119,9 @@ def shared_context(expert_ranks):
 class Run:
     """The calls by which torchtitan's `TrainingEngine` sets up a model and takes a step."""
 
-    def __init__(self, converter, steps, depth=None, remat=DEFAULT_REMAT, seed=0, compiles=(), expert_ranks=0):
+    def __init__(
+        self, converter, steps, depth=None, remat=DEFAULT_REMAT, seed=0, compiles=(), expert_ranks=0
+    ):
         """With `expert_ranks`, the model is a mixture whose experts so many ranks divide."""
         parallelism = ParallelismConfig(expert_parallel_degree=expert_ranks or 1)
         self.context = shared_context(expert_ranks or 1)
@@ -292,9 +294,14 @@ def check_experts(expert_ranks, folder, steps=5):
     want, got = map(losses, runs)
     assert want[-1] < want[0] and 0 < (got / want - 1).abs().max() < 0.01
     report = f8c.Report(model := runs[1].model)
-    stacks = {f"layers.{e}.feed_forward.routed_experts.{w}" for e in model.layers for w in ("w13", "w2")}
+    stacks = {
+        f"layers.{e}.feed_forward.routed_experts.{w}" for e in model.layers for w in ("w13", "w2")
+    }
     assert stacks <= report.taken.keys(), report
-    assert {*report.left} == {"lm_head", *(f"layers.{e}.feed_forward.router.gate" for e in model.layers)}
+    assert {*report.left} == {
+        "lm_head",
+        *(f"layers.{e}.feed_forward.router.gate" for e in model.layers),
+    }
     for name in stacks:
         assert b"weight.grad_output[1]" in f8c.scaling_state(model)[name]
 

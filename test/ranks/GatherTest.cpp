@@ -294,7 +294,7 @@ TEST(Shards, AWideGatherSaysWhy) {
       %y = f8.linear %x, %p : (!x, !w) -> !x
       return %y : !x
     })",
-             false, "not the parameter itself");
+             false, "not itself the weight");
 }
 
 TEST(Shards, MayBeStridedAndMisaligned) {

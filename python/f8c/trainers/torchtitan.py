@@ -16,7 +16,12 @@ from torchtitan.config.transform import QuantizationConverter
 from torchtitan.distributed.activation_remat import DefaultActivationRematConfig
 from torchtitan.models.common.attention import GQAttention
 from torchtitan.models.common.decoder import TransformerBlock
-from torchtitan.models.common.linear import (ColumnParallelLinear, GroupedLinear, Linear, RowParallelLinear)
+from torchtitan.models.common.linear import (
+    ColumnParallelLinear,
+    GroupedLinear,
+    Linear,
+    RowParallelLinear,
+)
 from torchtitan.models.common.moe import MoE
 from torchtitan.models.common.rope import ComplexRoPE, CosSinRoPE, RoPE
 

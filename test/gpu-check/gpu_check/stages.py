@@ -39,9 +39,8 @@ GROUPS = {
         Entry(speed.gemms, 40),
         Entry(speed.blocks, 40),
         Entry(speed.host, 40),
-        Entry(speed.layers, 170),
+        Entry(speed.layers, 190),
         Entry(speed.linear, 90),
-        Entry(speed.experts, 60),
         Entry(speed.tuning, 70),
     ],
     "profile": [
@@ -51,7 +50,7 @@ GROUPS = {
         Entry(profile.racecheck, 110, SHARDS),
     ],
 }
-UNGROUPED = [Entry(speed.torchao, 550), Entry(speed.large_runs, 300)]
+UNGROUPED = [Entry(speed.experts, 200), Entry(speed.torchao, 550), Entry(speed.large_runs, 300)]
 
 STAGES = {
     entry.plan.__name__: entry

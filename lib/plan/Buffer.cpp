@@ -15,9 +15,9 @@ std::int64_t Extent::at(const Dims &values) const {
 }
 
 std::vector<std::string> HistorySpec::namesFor(std::string_view cast) const {
-  std::vector<std::string> names;
+  std::vector<std::string> names(count());
   for (std::int64_t index = 0; index < count(); ++index)
-    names.push_back(groups == 0 ? std::string(cast) : nameInGroup(cast, index));
+    names[index] = groups == 0 ? std::string(cast) : nameInGroup(cast, index);
   return names;
 }
 

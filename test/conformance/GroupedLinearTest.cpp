@@ -19,10 +19,11 @@ constexpr std::int64_t experts = 4, depth = 150, outputs = 136, allRows = 300;
 std::vector<std::vector<std::int64_t>> routings() {
   std::vector<std::vector<std::int64_t>> all = {
       {0, 129, 0, 171}, {128, 1, 31, 0}, {0, 0, allRows, 0}, {0, 0, 0, 0}};
-  std::mt19937 engine(26);
-  for (int round = 0; round < 2; ++round)
+  for (const unsigned seed : {1, 2}) {
+    std::mt19937 engine(seed);
     std::ranges::generate(all.emplace_back(experts),
                           [&] { return engine() % (allRows / experts); });
+  }
   return all;
 }
 
@@ -234,7 +235,7 @@ TEST_F(GroupedLayer, AddsToGradientsAndLeavesThoseOfEmptyGroups) {
 
 TEST_F(GroupedLayer, RefusesEndsThatFallOrPassTheRows) {
   using Ends = std::array<std::int32_t, experts>;
-  for (auto [bad, message] : std::map<Ends, std::string>{
+  for (const auto &[bad, message] : std::map<Ends, std::string>{
            {{70, 60, 201, 300},
             "expected argument 'ends' to start from 0 and never fall, but end 1 falls to 60"},
            {{-5, 60, 201, 300}, "end 0 falls to -5"},

@@ -14,7 +14,8 @@ namespace {
 std::vector<std::int64_t> sortedChoices(const Array &choices) {
   std::vector<std::int64_t> sources(choices.values.size());
   std::iota(sources.begin(), sources.end(), 0);
-  std::ranges::stable_sort(sources, {}, [&](std::int64_t at) { return choices.values[at]; });
+  std::ranges::sort(sources, {},
+                    [&](std::int64_t at) { return std::pair(choices.values[at], at); });
   return sources;
 }
 

@@ -10,7 +10,6 @@ import contextlib
 import copy
 import statistics
 import sys
-import time
 import traceback
 from dataclasses import dataclass, field
 from unittest import mock
@@ -80,15 +79,7 @@ class Run:
         return x.grad.float()
 
     def time(self, steps: int) -> None:
-        def now() -> float:
-            if self.batch[0].is_cuda:
-                torch.cuda.synchronize()
-            return time.perf_counter()
-
-        start = now()
-        for _ in range(steps):
-            self.step()
-        self.seconds.append((now() - start) / steps)
+        self.seconds.append(sides.mean_seconds(self.step, steps, self.batch[0].device))
 
     def check_fused(self) -> None:
         report = f8c.Report(self.experts)
@@ -97,16 +88,13 @@ class Run:
 
 
 def report(runs: list[Run], errors: dict[str, float]) -> None:
-    def speedup(run: Run, peer: Run) -> str:
-        each = sorted(a / b for a, b in zip(peer.seconds, run.seconds, strict=True))
-        return f"{statistics.median(each):.2f} ({each[0]:.2f} to {each[-1]:.2f})"
-
     peers = [each for each in runs if each.side in PEERS]
     table = [["", "step (ms)", "error", *(f"on {each.side}" for each in peers)]]
     for run in runs:
         figures = f"{statistics.median(run.seconds) * 1e3:.2f}", f"{errors[run.side]:.3f}"
         label = run.side if run in peers else f"f8c {run.side}"
-        table.append([label, *figures, *(speedup(run, peer) for peer in peers)])
+        speedups = (sides.ratio_with_range(peer.seconds, run.seconds) for peer in peers)
+        table.append([label, *figures, *speedups])
     sides.print_table(table)
     print("The error is that of the input's gradient against the first row's, in norm.")
     print("Each speedup has its range over the rounds.")

@@ -49,10 +49,7 @@ def warm_up(plain: Trainer, side: Side, expected: Tensor) -> Run:
 
 def report(runs: dict[Side, Run]) -> None:
     def speedup(run: Run, peer: Side) -> str:
-        if peer not in runs:
-            return ""
-        each = sorted(a / b for a, b in zip(runs[peer].seconds, run.seconds, strict=True))
-        return f"{statistics.median(each):.2f} ({each[0]:.2f} to {each[-1]:.2f})"
+        return sides.ratio_with_range(runs[peer].seconds, run.seconds) if peer in runs else ""
 
     table = [["", "step (ms)", "error", "on bf16", "on compiled bf16", "on compiled torchao"]]
     for side, run in runs.items():

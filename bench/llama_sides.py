@@ -1,7 +1,9 @@
 """Hugging Face's Llama layers under bf16, torchao and f8c, for the benchmarks that compare them."""
 
 import argparse
+import statistics
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import torch
@@ -121,17 +123,25 @@ class Trainer:
         return x.grad
 
     def time(self, steps: int) -> float:
-        """Returns the mean seconds of a step."""
+        return mean_seconds(self.step, steps, self.x.device)
 
-        def now() -> float:
-            if self.x.is_cuda:
-                torch.cuda.synchronize()
-            return time.perf_counter()
 
-        start = now()
-        for _ in range(steps):
-            self.step()
-        return (now() - start) / steps
+def mean_seconds(step: Callable[[], object], steps: int, device: torch.device) -> float:
+    def now() -> float:
+        if device.type == "cuda":
+            torch.cuda.synchronize()
+        return time.perf_counter()
+
+    start = now()
+    for _ in range(steps):
+        step()
+    return (now() - start) / steps
+
+
+def ratio_with_range(over: list[float], under: list[float]) -> str:
+    """The median of the rounds' ratios, with the least and the greatest."""
+    ratios = sorted(a / b for a, b in zip(over, under, strict=True))
+    return f"{statistics.median(ratios):.2f} ({ratios[0]:.2f} to {ratios[-1]:.2f})"
 
 
 def print_heading(what: str, args: argparse.Namespace) -> None:

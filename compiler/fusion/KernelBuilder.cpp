@@ -30,12 +30,12 @@ KernelBuilder::KernelBuilder(const FusionGroup &group, const TargetTraits &targe
 
 Value KernelBuilder::addRef(Value value, bool isWhole) {
   const int64_t padding = paddingOf(value, target);
-  // Any other matrix has the rows of the domain, unless it has one row for all.
-  const bool hasRows = !isWhole && step::rowsOf(value.getType()) == step::rowsOf(domain.getType());
   std::optional<GroupStrides> own = step::stridesOf(value, padding);
   // The kernel that finishes a sum writes one row of it for each group.
   if (auto sum = value.getDefiningOp<step::ColumnSumOp>(); !own && sum && sum.getInput() == domain)
     own = {.groupBytes = step::packedStridesOf(value).granuleBytes};
+  // Any other matrix moves to the group's first row, unless it has one row for all.
+  const bool hasRows = !isWhole && step::rowsOf(value.getType()) == step::rowsOf(domain.getType());
   if (!own)
     own = hasRows ? step::packedStridesOf(value) : GroupStrides();
   strides.append({own->granule, own->granuleBytes, own->groupBytes});

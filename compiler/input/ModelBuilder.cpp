@@ -3,6 +3,7 @@
 #include "compiler/input/Advice.h"
 #include "compiler/input/Source.h"
 #include "dialects/F8/Recipe.h"
+#include "lib/numerics/NumberFormat.h"
 #include "lib/support/Fail.h"
 #include "lib/support/Internal.h"
 #include "lib/support/Limits.h"
@@ -46,7 +47,7 @@ public:
   }
 
   Type elementOf(DType dtype) {
-    if (dtype == DType::I32 || dtype == DType::I64)
+    if (isInteger(dtype))
       return builder.getIntegerType(8 * sizeOf(dtype));
     if (dtype > DType::F8E5M2)
       fail("there is no type {}", static_cast<int>(dtype));

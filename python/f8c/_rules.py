@@ -10,7 +10,7 @@ import torch
 from torch import nn
 
 MIN_OUTPUTS = 16
-MAX_EXPERTS = 1024
+MAX_ROUTER_OUTPUTS = 1024
 """A product with more outputs is no router, even if they go to `topk`."""
 ROUTER = "it is a router, where a rounding error sends a token to another expert"
 WIDENED = "the model widens it to f32 on purpose"

@@ -23,8 +23,7 @@ void failRouting(const Plan &plan, const Step &step, std::int64_t rows, const Ro
     fail("expected {} to stay within the {} rows, but end {} is {}", name, rows, fault.position,
          fault.value);
   fail("expected {} to start from 0 and never fall, but end {} falls to {}; they are running "
-       "totals, "
-       "and not counts",
+       "totals, and not counts",
        name, fault.position, fault.value);
 }
 

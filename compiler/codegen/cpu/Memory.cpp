@@ -93,13 +93,13 @@ void Memory::prefetch(kernel::LoadOp load, const Place &place, bool isLater) con
     return;
   Value ref = load.getRef();
   const int64_t rowBytes = kernel::windowOf(load).width * bytesOf(ref);
-  int64_t ahead = isLater ? llvm::divideCeilSigned(prefetchBytes, rowBytes) + 1 : 0;
-  // A gather reads its index, which a prefetch must not overrun.
-  const Int row = load.getIndex() ? (place.row + std::exchange(ahead, 0)).min(rows - 1) : place.row;
+  const int64_t ahead = isLater ? llvm::divideCeilSigned(prefetchBytes, rowBytes) + 1 : 0;
+  // A gather has to look the later row up in its index, and must not read past that index.
+  const Int row = load.getIndex() ? (place.row + ahead).min(rows - 1) : place.row;
+  const int64_t skipped = load.getIndex() ? 0 : ahead * rowBytes;
   Value address = addressOf(load, ref, rowFor(load, row), place.column);
   for (int64_t at = 0; at < place.count * bytesOf(ref); at += 64)
-    LLVM::Prefetch::create(emit, emit.offset(address, emit.constant((ahead * rowBytes) + at)),
-                           /*rw=*/0,
+    LLVM::Prefetch::create(emit, emit.offset(address, emit.constant(skipped + at)), /*rw=*/0,
                            /*hint=*/3, /*cache=*/1);
 }
 

@@ -115,7 +115,7 @@ def is_ranked(product: fx.Node) -> bool:
         return not is_product and same_sizes(getattr(example_of(node), "shape", ())[-1:], [outputs])
 
     nodes = {product}
-    for _ in range(_MAX_STEPS_TO_RANKING if outputs <= _rules.MAX_EXPERTS else 0):
+    for _ in range(_MAX_STEPS_TO_RANKING if outputs <= _rules.MAX_ROUTER_OUTPUTS else 0):
         users = {user for node in nodes for user in node.users}
         if any(map(_ranks, users)):
             return True

@@ -26,7 +26,7 @@ _Launch = Callable[..., Any]
 _ENDS = "_f8c_ends"
 """The attribute in which a tape has the host's copy of the ends of its call's groups.
 
-A tape that a hook has moved or copied lacks it, and backward then fetches the ends again.
+Backward fetches the ends again if it gets a copy of the tape, as from a hook or `retain_graph`.
 """
 
 

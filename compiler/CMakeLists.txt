@@ -1,12 +1,12 @@
 add_library(f8c_compiler STATIC
   support/FloatExpr.cpp support/Functions.cpp support/IRUtils.cpp support/Legality.cpp
-  support/Maps.cpp support/Phase.cpp support/SourceOp.cpp
+  support/Maps.cpp support/Phase.cpp support/RowFactors.cpp support/SourceOp.cpp
   input/Advice.cpp input/Bytecode.cpp input/CheckModel.cpp input/Elementwise.cpp
-  input/F32Gradients.cpp input/Flatten.cpp input/FlattenRouting.cpp input/ModelBuilder.cpp
-  input/ReplaceRecipes.cpp input/Source.cpp
-  autodiff/Differentiate.cpp autodiff/Norm.cpp
-  quantize/Casts.cpp quantize/Combine.cpp quantize/Expand.cpp quantize/StoredOperands.cpp
-  quantize/Views.cpp
+  input/F32Gradients.cpp input/Flatten.cpp input/FlattenRouting.cpp input/FlattenViews.cpp
+  input/Inline.cpp input/ModelBuilder.cpp input/ReplaceRecipes.cpp input/Source.cpp
+  autodiff/CrossEntropy.cpp autodiff/Differentiate.cpp autodiff/Norm.cpp
+  quantize/Casts.cpp quantize/ColumnTable.cpp quantize/Combine.cpp quantize/Expand.cpp
+  quantize/Reshapes.cpp quantize/StoredOperands.cpp quantize/Views.cpp
   fusion/CastLowering.cpp fusion/Describe.cpp fusion/Fuse.cpp fusion/FusionGroup.cpp
   fusion/KernelBuilder.cpp fusion/Materialization.cpp fusion/Outline.cpp fusion/Partition.cpp
   fusion/Shift.cpp
@@ -33,11 +33,11 @@ if(F8C_CPU)
   find_library(F8C_LLD_ELF lldELF HINTS ${LLVM_LIBRARY_DIRS} REQUIRED)
   find_library(F8C_LLD_COMMON lldCommon HINTS ${LLVM_LIBRARY_DIRS} REQUIRED)
   target_sources(f8c_compiler PRIVATE
-    codegen/cpu/BlockCaster.cpp codegen/cpu/CpuTarget.cpp codegen/cpu/Elementary.cpp
-    codegen/cpu/Emitter.cpp codegen/cpu/Entry.cpp codegen/cpu/LowerToVector.cpp
-    codegen/cpu/LowerToVectorPass.cpp codegen/cpu/MachineCode.cpp codegen/cpu/Maxima.cpp
-    codegen/cpu/Memory.cpp codegen/cpu/Numerics.cpp codegen/cpu/Prefetcher.cpp
-    codegen/cpu/RowReducer.cpp codegen/cpu/Transpose.cpp)
+    codegen/cpu/BlockCaster.cpp codegen/cpu/Columns.cpp codegen/cpu/CpuTarget.cpp
+    codegen/cpu/Elementary.cpp codegen/cpu/Emitter.cpp codegen/cpu/Entry.cpp
+    codegen/cpu/LowerToVector.cpp codegen/cpu/LowerToVectorPass.cpp codegen/cpu/MachineCode.cpp
+    codegen/cpu/Maxima.cpp codegen/cpu/Memory.cpp codegen/cpu/Numerics.cpp codegen/cpu/Prefetcher.cpp
+    codegen/cpu/RowReducer.cpp codegen/cpu/SegmentReducer.cpp codegen/cpu/Transpose.cpp)
   # UBSan finds no type information in some objects that LLVM's own libraries make.
   set_source_files_properties(codegen/cpu/MachineCode.cpp PROPERTIES COMPILE_OPTIONS -fno-sanitize=vptr)
   # The cache knows machine code by its kernels and by the source that lowers them.
@@ -60,8 +60,8 @@ endif()
 if(F8C_CUDA)
   set(device compiler/codegen/cuda/device)
   f8c_embed(codegen/cuda/Headers.inc
-    ${device}/Cluster.cuh ${device}/Groups.cuh ${device}/RowTotals.cuh ${device}/Scales.cuh
-    ${device}/Sine.cuh)
+    ${device}/Cluster.cuh ${device}/Columns.cuh ${device}/Groups.cuh ${device}/RowTotals.cuh
+    ${device}/Scales.cuh ${device}/Sine.cuh)
   target_sources(f8c_compiler PRIVATE
     codegen/cuda/ChooseSchedule.cpp codegen/cuda/CudaSyntax.cpp codegen/cuda/CudaTarget.cpp
     codegen/cuda/InlineHeaders.cpp codegen/cuda/PrintBundle.cpp codegen/cuda/PrintKernel.cpp

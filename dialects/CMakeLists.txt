@@ -1,12 +1,13 @@
 add_library(f8c_dialects STATIC
-  F8/Attributes.cpp F8/Experts.cpp F8/IdleKeys.cpp F8/Ops.cpp F8/Recipe.cpp F8/Syntax.cpp
-  Step/Arithmetic.cpp Step/Attributes.cpp Step/Groups.cpp Step/Matrix.cpp Step/Ops.cpp
-  Step/Step.cpp Step/Verify.cpp
-  Kernel/Cost.cpp Kernel/Kernel.cpp Kernel/Sweeps.cpp Kernel/Verify.cpp
+  F8/Attributes.cpp F8/Experts.cpp F8/IdleKeys.cpp F8/Loss.cpp F8/Ops.cpp F8/Recipe.cpp
+  F8/Syntax.cpp F8/Views.cpp
+  Step/Arithmetic.cpp Step/Attributes.cpp Step/Chunks.cpp Step/Groups.cpp Step/Matrix.cpp
+  Step/Ops.cpp Step/Step.cpp Step/Verify.cpp Step/Views.cpp
+  Kernel/Cost.cpp Kernel/Granules.cpp Kernel/Kernel.cpp Kernel/Sweeps.cpp Kernel/Verify.cpp
   Plan/Ops.cpp Plan/Plan.cpp)
 target_link_libraries(f8c_dialects PUBLIC f8c_options f8c_mlir PRIVATE fmt::fmt)
 target_precompile_headers(f8c_dialects PRIVATE Mlir.h)
-f8c_unite(f8c_dialects Step Kernel Plan)
+f8c_unite(f8c_dialects F8 Step Kernel Plan)
 
 foreach(dialect F8 Step Kernel Plan)
   string(TOLOWER ${dialect} name)

@@ -15,8 +15,8 @@ add_library(f8c_lib STATIC
   support/SharedLibrary.cpp
   numerics/Formats.cpp
   target/GemmMethod.cpp target/TargetInfo.cpp
-  plan/Buffer.cpp plan/Cost.cpp plan/GemmRoute.cpp plan/Plan.cpp plan/Step.cpp plan/StepReport.cpp
-  plan/StoredInputs.cpp plan/Verify.cpp plan/WeightCasts.cpp
+  plan/Buffer.cpp plan/ChunkLoop.cpp plan/Cost.cpp plan/GemmRoute.cpp plan/Plan.cpp plan/Step.cpp
+  plan/StepReport.cpp plan/StoredInputs.cpp plan/Verify.cpp plan/WeightCasts.cpp
   io/Artifact.cpp io/Dequantize.cpp io/Module.cpp io/Safetensors.cpp io/SafetensorsSet.cpp
   io/StateFile.cpp io/StoredPlan.cpp)
 f8c_unite(f8c_lib plan)

@@ -13,7 +13,7 @@ export PYTHONDONTWRITEBYTECODE= PYTHONPYCACHEPREFIX=$PWD/build/pycache
 
 # The reference cases, in the folder beside the repository. Those of delayed scaling expect it to
 # saturate, so they are taken from saturating/, where they ask for that.
-GOLDEN_CASES=(../shared/golden/{block_*,quantize_*,linear_[!d]*,saturating/*,experts/*})
+GOLDEN_CASES=(../shared/golden/{block_*,quantize_*,linear_[!d]*,saturating/*,experts/*,loss/*})
 
 # Prints the script's opening comment, and exits.
 usage() {

@@ -9,7 +9,7 @@ target_link_libraries(f8c_strict_filter PRIVATE f8c_options fmt::fmt GTest::gtes
 add_library(f8c_test_support STATIC
   support/Blocks.cpp support/Checkpointing.cpp support/LinearReference.cpp support/Model.cpp
   support/RandomGraph.cpp support/Reference.cpp support/Trainer.cpp support/WatchedDevice.cpp
-  support/GemmBound.cpp support/Experts.cpp)
+  support/CheckedModel.cpp support/GemmBound.cpp support/Experts.cpp support/Rope.cpp)
 target_link_libraries(f8c_test_support PUBLIC
   f8c_compiler f8c_runtime f8c_options fmt::fmt GTest::gmock_main)
 target_link_libraries(f8c_test_support INTERFACE $<TARGET_OBJECTS:f8c_strict_filter>)
@@ -44,12 +44,13 @@ f8c_test_program(f8c-conformance
   conformance/OverflowTest.cpp conformance/ThreadsTest.cpp conformance/WideGradientTest.cpp
   conformance/StatelessTest.cpp conformance/LargeTest.cpp conformance/TapeTest.cpp
   conformance/CasterTest.cpp conformance/FunctionBudgetTest.cpp
+  conformance/LossTest.cpp conformance/ReshapeTest.cpp
   conformance/GivenAmaxTest.cpp conformance/StoredOperandTest.cpp
   conformance/GroupedLinearTest.cpp conformance/RoutingTest.cpp
   conformance/TiedWeightsTest.cpp conformance/WeightCastsTest.cpp)
 
 f8c_test_program(f8c-tests
-  unit/DequantizeTest.cpp unit/SafetensorsSetTest.cpp
+  unit/DequantizeTest.cpp unit/HeadFloorTest.cpp unit/SafetensorsSetTest.cpp
   unit/CacheTest.cpp unit/FilesTest.cpp unit/FloorTest.cpp unit/FormatsTest.cpp unit/TextTest.cpp
   unit/ModelBuilderTest.cpp unit/SafetensorsTest.cpp unit/ScaleModeTest.cpp unit/ScheduleTest.cpp
   unit/GemmBoundTest.cpp unit/OverlapTest.cpp unit/ScaleLayoutTest.cpp)

@@ -1,3 +1,4 @@
+#include "compiler/autodiff/CrossEntropy.h"
 #include "compiler/autodiff/Norm.h"
 #include "compiler/autodiff/Passes.h"
 #include "compiler/input/Elementwise.h"
@@ -16,6 +17,19 @@ namespace f8c::compiler {
 
 namespace {
 
+unsigned countDims(func::FuncOp function) {
+  int64_t count = 0;
+  SmallVector<DictionaryAttr> ports;
+  function.getAllArgAttrs(ports);
+  for (DictionaryAttr attributes : ports)
+    for (const int64_t size : attributes.getAs<DenseI64ArrayAttr>(step::shapeAttr).asArrayRef())
+      count = std::max(count, -size);
+  if (auto derived = function->getAttrOfType<DenseI64ArrayAttr>(step::derivedDimsAttr))
+    for (int64_t at = 0; at < derived.size(); at += 3)
+      count = std::max(count, derived[at] + 1);
+  return count;
+}
+
 /// Reverse-mode differentiation of one function.
 class Differentiator {
 public:
@@ -24,15 +38,20 @@ public:
 
   void run() {
     findActive();
+    findF32Gradients();
     const SmallVector<Operation *> forward =
         llvm::to_vector(llvm::make_pointer_range(function.front().without_terminator()));
     for (Operation *op : llvm::make_filter_range(forward, Norm::is))
       norms.try_emplace(op, op);
     auto backward = step::BackwardOp::create(builder, function.getLoc());
     seed(*builder.createBlock(&backward.getRegion()));
-    for (Operation *op : llvm::reverse(forward))
-      if (Value gradient = isa<f8::SplitOp>(op) ? joinGradients(op) : gradientOf(op->getResult(0)))
+    for (Operation *op : llvm::reverse(forward)) {
+      Value gradient = isa<f8::SplitOp>(op) ? joinGradients(op) : gradientOf(op->getResult(0));
+      if (auto loss = dyn_cast<f8::LinearCrossEntropyOp>(op))
+        buildLoss(loss, gradient != nullptr);
+      if (gradient)
         propagate(op, gradient);
+    }
 
     SmallVector<Value> gradients;
     for (BlockArgument argument : function.getArguments()) {
@@ -47,10 +66,14 @@ public:
     step::YieldOp::create(builder, function.getLoc(), gradients);
     eraseUnused(*backward.getBody());
 
-    for (const auto &[op, norm] : norms) {
-      op->replaceAllUsesWith(ValueRange(norm.result));
-      op->erase();
-    }
+    auto replace = [](const auto &expansions) {
+      for (const auto &[op, expansion] : expansions) {
+        op->replaceAllUsesWith(ValueRange(expansion.result));
+        op->erase();
+      }
+    };
+    replace(norms);
+    replace(losses);
     for (auto stop : llvm::make_early_inc_range(function.getOps<f8::StopGradientOp>())) {
       stop.replaceAllUsesWith(stop.getInput());
       stop.erase();
@@ -76,13 +99,18 @@ private:
            (!isa<f8::DequantizeOp>(use.getOwner()) || use.getOperandNumber() == 0);
   }
 
-  /// Returns whether `value` is a parameter with an f32 gradient, or a slice of one.
-  bool wantsF32(Value value) {
-    while (auto split = value.getDefiningOp<f8::SplitOp>())
-      value = split.getInput();
-    auto argument = dyn_cast<BlockArgument>(value);
-    return argument && function.getArgAttr(argument.getArgNumber(), step::f32GradientAttr);
+  /// Finds the parameters with f32 gradients, and the values that only rearrange them.
+  void findF32Gradients() {
+    for (BlockArgument argument : function.getArguments())
+      if (function.getArgAttr(argument.getArgNumber(), step::f32GradientAttr))
+        f32Gradients.insert(argument);
+    for (Operation &op : function.front())
+      if (isa<f8::SplitOp, step::ConcatOp, step::ReshapeOp>(op) &&
+          llvm::any_of(op.getOperands(), [&](Value operand) { return wantsF32(operand); }))
+        f32Gradients.insert_range(op.getResults());
   }
+
+  bool wantsF32(Value value) const { return f32Gradients.contains(value); }
 
   RankedTensorType gradientTypeOf(Value value) {
     if (f8::isFloat8(getElementTypeOrSelf(value))) {
@@ -142,6 +170,16 @@ private:
     return step::ConcatOp::create(builder, loc, withElement(split->getOperand(0), element), pieces);
   }
 
+  void buildLoss(f8::LinearCrossEntropyOp op, bool hasGradient) {
+    const bool ofInput = hasGradient && active.contains(op.getInput());
+    losses.try_emplace(op, op,
+                       CrossEntropy::Options{
+                           .dim = dimCount++,
+                           .bandRows = bandRows,
+                           .inputGradient = ofInput ? gemmTypeOf(op, 0).getElementType() : Type(),
+                           .hasWeightGradient = hasGradient && active.contains(op.getWeight())});
+  }
+
   void propagate(Operation *op, Value gradient) {
     SmallVector<std::pair<Value, Value>> found;
     for (OpOperand &operand : op->getOpOperands())
@@ -156,12 +194,27 @@ private:
     Location loc = op->getLoc();
     const unsigned index = operand.getOperandNumber();
     return TypeSwitch<Operation *, Value>(op)
+        .Case([&](f8::LinearCrossEntropyOp loss) {
+          return losses.find(op)->second.buildGradient(builder, index, gradient,
+                                                       gemmTypeOf(loss, index));
+        })
         .Case([&](f8::LinearOpInterface linear) { return linearGradient(linear, index, gradient); })
         .Case<f8::RmsNormOp, f8::LayerNormOp>([&](auto) {
           return norms.find(op)->second.buildGradient(builder, index, gradient,
                                                       gradientTypeOf(operand.get()), bandRows);
         })
         .Case<f8::SplitOp, f8::DequantizeOp>([&](auto) { return gradient; })
+        .Case([&](step::ReshapeOp) {
+          return step::ReshapeOp::create(
+              builder, loc, withElement(operand.get(), getElementTypeOrSelf(gradient)), gradient);
+        })
+        .Case([&](step::ConcatOp concat) {
+          Value slice = step::SliceOp::create(
+              builder, loc, withElement(operand.get(), getElementTypeOrSelf(gradient)), gradient,
+              concat.offsets()[index]);
+          return wantsF32(concat) ? buildConvert(builder, loc, slice, gradientTypeOf(operand.get()))
+                                  : slice;
+        })
         .Case([&](step::BroadcastOp) {
           // A repeat's gradient is summed further, and rounds only at the end.
           if (operand.get().getDefiningOp<step::RepeatOp>() &&
@@ -219,27 +272,37 @@ private:
                                                      : gradientTypeOf(broadcast);
   }
 
+  static f8::GemmKind gemmFor(unsigned operand) {
+    return operand == 0 ? f8::GemmKind::GradInput : f8::GemmKind::GradWeight;
+  }
+
+  /// Returns the type of the gradient of a linear layer's input (0) or weight (1).
+  RankedTensorType gemmTypeOf(f8::LinearOpInterface linear, unsigned operand) {
+    Value value = linear->getOperand(operand);
+    Type written = resolveGemm(linear.getRecipeOrDefault(), gemmFor(operand)).dtype;
+    return written && !wantsF32(value) ? withElement(value, written) : gradientTypeOf(value);
+  }
+
   Value linearGradient(f8::LinearOpInterface linear, unsigned operand, Value gradient) {
-    RankedTensorType type = gradientTypeOf(linear->getOperand(operand));
     Value groups = linear.getGroups();
-    if (operand >= 2)
-      return groups ? buildColumnSums(builder, linear.getLoc(), gradient, groups, type, bandRows)
-                    : buildSumTo(builder, linear.getLoc(), gradient, type, bandRows);
-    const f8::GemmKind kind = operand == 0 ? f8::GemmKind::GradInput : f8::GemmKind::GradWeight;
-    f8::RecipeAttr recipe = linear.getRecipeOrDefault();
-    if (Type written = resolveGemm(recipe, kind).dtype;
-        written && !wantsF32(linear->getOperand(operand)))
-      type = type.clone(written);
-    return step::LinearGradOp::create(builder, linear.getLoc(), type, kind, gradient,
-                                      linear.getInput(), linear.getWeight(), groups, recipe,
-                                      linear.getTransposed());
+    if (operand < 2)
+      return step::LinearGradOp::create(builder, linear.getLoc(), gemmTypeOf(linear, operand),
+                                        gemmFor(operand), gradient, linear.getInput(),
+                                        linear.getWeight(), groups, linear.getRecipeOrDefault(),
+                                        linear.getTransposed());
+    RankedTensorType type = gradientTypeOf(linear->getOperand(operand));
+    return groups ? buildColumnSums(builder, linear.getLoc(), gradient, groups, type, bandRows)
+                  : buildSumTo(builder, linear.getLoc(), gradient, type, bandRows);
   }
 
   func::FuncOp function;
   int64_t bandRows;
   OpBuilder builder;
   llvm::MapVector<Operation *, Norm> norms;
-  DenseSet<Value> active;
+  llvm::MapVector<Operation *, CrossEntropy> losses;
+  /// The number of dynamic dimensions, those of the losses so far included.
+  unsigned dimCount = countDims(function);
+  DenseSet<Value> active, f32Gradients;
   /// What each use adds to a value's gradient, from the last use to the first.
   DenseMap<Value, SmallVector<Value>> contributions;
 };
@@ -248,9 +311,14 @@ private:
 bool isDifferentiable(Operation *op) {
   if (auto gather = dyn_cast<step::GatherOp>(op))
     return gather.getStride() == 1;
+  // The verifier of a loss does not know its labels as a column.
+  if (auto loss = dyn_cast<f8::LinearCrossEntropyOp>(op))
+    return loss.getLabels().getType() == step::getMatrix(step::rowsOf(loss.getInput().getType()),
+                                                         step::getStaticExtent(op->getContext(), 1),
+                                                         getElementTypeOrSelf(loss.getLabels()));
   return isa<f8::LinearOpInterface, f8::QuantizeOp, f8::DequantizeOp, f8::SplitOp,
-             f8::StopGradientOp, step::RepeatOp, step::CombineOp, step::CheckEndsOp, step::RouteOp>(
-             op) ||
+             f8::StopGradientOp, step::ConcatOp, step::ReshapeOp, step::RepeatOp, step::CombineOp,
+             step::CheckEndsOp, step::RouteOp>(op) ||
          Norm::is(op) || isFlatElementwise(op);
 }
 

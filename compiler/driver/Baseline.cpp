@@ -126,6 +126,7 @@ ModelText buildBaseline(const ModelText &model, const CompileOptions &options, b
   OwningOpRef<ModuleOp> module = source.parse(options);
   // The model is checked before it is rewritten, so that an error points into the user's own text.
   PassManager passes(source.context());
+  passes.addPass(createInlinePass());
   if (!options.recipe.empty())
     passes.addPass(createReplaceRecipesPass({options.recipe}));
   passes.addPass(createCheckModelPass());

@@ -53,7 +53,7 @@ public:
     addDerivedDims(program.getDerivedDims().value_or(ArrayRef<int64_t>()));
     for (Operation &op : *program.getBody())
       llvm::TypeSwitch<Operation *>(&op)
-          .Case<plan::BufferOp, plan::LaunchOp, plan::GemmOp, plan::SpreadScalesOp,
+          .Case<plan::BufferOp, plan::ChunkOp, plan::LaunchOp, plan::GemmOp, plan::SpreadScalesOp,
                 plan::CheckEndsOp, plan::RouteOp, plan::ProbeOp>([&](auto known) { add(known); });
     exported.link();
   }
@@ -99,6 +99,20 @@ private:
     }
     for (const int64_t size : shape)
       exported.dimCount = std::max<int64_t>(exported.dimCount, -size);
+  }
+
+  void add(plan::ChunkOp op) {
+    const Extent rows = exportExtent(step::rowsOf(op.getType()));
+    const std::uint32_t dim = rows.dims.front();
+    buffers[op] = exported.add({.type = exportType(op.getType()),
+                                .rows = rows,
+                                .columns = exportExtent(step::columnsOf(op.getType())),
+                                .whole = buffers.at(op.getWhole())});
+    if (llvm::none_of(exported.loops, [&](const ChunkLoop &loop) { return loop.dim == dim; }))
+      exported.loops.push_back({.dim = dim,
+                                .rows = exportExtent(step::rowsOf(op.getWhole().getType())),
+                                .chunk = op.getSizeAttr().getInt()});
+    exported.dimCount = std::max(exported.dimCount, dim + 1);
   }
 
   void add(plan::LaunchOp op) {

@@ -25,6 +25,7 @@ namespace {
 void buildPipeline(OpPassManager &passes, const CompileOptions &options, TargetTraits target,
                    StringRef last, bool isForReports) {
   const bool fuse = options.fuse && !isForReports;
+  passes.addPass(createInlinePass());
   if (options.f32Gradients)
     passes.addPass(createF32GradientsPass());
   if (!options.recipe.empty())

@@ -13,12 +13,14 @@ StringRef reasonFor(const FusionRoot &root) {
   for (Operation *user : root.op->getResult(0).getUsers()) {
     if (isa<step::GemmOp, step::SpreadScalesOp>(user))
       return "a GEMM reads what it writes";
+    if (isa<step::BeginChunksOp, step::EndChunksOp>(user))
+      return "what it writes enters or leaves a loop over chunks";
     if (isa<func::ReturnOp, step::YieldOp>(user))
       return isa<step::YieldOp>(user) ? "it writes a gradient" : "it writes a result";
     if (isa<step::GatherOp>(user))
       return "a later kernel gathers the rows that it writes";
     if (step::isView(user))
-      return "a split or a broadcast rearranges what it writes";
+      return "a split, a reshape or a broadcast rearranges what it writes";
   }
   return root.reason.empty() ? root.fusible().getStoreReason() : root.reason;
 }

@@ -56,7 +56,9 @@ std::optional<Value> FusionGroup::rowGroups() const {
 }
 
 int64_t FusionGroup::bytesOf(Value value) const {
-  if (!step::haveSameSize(value, domain()) || value.getDefiningOp<step::RepeatOp>())
+  auto shuffle = value.getDefiningOp<step::ShuffleOp>();
+  if (!step::haveSameSize(value, domain()) || value.getDefiningOp<step::RepeatOp>() ||
+      (shuffle && step::widthOf(shuffle.getInput()) < step::widthOf(value)))
     return 0;
   return getElementTypeOrSelf(value).getIntOrFloatBitWidth() / 8;
 }

@@ -48,9 +48,9 @@ Value KernelBuilder::addRef(Value value, bool isWhole) {
 }
 
 Value KernelBuilder::readRef(Value value, bool isWhole) {
-  Value &ref = readRefs[{value, isWhole ? 1 : 0}];
+  Value &ref = readRefs[{step::storageOf(value), step::widthOf(value), isWhole ? 1 : 0}];
   if (!ref) {
-    outlined.reads.push_back(value);
+    outlined.reads.push_back(step::storageOf(value));
     ref = addRef(value, isWhole);
   }
   return ref;

@@ -15,7 +15,8 @@ public:
   /// Returns the ref through which the kernel writes `value`, or null if it does not write it.
   mlir::Value writeRef(mlir::Value value) const { return writeRefs.lookup(value); }
   /// Returns the ref through which the kernel reads `value`, adding an argument at the first call.
-  /// In a kernel with groups, the ref points at the group's own part of `value`.
+  /// In a kernel with groups, the ref points at the group's own part of `value`. `value` is in
+  /// memory, or is a reshape of such a value.
   mlir::Value readRef(mlir::Value value) { return readRef(value, /*isWhole=*/false); }
   /// As `readRef`, but the ref points at the top of `value` in every group.
   mlir::Value wholeRef(mlir::Value value) { return readRef(value, /*isWhole=*/groups != nullptr); }
@@ -51,7 +52,8 @@ private:
   llvm::SmallVector<int64_t> strides;
   OutlinedKernel outlined;
   llvm::DenseMap<mlir::Value, mlir::Value> writeRefs, elements;
-  llvm::DenseMap<std::pair<mlir::Value, int>, mlir::Value> readRefs;
+  /// By the storage, the width that it is read with, and whether the ref is whole.
+  llvm::DenseMap<std::tuple<mlir::Value, int64_t, int>, mlir::Value> readRefs;
 };
 
 } // namespace f8c::compiler

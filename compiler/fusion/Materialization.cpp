@@ -5,9 +5,17 @@ using namespace mlir;
 namespace f8c::compiler {
 namespace {
 
+/// A shuffle adds no bytes if the kernel loads the same memory in another order too.
 int64_t loadedBytes(const FusionGroup &group) {
-  return llvm::sum_of(llvm::map_range(group.backwardSlice().loads,
-                                      [&](Value load) { return group.bytesOf(load); }));
+  const SmallVector<Value> loads = group.backwardSlice().loads;
+  DenseSet<Value> storages;
+  int64_t bytes = 0;
+  for (const bool shuffles : {false, true})
+    for (Value load : loads)
+      if ((load.getDefiningOp<step::ShuffleOp>() != nullptr) == shuffles &&
+          (storages.insert(step::storageOf(load)).second || !shuffles))
+        bytes += group.bytesOf(load);
+  return bytes;
 }
 
 /// Stores `map` if that moves fewer bytes than computing it in each of `users`, which are in order.

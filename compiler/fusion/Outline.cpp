@@ -17,9 +17,16 @@ bool isGradient(Value value) {
 
 /// Loads the current element of `value`, through the views between it and its storage.
 Value lowerLoad(KernelBuilder &builder, Value value, Value domain) {
-  Value storage = step::storageOf(value);
-  auto slice = value.getDefiningOp<step::SliceOp>();
-  Value ref = value == storage || slice ? builder.readRef(storage) : builder.wholeRef(storage);
+  // The storage, with the width that the other views see.
+  Value storage = value;
+  Operation *first = nullptr;
+  while (step::isView(storage.getDefiningOp()) && !storage.getDefiningOp<step::ReshapeOp>()) {
+    first = storage.getDefiningOp();
+    storage = first->getOperand(0);
+  }
+  const bool movesRows =
+      isa_and_present<step::RepeatOp, step::ReduceRepeatsOp, step::GatherOp>(value.getDefiningOp());
+  Value ref = movesRows ? builder.wholeRef(storage) : builder.readRef(storage);
   if (auto sum = value.getDefiningOp<step::ReduceRepeatsOp>()) {
     Value run = builder.addSize(sum.getRun());
     return kernel::ReduceRepeatsOp::create(builder.each, ref, run, builder.addSize(sum.getCopies()),
@@ -36,11 +43,15 @@ Value lowerLoad(KernelBuilder &builder, Value value, Value domain) {
     numbers = builder.each.getDenseI64ArrayAttr(llvm::to_vector_of<int64_t>(
         std::array{gather.getDivisor(), gather.getStride(), gather.getOffset()}));
   }
+  auto slice = dyn_cast_if_present<step::SliceOp>(first);
+  auto shuffle = dyn_cast_if_present<step::ShuffleOp>(first);
   return kernel::LoadOp::create(
       builder.each, getElementTypeOrSelf(value), ref, repeats, index, numbers,
       builder.windowIn(storage, slice ? slice.getOffsetAttr().getInt() : 0),
       /*oneRow=*/step::hasOneRow(value) && !step::hasOneRow(domain),
-      /*oneColumn=*/step::widthOf(value) < step::widthOf(domain));
+      /*oneColumn=*/step::widthOf(value) < step::widthOf(domain) ||
+          isa_and_present<step::ToFloatOp>(first),
+      shuffle ? shuffle.getColumnsAttr() : nullptr, shuffle ? shuffle.getStrideAttr() : nullptr);
 }
 
 Value inlineMap(KernelBuilder &builder, step::MapOp map) {
@@ -66,7 +77,15 @@ Value lowerRecomputable(KernelBuilder &builder, Operation *op) {
       .Case([&](step::MapOp map) { return inlineMap(builder, map); })
       .Case([&](step::RowReduceOp reduction) {
         return kernel::RowReduceOp::create(builder.each, builder.widened(reduction.getInput()),
-                                           reduction.getAmax());
+                                           reduction.getAmax(), reduction.getMax());
+      })
+      .Case([&](step::SegmentSumOp sum) {
+        return kernel::SegmentSumOp::create(builder.each, builder.widened(sum.getInput()),
+                                            sum.getSize());
+      })
+      .Case([&](step::IotaOp) { return kernel::IotaOp::create(builder.each); })
+      .Case([&](step::ColumnMaskOp mask) {
+        return kernel::ColumnMaskOp::create(builder.each, mask.getPattern());
       })
       .DefaultUnreachable("a recomputable op has no lowering");
 }
@@ -113,7 +132,7 @@ void lowerRoot(KernelBuilder &builder, CastLowering &casts, const FusionRoot &ro
       .Case([&](step::RowReduceOp) {
         kernel::StoreRowOp::create(each, builder.element(result), ref);
       })
-      .Case<step::MapOp, step::ConcatOp>([&](Operation *) {
+      .Case<step::MapOp, step::ConcatOp, step::SegmentSumOp, step::IotaOp>([&](Operation *) {
         kernel::StoreOp::create(each, builder.element(source), ref, /*transposed=*/false,
                                 isGradient(result), builder.windowOf(root));
       })

@@ -84,6 +84,9 @@ public:
       addRoot({op, Stage::Recast});
     } else if (auto map = dyn_cast<step::MapOp>(op)) {
       addMap(map);
+    } else if (step::isTransient(op)) {
+      if (mustBeStored(op))
+        addRoot({op});
     } else if (auto concat = dyn_cast<step::ConcatOp>(op)) {
       if (!llvm::all_of(op->getUsers(), [&](Operation *user) { return takesPieces(user, concat); }))
         addRoot({op});
@@ -238,8 +241,7 @@ private:
       if (alone.bytesOf(load) > 0 || isRowReduction(load))
         values.push_back(step::storageOf(load));
     for (Operation *op : slice.ops)
-      if (auto map = dyn_cast<step::MapOp>(op);
-          !map || (!map.getTransient() && alone.bytesOf(map) > 0))
+      if (!step::isTransient(op) && (!isa<step::MapOp>(op) || alone.bytesOf(op->getResult(0)) > 0))
         values.push_back(op->getResult(0));
     return values;
   }

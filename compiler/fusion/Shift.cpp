@@ -32,6 +32,8 @@ bool hasScaleEvery(kernel::StoreScalesOp store, int64_t columns) {
 bool canShift(Operation *access, Value ref, int64_t columns) {
   if (auto store = dyn_cast<kernel::StoreScalesOp>(access))
     return hasScaleEvery(store, 1) && !store.getTransposed();
+  if (auto load = dyn_cast<kernel::LoadOp>(access); load && load.getShuffle())
+    return false;
   // The last window also writes the padding, and targets recognize it by its constant offset.
   const auto [offset, width] = kernel::windowOf(access);
   return offset + columns < width || cast<kernel::RefType>(ref.getType()).getPadding() == 1;
@@ -39,7 +41,7 @@ bool canShift(Operation *access, Value ref, int64_t columns) {
 
 /// Returns the columns to subtract from the offsets of `ref`'s windows, or nothing to keep them.
 std::optional<int64_t> chooseShift(Value ref, int64_t columns) {
-  // A gather's index has no window.
+  // Integers are read without a window.
   if (auto type = dyn_cast<kernel::RefType>(ref.getType());
       type && type.getElementType().isInteger())
     return std::nullopt;

@@ -20,6 +20,9 @@ StringRef opForSynonym(StringRef stem) {
       .Cases({"parameter", "weight"}, "f8.param")
       .Cases({"slice", "extract_slice", "chunk"}, "f8.split")
       .Cases({"broadcast_in_dim", "expand", "splat"}, "f8.broadcast")
+      .Cases({"view", "expand_shape", "collapse_shape", "flatten", "unsqueeze"}, "f8.reshape")
+      .Cases({"cat", "concatenate"}, "f8.concat")
+      .Cases({"cross_entropy", "nll_loss", "loss"}, "f8.linear_cross_entropy")
       .Case("logistic", "f8.sigmoid")
       .Case("swish", "f8.silu")
       .Cases({"addi", "plus"}, "arith.addf")
@@ -67,6 +70,8 @@ StringRef adviceForKey(StringRef key) {
       .Cases({"recipe", "f8.recipe"}, "write a recipe as in #f8.recipe<rowwise>, without quotes")
       .Case("cast", "write a cast as in #f8.cast<dtype = f8E5M2>, without quotes")
       .Case("approximate", R"(write "tanh" or "none", in double quotes)")
+      .Case("reduction", R"(write "mean" or "sum", in double quotes)")
+      .Cases({"ignore_index", "chunk"}, "write an integer, with no type")
       .Case("f8.name", "write the name in double quotes")
       .Case("eps", "write a float as in 1.0e-5")
       .Cases({"frozen", "f8.frozen", "f32_gradient", "transposed"},

@@ -1,5 +1,6 @@
 #include "compiler/input/Advice.h"
 #include "compiler/input/Elementwise.h"
+#include "compiler/input/FlattenViews.h"
 #include "compiler/input/Passes.h"
 #include "compiler/support/IRUtils.h"
 #include "compiler/support/Phase.h"
@@ -27,7 +28,8 @@ LogicalResult checkShape(Value value) {
     return refuse("a ranked tensor with no encoding");
   if (std::cmp_greater(type.getRank(), Shape::maxRank))
     return refuse("a rank of at most " + Twine(Shape::maxRank));
-  if (type.getRank() > 0 && (type.getShape().back() < 1 || type.getShape().back() > maxColumns))
+  if (type.getRank() > 0 && !isLabels(value) &&
+      (type.getShape().back() < 1 || type.getShape().back() > maxColumns))
     return refuse("a static last dimension from 1 to 2^30");
   double elements = 1;
   for (const int64_t size : type.getShape())
@@ -117,12 +119,14 @@ LogicalResult checkDequantize(f8::DequantizeOp op) {
     return op.emitOpError("expected static rows for blocks of 128 x 128; cast dynamic ones with "
                           "granularity = block1x128");
   for (OpOperand &use : op->getUses()) {
-    if (isa<f8::LinearOp>(use.getOwner()) && use.getOperandNumber() < 2)
+    if (isa<f8::LinearOp>(use.getOwner())
+            ? use.getOperandNumber() < 2
+            : isa<f8::LinearCrossEntropyOp>(use.getOwner()) && use.getOperandNumber() == 1)
       continue;
-    InFlightDiagnostic error =
-        use.getOwner()->emitOpError("cannot take the result of 'f8.dequantize', which is only for "
-                                    "the input or weight of 'f8.linear'; widen the float8 with "
-                                    "'arith.extf' and multiply by the scale");
+    InFlightDiagnostic error = use.getOwner()->emitOpError(
+        "cannot take the result of 'f8.dequantize', which is only for "
+        "the input or weight of 'f8.linear' and the weight of a loss; widen the float8 with "
+        "'arith.extf' and multiply by the scale");
     error.attachNote(op.getLoc()) << "it is dequantized here";
     return error;
   }
@@ -131,11 +135,16 @@ LogicalResult checkDequantize(f8::DequantizeOp op) {
 
 /// Integers take part in no arithmetic, and are never returned.
 LogicalResult checkIndexUses(Value value) {
-  for (Operation *user : value.getUsers())
-    if (!isa<f8::GroupedLinearOp, f8::RouteOp, f8::DispatchOp, f8::CombineOp>(user))
-      return user->emitOpError() << "cannot take " << value.getType()
-                                 << ", since integers are only for 'f8.grouped_linear', "
-                                 << "'f8.route', 'f8.dispatch' and 'f8.combine'";
+  for (Operation *user : value.getUsers()) {
+    if (!isa<f8::LinearCrossEntropyOp, f8::GroupedLinearOp, f8::RouteOp, f8::DispatchOp,
+             f8::CombineOp>(user))
+      return user->emitOpError()
+             << "cannot take " << value.getType()
+             << ", since integers are only for 'f8.linear_cross_entropy', "
+             << "'f8.grouped_linear', 'f8.route', 'f8.dispatch' and 'f8.combine'";
+    if (isa<f8::LinearCrossEntropyOp>(user) && !isLabels(value))
+      return user->emitOpError("expected its labels to be an argument that only losses take");
+  }
   return success();
 }
 
@@ -173,13 +182,14 @@ LogicalResult checkOp(Operation *op) {
     return op->emitError()
            << "expected an f8 op or an elementwise float op that f8c knows, but got '"
            << op->getName() << "'; " << adviceForOp(op->getContext(), op->getName().getStringRef());
-  if (failed(checkCount(op->getLoc(), op->getNumResults(), maxPorts, "results")))
+  if (failed(checkCount(op->getLoc(), op->getNumResults(), maxPorts, "results")) ||
+      failed(checkCount(op->getLoc(), op->getNumOperands(), maxPorts, "operands")))
     return failure();
   for (Value result : op->getResults())
     if ((!result.getType().isIntOrFloat() && failed(checkShape(result))) ||
         (isa<f8::RouteOp>(op) && failed(checkIndexUses(result))))
       return failure();
-  if (failed(checkAttributes(op->getDiscardableAttrs(), op->getLoc())))
+  if (failed(checkAttributesOf(op)))
     return failure();
   if (auto dequantize = dyn_cast<f8::DequantizeOp>(op))
     return checkDequantize(dequantize);
@@ -220,15 +230,8 @@ LogicalResult checkFunction(func::FuncOp function) {
       failed(checkCount(loc, function.getNumResults(), maxPorts, "results")))
     return failure();
 
-  SmallVector<DictionaryAttr> ofTensors;
-  function.getAllArgAttrs(ofTensors);
-  function.getAllResultAttrs(ofTensors);
-  for (DictionaryAttr attributes : ofTensors)
-    if (failed(checkAttributes(attributes, loc)))
-      return failure();
   Operation *returned = function.front().getTerminator();
-  if (failed(checkAttributes(function->getDiscardableAttrs(), loc)) ||
-      failed(checkAttributes(returned->getDiscardableAttrs(), returned->getLoc())))
+  if (failed(checkAttributesOf(function)) || failed(checkAttributesOf(returned)))
     return failure();
 
   NameTable names;
@@ -259,8 +262,20 @@ struct CheckModel : impl::CheckModelPassBase<CheckModel> {
 
 } // namespace
 
+LogicalResult checkAttributesOf(Operation *op) {
+  SmallVector<DictionaryAttr> ofTensors;
+  if (auto function = dyn_cast<func::FuncOp>(op)) {
+    function.getAllArgAttrs(ofTensors);
+    function.getAllResultAttrs(ofTensors);
+  }
+  for (DictionaryAttr attributes : ofTensors)
+    if (failed(checkAttributes(attributes, op->getLoc())))
+      return failure();
+  return checkAttributes(op->getDiscardableAttrs(), op->getLoc());
+}
+
 LogicalResult checkModel(ModuleOp module) {
-  if (failed(checkAttributes(module->getDiscardableAttrs(), module.getLoc())))
+  if (failed(checkAttributesOf(module)))
     return failure();
   for (Operation &op : *module.getBody()) {
     auto function = dyn_cast<func::FuncOp>(op);

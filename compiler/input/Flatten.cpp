@@ -1,4 +1,5 @@
 #include "compiler/input/FlattenRouting.h"
+#include "compiler/input/FlattenViews.h"
 #include "compiler/input/Passes.h"
 #include "compiler/support/IRUtils.h"
 #include "compiler/support/Phase.h"
@@ -16,9 +17,9 @@ namespace f8c::compiler {
 namespace {
 
 /// Numbers a function's dynamic dimensions, by union-find. An op's operands and results line up
-/// from the last dimension, or around a dispatch or a combine from the first, and dynamic
-/// dimensions that line up are unified. The exception is the rows of a grid of scales, which are a
-/// *derived* dimension: the count of blocks along another.
+/// from the last dimension, or around a dispatch, a combine, a reshape or a loss from the first,
+/// and dynamic dimensions that line up are unified. The exception is the rows of a grid of scales,
+/// which are a *derived* dimension: the count of blocks along another.
 class DynamicDims {
 public:
   explicit DynamicDims(func::FuncOp function) {
@@ -28,7 +29,9 @@ public:
         declare(result);
         if (const int64_t rows = blockRowsOf(result); rows > 1 && shapes[result][0] < 0)
           derived.push_back({-1 - shapes[result][0], -1 - shapes[op.getOperand(0)][0], rows});
-        else if (isa<f8::DispatchOp, f8::CombineOp>(op))
+        else if (auto loss = dyn_cast<f8::LinearCrossEntropyOp>(op))
+          tieLeading(loss.getInput(), loss.getLabels());
+        else if (isa<f8::DispatchOp, f8::CombineOp, f8::ReshapeOp>(op))
           llvm::for_each(op.getOperands(), [&](Value operand) { tieLeading(operand, result); });
         else
           llvm::for_each(op.getOperands(), [&](Value operand) { tie(operand, result); });
@@ -229,7 +232,10 @@ struct Flatten : impl::FlattenPassBase<Flatten> {
     describeSignature(function, dims);
 
     auto retype = [&](Value value) {
-      value.setType(flatten(value.getType(), dims.shapeOf(value)));
+      SmallVector<int64_t> shape = dims.shapeOf(value);
+      if (isLabels(value))
+        shape.append(shape.empty() ? 2 : 1, 1);
+      value.setType(flatten(value.getType(), shape));
     };
     llvm::for_each(body.getArguments(), retype);
     for (Operation &op : body) {
@@ -244,6 +250,7 @@ struct Flatten : impl::FlattenPassBase<Flatten> {
       flattenBroadcast(op, dims);
     llvm::for_each(body.getOps<arith::SelectOp>(), broadcastCondition);
     flattenRouting(body);
+    flattenViews(function);
     eraseUnused(body);
     function.setType(
         FunctionType::get(&getContext(), body.getArgumentTypes(), body.back().getOperandTypes()));

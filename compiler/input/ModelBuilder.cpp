@@ -61,14 +61,18 @@ public:
     return elementOf(dtype);
   }
 
-  RankedTensorType tensorOf(DType dtype, const Shape &shape) {
+  static SmallVector<int64_t> sizesOf(const Shape &shape) {
     SmallVector<int64_t> sizes;
     for (const std::int64_t size : shape) {
       if (size < Shape::dynamic)
         fail("expected a size or Shape::dynamic, but got {}", size);
       sizes.push_back(size == Shape::dynamic ? ShapedType::kDynamic : size);
     }
-    return RankedTensorType::get(sizes, elementOf(dtype));
+    return sizes;
+  }
+
+  RankedTensorType tensorOf(DType dtype, const Shape &shape) {
+    return RankedTensorType::get(sizesOf(shape), elementOf(dtype));
   }
 
   /// Returns the type of `x` with another last dimension.
@@ -226,6 +230,24 @@ ModelValue ModelBuilder::groupedLinear(ModelValue x, ModelValue weight, ModelVal
   return alive(impl).addLinear("f8.grouped_linear", {x, weight, ends}, options);
 }
 
+ModelValue ModelBuilder::linearCrossEntropy(ModelValue x, ModelValue weight, ModelValue labels,
+                                            const LossOptions &options) {
+  Impl &self = alive(impl);
+  if (options.reduction > Reduction::Sum)
+    fail("there is no reduction {}", static_cast<int>(options.reduction));
+  NamedAttrList attributes = self.flags({{"transposed", options.transposed}});
+  attributes.set("recipe", self.parse("recipe", options.recipe));
+  attributes.set("ignore_index", self.builder.getI64IntegerAttr(options.ignoreIndex));
+  attributes.set("reduction",
+                 self.builder.getStringAttr(options.reduction == Reduction::Sum ? "sum" : "mean"));
+  if (options.softCap != 0)
+    attributes.set("soft_cap", self.builder.getF64FloatAttr(options.softCap));
+  if (options.chunk != 0)
+    attributes.set("chunk", self.builder.getI64IntegerAttr(options.chunk));
+  return self.addOne("f8.linear_cross_entropy", {self.get(x), self.get(weight), self.get(labels)},
+                     self.tensorOf(DType::F32, {}), attributes);
+}
+
 Routing ModelBuilder::route(ModelValue choices, std::int64_t experts, const RouteOptions &options) {
   Impl &self = alive(impl);
   if (experts < 1)
@@ -324,6 +346,27 @@ std::vector<ModelValue> ModelBuilder::split(ModelValue x, const std::vector<std:
   for (Value slice : self.add("f8.split", self.get(x), types)->getResults())
     slices.push_back(self.wrap(slice));
   return slices;
+}
+
+ModelValue ModelBuilder::concat(const std::vector<ModelValue> &pieces) {
+  Impl &self = alive(impl);
+  if (pieces.empty())
+    fail("expected at least one piece to concatenate");
+  SmallVector<Value> operands;
+  int64_t width = 0;
+  for (const ModelValue piece : pieces) {
+    const ArrayRef<int64_t> sizes = self.typeOf(piece).getShape();
+    if (sizes.empty() || sizes.back() < 0 || sizes.back() > maxColumns)
+      fail("expected each piece to have a static last dimension of at most 2^30");
+    width += sizes.back();
+    operands.push_back(self.get(piece));
+  }
+  return self.addOne("f8.concat", operands, self.withWidth(pieces.front(), width));
+}
+
+ModelValue ModelBuilder::reshape(ModelValue x, const Shape &shape) {
+  Impl &self = alive(impl);
+  return self.addOne("f8.reshape", self.get(x), self.typeOf(x).clone(Impl::sizesOf(shape)));
 }
 
 Quantized ModelBuilder::quantize(ModelValue x, const std::string &cast,

@@ -18,5 +18,8 @@ namespace f8c::compiler {
 
 /// Reports the first thing in a model that f8c cannot compile.
 mlir::LogicalResult checkModel(mlir::ModuleOp module);
+/// Refuses the attributes of `op`, and of a function's arguments and results, that look like
+/// misspellings of f8c's own.
+mlir::LogicalResult checkAttributesOf(mlir::Operation *op);
 
 } // namespace f8c::compiler

@@ -1,5 +1,14 @@
 include "mlir/Pass/PassBase.td"
 
+def InlinePass : Pass<"f8-inline", "mlir::ModuleOp"> {
+  let summary = "Inline every call of the public functions, and erase the private callees";
+  let description = [{
+    A callee's `f8.recipe` goes onto its linear layers, and its `f8.frozen` becomes
+    `f8.stop_gradient`.
+  }];
+  let dependentDialects = ["f8::F8Dialect"];
+}
+
 def ReplaceRecipesPass : Pass<"f8-replace-recipes", "mlir::ModuleOp"> {
   let summary = "Give every linear layer one recipe, except those under `none`";
   let description = [{ Each GEMM keeps its `dtype`, so the function's signature stays the same. }];

@@ -122,6 +122,38 @@ auto parseStrictly(MLIRContext *context, Parse parse) -> decltype(parse()) {
   return parsed;
 }
 
+/// Returns the functions that a file offers as models: those that are neither private nor called,
+/// or all if there are none.
+SmallVector<func::FuncOp> findEntries(ModuleOp module) {
+  llvm::StringSet<> called;
+  module.walk([&](func::CallOp call) { called.insert(call.getCallee()); });
+  const auto all = llvm::to_vector(module.getOps<func::FuncOp>());
+  const auto entries = llvm::filter_to_vector(all, [&](func::FuncOp function) {
+    return function.isPublic() && !called.contains(function.getSymName());
+  });
+  return entries.empty() ? all : entries;
+}
+
+/// Moves `entry` into a module of its own, followed by all that it calls as private functions.
+OwningOpRef<ModuleOp> extract(ModuleOp module, func::FuncOp entry) {
+  const SymbolTable functions(module);
+  SetVector<func::FuncOp> reached;
+  reached.insert(entry);
+  for (size_t next = 0; next < reached.size(); ++next)
+    func::FuncOp(reached[next]).walk([&](func::CallOp call) {
+      if (auto callee = functions.lookup<func::FuncOp>(call.getCallee()))
+        reached.insert(callee);
+    });
+
+  OwningOpRef<ModuleOp> alone = ModuleOp::create(module.getLoc());
+  (*alone)->setDiscardableAttrs(llvm::to_vector(module->getDiscardableAttrs()));
+  for (func::FuncOp function : reached) {
+    function->moveBefore(alone->getBody(), alone->getBody()->end());
+    function == entry && !function.isExternal() ? function.setPublic() : function.setPrivate();
+  }
+  return alone;
+}
+
 } // namespace
 
 Source::Source(std::string_view text, const std::string &name) : name(name) {
@@ -201,26 +233,22 @@ OwningOpRef<ModuleOp> Source::parse(const CompileOptions &options) {
   check(success(module.get()));
 
   const std::string &function = options.function;
-  std::vector<std::string> names;
-  func::FuncOp chosen;
-  for (func::FuncOp candidate : module->getOps<func::FuncOp>()) {
-    names.push_back(candidate.getSymName().str());
-    if (function.empty() || function == names.back())
-      chosen = candidate;
-  }
-  if (names.empty())
+  auto namesOf = [](const auto &functions) {
+    return llvm::join(
+        llvm::map_to_vector(functions, [](func::FuncOp each) { return each.getSymName(); }), ", ");
+  };
+  const SmallVector<func::FuncOp> entries = findEntries(*module);
+  if (entries.empty())
     fail("expected a 'func.func' in '{}', but it has none{}", name,
          module->getOps<ModuleOp>().empty() ? "" : " outside nested modules");
+  if (function.empty() && entries.size() > 1)
+    fail("'{}' has several functions, so name the one to compile: {}", name, namesOf(entries));
+  const func::FuncOp chosen =
+      function.empty() ? entries.front() : module->lookupSymbol<func::FuncOp>(function);
   if (!chosen)
-    fail("'{}' has no function '{}'; it has: {}", name, function, fmt::join(names, ", "));
-  if (function.empty() && names.size() > 1)
-    fail("'{}' has several functions, so name the one to compile: {}", name,
-         fmt::join(names, ", "));
-
-  OwningOpRef<ModuleOp> alone = ModuleOp::create(module->getLoc());
-  (*alone)->setDiscardableAttrs(llvm::to_vector((*module)->getDiscardableAttrs()));
-  chosen->moveBefore(alone->getBody(), alone->getBody()->end());
-  return alone;
+    fail("'{}' has no function '{}'; it has: {}", name, function,
+         namesOf(llvm::to_vector(module->getOps<func::FuncOp>())));
+  return extract(*module, chosen);
 }
 
 void Source::check(LogicalResult result) {

@@ -52,7 +52,7 @@ private:
       return std::nullopt;
     unsigned depth = 0;
     for (Value read : launch.getReads())
-      if (read.getDefiningOp<plan::BufferOp>().getRole() == plan::Role::Argument)
+      if (plan::bufferBehind(read).getRole() == plan::Role::Argument)
         return std::nullopt;
     for (Operation *predecessor : predecessors[launch])
       depth = std::max(depth, depths.lookup_or(predecessor, maxDepth) + 1);
@@ -73,10 +73,10 @@ private:
   void consider(plan::StepOpInterface step) {
     auto launch = dyn_cast<plan::LaunchOp>(*step);
     for (Value buffer : step->getOperands())
-      if (Operation *writer = writers.lookup(buffer))
+      if (Operation *writer = writers.lookup(plan::bufferBehind(buffer)))
         predecessors[step].push_back(writer);
     for (Value buffer : step.getWrittenBuffers())
-      writers[buffer] = step;
+      writers[plan::bufferBehind(buffer)] = step;
 
     const std::optional<unsigned> depth = depthOf(launch);
     if (!depth)

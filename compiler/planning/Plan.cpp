@@ -1,10 +1,12 @@
 #include "dialects/Plan/Plan.h"
+
 #include "compiler/planning/Passes.h"
 #include "compiler/support/Legality.h"
 #include "compiler/support/Phase.h"
 #include "compiler/support/SourceOp.h"
 #include "dialects/Kernel/Kernel.h"
 #include "dialects/Step/Groups.h"
+#include <map>
 
 using namespace mlir;
 
@@ -20,6 +22,9 @@ template <template <typename> class Trait>
 bool hasUserWith(Value ref) {
   return llvm::any_of(ref.getUsers(), [](Operation *user) { return user->hasTrait<Trait>(); });
 }
+
+/// Returns the dimension that counts the rows of a loop's chunks.
+unsigned dimOf(Value chunk) { return step::rowsOf(chunk.getType()).getDims().front(); }
 
 /// Builds the program of one function, just before it.
 class Planner {
@@ -41,7 +46,9 @@ public:
 
 private:
   plan::BufferOp declare(Value value, Role role) {
-    return buffers[value] = plan::BufferOp::create(builder, value.getLoc(), value.getType(), role);
+    auto buffer = plan::BufferOp::create(builder, value.getLoc(), value.getType(), role);
+    buffers[value] = buffer;
+    return buffer;
   }
 
   void declare(Value value, Role role, DictionaryAttr attributes) {
@@ -76,26 +83,71 @@ private:
 
   SmallVector<Value> buffersOf(ValueRange values) {
     return llvm::map_to_vector(values, [&](Value value) -> Value {
-      return buffers.contains(value) ? buffers[value] : declare(value, Role::Temporary);
+      return buffers.contains(value) ? buffers[value] : declare(value, Role::Temporary).getResult();
     });
   }
 
+  /// The steps of a loop must follow each other, so its body waits for the op that ends it.
   void addSteps(Block &block, plan::Phase phase) {
     for (Operation &op : block) {
       builder.setLoc(op.getLoc());
-      if (auto probe = dyn_cast<step::ProbeOp>(op))
-        addProbe(probe, phase);
-      else if (auto check = dyn_cast<step::CheckEndsOp>(op))
-        addCheck(check, phase);
-      else if (auto route = dyn_cast<step::RouteOp>(op))
-        addRoute(route, phase);
-      else if (auto launch = dyn_cast<step::LaunchOp>(op))
-        addLaunch(launch, phase);
-      else if (auto gemm = dyn_cast<step::GemmOp>(op))
-        addGemm(gemm, phase);
-      else if (auto spread = dyn_cast<step::SpreadScalesOp>(op))
-        addSpread(spread, phase);
+      if (auto begin = dyn_cast<step::BeginChunksOp>(op))
+        beginLoop(begin);
+      else if (auto end = dyn_cast<step::EndChunksOp>(op))
+        endLoop(end, phase);
+      else if (Loop *loop = findLoop(op))
+        loop->body.push_back(&op);
+      else
+        addStep(op, phase);
     }
+  }
+
+  struct Loop {
+    uint64_t size = 1;
+    SmallVector<Operation *> body = {};
+  };
+
+  Loop *findLoop(Operation &op) {
+    for (const Type type : llvm::concat<Type>(op.getOperandTypes(), op.getResultTypes()))
+      for (const step::ExtentAttr extent : {step::rowsOf(type), step::columnsOf(type)})
+        if (extent.getDims().size() == 1 && loops.contains(extent.getDims().front()))
+          return &loops[extent.getDims().front()];
+    return nullptr;
+  }
+
+  void declareChunk(Value chunk, Value whole, uint64_t size) {
+    Value buffer = buffersOf(whole).front();
+    buffers[chunk] = plan::ChunkOp::create(builder, chunk.getType(), buffer, size);
+  }
+
+  void beginLoop(step::BeginChunksOp begin) {
+    loops[dimOf(begin.getChunks().front())].size = begin.getSize();
+    for (const auto [chunk, whole] : llvm::zip_equal(begin.getChunks(), begin.getWholes()))
+      declareChunk(chunk, whole, begin.getSize());
+  }
+
+  void endLoop(step::EndChunksOp end, plan::Phase phase) {
+    const Loop loop = std::exchange(loops[dimOf(end.getParts().front())], {});
+    for (const auto [part, whole] : llvm::zip_equal(end.getParts(), end.getWholes())) {
+      Value buffer = buffersOf(whole).front();
+      if (part.getType() == whole.getType())
+        buffers[part] = buffer;
+      else
+        declareChunk(part, whole, loop.size);
+    }
+    for (Operation *op : loop.body)
+      addStep(*op, phase);
+  }
+
+  void addStep(Operation &op, plan::Phase phase) {
+    builder.setLoc(op.getLoc());
+    TypeSwitch<Operation *>(&op)
+        .Case([&](step::ProbeOp probe) { addProbe(probe, phase); })
+        .Case([&](step::CheckEndsOp check) { addCheck(check, phase); })
+        .Case([&](step::RouteOp route) { addRoute(route, phase); })
+        .Case([&](step::LaunchOp launch) { addLaunch(launch, phase); })
+        .Case([&](step::GemmOp gemm) { addGemm(gemm, phase); })
+        .Case([&](step::SpreadScalesOp spread) { addSpread(spread, phase); });
   }
 
   void addProbe(step::ProbeOp probe, plan::Phase phase) {
@@ -128,7 +180,7 @@ private:
 
   void addGemm(step::GemmOp gemm, plan::Phase phase) {
     Value result = buffersOf(gemm->getResults()).front();
-    nameValue(result.getDefiningOp<plan::BufferOp>(), phase);
+    nameValue(plan::bufferBehind(result), phase);
     plan::GemmOp::create(builder, phase, result, buffersOf(gemm->getOperands()),
                          gemm.getTransposedLhs(), gemm.getTransposedRhs(),
                          gemm.getBias() != nullptr, gemm.getFastAccum(), gemm.getNameAttr(),
@@ -166,7 +218,7 @@ private:
     for (Value each : state->getResults())
       if (const std::optional<GroupStrides> strides = step::stridesOf(each, /*padding=*/1);
           strides && buffers.contains(each))
-        setGroups(buffers[each], state.getGroupsAttr(), *strides,
+        setGroups(plan::bufferBehind(buffers[each]), state.getGroupsAttr(), *strides,
                   step::getStaticExtent(builder.getContext(), 0));
   }
 
@@ -176,7 +228,7 @@ private:
     auto kernel = kernels.lookup<kernel::FuncOp>(launch.getKernel());
     SmallVector<Attribute> sources;
     for (const auto [write, ref] : llvm::zip(writes, kernel.getBody()->getArguments())) {
-      auto buffer = write.getDefiningOp<plan::BufferOp>();
+      plan::BufferOp buffer = plan::bufferBehind(write);
       buffer.setPadding(cast<kernel::RefType>(ref.getType()).getPadding());
       // A sum of all of a group's rows is a plain matrix, which the caller may own.
       if (const GroupStrides strides = kernel::stridesOf(ref);
@@ -198,7 +250,9 @@ private:
   const SymbolTable &kernels;
   bool names;
   ImplicitLocOpBuilder builder;
-  DenseMap<Value, plan::BufferOp> buffers;
+  DenseMap<Value, Value> buffers;
+  /// By the dimension of their chunks.
+  std::map<unsigned, Loop> loops;
 };
 
 struct PlanPass : impl::PlanPassBase<PlanPass> {

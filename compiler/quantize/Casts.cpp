@@ -196,7 +196,7 @@ void measureRowsInPlace(func::FuncOp function) {
       continue;
     IRRewriter rewriter(op);
     rewriter.replaceOpWithNewOp<step::RowReduceOp>(op, amaxes.getType(), amaxes.getInput(),
-                                                   /*amax=*/true);
+                                                   /*amax=*/true, /*max=*/false);
   }
 }
 

@@ -2,6 +2,7 @@
 #include "compiler/quantize/Casts.h"
 #include "compiler/quantize/Combine.h"
 #include "compiler/quantize/Passes.h"
+#include "compiler/quantize/Reshapes.h"
 #include "compiler/quantize/StoredOperands.h"
 #include "compiler/quantize/Views.h"
 #include "compiler/support/IRUtils.h"
@@ -232,9 +233,9 @@ bool isExpandable(Operation *op) {
       return product && !product->groups && use.get() != product->gradOutput &&
              use.get() != product->bias;
     });
-  return isa<f8::LinearOpInterface, f8::QuantizeOp, f8::SplitOp, step::LinearGradOp,
-             step::BackwardOp, step::CombineOp, step::CheckEndsOp, step::RouteOp,
-             step::FusibleOpInterface>(op) ||
+  return isa<f8::LinearOp, f8::GroupedLinearOp, f8::QuantizeOp, f8::SplitOp, step::LinearGradOp,
+             step::BeginChunksOp, step::EndChunksOp, step::BackwardOp, step::CombineOp,
+             step::CheckEndsOp, step::RouteOp, step::FusibleOpInterface>(op) ||
          step::isView(op) || isFlatElementwise(op);
 }
 
@@ -263,6 +264,7 @@ struct Expand : impl::ExpandPassBase<Expand> {
         {.padding = padding, .blockPadding = blockPadding, .bandRows = 0, .scaleOrder = order},
         probes);
     expander.expand(function.front());
+    sinkReshapes(function);
     arrangeViews(function);
     measureRowsInPlace(function);
     if (step::BackwardOp backward = step::getBackward(function))

@@ -7,7 +7,8 @@
 ///
 ///   - A value is cast once for each configuration and layout, and in the pass that defines it.
 ///     A value that is float8 already is not cast at all (see StoredOperands.h).
-///   - Only kernels read views (see Views.h).
+///   - Only kernels read views, which have moved as near to the loads as they can (see Views.h and
+///     Reshapes.h).
 ///   - Each result and gradient is a value of its own, which nothing else reads.
 
 #include "compiler/support/TargetTraits.h"

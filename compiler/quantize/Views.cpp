@@ -12,19 +12,6 @@ namespace {
 /// this is stored instead.
 constexpr size_t maxMapsCopied = 8;
 
-bool shouldCopy(step::MapOp map) {
-  auto isAsLarge = [&](Value input) { return step::haveSameSize(input, map); };
-  if (!isa<FloatType>(map.getType().getElementType()) || llvm::none_of(map.getInputs(), isAsLarge))
-    return true;
-  SetVector<Value> maps;
-  maps.insert(map);
-  for (size_t next = 0; next < maps.size() && maps.size() <= maxMapsCopied; ++next)
-    for (Value input : maps[next].getDefiningOp()->getOperands())
-      if (input.getDefiningOp<step::MapOp>())
-        maps.insert(input);
-  return maps.size() <= maxMapsCopied;
-}
-
 /// Finds the pieces of concats by their first columns.
 class PieceIndex {
 public:
@@ -66,8 +53,13 @@ public:
 
 private:
   Value build(Value value) {
-    if (auto map = value.getDefiningOp<step::MapOp>(); map && shouldCopy(map))
+    if (auto map = value.getDefiningOp<step::MapOp>(); map && isCheapToClone(map))
       return copy(map);
+    if (auto mask = value.getDefiningOp<step::ColumnMaskOp>()) {
+      SmallVector<bool> pattern(mask.getPattern());
+      std::ranges::rotate(pattern, pattern.begin() + (offset % std::ssize(pattern)));
+      return step::ColumnMaskOp::create(builder, step::withWidth(value, width), pattern);
+    }
     if (auto concat = value.getDefiningOp<step::ConcatOp>())
       if (Value piece = index.pieceAt(concat, offset); piece && step::widthOf(piece) == width)
         return piece;
@@ -128,6 +120,19 @@ void copyIfNeeded(Operation *view) {
 }
 
 } // namespace
+
+bool isCheapToClone(step::MapOp map) {
+  auto isAsLarge = [&](Value input) { return step::haveSameSize(input, map); };
+  if (!isa<FloatType>(map.getType().getElementType()) || llvm::none_of(map.getInputs(), isAsLarge))
+    return true;
+  SetVector<Value> maps;
+  maps.insert(map);
+  for (size_t next = 0; next < maps.size() && maps.size() <= maxMapsCopied; ++next)
+    for (Value input : maps[next].getDefiningOp()->getOperands())
+      if (input.getDefiningOp<step::MapOp>())
+        maps.insert(input);
+  return maps.size() <= maxMapsCopied;
+}
 
 void arrangeViews(func::FuncOp function) {
   PieceIndex index;

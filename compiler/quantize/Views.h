@@ -4,14 +4,17 @@
 
 namespace f8c::compiler {
 
-/// Moves slices towards their sources and concats towards their users, so that a split and its
-/// gradient are not materialized. The results are bit-identical.
+/// Moves slices towards their sources and concats towards their users, so that neither is
+/// materialized. The results are bit-identical.
 ///
 ///   slice(map(a, b))         ->  map(slice(a), slice(b))
 ///   map(concat(a, b), c)     ->  concat(map(a, slice(c)), map(b, slice(c)))
 ///
-/// Afterwards only kernels read views, except that a repeat may read a repeat. Any other user of a
-/// view gets a copy.
+/// Afterwards each user of a view that `step::canReadView` refuses has a copy.
 void arrangeViews(mlir::func::FuncOp function);
+
+/// Returns whether each view of `map` should get its own clone of the maps behind it, instead of
+/// reading its stored result.
+bool isCheapToClone(step::MapOp map);
 
 } // namespace f8c::compiler

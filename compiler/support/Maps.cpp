@@ -70,8 +70,9 @@ Value buildAdd(OpBuilder &builder, Location loc, Value a, Value b) {
 }
 
 Value buildRowSum(OpBuilder &builder, Location loc, Value matrix) {
-  return step::RowReduceOp::create(
-      builder, loc, step::withWidth(matrix, 1).clone(builder.getF32Type()), matrix, /*amax=*/false);
+  return step::RowReduceOp::create(builder, loc,
+                                   step::withWidth(matrix, 1).clone(builder.getF32Type()), matrix,
+                                   /*amax=*/false, /*max=*/false);
 }
 
 Value buildSumTo(OpBuilder &builder, Location loc, Value matrix, Type type, int64_t bandRows) {

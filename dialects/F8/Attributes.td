@@ -13,7 +13,7 @@ def F8_Dialect : Dialect {
     A model is the forward pass, as one `func.func` over tensors of bf16, f16 or f32. f8c derives
     the backward pass. Leading dimensions may be dynamic, and a new size compiles nothing. No size
     has to be a multiple of anything. Arguments, parameters and results may also be float8,
-    and the arguments that route tokens to experts are i32 or i64.
+    and labels and the arguments that route tokens to experts are i32 or i64.
 
     ```mlir
     func.func @linear(%x: tensor<?x96xbf16> {f8.name = "x", f8.frozen})

@@ -23,13 +23,20 @@ bool isWide(mlir::Type type);
 /// Returns whether `type` is f8E4M3FN or f8E5M2.
 bool isFloat8(mlir::Type type);
 
-/// Returns whether `type` is i32 or i64, the types of group ends and of a router's choices.
+/// Returns whether `type` is i32 or i64, the types of labels, group ends and choices.
 bool isIndex(mlir::Type type);
 
 class RecipeAttr;
 /// Returns `own` unless it is null, and otherwise the recipe that a linear layer at `op` inherits.
 RecipeAttr recipeOrDefault(mlir::Operation *op, RecipeAttr own);
 
+/// Returns whether `op` is in a model as the user wrote it, on which no phase has run.
+bool isInModel(mlir::Operation *op);
+
+/// Checks that verifiers share. Each reports its error on `op`.
+mlir::LogicalResult expectType(mlir::Operation *op, const llvm::Twine &what, mlir::Type expected,
+                               mlir::Type got);
+mlir::LogicalResult expectLastDimension(mlir::Operation *op, mlir::RankedTensorType input);
 mlir::LogicalResult verifyEnds(mlir::Operation *op, mlir::RankedTensorType ends);
 mlir::LogicalResult verifyNoUnknownAttributes(mlir::Operation *op);
 

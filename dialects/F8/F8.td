@@ -89,6 +89,47 @@ def F8_GroupedLinearOp : F8_Op<"grouped_linear", [
   let hasVerifier = 1;
 }
 
+def F8_LinearCrossEntropyOp : F8_Op<"linear_cross_entropy", [Pure, F8_LinearOpInterface]> {
+  let summary = "PyTorch's `cross_entropy` of `x w^T`, whose logits never exist whole";
+  let description = [{
+    `x` is `[..., in]`, `w` is `[vocabulary, in]`, and `labels` is an argument `[...]`. A label
+    outside the vocabulary, other than `ignore_index`, makes the loss and the gradients NaN. The
+    mean over no labels is NaN, and its gradients are zero. [The loss](loss.md) has the rest.
+
+    ```mlir
+    %loss = f8.linear_cross_entropy %x, %w, %labels {recipe = #f8.recipe<rowwise>}
+        : (tensor<?x96xbf16>, tensor<80x96xf32>, tensor<?xi64>) -> tensor<f32>
+    ```
+
+    | Attribute | Meaning | Default |
+    |---|---|---|
+    | `recipe`, `transposed` | As on `f8.linear`. The logits have the type of `x`, or the `dtype` of `gemm_output` | |
+    | `ignore_index` | The label of the tokens that do not count | -100 |
+    | `reduction` | `"mean"` over the tokens that count, or `"sum"` | `"mean"` |
+    | `soft_cap` | A number c, which turns each logit z into `c * tanh(z / c)` | No cap |
+    | `chunk` | The tokens whose logits exist at once: a multiple of 16 | 2048, halved until a chunk has at most 2^28 logits or 128 tokens |
+  }];
+  let arguments = (ins
+    F8_WideTensor:$input, F8_WideTensor:$weight, F8_IndexTensor:$labels,
+    OptionalAttr<F8_RecipeAttr>:$recipe, UnitAttr:$transposed,
+    DefaultValuedAttr<I64Attr, "-100">:$ignore_index,
+    DefaultValuedStrAttr<StrAttr, "mean">:$reduction,
+    OptionalAttr<AnyAttrOf<[F64Attr, F32Attr, I64Attr]>>:$soft_cap, OptionalAttr<I64Attr>:$chunk);
+  let results = (outs F8_WideTensor:$result);
+  let assemblyFormat = [{
+    $input `,` $weight `,` $labels attr-dict `:` functional-type(operands, results)
+  }];
+  let hasVerifier = 1;
+  let extraClassDeclaration = [{
+    mlir::Value getBias() { return {}; }
+    int64_t getVocabulary() { return getWeight().getType().getDimSize(getTransposed() ? 1 : 0); }
+    /// Returns `soft_cap` as a number.
+    std::optional<float> getCap();
+    /// Returns `chunk`, or its default.
+    int64_t getChunkRows();
+  }];
+}
+
 def F8_RouteOp : F8_Op<"route", [Pure]> {
   let summary = "sorts the experts that the tokens have chosen";
   let description = [{
@@ -178,8 +219,9 @@ def F8_DequantizeOp : F8_Op<"dequantize", [Pure]> {
   let summary = "`q * scale`, as a linear layer's input or weight that is float8 already";
   let description = [{
     The result is never computed: the layer's GEMMs take the codes of `q` as they are, in place of
-    the recipe's cast. So it may only be the input or the weight of `f8.linear`, and each GEMM that
-    reads it must be float8. The scale multiplies, as in a checkpoint. For the results of
+    the recipe's cast. So it may only be the input or the weight of `f8.linear`, or the weight of
+    `f8.linear_cross_entropy`, and each GEMM that reads it must be float8. The scale multiplies, as
+    in a checkpoint. For the results of
     `f8.quantize` pass `1.0 / scale` in f32, which is bit-identical to what a GEMM would get.
 
     ```mlir
@@ -330,6 +372,39 @@ def F8_SplitOp : F8_Op<"split", [Pure]> {
   }];
   let arguments = (ins F8_WideTensor:$input);
   let results = (outs Variadic<F8_WideTensor>:$slices);
+  let assemblyFormat = "$input attr-dict `:` functional-type(operands, results)";
+  let hasVerifier = 1;
+}
+
+def F8_ConcatOp : F8_Op<"concat", [Pure]> {
+  let summary = "its operands side by side along the last dimension";
+  let description = [{
+    They have one element type, and the same leading dimensions. Kernels write each piece, or its
+    cast, straight into its place.
+
+    ```mlir
+    %both = f8.concat %gate, %up : (tensor<?x48xbf16>, tensor<?x48xbf16>) -> tensor<?x96xbf16>
+    ```
+  }];
+  let arguments = (ins Variadic<F8_WideTensor>:$pieces);
+  let results = (outs F8_WideTensor:$result);
+  let assemblyFormat = "$pieces attr-dict `:` functional-type(operands, results)";
+  let hasVerifier = 1;
+}
+
+def F8_ReshapeOp : F8_Op<"reshape", [Pure]> {
+  let summary = "the same elements in the same order, with the last dimensions regrouped";
+  let description = [{
+    The dimensions up to the last dynamic one must stay. Splits, concats, broadcasts and norms of
+    the new last dimension still run in the kernels that go over whole tokens, which is how
+    [RoPE and a norm for each head](#blocks-and-heads) fuse.
+
+    ```mlir
+    %heads = f8.reshape %x : (tensor<?x96xbf16>) -> tensor<?x3x32xbf16>
+    ```
+  }];
+  let arguments = (ins F8_WideTensor:$input);
+  let results = (outs F8_WideTensor:$result);
   let assemblyFormat = "$input attr-dict `:` functional-type(operands, results)";
   let hasVerifier = 1;
 }

@@ -6,7 +6,8 @@ include "mlir/IR/OpBase.td"
 def F8_LinearOpInterface : OpInterface<"LinearOpInterface"> {
   let cppNamespace = "::f8c::f8";
   let description = [{
-    A linear layer, dense or grouped. Its first two operands are its input and its weight.
+    A linear layer: dense, grouped or under a loss. Its first two operands are its input and its
+    weight.
   }];
   let methods = [
     InterfaceMethod<"Returns the bias, or null.", "::mlir::Value", "getBias", (ins),

@@ -13,23 +13,11 @@ using namespace mlir;
 namespace f8c::f8 {
 namespace {
 
-LogicalResult expectType(Operation *op, const Twine &what, Type expected, Type got) {
-  if (got == expected)
-    return success();
-  return op->emitOpError() << "expected " << what << " to be " << expected << ", but got " << got;
-}
-
 LogicalResult verifyName(Operation *op, NamedAttribute attribute) {
   if (isa<StringAttr>(attribute.getValue()))
     return success();
   return op->emitError() << "expected " << nameAttr << " to be a string, but got "
                          << attribute.getValue();
-}
-
-LogicalResult expectLastDimension(Operation *op, RankedTensorType input) {
-  if (input.getRank() > 0 && ShapedType::isStatic(input.getShape().back()))
-    return success();
-  return op->emitOpError() << "expected an input with a static last dimension, but got " << input;
 }
 
 template <typename Norm>
@@ -50,11 +38,6 @@ LogicalResult verifyNorm(Norm norm) {
             expectType(norm, name, cast<ShapedType>(type).clone({input.getShape().back()}), type)))
       return failure();
   return expectType(norm, "the result", norm.getType().clone(input.getShape()), norm.getType());
-}
-
-bool isInModel(Operation *op) {
-  auto module = op->getParentOfType<ModuleOp>();
-  return !module || !module->hasAttr(phaseAttr);
 }
 
 /// `matrix` is the shape of one matrix of the weight, and `experts` the dimensions before it.
@@ -113,6 +96,23 @@ std::optional<std::array<int64_t, 2>> findBlock(RankedTensorType codes, RankedTe
 }
 
 } // namespace
+
+LogicalResult expectType(Operation *op, const Twine &what, Type expected, Type got) {
+  if (got == expected)
+    return success();
+  return op->emitOpError() << "expected " << what << " to be " << expected << ", but got " << got;
+}
+
+LogicalResult expectLastDimension(Operation *op, RankedTensorType input) {
+  if (input.getRank() > 0 && ShapedType::isStatic(input.getShape().back()))
+    return success();
+  return op->emitOpError() << "expected an input with a static last dimension, but got " << input;
+}
+
+bool isInModel(Operation *op) {
+  auto module = op->getParentOfType<ModuleOp>();
+  return !module || !module->hasAttr(phaseAttr);
+}
 
 bool isWide(Type type) { return isa<BFloat16Type, Float16Type, Float32Type>(type); }
 bool isFloat8(Type type) { return isa<Float8E4M3FNType, Float8E5M2Type>(type); }
@@ -281,27 +281,6 @@ LogicalResult BroadcastOp::verify() {
                              << " to be 1 or to match " << like;
   }
   return expectType(*this, "the result", like, getType());
-}
-
-LogicalResult SplitOp::verify() {
-  RankedTensorType input = getInput().getType();
-  if (failed(expectLastDimension(*this, input)))
-    return failure();
-  SmallVector<int64_t> shape(input.getShape());
-  uint64_t total = 0;
-  for (Type type : getResultTypes()) {
-    const ArrayRef<int64_t> sizes = cast<ShapedType>(type).getShape();
-    if (sizes.empty() || ShapedType::isDynamic(sizes.back()))
-      return emitOpError() << "expected each slice to have a static width, but got " << type;
-    shape.back() = sizes.back();
-    total = llvm::SaturatingAdd<uint64_t>(total, sizes.back());
-    if (failed(expectType(*this, "a slice", input.clone(shape), type)))
-      return failure();
-  }
-  if (getSlices().empty() || std::cmp_not_equal(total, input.getShape().back()))
-    return emitOpError() << "expected the widths of the slices to add up to "
-                         << input.getShape().back() << ", but got " << total;
-  return success();
 }
 
 } // namespace f8c::f8

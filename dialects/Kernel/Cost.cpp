@@ -24,7 +24,14 @@ double coverageOf(Value ref, int64_t columns) {
   for (Operation *access : ref.getUsers()) {
     const Window window = windowOf(access);
     auto load = dyn_cast<LoadOp>(access);
-    ranges.emplace_back(window.offset, window.offset + (load && load.getOneColumn() ? 1 : columns));
+    if (load && load.getShuffle()) {
+      const ArrayRef<int64_t> read = load.getShuffleAttr().asArrayRef();
+      const int64_t last = (columns / std::ssize(read) - 1) * load.getStrideAttr().getInt();
+      ranges.emplace_back(std::ranges::min(read), last + std::ranges::max(read) + 1);
+    } else {
+      ranges.emplace_back(window.offset,
+                          window.offset + (load && load.getOneColumn() ? 1 : columns));
+    }
     width = window.width;
     if (load && load.getIndex())
       repeats = std::max(repeats, load.gather().divisor);

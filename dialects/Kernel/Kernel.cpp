@@ -39,6 +39,13 @@ int64_t FuncOp::blockRows() {
   return rows;
 }
 
+int64_t FuncOp::segmentSize() {
+  int64_t size = 1;
+  for (SegmentSumOp sum : getElements().getOps<SegmentSumOp>())
+    size = std::max(size, sum.getSizeAttr().getInt());
+  return size;
+}
+
 unsigned FuncOp::countWrites() {
   return llvm::count_if(getBody()->getArguments(), [](Value ref) { return !isReadOnly(ref); });
 }
@@ -110,6 +117,11 @@ ValueRange refsOf(FuncOp kernel) {
 }
 
 bool isPlainRef(Type type) { return isa<RefType>(type) && cast<RefType>(type).getPadding() == 1; }
+
+Type loadedTypeOf(Type ref) {
+  const Type element = cast<RefType>(ref).getElementType();
+  return element.isInteger() ? Float32Type::get(ref.getContext()) : element;
+}
 
 Value endsOf(FuncOp kernel) { return kernel.getRagged() ? refsOf(kernel).back() : nullptr; }
 

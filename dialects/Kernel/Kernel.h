@@ -14,6 +14,8 @@ namespace f8c::kernel {
 
 /// Returns whether `type` is a ref without padding.
 bool isPlainRef(mlir::Type type);
+/// Returns the type of a value that is loaded through a ref of this type.
+mlir::Type loadedTypeOf(mlir::Type ref);
 
 /// Marks an op that only reads through its ref. Every other op with a ref writes through it.
 template <typename Op>

@@ -99,6 +99,8 @@ def Kernel_FuncOp : Kernel_Op<"func", [IsolatedFromAbove, Symbol, SingleBlock, N
     bool transposes();
     /// Returns the most rows in a block whose amax the kernel computes; 1 if it has no block cast.
     int64_t blockRows();
+    /// Returns the size of the largest segment that the kernel sums; 1 if it sums none.
+    int64_t segmentSize();
     /// Returns the number of refs that the kernel writes.
     unsigned countWrites();
     /// Returns whether `kernel.elements` holds an op of this kind.
@@ -171,18 +173,22 @@ def Kernel_ElementsOp : Kernel_Op<"elements", [HasParent<"FuncOp">, SingleBlock,
   let assemblyFormat = "(`unless` $unless^)? attr-dict-with-keyword $region";
 }
 
-def Kernel_LoadOp : Kernel_ElementOp<"load", [Kernel_ValueFitsRef, Kernel_ReadsRef,
-                                              AttrSizedOperandSegments]> {
+def Kernel_LoadOp : Kernel_ElementOp<"load", [
+    TypesMatchWith<"the value has the ref's element type, or f32 for an integer", "ref", "value",
+                   "::f8c::kernel::loadedTypeOf($_self)">,
+    Kernel_ReadsRef, AttrSizedOperandSegments]> {
   let summary = "this element of a matrix";
   let description = [{
     Every row reads the first if `oneRow`, and every column the window's first if `oneColumn`.
     `repeats` are the `run` and the `copies` of each `step.repeat`, from the last to the first.
     With `index`, the load is a `step.gather`, and `gather` has its divisor, stride and offset. Both
-    count rows from the top of the launch, and not of a group.
+    count rows from the top of the launch, and not of a group. `shuffle` and `stride` are the
+    columns and the stride of a `step.shuffle`. Integers are loaded only with `oneColumn`.
   }];
   let arguments = (ins Kernel_RefType:$ref, Variadic<I64>:$repeats, Optional<Kernel_I32Ref>:$index,
                        OptionalAttr<ConfinedAttr<DenseI64ArrayAttr, [DenseArrayCount<3>]>>:$gather,
-                       Kernel_Window:$window, UnitAttr:$oneRow, UnitAttr:$oneColumn);
+                       Kernel_Window:$window, UnitAttr:$oneRow, UnitAttr:$oneColumn,
+                       OptionalAttr<DenseI64ArrayAttr>:$shuffle, OptionalAttr<I64Attr>:$stride);
   let results = (outs AnyFloat:$value);
   let assemblyFormat = [{
     $ref (`repeats` $repeats^)? (`at` $index^)? attr-dict `:` qualified(type($ref))
@@ -284,11 +290,33 @@ def Kernel_StoreScalesOp : Kernel_ElementOp<"store_scales"> {
   let hasVerifier = 1;
 }
 
-def Kernel_RowReduceOp : Kernel_ElementOp<"row_reduce", [Pure]> {
-  let summary = "the sum of a value over this element's row, or its `amax`";
-  let arguments = (ins F32:$value, UnitAttr:$amax);
+def Kernel_IotaOp : Kernel_ElementOp<"iota", [Pure]> {
+  let summary = "the number of this element's column";
   let results = (outs F32:$result);
-  let assemblyFormat = "(`amax` $amax^)? $value attr-dict";
+  let assemblyFormat = "attr-dict";
+}
+
+def Kernel_ColumnMaskOp : Kernel_ElementOp<"column_mask", [Pure]> {
+  let summary = "this column's element of `pattern`, which repeats along the row";
+  let arguments = (ins ConfinedAttr<DenseBoolArrayAttr, [DenseArrayMinCt<1>]>:$pattern);
+  let results = (outs I1:$result);
+  let assemblyFormat = "$pattern attr-dict";
+}
+
+def Kernel_SegmentSumOp : Kernel_ElementOp<"segment_sum", [Pure, Kernel_OneFlop]> {
+  let summary = "the sum of a value over the segment of `size` columns that this element lies in";
+  let description = [{ A tile holds whole segments, so the sum needs no sweep of its own. }];
+  let arguments = (ins F32:$value, I64Attr:$size);
+  let results = (outs F32:$result);
+  let assemblyFormat = "$size `of` $value attr-dict";
+  let hasVerifier = 1;
+}
+
+def Kernel_RowReduceOp : Kernel_ElementOp<"row_reduce", [Pure]> {
+  let summary = "the sum of a value over this element's row, or its `amax` or its `max`";
+  let arguments = (ins F32:$value, UnitAttr:$amax, UnitAttr:$max);
+  let results = (outs F32:$result);
+  let assemblyFormat = "(`amax` $amax^)? (`max` $max^)? $value attr-dict";
 }
 
 def Kernel_StoreRowOp : Kernel_ElementOp<"store_row", [Kernel_StoresValues]> {

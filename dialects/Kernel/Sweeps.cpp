@@ -5,14 +5,16 @@ using namespace mlir;
 namespace f8c::kernel {
 namespace {
 
-/// Returns the backward slice of `roots`, which ends at row reductions, in the order of `block`.
+/// Returns the backward slice of `roots`, which ends at ops of the kinds `Ends`, in the order of
+/// `block`.
+template <typename... Ends>
 SmallVector<Operation *> sliceOf(Block &block, DenseSet<Operation *> roots) {
   SmallVector<Operation *> ops;
   for (Operation &op : llvm::reverse(block)) {
     if (!roots.contains(&op))
       continue;
     ops.push_back(&op);
-    if (!isa<RowReduceOp>(op))
+    if (!isa<Ends...>(op))
       for (Value operand : op.getOperands())
         roots.insert(operand.getDefiningOp());
   }
@@ -45,9 +47,9 @@ SmallVector<Sweep> sweepsOf(FuncOp kernel) {
     DenseSet<Operation *> addends;
     for (RowReduceOp sum : sweep.sums)
       addends.insert(sum.getValue().getDefiningOp());
-    sweep.ops = sliceOf(block, std::move(addends));
+    sweep.ops = sliceOf<RowReduceOp>(block, std::move(addends));
   }
-  sweeps.push_back({sliceOf(block, std::move(effects)), {}});
+  sweeps.push_back({sliceOf<RowReduceOp>(block, std::move(effects)), {}});
   return sweeps;
 }
 
@@ -65,6 +67,28 @@ DenseSet<Operation *> findRowUniform(FuncOp kernel) {
       uniform.insert(&op);
   }
   return uniform;
+}
+
+DenseSet<Operation *> findSegmentUniform(FuncOp kernel, int64_t columns) {
+  Block *block = kernel.getElements().getBody();
+  const DenseSet<Operation *> rowUniform = findRowUniform(kernel);
+  DenseSet<Operation *> uniform;
+  auto isUniform = [&](Value value) {
+    Operation *op = value.getDefiningOp();
+    return value.getParentBlock() != block || rowUniform.contains(op) || uniform.contains(op);
+  };
+  for (Operation &op : *block) {
+    auto sum = dyn_cast<SegmentSumOp>(op);
+    const bool isArithmetic = op.getDialect() != kernel->getDialect() && !rowUniform.contains(&op);
+    if (sum ? sum.getSizeAttr().getInt() >= columns
+            : isArithmetic && llvm::all_of(op.getOperands(), isUniform))
+      uniform.insert(&op);
+  }
+  return uniform;
+}
+
+SmallVector<Operation *> termsOf(SegmentSumOp sum) {
+  return sliceOf<RowReduceOp, SegmentSumOp>(*sum->getBlock(), {sum.getValue().getDefiningOp()});
 }
 
 } // namespace f8c::kernel

@@ -25,5 +25,11 @@ llvm::SmallVector<Sweep> sweepsOf(FuncOp kernel);
 
 /// Returns the ops in `kernel.elements` that are invariant along a row.
 llvm::DenseSet<mlir::Operation *> findRowUniform(FuncOp kernel);
+/// Returns the other ops that are invariant along each aligned run of `columns` columns: the sums
+/// of segments that are at least so wide, and what follows from them.
+llvm::DenseSet<mlir::Operation *> findSegmentUniform(FuncOp kernel, int64_t columns);
+
+/// Returns the ops that compute the operand of `sum`, in order. They start from finished sums.
+llvm::SmallVector<mlir::Operation *> termsOf(SegmentSumOp sum);
 
 } // namespace f8c::kernel

@@ -72,6 +72,9 @@ LogicalResult verifyScalarOp(Operation *op) {
 LogicalResult verifyWindow(Operation *op, int64_t columns) {
   const auto [offset, width] = windowOf(op);
   auto load = dyn_cast<LoadOp>(op);
+  if (load && load.getShuffle() && load.getStride())
+    return step::verifyShuffle(op, load.getShuffleAttr(), load.getStrideAttr().getInt(), columns,
+                               width);
   const int64_t covered = load && load.getOneColumn() ? 1 : columns;
   // Of a store of row scales, only whether the offset is 0 matters.
   if (offset >= 0 && width >= covered && width <= maxColumns &&
@@ -85,10 +88,10 @@ LogicalResult verifyWindow(Operation *op, int64_t columns) {
 
 LogicalResult RefType::verify(function_ref<InFlightDiagnostic()> emitError, Type elementType,
                               int64_t padding) {
-  if ((isStorable(elementType) || elementType.isSignlessInteger(32)) && padding > 0)
+  if ((isStorable(elementType) || f8::isIndex(elementType)) && padding > 0)
     return success();
   return emitError()
-         << "expected elements of bf16, f16, f32, float8 or i32 and a positive padding, "
+         << "expected elements of bf16, f16, f32, float8, i32 or i64 and a positive padding, "
          << "but got " << elementType << " and " << padding;
 }
 
@@ -131,6 +134,14 @@ LogicalResult LoadOp::verify() {
       (getIndex() && (gather().divisor < 1 || gather().stride < 1 || !getRepeats().empty())))
     return emitOpError("expected a gather to have an index, a positive divisor and stride, and no "
                        "repeats");
+  const RefType ref = getRef().getType();
+  if (getShuffle().has_value() != getStride().has_value() ||
+      (getShuffle() && (getOneColumn() || windowOf(*this).offset != 0 || ref.getPadding() != 1 ||
+                        !f8::isWide(ref.getElementType()))))
+    return emitOpError(
+        "expected a shuffle to have a stride, and to read whole rows of wide floats");
+  if (ref.getElementType().isInteger() && !getOneColumn())
+    return emitOpError("expected to load integers from one column only");
   if (getRepeats().size() % 2 == 0)
     return success();
   return emitOpError() << "expected a run and a number of copies for each repeat, but got "
@@ -167,6 +178,11 @@ LogicalResult StoreScalesOp::verify() {
   if (getTiled() && cast.getRowAmax())
     return emitOpError("cannot tile the scales of whole rows");
   return success();
+}
+
+LogicalResult SegmentSumOp::verify() {
+  return step::verifySegments(*this, getSizeAttr().getInt(),
+                              (*this)->getParentOfType<FuncOp>().getColumnsAttr().getInt());
 }
 
 LogicalResult StoreRowOp::verify() {

@@ -19,19 +19,19 @@ bool isScalingState(Role role) {
   return llvm::is_contained({Role::History, Role::Record, Role::UsedAmax}, role);
 }
 
-Role roleOf(Value buffer) { return buffer.getDefiningOp<BufferOp>().getRole(); }
+Role roleOf(Value buffer) { return bufferBehind(buffer).getRole(); }
 
 /// Checks a step against the buffers that earlier steps have `written`, and adds its own.
 LogicalResult verifyAccesses(StepOpInterface step, DenseSet<Value> &written) {
   for (Value read : step.getReadBuffers())
-    if (!isInput(roleOf(read)) && !written.contains(read))
+    if (!isInput(roleOf(read)) && !written.contains(bufferBehind(read)))
       return step.emitOpError() << "expected an earlier step to write the "
                                 << stringifyEnum(roleOf(read)) << " buffer that it reads";
   for (Value write : step.getWrittenBuffers()) {
     if (isInput(roleOf(write)))
       return step.emitOpError() << "expected to write no input of the plan, but got a buffer with "
                                 << "the role " << stringifyEnum(roleOf(write));
-    written.insert(write);
+    written.insert(bufferBehind(write));
   }
   return success();
 }
@@ -45,11 +45,16 @@ LogicalResult verifyOneRead(StepOpInterface step) {
 
 } // namespace
 
+BufferOp bufferBehind(Value operand) {
+  auto chunk = operand.getDefiningOp<ChunkOp>();
+  return (chunk ? chunk.getWhole() : operand).getDefiningOp<BufferOp>();
+}
+
 LogicalResult ProgramOp::verifyRegions() {
   if (const size_t count = getDerivedDims().value_or(ArrayRef<int64_t>()).size(); count % 3 != 0)
     return emitOpError() << "expected three numbers for each derived dimension, but got " << count;
   if (getBody()->getNumArguments() > 0 ||
-      !llvm::all_of(*getBody(), llvm::IsaPred<BufferOp, StepOpInterface>))
+      !llvm::all_of(*getBody(), llvm::IsaPred<BufferOp, ChunkOp, StepOpInterface>))
     return emitOpError("expected its block to hold only buffers and steps");
 
   DenseSet<Value> written;
@@ -77,6 +82,14 @@ LogicalResult BufferOp::verify() {
   if (isScalingState(role) && (getType().getRank() != 0 || !getType().getElementType().isF32()))
     return emitOpError() << "expected scaling state to be one f32, but got " << getType();
   return success();
+}
+
+LogicalResult ChunkOp::verify() {
+  const step::ExtentAttr rows = step::rowsOf(getType());
+  if (!getWhole().getDefiningOp<BufferOp>() || rows.getDims().size() != 1)
+    return emitOpError("expected a chunk of a 'plan.buffer', whose rows are one dimension");
+  return step::verifySize(*this, "the chunk", getResult(), rows,
+                          step::columnsOf(getWhole().getType()));
 }
 
 LogicalResult LaunchOp::verify() {

@@ -13,3 +13,10 @@
 
 #define GET_OP_CLASSES
 #include "dialects/Plan/PlanOps.h.inc"
+
+namespace f8c::plan {
+
+/// Returns the buffer that a step's operand is, or that it is a chunk of.
+BufferOp bufferBehind(mlir::Value operand);
+
+} // namespace f8c::plan

@@ -69,6 +69,17 @@ def Plan_BufferOp : Plan_Op<"buffer"> {
   let hasVerifier = 1;
 }
 
+def Plan_ChunkOp : Plan_Op<"chunk"> {
+  let summary = "the current chunk of `size` rows of a buffer, in the loop of a `step.begin_chunks`";
+  let description = [{
+    The steps of a loop follow each other. A GEMM among them whose result is no chunk sums it.
+  }];
+  let arguments = (ins Step_Buffer:$whole, ConfinedAttr<I64Attr, [IntPositive]>:$size);
+  let results = (outs Step_Buffer:$result);
+  let assemblyFormat = "$size `of` $whole attr-dict `:` functional-type(operands, results)";
+  let hasVerifier = 1;
+}
+
 def Plan_LaunchOp : Plan_StepOp<"launch", [AttrSizedOperandSegments,
                                            DeclareOpInterfaceMethods<SymbolUserOpInterface>]> {
   let summary = "a call of a kernel on the buffers that it writes, then those that it reads";

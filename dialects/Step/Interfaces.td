@@ -28,6 +28,10 @@ def Step_FusibleOpInterface : OpInterface<"FusibleOpInterface"> {
         with the op and compute it again in place of a load.
       }], "bool", "isRecomputable", (ins), [{}], [{ return false; }]>,
     InterfaceMethod<[{
+        Returns whether a recomputable op is too cheap to be worth storing, so that each kernel that
+        needs it computes it again.
+      }], "bool", "isTransient", (ins), [{}], [{ return false; }]>,
+    InterfaceMethod<[{
         Returns whether each row's result and its place depend on that row alone. Only such an op
         can share a kernel with ops that cut the rows into other groups than it does.
       }], "bool", "isRowwise", (ins), [{}], [{ return $_op.isRecomputable(); }]>,

@@ -1,4 +1,5 @@
-/// The verifier and the interface methods of each op, in the order of Step.td.
+/// The verifier and the interface methods of each op, in the order of Step.td. Views.cpp and
+/// Chunks.cpp have the rest.
 
 #include "dialects/Step/Arithmetic.h"
 #include "dialects/Step/Groups.h"
@@ -36,24 +37,6 @@ LogicalResult verifyGradients(Operation *op, StringRef verb, TypeRange gradients
     return success();
   return op->emitOpError() << "expected its block to " << verb << " the gradients of (" << tensors
                            << "), but got (" << gradients << ")";
-}
-
-/// Checks that `repeated` is `copies` times as high as `distinct`, once `parts` is divided out.
-LogicalResult verifyRepeats(Operation *op, Value distinct, Value repeated, ExtentAttr copies,
-                            uint64_t parts) {
-  // A product of extents, as a factor and the sorted dimensions.
-  auto multiply = [](ExtentAttr a, ExtentAttr b, uint64_t factor) {
-    auto dims = llvm::to_vector_of<unsigned>(a.getDims());
-    llvm::append_range(dims, b.getDims());
-    llvm::sort(dims);
-    return std::pair(factor * a.getFactor() * b.getFactor(), dims);
-  };
-  if (columnsOf(distinct.getType()) == columnsOf(repeated.getType()) &&
-      multiply(rowsOf(distinct.getType()), copies, 1) ==
-          multiply(rowsOf(repeated.getType()), unitExtent(op), parts))
-    return success();
-  return op->emitOpError() << "expected " << repeated.getType() << " to hold " << copies
-                           << " copies of the rows of " << distinct.getType();
 }
 
 /// Checks a move of rows through `index`, which has `perInput` elements for each row of the input
@@ -118,28 +101,12 @@ LogicalResult BroadcastOp::verify() {
   return verifyBroadcastable(*this, getInput());
 }
 
-LogicalResult SliceOp::verify() {
-  if (getOffsetAttr().getInt() > widthOf(getInput()) - widthOf(*this))
-    return emitOpError() << "expected a slice within " << widthOf(getInput())
-                         << " columns, but got " << widthOf(*this) << " from " << getOffset();
-  return verifySize(*this, "the result", getResult(), rowsOf(getInput().getType()),
-                    columnsOf(getType()));
-}
-
 LogicalResult GatherOp::verify() {
   if (getOffset() >= getStride())
     return emitOpError() << "expected an offset below " << getStride() << ", but got "
                          << getOffset();
   return verifyIndexed(*this, getRows(), static_cast<int64_t>(getDivisor()),
                        static_cast<int64_t>(getStride()));
-}
-
-LogicalResult RepeatOp::verify() {
-  return verifyRepeats(*this, getInput(), getResult(), getCopies(), /*parts=*/1);
-}
-
-LogicalResult ReduceRepeatsOp::verify() {
-  return verifyRepeats(*this, getResult(), getInput(), getCopies(), getParts());
 }
 
 LogicalResult MapOp::verifyRegions() {
@@ -165,6 +132,7 @@ LogicalResult MapOp::verifyRegions() {
 }
 Value MapOp::getDomain() { return getResult(); }
 bool MapOp::isRecomputable() { return true; }
+bool MapOp::isTransient() { return getTransient(); }
 StringRef MapOp::getStoreReason() { return ""; }
 
 LogicalResult ConcatOp::verify() {
@@ -185,11 +153,16 @@ SmallVector<int64_t> ConcatOp::offsets() {
 }
 Value ConcatOp::getDomain() { return getResult(); }
 bool ConcatOp::isRowwise() { return true; }
-StringRef ConcatOp::getStoreReason() {
-  return "a later kernel needs the gradient of a split whole";
+StringRef ConcatOp::getStoreReason() { return "a later kernel needs all the pieces of a concat"; }
+
+LogicalResult SegmentSumOp::verify() {
+  return success(succeeded(verifySegments(*this, getSizeAttr().getInt(), widthOf(getInput()))) &&
+                 succeeded(verifySameSize(*this, "the result", getResult(), getInput())));
 }
 
 LogicalResult RowReduceOp::verify() {
+  if (getAmax() && getMax())
+    return emitOpError("expected at most one of 'amax' and 'max'");
   return verifySize(*this, "the result", getResult(), rowsOf(getInput().getType()),
                     unitExtent(*this));
 }

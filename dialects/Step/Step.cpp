@@ -28,12 +28,18 @@ bool isRecomputable(Operation *op) {
   return fusible && fusible.isRecomputable();
 }
 
+bool isTransient(Operation *op) {
+  auto fusible = dyn_cast_if_present<FusibleOpInterface>(op);
+  return fusible && fusible.isTransient();
+}
+
 bool readsMemory(Operation *user) {
   return isView(user) || user->hasTrait<RuntimeCall>() || user->hasTrait<OpTrait::IsTerminator>();
 }
 
 bool canReadView(Operation *user, Operation *view) {
-  return !readsMemory(user) || (isa<RepeatOp>(user) && isa<RepeatOp>(view));
+  return !readsMemory(user) || (isView(user) && isa<ReshapeOp>(view)) ||
+         (isa<RepeatOp>(user) && isa<RepeatOp, ShuffleOp>(view));
 }
 
 Value storageOf(Value value) {

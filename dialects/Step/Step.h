@@ -10,7 +10,7 @@
 ///   runtime call   The runtime performs it between kernels: GEMMs, probes, routing and so on.
 ///
 /// A new fusible op or view needs its definition in Step.td, its verifier and interface methods in
-/// Ops.cpp, its lowering in compiler/fusion/Outline.cpp, and a pass that creates it.
+/// Ops.cpp or Views.cpp, its lowering in compiler/fusion/Outline.cpp, and a pass that creates it.
 
 #include "dialects/F8/F8.h"
 #include "dialects/Step/Interfaces.h"
@@ -35,18 +35,25 @@ constexpr llvm::StringLiteral noGradAttr = "step.no_grad";
 /// dimensions. Each takes three numbers: its own index, the other's index, and the block size.
 constexpr llvm::StringLiteral derivedDimsAttr = "step.derived_dims";
 
-/// Both accept null, which is the defining op of a block argument.
+/// These accept null, which is the defining op of a block argument.
 bool isView(mlir::Operation *op);
 bool isRecomputable(mlir::Operation *op);
+bool isTransient(mlir::Operation *op);
 
 /// Returns whether `user` needs its operands in memory, and so cannot take them from a kernel's
 /// registers. Views, runtime calls and the terminators that return outputs do.
 bool readsMemory(mlir::Operation *user);
-/// Returns whether `user` can take the result of `view` without a copy. Kernels can, and a repeat
-/// can take a repeat.
+/// Returns whether `user` can take the result of `view` without a copy. Kernels can, any view can
+/// take a reshape, and a repeat can also take a repeat or a shuffle.
 bool canReadView(mlir::Operation *user, mlir::Operation *view);
 /// Returns the value whose memory holds `value`, looking through views.
 mlir::Value storageOf(mlir::Value value);
+
+/// Returns whether a `step.segment_sum` can have this size: a power of two that is at least what a
+/// GPU's thread holds of a row, and at most the width of the narrowest tile.
+inline bool isSegmentSize(int64_t size) {
+  return size >= 16 && size <= 128 && llvm::isPowerOf2_64(size);
+}
 
 bool isInBackward(mlir::Operation *op);
 /// Returns the function's backward pass, or null before differentiation.

@@ -89,6 +89,25 @@ def Step_SliceOp : Step_UnaryOp<"slice", [Step_View, SameOperandsAndResultElemen
   let assemblyFormat = "$input `from` $offset attr-dict `:` functional-type(operands, results)";
 }
 
+def Step_ReshapeOp : Step_UnaryOp<"reshape", [Step_View, SameOperandsAndResultElementType]> {
+  let summary = "a view of the same memory with another width, which any other view can read";
+}
+
+def Step_ShuffleOp : Step_UnaryOp<"shuffle", [Step_View, SameOperandsAndResultElementType]> {
+  let summary = "a view whose column c is column `c / n * stride + columns[c % n]` of the input";
+  let description = [{ n is the length of `columns`, and divides the result's width. }];
+  let arguments = (ins Step_WideDomain:$input, DenseI64ArrayAttr:$columns, I64Attr:$stride);
+  let assemblyFormat = [{
+    $input $columns `stride` $stride attr-dict `:` functional-type(operands, results)
+  }];
+}
+
+def Step_ToFloatOp : Step_UnaryOp<"to_float", [Step_View]> {
+  let summary = "a view of one column of integers, rounded to f32";
+  let arguments = (ins Step_Indices:$input);
+  let results = (outs Step_F32Matrix:$result);
+}
+
 def Step_GatherOp : Step_UnaryOp<"gather", [Step_View]> {
   let summary = "a view whose row r is row `rows[r * stride + offset] / divisor` of the input";
   let arguments = (ins Step_WideDomain:$input, Step_Rows:$rows,
@@ -127,15 +146,15 @@ def Step_ReduceRepeatsOp : Step_RepeatsOp<"reduce_repeats"> {
 //===------------------------------------------------------------------------------------------===//
 
 def Step_MapOp : Step_Op<"map", [Pure, SingleBlock, IsolatedFromAbove,
-                                 Step_Fusible<["getDomain", "isRecomputable"]>]> {
+                                 Step_Fusible<["getDomain", "isRecomputable", "isTransient"]>]> {
   let summary = "any elementwise op";
   let description = [{
     The block takes one element of each input, widened to f32, and yields an f32 that is then
     rounded to the result type. Masks are i1 on both sides. The block holds the ops of Arithmetic.h.
     A map never rounds to float8; it can only copy it.
 
-    An input with one row or one column is broadcast over the result. A `transient` map is too cheap
-    to be worth storing, so each kernel that needs it recomputes it. `name` goes into kernel names.
+    An input with one row or one column is broadcast over the result. `transient` is what
+    `isTransient` returns. `name` goes into kernel names.
   }];
   let arguments = (ins StrAttr:$name, Variadic<Step_Domain>:$inputs, UnitAttr:$transient);
   let results = (outs Step_Domain:$result);
@@ -148,7 +167,7 @@ def Step_MapOp : Step_Op<"map", [Pure, SingleBlock, IsolatedFromAbove,
 
 def Step_ConcatOp : Step_Op<"concat", [Pure, SameOperandsAndResultElementType,
                                        Step_Fusible<["getDomain", "isRowwise"]>]> {
-  let summary = "its pieces side by side: the gradient of a split";
+  let summary = "its pieces side by side";
   let arguments = (ins Variadic<Step_WideDomain>:$pieces);
   let results = (outs Step_WideDomain:$result);
   let assemblyFormat = "$pieces attr-dict `:` functional-type(operands, results)";
@@ -159,13 +178,50 @@ def Step_ConcatOp : Step_Op<"concat", [Pure, SameOperandsAndResultElementType,
   }];
 }
 
+// An op that each kernel computes in registers for the elements of its result.
+class Step_TransientOp<string mnemonic, list<Trait> traits = []>
+    : Step_Op<mnemonic, traits # [Pure, Step_FusibleOpInterface]> {
+  let extraClassDeclaration = [{
+    mlir::Value getDomain() { return getResult(); }
+    bool isRecomputable() { return true; }
+    bool isTransient() { return true; }
+    llvm::StringRef getStoreReason() { return ""; }
+  }];
+}
+
+def Step_IotaOp : Step_TransientOp<"iota"> {
+  let summary = "the number of each column";
+  let results = (outs Step_DomainOf<[F32], "matrix of f32">:$result);
+  let assemblyFormat = "attr-dict `:` type($result)";
+}
+
+def Step_ColumnMaskOp : Step_TransientOp<"column_mask"> {
+  let summary = "a mask that repeats `pattern` along each row";
+  let arguments = (ins ConfinedAttr<DenseBoolArrayAttr, [DenseArrayMinCt<1>]>:$pattern);
+  let results = (outs Step_DomainOf<[I1], "matrix of i1">:$result);
+  let assemblyFormat = "$pattern attr-dict `:` type($result)";
+}
+
+def Step_SegmentSumOp : Step_TransientOp<"segment_sum"> {
+  let summary = "for each element, the f32 sum of the segment of `size` columns that it lies in";
+  let description = [{ `isSegmentSize` has the sizes that every target can sum in registers. }];
+  let arguments = (ins Step_WideDomain:$input, I64Attr:$size);
+  let results = (outs Step_F32Matrix:$result);
+  let assemblyFormat = "$size `of` $input attr-dict `:` functional-type(operands, results)";
+  let hasVerifier = 1;
+}
+
 def Step_RowReduceOp
     : Step_UnaryOp<"row_reduce", [Step_Fusible<["isRecomputable", "needsWholeRows"]>]> {
-  let summary = "the sum of each row, or its `amax`, as one column of f32";
-  let description = [{ The kernel that computes the reduction can go on to use it. }];
-  let arguments = (ins Step_WideDomain:$input, UnitAttr:$amax);
+  let summary = "the sum of each row, or its `amax` or its `max`, as one column of f32";
+  let description = [{
+    The kernel that computes the reduction can go on to use it. A `max` skips NaN.
+  }];
+  let arguments = (ins Step_WideDomain:$input, UnitAttr:$amax, UnitAttr:$max);
   let results = (outs Step_F32Matrix:$result);
-  let assemblyFormat = "(`amax` $amax^)? $input attr-dict `:` functional-type(operands, results)";
+  let assemblyFormat = [{
+    (`amax` $amax^)? (`max` $max^)? $input attr-dict `:` functional-type(operands, results)
+  }];
 }
 
 def Step_ColumnSumOp : Step_UnaryOp<"column_sum", [Step_Fusible<["acceptsPieces"]>]> {
@@ -301,6 +357,31 @@ def Step_RouteOp : Step_Op<"route", [Pure, Step_RuntimeCall]> {
   let arguments = (ins Step_Indices:$choices, UnitAttr:$allowNone);
   let results = (outs Step_Groups:$groups, Step_Rows:$sources, Step_Rows:$places);
   let assemblyFormat = "$choices attr-dict `:` functional-type(operands, results)";
+  let hasVerifier = 1;
+}
+
+def Step_BeginChunksOp : Step_Op<"begin_chunks", [Pure, Step_RuntimeCall]> {
+  let summary = "starts a loop over chunks of `size` rows, and gives one chunk of each operand";
+  let description = [{
+    The chunks' rows are a dynamic dimension of their own, since the last chunk may be short. The
+    body of the loop is every op with an operand or a result of that dimension. Neither this op nor
+    `step.end_chunks` copies anything.
+  }];
+  let arguments = (ins Variadic<Step_Buffer>:$wholes, ConfinedAttr<I64Attr, [IntPositive]>:$size);
+  let results = (outs Variadic<Step_Buffer>:$chunks);
+  let assemblyFormat = "$size `of` $wholes attr-dict `:` functional-type(operands, results)";
+  let hasVerifier = 1;
+}
+
+def Step_EndChunksOp : Step_Op<"end_chunks", [Pure, Step_RuntimeCall]> {
+  let summary = "ends a loop over chunks, and gives what its body has computed from all of them";
+  let description = [{
+    The chunks of an operand with the loop's rows are put one below the other. Any other operand is
+    the result of a GEMM, and is summed over the chunks. The first operand is of the first kind.
+  }];
+  let arguments = (ins Variadic<Step_WideDomain>:$parts);
+  let results = (outs Variadic<Step_WideDomain>:$wholes);
+  let assemblyFormat = "$parts attr-dict `:` functional-type(operands, results)";
   let hasVerifier = 1;
 }
 

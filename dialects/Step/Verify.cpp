@@ -1,5 +1,7 @@
 #include "dialects/Step/Verify.h"
 
+#include "dialects/Step/Step.h"
+
 #include "dialects/F8/F8.h"
 #include "dialects/Step/Interfaces.h"
 
@@ -76,6 +78,25 @@ LogicalResult verifyBlock(Operation *op, ArrayRef<int64_t> block) {
 LogicalResult verifyCastSize(Operation *op, Value input, Value cast, bool transposed) {
   const auto [rows, columns] = sizeOf(input, transposed);
   return verifySize(op, "the float8 matrix", cast, rows, columns);
+}
+
+LogicalResult verifyShuffle(Operation *op, ArrayRef<int64_t> columns, int64_t stride, int64_t width,
+                            int64_t inputWidth) {
+  const int64_t period = std::ssize(columns);
+  if (period == 0 || width % period != 0 || stride < 0 || stride > inputWidth)
+    return op->emitOpError() << "expected a number of columns that divides " << width
+                             << ", and a stride from 0 to " << inputWidth;
+  const int64_t room = inputWidth - ((width / period - 1) * stride);
+  if (llvm::any_of(columns, [&](int64_t column) { return column < 0 || column >= room; }))
+    return op->emitOpError() << "expected to read within " << inputWidth << " columns";
+  return success();
+}
+
+LogicalResult verifySegments(Operation *op, int64_t size, int64_t width) {
+  if (isSegmentSize(size) && width % size == 0)
+    return success();
+  return op->emitOpError() << "expected a size of 16, 32, 64 or 128 that divides " << width
+                           << ", but got " << size;
 }
 
 LogicalResult verifySpread(Operation *op, ArrayRef<int64_t> block, ScalesAttr layout,

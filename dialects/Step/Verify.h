@@ -18,6 +18,12 @@ mlir::LogicalResult verifyBlock(mlir::Operation *op, llvm::ArrayRef<int64_t> blo
 mlir::LogicalResult verifyCastSize(mlir::Operation *op, mlir::Value input, mlir::Value cast,
                                    bool transposed);
 
+/// Checks that a shuffle gives `width` columns, which all lie within `inputWidth`.
+mlir::LogicalResult verifyShuffle(mlir::Operation *op, llvm::ArrayRef<int64_t> columns,
+                                  int64_t stride, int64_t width, int64_t inputWidth);
+/// Checks that segments of `size` can be summed, and cover `width` columns.
+mlir::LogicalResult verifySegments(mlir::Operation *op, int64_t size, int64_t width);
+
 /// The operands and attributes of a `step.gemm` or a `plan.gemm`. `bias`, `scales` and `groups`
 /// may be null.
 struct GemmOperands {

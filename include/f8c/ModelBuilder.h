@@ -1,6 +1,7 @@
 #pragma once
 
 #include "f8c/Compiler.h"
+#include "f8c/Reduction.h"
 
 namespace f8c {
 
@@ -33,6 +34,20 @@ struct LinearOptions {
   /// The result's type; by default that of `x`.
   std::optional<DType> dtype = {};
   /// The weight is `[in, out]`.
+  bool transposed = false;
+};
+
+struct LossOptions {
+  /// The text inside `#f8.recipe<...>`.
+  std::string recipe = "tensorwise";
+  /// The label of the tokens that do not count.
+  std::int64_t ignoreIndex = -100;
+  Reduction reduction = Reduction::Mean;
+  /// If not 0, each logit z becomes `softCap * tanh(z / softCap)`.
+  double softCap = 0;
+  /// The tokens whose logits exist at once: a multiple of 16, or 0 for the default.
+  std::int64_t chunk = 0;
+  /// The weight is `[in, vocabulary]`.
   bool transposed = false;
 };
 
@@ -95,6 +110,10 @@ public:
   /// `weight` is `[E, out, in]`, `ends` is `[E]`, and a bias is `[E, out]`.
   ModelValue groupedLinear(ModelValue x, ModelValue weight, ModelValue ends,
                            const LinearOptions &options = {});
+  /// Returns the cross entropy of `x weight^T` as one f32. `labels` is an argument of i32 or i64,
+  /// with the leading dimensions of `x`.
+  ModelValue linearCrossEntropy(ModelValue x, ModelValue weight, ModelValue labels,
+                                const LossOptions &options = {});
   /// `choices` is `[..., k]`, with the numbers of each token's experts.
   Routing route(ModelValue choices, std::int64_t experts, const RouteOptions &options = {});
   /// Returns the rows of `x`, which is `[..., d]` or `[..., k, d]`, sorted by expert.
@@ -122,6 +141,10 @@ public:
   ModelValue broadcast(ModelValue x, ModelValue like);
   ModelValue constant(double value, ModelValue like);
   std::vector<ModelValue> split(ModelValue x, const std::vector<std::int64_t> &widths);
+  /// Joins `pieces` along their last dimension.
+  ModelValue concat(const std::vector<ModelValue> &pieces);
+  /// `shape` is the whole new shape. The dimensions up to the last `Shape::dynamic` must stay.
+  ModelValue reshape(ModelValue x, const Shape &shape);
   /// `cast` is the text inside `#f8.cast<...>`.
   Quantized quantize(ModelValue x, const std::string &cast = "",
                      const QuantizeOptions &options = {});

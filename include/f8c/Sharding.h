@@ -1,6 +1,7 @@
 #pragma once
 
 #include "f8c/TensorView.h"
+#include "f8c/Reduction.h"
 
 #include <chrono>
 #include <memory>
@@ -55,9 +56,6 @@ private:
 /// Makes a group from an `ncclComm_t`, which the caller still owns. All of its ranks must call
 /// this.
 Group groupOf(ncclComm *communicator, const GroupOptions &options = {});
-
-/// The reduction of gradients across ranks.
-enum class Reduction : std::uint8_t { Mean, Sum };
 
 struct ShardingOptions {
   Reduction reduction = Reduction::Mean;

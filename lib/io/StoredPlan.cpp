@@ -52,7 +52,8 @@ Buffer read(const format::BufferT &stored) {
           .zeroed = stored.zeroed,
           .history = {stored.history, stored.most_recent, stored.only_guesses,
                       groups && stored.history > 0 ? static_cast<std::uint32_t>(groups->count) : 0},
-          .groups = groups};
+          .groups = groups,
+          .whole = stored.whole};
 }
 void write(const Buffer &buffer, format::BufferT &stored) {
   stored.role = static_cast<format::Role>(buffer.role);
@@ -63,6 +64,7 @@ void write(const Buffer &buffer, format::BufferT &stored) {
   stored.padding = buffer.padding;
   stored.shape = buffer.shape;
   stored.zeroed = buffer.zeroed;
+  stored.whole = buffer.whole;
   stored.history = buffer.history.length;
   stored.most_recent = buffer.history.mostRecent;
   stored.only_guesses = buffer.history.onlyGuesses;
@@ -270,6 +272,8 @@ CompiledPlan fromStored(const format::TargetT &stored) {
             .dimCount = stored.plan->dims};
   for (const auto &derived : stored.plan->derived)
     plan.derivedDims.push_back({derived->dim, derived->source, derived->divisor});
+  for (const auto &loop : stored.plan->loops)
+    plan.loops.push_back({.dim = loop->dim, .rows = read(*loop->rows), .chunk = loop->chunk});
   for (const auto &kernel : stored.kernels)
     plan.kernels.push_back({kernel->symbol, kernel->columns, kernel->guarded});
   for (const auto &buffer : stored.plan->buffers)
@@ -291,6 +295,12 @@ std::unique_ptr<format::TargetT> toStored(const CompiledPlan &compiled) {
   stored->plan->dims = plan.dimCount;
   for (const auto &[dim, source, divisor] : plan.derivedDims)
     stored->plan->derived.push_back(table<format::DerivedDimT>(dim, source, divisor));
+  for (const ChunkLoop &loop : plan.loops) {
+    format::LoopT &own = append(stored->plan->loops);
+    own.dim = loop.dim;
+    own.rows = write(loop.rows);
+    own.chunk = loop.chunk;
+  }
   for (const auto &[symbol, columns, guarded] : plan.kernels)
     stored->kernels.push_back(table<format::KernelT>(symbol, columns, guarded));
   for (const Buffer &buffer : plan.buffers)

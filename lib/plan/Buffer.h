@@ -115,6 +115,8 @@ struct Buffer {
   /// Set if each group has a matrix of its own here. `rows` and `columns` then describe the matrix
   /// that one group with all the rows would have.
   std::optional<Groups> groups = {};
+  /// Set if the buffer is the current chunk of another's rows, in a loop over chunks.
+  std::optional<BufferId> whole = {};
   /// Rows after the last one, which a grouped GEMM may overwrite. `Plan::link` sets it.
   std::int64_t spareRows = 0;
 };

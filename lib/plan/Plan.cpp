@@ -52,6 +52,18 @@ GemmShape wholeShapeOf(const Plan &plan, const Gemm &gemm, const Dims &dims) {
           .dynamicK = depth.isDynamic()};
 }
 
+std::vector<BufferId> findIndices(const Plan &plan) {
+  std::vector<BufferId> found;
+  for (const Step &step : plan.steps)
+    for (const StepPart &part : plan.wholePartsOf(step))
+      for (const StepPart::Access &read : part.reads)
+        if (const Buffer &buffer = plan.buffers[read.buffer];
+            buffer.role == Role::Argument && isInteger(buffer.type) &&
+            !step.asBuiltin<builtin::CheckEnds>() && std::ranges::count(found, read.buffer) == 0)
+          found.push_back(read.buffer);
+  return found;
+}
+
 } // namespace
 
 BufferId Plan::add(Buffer buffer) {
@@ -93,6 +105,8 @@ void Plan::link() {
       histories.push_back({id, partner(Role::Record), partner(Role::UsedAmax)});
   }
   weightCasts = findWeightCasts(*this);
+  indices = findIndices(*this);
+  linkLoops(*this);
   for (const Step &step : steps)
     if (const auto *gemm = step.as<Gemm>(); gemm && gemm->groups && !gemm->groupsDepth &&
                                             padsRows(*this, *gemm) &&
@@ -113,6 +127,8 @@ Dims Plan::dimsForTokens(std::int64_t tokens) const {
   }
   for (const DerivedDim &derived : derivedDims)
     dims[derived.dim] = ceilDiv(dims[derived.source], derived.divisor);
+  for (const ChunkLoop &loop : loops)
+    dims[loop.dim] = loop.rowsAt(dims);
   return dims;
 }
 
@@ -136,6 +152,8 @@ void Plan::deriveDims(Dims &dims) const {
            blocks, dims[derived.dim]);
     dims[derived.dim] = blocks;
   }
+  for (const ChunkLoop &loop : loops)
+    dims[loop.dim] = loop.rowsAt(dims);
 }
 
 bool Plan::hasRouting() const {
@@ -145,17 +163,26 @@ bool Plan::hasRouting() const {
 }
 
 bool Plan::holdsOnlyEnds(BufferId argument) const {
-  return isInteger(buffers[argument].type) && std::ranges::none_of(steps, [&](const Step &step) {
-           const auto *route = step.asBuiltin<builtin::Route>();
-           return route && route->choices == argument;
-         });
+  return isInteger(buffers[argument].type) && std::ranges::count(indices, argument) == 0;
+}
+
+std::vector<StepPart> Plan::wholePartsOf(const Step &step) const {
+  std::vector<StepPart> parts = step.parts();
+  for (StepPart &part : parts)
+    for (auto *accesses : {&part.writes, &part.reads})
+      for (StepPart::Access &access : *accesses) {
+        access.buffer = wholeOf(access.buffer);
+        for (BufferId &source : access.sources)
+          source = wholeOf(source);
+      }
+  return parts;
 }
 
 BufferSet Plan::readsIn(Phase phase) const {
   BufferSet isRead(buffers.size());
   for (const Step &step : steps)
     if (step.phase == phase)
-      for (const StepPart &part : step.parts())
+      for (const StepPart &part : wholePartsOf(step))
         for (const StepPart::Access &read : part.reads)
           isRead[read.buffer] = true;
   return isRead;

@@ -10,6 +10,7 @@
 /// A plan is plain data, and nothing in this folder touches a device. Its steps are in an order in
 /// which they can run. A plan that comes from a file must pass `verify` before any other use.
 
+#include "lib/plan/ChunkLoop.h"
 #include "lib/plan/Step.h"
 #include "lib/target/TargetInfo.h"
 
@@ -64,7 +65,7 @@ struct Plan {
   /// Adds a matrix that lies `offset` bytes into `parent`.
   BufferId addSlice(BufferId parent, std::size_t offset, DType type, std::int64_t rows,
                     std::int64_t columns);
-  /// Fills in the ports, histories and weight casts, from the buffers' roles and names.
+  /// Fills in the ports, histories, weight casts and loops, from the buffers and the steps.
   void link();
 
   /// Returns the dimensions of a call with this many tokens. For an argument `[?, ?, d]`, the batch
@@ -78,6 +79,9 @@ struct Plan {
   bool hasRouting() const;
   /// Returns whether only `CheckEnds` reads an argument, which may then be in the host's memory.
   bool holdsOnlyEnds(BufferId argument) const;
+  BufferId wholeOf(BufferId id) const { return buffers[id].whole.value_or(id); }
+  /// Returns the parts of a step with each chunk replaced by its whole, as dependencies see them.
+  std::vector<StepPart> wholePartsOf(const Step &step) const;
   /// Returns the buffers that the steps of `phase` read.
   BufferSet readsIn(Phase phase) const;
   /// Returns the shape of a GEMM or, if it has groups, that of a group with an even share of rows.
@@ -94,6 +98,7 @@ struct Plan {
   int ranks = 1;
   std::uint32_t dimCount = 0;
   std::vector<DerivedDim> derivedDims = {};
+  std::vector<ChunkLoop> loops = {};
   std::vector<Kernel> kernels = {};
   std::vector<Buffer> buffers = {};
   std::vector<Step> steps = {};
@@ -104,6 +109,8 @@ struct Plan {
   std::vector<Port> arguments = {}, parameters = {}, results = {};
   std::vector<HistoryPort> histories = {};
   std::vector<WeightCast> weightCasts = {};
+  /// The integer arguments that a kernel reads: labels and choices.
+  std::vector<BufferId> indices = {};
 };
 
 /// Returns the plan that ends a training step, with one launch for any number of histories. Its

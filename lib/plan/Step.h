@@ -338,6 +338,8 @@ struct Step {
   std::string name;
   std::variant<Dispatch, Gemm, Collective, Builtin, Probe> work;
   StepNotes notes = {};
+  /// The position in `Plan::loops` of the loop that the step is in. `Plan::link` sets it.
+  std::optional<std::uint32_t> loop = {};
 };
 
 } // namespace f8c

@@ -6,6 +6,7 @@
 #include <fmt/ranges.h>
 
 #include <cmath>
+#include <span>
 
 namespace f8c {
 namespace {
@@ -36,12 +37,18 @@ std::int64_t bytesSent(const Plan &plan, const Collective &collective) {
   return whole / plan.ranks * (plan.ranks - 1);
 }
 
+[[noreturn]] void failTooManyFlops() {
+  fail("a GEMM would have more than 2^63 FLOPs; explain it with fewer tokens");
+}
+
 std::string declare(const Plan &plan, BufferId id, const Dims &dims) {
   const Buffer &buffer = plan.buffers[id];
   std::string text = fmt::format("  %{} = {} {}", id, nameOf(buffer.type),
                                  toString({buffer.rows.at(dims), buffer.columns.at(dims)}));
   if (!buffer.name.empty())
     text += fmt::format(" {}", buffer.describe());
+  if (buffer.whole)
+    text += fmt::format(" chunk of %{}", *buffer.whole);
   if (buffer.groups)
     text += fmt::format(" in {} groups", buffer.groups->count);
   if (const std::optional<Buffer::Slice> &slice = buffer.slice)
@@ -55,9 +62,25 @@ void StepLister::add(const Plan &plan, const Step &step, const Dims &dims, std::
                      const WriteMask &mask) {
   if (!isListed(step))
     return;
+  for (const auto &[own, count] : runsOf(plan, step, dims)) {
+    const std::size_t first = steps.size();
+    addRun(plan, step, own, phase, mask);
+    for (StepReport &report : std::span(steps).subspan(first)) {
+      if (static_cast<double>(report.flops) * static_cast<double>(count) >= 0x1p63)
+        failTooManyFlops();
+      for (std::int64_t *figure : {&report.calls, &report.bytes, &report.flops})
+        *figure *= count;
+      if (step.loop)
+        report.chunkRows = own[plan.loops[*step.loop].dim];
+    }
+  }
+}
+
+void StepLister::addRun(const Plan &plan, const Step &step, const Dims &dims,
+                        std::string_view phase, const WriteMask &mask) {
   const Cost cost = costOf(plan, step, dims, mask);
   if (cost.flops >= 0x1p63)
-    fail("a GEMM would have more than 2^63 FLOPs; explain it with fewer tokens");
+    failTooManyFlops();
   const auto *gemm = step.as<Gemm>();
   const auto *collective = step.as<Collective>();
   StepReport report{step.notes,
@@ -104,8 +127,10 @@ std::string toString(const Plan &plan, const Dims &dims) {
         const BufferId id = access.buffer;
         if (plan.buffers[id].role == Role::Null)
           continue;
-        text += isDeclared[id] ? "" : declare(plan, id, dims);
-        isDeclared[id] = true;
+        for (const BufferId each : {plan.wholeOf(id), id}) {
+          text += isDeclared[each] ? "" : declare(plan, each, dims);
+          isDeclared[each] = true;
+        }
         to.push_back(fmt::format(" %{}", id));
       }
     };
@@ -113,8 +138,8 @@ std::string toString(const Plan &plan, const Dims &dims) {
       list(part.reads, reads);
       list(part.writes, writes);
     }
-    text += fmt::format("  {} {}:{} <-{}\n", kindOf(step), step.name, fmt::join(writes, ","),
-                        fmt::join(reads, ","));
+    text += fmt::format("  {}{} {}:{} <-{}\n", step.loop ? "for each chunk, " : "", kindOf(step),
+                        step.name, fmt::join(writes, ","), fmt::join(reads, ","));
   }
   return text;
 }

@@ -20,8 +20,11 @@ struct StepReport : StepNotes {
   ScaleMode scaleMode = ScaleMode::None;
   /// For a collective, the bytes that each rank sends in a ring.
   std::int64_t sentBytes = 0;
-  /// How often it runs: once for each group of a grouped GEMM. `bytes` and `flops` are of all runs.
+  /// How often it runs: once for each group of a grouped GEMM, or for each chunk of a loop. `bytes`
+  /// and `flops` are of all runs.
   std::int64_t calls = 1;
+  /// In a loop, the rows of each of those chunks. A short last chunk has a report of its own.
+  std::optional<std::int64_t> chunkRows = {};
 };
 
 /// Lists the work of steps as a device would get it from packed tensors, with each GEMM replaced
@@ -34,6 +37,10 @@ struct StepLister {
 
   GemmRules rules;
   std::vector<StepReport> steps = {};
+
+  /// Adds one run of a step that is listed.
+  void addRun(const Plan &plan, const Step &step, const Dims &dims, std::string_view phase,
+              const WriteMask &mask);
 };
 
 /// Returns a plan as text: each step on a line, after the buffers that it is the first to use.

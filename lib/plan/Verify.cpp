@@ -127,6 +127,28 @@ void verifyStep(const Plan &plan, const Step &step) {
   }
 }
 
+void verifyLoops(const Plan &plan) {
+  for (const ChunkLoop &loop : plan.loops) {
+    verifyExtent(plan, loop.rows);
+    requireValid(loop.dim < plan.dimCount && isWithin(loop.chunk, 1, maxColumns), "loop");
+  }
+  for (const Buffer &buffer : plan.buffers)
+    if (const std::optional<BufferId> whole = buffer.whole)
+      requireValid(buffer.role == Role::Temporary && findLoop(plan, buffer) &&
+                       *whole < plan.buffers.size() && !findLoop(plan, plan.buffers[*whole]),
+                   "chunk");
+
+  std::set<std::uint32_t> begun;
+  std::optional<std::uint32_t> last;
+  for (const Step &step : plan.steps) {
+    const std::optional<std::uint32_t> loop = findLoop(plan, step);
+    requireValid(!loop ||
+                     (step.phase == Phase::Forward && (loop == last || begun.insert(*loop).second)),
+                 "loop");
+    last = loop;
+  }
+}
+
 } // namespace
 
 void requireValid(bool holds, std::string_view what) {
@@ -143,6 +165,7 @@ void verify(const Plan &plan) {
                  "dimension");
   for (const Step &step : plan.steps)
     verifyStep(plan, step);
+  verifyLoops(plan);
   for (const Kernel &kernel : plan.kernels)
     requireValid(isWithin(kernel.columns, 1, maxColumns), "kernel");
 }

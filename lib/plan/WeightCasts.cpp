@@ -19,7 +19,7 @@ using Parts = std::vector<std::pair<const Step *, StepPart>>;
 Parts partsOf(const Plan &plan) {
   Parts parts;
   for (const Step &step : plan.steps)
-    for (StepPart &part : step.parts())
+    for (StepPart &part : plan.wholePartsOf(step))
       parts.emplace_back(&step, std::move(part));
   return parts;
 }

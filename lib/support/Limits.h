@@ -24,6 +24,8 @@ constexpr std::size_t maxMaskOps = 128;
 constexpr std::int64_t maxColumns = 1 << 30;
 /// The number of experts, the number that one token chooses, and the rows of all groups together.
 constexpr std::int64_t maxGroups = 4096, maxChoices = 64, maxGroupedRows = INT32_MAX;
+/// The size of a vocabulary, and the magnitude of `ignore_index`. Kernels compare labels as f32.
+constexpr std::int64_t maxVocabulary = (1 << 24) - 1;
 constexpr std::int64_t maxHistory = 1 << 20;
 /// The number of casts with delayed scaling in one context.
 constexpr std::size_t maxDelayedCasts = 1 << 18;

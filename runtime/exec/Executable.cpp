@@ -39,26 +39,27 @@ void Executable::refuseCapture(Stream stream) const {
 
 std::uint64_t Executable::routedPassesOnThread() { return routedPasses; }
 
+void Executable::clear(const Invocation &call, void *amaxes, std::size_t bytes,
+                       Stream stream) const {
+  Backend &backend = backendOf(device);
+  if (bytes == 0)
+    return;
+  if (backend.trace)
+    backend.trace->begin({"clear_amaxes", call.frame.isBackward ? "backward" : "forward"}, stream);
+  backend.zero(amaxes, bytes, stream);
+}
+
 void Executable::clearAmaxes(const Invocation &call, const ByRegion<std::byte *> &regions,
                              Stream stream) const {
-  Backend &backend = backendOf(device);
-  auto clear = [&](void *first, std::size_t bytes) {
-    if (bytes == 0)
-      return;
-    if (backend.trace)
-      backend.trace->begin({"clear_amaxes", call.frame.isBackward ? "backward" : "forward"},
-                           stream);
-    backend.zero(first, bytes, stream);
-  };
   const Footprint &zeroed = call.layout().zeroed;
-  clear(regions.scratch, zeroed.scratch);
+  clear(call, regions.scratch, zeroed.scratch, stream);
   if (!call.isForward())
     return;
-  clear(regions.tape, zeroed.tape);
+  clear(call, regions.tape, zeroed.tape, stream);
   // The cache's other amaxes belong to casts that this call does not repeat.
   for (BufferId id = 0; zeroed.cache > 0 && id < plan.buffers.size(); ++id)
     if (scheduler.graph.cached[id] && plan.buffers[id].zeroed && call.needed[id])
-      clear(call.frame.at(id), plan.buffers[id].bytesAt(call.size.dims));
+      clear(call, call.frame.at(id), plan.buffers[id].bytesAt(call.size.dims), stream);
 }
 
 void Executable::run(Invocation &call, const ByRegion<std::byte *> &regions, std::byte *staging,
@@ -82,9 +83,43 @@ void Executable::run(Invocation &call, const ByRegion<std::byte *> &regions, std
 
 void Executable::runSteps(Invocation &call, const ByRegion<std::byte *> &regions,
                           Stream stream) const {
+  const std::vector<ScheduledStep> &steps = call.pass().steps;
+  for (std::uint32_t begin = 0; begin < steps.size();) {
+    const std::uint32_t end = endOfLoop(plan, call.pass(), begin);
+    if (const std::optional<std::uint32_t> loop = plan.steps[steps[begin].step].loop)
+      runLoop(call, regions, stream, plan.loops[*loop], begin, end);
+    else
+      runRange(call, regions, stream, begin, end);
+    begin = end;
+  }
+}
+
+void Executable::runLoop(Invocation &call, const ByRegion<std::byte *> &regions, Stream stream,
+                         const ChunkLoop &loop, std::uint32_t begin, std::uint32_t end) const {
+  Frame &frame = call.frame;
+  const Dims &dims = call.size.dims;
+  const std::int64_t rows = loop.rows.at(dims);
+  for (std::int64_t first = 0; first == 0 || first < rows; first += loop.chunk) {
+    frame.dims[loop.dim] = loop.rowsAt(dims, first);
+    for (const BufferId id : loop.chunks)
+      frame.addresses[id] =
+          frame.at<std::byte>(plan.wholeOf(id)) + plan.buffers[id].offsetOf({.first = first}, dims);
+    for (const BufferId id : loop.sums)
+      frame.accumulated[id] = first > 0;
+    for (const BufferId id : loop.amaxes)
+      if (first > 0 && call.needed[id])
+        clear(call, frame.at(id), plan.buffers[id].bytesAt(frame.dims), stream);
+    runRange(call, regions, stream, begin, end);
+    if (call.observer)
+      call.observer->afterChunk();
+  }
+}
+
+void Executable::runRange(Invocation &call, const ByRegion<std::byte *> &regions, Stream stream,
+                          std::uint32_t begin, std::uint32_t end) const {
   const StepRunner runner(backendOf(device), stream);
   const std::vector<ScheduledStep> &steps = call.pass().steps;
-  for (std::size_t time = 0; time < steps.size(); ++time) {
+  for (std::uint32_t time = begin; time < end; ++time) {
     if (!maskWrites(scheduler.graph, call.pass(), steps[time], call.needed, call.frame.writeMask))
       continue;
     const Step &step = plan.steps[steps[time].step];

@@ -55,6 +55,12 @@ public:
 
 private:
   void runSteps(Invocation &call, const ByRegion<std::byte *> &regions, Stream stream) const;
+  /// Both take the steps of the call's pass from `begin` up to `end`.
+  void runRange(Invocation &call, const ByRegion<std::byte *> &regions, Stream stream,
+                std::uint32_t begin, std::uint32_t end) const;
+  void runLoop(Invocation &call, const ByRegion<std::byte *> &regions, Stream stream,
+               const ChunkLoop &loop, std::uint32_t begin, std::uint32_t end) const;
+  void clear(const Invocation &call, void *amaxes, std::size_t bytes, Stream stream) const;
   void clearAmaxes(const Invocation &call, const ByRegion<std::byte *> &regions,
                    Stream stream) const;
 };

@@ -31,6 +31,8 @@ class PassObserver {
 public:
   virtual ~PassObserver() = default;
   virtual void beforeStep(const Step &step) = 0;
+  /// Follows each run of the steps of a loop.
+  virtual void afterChunk() = 0;
   virtual void afterPass() = 0;
 };
 

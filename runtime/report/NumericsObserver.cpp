@@ -107,7 +107,7 @@ NumericsObserver::Bytes NumericsObserver::download(const void *from, std::size_t
 }
 
 NumericsObserver::Bytes NumericsObserver::download(BufferId id) const {
-  return download(call->frame.at(id), bufferOf(id).bytesAt(call->size.dims));
+  return download(call->frame.at(id), bufferOf(id).bytesAt(call->frame.dims));
 }
 
 std::vector<RowGroup> NumericsObserver::groupsOf(const std::optional<Grouping> &groups,
@@ -133,7 +133,7 @@ void NumericsObserver::checkFinite(BufferId id) {
       !buffer.groups && !isInteger(buffer.type)) {
     const std::size_t spare = byteSize(buffer.type, {buffer.spareRows, buffer.columns.factor});
     findings->checkFinite(widenAll(buffer.type, download(call->frame.at(id),
-                                                         buffer.bytesAt(call->size.dims) - spare)),
+                                                         buffer.bytesAt(call->frame.dims) - spare)),
                           fmt::format("{}, in layer '{}'", buffer.describe(), layer));
   }
   checked[id] = true;
@@ -143,12 +143,20 @@ void NumericsObserver::checkFinite(BufferId id) {
 void NumericsObserver::beforeStep(const Step &step) {
   for (const StepPart &part : step.parts())
     for (const StepPart::Access &each : part.reads)
-      if (call->needed[each.buffer])
-        checkFinite(each.buffer);
+      if (const BufferId id = call->graph.plan.wholeOf(each.buffer); call->needed[id])
+        checkFinite(id);
   if (const auto *probe = step.as<Probe>())
     measureCast(step.name, *probe);
   else if (const auto *gemm = step.as<Gemm>())
     measureGemm(step.name, *gemm);
+}
+
+void NumericsObserver::afterChunk() {
+  for (BufferId id = 0; id < checked.size(); ++id)
+    if (findLoop(call->graph.plan, bufferOf(id))) {
+      checked[id] = false;
+      inputs.erase(id);
+    }
 }
 
 void NumericsObserver::afterPass() {
@@ -163,7 +171,7 @@ void NumericsObserver::afterPass() {
 
 void NumericsObserver::measureCast(const std::string &name, const Probe &probe) {
   const Buffer &input = bufferOf(probe.input);
-  const std::vector<RowGroup> groups = groupsOf(probe.groups, input.rows.at(call->size.dims));
+  const std::vector<RowGroup> groups = groupsOf(probe.groups, input.rows.at(call->frame.dims));
   if (groups.empty())
     return;
   std::shared_ptr<const Bytes> &bytes = inputs[probe.input];
@@ -176,7 +184,7 @@ void NumericsObserver::measureCast(const std::string &name, const Probe &probe) 
 
 void NumericsObserver::measureCast(const std::string &name, const Probe &probe,
                                    const RowGroup &group) {
-  const Dims &dims = call->size.dims;
+  const Dims &dims = call->frame.dims;
   const Buffer &input = bufferOf(probe.input), &result = bufferOf(probe.result);
   const std::int64_t rows = group.rows, columns = input.columns.at(dims);
   const std::int64_t high = probe.blockRows == 0 ? rows : probe.blockRows;
@@ -234,7 +242,7 @@ std::vector<float> NumericsObserver::multiply(const GemmShape &shape, GemmOperan
 
 void NumericsObserver::measureGemm(const std::string &name, const Gemm &gemm) {
   for (const RowGroup &group :
-       groupsOf(gemm.groups, call->graph.plan.groupedRowsOf(gemm, call->size.dims)))
+       groupsOf(gemm.groups, call->graph.plan.groupedRowsOf(gemm, call->frame.dims)))
     measureGemm(gemm.groups ? nameInGroup(name, group.index) : name, gemm, group);
 }
 
@@ -242,8 +250,8 @@ void NumericsObserver::measureGemm(const std::string &name, const Gemm &gemm) {
 void NumericsObserver::measureGemm(const std::string &name, const Gemm &gemm,
                                    const RowGroup &group) {
   const Plan &plan = call->graph.plan;
-  GemmShape shape = gemm.groups ? plan.shapeOf(gemm, call->size.dims, group, /*accumulate=*/false)
-                                : plan.shapeOf(gemm, call->size.dims);
+  GemmShape shape = gemm.groups ? plan.shapeOf(gemm, call->frame.dims, group, /*accumulate=*/false)
+                                : plan.shapeOf(gemm, call->frame.dims);
   if (shape.isEmpty())
     return;
   shape.m = gemm.groupsDepth ? shape.m : group.rows;

@@ -54,6 +54,7 @@ public:
   /// Both must outlive the call.
   void startCall(Findings &into, const Invocation &of, Stream on);
   void beforeStep(const Step &step) override;
+  void afterChunk() override;
   void afterPass() override;
 
 private:

@@ -58,7 +58,8 @@ void listSteps(const DependencyGraph &graph, const Schedule &schedule, const Dim
 /// Returns a name such as "bf16 [8192, 4096] of gemm_output, line 15".
 ValueReport describeValue(const DependencyGraph &graph, const Dims &dims, BufferId id) {
   const Buffer &buffer = graph.plan.buffers[id];
-  ValueReport value{buffer.describe(), buffer.bytesAt(dims), graph.isSummary(id)};
+  ValueReport value{buffer.describe(), buffer.bytesAt(dims),
+                    graph.isSummary(id) && !graph.leavesLoop[id]};
   if (buffer.role != Role::Temporary)
     return value;
   const DependencyGraph::Write &write = graph.writes[graph.forwardWritesOf[id].front()];

@@ -34,9 +34,8 @@ bool copiesStoredWeight(const DependencyGraph &graph, const Step &step,
          graph.roleOf(write.sources[0]) == Role::Parameter;
 }
 
-std::vector<BufferId> sourcesOf(const Probe &probe) {
+std::vector<BufferId> sourcesOf(const StepPart &operands) {
   std::vector<BufferId> sources;
-  const StepPart operands = probe.operands();
   sources.reserve(operands.reads.size());
   for (const StepPart::Access &read : operands.reads)
     sources.push_back(read.buffer);
@@ -46,13 +45,16 @@ std::vector<BufferId> sourcesOf(const Probe &probe) {
 } // namespace
 
 DependencyGraph::DependencyGraph(const Plan &plan, CastPolicy castPolicy)
-    : plan(plan), forwardWritesOf(bufferCount()), cached(bufferCount()),
+    : plan(plan), forwardWritesOf(bufferCount()), leavesLoop(bufferCount()), cached(bufferCount()),
       recomputedSources(bufferCount()) {
   for (std::uint32_t index = 0; index < plan.steps.size(); ++index)
     addStep(index);
   std::iota(recomputedSources.begin(), recomputedSources.end(), 0);
   for (const HistoryPort &port : plan.histories)
     recomputedSources[port.history] = port.usedAmax.value_or(port.history);
+  for (const Step &step : plan.steps)
+    if (step.loop)
+      findLeaving(step, plan.loops[*step.loop]);
   findWeightOnly();
   if (castPolicy == CastPolicy::Cache)
     findCached();
@@ -62,11 +64,11 @@ DependencyGraph::DependencyGraph(const Plan &plan, CastPolicy castPolicy)
 void DependencyGraph::addStep(std::uint32_t index) {
   const Step &step = plan.steps[index];
   std::uint32_t &position = writeCounts.emplace_back();
-  for (StepPart &own : step.parts()) {
+  for (StepPart &own : plan.wholePartsOf(step)) {
     const auto part = static_cast<std::uint32_t>(parts.size()),
                begin = static_cast<std::uint32_t>(writes.size());
     if (const auto *probe = step.as<Probe>())
-      writes.push_back({{probe->result, 0, sourcesOf(*probe)}, part, position++});
+      writes.push_back({{probe->result, 0, sourcesOf(own)}, part, position++});
     for (const StepPart::Access &write : own.writes) {
       if (roleOf(write.buffer) != Role::Null) {
         if (step.phase == Phase::Forward)
@@ -78,6 +80,13 @@ void DependencyGraph::addStep(std::uint32_t index) {
     if (writes.size() > begin)
       parts.push_back({std::move(own), index, begin, static_cast<std::uint32_t>(writes.size())});
   }
+}
+
+void DependencyGraph::findLeaving(const Step &step, const ChunkLoop &loop) {
+  for (const StepPart &part : step.parts())
+    for (const StepPart::Access &write : part.writes)
+      if (plan.buffers[write.buffer].whole || std::ranges::count(loop.sums, write.buffer) > 0)
+        leavesLoop[plan.wholeOf(write.buffer)] = true;
 }
 
 void DependencyGraph::findWeightOnly() {
@@ -125,7 +134,8 @@ void DependencyGraph::findAllowed(bool savesWeightCasts) {
     // A saved copy would double the memory of a weight that is stored in float8 to halve it.
     if (copiesStoredWeight(*this, step, write))
       continue;
-    amax[id] = cached[id] || isScalarOrVector(plan.buffers[id]);
+    full[id] = full[id] || leavesLoop[id];
+    amax[id] = full[id] || isScalarOrVector(plan.buffers[id]);
     none[id] = amax[id] || savesWeightCasts || !weightOnly[id];
     selective[id] = none[id] && (selective[id] || amax[id] || isCostly);
   }

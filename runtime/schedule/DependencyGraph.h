@@ -43,7 +43,7 @@ struct DependencyGraph {
   /// forward pass used, and for any other buffer, itself.
   BufferId sourceWhenRecomputed(BufferId source) const { return recomputedSources[source]; }
   /// Whether a buffer is saved whenever it is needed, so that a search has no choice to make: an
-  /// amax, a scale, a norm's sum, or a cached value.
+  /// amax, a scale, a norm's sum, a cached value, or one that leaves a loop.
   bool isSummary(BufferId id) const {
     return allowedBy(Checkpoint::Amax)[id] || roleOf(id) == Role::UsedAmax;
   }
@@ -53,7 +53,8 @@ struct DependencyGraph {
   }
 
   const Plan &plan;
-  /// In the order of the plan, without the parts that a rewrite has switched off.
+  /// In the order of the plan, without the parts that a rewrite has switched off. An access to a
+  /// chunk counts as one to its whole.
   std::vector<Part> parts;
   std::vector<Write> writes;
   /// The number of writes of each step, those that are switched off included.
@@ -62,11 +63,15 @@ struct DependencyGraph {
   std::vector<std::vector<std::uint32_t>> forwardWritesOf;
   /// The buffers that depend on no argument and no token count.
   BufferSet weightOnly;
+  /// The buffers that a loop over chunks hands on. Only the whole loop could recompute one, so
+  /// every policy saves those that backward reads.
+  BufferSet leavesLoop;
   /// The buffers that the layer caches. It is empty except under `CastPolicy::Cache`.
   BufferSet cached;
 
 private:
   void addStep(std::uint32_t index);
+  void findLeaving(const Step &step, const ChunkLoop &loop);
   void findWeightOnly();
   void findCached();
   void findAllowed(bool savesWeightCasts);

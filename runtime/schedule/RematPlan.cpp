@@ -87,7 +87,7 @@ private:
     recomputed.clear();
     for (std::uint32_t write = part.begin; write < part.end; ++write) {
       const BufferId id = graph.writes[write].buffer;
-      if (due[id] != never && allowed[id])
+      if (due[id] != never && (allowed[id] || graph.leavesLoop[id]))
         saved[id] = true;
       else if (due[id] != never)
         recomputed.emplace_back(due[id], write);
@@ -128,6 +128,13 @@ RematPlan planTraining(const DependencyGraph &graph, const BufferSet &allowed, b
 RematPlan planInference(const DependencyGraph &graph) {
   const BufferSet nothing(graph.bufferCount());
   return {planForward(graph, nothing), {}, graph.cached, nothing};
+}
+
+std::uint32_t endOfLoop(const Plan &plan, const Pass &pass, std::uint32_t time) {
+  const std::optional<std::uint32_t> loop = plan.steps[pass.steps[time++].step].loop;
+  while (loop && time < pass.steps.size() && plan.steps[pass.steps[time].step].loop == loop)
+    ++time;
+  return time;
 }
 
 bool maskWrites(const DependencyGraph &graph, const Pass &pass, const ScheduledStep &scheduled,

@@ -68,6 +68,10 @@ struct RematPlan {
 RematPlan planTraining(const DependencyGraph &graph, const BufferSet &allowed, bool joins = true);
 RematPlan planInference(const DependencyGraph &graph);
 
+/// Returns the position in `pass` after the loop that starts at `time`, or after that step if it is
+/// in no loop.
+std::uint32_t endOfLoop(const Plan &plan, const Pass &pass, std::uint32_t time);
+
 /// Adds to `needed` all that it depends on in `pass`, back to the buffers that are `given`.
 void findNeeded(const DependencyGraph &graph, const Pass &pass, BufferSet &needed,
                 const BufferSet *given = nullptr);

@@ -20,6 +20,21 @@ struct Liveness {
         for (const BufferId source : write.sources)
           last[source] = last[graph.sourceWhenRecomputed(source)] = time;
       }
+    for (std::uint32_t begin = 0; begin < pass.steps.size();) {
+      const std::uint32_t end = endOfLoop(graph.plan, pass, begin);
+      if (graph.plan.steps[pass.steps[begin].step].loop)
+        coverLoop(graph, begin, end - 1);
+      begin = end;
+    }
+  }
+
+  /// Keeps what enters or leaves the loop at the steps from `begin` to `end` live for all of them.
+  void coverLoop(const DependencyGraph &graph, std::uint32_t begin, std::uint32_t end) {
+    for (BufferId id = 0; id < first.size(); ++id)
+      if (first[id] <= end && last[id] >= begin && (first[id] < begin || graph.leavesLoop[id])) {
+        first[id] = std::min(first[id], begin);
+        last[id] = std::max(last[id], end);
+      }
   }
 
   std::vector<std::uint32_t> first, last;

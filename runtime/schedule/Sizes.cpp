@@ -5,17 +5,23 @@
 namespace f8c::runtime {
 namespace {
 
-std::size_t workspaceOf(const Plan &plan, const Gemm &gemm, const CallSize &size,
+std::size_t workspaceOf(const Plan &plan, const Step &step, const CallSize &size,
                         const GemmRules &rules) {
+  const Gemm &gemm = *step.as<Gemm>();
+  const bool mayAccumulate =
+      plan.buffers[gemm.result].role == Role::Gradient ||
+      (step.loop && std::ranges::count(plan.loops[*step.loop].sums, gemm.result) > 0);
   auto bytesFor = [&](const Dims &dims) -> std::size_t {
     if (gemm.groups)
       return groupWorkspaceOf(plan, gemm, dims, rules.workspaceOf);
-    GemmShape shape = plan.shapeOf(gemm, dims);
-    if (shape.isEmpty())
-      return 0;
-    const std::size_t bytes = rules.workspaceOf(shape);
-    shape.accumulate = plan.buffers[gemm.result].role == Role::Gradient;
-    return std::max(bytes, shape.accumulate ? rules.workspaceOf(shape) : 0);
+    std::size_t bytes = 0;
+    for (const Runs &runs : runsOf(plan, step, dims))
+      for (const bool accumulate : {false, mayAccumulate})
+        if (GemmShape shape = plan.shapeOf(gemm, runs.dims); !shape.isEmpty()) {
+          shape.accumulate = accumulate;
+          bytes = std::max(bytes, rules.workspaceOf(shape));
+        }
+    return bytes;
   };
   std::size_t bytes = bytesFor(size.dims);
   if (!size.capacity)
@@ -41,8 +47,7 @@ Sizes::Sizes(const DependencyGraph &graph, const CallSize &size, const GemmRules
   ofWorkspaces.reserve(graph.plan.steps.size());
   for (const Step &step : graph.plan.steps) {
     const bool runs = step.as<Gemm>() && (isTraining || step.phase == Phase::Forward);
-    ofWorkspaces.push_back(runs ? aligned(workspaceOf(graph.plan, *step.as<Gemm>(), size, rules))
-                                : 0);
+    ofWorkspaces.push_back(runs ? aligned(workspaceOf(graph.plan, step, size, rules)) : 0);
   }
 }
 

@@ -1,11 +1,13 @@
 #include "compiler/codegen/cpu/LowerToVector.h"
 
 #include "compiler/codegen/cpu/BlockCaster.h"
+#include "compiler/codegen/cpu/Columns.h"
 #include "compiler/codegen/cpu/Elementary.h"
 #include "compiler/codegen/cpu/Entry.h"
 #include "compiler/codegen/cpu/Memory.h"
 #include "compiler/codegen/cpu/Prefetcher.h"
 #include "compiler/codegen/cpu/RowReducer.h"
+#include "compiler/codegen/cpu/SegmentReducer.h"
 #include "compiler/codegen/cpu/Transpose.h"
 #include "dialects/Kernel/Sweeps.h"
 
@@ -44,7 +46,7 @@ int64_t stripOf(kernel::FuncOp kernel) {
                           : 0;
   // Wide strips read fastest, but their buffers should fit the L2 cache, of about 512 KiB.
   const uint64_t bytes = (512 << 10) >> (2 * tilingOf(kernel));
-  const uint64_t unit = kernel.has<kernel::BlockCastOp>() ? 128 : 64;
+  const uint64_t unit = kernel.has<kernel::BlockCastOp>() || kernel.segmentSize() > 64 ? 128 : 64;
   return static_cast<int64_t>(
       std::clamp(bytes / llvm::PowerOf2Ceil(std::max(bytesPerColumn, bandRows)), unit,
                  llvm::alignTo(kernel.getColumns(), unit)));
@@ -60,7 +62,8 @@ public:
   KernelLowering(kernel::FuncOp kernel, ModuleOp into, int64_t lanes)
       : kernel(kernel), elements(kernel.getElements()), columns(kernel.getColumnsAttr().getInt()),
         tile(tileOf(kernel)), strip(stripOf(kernel)), sweeps(kernel::sweepsOf(kernel)),
-        rowUniform(kernel::findRowUniform(kernel)), emit(kernel.getLoc(), lanes),
+        block(std::max(kernel.segmentSize(), lanes)), rowUniform(kernel::findRowUniform(kernel)),
+        blockUniform(kernel::findSegmentUniform(kernel, block)), emit(kernel.getLoc(), lanes),
         entry(kernel.getGroups() ? createGroupFunction(emit, into, kernel, tile)
                                  : createFunction(emit, into, kernel)),
         rows(argument(1)), worker(argument(3)), workers(argument(4)),
@@ -98,7 +101,13 @@ private:
     } else if (isa<kernel::ColumnSumOp, kernel::ReduceRepeatsOp>(op)) {
       scratch[op] = emit.allocate((isa<kernel::ReduceRepeatsOp>(op) ? emit.lanes : strip) * 4);
     } else if (auto reduction = dyn_cast<kernel::RowReduceOp>(op)) {
-      rowReducers.try_emplace(op, emit, tile.rows, reduction.getAmax());
+      rowReducers.try_emplace(op, emit, tile.rows, reduction);
+    } else if (auto sum = dyn_cast<kernel::SegmentSumOp>(op)) {
+      segmentReducers.try_emplace(op, emit, sum.getSizeAttr().getInt(), block);
+    } else if (auto mask = dyn_cast<kernel::ColumnMaskOp>(op)) {
+      masks.try_emplace(op, emit, mask);
+    } else if (auto load = dyn_cast<kernel::LoadOp>(op); load && load.getShuffle()) {
+      shuffles.try_emplace(op, emit, memory, load);
     } else if (auto store = dyn_cast<kernel::StoreOp>(op)) {
       memory.streams(store);
       if (store.getTransposed())
@@ -175,20 +184,51 @@ private:
       LLVM::FenceOp::create(emit, LLVM::AtomicOrdering::seq_cst);
   }
 
+  /// Emits those of `ops` that differ from vector to vector within a block.
+  void emitVarying(ArrayRef<Operation *> ops, const Place &place) {
+    for (Operation *op : ops)
+      if (!rowUniform.contains(op) && !blockUniform.contains(op))
+        emitElements(op, place);
+  }
+
+  /// Finishes the segment sums of the block at `first`, and emits what is the same all over it.
+  void startBlock(const kernel::Sweep &sweep, const Place &first, const Int &width) {
+    for (Operation *op : sweep.ops) {
+      if (auto sum = dyn_cast<kernel::SegmentSumOp>(op)) {
+        memory.acrossRow(first, width, [&](const Place &place) {
+          emitVarying(kernel::termsOf(sum), place);
+          segmentReducers.at(op).put(lanesOf(sum.getValue()), place.column);
+        });
+        segmentReducers.at(op).finish();
+      }
+      if (blockUniform.contains(op))
+        emitElements(op, first);
+    }
+  }
+
   void emitSweep(const kernel::Sweep &sweep, const Place &first, const Int &width) {
     for (Operation *op : sweep.ops)
       if (rowUniform.contains(op))
         emitElements(op, first);
     for (kernel::RowReduceOp sum : sweep.sums)
       rowReducers.at(sum).start();
-    memory.acrossRow(first, width, [&](const Place &place) {
+
+    auto emitVector = [&](const Place &place) {
       prefetcher.duringSweep(sweep, place);
-      for (Operation *op : sweep.ops)
-        if (!rowUniform.contains(op))
-          emitElements(op, place);
+      emitVarying(sweep.ops, place);
       for (kernel::RowReduceOp sum : sweep.sums)
         rowReducers.at(sum).add(lanesOf(sum.getValue()), place.column, place.count);
-    });
+    };
+    if (sweep.all<kernel::SegmentSumOp>().empty())
+      memory.acrossRow(first, width, emitVector);
+    else
+      emit.loop(emit.constant(0), width, block, [&](const Int &left) {
+        const Place start{first.row, first.column + left, first.rowInTile, left, 1};
+        const Int size = (width - left).min(block);
+        startBlock(sweep, start, size);
+        memory.acrossRow(start, size, emitVector);
+      });
+
     for (kernel::RowReduceOp sum : sweep.sums)
       rowReducers.at(sum).finish(first.rowInTile);
   }
@@ -287,7 +327,12 @@ private:
     auto wide = [&](Value value) { return lanesOf(value).wide; };
     auto define = [&](Lanes lanes) { vectors[op->getResult(0)] = lanes; };
     TypeSwitch<Operation *>(op)
-        .Case([&](kernel::LoadOp load) { define(memory.load(load, place)); })
+        .Case([&](kernel::LoadOp load) {
+          define(load.getShuffle() ? shuffles.at(op).at(place) : memory.load(load, place));
+        })
+        .Case([&](kernel::IotaOp) { define(asLanes(columnNumbers(emit, place))); })
+        .Case([&](kernel::ColumnMaskOp) { define(asLanes(masks.at(op).at(place))); })
+        .Case([&](kernel::SegmentSumOp) { define(segmentReducers.at(op).get(place.column)); })
         .Case([&](kernel::ReduceRepeatsOp fold) { define(memory.fold(fold, place, scratch[op])); })
         .Case([&](kernel::RowReduceOp sum) {
           define(round(emit, rowReducers.at(op).get(place.rowInTile), sum.getType()));
@@ -335,7 +380,9 @@ private:
   const Tile tile;
   const int64_t strip;
   const SmallVector<kernel::Sweep> sweeps;
-  const DenseSet<Operation *> rowUniform;
+  /// The columns whose segments are summed at once.
+  const int64_t block;
+  const DenseSet<Operation *> rowUniform, blockUniform;
   Emitter emit;
   Block *entry;
   const Int rows, worker, workers;
@@ -348,6 +395,9 @@ private:
   /// The stack accumulators of each column sum and fold.
   DenseMap<Operation *, Value> scratch;
   std::map<Operation *, RowReducer> rowReducers;
+  std::map<Operation *, SegmentReducer> segmentReducers;
+  std::map<Operation *, ColumnMask> masks;
+  std::map<Operation *, ShuffledLoad> shuffles;
   std::map<Operation *, Maxima> maxima;
   std::map<Operation *, BlockCaster> casters;
   std::map<Operation *, Transposer> transposers;

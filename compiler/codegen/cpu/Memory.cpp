@@ -18,7 +18,7 @@ int64_t bytesOf(Value ref) { return elementOf(ref).getIntOrFloatBitWidth() / 8; 
 
 void Memory::acrossRow(const Place &first, const Int &width, function_ref<void(Place)> body) const {
   auto at = [&](const Int &column, int64_t count) {
-    body({first.row, first.column + column, first.rowInTile, column, count});
+    body({first.row, first.column + column, first.rowInTile, first.columnInTile + column, count});
   };
   const Int whole = width & -emit.lanes;
   if (columns >= emit.lanes)
@@ -77,19 +77,24 @@ Int Memory::rowFor(kernel::LoadOp load, Int row) const {
   return row;
 }
 
+Value Memory::addressFor(kernel::LoadOp load, const Int &row, const Int &column) const {
+  return addressOf(load, load.getRef(), rowFor(load, row), column);
+}
+
 Lanes Memory::load(kernel::LoadOp load, const Place &place) const {
   Value ref = load.getRef();
-  const Int row = rowFor(load, place.row);
   if (!load.getOneColumn())
-    return loadAt(addressOf(load, ref, row, place.column), ref, place.count);
+    return loadAt(addressFor(load, place.row, place.column), ref, place.count);
   Value bits = LLVM::LoadOp::create(emit, emit.getIntegerType(bytesOf(ref) * 8),
-                                    addressOf(load, ref, row, emit.constant(0)));
-  return decode(emit, emit.wrap(emit.splat(bits)), elementOf(ref));
+                                    addressFor(load, place.row, emit.constant(0)));
+  if (elementOf(ref).isInteger())
+    bits = emit.bitsOf(arith::SIToFPOp::create(emit, load.getType(), bits));
+  return decode(emit, emit.wrap(emit.splat(bits)), load.getType());
 }
 
 // The hardware prefetcher stops at each page boundary, and at the edge of a tile.
 void Memory::prefetch(kernel::LoadOp load, const Place &place, bool isLater) const {
-  if (load.getOneRow() || load.getOneColumn())
+  if (load.getOneRow() || load.getOneColumn() || load.getShuffle())
     return;
   Value ref = load.getRef();
   const int64_t rowBytes = kernel::windowOf(load).width * bytesOf(ref);
@@ -97,7 +102,7 @@ void Memory::prefetch(kernel::LoadOp load, const Place &place, bool isLater) con
   // A gather has to look the later row up in its index, and must not read past that index.
   const Int row = load.getIndex() ? (place.row + ahead).min(rows - 1) : place.row;
   const int64_t skipped = load.getIndex() ? 0 : ahead * rowBytes;
-  Value address = addressOf(load, ref, rowFor(load, row), place.column);
+  Value address = addressFor(load, row, place.column);
   for (int64_t at = 0; at < place.count * bytesOf(ref); at += 64)
     LLVM::Prefetch::create(emit, emit.offset(address, emit.constant(skipped + at)), /*rw=*/0,
                            /*hint=*/3, /*cache=*/1);

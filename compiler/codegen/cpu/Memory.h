@@ -34,6 +34,9 @@ public:
   mlir::Value streams(kernel::StoreOp store);
   bool mayHaveStreamed() const { return !streamed.empty(); }
 
+  /// Returns the address of a column of the row that `load` reads for the kernel's `row`.
+  mlir::Value addressFor(kernel::LoadOp load, const Int &row, const Int &column) const;
+  /// Emits a load that has no shuffle.
   Lanes load(kernel::LoadOp load, const Place &place) const;
   /// Prefetches what `load` reads at this place or, if `isLater`, some rows further down.
   void prefetch(kernel::LoadOp load, const Place &place, bool isLater) const;

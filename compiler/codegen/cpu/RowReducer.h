@@ -4,13 +4,13 @@
 
 namespace f8c::compiler::cpu {
 
-/// Reduces the rows of a tile, one at a time, and keeps their sums or amaxes. Columns that are
+/// Reduces the rows of a tile, one at a time, and keeps their totals. Columns that are
 /// equal modulo 64 are added in order, and those 64 totals pairwise. So the result is the same for
 /// every vector width.
 class RowReducer {
 public:
   /// Emits stack allocations, so construct it outside any loop.
-  RowReducer(Emitter &emit, int64_t rows, bool isAmax);
+  RowReducer(Emitter &emit, int64_t rows, kernel::RowReduceOp op);
 
   void start() const;
   /// Adds the first `count` lanes of the vector at `column`.
@@ -23,7 +23,9 @@ private:
   mlir::Value combine(mlir::Value a, mlir::Value b) const;
 
   Emitter &emit;
-  bool isAmax;
+  bool isAmax, isMax;
+  /// The bits of the f32 that changes no total.
+  int64_t identity;
   mlir::Value totals, sums;
 };
 

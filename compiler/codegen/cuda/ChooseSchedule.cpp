@@ -157,7 +157,8 @@ int64_t threadsAcross(kernel::FuncOp kernel, bool isInCluster) {
   const Span span = spanOf(kernel, isInCluster);
   int64_t across = 128 / lanes;
   if (span == Span::Strip) {
-    const int64_t fewest = needsQuads(kernel) ? threadRows : 1;
+    const int64_t fewest =
+        std::max<int64_t>(needsQuads(kernel) ? threadRows : 1, kernel.segmentSize() / lanes);
     while (across > fewest && !is(Tiling::Wide, kernel) &&
            columns < across * lanes * multiprocessors)
       across /= 2;

@@ -1,11 +1,16 @@
 #include "compiler/codegen/cuda/CudaSyntax.h"
 
+#include "compiler/codegen/cuda/device/Geometry.h"
+#include "dialects/Kernel/Granules.h"
+
 #include "mlir/IR/Matchers.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <bit>
 #include <cmath>
+#include <numeric>
 
 using namespace mlir;
 
@@ -97,10 +102,31 @@ std::string spellGrid(kernel::StoreScalesOp store) {
                      store.getInverse(), store.getTransposed(), store.getPadding(), offset, width);
 }
 
+std::string_view spellOperator(kernel::RowReduceOp op) {
+  return op.getAmax() ? "Amax" : op.getMax() ? "Max" : "Sum";
+}
+
+std::string spellShuffle(kernel::LoadOp load) {
+  const kernel::Granules granules(load, lanes);
+  return fmt::format("loadShuffled<{}, {}, {}, Table<{}>, Table<{}>>", kernel::windowOf(load).width,
+                     granules.span, granules.stride, fmt::join(granules.pattern, ", "),
+                     fmt::join(granules.offsets, ", "));
+}
+
+std::string spell(kernel::ColumnMaskOp mask) {
+  const ArrayRef<bool> pattern = mask.getPattern();
+  SmallVector<int> bits(std::lcm(pattern.size(), lanes) / lanes);
+  for (size_t column = 0; column < bits.size() * lanes; ++column)
+    bits[column / lanes] |= pattern[column % pattern.size()] ? 1 << (column % lanes) : 0;
+  const bool isUniform =
+      llvm::all_of(bits, [](int each) { return each == 0 || each == (1 << lanes) - 1; });
+  return fmt::format("columnMask<{}, Table<{:#x}>>(tile)", isUniform, fmt::join(bits, ", "));
+}
+
 std::string_view spell(Type type) {
   return TypeSwitch<Type, std::string_view>(type)
       .Case([](Float32Type) { return "F32"; })
-      .Case([](IntegerType) { return "I32"; })
+      .Case([](IntegerType integer) { return integer.getWidth() == 32 ? "I32" : "I64"; })
       .Case([](Float16Type) { return "F16"; })
       .Case([](BFloat16Type) { return "BF16"; })
       .Case([](Float8E4M3FNType) { return "E4M3"; })

@@ -14,6 +14,11 @@ std::string spellScale(kernel::ScaleOp op, std::string_view amax);
 std::string spellScale(kernel::BlockCastOp op, std::string_view amax);
 /// Returns the `Grid` or `MxGrid` type that `store` writes to.
 std::string spellGrid(kernel::StoreScalesOp store);
+/// Returns the type that combines two of a reduction's values.
+std::string_view spellOperator(kernel::RowReduceOp op);
+/// Returns the function that performs a load with a shuffle.
+std::string spellShuffle(kernel::LoadOp load);
+std::string spell(kernel::ColumnMaskOp mask);
 /// Returns an expression for an `arith` or `math` op. Overloads make it valid for both scalars and
 /// lanes.
 std::string spell(mlir::Operation *op, llvm::ArrayRef<std::string> operands);

@@ -13,6 +13,12 @@ using namespace mlir;
 namespace f8c::compiler::cuda {
 namespace {
 
+bool dependsOnColumns(kernel::FuncOp kernel) {
+  return kernel.has<kernel::IotaOp>() || kernel.has<kernel::ColumnMaskOp>() ||
+         llvm::any_of(kernel.getElements().getOps<kernel::LoadOp>(),
+                      [](kernel::LoadOp load) { return load.getShuffle().has_value(); });
+}
+
 /// Prints a scheduled module as one translation unit.
 f8c::cuda::Source sourceOf(ModuleOp module, const Target &target) {
   f8c::cuda::Source source = {
@@ -35,6 +41,8 @@ f8c::cuda::Source sourceOf(ModuleOp module, const Target &target) {
         return kernel.has<math::SinOp>() || kernel.has<math::CosOp>();
       }))
     include("Sine.cuh");
+  if (llvm::any_of(kernels, dependsOnColumns))
+    include("Columns.cuh");
   stream << "using namespace f8c;\n";
   for (kernel::FuncOp kernel : kernels)
     if (kernel.isPublic())

@@ -2,6 +2,7 @@
 #include "compiler/codegen/cuda/Printer.h"
 #include "compiler/codegen/cuda/RowValues.h"
 #include "compiler/codegen/cuda/Schedule.h"
+#include "compiler/codegen/cuda/device/Geometry.h"
 #include "dialects/Kernel/Sweeps.h"
 
 #include "llvm/Support/SaveAndRestore.h"
@@ -26,7 +27,8 @@ public:
   KernelPrinter(kernel::FuncOp kernel, raw_ostream &stream)
       : Printer(stream), kernel(kernel), schedule(scheduleOf(kernel)),
         elements(kernel.getElements()), sweeps(kernel::sweepsOf(kernel)),
-        rowUniform(kernel::findRowUniform(kernel)) {
+        rowUniform(kernel::findRowUniform(kernel)),
+        threadUniform(kernel::findSegmentUniform(kernel, f8c::lanes)) {
     for (BlockArgument argument : kernel.getBody()->getArguments())
       names[argument] = nameOf(argument, argument.getArgNumber());
   }
@@ -68,8 +70,11 @@ private:
     return padding == 1 ? "" : fmt::format("<{}>", padding);
   }
 
+  /// Whether all of a thread's lanes have the same value, which is then held as a scalar.
   bool isSingle(Value value) {
-    return value.getParentBlock() == kernel.getBody() || rowUniform.contains(value.getDefiningOp());
+    Operation *op = value.getDefiningOp();
+    return value.getParentBlock() == kernel.getBody() || rowUniform.contains(op) ||
+           threadUniform.contains(op);
   }
   std::string lanes(Value value) {
     return isSingle(value) ? "splat(" + names[value] + ")" : names[value];
@@ -154,8 +159,7 @@ private:
       if (amaxes.insert(amax.getRef()))
         line("unsigned {} = 0;", amaxFor(amax.getRef()));
     for (kernel::RowReduceOp sum : elements.getOps<kernel::RowReduceOp>())
-      line("__shared__ RowTotals<{}> {};", sum.getAmax() ? "Amax" : "Sum",
-           helperFor("totals", sum));
+      line("__shared__ RowTotals<{}> {};", spellOperator(sum), helperFor("totals", sum));
 
     printTile();
     auto printSpan = [&] { sweeps.size() > 1 ? printBand() : printLastSweep(); };
@@ -397,11 +401,15 @@ private:
   }
 
   std::string expressionOf(kernel::LoadOp load, std::string_view at) {
-    const std::string loaded =
-        isUnrolled && isPlain(load)
-            ? helperFor("patch", load) + ".rows[r]"
-            : fmt::format("tile.load{}{}({}, {}{})", load.getOneColumn() ? "One" : "",
-                          layoutOf(load, load.getRef()), names[load.getRef()], at, rowMapOf(load));
+    const std::string operands = fmt::format("{}, {}{}", names[load.getRef()], at, rowMapOf(load));
+    std::string loaded;
+    if (isUnrolled && isPlain(load))
+      loaded = helperFor("patch", load) + ".rows[r]";
+    else if (load.getShuffle())
+      loaded = fmt::format("{}(tile, {})", spellShuffle(load), operands);
+    else
+      loaded = fmt::format("tile.load{}{}({})", load.getOneColumn() ? "One" : "",
+                           layoutOf(load, load.getRef()), operands);
     return load.getType().isF32() && !load.getOneColumn() ? "widen(" + loaded + ")" : loaded;
   }
 
@@ -409,7 +417,7 @@ private:
     if (const auto factors = bf16FactorsOf(op);
         !factors.empty() && !isSingle(factors[0]) && !isSingle(factors[1]))
       return fmt::format("roundedProduct({}, {})", names[factors[0]], names[factors[1]]);
-    const std::string first = names.lookup(op->getOperand(0));
+    const std::string first = op->getNumOperands() > 0 ? names.lookup(op->getOperand(0)) : "";
     return TypeSwitch<Operation *, std::string>(op)
         .Case([&](kernel::ReadOp) { return fmt::format("toFloat(*{})", first); })
         .Case([&](kernel::ScaleOp scale) { return spellScale(scale, first); })
@@ -418,6 +426,12 @@ private:
           return fmt::format("tile.fold<{}>({}, r, {}{})", fold.getParts(), first,
                              repeatsOf(op->getOperands().drop_front()),
                              kernel.getGroups() ? ", group.first" : "");
+        })
+        .Case([&](kernel::IotaOp) { return "columnNumbers(tile)"; })
+        .Case([&](kernel::ColumnMaskOp mask) { return spell(mask); })
+        .Case([&](kernel::SegmentSumOp sum) {
+          return fmt::format("reduce<Sum, {}>({})", sum.getSize() / f8c::lanes,
+                             lanes(sum.getValue()));
         })
         .Case([&](kernel::RowReduceOp) {
           return fmt::format("{}.of(tile, {})", helperFor("totals", op), row);
@@ -437,7 +451,7 @@ private:
   const ScheduleAttr schedule;
   kernel::ElementsOp elements;
   const SmallVector<kernel::Sweep> sweeps;
-  const DenseSet<Operation *> rowUniform;
+  const DenseSet<Operation *> rowUniform, threadUniform;
   DenseMap<Value, std::string> names;
   DenseMap<Operation *, std::string> helpers;
   llvm::StringMap<unsigned> helperCounts;

@@ -71,7 +71,8 @@ Tile blockShareOf(kernel::FuncOp kernel) {
 }
 
 bool isPlain(kernel::LoadOp load) {
-  return !load.getOneRow() && !load.getOneColumn() && load.getRepeats().empty();
+  return !load.getOneRow() && !load.getOneColumn() && load.getRepeats().empty() &&
+         !load.getShuffle();
 }
 
 } // namespace f8c::compiler::cuda

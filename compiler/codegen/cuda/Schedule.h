@@ -34,8 +34,8 @@ int64_t tileRowsFor(int64_t threadsAcross);
 /// Returns the size of the part of a scheduled kernel's matrix for which a launch has one block.
 Tile blockShareOf(kernel::FuncOp kernel);
 
-/// Whether a load reads a matrix of the kernel's own shape, perhaps gathered, with no broadcast
-/// or repeat. Only such loads are unrolled or prefetched.
+/// Whether a load reads a matrix of the kernel's own shape, perhaps gathered, with no broadcast,
+/// repeat or shuffle. Only such loads are unrolled or prefetched.
 bool isPlain(kernel::LoadOp load);
 
 } // namespace f8c::compiler::cuda

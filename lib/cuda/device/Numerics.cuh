@@ -41,15 +41,21 @@ struct E5M2 {
   static F8C_DEVICE float unpack(unsigned word, int i) { return halfToFloat(word >> 8 * i << 8); }
 };
 
-/// Kernels read integers only from tables of rows, which the runtime has checked.
+/// Kernels read integers from tables of rows, which the runtime has checked, and as labels.
 struct I32 {
   unsigned value;
+};
+struct I64 {
+  long long value;
 };
 
 template <typename T>
 F8C_DEVICE float toFloat(T value) {
   return T::unpack(value.bits, 0);
 }
+
+F8C_DEVICE float toFloat(I32 label) { return static_cast<float>(static_cast<int>(label.value)); }
+F8C_DEVICE float toFloat(I64 label) { return static_cast<float>(label.value); }
 
 /// Rounds `value` into one element. With `accumulate`, the element's old value is added first.
 template <typename T>

@@ -71,8 +71,9 @@ std::vector<GemmShape> gemmsOf(const Module &module, const BenchModelCommand &co
   std::vector<GemmShape> shapes;
   for (const runtime::Pass *pass : {&schedule->forward, &schedule->backward})
     for (const runtime::ScheduledStep &scheduled : pass->steps)
-      if (const auto *gemm = plan.steps[scheduled.step].as<Gemm>())
-        shapes.insert(shapes.end(), gemm->calls(), plan.shapeOf(*gemm, dims));
+      if (const Step &step = plan.steps[scheduled.step]; const auto *gemm = step.as<Gemm>())
+        for (const auto &[own, count] : runsOf(plan, step, dims))
+          shapes.insert(shapes.end(), count * gemm->calls(), plan.shapeOf(*gemm, own));
   return shapes;
 }
 

@@ -159,11 +159,17 @@ F8C_DEVICE unsigned largestMagnitude(const Packed<T> &packed) {
     return larger(magnitudeBits(T::unpack(largest, 0)), magnitudeBits(T::unpack(largest, 1)));
 }
 
-/// `Sum` and `Amax` are the operators of a row reduction. Zero is the identity of both.
+/// The operators of a reduction.
 struct Sum {
+  static F8C_DEVICE float identity() { return 0.0f; }
   static F8C_DEVICE float of(float a, float b) { return a + b; }
 };
+struct Max {
+  static F8C_DEVICE float identity() { return __uint_as_float(0xff800000); }
+  static F8C_DEVICE float of(float a, float b) { return b > a || a != a ? b : a; }
+};
 struct Amax {
+  static F8C_DEVICE float identity() { return 0.0f; }
   static F8C_DEVICE float of(float a, float b) { return maximum(fabsf(a), fabsf(b)); }
 };
 

@@ -47,7 +47,7 @@ public:
     static_assert(Tile::hasAllColumns && (Tile::width >= chunkColumns || Tile::strips == 1),
                   "chunks must stay whole");
     constexpr int threads = (Tile::width < chunkColumns ? Tile::width : chunkColumns) / lanes;
-    F8C_REPEAT(lanes, wide.at[i] = tile.fits(i, Tile::columns) ? wide.at[i] : 0.0f);
+    F8C_REPEAT(lanes, wide.at[i] = tile.fits(i, Tile::columns) ? wide.at[i] : Total::identity());
     const float part = reduce<Total, threads>(wide);
     const int chunk = tile.column() / chunkColumns;
     float &total = totals[firstOf<Tile>(r) + chunk % slots<Tile>];
@@ -82,7 +82,7 @@ public:
 
   template <typename Tile>
   F8C_DEVICE float of(const Tile &, int r) const {
-    float total = 0.0f;
+    float total = Total::identity();
     F8C_EACH(i, chunkPeriod)
       if (i * chunkColumns < Tile::columns)
         total = Total::of(total, totals[firstOf<Tile>(r) + i]);

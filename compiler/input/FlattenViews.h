@@ -1,0 +1,18 @@
+#pragma once
+
+#include "dialects/Mlir.h"
+
+namespace f8c::compiler {
+
+/// Returns whether `value` is the labels of one or more losses, and nothing else. All of its
+/// dimensions count as rows, so the last may be dynamic.
+bool isLabels(mlir::Value value);
+
+/// Replaces `f8.reshape` and `f8.concat` by ops of the step dialect. The block's types must be flat
+/// already.
+///
+/// The caller's tensors keep their shapes whatever matrices stand for them. So an argument or a
+/// result takes the type that needs no copy, and whose rows are whole tokens.
+void flattenViews(mlir::func::FuncOp function);
+
+} // namespace f8c::compiler

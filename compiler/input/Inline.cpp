@@ -1,0 +1,133 @@
+/// The pass `f8-inline`.
+
+#include "compiler/input/Passes.h"
+#include "compiler/support/Phase.h"
+#include "dialects/F8/F8.h"
+#include "lib/support/Limits.h"
+
+using namespace mlir;
+
+namespace f8c::compiler {
+
+#define GEN_PASS_DEF_INLINEPASS
+#include "compiler/input/Passes.h.inc"
+
+namespace {
+
+/// Replaces the calls of one function, and those of its callees, by copies of their bodies.
+class Inliner {
+public:
+  Inliner(func::FuncOp function, const SymbolTable &functions, SetVector<func::FuncOp> &callees)
+      : function(function), functions(functions), callees(callees), builder(function) {}
+
+  LogicalResult run() {
+    for (func::CallOp call : llvm::to_vector(function.getOps<func::CallOp>())) {
+      builder.setInsertionPoint(call);
+      stack = {function};
+      SmallVector<Value> results;
+      if (failed(expand(call, call.getLoc(), call.getOperands(), nullptr, results)))
+        return failure();
+      call.replaceAllUsesWith(results);
+      call.erase();
+    }
+    return success();
+  }
+
+private:
+  /// `recipe` is the default recipe of the innermost callee so far that has one.
+  LogicalResult expand(func::CallOp call, Location loc, ValueRange operands, f8::RecipeAttr recipe,
+                       SmallVectorImpl<Value> &results) {
+    auto callee = functions.lookup<func::FuncOp>(call.getCallee());
+    if (failed(checkCall(call, loc, callee)))
+      return failure();
+    callees.insert(callee);
+    stack.push_back(callee);
+    if (auto own = callee->getAttrOfType<f8::RecipeAttr>(f8::recipeAttr))
+      recipe = own;
+
+    IRMapping mapping;
+    for (const auto [index, operand] : llvm::enumerate(operands))
+      mapping.map(callee.getArgument(index),
+                  freezeIf(callee.getArgAttr(index, f8::frozenAttr), loc, operand));
+    for (Operation &op : callee.front().without_terminator())
+      if (failed(copy(op, CallSiteLoc::get(op.getLoc(), loc), recipe, mapping)))
+        return failure();
+    for (const auto [index, value] : llvm::enumerate(callee.front().back().getOperands()))
+      results.push_back(
+          freezeIf(callee.getResultAttr(index, f8::frozenAttr), loc, mapping.lookup(value)));
+    stack.pop_back();
+    return success();
+  }
+
+  LogicalResult checkCall(func::CallOp call, Location loc, func::FuncOp callee) const {
+    if (llvm::is_contained(stack, callee))
+      return emitError(loc) << "expected no recursion, but '" << callee.getSymName()
+                            << "' calls itself, perhaps through other functions";
+    if (std::ssize(stack) > maxNesting)
+      return emitError(loc) << "calls are nested deeper than the limit of " << maxNesting;
+    if (!callee.getBody().hasOneBlock() || !isa<func::ReturnOp>(callee.front().back()))
+      return emitError(loc) << "expected '" << callee.getSymName()
+                            << "' to have a body of one block";
+    return success(succeeded(checkAttributesOf(call)) && succeeded(checkAttributesOf(callee)) &&
+                   succeeded(checkAttributesOf(&callee.front().back())));
+  }
+
+  LogicalResult copy(Operation &op, Location loc, f8::RecipeAttr recipe, IRMapping &mapping) {
+    if (++copies > maxOps)
+      return emitError(function.getLoc())
+             << "expected at most " << maxOps << " ops, with those of every call";
+    if (auto call = dyn_cast<func::CallOp>(op)) {
+      SmallVector<Value> results;
+      const SmallVector<Value> operands =
+          llvm::map_to_vector(op.getOperands(), [&](Value each) { return mapping.lookup(each); });
+      if (failed(expand(call, loc, operands, recipe, results)))
+        return failure();
+      mapping.map(op.getResults(), results);
+      return success();
+    }
+    if (isa<f8::ParamOp>(op) && !parameters.insert(&op).second)
+      return emitError(loc) << "expected no 'f8.param' in a function that is called more than "
+                               "once; declare it in the caller, and pass it to each call";
+
+    Operation *copied = builder.clone(op, mapping);
+    copied->setLoc(loc);
+    if (auto linear = dyn_cast<f8::LinearOpInterface>(copied);
+        linear && recipe && !linear.getRecipeAttr())
+      linear.setRecipeAttr(recipe);
+    return success();
+  }
+
+  Value freezeIf(Attribute frozen, Location loc, Value value) {
+    if (!frozen || !isa<RankedTensorType>(value.getType()) ||
+        !f8::isWide(getElementTypeOrSelf(value)))
+      return value;
+    return f8::StopGradientOp::create(builder, loc, value);
+  }
+
+  func::FuncOp function;
+  const SymbolTable &functions;
+  SetVector<func::FuncOp> &callees;
+  OpBuilder builder;
+  SmallVector<func::FuncOp> stack;
+  DenseSet<Operation *> parameters;
+  size_t copies = 0;
+};
+
+struct Inline : impl::InlinePassBase<Inline> {
+  void runOnOperation() override {
+    ModuleOp module = getOperation();
+    if (failed(expectPhase(*this, module, {"model"})))
+      return signalPassFailure();
+    const SymbolTable functions(module);
+    SetVector<func::FuncOp> callees;
+    for (func::FuncOp function : module.getOps<func::FuncOp>())
+      if (function.isPublic() && failed(Inliner(function, functions, callees).run()))
+        return signalPassFailure();
+    for (func::FuncOp callee : callees)
+      if (callee.isPrivate())
+        callee.erase();
+  }
+};
+
+} // namespace
+} // namespace f8c::compiler

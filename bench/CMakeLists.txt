@@ -1,6 +1,9 @@
 add_executable(time-vs-memory TimeVsMemory.cpp)
 target_link_libraries(time-vs-memory PRIVATE f8c_cli)
 
+add_executable(loss-head LossHead.cpp)
+target_link_libraries(loss-head PRIVATE f8c_cli)
+
 add_executable(long-run LongRun.cpp)
 target_link_libraries(long-run PRIVATE f8c_cli)
 

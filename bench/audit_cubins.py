@@ -120,6 +120,8 @@ class Audit:
         warps = min(16384 // (32 * -(-self.kernel.registers // 8) * 8) * 4, 64)
         blocks = min(warps // WARPS, 228 * 1024 // max(self.kernel.shared_bytes, 1024))
         loaded, stored = len(self.loads.distinct), len(self.stores.distinct)
+        if loaded + stored == 0:  # The block that is followed lies outside a narrow matrix.
+            return [str(self.kernel.registers), str(blocks), *["-"] * (len(COLUMNS) - 2)]
         per_byte = 32 * self.issued.total() / (loaded + stored)
         in_alu = sum(n for name, n in self.issued.items() if ALU.fullmatch(name))
         return [

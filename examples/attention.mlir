@@ -1,11 +1,11 @@
-// What comes before attention in a Qwen3 layer: the projections, a norm for each head, and RoPE.
-// There are 4 heads of 64 for queries and for keys, and both go through one function.
-!x = tensor<?x256xbf16>
-!w = tensor<256x256xbf16>
-!gain = tensor<64xbf16>
-!heads = tensor<?x4x64xbf16>
-!half = tensor<?x4x32xbf16>
-!angles = tensor<?x1x64xbf16>
+// The queries and keys of a layer like Qwen3's: a projection, a norm for each head, and RoPE.
+// Both have 32 heads of 128, and go through one function.
+!x = tensor<?x4096xbf16>
+!w = tensor<4096x4096xbf16>
+!gain = tensor<128xbf16>
+!heads = tensor<?x32x128xbf16>
+!half = tensor<?x32x64xbf16>
+!angles = tensor<?x1x128xbf16>
 
 func.func private @project(%x: !x, %w: !w, %gain: !gain, %cos: !angles, %sin: !angles) -> !heads {
   %y = f8.linear %x, %w : (!x, !w) -> !x
@@ -25,7 +25,8 @@ func.func private @project(%x: !x, %w: !w, %gain: !gain, %cos: !angles, %sin: !a
 
 func.func @attention(%x: !x {f8.name = "x"}, %cos: !angles {f8.name = "cos", f8.frozen},
                      %sin: !angles {f8.name = "sin", f8.frozen})
-    -> (!heads {f8.name = "q"}, !heads {f8.name = "k"}) attributes {f8.recipe = #f8.recipe<delayed>} {
+    -> (!heads {f8.name = "q"}, !heads {f8.name = "k"})
+    attributes {f8.recipe = #f8.recipe<delayed>} {
   %wq = f8.param "q_proj.weight" : !w
   %wk = f8.param "k_proj.weight" : !w
   %gq = f8.param "q_norm.weight" : !gain

@@ -1,5 +1,4 @@
 #include "test/support/Model.h"
-#include "test/support/RandomGraph.h"
 
 #include "f8c/ModelBuilder.h"
 
@@ -229,6 +228,45 @@ TEST_P(LossUnder, NoScheduleAndNoReportChangesABit) {
 INSTANTIATE_TEST_SUITE_P(Recipes, LossUnder,
                          testing::Values("tensorwise", "delayed", "rowwise", "blockwise", "mxfp8"),
                          [](const auto &info) { return info.param; });
+
+TEST(Loss, KeptCastsABudgetAndARebuildChangeNoBit) {
+  const Head head = float8Head("delayed");
+  const Module module = compileForDevice(head.text());
+  Model plain(module), kept(module, Context(watchedDevice(), {.keepCasts = true})),
+      budgeted(module, Context(watchedDevice(), {.memory = {.budget = std::size_t{1} << 30}}));
+  float rebuilt = 0;
+  plain.betweenCalls = [&](Layer &layer, Tape &tape, const std::vector<Tensor> &) {
+    const Tensor loss(plain.context.device(), DType::F32, {});
+    layer.rebuild(tape, {loss});
+    rebuilt = loss.read().front();
+  };
+  for (const std::int64_t tokens : {100, 20}) {
+    const Arrays in = head.inputs(tokens), want = plain.microBatch(in);
+    EXPECT_EQ(rebuilt, want.at("loss").values[0]);
+    EXPECT_TRUE(sameBits(kept.microBatch(in), want));
+    EXPECT_TRUE(sameBits(budgeted.microBatch(in), want));
+  }
+}
+
+// Row scales are applied by the first GEMM, and folded into the logits' gradient for the second.
+TEST(Loss, TakesAWeightThatIsFloat8Already) {
+  ModelBuilder builder("head");
+  const ModelValue x = builder.argument("x", DType::F32, {Shape::dynamic, width});
+  const ModelValue labels = builder.argument("labels", DType::I64, {Shape::dynamic});
+  const ModelValue q = builder.parameter("q", DType::F8E4M3FN, {131, width}, {.frozen = true});
+  const ModelValue scale = builder.parameter("scale", DType::F32, {131, 1}, {.frozen = true});
+  builder.result("loss", builder.linearCrossEntropy(x, builder.dequantize(q, scale), labels,
+                                                    {.recipe = "rowwise", .chunk = 48}));
+  const Head head;
+  Arrays in = head.inputs(100);
+  in["q"] = randomArray({131, width}, 5, 1, DType::F8E4M3FN);
+  in["scale"] = randomArray({131, 1}, 6, 0.3F, DType::F32);
+  for (std::size_t i = 0; i < in["w"].values.size(); ++i)
+    in["w"].values[i] = in["q"].values[i] * in["scale"].values[i / width];
+  Arrays want = head.reference(in);
+  want.erase("w.grad");
+  expectExact(Model(builder.text().text).step(in), want, 0x1p-4);
+}
 
 // The two loops have other chunks, and the first's loss is read by the second's backward pass.
 TEST(Loss, TwoLossesShareTheirLabelsAndAWeightThatALayerAlsoUses) {

@@ -4,6 +4,7 @@
 #include "test/support/CudaCaller.h"
 #include "test/support/DeviceWork.h"
 #include "test/support/Model.h"
+#include "test/support/RandomGraph.h"
 
 namespace f8c::test {
 namespace {
@@ -26,6 +27,33 @@ TEST_F(ExplainedWork, IsWhatReachesTheDevice) {
           << recipe << " with " << tokens << " tokens";
     }
   }
+}
+
+TEST_F(ExplainedWork, CountsEachChunkOfALoss) {
+  SKIP_UNLESS_STAND_IN();
+  const Device device = Device::cuda();
+  Model model(compileForDevice(R"(
+    !x = tensor<?x32xbf16>
+    !w = tensor<80x32xbf16>
+    func.func @f(%x: !x, %labels: tensor<?xi32>) -> tensor<f32> {
+      %w = f8.param "w" : !w
+      %loss = f8.linear_cross_entropy %x, %w, %labels {chunk = 32}
+          : (!x, !w, tensor<?xi32>) -> tensor<f32>
+      return %loss : tensor<f32>
+    })"),
+              device);
+  const Arrays inputs = randomInputs(model.module, 80, 1);
+  model.step(inputs);
+  DeviceWork reached = workReachingStandIns([&] { model.step(inputs); });
+  EXPECT_EQ(reached, workExplained(model.module, device, {80, 32}, {}));
+  EXPECT_EQ(reached["gemm"], 3 * 3);
+
+  // Only group ends may be in the host's memory.
+  const Tensor x(device, DType::BF16, {80, 32}), loss(device, DType::F32, {});
+  std::array<std::int32_t, 80> onHost = {};
+  const TensorView labels{onHost.data(), DType::I32, {80}};
+  EXPECT_THAT([&] { model.layer.value().infer({x, labels}, {loss}); },
+              failsWith("expected argument 'arg1' to be on cuda"));
 }
 
 } // namespace

@@ -1,6 +1,6 @@
 // RUN: f8c-opt %s -split-input-file -verify-diagnostics
 
-// expected-error @+1 {{expected elements of bf16, f16, f32, float8 or i32 and a positive padding, but got 'i1' and 1}}
+// expected-error @+1 {{expected elements of bf16, f16, f32, float8, i32 or i64 and a positive padding, but got 'i1' and 1}}
 !ref = !kernel.ref<i1>
 // -----
 // expected-error @+1 {{expected from 1 to 2^30 columns, but got 0}}
@@ -193,5 +193,21 @@ kernel.func @k columns 4 {
     %x = kernel.load %in : !kernel.ref<f32>
     // expected-error @+1 {{expected a sum of bf16, f16 or f32, but got 'f8E4M3FN'}}
     kernel.column_sum %x in %out : !kernel.ref<f8E4M3FN>
+  }
+}
+// -----
+kernel.func @k columns 8 {
+^bb0(%in: !kernel.ref<i64>):
+  kernel.elements {
+    // expected-error @+1 {{expected to load integers from one column only}}
+    %x = kernel.load %in : !kernel.ref<i64>
+  }
+}
+// -----
+kernel.func @k columns 8 {
+^bb0(%in: !kernel.ref<f32>):
+  kernel.elements {
+    // expected-error @+1 {{expected a shuffle to have a stride, and to read whole rows of wide floats}}
+    %x = kernel.load %in {shuffle = array<i64: 1, 0>} : !kernel.ref<f32>
   }
 }

@@ -151,3 +151,9 @@ plan.program "p" {
       columns = #step.extent<1>, block = array<i64: 0, 0>, layout = #step.scales<>}
       : (tensor<f32>, tensor<f32>) -> tensor<f32>
 }
+// -----
+plan.program "p" {
+  %whole = plan.buffer temporary : tensor<64x8xf32>
+  // expected-error @+1 {{expected a chunk of a 'plan.buffer', whose rows are one dimension}}
+  %chunk = plan.chunk 16 of %whole : (tensor<64x8xf32>) -> tensor<16x8xf32>
+}

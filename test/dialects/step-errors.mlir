@@ -370,3 +370,63 @@ func.func @f(%scales: tensor<2x2xf32>) {
       : (tensor<2x2xf32>) -> tensor<256x1xf32>
   return
 }
+// -----
+func.func @f(%x: tensor<4x8xf32>) {
+  // expected-error @+1 {{expected a result with the elements of 'tensor<4x8xf32>'}}
+  %y = step.reshape %x : (tensor<4x8xf32>) -> tensor<2x8xf32>
+  return
+}
+// -----
+func.func @f(%x: tensor<4x8xf32>) {
+  // expected-error @+1 {{expected a number of columns that divides 8, and a stride from 0 to 8}}
+  %y = step.shuffle %x [0, 1, 2] stride 0 : (tensor<4x8xf32>) -> tensor<4x8xf32>
+  return
+}
+// -----
+func.func @f(%x: tensor<4x8xf32>) {
+  // expected-error @+1 {{expected to read within 8 columns}}
+  %y = step.shuffle %x [1, 2] stride 2 : (tensor<4x8xf32>) -> tensor<4x8xf32>
+  return
+}
+// -----
+func.func @f(%x: tensor<4x2xi64>) {
+  // expected-error @+1 {{expected the input to be}}
+  %y = step.to_float %x : (tensor<4x2xi64>) -> tensor<4x1xf32>
+  return
+}
+// -----
+func.func @f(%x: tensor<4x8xf32>) {
+  // expected-error @+1 {{expected a size of 16, 32, 64 or 128 that divides 8, but got 4}}
+  %y = step.segment_sum 4 of %x : (tensor<4x8xf32>) -> tensor<4x8xf32>
+  return
+}
+// -----
+func.func @f(%x: tensor<4x8xf32>) {
+  // expected-error @+1 {{expected at most one of 'amax' and 'max'}}
+  %y = step.row_reduce amax max %x : (tensor<4x8xf32>) -> tensor<4x1xf32>
+  return
+}
+// -----
+func.func @f(%x: tensor<4x8xf32>) {
+  // expected-error @+1 {{expected at least one operand, and a result for each}}
+  step.begin_chunks 16 of %x : (tensor<4x8xf32>) -> ()
+  return
+}
+// -----
+func.func @f(%x: tensor<4x8xf32>) {
+  // expected-error @+1 {{expected the rows of a chunk to be one dimension}}
+  %y = step.begin_chunks 16 of %x : (tensor<4x8xf32>) -> tensor<4x8xf32>
+  return
+}
+// -----
+func.func @f(%x: tensor<4x8xbf16>) {
+  // expected-error @+1 {{expected a chunk of 'tensor<4x8xbf16>'}}
+  %y = step.begin_chunks 16 of %x : (tensor<4x8xbf16>) -> tensor<?x8xf32, #step.extent<d1>>
+  return
+}
+// -----
+func.func @f(%x: tensor<?x8xf32, #step.extent<d1>>) {
+  // expected-error @+1 {{expected the body to compute each operand, and a GEMM each sum}}
+  %y = step.end_chunks %x : (tensor<?x8xf32, #step.extent<d1>>) -> tensor<4x8xf32>
+  return
+}

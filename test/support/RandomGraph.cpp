@@ -212,6 +212,30 @@ private:
                                {name + "#1", b.width, b.element, b.leading}});
   }
 
+  void addConcat(const Node &x) {
+    const Node both = x.withWidth(2 * x.width);
+    add(both, fmt::format("f8.concat {0}, {1} : ({2}, {2}) -> {3}", x.name, partnerOf(x).name,
+                          x.type(), both.type()));
+  }
+
+  /// Gives each head a norm, and moves its first column to its end.
+  void addPerHead(const Node &x) {
+    const int size = x.width % 32 == 0 ? 32 : x.width % 11 == 0 ? 11 : x.width % 5 == 0 ? 5 : 0;
+    if (size == 0)
+      return addLinear(x);
+    Node head{"", size, x.element, fmt::format("{}{}x", x.leading, x.width / size)};
+    head.name = define(fmt::format("f8.reshape {} : ({}) -> {}", x.name, x.type(), head.type()));
+    addNorm(head);
+    const std::string slices = fmt::format("%s{}", count++);
+    const std::string first = head.withWidth(1).type(), rest = head.withWidth(size - 1).type();
+    body += fmt::format("  {}:2 = f8.split {} : ({}) -> ({}, {})\n", slices, nodes.back().name,
+                        head.type(), first, rest);
+    nodes.pop_back();
+    const std::string moved = define(fmt::format("f8.concat {0}#1, {0}#0 : ({1}, {2}) -> {3}",
+                                                 slices, rest, first, head.type()));
+    add(x, fmt::format("f8.reshape {} : ({}) -> {}", moved, head.type(), x.type()));
+  }
+
   void addBroadcast(const Node &x) {
     const std::string rows = x.leading == "?x" || oneIn(2) ? "" : "3x";
     const std::string type = fmt::format("tensor<{}{}xbf16>", rows, oneIn(3) ? 1 : x.width);
@@ -241,7 +265,7 @@ private:
   }
 
   void addStructure(const Node &x) {
-    const unsigned kind = engine() % 14;
+    const unsigned kind = engine() % 16;
     if (kind < 2) {
       addNorm(x);
     } else if (kind < 4 && x.width > 1) {
@@ -256,6 +280,10 @@ private:
       const Node y{"", x.width, x.element == "f32" ? "bf16" : "f32", x.leading};
       add(y, fmt::format("arith.{} {} : {} to {}", y.element == "f32" ? "extf" : "truncf", x.name,
                          x.type(), y.type()));
+    } else if (kind == 9 && x.width < 100) {
+      addConcat(x);
+    } else if (kind == 10) {
+      addPerHead(x);
     } else {
       addLinear(x);
     }

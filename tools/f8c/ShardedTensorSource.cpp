@@ -43,6 +43,8 @@ ShardedTensorSource::ShardedTensorSource(const Ranks &ranks, const Module &modul
     whyNotSplit = "a tensor has the leading dimension twice";
   else if (std::ranges::any_of(plan.steps, &Step::asBuiltin<builtin::CheckEnds>))
     whyNotSplit = "the ends of its groups count all rows";
+  else if (!plan.loops.empty())
+    whyNotSplit = "its loss is over all rows";
   if (!whyNotSplit.empty())
     splitDim.reset();
 }

@@ -149,6 +149,14 @@ bool needsQuads(kernel::FuncOp kernel) {
                       [](kernel::LoadOp load) { return load.getOneColumn(); });
 }
 
+/// Whether a kernel loads a few values for each row that all of its segments share, as the heads of
+/// a token share their angles.
+bool loadsRepeatedColumns(kernel::FuncOp kernel) {
+  return llvm::any_of(kernel.getElements().getOps<kernel::LoadOp>(), [](kernel::LoadOp load) {
+    return !load.getOneRow() && load.getStride() == 0U;
+  });
+}
+
 /// Chooses a tile's width, in threads. A strip is the widest that still gives each multiprocessor a
 /// block. A row with a reduction is swept more than once, and stays in cache only if few rows are
 /// in flight. So its tile is the widest that keeps the threads busy, unless it must be a band high.
@@ -165,8 +173,10 @@ int64_t threadsAcross(kernel::FuncOp kernel, bool isInCluster) {
     return across;
   }
   const bool sweepsRows = span != Span::Tile;
-  // The tiles across a matrix contend for the amaxes of its rows, so fewer of them are faster.
-  const bool prefersWide = kernel.has<kernel::AmaxesOp>() && !kernel.transposes();
+  // The tiles across a matrix contend for the amaxes of its rows, and each loads what repeats along
+  // a row from the L2 cache. Either way, fewer of them are faster.
+  const bool prefersWide =
+      (kernel.has<kernel::AmaxesOp>() || loadsRepeatedColumns(kernel)) && !kernel.transposes();
   const bool widens = is(Tiling::Wide, kernel) != prefersWide && kernel.blockRows() <= bandRows;
   if (columns <= 128 || !(sweepsRows || widens))
     return across;

@@ -139,7 +139,7 @@ func.func @empty_slice(%x: tensor<4xf32>) -> tensor<4xf32> {
 func.func @f(%q: tensor<2x4xf8E5M2> {f8.frozen}, %s: tensor<f32>) -> tensor<2x4xf32> {
   // expected-note @+1 {{it is dequantized here}}
   %x = f8.dequantize %q, %s : (tensor<2x4xf8E5M2>, tensor<f32>) -> tensor<2x4xf32>
-  // expected-error @+1 {{'f8.relu' op cannot take the result of 'f8.dequantize', which is only for the input or weight of 'f8.linear'; widen the float8 with 'arith.extf'}}
+  // expected-error @+1 {{'f8.relu' op cannot take the result of 'f8.dequantize', which is only for the input or weight of 'f8.linear' and the weight of a loss; widen the float8 with 'arith.extf'}}
   %y = f8.relu %x : tensor<2x4xf32>
   return %y : tensor<2x4xf32>
 }

@@ -127,6 +127,23 @@ def experts(machine: Machine) -> list[Job]:
     ]
 
 
+def heads(machine: Machine) -> list[Job]:
+    """RoPE with a norm for each head, and Llama 3's loss, beside bf16 and their bare GEMMs"""
+    # The stand-ins get one head, and a vocabulary of 80.
+    small = {"128256": "80", "4096": "128", "x32x": "x1x"}
+    jobs = []
+    for name in ("attention", "head"):
+        model = machine.scratch / f"{name}.mlir"
+        text = (machine.pack / "examples" / model.name).read_text()
+        for size, shrunk in small.items() if machine.is_stand_in else ():
+            text = text.replace(size, shrunk)
+        model.write_text(text)
+        for recipe in ("delayed", "rowwise"):
+            words = ["bench", "model", model, "--recipe", recipe, "--tokens", machine.tokens]
+            jobs.append(_f8c(machine, f"{name}, {recipe}", *words))
+    return jobs
+
+
 def host(machine: Machine) -> list[Job]:
     """The host time of a converted Llama's step, beside eager bf16's"""
     words = ["--layers", 2, "--recipes", "delayed"] if machine.cpu_build else []

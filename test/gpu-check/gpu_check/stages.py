@@ -50,7 +50,12 @@ GROUPS = {
         Entry(profile.racecheck, 110, SHARDS),
     ],
 }
-UNGROUPED = [Entry(speed.experts, 200), Entry(speed.torchao, 550), Entry(speed.large_runs, 300)]
+UNGROUPED = [
+    Entry(speed.heads, 200),
+    Entry(speed.experts, 200),
+    Entry(speed.torchao, 550),
+    Entry(speed.large_runs, 300),
+]
 
 STAGES = {
     entry.plan.__name__: entry

@@ -77,6 +77,14 @@ RandomSource::RandomSource(const Module &module, std::int64_t tokens) : tokens(t
           std::bind_front(randomChoices, choices.rows.at(dims), choices.columns.factor,
                           plan.buffers[route->ends].columns.factor);
     }
+  // The first GEMM of a loop makes the logits.
+  for (const Step &step : plan.steps)
+    if (const auto *gemm = step.as<Gemm>(); gemm && step.loop)
+      for (const BufferId id : plan.loops[*step.loop].chunks)
+        if (const Buffer &labels = plan.buffers[plan.wholeOf(id)]; isInteger(labels.type))
+          integers.try_emplace(labels.name,
+                               std::bind_front(randomChoices, labels.rows.at(dims), 1,
+                                               plan.buffers[gemm->result].columns.factor));
   for (const StoredInput &input : findStoredInputs(plan)) {
     const std::string &codes = plan.buffers[input.codes].name;
     const float spread = spreads.contains(codes) ? spreads[codes] : 1;

@@ -22,7 +22,7 @@ public:
 
 /// Seeded, normally distributed tensors. Weights are scaled so that a layer preserves the variance
 /// of its input. The scales of a float8 input are all one power of two. Every token is as
-/// likely to go to one expert as to another.
+/// likely to go to one expert, or to have one label, as another.
 class RandomSource : public TensorSource {
 public:
   /// Sizes the module's arguments with `Plan::dimsForTokens`.

@@ -166,7 +166,7 @@ struct Sum {
 };
 struct Max {
   static F8C_DEVICE float identity() { return __uint_as_float(0xff800000); }
-  static F8C_DEVICE float of(float a, float b) { return b > a || a != a ? b : a; }
+  static F8C_DEVICE float of(float a, float b) { return fmaxf(a, b); }
 };
 struct Amax {
   static F8C_DEVICE float identity() { return 0.0f; }

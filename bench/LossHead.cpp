@@ -1,0 +1,86 @@
+/// What chunks cost a loss: its training step beside the same loss with whole logits, and beside a
+/// linear layer that only makes the logits and takes their gradient.
+
+#include "f8c/f8c.h"
+#include "tools/f8c/bench/Timer.h"
+#include "tools/f8c/support/TrainingStep.h"
+
+#include <CLI/CLI.hpp>
+#include <fmt/format.h>
+
+#include <deque>
+
+namespace {
+
+using namespace f8c;
+
+struct Settings {
+  std::int64_t tokens = 8192, width = 4096, vocabulary = 128'256;
+  std::string recipe = "tensorwise";
+  std::vector<std::string> baselines = {"whole", "linear"};
+  std::optional<int> samples;
+};
+
+ModelText headText(const Settings &settings, const std::string &variant) {
+  ModelBuilder model("head");
+  const ModelValue x = model.argument("x", DType::BF16, {Shape::dynamic, settings.width});
+  const ModelValue w = model.parameter("w", DType::BF16, {settings.vocabulary, settings.width});
+  if (variant == "linear") {
+    model.result("logits", model.linear(x, w, {.recipe = settings.recipe}));
+  } else {
+    const ModelValue labels = model.argument("labels", DType::I64, {Shape::dynamic});
+    const LossOptions options{.recipe = settings.recipe, .chunk = variant == "whole" ? 1 << 30 : 0};
+    model.result("loss", model.linearCrossEntropy(x, w, labels, options));
+  }
+  return model.text();
+}
+
+struct Variant {
+  Variant(const Device &device, const Module &module, std::int64_t tokens)
+      : context(device), source(module, tokens), step(context, module, source),
+        timer(device, [this] { step.run(); }) {}
+
+  Context context;
+  cli::RandomSource source;
+  cli::TrainingStep step;
+  cli::Timer timer;
+};
+
+void compare(const Settings &settings) {
+  const Device device = Device::best();
+  std::vector<std::string> names = settings.baselines;
+  names.insert(names.begin(), "chunks");
+  std::deque<Variant> variants;
+  std::vector<cli::Timer *> timers;
+  timers.reserve(names.size());
+  for (const std::string &name : names)
+    timers.push_back(
+        &variants.emplace_back(device, compile(headText(settings, name), device), settings.tokens)
+             .timer);
+  cli::alternate(timers, settings.samples);
+
+  fmt::print("{:8}  {:>10}  {:>9}  the step with chunks, over this\n", "variant", "step, ms",
+             "f8c's MiB");
+  for (std::size_t i = 0; i < names.size(); ++i)
+    fmt::print("{:8}  {:10.2f}  {:9}  {}\n", names[i], timers[i]->seconds().median * 1000,
+               variants[i].context.memoryUse().bytes >> 20,
+               timers[0]->over(*timers[i]).toString(3));
+}
+
+} // namespace
+
+int main(int argc, char **argv) try {
+  Settings settings;
+  CLI::App app("Times a loss beside the same head with whole logits");
+  app.add_option("--tokens", settings.tokens)->check(CLI::PositiveNumber);
+  app.add_option("--width", settings.width)->check(CLI::PositiveNumber);
+  app.add_option("--vocabulary", settings.vocabulary)->check(CLI::PositiveNumber);
+  app.add_option("--recipe", settings.recipe);
+  app.add_option("--baselines", settings.baselines)->check(CLI::IsMember({"whole", "linear"}));
+  app.add_option("--samples", settings.samples)->check(CLI::PositiveNumber);
+  CLI11_PARSE(app, argc, argv);
+  compare(settings);
+} catch (const std::exception &error) {
+  std::fprintf(stderr, "%s\n", error.what());
+  return 1;
+}

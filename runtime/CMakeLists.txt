@@ -1,7 +1,7 @@
 add_library(f8c_runtime STATIC
   hal/Communicator.cpp hal/Device.cpp hal/GroupedSteps.cpp hal/HostEnds.cpp hal/StepRunner.cpp
   hal/Trace.cpp
-  alias/Borrows.cpp alias/GradientTracker.cpp alias/Overlap.cpp
+  alias/Borrows.cpp alias/Disjoint.cpp alias/GradientTracker.cpp alias/Overlap.cpp
   schedule/Arena.cpp schedule/CostModel.cpp schedule/DependencyGraph.cpp schedule/GreedyRemat.cpp
   schedule/ParetoFrontier.cpp schedule/RematPlan.cpp schedule/Schedule.cpp schedule/Scheduler.cpp
   schedule/Search.cpp schedule/Sizes.cpp
@@ -15,6 +15,7 @@ add_library(f8c_runtime STATIC
   report/DryRun.cpp report/NumericsObserver.cpp report/Report.cpp report/StepAnalysis.cpp
   api/CallersMemory.cpp api/Context.cpp api/ContextImpl.cpp api/FindOverflow.cpp api/FitBudget.cpp
   api/Function.cpp api/FunctionState.cpp api/Graph.cpp api/Layer.cpp api/LayerCalls.cpp
+  api/CudaModule.cpp api/SafetensorsReader.cpp api/SafetensorsWriter.cpp
   api/ReportRecorder.cpp api/ShardCaster.cpp api/Tape.cpp api/Tensor.cpp api/WeightCaster.cpp)
 target_link_libraries(f8c_runtime PUBLIC f8c_lib PRIVATE f8c_options fmt::fmt)
 f8c_unite(f8c_runtime hal hal/cuda hal/nccl alias schedule alloc exec memory fsdp report api)
@@ -33,10 +34,10 @@ if(F8C_CPU)
   find_package(OpenMP REQUIRED COMPONENTS CXX)
   target_sources(f8c_runtime PRIVATE
     hal/cpu/BuiltinKernels.cpp hal/cpu/CpuBackend.cpp hal/cpu/Finish.cpp hal/cpu/Gemm.cpp
-    hal/cpu/Matmul.cpp hal/cpu/Routing.cpp hal/cpu/TeamPolicy.cpp hal/cpu/Widen.cpp)
+    hal/cpu/Matmul.cpp hal/cpu/Norm.cpp hal/cpu/Routing.cpp hal/cpu/TeamPolicy.cpp hal/cpu/Widen.cpp)
   set_source_files_properties(
-    hal/cpu/BuiltinKernels.cpp hal/cpu/Finish.cpp hal/cpu/Matmul.cpp hal/cpu/Widen.cpp
-    PROPERTIES COMPILE_OPTIONS -O3)
+    hal/cpu/BuiltinKernels.cpp hal/cpu/Finish.cpp hal/cpu/Matmul.cpp hal/cpu/Norm.cpp
+    hal/cpu/Widen.cpp PROPERTIES COMPILE_OPTIONS -O3)
   # GCC 12 reports this inside its own AVX-512 intrinsics.
   set_property(SOURCE hal/cpu/Widen.cpp APPEND PROPERTY
     COMPILE_OPTIONS $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
@@ -50,7 +51,7 @@ if(F8C_CUDA)
   f8c_embed(hal/cuda/CoreKernels.inc
     runtime/hal/cuda/AppendAmaxes.cuh runtime/hal/cuda/Copy.cuh runtime/hal/cuda/GemmPasses.cuh)
   f8c_embed(hal/cuda/BuiltinKernels.inc
-    runtime/hal/cuda/BuiltinKernels.cuh runtime/hal/cuda/Routing.cuh)
+    runtime/hal/cuda/BuiltinKernels.cuh runtime/hal/cuda/Norm.cuh runtime/hal/cuda/Routing.cuh)
   target_sources(f8c_runtime PRIVATE
     hal/cuda/BuiltinKernels.cpp hal/cuda/Capture.cpp hal/cuda/Copy.cpp hal/cuda/CudaBackend.cpp
     hal/cuda/Driver.cpp hal/cuda/EventClock.cpp hal/cuda/EventFence.cpp hal/cuda/ExactGemm.cpp

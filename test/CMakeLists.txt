@@ -45,6 +45,7 @@ f8c_test_program(f8c-conformance
   conformance/StatelessTest.cpp conformance/LargeTest.cpp conformance/TapeTest.cpp
   conformance/CasterTest.cpp conformance/FunctionBudgetTest.cpp
   conformance/LossTest.cpp conformance/ReshapeTest.cpp
+  conformance/GradientNormTest.cpp conformance/SafetensorsApiTest.cpp
   conformance/GivenAmaxTest.cpp conformance/StoredOperandTest.cpp
   conformance/GroupedLinearTest.cpp conformance/RoutingTest.cpp
   conformance/TiedWeightsTest.cpp conformance/WeightCastsTest.cpp)
@@ -118,6 +119,13 @@ if(F8C_PYTHON AND F8C_CPU)
             ${Python_EXECUTABLE} -m pytest -q)
   set_tests_properties(python PROPERTIES
     COST 200 ENVIRONMENT_MODIFICATION PATH=path_list_prepend:${PROJECT_BINARY_DIR}/bin)
+
+  add_executable(reshard llama/Reshard.cpp)
+  target_link_libraries(reshard PRIVATE f8c::runtime f8c_options)
+  add_test(NAME llama-trainer WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
+    COMMAND env ${environment} F8C_BUILD=${PROJECT_BINARY_DIR}
+            F8C_MPIRUN=$<$<BOOL:${F8C_MPI}>:${MPIEXEC_EXECUTABLE}>
+            ${Python_EXECUTABLE} -m pytest -q test/llama)
 endif()
 
 foreach(suite IN LISTS lit_suites)

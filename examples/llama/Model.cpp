@@ -1,140 +1,125 @@
 #include "examples/llama/Model.h"
 
-#include <algorithm>
-#include <cmath>
+#include <fmt/format.h>
+
 #include <ranges>
 
 namespace {
 
-/// Returns strided views of q, k and v, which attention needs side by side in one matrix.
-std::vector<f8c::TensorView> thirdsOf(const f8c::Tensor &matrix) {
-  const std::int64_t width = matrix.shape()[1] / 3;
-  return {f8c::slice(matrix, 1, 0, width), f8c::slice(matrix, 1, width, width),
-          f8c::slice(matrix, 1, 2 * width, width)};
-}
-
-/// Returns the summed loss of the rows that have targets, and replaces their logits by the gradient
-/// of `factor * loss`.
-float crossEntropy(const f8c::Tensor &logits, std::span<const std::uint8_t> targets, float factor) {
-  std::vector<float> scores = logits.read();
-  float loss = 0;
-  for (std::size_t i = 0; i < targets.size(); ++i) {
-    const std::span row = std::span(scores).subspan(i * Config::vocabulary, Config::vocabulary);
-    const float top = std::ranges::max(row), right = row[targets[i]];
-    float sum = 0;
-    for (float &score : row)
-      sum += score = std::exp(score - top);
-    loss += std::log(sum) + top - right;
-    row[targets[i]] -= sum;
-    for (float &score : row)
-      score *= factor / sum;
-  }
-  logits.write(scores);
-  return loss;
+f8c::Layer makeLayer(f8c::Context &context, const f8c::Module &module, Weights &weights,
+                     const std::string &prefix = "") {
+  return {context, prefix + module.name(), module, weights.bind(module, prefix)};
 }
 
 } // namespace
 
-Model::Model(f8c::Context &context, const Config &config, const Modules &modules, Weights &weights)
-    : config(config), device(context.device()),
-      embedding(context, "embedding", modules.embedding, weights.add(modules.embedding)),
-      head(context, "head", modules.head, weights.add(modules.head)),
-      oneHot(makeTensor(config.tokens(), Config::vocabulary)),
-      last(makeTensor(config.tokens(), config.width())),
-      qkv(makeTensor(config.tokens(), 3 * config.width())),
-      dQkv(makeTensor(config.tokens(), 3 * config.width())),
-      dMixed(makeTensor(config.tokens(), config.width())),
-      dx(makeTensor(config.tokens(), config.width())),
-      dy(makeTensor(config.tokens(), config.width())),
-      logits(makeTensor(config.chunk, Config::vocabulary)) {
-  for (std::int64_t index = 0; index < config.layers; ++index) {
-    const auto makeLayer = [&](const f8c::Module &module) {
-      return f8c::Layer(context, std::to_string(index) + "." + module.name(), module,
-                        weights.add(module));
-    };
-    blocks.push_back({.before = makeLayer(modules.beforeAttention),
-                      .after = makeLayer(modules.afterAttention),
-                      .attention = Attention(config),
-                      .x = makeTensor(config.tokens(), config.width()),
-                      .mixed = makeTensor(config.tokens(), config.width())});
+Model::Model(f8c::Context &context, const Architecture &shape, const Compute &compute,
+             Weights &weights, const Launcher &launch)
+    : shape(shape), compute(compute), launch(launch), device(context.device()),
+      head(makeLayer(context, f8c::compile(buildHead(shape, compute), device), weights)),
+      cos(perToken({1, shape.headWidth})), sin(perToken({1, shape.headWidth})),
+      last(perToken({shape.width})), dx(perToken({shape.width})), dy(perToken({shape.width})),
+      dMixed(perToken({shape.heads * shape.headWidth})),
+      dq(perToken({shape.heads, shape.headWidth})), dk(perToken({shape.keyHeads, shape.headWidth})),
+      dv(perToken({shape.keyHeads, shape.headWidth})), delta(perToken({shape.heads})),
+      embedding(context, shape, weights, launch), loss(device, f8c::DType::F32, {}) {
+  const f8c::Module before = f8c::compile(buildBeforeAttention(shape, compute), device),
+                    after = f8c::compile(buildAfterAttention(shape, compute), device);
+  for (std::int64_t index = 0; index < shape.layers; ++index) {
+    const std::string prefix = fmt::format("model.layers.{}.", index);
+    blocks.push_back({.before = makeLayer(context, before, weights, prefix),
+                      .after = makeLayer(context, after, weights, prefix),
+                      .x = perToken({shape.width}),
+                      .q = perToken({shape.heads, shape.headWidth}),
+                      .k = perToken({shape.keyHeads, shape.headWidth}),
+                      .v = perToken({shape.keyHeads, shape.headWidth}),
+                      .mixed = perToken({shape.heads * shape.headWidth}),
+                      .logSumExp = perToken({shape.heads})});
   }
+  writeAngles();
 }
 
-f8c::MemoryOptions Model::memoryOptions(const Config &config, std::optional<std::size_t> budget) {
-  return {.budget = budget,
-          .tokens = config.tokens(),
-          .copyBytes = 3 * config.tokens() * config.width() * sizeOf(config.dtype)};
+void Model::train(const MicroBatch &batch, const f8c::TensorView &lossScale, bool accumulate,
+                  f8c::Stream stream) {
+  embedding.forward(batch.tokens, blocks.front().x, stream);
+  for (Block &block : blocks) {
+    block.beforeTape =
+        block.before.forward({block.x, cos, sin}, {block.q, block.k, block.v}, {stream});
+    attend(block, stream);
+    block.afterTape = block.after.forward({block.mixed, block.x}, {resultOf(block)}, {stream});
+  }
+  f8c::Tape headTape = head.forward({last, batch.labels}, {loss}, {stream});
+
+  const f8c::BackwardOptions options{.stream = stream, .accumulate = accumulate};
+  head.backward(std::move(headTape), {lossScale}, {dx, {}}, options);
+  // The two buffers take turns. The members stay as they are, so each step has the same addresses.
+  f8c::Tensor ofArgument = dx, ofResult = dy;
+  for (Block &block : blocks | std::views::reverse) {
+    std::swap(ofArgument, ofResult);
+    block.after.backward(std::move(block.afterTape), {ofResult}, {dMixed, ofArgument}, options);
+    attendBackward(block, stream);
+    // Both layers read x, so the second adds to the gradient that the first has written.
+    block.before.backward(std::move(block.beforeTape), {dq, dk, dv},
+                          {f8c::Gradient(ofArgument, /*accumulate=*/true), {}, {}}, options);
+  }
+  embedding.backward(batch.tokens, ofArgument, stream);
 }
 
-f8c::Tensor Model::makeTensor(std::int64_t rows, std::int64_t columns) const {
-  return {device, config.dtype, {rows, columns}};
+void Model::evaluate(const MicroBatch &batch) {
+  embedding.forward(batch.tokens, blocks.front().x, nullptr);
+  for (Block &block : blocks) {
+    block.before.infer({block.x, cos, sin}, {block.q, block.k, block.v});
+    attend(block, nullptr);
+    block.after.infer({block.mixed, block.x}, {resultOf(block)});
+  }
+  head.infer({last, batch.labels}, {loss});
 }
 
-void Model::writeTokens(const Batch &batch) const {
-  std::vector<float> rows(config.tokens() * Config::vocabulary);
-  for (std::int64_t i = 0; i < config.tokens(); ++i)
-    rows[(i * Config::vocabulary) + batch.tokens[i]] = 1;
-  oneHot.write(rows);
+f8c::Tensor Model::perToken(std::initializer_list<std::int64_t> row) const {
+  f8c::Shape sizes = {compute.tokens()};
+  for (const std::int64_t size : row)
+    sizes.append(size);
+  return {device, f8c::DType::F32, sizes};
+}
+
+void Model::writeAngles() const {
+  std::vector<float> cosines, sines;
+  for (std::int64_t token = 0; token < compute.tokens(); ++token)
+    for (std::int64_t feature = 0; feature < shape.headWidth; ++feature) {
+      const float angle = static_cast<float>(token % compute.length) *
+                          shape.frequencies[feature % shape.frequencies.size()];
+      cosines.push_back(std::cos(angle));
+      sines.push_back(std::sin(angle));
+    }
+  cos.write(cosines);
+  sin.write(sines);
 }
 
 const f8c::Tensor &Model::resultOf(const Block &block) const {
   return &block == &blocks.back() ? last : std::next(&block)->x;
 }
 
-float Model::train(const Batch &batch, float factor, bool accumulate) {
-  writeTokens(batch);
-  f8c::Tape embeddingTape = embedding.forward({oneHot}, {blocks.front().x});
-  for (Block &block : blocks) {
-    block.beforeTape = block.before.forward({block.x}, thirdsOf(qkv));
-    block.mixed.write(block.attention.forward(qkv.read()));
-    block.afterTape = block.after.forward({block.mixed, block.x}, {resultOf(block)});
-  }
-
-  const auto count = static_cast<float>(config.tokens());
-  const float loss = trainHead(batch, factor / count, accumulate);
-
-  const f8c::BackwardOptions options{.accumulate = accumulate};
-  for (Block &block : blocks | std::views::reverse) {
-    std::swap(dx, dy);
-    block.after.backward(std::move(block.afterTape), {dy}, {dMixed, dx}, options);
-    dQkv.write(block.attention.backward(dMixed.read()));
-    // Both layers read x, so the second adds to the gradient that the first has written.
-    block.before.backward(std::move(block.beforeTape), thirdsOf(dQkv),
-                          {f8c::Gradient(dx, /*accumulate=*/true)}, options);
-  }
-  embedding.backward(std::move(embeddingTape), {dx}, {}, options);
-  return loss / count;
+Attention Model::attentionOf(const Block &block) const {
+  return {.q = dataOf<Slice>(block.q),
+          .k = dataOf<Slice>(block.k),
+          .v = dataOf<Slice>(block.v),
+          .out = dataOf<Slice>(block.mixed),
+          .logSumExp = dataOf(block.logSumExp),
+          .length = static_cast<int>(compute.length),
+          .heads = static_cast<int>(shape.heads),
+          .keyHeads = static_cast<int>(shape.keyHeads),
+          .slices = static_cast<int>(shape.headWidth / Slice::size),
+          .scale = 1 / std::sqrt(static_cast<float>(shape.headWidth))};
 }
 
-/// Each chunk runs forward and backward before the next, so only one chunk's logits exist at a
-/// time.
-float Model::trainHead(const Batch &batch, float factor, bool accumulate) {
-  float loss = 0;
-  for (std::int64_t first = 0; first < config.tokens(); first += config.chunk) {
-    const std::int64_t count = std::min(config.chunk, config.tokens() - first);
-    const f8c::TensorView rows = f8c::slice(logits, 0, 0, count);
-    f8c::Tape tape = head.forward({f8c::slice(last, 0, first, count)}, {rows});
-    loss += crossEntropy(logits, std::span(batch.targets).subspan(first, count), factor);
-    head.backward(std::move(tape), {rows}, {f8c::slice(dx, 0, first, count)},
-                  {.accumulate = accumulate || first > 0});
-  }
-  return loss;
+void Model::attend(const Block &block, f8c::Stream stream) const {
+  const AttentionForward kernel{attentionOf(block)};
+  launch(kernel, compute.tokens() * shape.heads, stream, kernel.slices);
 }
 
-float Model::evaluate(const Batch &batch) {
-  writeTokens(batch);
-  embedding.infer({oneHot}, {blocks.front().x});
-  for (Block &block : blocks) {
-    block.before.infer({block.x}, thirdsOf(qkv));
-    block.mixed.write(block.attention.forward(qkv.read()));
-    block.after.infer({block.mixed, block.x}, {resultOf(block)});
-  }
-
-  float loss = 0;
-  for (std::int64_t first = 0; first < config.tokens(); first += config.chunk) {
-    const std::int64_t count = std::min(config.chunk, config.tokens() - first);
-    head.infer({f8c::slice(last, 0, first, count)}, {f8c::slice(logits, 0, 0, count)});
-    loss += crossEntropy(logits, std::span(batch.targets).subspan(first, count), 0);
-  }
-  return loss / static_cast<float>(config.tokens());
+void Model::attendBackward(const Block &block, f8c::Stream stream) const {
+  const AttentionBackward all{attentionOf(block), dataOf<Slice>(dMixed), dataOf<Slice>(dq),
+                              dataOf<Slice>(dk),  dataOf<Slice>(dv),     dataOf(delta)};
+  launch(QueryGradient{all}, compute.tokens() * shape.heads, stream, all.slices);
+  launch(KeyValueGradient{all}, compute.tokens() * shape.keyHeads, stream, all.slices);
 }

@@ -1,46 +1,50 @@
 #pragma once
 
-#include "examples/llama/Attention.h"
-#include "examples/llama/Modules.h"
-#include "examples/llama/Text.h"
-#include "examples/llama/Weights.h"
+#include "examples/llama/Corpus.h"
+#include "examples/llama/Embedding.h"
+#include "examples/llama/kernels/Attention.h"
 
-/// A Llama model: f8c's layers, with the trainer's attention and loss between and after them.
+/// A Llama model: f8c's layers, with the trainer's embedding before them and its attention between
+/// them. No call copies to or from the host, or waits for the device.
 class Model {
 public:
-  Model(f8c::Context &context, const Config &config, const Modules &modules, Weights &weights);
+  Model(f8c::Context &context, const Architecture &shape, const Compute &compute, Weights &weights,
+        const Launcher &launch);
 
-  /// Returns memory options that describe this model's calls to a budget.
-  static f8c::MemoryOptions memoryOptions(const Config &config, std::optional<std::size_t> budget);
-
-  /// Returns the mean loss. Writes the gradients of `factor * loss`, or with `accumulate` adds
-  /// them.
-  float train(const Batch &batch, float factor, bool accumulate);
-  /// Returns the mean loss. It keeps no tape, and changes no scaling state.
-  float evaluate(const Batch &batch);
+  /// Writes `loss`, and the gradients of `lossScale * loss`. With `accumulate`, adds to those.
+  void train(const MicroBatch &batch, const f8c::TensorView &lossScale, bool accumulate,
+             f8c::Stream stream);
+  /// Writes `loss`. It keeps no tape, and changes no scaling state.
+  void evaluate(const MicroBatch &batch);
 
 private:
   struct Block {
     f8c::Layer before, after;
-    Attention attention;
-    /// The arguments of the two layers. Their tapes borrow them, so each block has its own.
-    f8c::Tensor x, mixed;
+    /// Backward reads these, so each block has its own.
+    f8c::Tensor x, q, k, v, mixed, logSumExp;
     f8c::Tape beforeTape = {}, afterTape = {};
   };
 
-  f8c::Tensor makeTensor(std::int64_t rows, std::int64_t columns) const;
-  void writeTokens(const Batch &batch) const;
+  /// Returns an f32 tensor with a row of this shape for each token.
+  f8c::Tensor perToken(std::initializer_list<std::int64_t> row) const;
+  void writeAngles() const;
   const f8c::Tensor &resultOf(const Block &block) const;
-  /// Returns the summed loss. Writes the gradient of `factor * loss` to `dx`.
-  float trainHead(const Batch &batch, float factor, bool accumulate);
+  Attention attentionOf(const Block &block) const;
+  void attend(const Block &block, f8c::Stream stream) const;
+  void attendBackward(const Block &block, f8c::Stream stream) const;
 
-  Config config;
+  const Architecture &shape;
+  const Compute &compute;
+  const Launcher &launch;
   f8c::Device device;
-  f8c::Layer embedding, head;
   std::vector<Block> blocks;
-  f8c::Tensor oneHot, last;
-  /// No tape borrows a result or a gradient, so all blocks share these.
-  f8c::Tensor qkv, dQkv, dMixed, dx, dy;
-  /// The logits of one chunk of tokens.
-  f8c::Tensor logits;
+  f8c::Layer head;
+  f8c::Tensor cos, sin, last;
+  /// No tape borrows a gradient, so all blocks share these.
+  f8c::Tensor dx, dy, dMixed, dq, dk, dv, delta;
+
+public:
+  Embedding embedding;
+  /// The mean loss of the latest micro-batch.
+  const f8c::Tensor loss;
 };

@@ -1,126 +1,156 @@
-/// Trains a small Llama model on the bytes of a text file, using f8c as a large trainer would.
+/// Fine-tunes a Llama model in float8, or trains a small one from random weights. docs/llama.md is
+/// its manual.
 ///
-/// f8c runs everything but attention, the loss and the optimizer. Those are the trainer's own, and
-/// are kept on the host here so that the same code serves any device.
+/// f8c runs everything but attention, the embedding and the optimizer, which are in kernels/. A
+/// step is one `f8c::Graph`: the host sends it tokens, and reads back the loss.
 
 #include "examples/Recasts.h"
 #include "examples/llama/Checkpoint.h"
-#include "examples/llama/CountingAllocator.h"
 #include "examples/llama/Model.h"
-
-#include <CLI/CLI.hpp>
-#include <fmt/format.h>
+#include "examples/llama/Progress.h"
+#include "examples/llama/Settings.h"
 
 namespace {
 
-struct Settings {
-  Config config;
-  std::string text = "/usr/share/common-licenses/GPL-3", checkpoint;
-  std::int64_t steps = 200, every = 25, microBatches = 2;
-  float rate = 5e-3F;
-  LossScaler scaler;
-  unsigned seed = 0;
-  std::optional<std::size_t> budget;
-  bool keepCasts = true;
+class Trainer {
+public:
+  Trainer(const Job &job, const Settings &settings, const Architecture &shape)
+      : job(job), settings(settings), shape(shape),
+        corpus(settings.tokens.empty() ? settings.text : settings.tokens, !settings.tokens.empty(),
+               shape.vocabulary, settings.compute) {}
+
+  void run() {
+    if (std::filesystem::exists(settings.state)) {
+      state.load(settings.state);
+      say("resumed after step {}\n", state.step);
+    } else if (settings.model.empty()) {
+      weights.randomize(settings.seed);
+    } else {
+      loadModel(settings.model, weights);
+    }
+
+    Progress progress(job.size() * batch.count * settings.compute.tokens());
+    progress.isSilent = !job.isFirst();
+    while (state.step < settings.steps) {
+      const std::int64_t number = state.step + 1;
+      const bool validates = number % settings.every == 0 || number == settings.steps;
+      progress.track(number, validates || settings.printsEachStep, [&] { return step(); });
+      if (!validates)
+        continue;
+      const float validation = validate();
+      say("step {:4}  validation {:.4f}  f8c: at most {} KiB, {} allocations\n", number, validation,
+          context.memoryUse().peakBytes >> 10, context.counters().allocations);
+      if (!settings.state.empty())
+        state.save(settings.state);
+    }
+
+    if (!settings.output.empty()) {
+      saveModel(settings.output, settings.model, shape, weights);
+      say("wrote {}\n", settings.output.string());
+    }
+    if (job.isFirst())
+      printRecasts(context);
+  }
+
+private:
+  /// Puts a whole step on `stream`. Nothing here waits for the device, so a graph can capture it.
+  void enqueueStep(f8c::Stream stream) {
+    model.embedding.beginStep(stream);
+    for (std::int64_t index = 0; index < batch.count; ++index) {
+      model.train(batch[index], optimizer.lossScale(), /*accumulate=*/index > 0, stream);
+      optimizer.addLoss(model.loss, /*isFirst=*/index == 0, stream);
+    }
+    model.embedding.endStep(stream);
+    context.finishGradients({stream});
+    context.findOverflow(optimizer.overflow(), {.stream = stream,
+                                                .norm = optimizer.norm(),
+                                                .gradients = {&model.embedding.ownGradient(), 1}});
+    optimizer.update(stream);
+    context.endStep({.stream = stream, .discardIf = optimizer.overflow()});
+  }
+
+  StepState step() {
+    const std::int64_t turn = (state.step++ * job.size()) + job.rank();
+    batch.load(corpus, Corpus::Part::Training, turn * batch.count);
+    if (settings.usesGraph)
+      graph.run();
+    else
+      enqueueStep(nullptr);
+    StepState outcome = optimizer.read();
+    outcome.loss = static_cast<float>(job.sum(outcome.loss) / job.size());
+    return outcome;
+  }
+
+  /// Returns the mean loss of a few held-out micro-batches, which are the same on every rank.
+  float validate() {
+    constexpr int count = 4;
+    float sum = 0;
+    model.embedding.beginEvaluation();
+    for (int number = 0; number < count; ++number) {
+      batch.load(corpus, Corpus::Part::HeldOut, number);
+      model.evaluate(batch[0]);
+      sum += model.loss.read().front();
+    }
+    return sum / count;
+  }
+
+  template <typename... Values>
+  void say(fmt::format_string<Values...> format, Values &&...values) const {
+    if (job.isFirst())
+      fmt::print(format, std::forward<Values>(values)...);
+  }
+
+  const Job &job;
+  const Settings &settings;
+  const Architecture &shape;
+  const Corpus corpus;
+  const Launcher launch{job.device};
+  Weights weights{job};
+  f8c::Context context =
+      job.makeContext(f8c::Reduction::Mean,
+                      {.memory = {.budget = settings.budget, .tokens = settings.compute.tokens()},
+                       .keepCasts = settings.keepCasts});
+  Model model{context, shape, settings.compute, weights, launch};
+  Batch batch{job.device, settings.compute, settings.microBatches};
+  const Optimizer optimizer{weights, launch, settings.adamW, settings.lossScale, batch.count};
+  TrainingState state{context, weights, optimizer};
+  f8c::Graph graph{context, [this](f8c::Stream stream) { enqueueStep(stream); }};
 };
 
-/// Returns the mean loss. `overflow` is an f32 scalar.
-float runStep(const Settings &settings, const Text &text, Model &model, TrainingState &state,
-              const f8c::Tensor &overflow) {
-  const float share = 1 / static_cast<float>(settings.microBatches);
-  float loss = 0;
-  for (std::int64_t index = 0; index < settings.microBatches; ++index)
-    loss += share * model.train(text.training((state.step * settings.microBatches) + index),
-                                share * state.scaler.scale, /*accumulate=*/index > 0);
-  ++state.step;
-
-  // An optimizer on the device would read the flag there, and the host would never wait for it.
-  state.context.findOverflow(overflow);
-  const bool overflowed = overflow.read()[0] != 0;
-  const float warmUp = std::min(1.0F, static_cast<float>(state.step) / 10);
-  if (overflowed)
-    fmt::print("step {:4}  overflow at a loss scale of {}\n", state.step, state.scaler.scale);
-  else
-    state.weights.update(warmUp * settings.rate, state.scaler.scale);
-  state.scaler.record(overflowed);
-  state.context.endStep({.discardIf = overflow});
-  return loss;
+Architecture architectureFor(const Settings &settings) {
+  Architecture shape = settings.model.empty() ? Architecture::small(settings.layers, settings.heads)
+                                              : Architecture::read(settings.model / "config.json");
+  if (settings.compute.length > shape.positions)
+    throw std::runtime_error(fmt::format(
+        "--length {} reaches position {}, but the model's max_position_embeddings is {}",
+        settings.compute.length, settings.compute.length - 1, shape.positions));
+  if (settings.tokens.empty() && shape.vocabulary != 256)
+    throw std::runtime_error(fmt::format(
+        "--text gives bytes, but the model has {} tokens; tokenize the text with prepare.py",
+        shape.vocabulary));
+  return shape;
 }
 
-float validate(const Text &text, Model &model) {
-  constexpr int batches = 4;
-  float loss = 0;
-  for (int index = 0; index < batches; ++index)
-    loss += model.evaluate(text.validation(index)) / batches;
-  return loss;
-}
-
-void train(const Settings &settings) {
-  const Config &config = settings.config;
-  const Text text(settings.text, config);
-  const f8c::Device device = f8c::Device::best();
-  fmt::print("device: {}\n", device.description());
-
-  CountingAllocator allocator{device};
-  Weights weights(device, settings.seed);
-  f8c::Context context(device, {.memory = Model::memoryOptions(config, settings.budget),
-                                .allocator = std::ref(allocator),
-                                .keepCasts = settings.keepCasts});
-  Model model(context, config, Modules(config, device), weights);
-  const f8c::Tensor overflow(device, f8c::DType::F32, {});
-
-  TrainingState state{context, weights, settings.scaler};
-  if (std::filesystem::exists(settings.checkpoint)) {
-    loadCheckpoint(settings.checkpoint, state);
-    fmt::print("resumed after step {}\n", state.step);
-  }
-
-  while (state.step < settings.steps) {
-    const float loss = runStep(settings, text, model, state, overflow);
-    if (state.step % settings.every != 0 && state.step != settings.steps)
-      continue;
-    const float validation = validate(text, model);
-    fmt::print("step {:4}  loss {:.4f}  validation {:.4f}  f8c: at most {} KiB, {} allocations\n",
-               state.step, loss, validation, allocator.peakBytes >> 10, allocator.calls);
-    if (!settings.checkpoint.empty())
-      saveCheckpoint(settings.checkpoint, state);
-  }
-  printRecasts(context);
+/// Stops a run that could not save now, and not after it has trained.
+void prepareFolders(const Settings &settings) {
+  if (!settings.output.empty())
+    std::filesystem::create_directories(settings.output);
+  if (const auto folder = settings.state.parent_path(); !folder.empty() && !is_directory(folder))
+    throw std::runtime_error(
+        fmt::format("there is no folder for the state '{}'", settings.state.string()));
 }
 
 } // namespace
 
 int main(int argc, char **argv) try {
-  Settings settings;
-  Config &config = settings.config;
-  CLI::App app("Trains a small Llama model on the bytes of a text file, in float8");
-  app.option_defaults()->always_capture_default();
-  const auto addCount = [&](const char *name, std::int64_t &count, const char *help, int most) {
-    app.add_option(name, count, help)->check(CLI::Range(1, most));
-  };
-  app.add_option("--text", settings.text, "The file to learn")->check(CLI::ExistingFile);
-  addCount("--layers", config.layers, "Llama layers", 1024);
-  addCount("--heads", config.heads, "Attention heads, each 16 wide", 1024);
-  addCount("--length", config.length, "Tokens in a sequence", 1 << 16);
-  addCount("--sequences", config.sequences, "Sequences in a micro-batch", 1 << 16);
-  addCount("--micro-batches", settings.microBatches, "Micro-batches in a step", 1 << 16);
-  addCount("--chunk", config.chunk, "Tokens in a call of the output head", 1 << 16);
-  addCount("--steps", settings.steps, "The step to stop after", 999'999'999);
-  addCount("--every", settings.every, "Steps between validations and checkpoints", 999'999'999);
-  app.add_option("--state", settings.checkpoint, "The checkpoint to resume from, and to save to");
-  app.add_option("--recipe", config.recipe, "The float8 recipe, or none");
-  app.add_flag_callback("--f16", [&] { config.dtype = f8c::DType::F16; }, "Use f16, not bf16");
-  app.add_option("--loss-scale", settings.scaler.scale, "The loss's first scale")
-      ->check(CLI::PositiveNumber);
-  app.add_option("--rate", settings.rate, "Adam's learning rate");
-  app.add_option("--seed", settings.seed, "For the first weights");
-  app.add_option("--memory-budget", settings.budget, "The most that f8c may hold, such as 3MiB")
-      ->transform(CLI::AsSizeValue(/*kb_is_1000=*/true));
-  app.add_flag("!--no-keep-casts", settings.keepCasts, "Cast the weights in every call");
-  CLI11_PARSE(app, argc, argv);
-
+  const Settings settings = Settings::parse(argc, argv);
+  const Architecture shape = architectureFor(settings);
   std::setvbuf(stdout, nullptr, _IOLBF, 0);
-  train(settings);
+  const Job job = Job::start();
+  if (job.isFirst())
+    fmt::print("device: {}\n", job.device.description());
+  prepareFolders(settings);
+  Trainer(job, settings, shape).run();
   return 0;
 } catch (const std::exception &error) {
   std::fprintf(stderr, "%s\n", error.what());

@@ -1,42 +1,36 @@
 #include "examples/llama/Weights.h"
 
 #include <algorithm>
-#include <cmath>
+#include <random>
 
-std::vector<f8c::Parameter> Weights::add(const f8c::Module &module) {
+const Weight &Weights::get(const std::string &name, const f8c::Shape &whole) {
+  const auto zeros = [&] {
+    const f8c::Tensor tensor(job.device, f8c::DType::F32, job.shardOf(whole).shape);
+    tensor.write(std::vector<float>(tensor.shape().elements()));
+    return tensor;
+  };
+  if (!byName.contains(name))
+    byName.emplace(name, Weight{whole, zeros(), zeros(), zeros(), zeros()});
+  return byName.at(name);
+}
+
+std::vector<f8c::Parameter> Weights::bind(const f8c::Module &module, const std::string &prefix) {
   std::vector<f8c::Parameter> parameters;
   for (const f8c::TensorInfo &info : module.parameters()) {
-    const std::vector<float> zeros(info.shape.elements());
-    std::vector<float> master(zeros.size(), 1); // A norm's gain starts at 1.
-    if (info.shape.rank() == 2)
-      std::ranges::generate(master, [&] { return std::normal_distribution(0.0F, 0.04F)(random); });
-    values.emplace_back(device, info.dtype, info.shape).write(master);
-    gradients.emplace_back(device, f8c::DType::F32, info.shape);
-    states.push_back({std::move(master), zeros, zeros});
-    parameters.push_back({info.name, values.back(), gradients.back()});
+    const Weight &weight = get(prefix + info.name, info.shape);
+    parameters.push_back({info.name, weight.value, weight.gradient});
   }
   return parameters;
 }
 
-void Weights::update(float rate, float lossScale) {
-  constexpr float beta1 = 0.9F, beta2 = 0.99F;
-  const auto count = static_cast<float>(++updates);
-  const float stride = rate / (1 - std::pow(beta1, count));
-  const float unbias = 1 / (1 - std::pow(beta2, count));
-  for (std::size_t index = 0; index < states.size(); ++index) {
-    auto &[master, mean, variance] = states[index];
-    const std::vector<float> scaled = gradients[index].read();
-    for (std::size_t i = 0; i < master.size(); ++i) {
-      const float slope = scaled[i] / lossScale;
-      mean[i] = (beta1 * mean[i]) + ((1 - beta1) * slope);
-      variance[i] = (beta2 * variance[i]) + ((1 - beta2) * slope * slope);
-      master[i] -= stride * mean[i] / (std::sqrt(variance[i] * unbias) + 1e-8F);
-    }
+void Weights::randomize(unsigned seed) const {
+  std::mt19937 random(seed);
+  for (const auto &[name, weight] : byName) {
+    std::vector<float> whole(weight.whole.elements(), 1); // A norm's gain starts at 1.
+    if (weight.whole.rank() == 2)
+      std::ranges::generate(whole, [&] { return std::normal_distribution(0.0F, 0.04F)(random); });
+    const auto [first, shape] = job.shardOf(weight.whole);
+    const std::int64_t perEntry = weight.whole.elements() / weight.whole[0];
+    weight.value.write(std::span(whole).subspan(first * perEntry, shape.elements()));
   }
-  upload();
-}
-
-void Weights::upload() const {
-  for (std::size_t index = 0; index < states.size(); ++index)
-    values[index].write(states[index].master);
 }

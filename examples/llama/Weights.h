@@ -1,32 +1,29 @@
 #pragma once
 
-#include "f8c/Layer.h"
-#include "f8c/Tensor.h"
+#include "examples/Job.h"
 
-#include <random>
+#include <map>
 
-/// The parameters of all layers, and Adam. f8c borrows a 16-bit copy and an f32 gradient of each.
+/// One parameter and AdamW's moments, all f32. With several ranks, each tensor is this rank's
+/// shard.
+struct Weight {
+  f8c::Shape whole;
+  f8c::Tensor value, gradient, mean, variance;
+};
+
+/// The model's parameters, under Hugging Face's names. f8c borrows each value and gradient.
 class Weights {
 public:
-  /// The host's optimizer state for one parameter.
-  struct State {
-    std::vector<float> master, mean, variance;
-  };
+  explicit Weights(const Job &job) : job(job) {}
 
-  Weights(const f8c::Device &device, unsigned seed) : device(device), random(seed) {}
+  /// Returns the parameter of this name, and makes it if it is new. So layers that use one name are
+  /// tied.
+  const Weight &get(const std::string &name, const f8c::Shape &whole);
+  /// Returns the parameters for a layer of `module`, whose names here begin with `prefix`.
+  std::vector<f8c::Parameter> bind(const f8c::Module &module, const std::string &prefix = "");
+  /// Gives every parameter a first value, which does not depend on the number of ranks.
+  void randomize(unsigned seed) const;
 
-  /// Makes new parameters for one layer of `module`.
-  std::vector<f8c::Parameter> add(const f8c::Module &module);
-  /// One step of Adam, on gradients that are `lossScale` times too large.
-  void update(float rate, float lossScale);
-  /// Rounds the master values into the copies on the device.
-  void upload() const;
-
-  std::vector<State> states;
-  std::int64_t updates = 0;
-
-private:
-  f8c::Device device;
-  std::mt19937 random;
-  std::vector<f8c::Tensor> values, gradients;
+  const Job &job;
+  std::map<std::string, Weight> byName;
 };

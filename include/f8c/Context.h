@@ -6,6 +6,7 @@
 #include "f8c/Sharding.h"
 
 #include <filesystem>
+#include <span>
 
 namespace f8c {
 struct CallOptions {
@@ -44,6 +45,18 @@ struct OverflowOptions {
   Stream stream = nullptr;
   /// Keeps a flag that is already set, as when the trainer has checked its other gradients first.
   bool accumulate = false;
+  /// If present, an f32 scalar on the device that gets the L2 norm of all searched gradients on all
+  /// ranks, from the same pass. Memory that several gradients share, as tied weights do, counts
+  /// once. The norm is finite unless a gradient is not; past the range of f32 it saturates. Equal
+  /// gradients give a bit-identical norm on the same kind of device, and all ranks get the same.
+  ///
+  /// The first such call allocates 8 KiB, outside any budget, and so cannot be captured. Later
+  /// ones share that memory, so they must not overlap in time.
+  TensorView norm = {};
+  /// Gradients that no layer is bound to, such as an embedding's, to search as well: f32, f16 or
+  /// bf16. With sharded weights, each rank passes its own shard in `gradients`. Those in
+  /// `replicated` must be equal on all ranks, and only the first rank's count.
+  std::span<const TensorView> gradients = {}, replicated = {};
 };
 
 /// Counts of a context's slow operations since it was made. A steady-state training step adds to

@@ -112,6 +112,8 @@ public:
       words.push_back(option.c_str());
     const nvrtcResult result =
         nvrtc().nvrtcCompileProgram(created, static_cast<int>(words.size()), words.data());
+    if (result == NVRTC_ERROR_COMPILATION && source.isCallers)
+      fail("NVRTC refused the source:\n{}", log());
     if (result == NVRTC_ERROR_COMPILATION)
       fail("NVRTC refused a generated kernel, which is a bug in f8c; '--emit cuda' prints the "
            "source:\n{}",

@@ -21,6 +21,8 @@ struct Source {
   std::string text;
   /// Maps the name in an `#include "..."` to that header's text.
   std::map<std::string, std::string> headers = {};
+  /// Whether a user of f8c wrote the text, so that an error in it is no bug in f8c.
+  bool isCallers = false;
 };
 
 /// Returns the name of the macro by which a kernel's occupancy can be lowered.

@@ -19,8 +19,6 @@ namespace {
 
 using Json = nlohmann::json;
 
-constexpr std::string_view metadataKey = "__metadata__";
-
 /// A kind of file that is often mistaken for safetensors.
 struct ForeignFormat {
   std::string_view magic, advice;
@@ -142,10 +140,9 @@ std::vector<std::string_view> layOut(const Safetensors &file, std::string &head)
   std::vector<std::string_view> parts(1);
   std::size_t offset = 0;
   // From the widest type down, which leaves every tensor aligned.
-  using enum DType;
-  for (const DType type : {I64, I32, F32, F16, BF16, F8E4M3FN, F8E5M2})
+  for (const char *type : {"I64", "I32", "F32", "F16", "BF16", "F8_E4M3", "F8_E5M2", "U8"})
     for (const auto &[name, tensor] : tensors) {
-      if (tensor.dtype != storedNameOf(type))
+      if (tensor.dtype != type)
         continue;
       checkTensorName(name);
       header[name] = {{"dtype", tensor.dtype},
@@ -169,6 +166,10 @@ StoredTensor StoredTensor::of(DType dtype, const Shape &shape, std::string_view 
   return {std::string(storedNameOf(dtype)), {shape.begin(), shape.end()}, bytes};
 }
 
+StoredTensor StoredTensor::ofBytes(std::string_view bytes) {
+  return {"U8", {std::ssize(bytes)}, bytes};
+}
+
 Shape StoredTensor::shape() const {
   Shape shape;
   for (std::int64_t size : sizes)
@@ -179,6 +180,21 @@ Shape StoredTensor::shape() const {
 bool StoredTensor::isFloat8() const {
   const NumberFormat *format = findFormat(dtype);
   return format != numberFormats.end() && format->bits() == 8;
+}
+
+void StoredTensor::checkSize() const {
+  std::size_t elementBytes = dtype == "F64" || dtype == "I64" ? 8 : dtype == "I32" ? 4 : 0;
+  if (const NumberFormat *format = findFormat(dtype); format != numberFormats.end())
+    elementBytes = format->bits() / 8;
+  if (const std::size_t expected = shape().elements() * elementBytes;
+      elementBytes > 0 && bytes.size() != expected)
+    fail("expected {} bytes for {} {}, but got {}", expected, dtype, toString(shape()),
+         bytes.size());
+}
+
+void StoredTensor::checkNeedsNoScale(DType type) const {
+  if (dtype != storedNameOf(type) && (isFloat8() || sizeOf(type) == 1))
+    fail("{} does not convert to {}, since float8 values need their scales", dtype, nameOf(type));
 }
 
 std::vector<std::byte> StoredTensor::convertTo(DType type) const {
@@ -192,11 +208,8 @@ std::vector<std::byte> StoredTensor::convertTo(DType type) const {
   } else if (!isDouble && format == numberFormats.end()) {
     fail("expected a float type, but got {}", dtype);
   }
+  checkSize();
   const std::size_t count = shape().elements();
-  const std::size_t expected = count * (isDouble ? sizeof(double) : sizeOf(stored));
-  if (bytes.size() != expected)
-    fail("expected {} bytes for {} {}, but got {}", expected, dtype, toString(shape()),
-         bytes.size());
   if (!isDouble && stored == type) {
     const auto *first = reinterpret_cast<const std::byte *>(bytes.data());
     return {first, first + bytes.size()};

@@ -83,6 +83,9 @@ public:
   /// Null on one device.
   std::unique_ptr<runtime::Sharding> sharding;
   runtime::GradientTracker gradients;
+  /// The partial sums of the gradients' norm; null until one is asked for. No budget counts them,
+  /// so that the smallest budget that a first step reports also fits the later ones.
+  runtime::DeviceMemory normMemory;
   std::unique_ptr<runtime::RunningReport> report;
   std::set<std::string> layerNames;
   std::uint64_t loads = 0;

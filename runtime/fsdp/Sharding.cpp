@@ -119,6 +119,16 @@ void Sharding::allReduceAmax(const TensorView &amax, Stream stream) {
   communicator.poisonOnFailure({&amax, 1}, stream);
 }
 
+void Sharding::gatherNormParts(NormPart *all, const NormPart *own, Stream stream) {
+  Communicator &communicator = group.communicator;
+  communicator.follow(stream);
+  const Transfer gather{Collective::Kind::AllGather, all, own, sizeof(NormPart)};
+  communicator.await(communicator.start({&gather, 1}, "computes the gradients' norm", nullptr),
+                     stream);
+  const TensorView flagged{&all->wasFlagged, DType::F32, {}, communicator.device};
+  communicator.poisonOnFailure({&flagged, 1}, stream);
+}
+
 void Sharding::endStep(Stream stream) {
   agreeOnLayers();
   if (!recordExchange->steps.empty()) {

@@ -45,6 +45,8 @@ public:
   void checkGradientsAreFinished() const;
   /// Gives an f32 on the device, which holds the bits of an amax, the largest of all ranks.
   void allReduceAmax(const TensorView &amax, Stream stream);
+  /// Fills `all` with every rank's part of a norm, in rank order. After a failure they are flagged.
+  void gatherNormParts(NormPart *all, const NormPart *own, Stream stream);
   /// Gives each history's record the largest of all ranks, and calls `forgetWeights`.
   void endStep(Stream stream);
 

@@ -6,7 +6,7 @@
 /// plan's steps on both. Work is ordered by its stream and may still be running when a call
 /// returns. Failures throw `Error`. Code outside this folder never calls a vendor's library.
 
-#include "f8c/Device.h"
+#include "f8c/CudaModule.h"
 #include "lib/io/Artifact.h"
 #include "lib/support/Internal.h"
 #include "runtime/hal/BuiltinKernels.h"
@@ -57,6 +57,14 @@ public:
   const Plan &plan;
 };
 
+/// The kernels of a `CudaModule`. They keep their device alive.
+class CustomKernels {
+public:
+  virtual ~CustomKernels() = default;
+  virtual void launch(std::string_view kernel, std::int64_t blocks, void **arguments,
+                      Stream stream) = 0;
+};
+
 /// The device's own timer.
 class Clock {
 public:
@@ -101,6 +109,8 @@ public:
   /// Loads the target that suits this device best. Returns null if none can run on it.
   virtual std::unique_ptr<Program> load(std::span<const CompiledPlan> targets) = 0;
   virtual const BuiltinKernels &builtins() const = 0;
+  /// Returns null on a device that cannot run such source.
+  virtual std::unique_ptr<CustomKernels> compile(const CudaSource &) { return nullptr; }
 
   /// Returns about how much more memory could be allocated and used.
   virtual std::size_t freeBytes() const = 0;

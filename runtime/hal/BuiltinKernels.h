@@ -3,6 +3,7 @@
 #include "f8c/Device.h"
 #include "runtime/hal/History.h"
 #include "runtime/hal/Jobs.h"
+#include "runtime/hal/NormJobs.h"
 #include "runtime/hal/RoutingJobs.h"
 
 #include <span>
@@ -36,6 +37,11 @@ public:
   virtual void spoilRecords(const HistoryTable *table, const float *flag, Stream stream) const = 0;
   /// Turns the bits of an amax into an f32 that is 0 if it is finite and otherwise 1, or back.
   virtual void convertFlag(int *bits, bool toAmax, Stream stream) const = 0;
+  /// Writes this rank's part of a norm, with the value of `flag` if that is not null. `slots` is
+  /// scratch memory for `SquaresJob::slots` sums. No job may be empty.
+  virtual void sumSquares(std::span<const SquaresJob> jobs, double *slots, const float *flag,
+                          NormPart *to, Stream stream) const = 0;
+  virtual void finishNorm(const FinishNormJob &job, Stream stream) const = 0;
 
   virtual void checkEnds(const CheckEndsJob &job, Stream stream) const = 0;
   virtual void route(const RouteJob &job, Stream stream) const = 0;

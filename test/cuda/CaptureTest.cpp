@@ -137,6 +137,9 @@ TEST_F(Capture, FindOverflowNeedsOneRunFirst) {
   expectRefused([&] { fresh.findOverflow(flag, {stream}); },
                 "call findOverflow once before the capture");
   find();
+  const Tensor norm(trainer.device, DType::F32, {});
+  expectRefused([&] { trainer.context.findOverflow(flag, {.stream = stream, .norm = norm}); },
+                "call findOverflow with a norm once before the capture");
   add(find);
   trainer.load(0);
   trainer.step(stream);

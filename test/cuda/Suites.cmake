@@ -2,6 +2,7 @@
 
 f8c_test_program(f8c-cuda-tests
   cuda/CaptureTest.cpp cuda/ExpertWorkTest.cpp cuda/ExplainedWorkTest.cpp cuda/FailureTest.cpp
+  cuda/CudaModuleTest.cpp
   cuda/OwnCaptureTest.cpp cuda/RouteTest.cpp cuda/SteadyStepTest.cpp cuda/StreamTest.cpp)
 target_link_libraries(f8c-cuda-tests PRIVATE fake_cuda CUDA::toolkit)
 f8c_unite(f8c-cuda-tests cuda)
@@ -67,7 +68,10 @@ set(repeats Checkpoint.EveryPoint* Fusion.StackedBlocks* Delayed.IsWithin3* Dela
   Checkpoint.APolicyMayChange* StatelessLinear.ATapeKeepsItsScales* Report.ChangesNoResult*
   Experts/GroupedPreset.SoItIs* Experts/*/*_saturating Experts/*/tensorwise* Experts/*/*_gw_hp
   Experts/*/mxfp8 Experts/*/none Experts/RoutedPreset.Fused*/rowwise Experts/RoutedPreset.Fused*/blockwise
-  Experts/RoutedPreset.Equals*/delayed GroupedLinear.AReport*)
+  Experts/RoutedPreset.Equals*/delayed GroupedLinear.AReport*
+  Recipes/LossUnder.NoSchedule* Recipes/LossUnder.*/tensorwise Recipes/LossUnder.*/mxfp8 Loss.Kept*
+  Recipes/RopeUnder.*/rowwise Recipes/RopeUnder.*/blockwise Heads/Rope.*/Large Heads/Rope.*/Some*
+  Reshape/RandomViews.* Concat.*)
 
 f8c_test_on_stand_ins(conformance sm_90 ${conformance} SKIP ${huge} ${repeats} COST 1000)
 f8c_test_on_stand_ins(repeats sm_90 FULL ${conformance} ONLY ${repeats})

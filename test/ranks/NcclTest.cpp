@@ -121,6 +121,8 @@ TEST_F(FromNccl, SwappedGradientsOfALaterStepBecomeNanAndAnError) {
   onThreeRanks(2min, [&](const Team &team) {
     // Backward then gathers nothing, and the two reductions have one size.
     Pair pair(team, module, x, {.keepWeights = true});
+    const Tensor flagOfNorm(testDevice(), DType::F32, {}), norm(testDevice(), DType::F32, {});
+    pair.context.findOverflow(flagOfNorm, {.norm = norm});
     pair.forward();
     const int first = team.rank == 2 ? 0 : 1;
     pair.backward(first);
@@ -129,10 +131,13 @@ TEST_F(FromNccl, SwappedGradientsOfALaterStepBecomeNanAndAnError) {
       pair.backward(1 - first);
       pair.context.finishGradients();
       pair.context.findOverflow(pair.flag);
+      pair.context.findOverflow(flagOfNorm, {.norm = norm});
       isEnqueued = true;
     });
     if (isEnqueued) {
       EXPECT_THAT(pair.flag.read(), testing::ElementsAre(1));
+      EXPECT_THAT(flagOfNorm.read(), testing::ElementsAre(1));
+      EXPECT_THAT(norm.read(), allNan);
       EXPECT_THAT(pair.dw[1 - first].read(), allNan);
     }
     const auto isNamed = failsWith(fmt::format(

@@ -257,6 +257,40 @@ TEST_F(TrainDelayed, AllRanksLearnOfAnOverflowAndDiscardTogether) {
   });
 }
 
+TEST_F(TrainDelayed, AllRanksGetTheNormOfEveryShardAndOfOneReplica) {
+  onRanks({3}, [&](const Team &team) {
+    Net net(&team, module);
+    net.forward(team.shardOf(batchOf(0)));
+    net.backward(team.shardOf(batchOf(1)));
+    net.context.finishGradients({net.stream});
+    const auto scalarOf = [](float value) {
+      return toDevice(testDevice(), DType::F32, filledArray({}, value));
+    };
+    const Tensor flag = scalarOf(team.rank == 1 ? 1 : 0), norm = scalarOf(0),
+                 shard = scalarOf(10.0F * team.rank), replica = scalarOf(30);
+    const auto find = [&](bool accumulate) {
+      net.context.findOverflow(flag, {.stream = net.stream,
+                                      .accumulate = accumulate,
+                                      .norm = norm,
+                                      .gradients = {&shard.view(), 1},
+                                      .replicated = {&replica.view(), 1}});
+      return flag.read(net.stream).front();
+    };
+    EXPECT_EQ(find(/*accumulate=*/true), 1);
+    EXPECT_EQ(find(/*accumulate=*/false), 0);
+    double sum = (10 * 10) + (20 * 20) + (30 * 30);
+    for (const double value : pooled(net.gradients()))
+      sum += value * value;
+    const Values own = norm.read(net.stream);
+    EXPECT_FLOAT_EQ(own.front(), std::sqrt(sum));
+    EXPECT_THAT(team.join(own), testing::Each(own.front()));
+
+    shard.write({team.rank == 2 ? INFINITY : 0}, net.stream);
+    EXPECT_EQ(find(/*accumulate=*/false), 1);
+    EXPECT_EQ(norm.read(net.stream).front(), INFINITY);
+  });
+}
+
 TEST_F(TrainDelayed, InferenceChangesNoState) {
   onRanks({2}, [&](const Team &team) {
     Net net(&team, module), single(nullptr, module);

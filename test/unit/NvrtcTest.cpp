@@ -93,6 +93,29 @@ TEST(Nvrtc, NoKernelOfExpertsSpills) {
   }
 }
 
+void expectNoStackFrames(const cuda::Source &source, const std::string &architecture) {
+  const std::string ptx = cuda::compileToPtx(source, architecture);
+  const std::string report = ptx.substr(ptx.find("// ptxas"));
+  EXPECT_THAT(report, testing::HasSubstr(" 0 bytes stack frame"));
+  EXPECT_THAT(report, testing::Not(testing::ContainsRegex("[1-9][0-9]* bytes stack frame")));
+}
+
+TEST(Nvrtc, NoKernelOfTheLlamaTrainerSpills) {
+  const cuda::Source source = {
+#include "examples/llama/Kernels.inc"
+  };
+  for (const char *architecture : {"sm_89", "sm_90", "sm_100", "sm_120"})
+    expectNoStackFrames(source, architecture);
+}
+
+// A batch of jobs is indexed at run time, which could make NVRTC copy it to the stack.
+TEST(Nvrtc, NoBuiltinKernelSpills) {
+  const cuda::Source source = {
+#include "runtime/hal/cuda/BuiltinKernels.inc"
+  };
+  expectNoStackFrames(source, "sm_90");
+}
+
 constexpr std::string_view plainBody = "{ *to = i; }",
                            framedBody = "{ volatile int local[64]; local[i] = i; *to = local[j]; }";
 

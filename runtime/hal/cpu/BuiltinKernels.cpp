@@ -2,6 +2,7 @@
 
 #include "lib/numerics/Formats.h"
 #include "lib/support/Shape.h"
+#include "runtime/hal/cpu/Norm.h"
 #include "runtime/hal/cpu/Routing.h"
 #include "runtime/hal/cpu/Threads.h"
 
@@ -194,6 +195,14 @@ public:
     const unsigned leastSet = toAmax ? 1 : History::infinity;
     const bool isSet = static_cast<unsigned>(*bits & INT32_MAX) >= leastSet;
     *bits = isSet ? std::bit_cast<int>(toAmax ? INFINITY : 1.0F) : 0;
+  }
+
+  void sumSquares(std::span<const SquaresJob> jobs, double *slots, const float *flag, NormPart *to,
+                  Stream) const override {
+    cpu::sumSquares(jobs, slots, flag, to);
+  }
+  void finishNorm(const FinishNormJob &job, Stream) const override {
+    job.run([](double value) { return std::sqrt(value); });
   }
 
   void checkEnds(const CheckEndsJob &job, Stream) const override { cpu::checkEnds(job); }

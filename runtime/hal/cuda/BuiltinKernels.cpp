@@ -7,6 +7,7 @@
 #include "runtime/hal/cuda/KernelArguments.h"
 
 #include <algorithm>
+#include <bit>
 
 namespace f8c::runtime::cuda {
 namespace {
@@ -43,6 +44,9 @@ const CudaBuiltinKernels::OnDemand &CudaBuiltinKernels::loaded(Stream stream) co
                      .moveRecords = find("f8c_move_records"),
                      .spoilRecords = find("f8c_spoil_records"),
                      .convertFlag = find("f8c_convert_flag"),
+                     .sumSquares = find("f8c_sum_squares"),
+                     .sumSlots = find("f8c_sum_slots"),
+                     .finishNorm = find("f8c_finish_norm"),
                      .checkEnds = find("f8c_check_ends"),
                      .route = find("f8c_route"),
                      .storeEnds = find("f8c_store_ends")};
@@ -95,6 +99,26 @@ void CudaBuiltinKernels::spoilRecords(const HistoryTable *table, const float *fl
 
 void CudaBuiltinKernels::convertFlag(int *bits, bool toAmax, Stream stream) const {
   gpu.launchWith(loaded(stream).convertFlag, 1, stream, bits, static_cast<int>(toAmax));
+}
+
+void CudaBuiltinKernels::sumSquares(std::span<const SquaresJob> jobs, double *slots,
+                                    const float *flag, NormPart *to, Stream stream) const {
+  const OnDemand &kernels = loaded(stream);
+  gpu.call("clear memory", gpu.driver.fill, std::bit_cast<CUdeviceptr>(slots), 0,
+           SquaresJob::slots * sizeof(double), static_cast<CUstream>(stream));
+  for (SquaresJobs batch{}; !jobs.empty(); jobs = jobs.subspan(batch.count)) {
+    batch.count = static_cast<int>(std::min(jobs.size(), std::size(batch.at)));
+    std::int64_t tiles = 0;
+    for (int index = 0; index < batch.count; ++index)
+      tiles += (batch.at[index] = jobs[index]).tiles();
+    gpu.launchWith(kernels.sumSquares, std::min<std::int64_t>(tiles, SquaresJob::slots), stream,
+                   batch, slots);
+  }
+  gpu.launchWith(kernels.sumSlots, 1, stream, to, slots, flag);
+}
+
+void CudaBuiltinKernels::finishNorm(const FinishNormJob &job, Stream stream) const {
+  gpu.launchWith(loaded(stream).finishNorm, 1, stream, job);
 }
 
 void CudaBuiltinKernels::checkEnds(const CheckEndsJob &job, Stream stream) const {

@@ -30,6 +30,9 @@ public:
                    Stream stream) const override;
   void spoilRecords(const HistoryTable *table, const float *flag, Stream stream) const override;
   void convertFlag(int *bits, bool toAmax, Stream stream) const override;
+  void sumSquares(std::span<const SquaresJob> jobs, double *slots, const float *flag, NormPart *to,
+                  Stream stream) const override;
+  void finishNorm(const FinishNormJob &job, Stream stream) const override;
   void checkEnds(const CheckEndsJob &job, Stream stream) const override;
   void route(const RouteJob &job, Stream stream) const override;
   void storeEnds(int *to, std::span<const std::int32_t> ends, Stream stream) const override;
@@ -41,7 +44,7 @@ private:
   struct OnDemand {
     Handle<CUmodule> module;
     CUfunction measure, convert, placeScales, transpose, moveRecords, spoilRecords, convertFlag;
-    CUfunction checkEnds, route, storeEnds;
+    CUfunction sumSquares, sumSlots, finishNorm, checkEnds, route, storeEnds;
   };
   const OnDemand &loaded(Stream stream) const;
 

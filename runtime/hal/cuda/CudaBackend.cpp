@@ -46,6 +46,33 @@ private:
   std::vector<CUfunction> functions;
 };
 
+class CudaCustomKernels : public CustomKernels {
+public:
+  CudaCustomKernels(std::shared_ptr<Backend> owner, const Gpu &gpu, const CudaSource &source)
+      : owner(std::move(owner)), gpu(gpu),
+        module(gpu.compile({.text = source.text, .headers = source.headers, .isCallers = true})) {}
+
+  void launch(std::string_view kernel, std::int64_t blocks, void **arguments,
+              Stream stream) override {
+    gpu.launch(find(kernel), blocks, arguments, stream);
+  }
+
+private:
+  CUfunction find(std::string_view kernel) {
+    const std::scoped_lock lock(mutex);
+    if (const auto known = functions.find(kernel); known != functions.end())
+      return known->second;
+    const std::string name(kernel);
+    return functions.emplace(name, gpu.find(module.get(), name)).first->second;
+  }
+
+  const std::shared_ptr<Backend> owner;
+  const Gpu &gpu;
+  const Handle<CUmodule> module;
+  std::mutex mutex;
+  std::map<std::string, CUfunction, std::less<>> functions;
+};
+
 bool isPacked(const TensorView &view) { return view.strides == packedStrides(view.shape); }
 
 class CudaBackend : public Backend {
@@ -95,6 +122,9 @@ public:
     return program;
   }
   const BuiltinKernels &builtins() const override { return kernels; }
+  std::unique_ptr<CustomKernels> compile(const CudaSource &source) override {
+    return std::make_unique<CudaCustomKernels>(shared_from_this(), gpu, source);
+  }
 
   std::size_t freeBytes() const override { return gpu.memory().free; }
   DeviceMemory allocate(std::size_t bytes) override {

@@ -4,6 +4,7 @@
 
 #include "lib/cuda/device/Block.h"
 #include "runtime/hal/Jobs.h"
+#include "runtime/hal/NormJobs.h"
 
 namespace f8c::runtime::cuda {
 
@@ -30,6 +31,12 @@ struct CopyJob {
 /// The jobs of one `f8c_measure`. A kernel's arguments must stay under 4 KiB.
 struct MeasureJobs {
   MeasureJob at[48];
+};
+
+/// The jobs of one `f8c_sum_squares`.
+struct SquaresJobs {
+  SquaresJob at[24];
+  int count;
 };
 
 /// The ends that one `f8c_store_ends` takes.

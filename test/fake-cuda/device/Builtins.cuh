@@ -23,7 +23,7 @@ extern const f8c::fake::Index3 threadIdx, blockIdx, blockDim, gridDim;
 float expf(float), exp2f(float), logf(float), log2f(float), tanhf(float), erff(float), sqrtf(float);
 float fabsf(float), floorf(float), ceilf(float), truncf(float), rintf(float);
 float fmaxf(float, float), fminf(float, float), copysignf(float, float);
-double rint(double);
+double rint(double), sqrt(double), fma(double, double, double);
 }
 #pragma GCC visibility pop
 constexpr int warpSize = 32;

@@ -19,6 +19,9 @@ namespace f8c::fake {
 /// driver at exit, so none of that state is ever destroyed.
 std::unique_lock<std::recursive_mutex> enterCall(std::string_view name);
 
+/// Adds to the bytes that the function `name` has copied.
+void countCopy(std::string_view name, std::size_t bytes);
+
 /// That lock, for what is not a call or must not block.
 std::recursive_mutex &driverMutex();
 

@@ -40,6 +40,7 @@ void enqueue(CUstream handle, std::vector<Range> ranges, size_t bytes, Work work
 
 CUresult copy(std::string_view name, Range to, Range from, size_t bytes, CUstream stream) {
   return call(name, [&] {
+    countCopy(name, bytes);
     enqueue(stream, {to, from}, bytes, [=] { std::memmove(to.start, from.start, bytes); });
   });
 }

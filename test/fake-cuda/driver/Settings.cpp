@@ -65,6 +65,7 @@ const Settings &Settings::get() {
         .seed = readNumber("FAKE_CUDA_SEED", 0),
         .patience = std::stod(read("FAKE_CUDA_PATIENCE", "120", R"(\d{1,9}(\.\d{1,9})?)")),
         .sources = read("FAKE_CUDA_SOURCES", "", ".*"),
+        .calls = read("FAKE_CUDA_CALLS", "", ".*"),
         .fault = read("FAKE_CUDA_FAULT", "",
                       "refuses-(modes|float8|bias|short-blocks|late|all)|misreads-scales|mps")};
   }();

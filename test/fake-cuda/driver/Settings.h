@@ -19,6 +19,8 @@ struct Settings {
   double patience;
   /// If not empty, the folder that gets the source of each module that is loaded.
   std::string sources;
+  /// If not empty, the file that gets the counts of calls when the process exits.
+  std::string calls;
   /// If not empty, what is wrong with this machine, such as "refuses-bias".
   std::string fault;
 };

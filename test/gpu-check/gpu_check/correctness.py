@@ -38,8 +38,11 @@ def record(machine: Machine) -> list[Job]:
 
 
 def trainer(machine: Machine) -> list[Job]:
-    """The Fashion-MNIST loss falls under every recipe"""
+    """Both example trainers learn under every recipe"""
+    return _classifiers(machine) + _llamas(machine)
 
+
+def _classifiers(machine: Machine) -> list[Job]:
     def job(recipe: str) -> Job:
         # The loss starts at ln 10 = 2.3.
         def verify(output: str) -> Outcome:
@@ -51,6 +54,30 @@ def trainer(machine: Machine) -> list[Job]:
 
         command = [machine.program("train-mlp"), "--model", "examples/mlp.mlir", "--data", "mnist"]
         return Job(recipe, [*command, "--recipe", recipe, "--epochs", 2], verify=verify)
+
+    return [job(recipe) for recipe in (["delayed"] if machine.is_stand_in else RECIPES)]
+
+
+def _llamas(machine: Machine) -> list[Job]:
+    # The stand-ins are slow, and get only this far.
+    steps, most = (8, 4.0) if machine.is_stand_in else (200, 3.0)
+    flags = ["--layers", "1", "--sequences", "1", "--length", "32", "--rate", "0.02"]
+
+    def job(recipe: str) -> Job:
+        name = f"Llama, {recipe}"
+
+        # The loss starts at ln 256 = 5.5, and the bytes' frequencies alone leave it above 3.
+        def verify(output: str) -> Outcome:
+            if "device: cuda:" not in output:
+                return Outcome(failed=[f"{name}: the trainer took no GPU"])
+            last = re.search(rf"^step +{steps} +loss (\S+)", output, re.M)
+            if last and float(last[1]) < most:
+                return Outcome(passed=1, figures=[f"{name}: the loss is {last[1]}"])
+            return Outcome(failed=[f"{name}: expected a loss below {most} at step {steps}"])
+
+        command = [machine.program("train-llama"), "--text", "text.txt", "--recipe", recipe]
+        command += flags if machine.is_stand_in else []
+        return Job(name, [*command, "--steps", steps], verify=verify)
 
     return [job(recipe) for recipe in (["delayed"] if machine.is_stand_in else RECIPES)]
 

@@ -38,6 +38,15 @@ void bindBuilder(nb::module_ &module) {
              return self.groupedLinear(x, weight, ends,
                                        {bias.value_or(Value()), recipe, {}, transposed});
            })
+      .def("linear_cross_entropy",
+           [](ModelBuilder &self, Value x, Value weight, Value labels, Text recipe,
+              std::int64_t ignoreIndex, bool isMean, double softCap) {
+             return self.linearCrossEntropy(x, weight, labels,
+                                            {.recipe = recipe,
+                                             .ignoreIndex = ignoreIndex,
+                                             .reduction = isMean ? Reduction::Mean : Reduction::Sum,
+                                             .softCap = softCap});
+           })
       .def("route",
            [](ModelBuilder &self, Value choices, std::int64_t experts) {
              const Routing routing = self.route(choices, experts, {.allowNone = true});
@@ -59,6 +68,9 @@ void bindBuilder(nb::module_ &module) {
       .def("broadcast", &ModelBuilder::broadcast)
       .def("constant", &ModelBuilder::constant)
       .def("split", &ModelBuilder::split)
+      .def("concat", &ModelBuilder::concat)
+      .def("reshape",
+           [](ModelBuilder &self, Value x, Sizes shape) { return self.reshape(x, shapeOf(shape)); })
       .def("quantize",
            [](ModelBuilder &self, Value x, Text cast, Optional amax, Text name) {
              const Quantized result =

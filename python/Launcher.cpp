@@ -9,7 +9,15 @@
 namespace f8c::python {
 namespace {
 
-/// An argument or result, which is `[?, width]` in the model.
+/// The tokens of a call.
+struct Tokens {
+  /// The leading sizes of PyTorch's tensors.
+  Sizes leading;
+  /// Set if the model has tables: their number of rows. Its tokens are then `[?, period]`.
+  std::optional<std::int64_t> period;
+};
+
+/// An argument or result, which has `width` elements for each token.
 struct Matrix {
   std::int64_t width;
   ElementType type;
@@ -17,21 +25,36 @@ struct Matrix {
   ElementType gradientType;
   /// Set if it has no row for each token, as the scale of a cast and the ends of groups have not.
   std::optional<Sizes> fixedSizes;
-  /// Set for sorted rows, which are `[?, choices, width / choices]` in the model.
-  std::int64_t choices = 0;
+  /// The shape of one token in the model, whose product is `width`.
+  Sizes tokenSizes;
+  /// Its rows repeat until each token has one, so it is `[1, period, width]` in the model.
+  bool isTable = false;
 
   /// Gives the view of a matrix the model's shape.
-  TensorView shaped(TensorView view) const {
-    if (choices == 0)
+  TensorView shaped(TensorView view, const Tokens &tokens) const {
+    if (tokenSizes.size() == 1 && !tokens.period)
       return view;
-    const std::int64_t own = width / choices;
-    view.shape = {view.shape[0], choices, own};
-    if (view.strides.rank() != 0)
-      view.strides = {view.strides[0], own * view.strides[1], view.strides[1]};
+    const std::int64_t rows = view.shape[0];
+    Sizes sizes = {rows};
+    if (const std::optional<std::int64_t> period = tokens.period)
+      sizes = {isTable ? 1 : rows / std::max<std::int64_t>(*period, 1), *period};
+    const std::size_t rowRank = sizes.size();
+    sizes.insert(sizes.end(), tokenSizes.begin(), tokenSizes.end());
+    if (view.strides.rank() != 0) {
+      Sizes strides(sizes.size());
+      std::int64_t stride = view.strides[1];
+      for (std::size_t axis = sizes.size(); axis-- > 0; stride *= sizes[axis]) {
+        if (axis + 1 == rowRank)
+          stride = view.strides[0];
+        strides[axis] = stride;
+      }
+      view.strides = shapeOf(strides);
+    }
+    view.shape = shapeOf(sizes);
     return view;
   }
-  Borrowed shaped(Borrowed borrowed) const {
-    return {std::move(borrowed.tensor), shaped(borrowed.view)};
+  Borrowed shaped(Borrowed borrowed, const Tokens &tokens) const {
+    return {std::move(borrowed.tensor), shaped(borrowed.view, tokens)};
   }
 };
 
@@ -50,15 +73,14 @@ std::vector<Matrix> matricesIn(const MatrixList &list) {
   std::vector<Matrix> matrices;
   matrices.reserve(list.size());
   for (const auto &[size, dtype, ofGradient] : list) {
-    Matrix matrix{0, ElementType(dtype), ElementType(ofGradient), std::nullopt};
-    if (nb::isinstance<nb::int_>(size)) {
-      matrix.width = nb::cast<std::int64_t>(size);
-    } else if (const auto sizes = nb::cast<Sizes>(size); sizes.size() == 3 && sizes[0] == -1) {
-      matrix.width = sizes[1] * sizes[2];
-      matrix.choices = sizes[1];
-    } else {
+    Matrix matrix{0, ElementType(dtype), ElementType(ofGradient), std::nullopt, {}};
+    const Sizes sizes = nb::isinstance<nb::int_>(size) ? Sizes{-1, nb::cast<std::int64_t>(size)}
+                                                       : nb::cast<Sizes>(size);
+    if (sizes.empty() || sizes[0] != -1)
       matrix.fixedSizes = sizes;
-    }
+    else
+      matrix.tokenSizes.assign(sizes.begin() + 1, sizes.end());
+    matrix.width = productOf(matrix.tokenSizes);
     matrices.push_back(std::move(matrix));
   }
   return matrices;
@@ -104,12 +126,18 @@ public:
   Launcher(const Function &function, nb::object device, const MatrixList &arguments,
            const ParameterList &parameterList, const MatrixList &results,
            std::vector<std::string> scopes, std::pair<std::size_t, std::size_t> tape,
-           nb::callable lend)
+           nb::callable lend, const std::vector<std::size_t> &tables)
       : Caller(std::move(device), std::move(scopes), std::move(lend)), function(function),
         arguments(matricesIn(arguments)), results(matricesIn(results)),
         tapeSize{tape.first, tape.second} {
     if (arguments.empty())
       throw Error("expected at least one argument, to give the leading sizes of the results");
+    for (const std::size_t table : tables) {
+      if (table == 0 || table >= arguments.size())
+        throw Error("expected a table to be an argument after the first, but got position " +
+                    std::to_string(table));
+      this->arguments[table].isTable = true;
+    }
     for (const auto &[sizes, dtype, ofGradient] : parameterList)
       parameters.push_back(
           {shapeOf(sizes), tupleOf(sizes), ElementType(dtype), ElementType(ofGradient)});
@@ -123,18 +151,26 @@ public:
 
 private:
   std::size_t inputCount() const { return arguments.size() + parameters.size(); }
+  Tokens tokensOf(Sizes leading, const nb::tuple &tensors) const;
+  /// Returns the leading sizes of a backward call. A loss has none, so an argument gives them.
+  Sizes leadingSizesOf(const nb::tuple &seeds, const nb::tuple &tensors) const;
   /// Returns views of the arguments and then the parameters. An argument that is None gets a shape
   /// and no data, and a parameter that is None is absent.
-  Views viewInputs(const nb::tuple &tensors, const Sizes &leading) const;
-  Borrowed allocate(const Matrix &matrix, const ElementType &type, const Sizes &leading) const {
+  Views viewInputs(const nb::tuple &tensors, const Tokens &tokens) const;
+  Borrowed allocate(const Matrix &matrix, const ElementType &type, const Sizes &leading,
+                    const Tokens &tokens) const {
     if (const std::optional<Sizes> &sizes = matrix.fixedSizes)
       return device.allocate(tupleOf(*sizes), shapeOf(*sizes), type);
     return matrix.shaped(
-        device.allocate(tupleOf(leading, matrix.width), {productOf(leading), matrix.width}, type));
+        device.allocate(tupleOf(leading, matrix.width), {productOf(leading), matrix.width}, type),
+        tokens);
   }
-  Borrowed view(nb::handle tensor, const Matrix &matrix, const Sizes &leading, Role role) const {
-    if (!matrix.fixedSizes)
-      return matrix.shaped(device.matrix(tensor, leading, matrix.width, matrix.type, role));
+  Borrowed view(nb::handle tensor, const Matrix &matrix, const Tokens &tokens, Role role) const {
+    if (!matrix.fixedSizes) {
+      const Sizes own = matrix.isTable ? device.leadingSizesOf(tensor, role) : Sizes();
+      const Sizes &leading = matrix.isTable ? own : tokens.leading;
+      return matrix.shaped(device.matrix(tensor, leading, matrix.width, matrix.type, role), tokens);
+    }
     // A call on a GPU waits for nothing if the ends of its groups are on the host.
     const bool isEnds = matrix.type.own == DType::I32 || matrix.type.own == DType::I64;
     const Shape shape = shapeOf(*matrix.fixedSizes);
@@ -144,22 +180,55 @@ private:
   }
 
   const Function function;
-  const std::vector<Matrix> arguments, results;
+  std::vector<Matrix> arguments, results;
   std::vector<Parameter> parameters;
   const TapeSize tapeSize;
 };
 
-Views Launcher::viewInputs(const nb::tuple &tensors, const Sizes &leading) const {
+Tokens Launcher::tokensOf(Sizes leading, const nb::tuple &tensors) const {
+  Tokens tokens{std::move(leading), std::nullopt};
+  for (std::size_t i = 0; i < arguments.size(); ++i) {
+    if (!arguments[i].isTable)
+      continue;
+    const std::int64_t count = productOf(tokens.leading),
+                       rows = productOf(device.leadingSizesOf(tensors[i], {"argument", i}));
+    if (rows != tokens.period.value_or(rows) || (rows == 0 ? count : count % rows) != 0)
+      throw Error("expected all tables to have one number of rows, which divides the " +
+                  std::to_string(count) + " tokens, but argument " + std::to_string(i) + " has " +
+                  std::to_string(rows));
+    tokens.period = rows;
+  }
+  return tokens;
+}
+
+Sizes Launcher::leadingSizesOf(const nb::tuple &seeds, const nb::tuple &tensors) const {
+  bool hasSeed = false;
+  for (std::size_t i = 0; i < results.size(); ++i) {
+    hasSeed |= !seeds[i].is_none();
+    if (!seeds[i].is_none() && !results[i].fixedSizes)
+      return device.leadingSizesOf(seeds[i], {"the gradient of result", i});
+  }
+  if (!hasSeed)
+    throw Error("expected a gradient for at least one result, but all are None");
+  for (std::size_t i = 0; i < arguments.size(); ++i)
+    if (!tensors[i].is_none() && !arguments[i].fixedSizes && !arguments[i].isTable)
+      return device.leadingSizesOf(tensors[i], {"argument", i});
+  throw Error("expected an argument with a row for each token, since no gradient has one");
+}
+
+Views Launcher::viewInputs(const nb::tuple &tensors, const Tokens &tokens) const {
   Views inputs(inputCount());
   for (std::size_t i = 0; i < arguments.size(); ++i) {
     const Matrix &matrix = arguments[i];
     if (const nb::handle tensor = tensors[i]; !tensor.is_none())
-      inputs.add(view(tensor, matrix, leading, {"argument", i}));
+      inputs.add(view(tensor, matrix, tokens, {"argument", i}));
     else if (matrix.fixedSizes)
       inputs.skip({nullptr, matrix.type.own, shapeOf(*matrix.fixedSizes), device.id()});
     else
       inputs.skip(matrix.shaped(
-          TensorView{nullptr, matrix.type.own, {productOf(leading), matrix.width}, device.id()}));
+          TensorView{
+              nullptr, matrix.type.own, {productOf(tokens.leading), matrix.width}, device.id()},
+          tokens));
   }
   for (std::size_t i = 0; i < parameters.size(); ++i) {
     const Parameter &parameter = parameters[i];
@@ -182,11 +251,12 @@ void addExtras(FunctionOptions &options, const Extras *extras) {
 std::vector<nb::object> Launcher::forward(nb::handle tensors, bool isTraining, nb::handle states,
                                           std::uintptr_t stream, const Extras *extras) const {
   const nb::tuple given = itemsOf(tensors, inputCount(), "arguments and parameters");
-  const Sizes leading = device.leadingSizesOf(given[0], {"argument", 0});
-  const Views inputs = viewInputs(given, leading);
+  const Tokens tokens = tokensOf(device.leadingSizesOf(given[0], {"argument", 0}), given);
+  const Sizes &leading = tokens.leading;
+  const Views inputs = viewInputs(given, tokens);
   Views outputs(results.size() + 1);
   for (const Matrix &result : results)
-    outputs.add(allocate(result, result.type, leading));
+    outputs.add(allocate(result, result.type, leading, tokens));
   std::span<std::byte> tape;
   if (isTraining)
     std::tie(outputs.tensors.emplace_back(), tape) =
@@ -211,21 +281,16 @@ std::vector<nb::object> Launcher::backward(nb::handle tensors, nb::handle tape, 
   const nb::tuple given = itemsOf(tensors, inputCount(), "arguments and parameters"),
                   seeds = itemsOf(incoming, results.size(), "result gradients"),
                   flags = itemsOf(wanted, inputCount(), "flags for wanted gradients");
-  std::size_t first = 0;
-  while (first < results.size() && seeds[first].is_none())
-    ++first;
-  if (first == results.size())
-    throw Error("expected a gradient for at least one result, but all are None");
-  const Sizes leading = device.leadingSizesOf(seeds[first], {"the gradient of result", first});
+  const Tokens tokens = tokensOf(leadingSizesOf(seeds, given), given);
 
-  const Views inputs = viewInputs(given, leading);
+  const Views inputs = viewInputs(given, tokens);
   const std::span<std::byte> bytes = device.bytesOf(tape, {"the tape"});
   Views ofResults(results.size());
   for (std::size_t i = 0; i < results.size(); ++i)
     if (const nb::handle seed = seeds[i]; seed.is_none())
       ofResults.skip();
     else
-      ofResults.add(view(seed, results[i], leading, {"the gradient of result", i}));
+      ofResults.add(view(seed, results[i], tokens, {"the gradient of result", i}));
   Views outputs(inputCount());
   std::vector<Gradient> gradients;
   gradients.reserve(inputCount());
@@ -237,7 +302,9 @@ std::vector<nb::object> Launcher::backward(nb::handle tensors, nb::handle tape, 
     } else if (i < arguments.size()) {
       if (adds)
         throw Error("expected True or False for the gradient of argument " + std::to_string(i));
-      outputs.add(allocate(arguments[i], arguments[i].gradientType, leading));
+      const Sizes leading =
+          arguments[i].isTable ? device.leadingSizesOf(given[i], {"argument", i}) : tokens.leading;
+      outputs.add(allocate(arguments[i], arguments[i].gradientType, leading, tokens));
     } else {
       const auto &[shape, sizes, own, type] = parameters[i - arguments.size()];
       outputs.add(adds ? device.whole(flag, shape, type, {"the gradient to add to"})
@@ -285,9 +352,10 @@ void bindLauncher(nb::module_ &module) {
   nb::class_<Launcher>(module, "Launcher", nb::type_slots(slots.data()))
       .def(nb::init<const Function &, nb::object, const MatrixList &, const ParameterList &,
                     const MatrixList &, std::vector<std::string>,
-                    std::pair<std::size_t, std::size_t>, nb::callable>(),
+                    std::pair<std::size_t, std::size_t>, nb::callable,
+                    const std::vector<std::size_t> &>(),
            arg("function"), arg("device"), arg("arguments"), arg("parameters"), arg("results"),
-           arg("scopes"), arg("tape"), arg("lend"))
+           arg("scopes"), arg("tape"), arg("lend"), arg("tables") = std::vector<std::size_t>())
       .def("forward", &Launcher::forward, arg("tensors"), arg("is_training"), arg("states"),
            arg("stream"), arg("extras").none() = nb::none())
       .def("backward", &Launcher::backward, arg("tensors"), arg("tape"), arg("incoming"),

@@ -6,6 +6,7 @@ import torch  # noqa: F401
 from f8c._convert import compile, convert, revert, store_frozen
 from f8c._errors import UnsupportedError
 from f8c._explain import Explanation, explain
+from f8c._loss import linear_cross_entropy
 from f8c._module import Compiled
 from f8c._native import Error
 from f8c._numerics import Numerics, numerics
@@ -25,6 +26,7 @@ __all__ = [
     "convert",
     "end_step",
     "explain",
+    "linear_cross_entropy",
     "load_scaling_state",
     "numerics",
     "revert",

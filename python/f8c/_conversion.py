@@ -8,7 +8,7 @@ from typing import Any, SupportsIndex
 import torch
 from torch import nn
 
-from f8c import _rules, _stored, _transformers
+from f8c import _heads, _rules, _stored, _transformers
 from f8c._blocks import can_take, take_holders
 from f8c._capture.block import Family
 from f8c._module import is_float8_layer, release, take
@@ -124,6 +124,13 @@ def _layers(model: nn.Module) -> Iterator[tuple[str, nn.Module, nn.Module | None
             yield name, module, modules[name.rpartition(".")[0]] if name else None
 
 
+def why_not_float8(model: nn.Module, conversion: Conversion, layer: nn.Module) -> str:
+    """Why a layer of the model will still be wide after the conversion, or nothing."""
+    name, _, parent = next(each for each in _layers(model) if each[1] is layer)
+    decision = conversion.decide(layer, name, parent)
+    return decision if isinstance(decision, str) and not is_float8_layer(layer) else ""
+
+
 def _take_layers(
     model: nn.Module, conversions: Sequence[Conversion], only: set[nn.Module] | None
 ) -> Conversion | None:
@@ -187,6 +194,9 @@ def _decide_about_new(model: nn.Module, part: nn.Module) -> None:
     _members.update(new)
     if new and (conversion := _take_layers(model, vars(model)[CONVERSIONS], new)):
         take_holders(model, conversion, renews=False)
+        for each in model.modules():
+            if _heads.LABELS in vars(each):
+                _heads.fuse(each)
 
 
 class _CatchUp:

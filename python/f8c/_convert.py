@@ -5,8 +5,8 @@ from typing import Any
 
 from torch import nn
 
-from f8c import _rules, _stored
-from f8c._conversion import Conversion, Filter, apply
+from f8c import _heads, _rules, _stored
+from f8c._conversion import Conversion, Filter, apply, why_not_float8
 from f8c._errors import UnsupportedError
 from f8c._module import Compiled, release
 from f8c._native import Checkpoint, Error
@@ -46,6 +46,7 @@ def convert(
     keep_casts: bool = False,
     fuse_accumulation: bool = False,
     memory_budget: int | None = None,
+    fuse_loss: bool = False,
 ) -> Report:
     """Makes the linear layers and experts of `model` float8, in place, and fuses the ops nearby.
 
@@ -63,6 +64,8 @@ def convert(
         keep_casts: Casts each weight once for all micro-batches of an optimizer's step.
         fuse_accumulation: Has each weight's GEMM add to a `grad` that exists already.
         memory_budget: The most bytes that f8c's calls keep for backward, over the whole model.
+        fuse_loss: Runs the head of a Hugging Face causal model and its loss as
+            `linear_cross_entropy`. A call with labels then returns no logits.
     """
     settings = _settings(
         model,
@@ -72,12 +75,18 @@ def convert(
         float8_all_gather=float8_all_gather,
         keep_casts=keep_casts,
         fuse_accumulation=fuse_accumulation,
+        fuse_loss=fuse_loss,
     )
     is_filter = filter is None or callable(filter)
     if not (is_filter and (isinstance(insist, bool) or callable(insist))):
         raise TypeError("expected filter and insist to be functions of a layer and its name")
     settings |= {"strict": False, "has_filter": filter is not None, "insists": insist is True}
-    apply(model, Conversion(settings, filter, insist))
+    conversion = Conversion(settings, filter, insist)
+    if fuse_loss:
+        _heads.check(model, lambda head: why_not_float8(model, conversion, head))
+    apply(model, conversion)
+    for each in _heads.causal_models(model) if fuse_loss or filter is None else ():
+        (_heads.fuse if fuse_loss else _heads.unfuse)(each)
     return Report(model)
 
 

@@ -30,7 +30,7 @@ from f8c._runtime.program import Program, load
 from f8c._runtime.state import state_of
 
 _PLAIN = (Tensor, nn.Parameter, FakeTensor, FunctionalTensor)
-_Kind = tuple[tuple[int, ...], torch.dtype, torch.device, bool]
+Kind = tuple[tuple[int, ...], torch.dtype, torch.device, bool]
 """The fields of a TensorMeta, in a plain tuple, which is quicker to make."""
 
 
@@ -96,7 +96,7 @@ def autocast_dtype(x: Tensor) -> torch.dtype | None:
 
 @functools.cache
 def _program(
-    kinds: tuple[_Kind, _Kind, _Kind | None, _Kind | None],
+    kinds: tuple[Kind, Kind, Kind | None, Kind | None],
     dtype: torch.dtype | None,
     layer: Layer,
     has_grad: bool,
@@ -120,13 +120,13 @@ def _program(
         return str(error)
 
 
-def _kind(tensor: Tensor, shape: torch.Size) -> _Kind:
+def kind_of(tensor: Tensor, shape: torch.Size) -> Kind:
     return tuple(map(int, shape)), tensor.dtype, tensor.device, tensor.requires_grad
 
 
 @functools.cache
 def _grouped_program(
-    kinds: tuple[_Kind, _Kind, _Kind | None, _Kind], layer: Layer, has_grad: bool
+    kinds: tuple[Kind, Kind, Kind | None, Kind], layer: Layer, has_grad: bool
 ) -> Program:
     """The shape of the groups' kind is `(experts,)` for ends, and `(1, k)` for choices."""
     x, weight, groups = (TensorMeta(*kinds[index]) for index in (0, 1, 3))  # type: ignore[misc]
@@ -140,14 +140,14 @@ def _grouped_product(
     x: Tensor, weight: Tensor, bias: Tensor | None, groups: Tensor, handle: Tensor, layer: Layer
 ) -> Tensor:
     is_fake = isinstance(x, FakeTensor | FunctionalTensor)
-    if x.is_meta or (is_fake and not _is_recorded(x)):
+    if x.is_meta or (is_fake and not is_recorded(x)):
         return grouped_stand_in(x, weight, bias, decode_options(layer.options).is_transposed)
     has_choices = groups.dim() == 2
     kinds = (
-        _kind(x, x.shape[-1:]),
-        _kind(weight, weight.shape),
-        None if bias is None else _kind(bias, bias.shape),
-        _kind(groups, torch.Size([1, groups.shape[1]]) if has_choices else groups.shape),
+        kind_of(x, x.shape[-1:]),
+        kind_of(weight, weight.shape),
+        None if bias is None else kind_of(bias, bias.shape),
+        kind_of(groups, torch.Size([1, groups.shape[1]]) if has_choices else groups.shape),
     )
     program = _grouped_program(kinds, layer, torch.is_grad_enabled())
     rows = x.reshape(groups.shape[0], groups.shape[1] * x.shape[1]) if has_choices else x
@@ -171,7 +171,7 @@ def float8_product(
         return _grouped_product(x, weight, bias, groups, handle, Layer(options, is_sharded, ""))
     settings, is_fake = decode_options(options), isinstance(x, FakeTensor | FunctionalTensor)
     # Where only the result's shape and type matter, as while Dynamo traces, nothing is compiled.
-    if x.is_meta or (is_fake and (settings.why_wide or not _is_recorded(x))):
+    if x.is_meta or (is_fake and (settings.why_wide or not is_recorded(x))):
         return wide_equivalent(x, weight, bias, scale, settings)
     if settings.why_wide:
         state_of(handle).usage.demote(settings.weight, settings.why_wide)
@@ -182,10 +182,10 @@ def float8_product(
     if isinstance(weight, ReadOnlyWeight) and not has_casts:
         weight = weight.clone()
     kinds = (
-        _kind(x, x.shape[-1:]),
-        _kind(weight, weight.shape),
-        None if bias is None else _kind(bias, bias.shape),
-        None if scale is None else _kind(scale, scale.shape),
+        kind_of(x, x.shape[-1:]),
+        kind_of(weight, weight.shape),
+        None if bias is None else kind_of(bias, bias.shape),
+        None if scale is None else kind_of(scale, scale.shape),
     )
     layer = Layer(options, is_sharded, scope="")
     program = _program(kinds, autocast_dtype(x), layer, torch.is_grad_enabled())
@@ -201,7 +201,7 @@ def float8_product(
     return result
 
 
-def _is_recorded(fake: Tensor) -> bool:
+def is_recorded(fake: Tensor) -> bool:
     """Whether the ops on a fake tensor go into a graph that will run."""
     return isinstance(fake, FunctionalTensor) or get_proxy_mode() is not None
 

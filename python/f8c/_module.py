@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from torch.autograd import forward_ad
 from torch.overrides import _get_current_function_mode, _pop_mode_temporarily
 
-from f8c import _checkpoints, _rules, _stored, _transformers
+from f8c import _checkpoints, _heads, _rules, _stored, _transformers
 from f8c._bare import NO_PRODUCT, EagerProducts, is_sharded
 from f8c._capture import review
 from f8c._capture.block import Capture
@@ -52,6 +52,8 @@ class Compiled(nn.Module):
     """The forward of Hugging Face's experts, if the class has it."""
     _f8c_argument_names: tuple[str, ...]
     _f8c_has_experts: bool = False
+    _f8c_labels_position: int | None = None
+    """Among the arguments of a model whose loss is fused."""
     _f8c_usual_forward: Any
     _f8c_options: str = ""
     """Encoded LayerOptions. They are empty in a module that f8c has given back."""
@@ -118,6 +120,8 @@ class Compiled(nn.Module):
 
     def _f8c_own_forward(self, args: Any, kwargs: Any) -> Any:
         """Its plain forward, or f8c's for Hugging Face's experts unless that has been patched."""
+        if self._f8c_labels_position is not None:
+            return _heads.run(self, args, kwargs)
         cls = type(self)
         if self._f8c_has_experts and cls._f8c_original.forward is cls._f8c_experts_forward:
             return run_experts(self, args, kwargs)
@@ -134,8 +138,12 @@ class Compiled(nn.Module):
             return multiply(self, (*args, *kwargs.values())[0], self.weight, self.bias)
         if self._f8c_multiplies_itself:
             return self._f8c_plain_forward(*args, **kwargs)
-        review.begin()
+        # Around a graph break, Dynamo may run either half of this frame as plain Python.
+        if torch.compiler.is_dynamo_compiling():
+            review.begin()
         result = self._f8c_own_forward(args, kwargs)
+        if not torch.compiler.is_dynamo_compiling():
+            return result
         for path in review.review(self._f8c_handle, self._f8c_options):
             owner: Any = self.get_submodule(path) if path else self
             review.claim(path, owner._f8c_handle, owner._f8c_options, is_sharded(owner))
@@ -259,7 +267,8 @@ def is_float8_layer(module: Any) -> bool:
 
 def _class_without_f8c(module: nn.Module) -> Any:
     """Its original class, unless another library, such as FSDP2, has put its own on top since."""
-    return vars(type(module)).get("_f8c_original", type(module))
+    cls = vars(type(module)).get(_heads.PLAIN_CLASS, type(module))
+    return vars(cls).get("_f8c_original", cls)
 
 
 def _own_code(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -96,6 +96,20 @@ class Builder:
         transposed: bool,
         /,
     ) -> Value: ...
+    def linear_cross_entropy(
+        self,
+        x: Value,
+        weight: Value,
+        labels: Value,
+        recipe: str,
+        ignore_index: int,
+        is_mean: bool,
+        soft_cap: float,
+        /,
+    ) -> Value:
+        """A `soft_cap` of 0 means none."""
+    def reshape(self, x: Value, shape: Sequence[int], /) -> Value: ...
+    def concat(self, pieces: Sequence[Value], /) -> Value: ...
     def route(self, choices: Value, experts: int, /) -> tuple[Value, Value]:
         """Returns the ends and the order. A choice that equals `experts` means none."""
     def dispatch(self, x: Value, order: Value, /) -> Value: ...
@@ -249,9 +263,14 @@ class Launcher:
     """Calls a function on tensors of any strides, and allocates what it returns.
 
     Each argument and result is `[?, width]` in the model, and `(*leading, width)` here. Given as
-    `(-1, k, width)`, it is `[?, k, width]` there and `(*leading, k * width)` here. Other sizes are
+    `(-1, *sizes)`, it is `[?, *sizes]` there and `(*leading, prod(sizes))` here. Other sizes are
     fixed, and such an argument of integers may be on the CPU. Each has a type, and then that of its
     gradient.
+
+    `tables` are the positions of arguments with leading sizes of their own, whose rows repeat until
+    each token has one. They are `[1, ?, width]` in the model, and all others start with `[?, ?]`.
+    A backward call needs every table, and some other argument if its results have no tokens.
+
     `tensors` are the arguments and then the parameters. `states` has one for each of `scopes`, or
     none if the function has no state. A tape gets `tape[0] + tokens * tape[1]` bytes, and `lend`
     gives a call its scratch memory, as a uint8 vector of at least the size that it is asked for.
@@ -267,6 +286,7 @@ class Launcher:
         scopes: Sequence[str],
         tape: tuple[int, int],
         lend: _Lend,
+        tables: Sequence[int] = (),
     ) -> None: ...
     def forward(
         self,

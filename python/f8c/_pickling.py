@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from f8c import _rules, _stored
+from f8c import _heads, _rules, _stored
 from f8c._conversion import CONVERSIONS, Conversion, apply, watch
 from f8c._native import Error
 from f8c._options import decode_options
@@ -27,6 +27,7 @@ def pickled_state(module: Any, attributes: dict[str, Any]) -> dict[str, Any]:
             "name": state_in(module).usage.name,
             "demotions": state_in(module).usage.demotions,
             "conversions": vars(module).get(CONVERSIONS, []),
+            "fuses_loss": _heads.LABELS in vars(module),
             "scaling_state": state_in(module).save(),
         }
     return state
@@ -49,6 +50,8 @@ def unpickle(module: Any, state: dict[str, Any], set_attributes: Callable[[Any],
         module._f8c_start(conversion, options, state["name"])
         for weight, reason in state["demotions"].items():
             state_in(module).usage.demote(weight, reason)
+        if state.get("fuses_loss"):
+            _heads.fuse(module)
         if state["conversions"]:
             watch(module, [Conversion.restore(each) for each in state["conversions"]])
     restore_state(module, state["scaling_state"])

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from torch import nn
 
-from f8c import _rules
+from f8c import _heads, _rules
 from f8c._bare import is_sharded
 from f8c._explain import regions_of
 from f8c._module import is_float8_layer
@@ -42,7 +42,8 @@ def _add_weights(contents: _Contents, name: str, module: Any) -> None:
             contents.left[key] = f"{what}: {reason}"
         else:
             stored = ", stored in float8" if is_own and module._f8c_is_stored else ""
-            contents.taken[key] = f"{what}, {recipe}{stored}"
+            loss = ", with the loss" if _heads.is_head(module) else ""
+            contents.taken[key] = f"{what}, {recipe}{stored}{loss}"
     if reason := state_in(module).usage.why_gathered_wide:
         contents.gathered_wide[name] = reason
 

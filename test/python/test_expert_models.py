@@ -46,7 +46,7 @@ def test_a_model_means_the_same_and_its_blocks_are_captured(family):
     assert_near(gradients(model), gradients(plain), 1e-4)
     assert not report.unfused
     calls = sum("model.layers.0.mlp.experts" in each for each in report.regions["model.layers.0"])
-    assert calls == (2 if family == "GptOss" else 1)
+    assert calls == 1
 
 
 @pytest.mark.parametrize("family", [only_in_full(e) if e != "DeepseekV3" else e for e in FAMILIES])

@@ -200,8 +200,8 @@ def aliased(m, x):
 REFUSED = [
     (lambda m, x: m.fc(x).softmax(-1), "no op for aten._softmax"),
     (lambda m, x: x * torch.rsqrt(x.pow(2).mean(1, keepdim=True) + 1), "no op for aten.mean"),
-    (lambda m, x: m.fc(x).view(*x.shape[:2], 2, HALF).flatten(-2), "reshapes a last dimension"),
-    (lambda m, x: m.fc(x).transpose(0, 1).transpose(0, 1), "no op for aten.transpose"),
+    (lambda m, x: m.fc(x).view(x.shape[0], -1).view_as(x), "reshapes or transposes across tokens"),
+    (lambda m, x: m.fc(x).transpose(0, 1).transpose(0, 1), "transposes across tokens"),
     (lambda m, x: m.fc(x).unsqueeze(1) + x.unsqueeze(2), "some of its leading dimensions"),
     (lambda m, x: m.fc(x) if x.sum() > 0 else x, "Dynamo cannot trace it .* in `.*x.sum"),
     (lambda m, x: F.linear(x, m.fc.weight @ m.fc.weight), "no op for aten.mm"),
@@ -290,7 +290,7 @@ def test_a_gpus_autocast_is_fused_with_no_gpu(norm, activation, monkeypatch):
         raise f8c.UnsupportedError(f"there is no {device}")
 
     monkeypatch.setattr(fusion.fuse, "load", record)
-    monkeypatch.setattr(fusion.expand, "_fresh_fake", lambda t: torch.empty_like(t, device="cuda"))
+    monkeypatch.setattr(fusion.expand, "fresh_fake", lambda t: torch.empty_like(t, device="cuda"))
     autocast = f8c._torch_state.ModeState(True, ((False, torch.half), (True, torch.bfloat16)), 0)
     with autocast.entered(), pytest.raises(f8c.UnsupportedError, match="there is no cuda"):
         f8c.compile(module)(batch().cpu())

@@ -12,7 +12,7 @@ from f8c import _native
 pytestmark = pytest.mark.cpu
 
 WIDTH, OUT = 8, 12
-F32 = torch.float32
+F32, CPU = torch.float32, torch.device("cpu")
 
 
 def lend(count):
@@ -32,15 +32,19 @@ def text_of(recipe):
 
 
 def compiled(recipe):
+    return compiled_text(text_of(recipe))
+
+
+def compiled_text(text):
     cpu, policy, casts = _native.Device.cpu(), _native.Checkpoint.none, _native.WeightCasts.keep
-    module = _native.Module(cpu, text_of(recipe), False, False)
+    module = _native.Module(cpu, text, False, False)
     return _native.Function(cpu, module, policy, casts, [], False)
 
 
 def launcher_of(function, lend=lend):
     return _native.Launcher(
         function,
-        torch.device("cpu"),
+        CPU,
         arguments=[(WIDTH, F32, F32)] * 2,
         parameters=[((OUT, WIDTH), F32, F32)],
         results=[(OUT, F32, F32), (WIDTH, F32, F32), (OUT, F32, F32)],
@@ -148,6 +152,24 @@ def test_a_mismatch_is_an_error(wide):
     ]:
         with pytest.raises(_native.Error, match=message):
             launcher.backward([x, x, w], saved, incoming, [True] * 3, [], 0)
+
+
+def test_a_table_of_any_strides_repeats_along_the_tokens_and_must_divide_them():
+    builder, f32 = _native.Builder("f"), _native.DType.float32
+    x = builder.argument("x", f32, [-1, -1, WIDTH], False)
+    table = builder.broadcast(builder.argument("table", f32, [1, -1, WIDTH], False), x)
+    builder.result("y", builder.elementwise("arith.mulf", [x, table]))
+    function, port = compiled_text(builder.text()), (WIDTH, F32, F32)
+    tape = function.fixed_bytes, function.bytes_per_token
+    launcher = _native.Launcher(function, CPU, [port] * 2, [], [port], [""], tape, lend, [1])
+
+    tensors = [whole_numbers(12, 2 * WIDTH)[:, ::2], whole_numbers(WIDTH, 4).t()]
+    y, tape = launcher.forward(tensors, True, [], 0)
+    assert torch.equal(y, tensors[0] * tensors[1].repeat(3, 1))
+    gradient = launcher.backward(tensors, tape, [y], [False, True], [], 0)[1]
+    assert torch.equal(gradient, (y * tensors[0]).view(3, 4, WIDTH).sum(0))
+    with pytest.raises(_native.Error, match="divides the 12 tokens, but argument 1 has 5"):
+        launcher.forward([tensors[0], whole_numbers(5, WIDTH)], True, [], 0)
 
 
 def test_a_state_holds_its_scope_and_can_be_copied():

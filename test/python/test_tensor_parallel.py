@@ -203,8 +203,8 @@ def check_compiled(backend):
 
 
 def check_llama():
-    """Hugging Face's layer, with attention between its regions."""
-    plain = tiny_model("Llama", use_cache=False)
+    """Hugging Face's layer, with attention between its regions. Each rank rotates its own heads."""
+    plain = tiny_model("Llama", use_cache=False, num_attention_heads=8, num_key_value_heads=4)
     model = converted(plain)
     styles = {f"self_attn.{each}_proj": ColwiseParallel() for each in "qkv"}
     styles |= {"mlp.gate_proj": ColwiseParallel(), "mlp.up_proj": ColwiseParallel()}
@@ -216,6 +216,7 @@ def check_llama():
         {"y": e(tokens).last_hidden_state} for e in (model, converted(plain), plain)
     )
     assert_at_float8_noise(got, alone, exact)
+    assert model.layers[1].mlir.count("f8.concat") == 2
     calls = [[name.rpartition(".")[2] for name in e] for e in f8c.Report(model).regions["layers.1"]]
     assert calls == [
         ["q_proj", "k_proj", "v_proj"],

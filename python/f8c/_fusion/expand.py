@@ -5,35 +5,34 @@ the conversions that autocast adds, and which memory it reads and writes.
 """
 
 import collections
-import contextlib
-import enum
 import operator
-from collections.abc import Hashable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor, fx, nn
-from torch._dispatch.python import enable_python_dispatcher
 from torch._subclasses.fake_tensor import FakeTensor
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
 
 from f8c._errors import UnsupportedError
+from f8c._fusion.fakes import dim_order, faking, fresh_fake, is_plain, storage_keys, tensors_in
 from f8c._fusion.localize import IS_EXCHANGE
 from f8c._fusion.nodes import example_of, groups_of
+from f8c._fusion.record import SCALARS, Recorder
+from f8c._fusion.step import Kind, Step
 from f8c._linear import LINEAR, grouped_stand_in, takes_gathered_casts, wide_equivalent
 from f8c._lowering.aten import (
     Sorting,
     TensorMeta,
     aten,
     choices_of,
+    follows_product,
     has_one_row,
     is_static,
-    meta_of,
     same_rows,
     same_sizes,
 )
+from f8c._lowering.layout import PLAIN, Layout, layout_of
+from f8c._lowering.lower import ROWWISE
 from f8c._lowering.write import Layer, linear
 from f8c._options import decode_options
 from f8c._routing import COMBINE, DISPATCH, DISPATCH_SCORES, ROUTING_OPS
@@ -41,155 +40,9 @@ from f8c._runtime.deferred import DeferredWeight
 from f8c._runtime.state import HANDLE
 from f8c._torch_state import MODE_SWITCHES, ModeState
 
-_RESHAPES = {aten.alias, aten.squeeze, aten.unsqueeze, aten.view, aten._unsafe_view}
-_RESHAPES |= {aten.expand, aten.slice}
-"""Each changes nothing if it keeps the number of rows and the width."""
 _REBINDINGS = "set_", "shallow_copy_data_"
-_SCALARS = (torch.SymInt, torch.SymFloat)
 INPUTS = "inputs"
 """Stands for the storages of all inputs of the graph, since no guard says that they differ."""
-
-
-class Kind(enum.Enum):
-    OPAQUE = enum.auto()
-    """PyTorch runs it."""
-    FUSABLE = enum.auto()
-    """A region may run it."""
-    INLINE = enum.auto()
-    """A view, or a function of parameters. Each region that uses it repeats it for nothing."""
-
-
-@dataclass(eq=False)
-class Step:
-    """A node of the captured graph."""
-
-    node: fx.Node
-    kind: Kind = Kind.OPAQUE
-    reason: str = ""
-    """Why it is opaque."""
-    value: Any = None
-    """Its result in the ATen graph: a node, a tuple of them, or None."""
-    meta: TensorMeta | None = None
-    dim_order: tuple[int, ...] | None = None
-    """The dimensions of its result from the outermost in memory, unless that is their order."""
-    storages: set[Hashable] = field(default_factory=set)
-    """Of its results."""
-    reads: set[Hashable] = field(default_factory=set)
-    writes: set[Hashable] = field(default_factory=set)
-    versions: dict[Hashable, int] = field(default_factory=dict)
-    """How often each storage that `value` stands on had been written when the node ran."""
-    cuts: set[fx.Node] = field(default_factory=set)
-    """The operands that must exist as tensors, and so cannot come from the same region."""
-    sorting: Sorting | None = None
-    """That of the sorted rows which it reads or writes, or from which its operands follow."""
-    is_view: bool = False
-    is_random: bool = False
-    is_barrier: bool = False
-    """Nothing may move across it, as it switches a mode or has effects that f8c cannot see."""
-    is_grad_enabled: bool = False
-
-    def sorting_of(self, meta: object) -> Sorting | None:
-        """That of a tensor which it reads or computes, if the tensor is sorted."""
-        is_sorted = self.sorting and isinstance(meta, TensorMeta) and self.sorting.fits(meta)
-        return self.sorting if is_sorted else None
-
-    @property
-    def tokens(self) -> Any:
-        """The number of tokens that its result is of."""
-        assert self.meta is not None
-        return sorting.tokens if (sorting := self.sorting_of(self.meta)) else self.meta.rows
-
-
-def _tensors_in(value: object) -> list[Tensor]:
-    return [each for each in tree_leaves(value) if isinstance(each, Tensor)]
-
-
-def _is_plain(tensor: Tensor) -> bool:
-    return type(tensor) is FakeTensor and tensor.layout == torch.strided and not tensor.is_nested
-
-
-def _storage_keys(value: object) -> set[int]:
-    """0 stands for the memory of any tensor that is not plain."""
-    return {t.untyped_storage()._cdata if _is_plain(t) else 0 for t in _tensors_in(value)}
-
-
-def _fresh_fake(example: Tensor) -> Tensor:
-    """Dynamo's own fakes must not be changed. This one is no leaf, so it may be written."""
-    fresh = torch.empty_strided(
-        example.shape, example.stride(), dtype=example.dtype, device=example.device
-    )
-    if example.requires_grad:
-        with torch.enable_grad():
-            fresh.copy_(torch.empty_like(fresh, requires_grad=True))
-    return fresh
-
-
-def _dim_order(tensor: Tensor) -> tuple[int, ...] | None:
-    found: Any = torch._prims_common.compute_elementwise_output_logical_to_physical_perm(tensor)
-    # Recent PyTorch returns the permutation with a flag.
-    order = tuple(found[0] if found and not isinstance(found[0], int) else found)
-    long = [dim for dim in order if not same_sizes([tensor.shape[dim]], [1])]
-    return None if long == sorted(long) else order
-
-
-class _Recorder(TorchDispatchMode):
-    """Adds the ATen ops of one step to the graph."""
-
-    def __init__(self, expansion: "Expansion", step: Step) -> None:
-        super().__init__()
-        self.expansion, self.step = expansion, step
-        self.values: dict[int, tuple[Tensor, fx.Node]] = {}
-        """By the id of each fake tensor, which is kept so that no other gets that id."""
-        self.scalars: dict[object, fx.Node] = {}
-        """By symbolic expression."""
-
-    def bind(self, tensor: Tensor, value: fx.Node) -> None:
-        self.values[id(tensor)] = tensor, value
-
-    def operand(self, operand: Any) -> Any:
-        if isinstance(operand, _SCALARS):
-            return self.scalars.get(operand.node.expr, operand)
-        if not isinstance(operand, Tensor):
-            return operand
-        if id(operand) not in self.values:
-            unknown = self.expansion.add_op(self.step, aten.lift_fresh, (), {}, operand)
-            self.bind(operand, unknown)
-        return self.values[id(operand)][1]
-
-    def __torch_dispatch__(
-        self, func: Any, types: object, args: Any = (), kwargs: Any = None
-    ) -> object:
-        kwargs = kwargs or {}
-        result, op, step = func(*args, **kwargs), func.overloadpacket, self.step
-        step.is_random |= torch.Tag.nondeterministic_seeded in func.tags
-        step.is_barrier |= func.namespace not in ("aten", "prim", "prims")
-        if func._schema.is_mutable or "batch_norm" in op.__name__:
-            in_place = op.__name__.endswith("_") and torch.Tag.pointwise in func.tags
-            in_place |= op is aten.masked_fill_
-            written = args[:1] if in_place else (args, kwargs)
-            step.writes |= self.expansion.storages_of(written)
-            self.expansion.written |= _storage_keys(written)
-            step.is_barrier |= torch.Tag.inplace_view in func.tags
-            op = getattr(aten, op.__name__[:-1], op) if in_place else op
-        if not _tensors_in(result):
-            return result
-        args, kwargs = fx.node.map_aggregate((args, kwargs), self.operand)
-        if op in _RESHAPES and _keeps_matrix(meta_of(args[0]), TensorMeta.of(result)):
-            self.bind(result, args[0])
-            return result
-        value = self.expansion.add_op(step, op, args, kwargs, result)
-        if isinstance(result, Tensor):
-            self.bind(result, value)
-        else:
-            for index, item in enumerate(result):
-                if isinstance(item, Tensor):
-                    part = self.expansion.add_op(step, operator.getitem, (value, index), {}, item)
-                    self.bind(item, part)
-        return result
-
-
-def _keeps_matrix(source: TensorMeta, view: TensorMeta) -> bool:
-    return same_sizes([source.rows, source.width], [view.rows, view.width])
 
 
 class Expansion:
@@ -198,6 +51,8 @@ class Expansion:
     An ATen node's `meta` has its tensor's "val" and "is_static", and the "step" that computes it.
     If the tensor can be had from the captured graph, "source" is the step that has it as a result.
     A sorted tensor has a "sorting", and the ends or the choices of groups have "is_groups".
+    A tensor with several rows for each token has a "layout", and an op that must stay PyTorch's
+    has a "refusal".
     """
 
     def __init__(self, nodes: Sequence[fx.Node], modes: ModeState, is_whole: bool) -> None:
@@ -218,9 +73,9 @@ class Expansion:
         self._nodes = set(nodes)
         self._switches_modes = any(node.target in MODE_SWITCHES for node in nodes)
         outside = {i: None for node in nodes for i in node.all_input_nodes if i not in self._nodes}
-        examples = _tensors_in([example_of(each) for each in (*outside, *nodes)])
+        examples = tensors_in([example_of(each) for each in (*outside, *nodes)])
         if plain := [each for each in examples if isinstance(each, FakeTensor)]:
-            with _faking(plain[0].fake_mode), modes.entered():
+            with faking(plain[0].fake_mode), modes.entered():
                 for node in outside:
                     self._add_input(node)
                 for node in nodes:
@@ -245,7 +100,7 @@ class Expansion:
         return escapes and step.meta is not None and step.meta.requires_grad
 
     def storages_of(self, value: object) -> set[Hashable]:
-        keys = _storage_keys(value)
+        keys = storage_keys(value)
         return {INPUTS if not key or key in self._input_storages else key for key in keys}
 
     def reads_changing_state(self, step: Step) -> bool:
@@ -256,20 +111,25 @@ class Expansion:
         if not self.written & self._input_storages:
             return False
         own = [each for each in self.inputs.values() if each.value and is_static(each.value)]
-        changing = self.written & _storage_keys([self._fakes[each.node] for each in own])
-        return bool(changing & _storage_keys([self._fakes[e] for e in step.node.all_input_nodes]))
+        changing = self.written & storage_keys([self._fakes[each.node] for each in own])
+        return bool(changing & storage_keys([self._fakes[e] for e in step.node.all_input_nodes]))
 
-    def add_op(self, step: Step, op: Any, args: Any, kwargs: Any, result: Any) -> fx.Node:
+    def add_op(
+        self, step: Step, op: Any, args: Any, kwargs: Any, result: Any, layout: Layout = PLAIN
+    ) -> fx.Node:
         value = self.graph.create_node("call_function", op, name="op")
         # `create_node` warns of symbolic sizes, which do no harm in a graph that never runs.
         value.args, value.kwargs = tuple(args), dict(kwargs)
         operands = [each for each in value.all_input_nodes if not each.meta.get("is_scalar")]
         metas = fx.node.map_aggregate(result, lambda t: isinstance(t, Tensor) and TensorMeta.of(t))
         static = all(map(is_static, operands)) if operands else op is aten.scalar_tensor
-        value.meta.update(val=metas, is_static=static, step=step)
+        value.meta.update(val=metas, is_static=static, step=step, layout=layout)
+        is_fusable = op in ROWWISE or op in ROUTING_OPS
+        follows = op is linear or (is_fusable and any(map(follows_product, operands)))
+        value.meta["follows_product"] = follows
         first = metas[0] if isinstance(result, list | tuple) else metas
         if not static and op is not COMBINE:
-            value.meta["sorting"] = step.sorting_of(first)
+            value.meta["sorting"] = step.sorting_of(first, layout.heads)
         return value
 
     def _new_input(self, source: Step, meta: TensorMeta, static: bool, **more: Any) -> fx.Node:
@@ -280,17 +140,13 @@ class Expansion:
     def _add_input(self, node: fx.Node) -> None:
         step = self.inputs[node] = Step(node)
         fake = example = example_of(node)
-        if (
-            isinstance(example, DeferredWeight)
-            or isinstance(example, Tensor)
-            and _is_plain(example)
-        ):
-            fake = _fresh_fake(example)
+        if isinstance(example, DeferredWeight) or isinstance(example, Tensor) and is_plain(example):
+            fake = fresh_fake(example)
             step.meta = TensorMeta.of(fake)
             is_parameter = isinstance(example, nn.Parameter) or "f8c_name" in node.meta
             step.value = self._new_input(step, step.meta, is_parameter)
         self._fakes[node] = fake
-        self._input_storages |= _storage_keys(fake)
+        self._input_storages |= storage_keys(fake)
         step.storages, step.versions = {INPUTS}, {INPUTS: 0}
 
     def _operand(self, user: Step, node: fx.Node, static: bool | None) -> fx.Node:
@@ -299,17 +155,18 @@ class Expansion:
         is_current = all(self._versions[key] == count for key, count in step.versions.items())
         if static is None:
             static = isinstance(step.value, fx.Node) and is_static(step.value)
-        sorting = None if static or user.node.target is DISPATCH else user.sorting_of(meta)
-        value, form = step.value, (static, sorting.choices if sorting else 0)
-        if (
-            is_current
-            and isinstance(value, fx.Node)
-            and form == (is_static(value), choices_of(value))
-        ):
+        value: fx.Node = step.value
+        layout = layout_of(value)
+        is_unsorted = static or user.node.target is DISPATCH
+        sorting = None if is_unsorted else user.sorting_of(meta, layout.heads)
+        form = static, sorting.choices if sorting else 0
+        is_usable = is_current and isinstance(value, fx.Node) and _takes_layout(user.node, layout)
+        if is_usable and form == (is_static(value), choices_of(value)):
             return value
-        return self._cut(user, node, meta, static, sorting=sorting)
+        sorting = None if is_unsorted else user.sorting_of(meta)
+        return self.cut(user, node, meta, static, sorting=sorting)
 
-    def _cut(
+    def cut(
         self, user: Step, node: fx.Node, meta: TensorMeta, static: bool, **more: Any
     ) -> fx.Node:
         """Returns an input of the ATen graph, through which `user` reads a tensor from memory."""
@@ -329,25 +186,26 @@ class Expansion:
         sources = [self.step_of(each) for each in node.all_input_nodes]
         return next((each.sorting for each in sources if each.sorting), None)
 
-    def _bind_operands(self, recorder: _Recorder) -> None:
+    def _bind_operands(self, recorder: Recorder) -> None:
         step = recorder.step
-        results = _tensors_in(example_of(step.node))
+        results = tensors_in(example_of(step.node))
+        tensors = tensors_in([self._fakes[each] for each in step.node.all_input_nodes])
         for node in step.node.all_input_nodes:
             fake = self._fakes[node]
             if node is groups_of(step.node):
                 recorder.bind(
-                    fake, self._cut(step, node, TensorMeta.of(fake), False, is_groups=True)
+                    fake, self.cut(step, node, TensorMeta.of(fake), False, is_groups=True)
                 )
             elif step.node.target is DISPATCH_SCORES:
                 column = TensorMeta.of(fake.unsqueeze(-1))
-                recorder.bind(fake, self._cut(step, node, column, False, sorting=step.sorting))
+                recorder.bind(fake, self.cut(step, node, column, False, sorting=step.sorting))
             elif isinstance(fake, Tensor):
-                is_spread = bool(results) and _is_spread(fake, results[0])
+                is_spread = bool(results) and _is_spread(fake, tensors, results[0])
                 is_input = step.node.target in (LINEAR, *ROUTING_OPS) and node is step.node.args[0]
                 is_weight = step.node.target is LINEAR and not is_input
                 static = False if is_input else True if is_weight or is_spread else None
-                recorder.bind(fake, self._operand(step, node, static))
-            elif isinstance(fake, _SCALARS) and results and not fake.node.expr.is_number:
+                recorder.bind(fake, self._operand(step, node, static), node)
+            elif isinstance(fake, SCALARS) and results and not fake.node.expr.is_number:
                 meta = TensorMeta((), torch.float32, results[0].device, False)
                 scalar = self._new_input(self.step_of(node), meta, True)
                 scalar.meta["is_scalar"] = True
@@ -365,7 +223,7 @@ class Expansion:
             whole = self.step_of(node.args[0])
             step.value = whole.value[args[1]] if isinstance(whole.value, tuple) else None
             return call(*args, **kwargs)
-        recorder = _Recorder(self, step)
+        recorder = Recorder(self, step)
         self._bind_operands(recorder)
         if node.target is LINEAR:
             x, weight, bias, _, options, is_sharded, scale, groups = args
@@ -377,7 +235,9 @@ class Expansion:
             scope = node.args[3].meta.get("f8c_name", f"{node.args[3]}.").removesuffix(HANDLE)
             operands = *map(recorder.operand, (x, weight, bias)), Layer(options, is_sharded, scope)
             optional = recorder.operand(scale), recorder.operand(groups)
-            step.value = self.add_op(step, linear, (*operands, *optional), {}, result)
+            step.value = recorder.add(
+                linear, (*operands, *optional), result, layout_of(operands[0])
+            )
             return result
         if node.target in ROUTING_OPS:
             result = call(*args)
@@ -389,7 +249,7 @@ class Expansion:
             result = args[0]  # Only a fake tensor is copied when nothing is dropped.
         if isinstance(result, Tensor):
             step.value = recorder.operand(result)
-        elif isinstance(result, tuple | list) and len(_tensors_in(result)) == len(result) > 0:
+        elif isinstance(result, tuple | list) and len(tensors_in(result)) == len(result) > 0:
             step.value = tuple(map(recorder.operand, result))
             # The recorder saw each result before autograd had marked it as needing a gradient.
             for value, item in zip(step.value, result, strict=True):
@@ -412,6 +272,7 @@ class Expansion:
         if str(getattr(node.target, "__name__", node.target)).partition(".")[0] in _REBINDINGS:
             raise UnsupportedError("it gives a tensor other memory, as assigning to `data` does")
         self._write_to_base(node)
+        _drop_empty_slices(node)
         step.sorting = self._find_sorting(node)
         operands = [self._fakes[each] for each in node.all_input_nodes]
         before = {id(each): TensorMeta.of(each) for each in operands if isinstance(each, Tensor)}
@@ -419,10 +280,10 @@ class Expansion:
         if IS_EXCHANGE in node.meta:
             # Its result may be its operand's memory, so no region may stand in for a write to it.
             step.is_barrier = True
-            self._input_storages |= _storage_keys(result)
+            self._input_storages |= storage_keys(result)
         elif not _can_run(node, operands) or _needs_wide_weight(node):
             step.is_barrier, step.writes = node.op != "get_attr", self.storages_of(operands)
-        elif not isinstance(result, _SCALARS):  # A second run would give a number a new symbol.
+        elif not isinstance(result, SCALARS):  # A second run would give a number a new symbol.
             result = self._run(step)
         self._fakes[node] = result
         if node.target is COMBINE:
@@ -434,7 +295,7 @@ class Expansion:
         step.is_barrier |= result is None and not step.writes and node.op != "get_attr"
         self._versions.update(step.writes)
         step.versions = {key: self._versions[key] for key in step.storages}
-        if not isinstance(result, Tensor) or not _is_plain(result):
+        if not isinstance(result, Tensor) or not is_plain(result):
             return
         step.meta = TensorMeta.of(result)
         same = [each for each in node.all_input_nodes if self._fakes[each] is result]
@@ -448,15 +309,16 @@ class Expansion:
             each.replace_all_uses_with(node, lambda user: user > node)
         if isinstance(step.value, fx.Node):
             self._finish_value(step, step.meta, any(m.requires_grad for m in before.values()))
-            step.dim_order = None if step.is_view else _dim_order(result)
+            step.dim_order = dim_order(result)
 
     def _finish_value(self, step: Step, meta: TensorMeta, had_gradient: bool) -> None:
         value = step.value
         stops_gradient = step.is_grad_enabled and had_gradient and not meta.requires_grad
+        layout, sorting = layout_of(value), value.meta.get("sorting")
         if step.is_view and self.is_boundary(step):
-            value = self._new_input(step, meta, is_static(value), sorting=value.meta.get("sorting"))
+            value = self._new_input(step, meta, is_static(value), sorting=sorting, layout=layout)
         elif stops_gradient and meta.dtype.is_floating_point and value.target is not aten.detach:
-            value = self.add_op(step, aten.detach, (value,), {}, self._fakes[step.node])
+            value = self.add_op(step, aten.detach, (value,), {}, self._fakes[step.node], layout)
         if value.meta["step"] is step:
             value.meta["val"] = meta
         value.meta.setdefault("source", step)
@@ -466,10 +328,32 @@ class Expansion:
         step.value = value
 
 
-def _is_spread(operand: Tensor, result: Tensor) -> bool:
-    """Whether an op broadcasts one row over the rows of its result."""
+def _drop_empty_slices(node: Any) -> None:
+    """From a `cat`, as models with partial RoPE have one when they rotate all of a head."""
+
+    def is_empty(piece: Any) -> bool:
+        own, is_slice = example_of(piece), piece.target is operator.getitem
+        # Its tensor has another use, so it is not only this one that gives it a gradient.
+        is_spare = is_slice and len(piece.args[0].users) > 1
+        return is_spare and own.dtype == example_of(node).dtype and same_sizes(own.shape[-1:], [0])
+
+    if node.target is torch.cat and node.args and isinstance(node.args[0], list | tuple):
+        node.update_arg(0, [each for each in node.args[0] if not is_empty(each)] or node.args[0])
+
+
+def _is_spread(operand: Tensor, operands: Sequence[Tensor], result: Tensor) -> bool:
+    """Whether an op broadcasts one row over the rows of its result, which another operand has."""
     own, whole = TensorMeta.of(operand), TensorMeta.of(result)
-    return has_one_row(own) and (len(own.shape) < len(whole.shape) or not same_rows(own, whole))
+    others = (TensorMeta.of(each) for each in operands if each is not operand)
+    is_smaller = len(own.shape) < len(whole.shape) or not same_rows(own, whole)
+    return has_one_row(own) and is_smaller and any(same_rows(each, whole) for each in others)
+
+
+def _takes_layout(node: fx.Node, layout: Layout) -> bool:
+    """The scales of a product, and a routing, depend on the order of the rows."""
+    if groups_of(node) is not None:
+        return layout == PLAIN
+    return node.target is not LINEAR or not layout.order
 
 
 def _needs_wide_weight(node: fx.Node) -> bool:
@@ -489,19 +373,4 @@ def _can_run(node: fx.Node, operands: Sequence[Any]) -> bool:
     package = str(getattr(node.target, "__module__", None) or "torch").partition(".")[0]
     is_known = package in ("torch", "_operator", "builtins", "math")
     has_values = node.target in MODE_SWITCHES or all(each is not None for each in operands)
-    return is_known and has_values and all(map(_is_plain, _tensors_in(operands)))
-
-
-@contextlib.contextmanager
-def _faking(mode: Any) -> Iterator[None]:
-    """Dynamo has run the same nodes, so its guards already cover whatever they depend on."""
-    with contextlib.ExitStack() as stack:
-        stack.enter_context(torch.inference_mode(False))
-        # An enclosing checkpoint must not count the fake tensors among those that it saves.
-        stack.enter_context(torch.autograd.graph.saved_tensors_hooks(Tensor.detach, lambda t: t))
-        stack.enter_context(mode)
-        stack.enter_context(enable_python_dispatcher())
-        if mode.shape_env is not None:
-            stack.enter_context(mode.shape_env.suppress_guards())
-            stack.enter_context(mode.shape_env.ignore_fresh_unbacked_symbols())
-        yield
+    return is_known and has_values and all(map(is_plain, tensors_in(operands)))

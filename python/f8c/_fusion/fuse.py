@@ -3,6 +3,7 @@
 import graphlib
 import hashlib
 import heapq
+import math
 import operator
 import os
 from collections.abc import Callable, Sequence
@@ -10,22 +11,28 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import fx
+from torch.nn.functional import scaled_dot_product_attention
 
-from f8c._fusion.expand import INPUTS, Expansion, Kind, Step
+from f8c._fusion.expand import INPUTS, Expansion
 from f8c._fusion.localize import gathered_tokens, localize
 from f8c._fusion.nodes import example_of, groups_of
 from f8c._fusion.partition import Segment, partition
-from f8c._fusion.respell import respell_interleaving, respell_stacks
 from f8c._fusion.sizes import Sizes
+from f8c._fusion.step import Kind, Step
+from f8c._fusion.strides import needs_strides
 from f8c._linear import LINEAR
 from f8c._lowering.aten import (
     TensorMeta,
+    aten,
     is_ends,
     is_static,
+    is_table,
     meta_of,
+    op_of,
     same_sizes,
     slice_back,
 )
+from f8c._lowering.layout import PLAIN, Order, full_order, inverse, layout_of, permuted
 from f8c._lowering.write import Writer, linear, role_of
 from f8c._options import decode_options
 from f8c._parallel.crossing import crossing_cast, gather_float8
@@ -77,6 +84,18 @@ def _path_of(value: fx.Node) -> str | None:
     return path
 
 
+def _tokens_of(value: fx.Node) -> Any:
+    return meta_of(value).rows // layout_of(value).heads
+
+
+def _wanted_dtype(result: Step) -> torch.dtype:
+    """Its own type, or the one to which autocast converts it if only attention reads it."""
+    is_of_attention = all(e.target is scaled_dot_product_attention for e in result.node.users)
+    dtypes = {meta_of(e).dtype if op_of(e) is aten._to_copy else None for e in result.value.users}
+    converted = dtypes.pop() if is_of_attention and len(dtypes) == 1 else None
+    return converted or meta_of(result.value).dtype
+
+
 def _crossing(value: fx.Node, members: set[fx.Node]) -> _Crossing | None:
     """If the argument is an all-gather that only the region's products read, with one cast."""
     node = value.meta["source"].node
@@ -110,7 +129,10 @@ def _plan(expansion: Expansion, members: list[Step]) -> _Plan:
     inputs, ops = slice_back([*(each.value for each in results), *draws], is_input)
     arguments = [each for each in inputs if not is_static(each)]
     arguments.sort(key=lambda each: each.meta["source"].node.meta.get("f8c_argument", (0,))[0])
-    arguments.sort(key=is_ends)  # The first argument gives a call its leading sizes.
+    # The first argument gives a call its leading sizes.
+    arguments.sort(key=lambda each: is_ends(each) or is_table(each))
+    tables = [*filter(is_table, arguments)]
+    tables = [each for each in tables if same_sizes([_tokens_of(each)], [_tokens_of(tables[0])])]
 
     # Names start at the innermost module that holds them all, so that like regions have equal text.
     products = [each for each in ops if each.target is linear]
@@ -122,7 +144,7 @@ def _plan(expansion: Expansion, members: list[Step]) -> _Plan:
         _, name = value.meta["source"].node.meta.get("f8c_argument", (0, role_of(value)))
         return path[start:] if (path := _path_of(value)) else str(name)
 
-    writer = Writer(name_of, members[0].is_grad_enabled)
+    writer = Writer(name_of, members[0].is_grad_enabled, tables)
     handles = {}
     for each in products:
         layer: Any = each.args[3]
@@ -136,7 +158,7 @@ def _plan(expansion: Expansion, members: list[Step]) -> _Plan:
             writer.declare(each)
     for each in ops:
         writer.lower(each)
-    region = writer.finish([each.value for each in results])
+    region = writer.finish([(each.value, _wanted_dtype(each)) for each in results])
     own_handles = [handles[scope] for scope in region.scopes]
     return _Plan(region, members, arguments, writer.parameters, own_handles, results, crossings)
 
@@ -173,8 +195,14 @@ def _schedule(segment: Segment, plans: Sequence[_Plan]) -> None:
 
 
 class _Rewrite:
-    def __init__(self, graph: fx.Graph, expansion: Expansion, emit: Emit) -> None:
+    def __init__(
+        self, graph: fx.Graph, expansion: Expansion, plans: Sequence[_Plan], emit: Emit
+    ) -> None:
         self.graph, self.expansion, self.emit = graph, expansion, emit
+        fused = {step.node for plan in plans for step in plan.members}
+        results = [step for plan in plans for step in plan.results]
+        self.restrided = {each for each in results if needs_strides(expansion, each, fused)}
+        """The results that are copied, to get the strides that PyTorch would have given them."""
 
     def _operand(
         self, plan: _Plan, value: fx.Node, port: Port, leading: tuple[Any, ...]
@@ -191,7 +219,20 @@ class _Rewrite:
             node = self.graph.call_method("to", (node, port.dtype))
         if meta.dtype == port.dtype and self._is_written_later(source, plan):
             node = self.graph.call_method("clone", (node,))
-        return self._reshaped(node, meta.shape, port.sizes(leading))
+        order = layout_of(value).order
+        node, shape = self._permuted(node, order, len(meta.shape)), permuted(meta.shape, order)
+        if port.is_table:
+            return (
+                node
+                if layout_of(value) == PLAIN
+                else self._reshaped(node, shape, (-1, *port.shape))
+            )
+        if is_table(value):  # Its period is not that of the region's other tables.
+            rows = self._reshaped(node, shape, (1, -1))
+            copies = self.sizes.shape([math.prod(leading)]), self.sizes.shape([_tokens_of(value)])
+            count = self.graph.call_function(operator.floordiv, (copies[0][0], copies[1][0]))
+            node, shape = self.graph.call_method("expand", (rows, count, -1)), ()
+        return self._reshaped(node, shape, port.sizes(leading))
 
     def _is_written_later(self, source: Step, plan: _Plan) -> bool:
         """Backward may read an argument that PyTorch's own ops would not have saved."""
@@ -206,17 +247,20 @@ class _Rewrite:
             return node
         return self.graph.call_method("reshape", (node, self.sizes.shape(wanted)))
 
+    def _permuted(self, node: fx.Node, order: Order, rank: int) -> fx.Node:
+        return self.graph.call_method("permute", (node, full_order(order, rank))) if order else node
+
     def _result(self, node: fx.Node, step: Step, port: Port, leading: tuple[Any, ...]) -> fx.Node:
         meta: TensorMeta = step.meta  # type: ignore[assignment]
-        node = self._reshaped(node, (*leading, *port.shape), meta.shape)
-        if meta.dtype != port.dtype:
+        order, rank = layout_of(step.value).order, len(meta.shape)
+        node = self._reshaped(node, (*leading, *port.shape), permuted(meta.shape, order))
+        if meta.dtype == torch.bool:
             node = self.graph.call_method("to", (node, meta.dtype))
-        if step.dim_order:
-            # Later views may rely on the strides that PyTorch would have given it.
-            inverse = [step.dim_order.index(dim) for dim in range(len(meta.shape))]
-            node = self.graph.call_method("permute", (node, step.dim_order))
+        node = self._permuted(node, inverse(order), rank)
+        if step in self.restrided:
+            node = self._permuted(node, step.dim_order, rank)
             node = self.graph.call_method("contiguous", (node,))
-            node = self.graph.call_method("permute", (node, inverse))
+            node = self._permuted(node, inverse(step.dim_order), rank)
         return node
 
     def _gather(self, value: fx.Node, crossing: _Crossing) -> list[fx.Node]:
@@ -226,7 +270,8 @@ class _Rewrite:
             return [self.graph.call_function(operator.getitem, (call, index)) for index in range(3)]
 
     def replace(self, plan: _Plan, program: Program) -> None:
-        region, leading = plan.region, meta_of(plan.arguments[0]).shape[:-1]
+        region, first = plan.region, plan.arguments[0]
+        leading = meta_of(first).shape[:-1] if layout_of(first) == PLAIN else (_tokens_of(first),)
         if sortings := [
             each.meta["sorting"] for each in plan.arguments if each.meta.get("sorting")
         ]:
@@ -287,8 +332,6 @@ def fuse(nodes: Sequence[fx.Node], modes: ModeState, emit: Emit, is_whole: bool)
     if not nodes or not (is_whole or any(node.target is LINEAR for node in nodes)):
         return Fusion([], is_pure=False)
     graph = nodes[0].graph
-    respell_stacks(nodes)
-    nodes = respell_interleaving(nodes)
     nodes, merged = localize(Sizes.detach_from_values(nodes))
     expansion = Expansion(nodes, modes, is_whole)
     segments = partition(expansion)
@@ -303,7 +346,7 @@ def fuse(nodes: Sequence[fx.Node], modes: ModeState, emit: Emit, is_whole: bool)
     for segment, own in zip(segments, by_segment, strict=True):
         if own:
             _schedule(segment, own)
-    rewrite = _Rewrite(graph, expansion, emit)
+    rewrite = _Rewrite(graph, expansion, plans, emit)
     for plan, program in reversed([*zip(plans, programs, strict=True)]):
         rewrite.replace(plan, program)
     for node, step in reversed(expansion.steps.items()):

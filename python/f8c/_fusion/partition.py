@@ -15,11 +15,22 @@ from typing import NamedTuple
 from torch import fx
 
 from f8c._errors import UnsupportedError
-from f8c._fusion.expand import INPUTS, Expansion, Kind, Step
+from f8c._fusion.expand import INPUTS, Expansion
 from f8c._fusion.idioms import find_idioms
 from f8c._fusion.localize import IS_EXCHANGE
+from f8c._fusion.step import Kind, Step
 from f8c._linear import LINEAR
-from f8c._lowering.aten import aten, has_one_row, is_static, meta_of, op_of, same_sizes, slice_back
+from f8c._lowering.aten import (
+    aten,
+    follows_product,
+    has_one_row,
+    is_static,
+    meta_of,
+    op_of,
+    same_sizes,
+    slice_back,
+)
+from f8c._lowering.values import take
 from f8c._lowering.write import Writer, before_conversion, linear
 from f8c._native import Error
 from f8c._routing import DISPATCH, DISPATCH_SCORES
@@ -132,6 +143,45 @@ def _skip_conversions(values: Sequence[fx.Node]) -> None:
                 node.update_arg(index, before_conversion(operand))
 
 
+def _leave_tables(expansion: Expansion) -> None:
+    """Leaves to PyTorch the work that only makes a table, which would delay the table's users."""
+    makers: set[fx.Node] = set()
+    for node, step in reversed(expansion.steps.items()):
+        users = [each for each in node.users if each not in makers]
+        if not node.users or any(follows_product(e) or is_static(e) for e in _values(step)):
+            continue
+        if all(e in expansion.steps and node in expansion.steps[e].tables for e in users):
+            makers.add(node)
+            if step.kind is Kind.FUSABLE:
+                step.kind, step.reason = Kind.OPAQUE, "it computes a tensor that lacks some tokens"
+
+
+def _readers(expansion: Expansion, node: fx.Node) -> Iterator[bool]:
+    """For each use of a node, directly or through views: whether a region may take it."""
+    for user in node.users:
+        kind = expansion.steps[user].kind if user in expansion.steps else Kind.OPAQUE
+        yield from _readers(expansion, user) if kind is Kind.INLINE else [kind is Kind.FUSABLE]
+
+
+def _copy_out_slices(expansion: Expansion) -> None:
+    """Makes v of a packed qkv a result of its own, if a region goes on with q and k.
+
+    As a view of the whole, it would have backward fill a whole gradient with zeros, and read that.
+    """
+    pinned = [e for e in expansion.steps.values() if e.writes or "as_strided" in str(e.node.target)]
+    for step in expansion.steps.values():
+        if step.kind is not Kind.INLINE or op_of(step.value) is not take or is_static(step.value):
+            continue
+        base = step
+        while base.kind is Kind.INLINE:
+            base = expansion.step_of(base.node.all_input_nodes[0])
+        is_free = not any(each.reads & base.storages for each in pinned)
+        is_first = step.value.meta.get("source") is step and follows_product(step.value)
+        is_divided = any(_readers(expansion, base.node)) and not all(_readers(expansion, step.node))
+        if base.kind is Kind.FUSABLE and is_free and is_first and is_divided:
+            step.kind, step.value.meta["step"] = Kind.FUSABLE, step
+
+
 def _drop_unused(expansion: Expansion) -> None:
     for node, step in reversed([*expansion.steps.items()]):
         if step.kind is not Kind.OPAQUE and not node.users and step.is_random:
@@ -192,20 +242,20 @@ def _find_levels(edges: Edges) -> dict[Step, int]:
         return step.kind is Kind.FUSABLE and (edge.is_cut or edge.source.kind is not Kind.FUSABLE)
 
     levels: dict[Step, int] = {}
-    follows_product: set[Step] = set()
+    after_product: set[Step] = set()
     users: dict[Step, list[tuple[Edge, Step]]] = collections.defaultdict(list)
     for step, own in edges.items():
         levels[step] = max((levels.get(e.source, 0) + gap(e, step) for e in own), default=0)
         same = [each.source for each in own if levels.get(each.source) == levels[step]]
-        if step.node.target is LINEAR or follows_product.intersection(same):
-            follows_product.add(step)
+        if step.node.target is LINEAR or after_product.intersection(same):
+            after_product.add(step)
         for edge in own:
             users[edge.source].append((edge, step))
     # Work that only leads up to a product waits for it, so that its result is never stored.
     for step in reversed(edges):
         readers = [user for edge, user in users[step] if edge.is_data]
         is_inner = readers and all(each.kind is Kind.FUSABLE for each in readers)
-        if step.kind is Kind.FUSABLE and step not in follows_product and is_inner:
+        if step.kind is Kind.FUSABLE and step not in after_product and is_inner:
             levels[step] = min(levels[user] - gap(edge, user) for edge, user in users[step])
     return levels
 
@@ -300,6 +350,9 @@ class Segment(NamedTuple):
 def partition(expansion: Expansion) -> list[Segment]:
     _classify(expansion)
     _drop_unused(expansion)
+    _leave_tables(expansion)
+    if not expansion.is_whole:
+        _copy_out_slices(expansion)
     runs: list[list[Step]] = [[]]
     for step in expansion.steps.values():
         # The ATen graph has autocast's conversions, so a function of all steps needs no switch.

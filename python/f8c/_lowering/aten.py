@@ -3,7 +3,9 @@
 Every op is out of place. A tensor with a row for each token stands for its matrix of tokens, so a
 view that keeps that matrix has no node. A *static* tensor, such as a norm's gain, is the same for
 all tokens, and becomes a parameter of the function. A *sorted* tensor has a row for each of a
-token's k choices of an expert, as in `_routing.py`.
+token's k choices of an expert, as in `_routing.py`. A view into heads gives each token several
+rows, which a `Layout` describes. A *table*, such as RoPE's cosines, is an input with a row for each
+of the inner tokens, and repeats along the outer ones: `[1, S, D]` against `[B, S, D]`.
 """
 
 import math
@@ -45,8 +47,8 @@ class Sorting(NamedTuple):
     tokens: Any
     choices: int
 
-    def fits(self, meta: TensorMeta) -> bool:
-        return same_sizes([meta.rows], [self.tokens * self.choices])
+    def fits(self, meta: TensorMeta, heads: int) -> bool:
+        return same_sizes([meta.rows], [self.tokens * self.choices * heads])
 
 
 def simplified(size: Any) -> Any:
@@ -84,6 +86,15 @@ def meta_of(node: Any) -> TensorMeta:
 
 def is_static(node: fx.Node) -> bool:
     return bool(node.meta["is_static"])
+
+
+def is_table(node: fx.Node) -> bool:
+    return bool(node.meta.get("is_table"))
+
+
+def follows_product(node: object) -> bool:
+    """Whether a float8 product leads to it, through ops that a region can take."""
+    return isinstance(node, fx.Node) and bool(node.meta.get("follows_product"))
 
 
 def is_groups(node: fx.Node) -> bool:

@@ -10,12 +10,10 @@ from torch import fx
 
 from f8c._errors import UnsupportedError
 from f8c._lowering.aten import aten, has_one_row, is_static, meta_of, op_of, same_rows
-from f8c._native import Builder, DType, Value
-from f8c._options import dtype_name
+from f8c._lowering.values import Values, join, native_dtype, regroup, spread, take
+from f8c._native import Builder, Value
 from f8c._rules import WIDE_TYPES
 from f8c._runtime.region import MASK_DTYPE
-
-_DTYPES = {each: DType[dtype_name(each)] for each in WIDE_TYPES}
 
 
 def _passes_gradient_at_bound(op: Any) -> bool:
@@ -30,12 +28,6 @@ _PASSES_GRADIENT_AT_BOUND: dict[object, bool] = {
     for op in (aten.clamp, aten.clamp_min, aten.clamp_max, aten.hardtanh)
 }
 """Releases of PyTorch differ: `clamp` passes it in 2.11, and not in 2.16."""
-
-
-def native_dtype(dtype: torch.dtype) -> DType:
-    if dtype not in _DTYPES:
-        raise UnsupportedError(f"it computes in {dtype}")
-    return _DTYPES[dtype]
 
 
 def _round(number: float, dtype: torch.dtype) -> float:
@@ -122,54 +114,20 @@ _ACTIVATIONS: dict[object, Callable[..., Expr]] = {
 """Functions of one tensor and some numbers. Each is computed in f32, and rounds once."""
 
 
-class Lowering:
+class Lowering(Values):
     """Each method that takes a node first, and then its operands, lowers one kind of op."""
-
-    def __init__(self, builder: Builder) -> None:
-        self.builder = builder
-        self.values: dict[fx.Node, Any] = {}
-        """A Value, a list of them, or a number."""
-        self._conversions: dict[tuple[object, torch.dtype], Value] = {}
 
     def lower(self, node: fx.Node) -> None:
         op = op_of(node)
+        if refusal := node.meta.get("refusal"):
+            raise UnsupportedError(refusal)
         if op in _ELEMENTWISE and not any(node.kwargs.values()):
             value: Any = self.compute(node, node.args, lambda x, *y: x.apply(_ELEMENTWISE[op], *y))
         elif op in _RULES:
             value = _RULES[op](self, node, *node.args, **node.kwargs)
-        elif op in (aten.view, aten._unsafe_view):
-            raise UnsupportedError("it reshapes a last dimension, as attention does into heads")
         else:
             raise UnsupportedError(f"f8c has no op for {op}")
         self.values[node] = value
-
-    def get(self, operand: Any, dtype: torch.dtype | None = None) -> Any:
-        """The value of a node, in that type if one is given; or else a constant."""
-        value = self.values[operand] if isinstance(operand, fx.Node) else operand
-        if not isinstance(value, Value | int | float | None):
-            raise UnsupportedError("it has a setting that changes from call to call")
-        if isinstance(value, Value) and dtype is not None and dtype != meta_of(operand).dtype:
-            if (value, dtype) not in self._conversions:
-                self._conversions[value, dtype] = self._convert(value, dtype)
-            return self._conversions[value, dtype]
-        return value
-
-    def _convert(self, value: Value, dtype: torch.dtype) -> Value:
-        if dtype == torch.bool:
-            return Expr(self.builder, value).compare("une", 0).value
-        return self.builder.convert(value, native_dtype(dtype))
-
-    def tensor(self, operand: Any, dtype: torch.dtype | None = None) -> Value:
-        if not isinstance(value := self.get(operand, dtype), Value):
-            raise UnsupportedError("it computes with a constant tensor")
-        return value
-
-    def number(self, operand: Any) -> float:
-        if not isinstance(value := self.get(operand), int | float):
-            raise UnsupportedError(
-                "it has a tensor or a changing number where f8c takes a constant"
-            )
-        return value
 
     def _is_whole(self, node: fx.Node, operand: Any) -> bool:
         """Whether the operand needs no broadcast."""
@@ -178,6 +136,8 @@ class Lowering:
         own, result = meta_of(operand), meta_of(node)
         if own.device != result.device:
             raise UnsupportedError("it uses tensors of two devices")
+        if operand.target is spread:
+            return False
         if is_static(node):
             return own.shape == result.shape
         if not (has_one_row(own) if is_static(operand) else same_rows(own, result)):
@@ -196,8 +156,8 @@ class Lowering:
             # The dialect broadcasts no masks, so one passes through numbers.
             carrier = MASK_DTYPE if dtype == torch.bool else dtype
             value, like = self.get(operand, carrier), self.tensor(wholes[0], carrier)
-            spread = self.builder.broadcast if isinstance(value, Value) else self.builder.constant
-            result = Expr(self.builder, spread(value, like))
+            widen = self.builder.broadcast if isinstance(value, Value) else self.builder.constant
+            result = Expr(self.builder, widen(value, like))
             return result.compare("une", 0) if dtype == torch.bool else result
 
         return [spread_one(operand) for operand in operands]
@@ -222,14 +182,14 @@ class Lowering:
 
     def add(self, node: fx.Node, a: Any, b: Any, alpha: Any = 1) -> Value:
         a, b = (b, a) if op_of(node) is aten.rsub else (a, b)
-        join = operator.add if op_of(node) is aten.add else operator.sub
+        combine = operator.add if op_of(node) is aten.add else operator.sub
         if alpha == 1:
-            return self.compute(node, (a, b), join)
-        return self.in_f32(node, (a, b, alpha), lambda a, b, alpha: join(a, b * alpha))
+            return self.compute(node, (a, b), combine)
+        return self.in_f32(node, (a, b, alpha), lambda a, b, alpha: combine(a, b * alpha))
 
     def addcmul(self, node: fx.Node, base: Any, a: Any, b: Any, value: Any = 1) -> Value:
-        join = operator.mul if op_of(node) is aten.addcmul else operator.truediv
-        return self.in_f32(node, (base, a, b, value), lambda x, a, b, k: x + join(k * a, b))
+        combine = operator.mul if op_of(node) is aten.addcmul else operator.truediv
+        return self.in_f32(node, (base, a, b, value), lambda x, a, b, k: x + combine(k * a, b))
 
     def activation(self, node: fx.Node, x: fx.Node, *numbers: Any, **named: Any) -> Value:
         settings = [self.number(each) for each in (*numbers, *named.values())]
@@ -302,34 +262,6 @@ class Lowering:
         result: Value = build(self.tensor(x, dtype), eps, *map(self.get, affine))
         return [result] if has_statistics else result
 
-    def split(self, node: fx.Node, x: fx.Node, _: object, dim: int = 0) -> list[Value]:
-        if (dim + 1) % len(node.meta["val"][0].shape) != 0:
-            raise UnsupportedError("it splits a dimension other than the last")
-        return self._split(x, [part.width for part in node.meta["val"]])
-
-    def _split(self, x: fx.Node, widths: list[Any]) -> list[Value]:
-        if not all(isinstance(each, int) and each > 0 for each in widths):
-            raise UnsupportedError("it takes an empty slice, or one whose width changes")
-        return self.builder.split(self.tensor(x), widths)
-
-    def slice(
-        self,
-        node: fx.Node,
-        x: fx.Node,
-        dim: int = 0,
-        start: Any = None,
-        end: Any = None,
-        step: Any = 1,
-    ) -> Value:
-        if not start and (end is None or end == 2**63 - 1) and step == 1:
-            return self.tensor(x)
-        if (dim + 1) % len(meta_of(node).shape) != 0 or step != 1:
-            raise UnsupportedError("it takes a slice that is not a run of the last dimension")
-        width, own = meta_of(x).width, meta_of(node).width
-        first = slice(int(self.number(start or 0)), None).indices(width)[0]
-        before, after = ([each] if each else [] for each in (first, width - first - own))
-        return self._split(x, [*before, own, *after])[len(before)]
-
     def item(self, node: fx.Node, several: fx.Node, index: int) -> Value:
         values: list[Value] = self.values[several]
         if index >= len(values):
@@ -367,7 +299,6 @@ _RULES: dict[object, Callable[..., object]] = {
     **dict.fromkeys((aten.add, aten.sub, aten.rsub), Lowering.add),
     **dict.fromkeys((aten.addcmul, aten.addcdiv), Lowering.addcmul),
     **dict.fromkeys((aten.clone, aten._to_copy), Lowering.copy),
-    **dict.fromkeys((aten.split, aten.split_with_sizes), Lowering.split),
     **dict.fromkeys(_ACTIVATIONS, Lowering.activation),
     **dict.fromkeys(_FILLS, Lowering.fill),
     **dict.fromkeys(_LOGIC, Lowering.logic),
@@ -381,10 +312,15 @@ _RULES: dict[object, Callable[..., object]] = {
     aten.pow: Lowering.power,
     aten.reciprocal: lambda self, node, x: self.compute(node, (1.0, x), operator.truediv),
     aten.scalar_tensor: lambda self, node, number, **_: self.get(number),
-    aten.slice: Lowering.slice,
     aten.where: Lowering.where,
     operator.getitem: Lowering.item,
+    join: Lowering.lower_join,
+    regroup: Lowering.lower_regroup,
+    spread: Lowering.lower_spread,
+    take: Lowering.lower_take,
 }
+ROWWISE = {*_ELEMENTWISE, *_RULES, aten.native_dropout, aten.mean}
+"""The ops that a region may take, alone or in an idiom, and that treat each row by itself."""
 
 WITHOUT_GRADIENT = {aten.detach, *_FILLS, *_PREDICATES, *_LOGIC}
 _STEEP = {

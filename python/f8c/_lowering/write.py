@@ -1,8 +1,9 @@
 """Writes a part of the ATen graph as a function of the dialect."""
 
 import functools
+import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -18,10 +19,13 @@ from f8c._lowering.aten import (
     is_ends,
     is_groups,
     is_static,
+    is_table,
     meta_of,
     op_of,
 )
-from f8c._lowering.lower import WITHOUT_GRADIENT, Expr, Lowering, is_steep, native_dtype
+from f8c._lowering.layout import layout_of, token_shape
+from f8c._lowering.lower import WITHOUT_GRADIENT, Expr, Lowering, is_steep
+from f8c._lowering.values import native_dtype
 from f8c._native import Builder, DType, Value
 from f8c._options import LayerOptions, Stored, decode_options, dtype_name
 from f8c._routing import COMBINE, ROUTING_OPS
@@ -71,17 +75,26 @@ def _port(meta: TensorMeta, shape: tuple[Any, ...], has_gradient: bool) -> Port:
     return Port(shape, dtype_name(dtype), has_gradient)
 
 
+def _rows_per_token(node: fx.Node) -> int:
+    return max(choices_of(node), 1) * layout_of(node).heads
+
+
+def _flat_shape(node: fx.Node) -> tuple[int]:
+    """Of one token of an argument or a result, whose heads lie side by side."""
+    return (layout_of(node).heads * meta_of(node).width,)
+
+
 def _row_port(node: fx.Node, meta: TensorMeta, has_gradient: bool) -> Port:
     """Of an argument or a result that has the rows of `node`."""
     choices, port = choices_of(node), _port(meta, (meta.width,), has_gradient)
-    return port._replace(shape=(meta.width * max(choices, 1),), choices=choices)
+    return port._replace(shape=(_rows_per_token(node) * meta.width,), choices=choices)
 
 
 def role_of(node: fx.Node) -> str:
     """A name for an input that the model has not named."""
     if is_groups(node):
         return "ends" if is_ends(node) else "choices"
-    return "constant" if is_static(node) else "x"
+    return "constant" if is_static(node) else "table" if is_table(node) else "x"
 
 
 class _Written(NamedTuple):
@@ -100,8 +113,14 @@ class Writer(Lowering):
     A static input is declared when it is first used.
     """
 
-    def __init__(self, name_of: Callable[[fx.Node], str], is_grad_enabled: bool) -> None:
-        super().__init__(Builder(FUNCTION_NAME))
+    def __init__(
+        self,
+        name_of: Callable[[fx.Node], str],
+        is_grad_enabled: bool,
+        tables: Collection[fx.Node] = (),
+    ) -> None:
+        """`tables` are the arguments that repeat along the outer tokens, all with one period."""
+        super().__init__(Builder(FUNCTION_NAME), tables)
         self._name_of, self._is_grad_enabled = name_of, is_grad_enabled
         self._names: set[str] = set()
         self._arguments: list[Port] = []
@@ -136,7 +155,10 @@ class Writer(Lowering):
             DType[port.dtype_name],
             port.dtype.is_floating_point and not port.has_gradient,
         )
-        value = self.builder.argument(self._unique(name), dtype, port.declared_shape, frozen)
+        shape = port.declared_shape
+        if self.tables and not port.is_fixed:
+            shape = (1 if port.is_table else -1, *shape)
+        value = self.builder.argument(self._unique(name), dtype, shape, frozen)
         self._arguments.append(port)
         self._argument_values.append(value)
         return value
@@ -158,7 +180,7 @@ class Writer(Lowering):
     def _bind(self, node: fx.Node, value: Value) -> None:
         meta = meta_of(node)
         is_mask = meta.dtype == torch.bool
-        self.values[node] = self._convert(value, torch.bool) if is_mask else value
+        self.values[node] = self.converted(value, torch.bool) if is_mask else value
         self._sources[node] = frozenset([value] * (meta.requires_grad and self._is_grad_enabled))
 
     def declare(self, node: fx.Node) -> None:
@@ -171,7 +193,9 @@ class Writer(Lowering):
             self._bind(node, self._argument(self._name_of(node), port))
         else:
             port = _row_port(node, meta, meta.requires_grad and self._is_grad_enabled)
+            port = port._replace(is_table=node in self.tables)
             self._bind(node, self._argument(self._name_of(node), port))
+            self.with_shape(self.values[node], _flat_shape(node))
 
     def declare_float8(self, node: fx.Node, codes: DType, wide: torch.dtype) -> None:
         """Makes it an argument that arrives in float8, with a parameter for its one scale."""
@@ -217,11 +241,15 @@ class Writer(Lowering):
     def _dropout(self, x: fx.Node, rate: Any, train: bool | None) -> Value:
         """PyTorch draws the mask, so its seeds and its checkpoints work as they always do."""
         meta, rate = meta_of(x), self.number(rate)
+        if layout_of(x).order:
+            raise UnsupportedError("it has dropout on a transposed tensor")
         if is_static(x) or train is False or rate == 1:
             raise UnsupportedError("it has dropout on a parameter, or one that draws no mask")
         self._dropouts.append(Dropout(rate, dtype_name(meta.dtype)))
         port = _row_port(x, meta._replace(dtype=MASK_DTYPE), False)
         mask = self.builder.convert(self._argument("dropout_mask", port), DType.float32)
+        if token_shape(x) != _flat_shape(x):
+            mask = self.reshaped(mask, self.leading(x), token_shape(x))
         wide = Expr(self.builder, self.tensor(x, torch.float32))
         result = wide * (Expr(self.builder, mask) * (1 / (1 - rate)))
         return self.builder.convert(result.value, native_dtype(meta.dtype))
@@ -241,6 +269,12 @@ class Writer(Lowering):
         scales = self._parameter(scale, f"{name}_scale")
         dtype = native_dtype(stored.wide_dtype)
         return self.builder.dequantize(matrix, scales, dtype, stored.has_powers_of_two)
+
+    def _note_product(
+        self, layer: Layer, x: Value, groups: fx.Node | None = None, experts: int = 0
+    ) -> None:
+        options = decode_options(layer.options)
+        self._products.append(_Written(layer, options, (x, options.recipe, groups), experts))
 
     def _note_casts(self, matrix: Value, layer: Layer, options: LayerOptions) -> None:
         """Has the call take the weight's casts from its layer, if that keeps or gathers them."""
@@ -282,18 +316,23 @@ class Writer(Lowering):
             ends = self.tensor(groups) if is_ends(groups) else self._routing(groups, experts)[0]
             result = self.builder.grouped_linear(given, matrix, ends, *settings)
         self.values[node], self._sources[node] = result, self._sources[x] | of_weight | of_bias
-        self._products.append(_Written(layer, options, (given, options.recipe, groups), experts))
+        self._note_product(layer, given, groups, experts)
         self._note_casts(matrix, layer, options)
-        flops = 2 * meta_of(x).width * meta_of(node).width * max(choices_of(node), 1)
+        flops = 2 * meta_of(x).width * meta_of(node).width * _rows_per_token(node)
         self._flops[0] += flops
         self._flops[1] += flops * (bool(self._sources[x]) + bool(of_weight))
 
-    def finish(self, results: Sequence[fx.Node]) -> Region:
+    def _result(self, node: fx.Node, dtype: torch.dtype) -> tuple[Value, Port]:
+        port = _row_port(node, meta_of(node)._replace(dtype=dtype), bool(self._sources[node]))
+        return self.shaped(node, _flat_shape(node), port.dtype), port
+
+    def finish(self, results: Sequence[tuple[fx.Node, torch.dtype]]) -> Region:
+        """Each result is converted to the type beside it."""
         ports, names = [], []
-        for node in results:
-            ports.append(port := _row_port(node, meta_of(node), bool(self._sources[node])))
+        for value, port in itertools.starmap(self._result, results):
+            ports.append(port)
             names.append(self._unique("y"))
-            self.builder.result(names[-1], self.tensor(node, port.dtype), not port.has_gradient)
+            self.builder.result(names[-1], value, not port.has_gradient)
         inputs = [*self._argument_values, *(value for value, _ in self._parameters.values())]
         casts, settings = [e.cast for e in self._products], [e.options for e in self._products]
         return Region(
@@ -303,7 +342,7 @@ class Writer(Lowering):
             parameters=tuple(port for _, port in self._parameters.values()),
             results=tuple(ports),
             result_names=tuple(names),
-            reaches=tuple(tuple(i in self._sources[each] for i in inputs) for each in results),
+            reaches=tuple(tuple(i in self._sources[each] for i in inputs) for each, _ in results),
             is_steep=self._is_steep,
             scopes=tuple(self.scopes),
             products=tuple(
@@ -358,4 +397,4 @@ def write_layer(
     width = weight.shape[-1] if is_transposed else math.prod(weight.shape[bool(groups) : -1])
     node.meta.update(val=x._replace(shape=(width,), dtype=dtype), is_static=False, sorting=sorting)
     writer.lower(node)
-    return writer.finish([node])
+    return writer.finish([(node, dtype)])

@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from f8c import _rules
+from f8c import _heads, _rules
 from f8c._native import Error
 from f8c._options import decode_options
 from f8c._parallel.agreement import agree_to_start, describe, naming_failures
@@ -56,6 +56,8 @@ def _why_wide(group: Any, parameter: Any, layer: Any) -> str:
     shape, dim = parameter._orig_size, parameter.fsdp_placement.dim
     if not layer._f8c_is_stock:
         return "it has a forward of its own"
+    if _heads.is_head(layer):
+        return "the fused loss makes its casts"
     if parameter.mesh_info.shard_mesh_dim is None:
         return "it is replicated"
     if parameter._module_info.shared_modules:

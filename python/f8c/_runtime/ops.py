@@ -92,8 +92,16 @@ def _fake_backward(
     wanted: Sequence[bool],
     handles: Sequence[Tensor],
 ) -> list[Tensor]:
-    leading = next(each for each in incoming if each is not None).shape[:-1]
-    ports = [(each.sizes(leading), each.gradient_dtype) for each in decode(region).arguments]
+    given = [*zip(decode(region).arguments, tensors, strict=False)]
+    labels = [each for port, each in given if port.is_label]
+    leading = next(each for each in (*labels, *incoming) if each is not None).shape[:-1]
+    ports = [
+        (
+            each.shape if port.is_table and each is not None else port.sizes(leading),
+            port.gradient_dtype,
+        )
+        for port, each in given
+    ]
     ports += [(each.shape, each.dtype) for each in decode(region).parameters]
     return [
         tape.new_empty(shape, dtype=dtype) for shape, dtype in itertools.compress(ports, wanted)
@@ -237,7 +245,7 @@ def _variant_for(program: Program, tensors: Sequence[Tensor], handles: Sequence[
         parameters = tensors[len(region.arguments) : len(program.saves)]
         if any(each.dim() >= 2 and has_f32_gradient(each) for each in parameters):
             program = _with_f32_gradients(program)
-    if Probe.active and not has_dispatch_mode():
+    if Probe.active and handles and not has_dispatch_mode():
         device = native_device(program.device)
         return program.observed(Probe.active.observe(device, region, states_of(handles)))
     if not region.has_budget:

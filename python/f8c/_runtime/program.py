@@ -70,15 +70,19 @@ def _load_program(region: Region, device: torch.device, build: Build) -> "Progra
 
 
 def _needed_by_backward(function: _native.Function, region: Region) -> Iterator[bool]:
-    """A weight counts even if its cast is on the tape, so a change is PyTorch's usual error."""
-    yield from map(function.needs_argument, range(len(region.arguments)))
+    """A weight counts even if its cast is on the tape, so a change is PyTorch's usual error.
+
+    Tables and labels give the sizes that no result's gradient has.
+    """
+    for index, port in enumerate(region.arguments):
+        yield function.needs_argument(index) or port.is_table or port.is_label
     for index, port in enumerate(region.parameters):
         yield function.needs_parameter(index) or len(port.shape) > 1
 
 
 def _sizes_of(port: Port) -> int | tuple[int, ...]:
     """As a `Launcher` takes them."""
-    if port.choices or port.is_fixed:
+    if port.choices or port.is_fixed or port.is_label:
         return port.declared_shape
     return port.shape[0] if port.shape else ()
 
@@ -107,6 +111,8 @@ class Program:
         """Whether autograd keeps each tensor, and so refuses a change to it before backward."""
         self._cast_weights = [(each, self._in_backward(each)) for each in region.cast_weights]
         self._has_state = function.has_state
+        self._no_histories = _native.State()
+        """For calls with no handle. It never ends a step, so its histories stay empty."""
         self._has_groups = any(each.experts for each in region.products)
         self._native_device = native_device(device)
         # The empty scope gets the histories of any weight that the function computes.
@@ -122,6 +128,7 @@ class Program:
             region.scopes if "" in region.scopes else (*region.scopes, ""),
             self.tape_size,
             functools.partial(lend, device),
+            [index for index, each in enumerate(region.arguments) if each.is_table],
         )
 
     def variant(self, function: _native.Function) -> "Program":
@@ -222,6 +229,7 @@ class Program:
 
     def _padded(self, natives: list[_native.State]) -> list[_native.State]:
         """One state for each of the launcher's scopes. An added empty scope uses the first."""
+        natives = natives or [self._no_histories]
         return natives if "" in self.region.scopes else natives + natives[:1]
 
     @staticmethod
@@ -231,7 +239,8 @@ class Program:
         """Shows the launch in PyTorch's profiler."""
 
         def named(*arguments: Any) -> Any:
-            name = f"f8c::{phase} {', '.join(each.usage.name for each in states)}"
+            layers = ", ".join(each.usage.name for each in states) or "linear_cross_entropy"
+            name = f"f8c::{phase} {layers}"
             with torch._C._profiler._RecordFunctionFast(name, [e for e in shown if e is not None]):
                 return launch(*arguments)
 

@@ -27,17 +27,21 @@ class Port(NamedTuple):
     """Of sorted rows: how many a token has. PyTorch passes that many side by side, as one row."""
     is_fixed: bool = False
     """Of an argument: whether `shape` is its whole shape, as for the ends of groups."""
+    is_table: bool = False
+    """Of an argument: whether its rows, of any number, repeat until each token has one."""
+    is_label: bool = False
+    """Of an argument: whether it has one number for each token. PyTorch passes it as a column."""
 
     def sizes(self, leading: Sequence[Any]) -> tuple[Any, ...]:
-        """Of the PyTorch tensor."""
+        """Of the PyTorch tensor, if it is no table."""
         return self.shape if self.is_fixed else (*leading, *self.shape)
 
     @property
     def declared_shape(self) -> tuple[int, ...]:
         """Of an argument or a result in the function, with -1 for the tokens."""
-        return (
-            (-1, self.choices, self.shape[0] // self.choices) if self.choices else self.sizes([-1])
-        )
+        if self.choices:
+            return -1, self.choices, self.shape[0] // self.choices
+        return (-1,) if self.is_label else self.sizes([-1])
 
     @property
     def dtype(self) -> torch.dtype:

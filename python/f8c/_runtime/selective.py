@@ -28,7 +28,8 @@ class _Policy:
         if op is not self.op or answer not in _RECOMPUTES or not decode(args[0]).products:
             return answer
         # Policies look at shapes, so these operands have the call's tokens and widths.
-        tokens, width = args[1][0].shape[:-1].numel(), decode(args[0]).results[0].shape[0]
+        region, tokens = decode(args[0]), args[1][0].shape[:-1].numel()
+        width = (region.results[0].shape or region.parameters[0].shape)[0]
         x, weight, bias = (
             torch.empty(shape, dtype=args[1][0].dtype, device="meta")
             for shape in ((tokens, args[1][0].shape[-1]), (args[1][0].shape[-1], width), (width,))

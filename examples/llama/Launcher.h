@@ -31,12 +31,12 @@ public:
       return gpu->launch(Kernel::name, ((items * threads) + block - 1) / block, stream, kernel,
                          items * threads);
     }
-    // Waking the other threads takes longer than a small loop does.
-    constexpr Index pieces = 256, worthThreads = 1 << 20;
-    Index work = items;
+    constexpr Index pieces = 256;
+    [[maybe_unused]] Index work = items;
     if constexpr (requires { kernel.cost(); })
       work *= kernel.cost();
-#pragma omp parallel for schedule(dynamic) if (work >= worthThreads)
+    // Waking the other threads takes longer than a small loop does.
+#pragma omp parallel for schedule(dynamic) if (work >= 1 << 20)
     for (Index piece = 0; piece < pieces; ++piece) {
       // No store can alias a local copy, so its members stay in registers.
       const Kernel own = kernel;

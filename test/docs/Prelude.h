@@ -22,7 +22,7 @@ extern f8c::Group group;
 extern f8c::Stream stream;
 extern std::vector<f8c::Parameter> parameters, shards;
 extern f8c::TensorView x, y, dx, dy, q, k, v, mixed, dMixed, logits, dLogits, labels, flag;
-extern f8c::TensorView w, dw;
+extern f8c::TensorView w, dw, dEmbedding, norm;
 extern std::vector<Batch> data;
 extern Optimizer optimizer;
 

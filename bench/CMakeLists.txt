@@ -1,3 +1,6 @@
+# These only wait for the device, so optimizing them more would just slow the build.
+add_compile_options($<$<CONFIG:Release>:-O1>)
+
 add_executable(time-vs-memory TimeVsMemory.cpp)
 target_link_libraries(time-vs-memory PRIVATE f8c_cli)
 

@@ -52,7 +52,7 @@ Value chooseResult(OpBuilder &builder, Value result, const RowFactors &factors) 
 
 bool isLabels(Value value) {
   return isa<BlockArgument>(value) && f8::isIndex(getElementTypeOrSelf(value)) &&
-         !value.use_empty() &&
+
          llvm::all_of(value.getUsers(), llvm::IsaPred<f8::LinearCrossEntropyOp>);
 }
 

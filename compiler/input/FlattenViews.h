@@ -4,7 +4,7 @@
 
 namespace f8c::compiler {
 
-/// Returns whether `value` is the labels of one or more losses, and nothing else. All of its
+/// Returns whether `value` is an integer argument that nothing but losses take. All of its
 /// dimensions count as rows, so the last may be dynamic.
 bool isLabels(mlir::Value value);
 

@@ -46,15 +46,19 @@ private:
       recipe = own;
 
     IRMapping mapping;
-    for (const auto [index, operand] : llvm::enumerate(operands))
-      mapping.map(callee.getArgument(index),
-                  freezeIf(callee.getArgAttr(index, f8::frozenAttr), loc, operand));
+    for (auto [index, operand] : llvm::enumerate(llvm::to_vector(operands))) {
+      if (callee.getArgAttr(index, f8::frozenAttr) && failed(freeze(loc, operand)))
+        return failure();
+      mapping.map(callee.getArgument(index), operand);
+    }
     for (Operation &op : callee.front().without_terminator())
       if (failed(copy(op, CallSiteLoc::get(op.getLoc(), loc), recipe, mapping)))
         return failure();
-    for (const auto [index, value] : llvm::enumerate(callee.front().back().getOperands()))
-      results.push_back(
-          freezeIf(callee.getResultAttr(index, f8::frozenAttr), loc, mapping.lookup(value)));
+    for (const auto [index, value] : llvm::enumerate(callee.front().back().getOperands())) {
+      results.push_back(mapping.lookup(value));
+      if (callee.getResultAttr(index, f8::frozenAttr) && failed(freeze(loc, results.back())))
+        return failure();
+    }
     stack.pop_back();
     return success();
   }
@@ -97,11 +101,19 @@ private:
     return success();
   }
 
-  Value freezeIf(Attribute frozen, Location loc, Value value) {
-    if (!frozen || !isa<RankedTensorType>(value.getType()) ||
-        !f8::isWide(getElementTypeOrSelf(value)))
-      return value;
-    return f8::StopGradientOp::create(builder, loc, value);
+  /// Stops the gradient of `value`. Of float8, only an argument has one, which no op can stop.
+  LogicalResult freeze(Location loc, Value &value) {
+    auto dequantize = value.getDefiningOp<f8::DequantizeOp>();
+    Value source = dequantize ? dequantize->getOperand(0) : value;
+    const Type element = getElementTypeOrSelf(source);
+    if (auto argument = dyn_cast<BlockArgument>(source);
+        argument && f8::isFloat8(element) &&
+        !function.getArgAttr(argument.getArgNumber(), f8::frozenAttr))
+      return emitError(loc) << "a call cannot freeze a float8 argument; mark the model's own "
+                            << "argument " << f8::frozenAttr;
+    if (isa<RankedTensorType>(source.getType()) && f8::isWide(element))
+      value = f8::StopGradientOp::create(builder, loc, value);
+    return success();
   }
 
   func::FuncOp function;

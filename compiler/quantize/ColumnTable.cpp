@@ -49,18 +49,26 @@ ColumnTable ColumnTable::map(function_ref<int64_t(int64_t)> function) const {
   return mapped;
 }
 
-bool ColumnTable::follows(function_ref<int64_t(int64_t)> function) const {
-  return llvm::all_of(llvm::seq(width()), [&](int64_t at) {
-    return columns[at] == any || columns[at] == function(at);
-  });
-}
-
 bool ColumnTable::isIdentity() const {
-  return follows([](int64_t at) { return at; });
+  return llvm::all_of(llvm::seq(width()),
+                      [&](int64_t at) { return columns[at] == any || columns[at] == at; });
 }
 
-bool ColumnTable::isUnused() const {
-  return follows([](int64_t) { return any; });
+bool ColumnTable::isUnused() const { return std::ranges::max(columns) == any; }
+
+std::optional<ColumnTable> ColumnTable::expandToRows(int64_t size) const {
+  if (width() % size != 0)
+    return std::nullopt;
+  ColumnTable expanded = *this;
+  for (int64_t first = 0; first < width(); first += size) {
+    const MutableArrayRef<int64_t> segment = MutableArrayRef(expanded.columns).slice(first, size);
+    const int64_t row = std::ranges::max(segment);
+    if (llvm::any_of(segment, [&](int64_t each) { return each != any && each != row; }))
+      return std::nullopt;
+    if (row != any)
+      std::iota(segment.begin(), segment.end(), row * size);
+  }
+  return expanded;
 }
 
 std::optional<ColumnTable> ColumnTable::merge(const ColumnTable &other) const {

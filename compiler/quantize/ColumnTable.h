@@ -25,12 +25,14 @@ public:
   int64_t width() const { return std::ssize(columns); }
   /// Returns the table with `function` applied to each column that is not `any`.
   ColumnTable map(llvm::function_ref<int64_t(int64_t)> function) const;
-  /// Returns whether each column c is `any` or `function(c)`.
-  bool follows(llvm::function_ref<int64_t(int64_t)> function) const;
+  /// Returns whether each column is `any` or its own number.
   bool isIdentity() const;
   /// Returns whether every column is `any`.
   bool isUnused() const;
 
+  /// For a table over one value of each row of `size` columns, returns the table that shows those
+  /// whole rows. Returns nothing unless each aligned segment of `size` columns shows one row.
+  std::optional<ColumnTable> expandToRows(int64_t size) const;
   /// Returns one table that serves for both, if they agree and it has a short period.
   std::optional<ColumnTable> merge(const ColumnTable &other) const;
   /// Returns the shortest period, if there is one up to `maxPeriod`. Each `any` is replaced by the

@@ -32,7 +32,9 @@ struct JoinedView {
   bool isPlain() const {
     return table.width() == joined() * step::widthOf(source) && table.isIdentity();
   }
-  /// Returns whether `source` itself serves, perhaps as a column that maps broadcast.
+  /// Returns whether the view's rows are those of `source`, and no reshape has made them narrow.
+  bool hasOwnRows() const { return joined() == 1 && !isNarrow; }
+  /// Returns whether `source` itself can serve, perhaps as a column that maps broadcast.
   bool isSource() const { return joined() == 1 && (step::widthOf(source) == 1 || isPlain()); }
   RankedTensorType typeWith(Type element) const {
     return step::getMatrix(rows, step::getStaticExtent(rows.getContext(), table.width()), element);
@@ -44,6 +46,9 @@ struct JoinedView {
   /// Whether a repeat reads the view, which therefore has to be loaded and not computed.
   bool isLoaded = false;
 
+  /// Whether `source` has narrow rows and several columns. It is then rebuilt even over its own
+  /// rows, which spares its concats a place in memory.
+  bool isNarrow = false;
   /// Computes the view from `inputs`. If it is null, the view reads the memory of `source`.
   std::function<Value(ImplicitLocOpBuilder &, ValueRange)> build = nullptr;
   SmallVector<JoinedView *> inputs = {};
@@ -142,7 +147,7 @@ JoinedViews sinkThrough(step::RepeatOp repeat, JoinedView &view) {
 
 JoinedViews sinkThrough(step::MapOp map, JoinedView &view) {
   auto isFloat8 = [](Value value) { return f8::isFloat8(getElementTypeOrSelf(value)); };
-  if (view.isLoaded || isFloat8(map) || (view.joined() == 1 && !isCheapToClone(map)))
+  if (view.isLoaded || isFloat8(map) || (view.hasOwnRows() && !isCheapToClone(map)))
     return {};
   const int64_t width = step::widthOf(map);
   JoinedViews inputs;
@@ -164,7 +169,7 @@ JoinedViews sinkThrough(step::MapOp map, JoinedView &view) {
 }
 
 JoinedViews sinkThrough(step::ConcatOp concat, JoinedView &view) {
-  if (view.isLoaded || view.joined() == 1 || std::ssize(concat.getPieces()) > maxViews)
+  if (view.isLoaded || view.hasOwnRows() || std::ssize(concat.getPieces()) > maxViews)
     return {};
   const int64_t whole = step::widthOf(concat);
   JoinedViews pieces;
@@ -205,15 +210,15 @@ JoinedViews sinkThrough(step::ConcatOp concat, JoinedView &view) {
 
 JoinedViews sinkThrough(step::RowReduceOp sum, JoinedView &view) {
   Value input = sum.getInput();
-  const int64_t size = step::widthOf(input), width = view.table.width();
-  if (view.isLoaded || sum.getAmax() || sum.getMax() || !step::isSegmentSize(size) ||
-      width != view.joined() * size || !view.table.follows([&](int64_t at) { return at / size; }))
+  const int64_t size = step::widthOf(input);
+  const std::optional<ColumnTable> rows = view.table.expandToRows(size);
+  if (view.isLoaded || sum.getAmax() || sum.getMax() || !step::isSegmentSize(size) || !rows)
     return {};
   view.build = [size, &view](ImplicitLocOpBuilder &builder, ValueRange inputs) -> Value {
     Value terms = buildSpread(builder, inputs[0], view.typeWith(getElementTypeOrSelf(inputs[0])));
     return step::SegmentSumOp::create(builder, view.typeWith(builder.getF32Type()), terms, size);
   };
-  return {{input, view.rows, ColumnTable::identity(width)}};
+  return {{input, view.rows, *rows}};
 }
 
 /// Finds the views from the last op to the first, so that all requests for a value are merged
@@ -222,6 +227,8 @@ class ReshapeSinker {
 public:
   void run(func::FuncOp function) {
     const SmallVector<Operation *> ops = step::opsOf(function);
+    for (Operation *op : ops)
+      factors.visit(op);
     for (Operation *op : llvm::reverse(ops))
       if (op->getNumResults() == 1)
         plan(op);
@@ -231,15 +238,21 @@ public:
     if (step::BackwardOp backward = step::getBackward(function))
       for (Value argument : backward.getBody()->getArguments())
         build(argument);
-    for (Operation *op : ops)
+    for (Operation *op : ops) {
+      if (const JoinedView *terms = termsOfSums.lookup(op)) {
+        ImplicitLocOpBuilder builder(op->getLoc(), op);
+        op->setOperand(0, buildSpread(builder, terms->built, op->getOperand(0).getType()));
+      }
       for (Value result : op->getResults())
         build(result);
+    }
   }
 
 private:
   /// Returns a view that serves as `wanted`. A plain view is kept apart from shuffles, since
   /// together they would have no pattern that a vector can load.
   JoinedView *request(JoinedView wanted) {
+    wanted.isNarrow = factors.of(wanted.source) > 1 && step::widthOf(wanted.source) > 1;
     SmallVector<JoinedView *, 2> &known = viewsOf[wanted.source];
     for (JoinedView *view : known)
       if (view->rows == wanted.rows && view->isLoaded == wanted.isLoaded &&
@@ -263,10 +276,15 @@ private:
       replacements[result] = request({reshape.getInput(), step::rowsOf(result.getType()),
                                       ColumnTable::identity(step::widthOf(result))});
 
+    // A sum that no segment can hold stays over the narrow rows, in a kernel of its own.
+    if (auto sum = dyn_cast<step::RowReduceOp>(op); sum && factors.of(sum.getInput()) > 1)
+      termsOfSums[op] = request({sum.getInput(), step::rowsOf(result.getType()),
+                                 ColumnTable::identity(step::widthOf(sum.getInput()))});
+
     const SmallVector<JoinedView *, 2> wanted = viewsOf.lookup(result);
     for (JoinedView *view : wanted) {
       auto isAlongside = [&](JoinedView *other) { return other->rows == view->rows; };
-      if (view->isSource() || llvm::count_if(wanted, isAlongside) > maxViews)
+      if ((view->isSource() && !view->isNarrow) || llvm::count_if(wanted, isAlongside) > maxViews)
         continue;
       JoinedViews inputs =
           TypeSwitch<Operation *, JoinedViews>(op)
@@ -296,10 +314,12 @@ private:
     }
   }
 
+  RowFactors factors;
   std::deque<JoinedView> views;
   DenseMap<Value, SmallVector<JoinedView *, 2>> viewsOf;
-  /// The view that replaces each reshape.
+  /// The views that replace each reshape, and the operand of each sum over narrow rows.
   DenseMap<Value, JoinedView *> replacements;
+  DenseMap<Operation *, JoinedView *> termsOfSums;
 };
 
 /// Sums the columns of narrow rows as joined rows, and then adds up the segments of the result.

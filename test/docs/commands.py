@@ -20,6 +20,7 @@ LEAST: dict[str, dict[str, int | str]] = {
     "f8c bench model": {"--tokens": 1, "--samples": 1},
     "f8c profile": {"--tokens": 1, "--samples": 1},
     "long-run": {"--tokens": 1, "--layers": 1, "--steps": 1, "--samples": 0},
+    "loss-head": {"--tokens": 1, "--width": 16, "--vocabulary": 16, "--samples": 1},
     "sharded-step": {"--tokens": 1, "--layers": 1, "--samples": 1},
     "train-llama": {"--steps": 2},
     "train-mlp": {"--epochs": 1, "--data": "few-images"},

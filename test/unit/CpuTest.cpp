@@ -5,6 +5,7 @@
 #include "lib/support/Handle.h"
 #include "test/support/Model.h"
 #include "test/support/RandomGraph.h"
+#include "test/support/Rope.h"
 
 #include <omp.h>
 #include <sys/mman.h>
@@ -32,6 +33,15 @@ TEST(Cpu, EveryVectorWidthGivesTheSameBits) {
       EXPECT_TRUE(sameBits(narrow.step(in), expected)) << text;
       EXPECT_TRUE(sameBits(wide.step(in), expected)) << text;
     }
+  }
+}
+
+// A head of 32 is less than the wider vector, and one of 128 is several of either.
+TEST(Cpu, EveryVectorWidthShufflesAndSumsSegmentsAlike) {
+  for (const RopeSizes sizes : {RopeSizes{3, 32}, {2, 128}, {3, 64, /*isInterleaved=*/true}}) {
+    Model narrow = withLanes(ropeText(sizes), 32), wide = withLanes(ropeText(sizes), 64);
+    const Arrays in = randomInputs(narrow.module, 37, 1);
+    EXPECT_TRUE(sameBits(narrow.step(in), wide.step(in))) << sizes.headSize;
   }
 }
 

@@ -30,6 +30,13 @@ double totalOf(const runtime::StepAnalysis &analysis, std::string_view kind,
   return total;
 }
 
+double bytesForEachToken(const std::string &text, const std::string &recipe) {
+  auto bytesAt = [&](std::int64_t count) {
+    return totalOf(analyze(text, recipe, count), "kernel", &StepReport::bytes);
+  };
+  return (bytesAt(2 * tokens) - bytesAt(tokens)) / tokens;
+}
+
 TEST(Floors, RopeAndHeadNormsRideOnOnePassAndOnTheCastOfTheGradient) {
   constexpr std::int64_t heads = 32, size = 128;
   for (const std::string recipe : {"delayed", "tensorwise", "rowwise", "blockwise", "mxfp8"})
@@ -41,15 +48,23 @@ TEST(Floors, RopeAndHeadNormsRideOnOnePassAndOnTheCastOfTheGradient) {
         const std::int64_t floor = (((2 * passes) + 2 + 4 + ofGradient + 2) * heads * size) +
                                    ((1 + passes) * 2 * 2 * size);
         const std::string text = ropeText({heads, size, isInterleaved, hasNorm}, recipe);
-        auto bytesAt = [&](std::int64_t count) {
-          return totalOf(analyze(text, recipe, count), "kernel", &StepReport::bytes);
-        };
-        const double ratio =
-            (bytesAt(2 * tokens) - bytesAt(tokens)) / static_cast<double>(tokens * floor);
+        const double ratio = bytesForEachToken(text, recipe) / static_cast<double>(floor);
         EXPECT_THAT(ratio, testing::AllOf(testing::Ge(1), testing::Le(F8C_CUDA ? 1.03 : 1.05)))
             << recipe << "\n"
             << text;
       }
+}
+
+// Forward reads the heads once more, and backward reads them and their gradient once more.
+TEST(Floors, ANormOfAnotherSizeAddsOnlyAPassForItsSums) {
+  for (const std::int64_t size : {96, 256}) {
+    constexpr std::int64_t heads = 16;
+    const std::int64_t floor = ((4 + 4 + 6 + 2 + 4) * heads * size) + (3 * 2 * 2 * size);
+    const std::string text = ropeText({heads, size}, "delayed");
+    EXPECT_THAT(bytesForEachToken(text, "delayed") / static_cast<double>(floor),
+                testing::AllOf(testing::Ge(1), testing::Le(1.03)))
+        << size;
+  }
 }
 
 TEST(Floors, ATokenAddsLittleToTheLossAndItsStepHasThreeGemms) {

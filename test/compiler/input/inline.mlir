@@ -41,6 +41,26 @@ func.func @frozen(%x: !t) -> (!t, !t) {
   return %y#0, %y#1 : !t, !t
 }
 // -----
+!q = tensor<4x4xf8E4M3FN>
+!t = tensor<4x4xbf16>
+func.func private @layer(%x: !t, %w: !t {f8.frozen}) -> !t {
+  %y = f8.linear %x, %w : (!t, !t) -> !t
+  return %y : !t
+}
+func.func @float8(%x: !t, %stored: !q {f8.frozen}, %trained: !q, %scale: tensor<f32>) -> !t {
+  %a = f8.dequantize %stored, %scale : (!q, tensor<f32>) -> !t
+  %b = f8.dequantize %trained, %scale : (!q, tensor<f32>) -> !t
+  %h = call @layer(%x, %a) : (!t, !t) -> !t
+  // expected-error @+1 {{a call cannot freeze a float8 argument; mark the model's own argument f8.frozen}}
+  %y = call @layer(%h, %b) : (!t, !t) -> !t
+  return %y : !t
+}
+// -----
+// CHECK-LABEL: func.func @unused_labels
+func.func @unused_labels(%x: tensor<?x4xf32>, %labels: tensor<?xi64>) -> tensor<?x4xf32> {
+  return %x : tensor<?x4xf32>
+}
+// -----
 func.func @loops(%x: tensor<4xf32>) -> tensor<4xf32> {
   // expected-error @+1 {{expected no recursion, but 'loops' calls itself}}
   %y = call @loops(%x) : (tensor<4xf32>) -> tensor<4xf32>

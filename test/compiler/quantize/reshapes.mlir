@@ -47,3 +47,15 @@ func.func @no_copy(%x: tensor<?x2x4xbf16>, %w: tensor<6x8xbf16>) -> tensor<?x3x2
   %heads = f8.reshape %y : (tensor<?x6xbf16>) -> tensor<?x3x2xbf16>
   return %heads : tensor<?x3x2xbf16>
 }
+// -----
+// The norm of a slice of each head is a segment of the joined gradient too.
+// CHECK-LABEL: func.func @norm_of_a_slice
+// CHECK-NOT:   step.row_reduce
+// CHECK:       step.backward
+// CHECK-NOT:   step.row_reduce
+func.func @norm_of_a_slice(%x: tensor<?x96xf32>) -> (tensor<?x2x16xf32>, tensor<?x2x32xf32>) {
+  %heads = f8.reshape %x : (tensor<?x96xf32>) -> tensor<?x2x48xf32>
+  %rest, %k = f8.split %heads : (tensor<?x2x48xf32>) -> (tensor<?x2x32xf32>, tensor<?x2x16xf32>)
+  %y = f8.rms_norm %k {eps = 1.0e-5} : (tensor<?x2x16xf32>) -> tensor<?x2x16xf32>
+  return %y, %rest : tensor<?x2x16xf32>, tensor<?x2x32xf32>
+}

@@ -94,6 +94,22 @@ Value buildCount(ImplicitLocOpBuilder &builder, f8::LinearCrossEntropyOp op, int
   return buildSumTo(builder, op.getLoc(), ones, withElement(op, builder.getF32Type()), bandRows);
 }
 
+/// Returns the op's recipe, with e5m2 for the logits' gradient where e4m3 would lose the softmax's
+/// tail. A scale that spans a token's row is set by the label's -1, which leaves e4m3 steps of
+/// 2^-17. Past 2^15 words the mean probability is under four steps, so e5m2 is the finer type.
+f8::RecipeAttr recipeOf(f8::LinearCrossEntropyOp op) {
+  const f8::RecipeAttr recipe = op.getRecipeOrDefault();
+  const auto e5m2 = Float8E5M2Type::get(op.getContext());
+  const f8::Cast ofLogits = resolveCast(recipe, f8::Use::GradOutput);
+  const bool spansRow = f8::blockOf(ofLogits.granularity)[1] == 0;
+  // No GEMM multiplies two e5m2 operands.
+  const bool isAllE4m3 =
+      ofLogits.dtype != e5m2 && resolveCast(recipe, f8::Use::WeightForGradInput).dtype != e5m2;
+  return spansRow && isAllE4m3 && op.getVocabulary() > (1 << 15)
+             ? f8::withDefaultType(recipe, f8::Use::GradOutput, e5m2)
+             : recipe;
+}
+
 } // namespace
 
 CrossEntropy::CrossEntropy(f8::LinearCrossEntropyOp op, const Options &options) : loc(op.getLoc()) {
@@ -109,7 +125,7 @@ CrossEntropy::CrossEntropy(f8::LinearCrossEntropyOp op, const Options &options) 
       ValueRange{op.getInput(), op.getLabels()}, op.getChunkRows());
   Value input = begin.getResult(0), weight = op.getWeight();
 
-  const f8::RecipeAttr recipe = op.getRecipeOrDefault();
+  const f8::RecipeAttr recipe = recipeOf(op);
   RankedTensorType ofLogits = step::withWidth(input, op.getVocabulary());
   if (Type written = resolveGemm(recipe, f8::GemmKind::Output).dtype)
     ofLogits = ofLogits.clone(written);

@@ -311,7 +311,7 @@ private:
 bool isDifferentiable(Operation *op) {
   if (auto gather = dyn_cast<step::GatherOp>(op))
     return gather.getStride() == 1;
-  // The verifier of a loss does not know its labels as a column.
+  // The op's verifier does not check the shape of flattened labels.
   if (auto loss = dyn_cast<f8::LinearCrossEntropyOp>(op))
     return loss.getLabels().getType() == step::getMatrix(step::rowsOf(loss.getInput().getType()),
                                                          step::getStaticExtent(op->getContext(), 1),

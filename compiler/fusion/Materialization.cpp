@@ -7,14 +7,15 @@ namespace {
 
 /// A shuffle adds no bytes if the kernel loads the same memory in another order too.
 int64_t loadedBytes(const FusionGroup &group) {
-  const SmallVector<Value> loads = group.backwardSlice().loads;
+  SmallVector<Value> loads = group.backwardSlice().loads;
+  auto isDirect = [](Value load) { return !load.getDefiningOp<step::ShuffleOp>(); };
+  std::ranges::stable_partition(loads, isDirect);
   DenseSet<Value> storages;
   int64_t bytes = 0;
-  for (const bool shuffles : {false, true})
-    for (Value load : loads)
-      if ((load.getDefiningOp<step::ShuffleOp>() != nullptr) == shuffles &&
-          (storages.insert(step::storageOf(load)).second || !shuffles))
-        bytes += group.bytesOf(load);
+  for (Value load : loads)
+    if (const bool isFirst = storages.insert(step::storageOf(load)).second;
+        isFirst || isDirect(load))
+      bytes += group.bytesOf(load);
   return bytes;
 }
 

@@ -73,6 +73,7 @@ StringRef adviceForKey(StringRef key) {
       .Case("reduction", R"(write "mean" or "sum", in double quotes)")
       .Cases({"ignore_index", "chunk"}, "write an integer, with no type")
       .Case("f8.name", "write the name in double quotes")
+      .Case("soft_cap", "write a number as in 30.0")
       .Case("eps", "write a float as in 1.0e-5")
       .Cases({"frozen", "f8.frozen", "f32_gradient", "transposed"},
              "a flag has no value: write its name alone, or leave it out")

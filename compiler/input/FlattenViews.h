@@ -11,8 +11,8 @@ bool isLabels(mlir::Value value);
 /// Replaces `f8.reshape` and `f8.concat` by ops of the step dialect. The block's types must be flat
 /// already.
 ///
-/// The caller's tensors keep their shapes whatever matrices stand for them. So an argument or a
-/// result takes the type that needs no copy, and whose rows are whole tokens.
+/// A caller's tensor can be read as any matrix of its elements. So each argument and result becomes
+/// the matrix that needs no copy, and whose rows are whole tokens.
 void flattenViews(mlir::func::FuncOp function);
 
 } // namespace f8c::compiler

@@ -89,9 +89,13 @@ private:
       mapping.map(op.getResults(), results);
       return success();
     }
-    if (isa<f8::ParamOp>(op) && !parameters.insert(&op).second)
+    if (isa<f8::ParamOp>(op) && !declarations.insert(&op).second)
       return emitError(loc) << "expected no 'f8.param' in a function that is called more than "
                                "once; declare it in the caller, and pass it to each call";
+    if (auto quantize = dyn_cast<f8::QuantizeOp>(op);
+        quantize && quantize.getName() && !declarations.insert(&op).second)
+      return emitError(loc) << "expected no named 'f8.quantize' in a function that is called more "
+                               "than once; leave the name out, or cast in the caller";
 
     Operation *copied = builder.clone(op, mapping);
     copied->setLoc(loc);
@@ -121,7 +125,8 @@ private:
   SetVector<func::FuncOp> &callees;
   OpBuilder builder;
   SmallVector<func::FuncOp> stack;
-  DenseSet<Operation *> parameters;
+  /// The parameters and named casts that have been copied, each of which may exist only once.
+  DenseSet<Operation *> declarations;
   size_t copies = 0;
 };
 

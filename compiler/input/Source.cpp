@@ -149,8 +149,10 @@ OwningOpRef<ModuleOp> extract(ModuleOp module, func::FuncOp entry) {
   (*alone)->setDiscardableAttrs(llvm::to_vector(module->getDiscardableAttrs()));
   for (func::FuncOp function : reached) {
     function->moveBefore(alone->getBody(), alone->getBody()->end());
-    function == entry && !function.isExternal() ? function.setPublic() : function.setPrivate();
+    function.setPrivate();
   }
+  if (!entry.isExternal())
+    entry.setPublic();
   return alone;
 }
 

@@ -44,7 +44,7 @@ struct JoinedView {
   step::ExtentAttr rows;
   ColumnTable table;
   /// Whether a repeat reads the view, which therefore has to be loaded and not computed.
-  bool isLoaded = false;
+  bool mustBeLoaded = false;
 
   /// Whether `source` has narrow rows and several columns. It is then rebuilt even over its own
   /// rows, which spares its concats a place in memory.
@@ -63,7 +63,7 @@ Value buildSpread(ImplicitLocOpBuilder &builder, Value value, Type type) {
   return map.finish(map.element(value), /*transient=*/true);
 }
 
-/// Builds `view` over the memory of `source`, which stands for its own.
+/// Builds `view` as a load from `source`, which is `view.source` or the value that replaced it.
 Value buildLoad(ImplicitLocOpBuilder &builder, const JoinedView &view, Value source) {
   if (view.isSource())
     return source;
@@ -85,17 +85,17 @@ Value buildLoad(ImplicitLocOpBuilder &builder, const JoinedView &view, Value sou
   return map.finish(map.element(loaded) > 0);
 }
 
-/// The rules. Each returns the views of an op's operands from which `view.build`, which it sets,
-/// computes a view of the op's result. It leaves `build` null if it does not apply.
 using JoinedViews = SmallVector<JoinedView, 2>;
 
 Value takeFirst(ImplicitLocOpBuilder &, ValueRange inputs) { return inputs.front(); }
 
+/// Each `sinkThrough` takes a view of an op's result. It sets `view.build`, and returns the views
+/// of the operands that `build` needs. It leaves `build` null if the view cannot pass the op.
 JoinedViews sinkThrough(step::ReshapeOp reshape, JoinedView &view) {
   if (rowsPer(reshape.getInput(), view.rows) == 0)
     return {};
   view.build = takeFirst;
-  return {{reshape.getInput(), view.rows, view.table, view.isLoaded}};
+  return {{reshape.getInput(), view.rows, view.table, view.mustBeLoaded}};
 }
 
 JoinedViews sinkThrough(step::SliceOp slice, JoinedView &view) {
@@ -104,7 +104,7 @@ JoinedViews sinkThrough(step::SliceOp slice, JoinedView &view) {
     return (at / width * whole) + slice.getOffsetAttr().getInt() + (at % width);
   });
   view.build = takeFirst;
-  return {{slice.getInput(), view.rows, table, view.isLoaded}};
+  return {{slice.getInput(), view.rows, table, view.mustBeLoaded}};
 }
 
 JoinedViews sinkThrough(step::RepeatOp repeat, JoinedView &view) {
@@ -123,31 +123,33 @@ JoinedViews sinkThrough(step::RepeatOp repeat, JoinedView &view) {
     };
   };
 
-  // A joined row lies within one run, holds all copies of some runs, or holds some copies of one.
+  // A joined row lies within one run, as when a [sequence, heads, size] table repeats over a batch.
   if (run.getFactor() % joined == 0) {
     repeatRows(divide(run, joined), copies);
-    return {{input, divide(rows, joined), view.table, /*isLoaded=*/true}};
+    return {{input, divide(rows, joined), view.table, /*mustBeLoaded=*/true}};
   }
   if (!run.getDims().empty() || joined % run.getFactor() != 0)
     return {};
   const int64_t runs = joined / run.getFactor();
+  // It holds all copies of some runs, as when a token's cosines repeat over its heads.
   if (copies.getDims().empty() && runs % copies.getFactor() == 0) {
     const ColumnTable table = view.table.map([&](int64_t at) {
       return (at / runColumns / copies.getFactor() * runColumns) + (at % runColumns);
     });
     view.build = takeFirst;
-    return {{input, view.rows, table, view.isLoaded}};
+    return {{input, view.rows, table, view.mustBeLoaded}};
   }
+  // It holds some copies of one run, as when a [heads, size] gain repeats over the tokens.
   if (copies.getFactor() % runs != 0)
     return {};
   repeatRows(step::getStaticExtent(run.getContext(), 1), divide(copies, runs));
   return {{input, divide(rows, run.getFactor()),
-           view.table.map([&](int64_t at) { return at % runColumns; }), /*isLoaded=*/true}};
+           view.table.map([&](int64_t at) { return at % runColumns; }), /*mustBeLoaded=*/true}};
 }
 
 JoinedViews sinkThrough(step::MapOp map, JoinedView &view) {
   auto isFloat8 = [](Value value) { return f8::isFloat8(getElementTypeOrSelf(value)); };
-  if (view.isLoaded || isFloat8(map) || (view.hasOwnRows() && !isCheapToClone(map)))
+  if (view.mustBeLoaded || isFloat8(map) || (view.hasOwnRows() && !isCheapToClone(map)))
     return {};
   const int64_t width = step::widthOf(map);
   JoinedViews inputs;
@@ -169,7 +171,7 @@ JoinedViews sinkThrough(step::MapOp map, JoinedView &view) {
 }
 
 JoinedViews sinkThrough(step::ConcatOp concat, JoinedView &view) {
-  if (view.isLoaded || view.hasOwnRows() || std::ssize(concat.getPieces()) > maxViews)
+  if (view.mustBeLoaded || view.hasOwnRows() || std::ssize(concat.getPieces()) > maxViews)
     return {};
   const int64_t whole = step::widthOf(concat);
   JoinedViews pieces;
@@ -212,7 +214,7 @@ JoinedViews sinkThrough(step::RowReduceOp sum, JoinedView &view) {
   Value input = sum.getInput();
   const int64_t size = step::widthOf(input);
   const std::optional<ColumnTable> rows = view.table.expandToRows(size);
-  if (view.isLoaded || sum.getAmax() || sum.getMax() || !step::isSegmentSize(size) || !rows)
+  if (view.mustBeLoaded || sum.getAmax() || sum.getMax() || !step::isSegmentSize(size) || !rows)
     return {};
   view.build = [size, &view](ImplicitLocOpBuilder &builder, ValueRange inputs) -> Value {
     Value terms = buildSpread(builder, inputs[0], view.typeWith(getElementTypeOrSelf(inputs[0])));
@@ -255,7 +257,7 @@ private:
     wanted.isNarrow = factors.of(wanted.source) > 1 && step::widthOf(wanted.source) > 1;
     SmallVector<JoinedView *, 2> &known = viewsOf[wanted.source];
     for (JoinedView *view : known)
-      if (view->rows == wanted.rows && view->isLoaded == wanted.isLoaded &&
+      if (view->rows == wanted.rows && view->mustBeLoaded == wanted.mustBeLoaded &&
           view->isPlain() == wanted.isPlain())
         if (std::optional<ColumnTable> merged = view->table.merge(wanted.table)) {
           view->table = std::move(*merged);

@@ -93,8 +93,9 @@ def F8_LinearCrossEntropyOp : F8_Op<"linear_cross_entropy", [Pure, F8_LinearOpIn
   let summary = "PyTorch's `cross_entropy` of `x w^T`, whose logits never exist whole";
   let description = [{
     `x` is `[..., in]`, `w` is `[vocabulary, in]`, and `labels` is an argument `[...]`. A label
-    outside the vocabulary, other than `ignore_index`, makes the loss and the gradients NaN. The
-    mean over no labels is NaN, and its gradients are zero. [The loss](loss.md) has the rest.
+    outside the vocabulary, other than `ignore_index`, makes the loss NaN, and with it the gradients
+    of `w` and of that token. The mean over no labels is NaN, and its gradients are zero.
+    [The loss](loss.md) has the rest.
 
     ```mlir
     %loss = f8.linear_cross_entropy %x, %w, %labels {recipe = #f8.recipe<rowwise>}

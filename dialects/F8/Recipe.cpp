@@ -121,6 +121,27 @@ RecipeAttr getPreset(MLIRContext *context, Preset preset) {
                          std::array<GemmAttr, numGemms>());
 }
 
+RecipeAttr withDefaultType(RecipeAttr recipe, Use use, FloatType dtype) {
+  MLIRContext *context = recipe.getContext();
+  SmallVector<CastAttr> casts(recipe.getCasts());
+  for (const Use each : {firstUseOf(use), use})
+    if (CastAttr keys = casts[static_cast<unsigned>(each)]; keys && keys.getDtype())
+      return recipe;
+  // A tensor's second use inherits from its first, so both are spelled out.
+  for (unsigned index = 0; index < numUses; ++index) {
+    const auto each = static_cast<Use>(index);
+    if (firstUseOf(each) != firstUseOf(use))
+      continue;
+    const Type type = each == use ? dtype : resolveCast(recipe, each).dtype;
+    const CastAttr keys =
+        casts[index] ? casts[index] : CastAttr::get(context, {}, {}, {}, {}, {}, {}, {}, {}, {});
+    casts[index] = CastAttr::get(context, type, keys.getGranularity(), keys.getScaling(),
+                                 keys.getScale(), keys.getHistory(), keys.getAmax(),
+                                 keys.getMargin(), keys.getPowerOfTwo(), keys.getRecast());
+  }
+  return RecipeAttr::get(context, recipe.getPreset(), casts, recipe.getGemms());
+}
+
 std::array<Use, 2> operandsOf(GemmKind kind) {
   if (kind == GemmKind::Output)
     return {Use::Input, Use::Weight};

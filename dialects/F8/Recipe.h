@@ -40,6 +40,9 @@ Cast resolveCast(RecipeAttr recipe, Use use);
 Gemm resolveGemm(RecipeAttr recipe, GemmKind kind);
 
 RecipeAttr getPreset(mlir::MLIRContext *context, Preset preset);
+/// Returns `recipe` with `dtype` for one use, unless an override already gives that use a type.
+/// Every other use keeps its cast.
+RecipeAttr withDefaultType(RecipeAttr recipe, Use use, mlir::FloatType dtype);
 
 /// Returns the left and right operands of a GEMM.
 std::array<Use, 2> operandsOf(GemmKind kind);

@@ -35,7 +35,7 @@ constexpr llvm::StringLiteral noGradAttr = "step.no_grad";
 /// dimensions. Each takes three numbers: its own index, the other's index, and the block size.
 constexpr llvm::StringLiteral derivedDimsAttr = "step.derived_dims";
 
-/// These accept null, which is the defining op of a block argument.
+/// `isView`, `isRecomputable` and `isTransient` accept null, the defining op of a block argument.
 bool isView(mlir::Operation *op);
 bool isRecomputable(mlir::Operation *op);
 bool isTransient(mlir::Operation *op);

@@ -22,7 +22,8 @@ struct ChunkLoop {
     return std::min(rows.at(dims) - first, chunk);
   }
 
-  /// The dimension that has the rows of the current chunk, and outside the loop those of the first.
+  /// The dimension that has the rows of the current chunk. A call's sizes give it those of the
+  /// first chunk, which is the largest.
   std::uint32_t dim;
   Extent rows;
   std::int64_t chunk;

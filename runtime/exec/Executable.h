@@ -55,11 +55,13 @@ public:
 
 private:
   void runSteps(Invocation &call, const ByRegion<std::byte *> &regions, Stream stream) const;
-  /// Both take the steps of the call's pass from `begin` up to `end`.
+  /// Runs the steps of the call's pass from `begin` up to `end`.
   void runRange(Invocation &call, const ByRegion<std::byte *> &regions, Stream stream,
                 std::uint32_t begin, std::uint32_t end) const;
+  /// Runs such a range once for each chunk of `loop`.
   void runLoop(Invocation &call, const ByRegion<std::byte *> &regions, Stream stream,
                const ChunkLoop &loop, std::uint32_t begin, std::uint32_t end) const;
+  /// Zeroes some amaxes, as a step that a trace shows.
   void clear(const Invocation &call, void *amaxes, std::size_t bytes, Stream stream) const;
   void clearAmaxes(const Invocation &call, const ByRegion<std::byte *> &regions,
                    Stream stream) const;

@@ -11,16 +11,21 @@ std::size_t workspaceOf(const Plan &plan, const Step &step, const CallSize &size
   const bool mayAccumulate =
       plan.buffers[gemm.result].role == Role::Gradient ||
       (step.loop && std::ranges::count(plan.loops[*step.loop].sums, gemm.result) > 0);
-  auto bytesFor = [&](const Dims &dims) -> std::size_t {
+  auto bytesOfRun = [&](const Dims &dims) -> std::size_t {
     if (gemm.groups)
       return groupWorkspaceOf(plan, gemm, dims, rules.workspaceOf);
     std::size_t bytes = 0;
+    for (const bool accumulate : {false, mayAccumulate})
+      if (GemmShape shape = plan.shapeOf(gemm, dims); !shape.isEmpty()) {
+        shape.accumulate = accumulate;
+        bytes = std::max(bytes, rules.workspaceOf(shape));
+      }
+    return bytes;
+  };
+  auto bytesFor = [&](const Dims &dims) {
+    std::size_t bytes = 0;
     for (const Runs &runs : runsOf(plan, step, dims))
-      for (const bool accumulate : {false, mayAccumulate})
-        if (GemmShape shape = plan.shapeOf(gemm, runs.dims); !shape.isEmpty()) {
-          shape.accumulate = accumulate;
-          bytes = std::max(bytes, rules.workspaceOf(shape));
-        }
+      bytes = std::max(bytes, bytesOfRun(runs.dims));
     return bytes;
   };
   std::size_t bytes = bytesFor(size.dims);
@@ -33,6 +38,12 @@ std::size_t workspaceOf(const Plan &plan, const Step &step, const CallSize &size
   Dims ragged = *size.capacity;
   for (std::int64_t &size : ragged)
     size -= size > 1 ? 1 : 0;
+  if (step.loop) {
+    const ChunkLoop &loop = plan.loops[*step.loop];
+    Dims lastChunk = *size.capacity;
+    lastChunk[loop.dim] = std::max<std::int64_t>(loop.rowsAt(lastChunk) - 1, 1);
+    bytes = std::max(bytes, bytesOfRun(lastChunk));
+  }
   return std::max(bytes, bytesFor(ragged));
 }
 

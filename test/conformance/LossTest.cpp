@@ -225,9 +225,41 @@ TEST_P(LossUnder, NoScheduleAndNoReportChangesABit) {
     EXPECT_GT(cast.sqnr, 20) << cast.name;
 }
 
+TEST_P(LossUnder, NoTokenCountWithinAReservationAllocates) {
+  const Head head = float8Head(GetParam());
+  const auto counts = std::make_shared<Counts>();
+  Model model(compileForDevice(head.text()), watchedDevice(counts));
+  model.tensorDevice = watchedDevice();
+  model.infer(head.inputs(0));
+  // NOLINTNEXTLINE(bugprone-unchecked-optional-access): the call above made it.
+  model.layer->reserve({.tokens = 48 + 16});
+  const int before = counts->allocations;
+  // The last chunk of the capacity is short, and a smaller call has a longer ragged one.
+  for (const std::int64_t tokens : {64, 63, 47, 1})
+    model.step(head.inputs(tokens));
+  EXPECT_EQ(counts->allocations, before);
+}
+
 INSTANTIATE_TEST_SUITE_P(Recipes, LossUnder,
                          testing::Values("tensorwise", "delayed", "rowwise", "blockwise", "mxfp8"),
                          [](const auto &info) { return info.param; });
+
+// A token's probabilities sum to 1, so a column that all words share gets no gradient.
+TEST(Loss, RowScalesKeepTheTailOfALargeVocabulary) {
+  Head head{.vocabulary = 1 << 18, .freezesWeight = true};
+  auto biasUnder = [&](const std::string &recipe) {
+    head.options = {.recipe = recipe, .reduction = Reduction::Sum};
+    Arrays in = head.inputs(2);
+    for (std::int64_t word = 0; word < head.vocabulary; ++word)
+      in["w"].values[word * width] = 1;
+    for (float &value : in["x"].values)
+      value *= 0.3F;
+    in["loss.grad"] = filledArray({}, 1);
+    return std::abs(Model(head.text()).step(in).at("x.grad").values[0]);
+  };
+  EXPECT_LT(biasUnder("rowwise"), 0.02);
+  EXPECT_GT(biasUnder("rowwise, grad_output = <dtype = e4m3>"), 0.1);
+}
 
 TEST(Loss, KeptCastsABudgetAndARebuildChangeNoBit) {
   const Head head = float8Head("delayed");

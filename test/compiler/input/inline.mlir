@@ -85,6 +85,19 @@ func.func @f() -> (tensor<4xf32>, tensor<4xf32>) {
   return %a, %b : tensor<4xf32>, tensor<4xf32>
 }
 // -----
+!x = tensor<4x16xf32>
+!q = tensor<4x16xf8E4M3FN>
+func.func private @cast(%x: !x) -> !q {
+  // expected-error @+1 {{expected no named 'f8.quantize' in a function that is called more than once}}
+  %q, %s = f8.quantize %x {cast = #f8.cast<scaling = delayed>, name = "a"} : (!x) -> (!q, tensor<f32>)
+  return %q : !q
+}
+func.func @f(%x: !x) -> (!q, !q) {
+  %a = call @cast(%x) : (!x) -> !q
+  %b = call @cast(%x) : (!x) -> !q
+  return %a, %b : !q, !q
+}
+// -----
 func.func private @same(%x: tensor<4xf32>) -> tensor<4xf32> {
   return %x : tensor<4xf32>
 }

@@ -77,7 +77,8 @@ RandomSource::RandomSource(const Module &module, std::int64_t tokens) : tokens(t
           std::bind_front(randomChoices, choices.rows.at(dims), choices.columns.factor,
                           plan.buffers[route->ends].columns.factor);
     }
-  // The first GEMM of a loop makes the logits.
+  // Labels range over the columns of the logits, which the loop's first GEMM makes. `try_emplace`
+  // ignores its later GEMMs.
   for (const Step &step : plan.steps)
     if (const auto *gemm = step.as<Gemm>(); gemm && step.loop)
       for (const BufferId id : plan.loops[*step.loop].chunks)

@@ -6,7 +6,7 @@ lists them. PyTorch's are the ops that reach a dispatch mode or, under torch.com
 that Inductor schedules for the device in use.
 
 Each side runs at two token counts. The slope is the bytes a token, and the rest is the weights'
-casts. RoPE is left out by making it the identity, and counted in a second run.
+casts. A second run leaves RoPE out, by making it the identity.
 """
 
 import argparse
@@ -129,15 +129,16 @@ def main() -> None:
     is_8b = all(getattr(args, name) == size for name, size in sides.LLAMA_8B.items())
     plain = sides.make_model(args, layers=1)
 
-    table = [["", "kB a token", "f8c's", "PyTorch's", "with RoPE", "weights (MB)", "target"]]
+    table = [["", "kB a token", "f8c's", "PyTorch's", "weights (MB)", "without RoPE", "target"]]
     for side in SIDES:
+        own = count(plain, side, args)
         with mock.patch.object(modeling_llama, "apply_rotary_pos_emb", lambda q, k, *_: (q, k)):
-            own = count(plain, side, args)
-        with_rope = count(plain, side, args)
-        per_token = own.per_token, own.f8c_per_token, own.pytorch_per_token, with_rope.per_token
+            bare = count(plain, side, args).per_token
+        per_token = own.per_token, own.f8c_per_token, own.pytorch_per_token
         most = MOST_BYTES.get(side) if is_8b else None
-        target = f"{sides.verdict(own.per_token <= most)} {most / 1e3:.0f}" if most else ""
-        figures = [f"{each / 1e3:,.1f}" for each in per_token] + [f"{own.fixed / 1e6:,.1f}"]
+        target = f"{sides.verdict(bare <= most)} {most / 1e3:.0f}" if most else ""
+        figures = [f"{each / 1e3:,.1f}" for each in per_token]
+        figures += [f"{own.fixed / 1e6:,.1f}", f"{bare / 1e3:,.1f}"]
         table.append([str(side), *figures, target])
     sides.print_heading("One Llama layer", args)
     sides.print_table(table)

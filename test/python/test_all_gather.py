@@ -10,7 +10,7 @@ import torch
 import torch.distributed as dist
 import torch.distributed.checkpoint as dcp
 from ranks import counting_traffic, outcomes_of_ranks, run_ranks, whole
-from support import DEVICE, PRESETS, assert_same, batch, converted, counting_casts
+from support import DEVICE, PRESETS, assert_same, batch, converted, counting_casts, only_in_full
 from torch import nn
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
@@ -349,8 +349,8 @@ def check_two_ranks(folder):
         check_stored_weights()
 
 
-def check_three_ranks():
-    check_bytes_and_bits(RECIPES)
+def check_three_ranks(recipes):
+    check_bytes_and_bits(recipes)
     check_unusual_weights(["blockwise"])
 
 
@@ -376,8 +376,9 @@ def test_two_ranks_gather_half_the_bytes_and_get_the_same_bits(tmp_path):
     run_ranks(ranks(2), check_two_ranks, tmp_path)
 
 
-def test_so_do_three_ranks_with_short_and_empty_shards():
-    run_ranks(ranks(3), check_three_ranks)
+@pytest.mark.parametrize("recipes", [("blockwise",), only_in_full(RECIPES)], ids=len)
+def test_so_do_three_ranks_with_short_and_empty_shards(recipes):
+    run_ranks(ranks(3), check_three_ranks, recipes)
 
 
 @pytest.mark.full

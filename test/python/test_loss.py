@@ -187,9 +187,8 @@ def trained(model, call=None, seed=0, **options):
 @pytest.mark.parametrize(
     ("family", "options"),
     [
-        ("Llama", {"tie_word_embeddings": True}),
         only_in_full("Llama", {"layers": 0}),  # The model itself is then a captured block.
-        ("Gemma2", {"final_logit_softcapping": 1.5}),
+        ("Gemma2", {"final_logit_softcapping": 1.5, "tie_word_embeddings": True}),
         ("Cohere", {"logit_scale": 0.3}),
         only_in_full("Granite", {"logits_scaling": 3.0}),
         only_in_full("GPT2", {"resid_pdrop": 0, "embd_pdrop": 0, "attn_pdrop": 0}),

@@ -24,7 +24,7 @@ import f8c
 
 TOKENS = (2, 8)
 DECODERS = ["Llama", only_in_full("Qwen3"), "Gemma2", only_in_full("Phi3")]
-OTHERS = ["GPT2", "Olmo2", *map(only_in_full, ("GPTNeoX", "Bert", "ViT", "T5"))]
+OTHERS = ["GPT2", *map(only_in_full, ("Olmo2", "GPTNeoX", "Bert", "ViT", "T5"))]
 WITH_NN_LINEAR = "Qwen3", "Gemma2", "Phi3", "GPTNeoX", "Olmo2", "Bert", "ViT", "T5"
 """torchao does not convert GPT-2's Conv1D."""
 

@@ -107,6 +107,14 @@ def test_one_function_serves_a_table_for_all_sequences_or_for_each():
     assert len(texts) == 1 and "f8.concat" in texts.pop()
 
 
+def test_slices_that_do_not_overlap_are_one_split():
+    def formula(m, x):
+        y = m.fc(x)
+        return y[..., :8] * y[..., 8:16] + y[..., 24:]
+
+    assert f8c.compile(Formula(formula).to(DEVICE)).mlir.count("f8.split") == 1
+
+
 def beside_an_input(m, x, table):
     return heads(m, x) * x.view(x.shape[0], HEADS, -1, SIZE)
 
@@ -262,10 +270,10 @@ def floor_of(config, recipe, has_head_norms):
 @pytest.mark.parametrize(
     ("family", "recipe"),
     [
-        ("Llama", "tensorwise"),
-        ("Qwen3", "delayed"),
+        ("Qwen3", "tensorwise"),
+        only_in_full("Qwen3", "delayed"),
+        only_in_full("Llama", "tensorwise"),
         only_in_full("Llama", "delayed"),
-        only_in_full("Qwen3", "tensorwise"),
     ],
 )
 def test_a_layers_kernels_move_at_most_5_percent_more_than_the_floor(family, recipe):

@@ -190,7 +190,8 @@ def float8(recipe, **options):
 def check_config():
     parameters = [*inspect.signature(f8c.convert).parameters.values()][1:]
     own = {each.name: each.default for each in fields(Float8Converter.Config)}
-    assert own == {each.name: each.default for each in parameters}
+    # A fused loss is for Hugging Face's models alone.
+    assert own == {each.name: each.default for each in parameters if each.name != "fuse_loss"}
 
     config = types.SimpleNamespace(parallelism=ParallelismConfig())
     run_example("torchtitan", config=config, build_model_config=build_model_config)

@@ -1,5 +1,6 @@
 """The dialect's value for each node of the ATen graph, in any type and shape."""
 
+import itertools
 import math
 from collections.abc import Collection, Sequence
 from typing import Any
@@ -34,6 +35,24 @@ def _in_rows_of(shape: _Shape, width: int) -> _Shape:
         kept.append(size)
         rows //= size
     return (*kept, rows) if rows > 1 else tuple(kept)
+
+
+def _shared_split(node: Any) -> tuple[_Shape, int]:
+    """The widths and the index for a `take` node, with the cuts of the other slices of its tensor.
+
+    Slices that do not overlap then come from one split, whose gradient needs no zeros and no sum.
+    """
+
+    def bounds_of(user: Any) -> tuple[int, int]:
+        _, widths, index = user.args
+        return sum(widths[:index]), sum(widths[: index + 1])
+
+    (x, widths, index), (start, end) = node.args, bounds_of(node)
+    others = [each for each in x.users if each.target is take and sum(each.args[1]) == sum(widths)]
+    cuts = sorted({0, sum(widths), *(bound for each in others for bound in bounds_of(each))})
+    if any(start < each < end for each in cuts):
+        return tuple(widths), index
+    return tuple(b - a for a, b in itertools.pairwise(cuts)), cuts.index(start)
 
 
 class Values:
@@ -124,10 +143,11 @@ class Values:
     def lower_spread(self, node: fx.Node, x: fx.Node, shape: Sequence[int]) -> Value:
         return self.shaped(x, tuple(shape))
 
-    def lower_take(self, node: fx.Node, x: fx.Node, widths: Sequence[int], index: int) -> Value:
+    def lower_take(self, node: fx.Node, x: fx.Node, *_: object) -> Value:
+        widths, index = _shared_split(node)
         rows = () if is_static(x) else _in_rows_of(token_shape(x), sum(widths))
         whole = self.shaped(x, None if is_static(x) else (*rows, sum(widths)))
-        if (key := (whole, tuple(widths))) not in self._splits:
+        if (key := (whole, widths)) not in self._splits:
             self._splits[key] = self.builder.split(whole, widths) if widths[1:] else [whole]
         piece = self._splits[key][index]
         return piece if is_static(x) else self.with_shape(piece, (*rows, widths[index]))

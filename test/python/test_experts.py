@@ -67,7 +67,7 @@ def with_atan(self, gate_up):
         ({}, 1),
         ({"gate": interleaved, "is_transposed": True, "has_bias": True}, 1),
         ({"gate": with_softmax}, 2),
-        only_in_full({"gate": with_atan, "has_bias": True}, 1),
+        only_in_full({"gate": with_atan, "has_bias": True}, 2),
         only_in_full({"has_gate": False}, 1),
         only_in_full({"has_bias": True}, 1),
         only_in_full({"has_post_expert_norm": True}, 1),

@@ -23,6 +23,13 @@ set(package ${CMAKE_CURRENT_BINARY_DIR}/f8c)
 set_target_properties(f8c_python PROPERTIES OUTPUT_NAME _native LIBRARY_OUTPUT_DIRECTORY ${package})
 install(TARGETS f8c_python DESTINATION f8c COMPONENT python EXCLUDE_FROM_ALL)
 
+# A link outlives a source that has been deleted, and the package reads all of its files.
+file(GLOB_RECURSE links ${package}/*.py)
+foreach(link IN LISTS links)
+  if(NOT EXISTS ${link})
+    file(REMOVE ${link})
+  endif()
+endforeach()
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} f8c/*.py)
 foreach(source IN LISTS sources)
   cmake_path(GET source PARENT_PATH folder)

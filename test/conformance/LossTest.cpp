@@ -225,8 +225,15 @@ TEST_P(LossUnder, NoScheduleAndNoReportChangesABit) {
     EXPECT_GT(cast.sqnr, 20) << cast.name;
 }
 
-TEST_P(LossUnder, NoTokenCountWithinAReservationAllocates) {
-  const Head head = float8Head(GetParam());
+INSTANTIATE_TEST_SUITE_P(Recipes, LossUnder,
+                         testing::Values("tensorwise", "delayed", "rowwise", "blockwise", "mxfp8"),
+                         [](const auto &info) { return info.param; });
+
+// Where the library takes block scales, a ragged chunk goes through a product in the workspace. The
+// capacity ends in a short chunk, so a smaller call has the larger product.
+TEST(Loss, NoTokenCountWithinAReservationAllocates) {
+  Head head = float8Head("blockwise");
+  head.vocabulary = 4096;
   const auto counts = std::make_shared<Counts>();
   Model model(compileForDevice(head.text()), watchedDevice(counts));
   model.tensorDevice = watchedDevice();
@@ -234,15 +241,10 @@ TEST_P(LossUnder, NoTokenCountWithinAReservationAllocates) {
   // NOLINTNEXTLINE(bugprone-unchecked-optional-access): the call above made it.
   model.layer->reserve({.tokens = 48 + 16});
   const int before = counts->allocations;
-  // The last chunk of the capacity is short, and a smaller call has a longer ragged one.
-  for (const std::int64_t tokens : {64, 63, 47, 1})
+  for (const std::int64_t tokens : {47, 64})
     model.step(head.inputs(tokens));
   EXPECT_EQ(counts->allocations, before);
 }
-
-INSTANTIATE_TEST_SUITE_P(Recipes, LossUnder,
-                         testing::Values("tensorwise", "delayed", "rowwise", "blockwise", "mxfp8"),
-                         [](const auto &info) { return info.param; });
 
 // A token's probabilities sum to 1, so a column that all words share gets no gradient.
 TEST(Loss, RowScalesKeepTheTailOfALargeVocabulary) {

@@ -10,7 +10,7 @@ target_compile_definitions(train-mlp PRIVATE MLP_MODEL="${CMAKE_CURRENT_SOURCE_D
 target_compile_options(train-mlp PRIVATE -fno-math-errno)
 
 add_executable(train-llama llama/Checkpoint.cpp llama/Config.cpp llama/Corpus.cpp llama/Model.cpp
-  llama/Modules.cpp llama/Settings.cpp llama/TrainLlama.cpp llama/Weights.cpp)
+  llama/Modules.cpp llama/Settings.cpp llama/StateV1.cpp llama/TrainLlama.cpp llama/Weights.cpp)
 target_link_libraries(train-llama PRIVATE
   f8c::compiler f8c_options CLI11::CLI11 fmt::fmt nlohmann_json::nlohmann_json)
 f8c_unite(train-llama llama)

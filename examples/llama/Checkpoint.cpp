@@ -8,6 +8,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
+constexpr const char *versionKey = "train_llama.state";
+
 /// The tensors of a weight that a training state holds, and the prefix of each one's name.
 constexpr std::pair<const char *, f8c::Tensor Weight::*> savedParts[] = {
     {"value/", &Weight::value}, {"mean/", &Weight::mean}, {"variance/", &Weight::variance}};
@@ -71,6 +73,7 @@ void saveModel(const fs::path &folder, const fs::path &source, const Architectur
 
 void TrainingState::save(const fs::path &path) const {
   f8c::SafetensorsWriter writer;
+  writer.setMetadata(versionKey, "2");
   for (const auto &[prefix, part] : savedParts)
     addWeights(writer, prefix, weights, part);
   if (!weights.job.isFirst())
@@ -83,7 +86,14 @@ void TrainingState::save(const fs::path &path) const {
 }
 
 void TrainingState::load(const fs::path &path) {
+  if (isV1(path)) {
+    loadV1(path);
+    return;
+  }
   const f8c::SafetensorsReader reader(path);
+  if (!reader.contains("step") || reader.infoOf("step").metadata[versionKey] != "2")
+    throw std::runtime_error(
+        fmt::format("'{}' is not a training state of version 1 or 2", path.string()));
   for (const auto &[prefix, part] : savedParts)
     readWeights(reader, path, prefix, weights, part);
   std::memcpy(&step, reader.read("step", f8c::DType::I64, {}).data(), sizeof step);

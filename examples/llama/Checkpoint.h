@@ -17,6 +17,9 @@ struct TrainingState {
   /// Writes one safetensors file, so that a crash cannot leave parts from different steps.
   void save(const std::filesystem::path &path) const;
   void load(const std::filesystem::path &path);
+  /// `load` also takes the first version of the file, which is not safetensors.
+  static bool isV1(const std::filesystem::path &path);
+  void loadV1(const std::filesystem::path &path);
 
   f8c::Context &context;
   const Weights &weights;

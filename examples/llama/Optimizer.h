@@ -15,8 +15,7 @@ public:
       : scalars(weights.job.device, f8c::DType::F32, {sizeof(StepState) / sizeof(float)}),
         weights(weights), launch(launch), options(options),
         share(1 / static_cast<float>(microBatches)) {
-    const StepState first{.lossScale = lossScale};
-    scalars.writeBytes(std::as_bytes(std::span(&first, 1)));
+    write({.lossScale = lossScale});
   }
 
   f8c::TensorView lossScale() const { return scalarAt(offsetof(StepState, lossScale)); }
@@ -45,6 +44,10 @@ public:
     StepState state;
     std::memcpy(static_cast<void *>(&state), scalars.readBytes().data(), sizeof state);
     return state;
+  }
+
+  void write(const StepState &state) const {
+    scalars.writeBytes(std::as_bytes(std::span(&state, 1)));
   }
 
   /// A `StepState`.

@@ -75,9 +75,7 @@ struct SaveOptions {
 /// checkpoint or the new one, whole. Equal contents give identical files.
 class SafetensorsWriter {
 public:
-  /// Each file gets `metadata`, and the entry `"format": "pt"` that transformers expects unless
-  /// `metadata` has that key.
-  explicit SafetensorsWriter(std::map<std::string, std::string> metadata = {});
+  SafetensorsWriter();
   SafetensorsWriter(SafetensorsWriter &&) noexcept;
   SafetensorsWriter &operator=(SafetensorsWriter &&) noexcept;
   ~SafetensorsWriter();
@@ -89,6 +87,9 @@ public:
            const StoreOptions &options = {});
   /// Adds a vector of type U8, such as the result of `Context::saveStateToBytes`.
   void addBytes(const std::string &name, std::string_view bytes);
+  /// Sets an entry of each file's metadata. At first there is only the `"format": "pt"` that
+  /// transformers expects.
+  void setMetadata(const std::string &key, const std::string &value);
 
   /// Writes one file.
   void save(const std::filesystem::path &path, const SaveOptions &options = {}) const;

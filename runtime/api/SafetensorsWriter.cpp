@@ -62,19 +62,11 @@ public:
     file.save(path);
   }
 
-  std::map<std::string, std::string> metadata;
+  std::map<std::string, std::string> metadata = {{"format", "pt"}};
   std::map<std::string, Entry> entries;
 };
 
-SafetensorsWriter::SafetensorsWriter(std::map<std::string, std::string> metadata)
-    : impl(std::make_unique<Impl>()) {
-  for (const auto &[key, value] : metadata) {
-    checkTensorName(key);
-    checkTensorName(value);
-  }
-  impl->metadata = std::move(metadata);
-  impl->metadata.emplace("format", "pt");
-}
+SafetensorsWriter::SafetensorsWriter() : impl(std::make_unique<Impl>()) {}
 SafetensorsWriter::SafetensorsWriter(SafetensorsWriter &&) noexcept = default;
 SafetensorsWriter &SafetensorsWriter::operator=(SafetensorsWriter &&) noexcept = default;
 SafetensorsWriter::~SafetensorsWriter() = default;
@@ -99,6 +91,12 @@ void SafetensorsWriter::addBytes(const std::string &name, std::string_view bytes
   const std::span<const std::byte> raw = std::as_bytes(std::span(bytes));
   alive(impl).add(name,
                   {.dtype = {}, .shape = {std::ssize(raw)}, .bytes = {raw.begin(), raw.end()}});
+}
+
+void SafetensorsWriter::setMetadata(const std::string &key, const std::string &value) {
+  checkTensorName(key);
+  checkTensorName(value);
+  alive(impl).metadata[key] = value;
 }
 
 void SafetensorsWriter::save(const std::filesystem::path &path, const SaveOptions &options) const {

@@ -38,7 +38,8 @@ protected:
 
 TEST_F(SafetensorsApi, KeepsValuesTypesAndMetadata) {
   const Tensor weight = toDevice(testDevice(), DType::F32, {{2}, {0, 0}});
-  SafetensorsWriter writer(std::map<std::string, std::string>{{"step", "7"}});
+  SafetensorsWriter writer;
+  writer.setMetadata("step", "7");
   writer.add("exact", weight);
   writer.add("rounded", weight, {.dtype = DType::BF16});
   writer.add("count", DType::I32, {}, {std::byte{9}, {}, {}, {}}, {.dtype = DType::I64});

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "f8c/TensorView.h"
 #include "f8c/Reduction.h"
+#include "f8c/TensorView.h"
 
 #include <chrono>
 #include <memory>

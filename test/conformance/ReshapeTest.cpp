@@ -1,3 +1,4 @@
+#include "f8c/ModelBuilder.h"
 #include "test/support/CheckedModel.h"
 #include "test/support/RandomGraph.h"
 #include "test/support/Rope.h"
@@ -62,13 +63,17 @@ TEST_P(RopeUnder, ALayerGetsTheGradientThatAPlainOneWould) {
   constexpr RopeSizes sizes{.heads = 5, .headSize = 32};
   const std::string text = ropeText(sizes, GetParam());
   Model fused(text), unfused(text, {.fuse = false}), rope(ropeText(sizes));
-  Model plain(linearText(160, 160, GetParam()));
+  // With a bias, even of zeros, a GEMM may apply its scales in another way.
+  ModelBuilder layer("plain");
+  const ModelValue x = layer.argument("x", DType::BF16, {varying, 160});
+  layer.result(
+      "y", layer.linear(x, layer.parameter("w", DType::BF16, {160, 160}), {.recipe = GetParam()}));
+  Model plain(layer.text().text);
   for (const std::int64_t rows : {133, 0}) {
     const Arrays in = randomInputs(fused.module, rows, 1), got = fused.step(in);
     EXPECT_TRUE(sameBits(got, unfused.step(in)));
 
     Arrays ofPlain = in, ofRope = in;
-    ofPlain["b"] = filledArray({160}, 0);
     ofRope["x"] = plain.infer(ofPlain).at("y");
     Arrays want = rope.step(ofRope);
     ofPlain["y.grad"] = want.at("x.grad");

@@ -76,8 +76,8 @@ FAULTS = [
     Fault(
         "an amax not reset",
         "runtime/exec/Executable.cpp",
-        "zero(first, bytes,",
-        "zero(first, bytes * 0,",
+        "zero(amaxes, bytes,",
+        "zero(amaxes, bytes * 0,",
     ),
     Fault(
         "a step's amax not reset",

@@ -34,7 +34,7 @@ function(f8c_test_on_stand_ins name architecture)
   list(JOIN arg_SKIP : skip)
   string(SUBSTRING ${architecture} 3 -1 seed)
   # The contract tests' kernels are not f8c's, and some are meant to fail.
-  if(NOT name MATCHES ^contract)
+  if(NOT name MATCHES "^(contract|spilling)")
     set(kept ${sources})
   endif()
   add_test(NAME ${architecture}.${name} ${in_test_folder}
@@ -59,6 +59,8 @@ set(conformance PROGRAM $<TARGET_FILE:f8c-conformance>)
 set(runtime PROGRAM $<TARGET_FILE:f8c-cuda-tests>)
 set(contract PROGRAM $<TARGET_FILE:cuda-contract-tests>)
 set(huge *OffsetsPastTwoToThe31)
+# Some of their kernels need more registers than a thread has, so only their results are checked.
+set(spilling Reshape/RandomViews.* Heads/Rope.*/Odd)
 
 # These compile many kernels to test what is the same on every device, and have run on the CPU.
 set(repeats Checkpoint.EveryPoint* Fusion.StackedBlocks* Delayed.IsWithin3* Delayed.ThePresets*
@@ -71,9 +73,11 @@ set(repeats Checkpoint.EveryPoint* Fusion.StackedBlocks* Delayed.IsWithin3* Dela
   Experts/RoutedPreset.Equals*/delayed GroupedLinear.AReport*
   Recipes/LossUnder.NoSchedule* Recipes/LossUnder.*/tensorwise Recipes/LossUnder.*/mxfp8 Loss.Kept*
   Recipes/RopeUnder.*/rowwise Recipes/RopeUnder.*/blockwise Heads/Rope.*/Large Heads/Rope.*/Some*
-  Reshape/RandomViews.* Concat.*)
+  Concat.*)
 
-f8c_test_on_stand_ins(conformance sm_90 ${conformance} SKIP ${huge} ${repeats} COST 1000)
+f8c_test_on_stand_ins(conformance sm_90 ${conformance} SKIP ${huge} ${spilling} ${repeats}
+  COST 1000)
+f8c_test_on_stand_ins(spilling sm_90 ${conformance} ONLY ${spilling})
 f8c_test_on_stand_ins(repeats sm_90 FULL ${conformance} ONLY ${repeats})
 f8c_test_on_stand_ins(runtime sm_90 ${runtime})
 f8c_test_on_stand_ins(huge sm_90 FULL ${conformance} ONLY ${huge})
@@ -113,14 +117,15 @@ foreach(architecture sm_90 sm_89 sm_100 sm_120)
   f8c_test_on_stand_ins(contract ${architecture} ${contract})
   if(NOT architecture STREQUAL sm_90)
     f8c_test_on_stand_ins(routes ${architecture} ${runtime} ONLY Routes.NoneFallsBack* ExplainedWork.*)
-    f8c_test_on_stand_ins(conformance ${architecture} FULL ${conformance} SKIP ${huge})
+    f8c_test_on_stand_ins(conformance ${architecture} FULL ${conformance} SKIP ${huge} ${spilling})
+    f8c_test_on_stand_ins(spilling ${architecture} FULL ${conformance} ONLY ${spilling})
     f8c_test_on_stand_ins(runtime ${architecture} FULL ${runtime})
   endif()
 endforeach()
 
 foreach(architecture sm_90 sm_100)
   f8c_test_on_stand_ins(all-conformance-in-12.8 ${architecture} FULL CUDA 12080 ${conformance}
-    SKIP ${huge})
+    SKIP ${huge} ${spilling})
   f8c_test_on_stand_ins(all-runtime-in-12.8 ${architecture} FULL CUDA 12080 ${runtime})
 endforeach()
 

@@ -9,12 +9,11 @@ namespace f8c {
 template <int... Values>
 struct Table {
   static constexpr unsigned size = sizeof...(Values);
-  /// A chain of selects, since an array with a variable index would be in local memory.
+  /// A chain of selects. NVRTC puts an array in local memory, even if only such a chain reads it.
   static F8C_DEVICE int at(unsigned index) {
-    constexpr int values[] = {Values...};
-    int value = values[0];
-    F8C_EACH(i, static_cast<int>(size))
-      value = index == i ? values[i] : value;
+    int value = 0;
+    unsigned position = 0;
+    ((value = position++ == index ? Values : value), ...);
     return value;
   }
 };

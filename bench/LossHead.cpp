@@ -1,4 +1,4 @@
-/// What chunks cost a loss: its training step beside the same loss with whole logits, and beside a
+/// What chunks cost a loss: its training step beside the same loss with whole logits, or beside a
 /// linear layer that only makes the logits and takes their gradient.
 
 #include "f8c/f8c.h"
@@ -17,7 +17,7 @@ using namespace f8c;
 struct Settings {
   std::int64_t tokens = 8192, width = 4096, vocabulary = 128'256;
   std::string recipe = "tensorwise";
-  std::vector<std::string> baselines = {"whole", "linear"};
+  std::vector<std::string> baselines = {"whole"};
   std::optional<int> samples;
 };
 

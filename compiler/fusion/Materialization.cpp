@@ -7,14 +7,16 @@ namespace {
 
 /// A shuffle adds no bytes if the kernel loads the same memory in another order too.
 int64_t loadedBytes(const FusionGroup &group) {
-  SmallVector<Value> loads = group.backwardSlice().loads;
+  const SmallVector<Value> loads = group.backwardSlice().loads;
   auto isDirect = [](Value load) { return !load.getDefiningOp<step::ShuffleOp>(); };
-  std::ranges::stable_partition(loads, isDirect);
   DenseSet<Value> storages;
   int64_t bytes = 0;
+  for (Value load : llvm::make_filter_range(loads, isDirect)) {
+    storages.insert(step::storageOf(load));
+    bytes += group.bytesOf(load);
+  }
   for (Value load : loads)
-    if (const bool isFirst = storages.insert(step::storageOf(load)).second;
-        isFirst || isDirect(load))
+    if (!isDirect(load) && storages.insert(step::storageOf(load)).second)
       bytes += group.bytesOf(load);
   return bytes;
 }

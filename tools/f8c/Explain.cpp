@@ -52,8 +52,8 @@ Json toJson(const StepAnalysis &analysis) {
       steps.back()["scale_mode"] = nameOf(step.scaleMode);
     if (step.calls > 1)
       steps.back()["calls"] = step.calls;
-    if (step.chunkRows)
-      steps.back()["chunk_rows"] = *step.chunkRows;
+    if (const auto rows = step.chunkRows)
+      steps.back()["chunk_rows"] = *rows;
     if (step.kind == "collective")
       steps.back()["sent_bytes"] = step.sentBytes;
     if (!step.whyWide.empty())
@@ -107,8 +107,8 @@ void printSteps(std::vector<StepReport> steps) {
                spellCount(static_cast<double>(step.flops)), fmt::join(ops, ""));
     if (!step.ends.empty())
       fmt::print("      ends: {}\n", fmt::join(step.ends, "; "));
-    if (step.chunkRows)
-      fmt::print("      in a loop: {} x {} tokens\n", step.calls, *step.chunkRows);
+    if (const auto rows = step.chunkRows)
+      fmt::print("      in a loop: {} x {} tokens\n", step.calls, *rows);
     else if (step.calls > 1)
       fmt::print("      once for each of {} experts that has rows\n", step.calls);
     if (step.scaleMode != ScaleMode::None)

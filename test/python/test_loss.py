@@ -178,7 +178,8 @@ def tokens_for(seed=0):
 def trained(model, call=None, seed=0, **options):
     model.zero_grad()
     tokens = tokens_for(seed)
-    output = (call or model)(tokens, labels=tokens.masked_fill(tokens < 9, -100), **options)
+    call = model if call is None else call
+    output = call(tokens, labels=tokens.masked_fill(tokens < 9, -100), **options)
     output[0].backward()
     gradients = {name: whole(each.grad) for name, each in model.named_parameters()}
     return {"loss": output[0].detach()} | gradients
@@ -269,6 +270,7 @@ def test_a_graph_break_inside_the_model_changes_nothing():
 
 @pytest.mark.full
 def test_the_trainer_gets_its_own_losses_over_micro_batches(tmp_path):
+    pytest.importorskip("accelerate")  # A machine that runs the GPU pack need not have it.
     from f8c.trainers.transformers import Float8Callback
 
     rows = [tokens_for(seed)[0].cpu() for seed in range(8)]

@@ -43,13 +43,14 @@ class Recorder:
         self._functions[function] = self._texts[module], policy.name, weight_casts.name
         return function
 
-    def launcher(self, function, device, arguments, parameters, results, scopes, tape, lend):
-        real = Launcher(function, device, arguments, parameters, results, scopes, tape, lend)
+    def launcher(self, *settings):
+        real = Launcher(*settings)
+        function, _, arguments, parameters, results, scopes, _, _, tables = settings
         ports = [
             tuple((sizes, *map(str, dtypes)) for sizes, *dtypes in each)
             for each in (arguments, parameters, results)
         ]
-        kind = self._functions[function], *ports, tuple(scopes)
+        kind = self._functions[function], *ports, tuple(scopes), tuple(tables)
 
         def add(phase, tensors, states, outputs, **more):
             call = {"launcher": kind, "phase": phase, "states": [*map(id, states)]}

@@ -21,7 +21,7 @@ sum in other orders, which moves a few elements of a later cast to the next code
 
 
 @functools.cache
-def launcher_of(source, arguments, parameters, results, scopes):
+def launcher_of(source, arguments, parameters, results, scopes, tables):
     text, policy, casts = source
     gpu, settings = _native.Device.cuda(0), (_native.Checkpoint[policy], _native.WeightCasts[casts])
     function = _native.Function(gpu, _native.Module(gpu, text, False, False), *settings, [], False)
@@ -36,6 +36,7 @@ def launcher_of(source, arguments, parameters, results, scopes):
         scopes,
         (function.fixed_bytes, function.bytes_per_token),
         lambda count: torch.empty((count,), dtype=torch.uint8, device=torch.GPU),
+        tables,
     )
 
 

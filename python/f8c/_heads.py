@@ -27,8 +27,10 @@ PLAIN_CLASS = "_f8c_class_without_loss"
 
 
 class _Call(threading.local):
-    head: nn.Module | None = None
-    """That of the model whose call with labels is under way."""
+    def __init__(self) -> None:
+        # PyTorch 2.11's Dynamo would take a default on the class for a constant.
+        self.head: nn.Module | None = None
+        """That of the model whose call with labels is under way."""
 
 
 _call = _Call()

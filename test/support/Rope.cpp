@@ -31,4 +31,31 @@ std::string ropeText(const RopeSizes &sizes, const std::string &recipe) {
   return model.text().text;
 }
 
+void buildRope(CheckedModel &model, const RopeCase &rope) {
+  using Value = CheckedModel::Value;
+  constexpr std::int64_t varying = Shape::dynamic;
+  const auto &[name, heads, size, turning, isInterleaved] = rope;
+  const Value x = model.argument({varying, varying, heads * size});
+  const Value normed = model.norm(model.reshape(x, x.shapeWith(1, {heads, size})),
+                                  model.parameter({size}), /*centers=*/turning < size);
+  const std::vector<Value> parts =
+      turning < size ? model.split(normed, {turning, size - turning}) : std::vector{normed};
+  const Value pairs =
+      isInterleaved ? model.reshape(parts[0], parts[0].shapeWith(1, {turning / 2, 2})) : parts[0];
+  const std::vector<Value> halves = model.split(pairs, {pairs.width() / 2, pairs.width() / 2});
+
+  const Shape angles =
+      isInterleaved ? Shape{1, varying, 1, turning / 2, 1} : Shape{1, varying, 1, turning / 2};
+  const Value cos = model.broadcast(model.argument(angles, /*frozen=*/true), halves[0]);
+  const Value sin = model.broadcast(model.argument(angles, /*frozen=*/true), halves[0]);
+  auto turn = [&](const Value &own, const Value &other) {
+    const Value along = model.multiply(own, cos);
+    return model.add(along, model.multiply(other, sin));
+  };
+  const Value turned = model.reshape(
+      model.concat({turn(halves[0], model.negate(halves[1])), turn(halves[1], halves[0])}),
+      parts[0].shape);
+  model.result(turning < size ? model.concat({turned, parts[1]}) : turned);
+}
+
 } // namespace f8c::test

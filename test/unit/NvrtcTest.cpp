@@ -10,6 +10,7 @@
 #include "test/support/CudaSource.h"
 #include "test/support/Experts.h"
 #include "test/support/Model.h"
+#include "test/support/Rope.h"
 
 #include <cstring>
 #include <regex>
@@ -103,23 +104,9 @@ void expectNoStackFrames(const cuda::Source &source, const std::string &architec
 
 // A shuffled load looks its offset up in a table, by an index that is known only at run time.
 TEST(Nvrtc, TheTablesOfShuffledLoadsAreNotOnTheStack) {
-  using Value = CheckedModel::Value;
   CheckedModel model({3, 45});
-  const Value row = model.argument({Shape::dynamic, Shape::dynamic, 384});
-  const Value x = model.norm(model.reshape(row, row.shapeWith(1, {3, 128})), model.parameter({128}),
-                             /*centers=*/false);
-  const std::vector<Value> halves = model.split(x, {64, 64});
-  auto angles = [&] {
-    return model.broadcast(model.argument({1, Shape::dynamic, 1, 64}, /*frozen=*/true), halves[0]);
-  };
-  const Value cos = angles(), sin = angles();
-  auto turn = [&](const Value &own, const Value &other) {
-    const Value along = model.multiply(own, cos);
-    return model.add(along, model.multiply(other, sin));
-  };
-  model.result(model.reshape(
-      model.concat({turn(halves[0], model.negate(halves[1])), turn(halves[1], halves[0])}),
-      x.shape));
+  buildRope(model,
+            {.name = "Halves", .heads = 3, .size = 128, .turning = 128, .isInterleaved = false});
   const Module module = compile(ModelText{model.text()}, {"sm_90"});
   expectNoStackFrames({artifactOf(module).targets.at(0).source}, "sm_90");
 }

@@ -33,7 +33,8 @@ function(f8c_test_on_stand_ins name architecture)
   list(JOIN arg_ONLY : only)
   list(JOIN arg_SKIP : skip)
   string(SUBSTRING ${architecture} 3 -1 seed)
-  # The contract tests' kernels are not f8c's, and some are meant to fail.
+  # The contract tests' kernels are not f8c's, and some are meant to fail. The spilling tests'
+  # kernels would fail the real NVRTC's check for spills.
   if(NOT name MATCHES "^(contract|spilling)")
     set(kept ${sources})
   endif()
@@ -126,6 +127,8 @@ endforeach()
 foreach(architecture sm_90 sm_100)
   f8c_test_on_stand_ins(all-conformance-in-12.8 ${architecture} FULL CUDA 12080 ${conformance}
     SKIP ${huge} ${spilling})
+  f8c_test_on_stand_ins(spilling-in-12.8 ${architecture} FULL CUDA 12080 ${conformance}
+    ONLY ${spilling})
   f8c_test_on_stand_ins(all-runtime-in-12.8 ${architecture} FULL CUDA 12080 ${runtime})
 endforeach()
 

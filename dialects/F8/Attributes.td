@@ -10,10 +10,8 @@ def F8_Dialect : Dialect {
   let cppNamespace = "::f8c::f8";
   let summary = "Linear layers with float8 scaling recipes";
   let description = [{
-    A model is the forward pass, as one `func.func` over tensors of bf16, f16 or f32. f8c derives
-    the backward pass. Leading dimensions may be dynamic, and a new size compiles nothing. No size
-    has to be a multiple of anything. Arguments, parameters and results may also be float8,
-    and labels and the arguments that route tokens to experts are i32 or i64.
+    A model is one `func.func` that computes the forward pass, from which f8c derives the backward
+    pass. This model is a linear layer with delayed scaling:
 
     ```mlir
     func.func @linear(%x: tensor<?x96xbf16> {f8.name = "x", f8.frozen})
@@ -25,13 +23,17 @@ def F8_Dialect : Dialect {
     }
     ```
 
+    Tensors are in high precision: bf16, f16 or f32. Arguments, parameters and results may also be
+    float8, and labels and expert indices are i32 or i64. Sizes need no alignment. Leading
+    dimensions may be dynamic, and changing them causes no recompilation.
+
     | Attribute | On | Meaning |
     |---|---|---|
-    | `f8.name` | An argument or result | Its name in files and the API; else `arg0`, `result0`... |
-    | `f8.frozen` | An argument or result | An argument gets no gradient, and a result takes none. The work that only that gradient needed is left out |
-    | `f8.recipe` | A function or the module | The recipe of each linear layer that has none. A function's comes before the module's |
+    | `f8.name` | An argument or result | Its name in files and the API. Defaults to `arg0`, `result0`... |
+    | `f8.frozen` | An argument or result | No gradient is computed for the argument, or accepted for the result |
+    | `f8.recipe` | A function or the module | The default [recipe](#recipes) (float8 configuration) of its linear layers. The innermost wins |
 
-    All names, those of parameters too, and each name followed by `.grad`, must differ.
+    Arguments, results, parameters and their gradients (`<name>.grad`) need distinct names.
   }];
   let useDefaultAttributePrinterParser = 1;
   let hasOperationAttrVerify = 1;
@@ -84,29 +86,26 @@ class F8_Key<string type> : OptionalParameter<"std::optional<" # type # ">">;
 def F8_CastAttr : F8_Attr<"Cast", "cast"> {
   let summary = "how a tensor is scaled and rounded to float8";
   let description = [{
-    `#f8.cast` takes these keys in any order. The first value is the default. A key that has no
-    effect on its cast gets a warning.
-
-    | Key | Values |
-    |---|---|
-    | `dtype` | `f8E4M3FN`, `f8E5M2`; also spelled `e4m3` and `e5m2`, or as in PyTorch |
-    | `granularity` | `tensor`, `row`, `block1x128`, `block128x128`, `mx32` |
-    | `scaling` | `dynamic`, `delayed`, `static`. The last two need `tensor` |
-    | `scale` | For `static`: 1.0, or any positive finite f32, used as given |
-    | `history` | For `delayed`: 16 steps, or any number from 1 |
-    | `amax` | For `delayed`: the history's `max`, or its `most_recent` |
-    | `recast` | For `delayed`: `true` [casts again](numerics.md#delayed-scaling) if the history does not fit the tensor. `false` trusts the history, and saturates |
-    | `margin` | 0, or more. It does not affect `static` or `mx32` |
-    | `power_of_two` | `false`, `true`. It does not affect `static` or `mx32` |
-
-    The last block may be short. The scale multiplies:
-    `scale = FMAX / max(amax, 1e-12) * 2^-margin`, with its mantissa cleared under `power_of_two`.
-    For `mx32` it is `2^-ceil(log2(amax * (1 / FMAX)))`, and at most 2^127. FMAX is 448 for e4m3,
-    and 57344 for e5m2. All zeros have a finite scale, and a non-finite amax gives a NaN scale.
+    A `#f8.cast` says how a tensor is scaled and rounded to float8.
+    [Numerics](numerics.md#scales-and-casts) gives the formulas.
 
     ```mlir
     #f8.cast<dtype = f8E5M2, scaling = delayed, history = 1024, margin = 1>
     ```
+
+    | Key | Meaning | Default |
+    |---|---|---|
+    | `dtype` | `f8E4M3FN` or `f8E5M2` | `f8E4M3FN` |
+    | `granularity` | The elements that share a scale: `tensor`, `row`, `block1x128`, `block128x128` or `mx32`. The last block may be partial | `tensor` |
+    | `scaling` | `dynamic`, or at `tensor` granularity also `delayed` or `static` | `dynamic` |
+    | `scale` | The scale of a `static` cast: a positive finite f32 | 1.0 |
+    | `history` | The length of a `delayed` cast's amax history | 16 |
+    | `amax` | The history entry to use: `max` or `most_recent` | `max` |
+    | `recast` | Whether a `delayed` cast is [repeated](numerics.md#delayed-scaling) when its scale does not fit the tensor | `true` |
+    | `margin` | Divides the scale by 2^`margin` | 0 |
+    | `power_of_two` | Rounds the scale down to a power of two | `false` |
+
+    `margin` and `power_of_two` do not affect `static` or `mx32` casts.
   }];
   let parameters = (ins
     OptionalParameter<"mlir::Type">:$dtype, F8_Key<"Granularity">:$granularity,
@@ -119,16 +118,13 @@ def F8_CastAttr : F8_Attr<"Cast", "cast"> {
 def F8_GemmAttr : F8_Attr<"Gemm", "gemm"> {
   let summary = "how one GEMM of a linear layer runs";
   let description = [{
-    In a recipe, `gemm_output`, `gemm_grad_input` and `gemm_grad_weight` each take these keys:
+    In a recipe, `gemm_output`, `gemm_grad_input` and `gemm_grad_weight` each accept these keys:
 
     | Key | Meaning | Default |
     |---|---|---|
-    | `fast_accum` | A faster, coarser sum, if the device and scale mode have one | See below |
-    | `high_precision` | No cast; both operands are in the type of `x` | The preset's |
-    | `dtype` | The type that the GEMM writes | That of `y`, `x` and `w` |
-
-    `fast_accum` is on by default for `gemm_output` only. A gradient is returned in its GEMM's
-    `dtype`, and that of `gemm_output` must be the op's result type.
+    | `fast_accum` | Faster, less accurate accumulation, where the device supports it for these scales | On for `gemm_output` only |
+    | `high_precision` | Skips the float8 casts. Both operands have the type of `x` | Set by the preset |
+    | `dtype` | The GEMM's output type. For `gemm_output`, it must be the op's result type | The type of `y`, `x` and `w`, respectively |
   }];
   let parameters = (ins
     F8_Key<"bool">:$fastAccum, F8_Key<"bool">:$highPrecision,
@@ -139,26 +135,29 @@ def F8_GemmAttr : F8_Attr<"Gemm", "gemm"> {
 def F8_RecipeAttr : F8_Attr<"Recipe", "recipe"> {
   let summary = "the casts and GEMM settings of a linear layer";
   let description = [{
-    A recipe is a preset, then overrides that merge onto it key by key:
+    A recipe configures the casts and GEMMs of a linear layer. It names a preset, then overrides
+    individual keys:
 
     ```mlir
     #f8.recipe<delayed, input = <history = 1>, gemm_grad_weight = <high_precision = true>>
     ```
 
+    The presets use these scale granularities for the operands of the layer's three GEMMs:
+
     | Preset | Output: x, w | Gradient of x: dy, w | Gradient of w: dy, x | Types and scales |
     |---|---|---|---|---|
     | `tensorwise` | tensor, tensor | tensor, tensor | tensor, tensor | dy is e5m2, the rest e4m3 |
-    | `tensorwise_pow2` | The same | The same | The same | `tensorwise`, with `power_of_two = true` |
-    | `delayed` | The same | The same | The same | `tensorwise`, with `scaling = delayed` |
-    | `delayed_saturating` | The same | The same | The same | `delayed`, with `recast = false` |
     | `rowwise` | row, row | row, row | row, row | e4m3, powers of two |
     | `rowwise_with_gw_hp` | row, row | row, tensor | High precision | e4m3, powers of two |
     | `blockwise` | 1x128, 128x128 | 1x128, 128x128 | 1x128, 1x128 | e4m3, powers of two |
     | `mxfp8` | mx32, mx32 | mx32, mx32 | mx32, mx32 | e4m3 |
     | `none` | High precision | High precision | High precision | The bf16 baseline |
 
-    Rows and blocks run along the dimension that the GEMM sums over, so each layout of a tensor is
-    cast from the wide values. A linear layer has three GEMMs, and each tensor takes part in two:
+    Three more presets modify `tensorwise`: `tensorwise_pow2` sets `power_of_two = true`, `delayed`
+    sets `scaling = delayed`, and `delayed_saturating` is `delayed` with `recast = false`.
+
+    Rows and blocks run along the GEMM's reduction dimension. Each tensor feeds two GEMMs, and both
+    of its layouts are cast from the high-precision values. Overrides use these names:
 
     | GEMM | Left operand | Right operand |
     |---|---|---|
@@ -166,9 +165,9 @@ def F8_RecipeAttr : F8_Attr<"Recipe", "recipe"> {
     | `gemm_grad_input` | `grad_output` | `weight_for_grad_input` |
     | `gemm_grad_weight` | `grad_output_for_grad_weight` | `input_for_grad_weight` |
 
-    Each operand takes the keys of a cast. `input`, `weight` and `grad_output` set them for both
-    uses of their tensor, and the longer names then set the second use alone. No GEMM may have two
-    e5m2 operands, or a pair of granularities that no preset has in either order.
+    Each operand accepts the keys of [a cast](#casts). `input`, `weight` and `grad_output` configure
+    both uses of their tensor, and the longer names override only the second use. A GEMM cannot have
+    two e5m2 operands, and its pair of granularities must appear in a preset, in either order.
   }];
   // The overrides are indexed by Use and by GemmKind, and are null where absent.
   let parameters = (ins

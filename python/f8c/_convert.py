@@ -48,24 +48,33 @@ def convert(
     memory_budget: int | None = None,
     fuse_loss: bool = False,
 ) -> Report:
-    """Makes the linear layers and experts of `model` float8, in place, and fuses the ops nearby.
+    """Converts the linear layers and experts of `model` to float8, in place.
+
+    f8c also fuses the norms, activations, RoPE and residuals between the layers. Each fused call is
+    a region. The training loop stays the same, and does not need `torch.compile`.
 
     Args:
-        recipe: A preset and any overrides, as inside `#f8.recipe<...>`, or a torchao
-            `Float8LinearConfig`.
-        filter: Is given each linear layer and its name, as torchao's `module_filter_fn` is, now and
-            when the model gets more. One for which it is false stays as it is. It is also given
-            each module that owns a stack of experts' weights.
-        insist: Makes float8 even the layers that stay wide by default: routers, those with fewer
-            than 16 outputs, and those that the model widens to f32. It is a function like `filter`,
-            or True for all.
-        checkpoint: What backward keeps of each region: "none", "selective", "amax" or "full".
-        float8_all_gather: Has FSDP2 all-gather the weights' casts in place of the weights.
-        keep_casts: Casts each weight once for all micro-batches of an optimizer's step.
-        fuse_accumulation: Has each weight's GEMM add to a `grad` that exists already.
-        memory_budget: The most bytes that f8c's calls keep for backward, over the whole model.
-        fuse_loss: Runs the head of a Hugging Face causal model and its loss as
-            `linear_cross_entropy`. A call with labels then returns no logits.
+        recipe: How tensors are scaled and cast. Either a preset with optional overrides, such as
+            "delayed, input = <history = 4>", or a torchao `Float8LinearConfig`.
+        filter: A function `(module, name)` that selects the layers to convert, like torchao's
+            `module_filter_fn`. Other layers are unchanged, even if they are float8 already. The
+            filter also receives each module that owns experts' weights, and layers added later.
+        insist: A function like `filter`, or True for all layers. Converts layers that stay in high
+            precision by default: routers, layers with fewer than 16 outputs, and layers that the
+            model upcasts to f32.
+        checkpoint: The activation checkpointing policy of each region. From the least recomputation
+            to the most: "none", "selective", "amax" or "full".
+        float8_all_gather: Makes FSDP2 all-gather the weights in float8.
+        keep_casts: Casts each weight once per optimizer step, and caches the casts across
+            micro-batches. Results are bit-identical.
+        fuse_accumulation: Makes each weight gradient's GEMM add directly into an existing `grad`.
+        memory_budget: A limit in bytes on what all of the model's regions save for backward, plus
+            one call's scratch memory. f8c chooses the cheapest recomputation that fits.
+        fuse_loss: Fuses a Hugging Face causal model's output head with its loss, as
+            `linear_cross_entropy` does. A call with labels then returns no logits.
+
+    Returns:
+        A `Report` of which layers are float8 and which are fused.
     """
     settings = _settings(
         model,
@@ -114,10 +123,11 @@ def compile(
     fuse_accumulation: bool = False,
     memory_budget: int | None = None,
 ) -> Compiled:
-    """Returns a module that runs all of `module` as one f8c function, and shares its parameters.
+    """Returns a new module that runs all of `module` as one fused f8c function.
 
-    Its arguments are as for `convert`, but every product with a weight is float8. A call that f8c
-    cannot take raises UnsupportedError.
+    The new module shares the original's parameters, and its `mlir` attribute holds the function.
+    The arguments are those of `convert`, but every matmul with a weight runs in float8. A call that
+    does not fit one function raises `UnsupportedError`.
     """
     settings = _settings(
         module,
@@ -138,10 +148,13 @@ def compile(
 
 
 def store_frozen(model: nn.Module) -> list[str]:
-    """Replaces the frozen weights of a converted model's float8 layers by their float8 casts.
+    """Replaces the frozen weights of a converted model's float8 layers with their float8 casts.
 
-    The wide values are gone for good. Returns the names of the layers that it has changed, which
-    leave out those whose weight another module shares.
+    The high-precision values are discarded and cannot be recovered. A weight that another module
+    shares stays in high precision. Call this function before sharding the model.
+
+    Returns:
+        The names of the layers that were changed.
     """
     _rules.check_module(model)
     layers = {k: v for k, v in model.named_modules() if _rules.is_linear(v) and is_taken(v)}
@@ -162,9 +175,9 @@ def store_frozen(model: nn.Module) -> list[str]:
 
 
 def revert(model: nn.Module) -> None:
-    """Gives every part of `model` back to PyTorch, in place, and drops their scaling state.
+    """Undoes `convert` in place, and discards the model's amax histories.
 
-    A weight that is stored in float8 becomes a wide one with the same values.
+    Weights that are stored in float8 are dequantized to high precision.
     """
     for module in model.modules():
         _stored.unstore(module)

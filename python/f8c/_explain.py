@@ -122,15 +122,18 @@ def mlir_of(module: nn.Module) -> str:
 
 
 class Step(NamedTuple):
-    """A kernel or a GEMM of a training step."""
+    """One kernel or GEMM launch of a training step.
+
+    Attributes:
+        phase: "forward", "backward" or "update".
+        kind: "kernel" or "gemm".
+        bytes: The bytes read and written. Each buffer counts once.
+    """
 
     phase: str
-    """One of "forward", "backward" and "update"."""
     kind: str
-    """Either "kernel" or "gemm"."""
     name: str
     bytes: int
-    """What it reads and writes, each buffer once."""
     flops: int
 
 
@@ -140,20 +143,35 @@ def _kernel_bytes(steps: list[Step]) -> int:
 
 @dataclass(frozen=True)
 class ExplainedRegion:
+    """The kernels and GEMMs of one region, which is one fused call.
+
+    Attributes:
+        layers: The names of the region's float8 layers.
+        steps: The region's kernel and GEMM launches.
+        bytes_per_token: How much each additional token adds to `kernel_bytes`. Weight casts do not
+            depend on the token count, so they add nothing.
+    """
+
     layers: list[str]
     steps: list[Step]
     bytes_per_token: float
-    """What one more token adds to the bytes outside the GEMMs. Casts of weights add nothing."""
 
     @property
     def kernel_bytes(self) -> int:
-        """Outside the GEMMs, with the casts of weights."""
+        """The bytes read and written outside the GEMMs, including by weight casts."""
         return _kernel_bytes(self.steps)
 
 
 @dataclass(frozen=True)
 class Explanation:
-    """What `explain` found. Print it to see like regions once."""
+    """The result of `explain`. Printing it lists the launches, with identical regions shown once.
+
+    Attributes:
+        target: The CPU or GPU target for which the regions were planned.
+        tokens: The token count of each region's call.
+        regions: One entry per region (fused call), with its `layers`, its launches in `steps`, and
+            its memory traffic outside the GEMMs in `kernel_bytes` and `bytes_per_token`.
+    """
 
     target: str
     tokens: int
@@ -176,11 +194,13 @@ class Explanation:
 
 
 def explain(model: nn.Module, *, tokens: int = 1024, target: str | None = None) -> Explanation:
-    """Lists the kernels and GEMMs of each region that the model last trained in, with their bytes.
+    """Lists the kernels and GEMMs of a converted model's training step, with bytes and FLOPs.
+
+    The result covers each region (fused call) of the latest training call, so run the model first.
 
     Args:
-        tokens: The rows of each region's call.
-        target: "cpu", or a GPU such as "sm_90", which need not be present. By default it is the
+        tokens: The token count of each region's call.
+        target: "cpu", or a GPU such as "sm_90", which this machine need not have. Defaults to the
             device of the model's weights.
     """
     if not isinstance(model, nn.Module):

@@ -141,17 +141,19 @@ def linear_cross_entropy(
 ) -> Tensor:
     """Returns `F.cross_entropy(F.linear(x, weight).float(), labels)`, with float8 GEMMs.
 
-    The logits exist for one chunk of tokens at a time. If `x` or `weight` needs a gradient, the
-    call computes that too, and backward only scales it.
+    To save memory, the logits are materialized for only one chunk of tokens at a time. If `x` or
+    `weight` requires a gradient, the forward call also computes that gradient, and backward only
+    scales it. So evaluate under `no_grad`, and freeze a weight that you do not train.
 
     Args:
-        x: `[..., width]`.
-        weight: `[vocabulary, width]`.
-        labels: `[...]`, of int64 or int32. One outside the vocabulary gives a NaN loss.
-        recipe: As for `convert`. The call keeps no history, so all scales are measured.
-        ignore_index: The label of the tokens that do not count.
-        reduction: "mean" over the tokens that count, or "sum".
-        soft_cap: If given, each logit z becomes `soft_cap * tanh(z / soft_cap)`.
+        x: The hidden states, of shape `[..., width]`.
+        weight: The output head's weight, of shape `[vocabulary, width]`.
+        labels: int64 or int32, of shape `[...]`. A label outside the vocabulary gives a NaN loss.
+        recipe: As for `convert`, or "none" for high precision. The call keeps no amax history, so
+            "delayed" uses dynamic scales.
+        ignore_index: Tokens with this label do not contribute to the loss.
+        reduction: "mean" over the tokens that are not ignored, or "sum".
+        soft_cap: If given, each logit `z` is replaced with `soft_cap * tanh(z / soft_cap)`.
     """
     if reduction not in ("mean", "sum"):
         raise ValueError(f"expected reduction to be 'mean' or 'sum', but got {reduction!r}")

@@ -37,9 +37,9 @@ def _home_of(module: nn.Module) -> torch.device:
 
 
 class Compiled(nn.Module):
-    """The added base of each float8 layer, and of each module that holds one.
+    """The base class that f8c adds to each float8 layer, and to each module that contains one.
 
-    The module keeps its own class as the other base.
+    The module keeps its original class as a second base, and gains the `mlir` attribute.
     """
 
     __module__ = "f8c"
@@ -91,11 +91,11 @@ class Compiled(nn.Module):
 
     @property
     def mlir(self) -> str:
-        """A function in f8c's dialect for each region that its layers last trained in.
+        """The module in the f8 dialect: one function per fused call of the latest training call.
 
-        A layer that has not run yet has the function that it would run by itself, and a module
-        from `f8c.compile` has its function for a guessed input. So has one that is only a part of
-        a region.
+        Before the first call, the text has one function per layer, except that a module from
+        `f8c.compile` is traced on a guessed input. A module that ran as only part of a larger
+        region is also traced on a guessed input.
         """
         return mlir_of(self)
 

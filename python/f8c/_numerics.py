@@ -23,27 +23,42 @@ Gradients = dict[str, Tensor | None]
 
 
 class CastNumerics(NamedTuple):
+    """The error of one float8 cast.
+
+    Attributes:
+        sqnr: The signal-to-quantization-noise ratio, in dB. Higher is better.
+        amax: The largest absolute value before the cast.
+        clipped: The fraction of the values that saturated.
+        flushed: The fraction of the values that underflowed to zero.
+    """
+
     sqnr: float
-    """The signal-to-quantization-noise ratio, in dB."""
     amax: float
     clipped: float
     flushed: float
-    """The shares of the values that saturated, and that were not zero but became so."""
 
 
 @dataclass
 class LayerNumerics:
+    """The error of one float8 layer.
+
+    Attributes:
+        gemms: Maps each GEMM, such as "gemm_output", to its SQNR in dB against an f32 GEMM of the
+            uncast operands.
+        casts: Maps each cast, such as "input", to its error. If several layers share the cast of an
+            input, only the first layer lists it.
+        gradient_error: The relative error of the weight's gradient, or None if there is no
+            gradient.
+    """
+
     name: str
     gemms: dict[str, float] = field(default_factory=dict)
-    """The SQNR of each, such as "gemm_output", against an f32 GEMM of the uncast values."""
     casts: dict[str, CastNumerics] = field(default_factory=dict)
-    """By use, such as "input". Layers that share the cast of an input list it under the first."""
     gradient_error: float | None = None
-    """The relative error of its weight's gradient, if it has one."""
 
     @property
     def sqnr(self) -> float:
-        """That of its worst GEMM."""
+        """The lowest SQNR of the layer's GEMMs, in dB."""
         return min(self.gemms.values(), key=_badness, default=math.inf)
 
 
@@ -57,20 +72,27 @@ def _percent(share: float | None) -> str:
 
 @dataclass
 class Numerics:
-    """What `numerics` found. Print it to see the step's error and the worst layers."""
+    """The result of `numerics`. Printing it shows the step's error and the worst layers.
+
+    Attributes:
+        gradient_error: The relative L2 error of all gradients together, against the gradients of
+            the high-precision step.
+        gradient_cosine: The cosine similarity of the float8 and high-precision gradients.
+        layers: The float8 layers, sorted by signal-to-quantization-noise ratio (SQNR), worst first.
+            Each entry has a `name`, `sqnr`, `gradient_error`, and dicts of its `gemms` and `casts`.
+        first_nan: Names the first f8c tensor that held a NaN, or is empty.
+        first_infinity: Names the first f8c tensor that held an infinity, or is empty.
+    """
 
     __module__ = "f8c"
     gradient_error: float
-    """The relative error in norm of all gradients together, against those of the wide step."""
     gradient_cosine: float
     layers: list[LayerNumerics]
-    """From the lowest SQNR up."""
     first_nan: str
     first_infinity: str
-    """The first tensor of f8c's that held one, or nothing."""
 
     def table(self, count: int | None = None) -> str:
-        """The first `count` layers, or all."""
+        """Formats the `count` worst layers as a table. By default, the table has every layer."""
         rows = [("layer", "worst GEMM", "dB", "worst cast", "dB", "flushed", "gradient error")]
         for each in self.layers[:count]:
             gemm = min(each.gemms, key=lambda name: _badness(each.gemms[name]))
@@ -237,14 +259,16 @@ def _in_words(place: str, probe: Probe) -> str:
 
 
 def numerics(model: nn.Module, step: Callable[[], object]) -> Numerics:
-    """Runs one training step in float8 and again in the model's own type, and compares them.
+    """Measures float8's error by running one training step in float8 and again in high precision.
 
-    Gradients, buffers, histories and random seeds are left as they were. Under FSDP2 or tensor
-    parallelism, every rank must call it.
+    High precision is the model's own dtype. The model's gradients, buffers and amax histories, and
+    the random number generators, are left unchanged. Under FSDP2 or tensor parallelism, the call is
+    collective.
 
     Args:
-        step: Returns the loss of one batch, or else runs the backward pass itself and returns None.
-            It must use the same batch each time, and no optimizer.
+        model: A converted model.
+        step: A function that returns the loss of one batch, or calls `backward` itself and returns
+            None. It must use the same batch each time, and must not step an optimizer.
     """
     if not isinstance(model, nn.Module) or not callable(step):
         raise TypeError("expected a torch.nn.Module, and a function that returns its loss")

@@ -88,9 +88,13 @@ def _contents_of(model: nn.Module) -> _Contents:
 
 
 class Report:
-    """What f8c runs of a model. It follows the model, so look again after a call.
+    """Describes which layers of a model are float8, and which are fused.
 
-    Print it to see like layers on one line.
+    A report always reflects the model's latest calls. f8c decides some cases only during a call, so
+    read the report after the first step. Printing it groups similar layers on one line.
+
+    A block is a module that f8c traces as a whole, such as a transformer block. Each block runs as
+    one or more fused calls, or regions.
     """
 
     __module__ = "f8c"
@@ -110,22 +114,22 @@ class Report:
 
     @property
     def left(self) -> dict[str, str]:
-        """Maps the name of each other linear layer, or owner of matrices, to why it stays wide."""
+        """Maps the name of each layer or weight that stays in high precision to the reason."""
         return self._contents().left
 
     @property
     def regions(self) -> dict[str, list[list[str]]]:
-        """Maps the name of each block that has run to the layers of each of its fused calls."""
+        """Maps the name of each block that has run to the layer names of each of its regions."""
         return self._contents().regions
 
     @property
     def unfused(self) -> dict[str, str]:
-        """Maps the name of each block whose latest call was not captured to the reason."""
+        """Maps the name of each block whose latest call could not be captured to the reason."""
         return self._contents().unfused
 
     @property
     def gathered_wide(self) -> dict[str, str]:
-        """Under `float8_all_gather`, maps the name of each layer that is gathered wide to why."""
+        """Under `float8_all_gather`, maps each layer gathered in high precision to the reason."""
         return self._contents().gathered_wide
 
     def __getstate__(self) -> _Contents:

@@ -72,24 +72,34 @@ def _states(model: nn.Module) -> dict[str, State]:
 
 
 def end_step(model: nn.Module) -> None:
-    """Appends this step's amaxes to their histories, as the step of any optimizer does."""
+    """Appends this step's amaxes to the amax histories, and clears the cached weight casts.
+
+    Every `torch.optim` step does this automatically. Call this function after updating the weights
+    in any other way.
+    """
     check_module(model)
     for module in filter(is_taken, model.modules()):
         state_in(module).end_step()
 
 
 def scaling_state(model: nn.Module) -> dict[str, bytes]:
-    """Returns this rank's histories by layer, for formats that drop a state_dict's metadata.
+    """Returns this rank's amax histories by layer name, for `load_scaling_state`.
 
-    It is not collective. torch.distributed.checkpoint stores every rank's result under one key.
+    A `state_dict` holds the histories only in its metadata. Use this function with formats that
+    drop the metadata, such as safetensors and `torch.distributed.checkpoint`.
+
+    The call is not collective. `torch.distributed.checkpoint` stores the results of all ranks under
+    one key.
     """
     return {name: mark_rank(state.save()) for name, state in _states(model).items()}
 
 
 def load_scaling_state(model: nn.Module, saved: Mapping[str, bytes | list[bytes]]) -> None:
-    """Call it after `load_state_dict`. If it raises an error, nothing has changed.
+    """Restores the amax histories that `scaling_state` returned.
 
-    A layer for which `saved` has only the histories of other ranks gets empty ones.
+    Call this function after `load_state_dict`, because loading weights replaces the histories. A
+    rank that is missing from `saved` starts with empty histories, unless a single process saved the
+    state. If the call raises an error, the model is unchanged.
     """
     modules = modules_by_name(model)
     for name in sorted(saved.keys() - modules.keys()):

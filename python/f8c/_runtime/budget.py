@@ -25,7 +25,7 @@ _TYPICAL_TOKENS, _MANY_CALLS = 4096, 1024
 
 
 class BudgetError(Error):
-    """The calls of a forward pass cannot fit the memory budget, whatever they recompute."""
+    """A forward pass does not fit in the memory budget, even with full recomputation."""
 
     __module__ = "f8c"
 

@@ -1,4 +1,4 @@
-"""One rank's scaling state as a single string of bytes, which any trainer's checkpoint can hold."""
+"""Serializes a rank's scaling state to one byte string, for a trainer's checkpoint."""
 
 import io
 import warnings
@@ -24,14 +24,14 @@ def own_rank() -> int:
 
 
 def pack(models: Sequence[nn.Module]) -> bytes:
-    """Returns this rank's histories. The call is not collective."""
+    """Serializes this rank's amax histories. The call is not collective."""
     states = [{k: bytes(v) for k, v in f8c.scaling_state(each).items()} for each in models]
     torch.save(states, buffer := io.BytesIO())
     return zlib.compress(buffer.getvalue())
 
 
 def gather(models: Sequence[nn.Module]) -> list[bytes]:
-    """Returns each rank's `pack`, for a trainer whose files one rank writes. It is collective."""
+    """Returns every rank's `pack`, for trainers that save on one rank. The call is collective."""
     if not _is_distributed():
         return [pack(models)]
     by_rank = [b""] * dist.get_world_size()
@@ -40,10 +40,10 @@ def gather(models: Sequence[nn.Module]) -> list[bytes]:
 
 
 def restore(models: Sequence[nn.Module], saved_by: Callable[[int], bytes | None]) -> None:
-    """Loads this rank's histories, or empties them if the checkpoint has none that fit.
+    """Loads this rank's amax histories, or clears them if the checkpoint has none that match.
 
-    `saved_by` maps a rank to its `pack`. A rank with none tries that of rank 0, which
-    `load_scaling_state` accepts only if a single process saved it.
+    `saved_by` maps a rank to its `pack`, or to None. A missing rank falls back to the state of rank
+    0, which `load_scaling_state` accepts only if a single process saved it.
     """
     for model in models:
         f8c.load_scaling_state(model, {name: [] for name in f8c.scaling_state(model)})
@@ -59,5 +59,5 @@ def restore(models: Sequence[nn.Module], saved_by: Callable[[int], bytes | None]
 
 
 def scatter(models: Sequence[nn.Module], by_rank: Sequence[bytes]) -> None:
-    """Undoes `gather`, on any number of ranks. The call is not collective."""
+    """Restores the result of `gather`, on any number of ranks. The call is not collective."""
     restore(models, dict(enumerate(by_rank)).get)

@@ -27,7 +27,7 @@ def _after_next_load(module: nn.Module, action: Callable[[], None]) -> None:
 
 
 class _Hooks:
-    """Writes and reads the scaling state of one accelerator's models, in a file for each rank."""
+    """Saves and loads the scaling state of one accelerator's models, with one file per rank."""
 
     def __init__(self, accelerator: Accelerator) -> None:
         self.models: weakref.WeakKeyDictionary[nn.Module, None] = weakref.WeakKeyDictionary()
@@ -60,9 +60,10 @@ _hooks: weakref.WeakKeyDictionary[Accelerator, _Hooks] = weakref.WeakKeyDictiona
 def convert(
     accelerator: Accelerator, model: nn.Module, recipe: object = "tensorwise", **options: Any
 ) -> f8c.Report:
-    """Calls `f8c.convert`, and adds the model's scaling state to `save_state` and `load_state`.
+    """Calls `f8c.convert`, and makes `save_state` and `load_state` include the amax histories.
 
-    Call it before `accelerator.prepare`.
+    Call this function before `accelerator.prepare`. `recipe` and `options` are passed to
+    `f8c.convert`. If you have several models, convert them in the same order in every run.
     """
     report = f8c.convert(model, recipe, **options)
     if accelerator not in _hooks:

@@ -14,14 +14,14 @@ __all__ = ["FabricFloat8Precision", "Float8Precision"]
 
 
 class _Float8:
-    """What both plugins add to the `MixedPrecision` that follows it among their bases."""
+    """The mixin of both plugins. It must precede `MixedPrecision` in their base classes."""
 
     def __init__(
         self, recipe: object = "tensorwise", *, device: str | None = None, **options: Any
     ) -> None:
-        """`device` is that of autocast: by default "cuda" if there is a GPU, and else "cpu".
+        """Creates the plugin. `recipe` and `options` are passed to `f8c.convert`.
 
-        The other arguments are those of `f8c.convert`.
+        `device` is the autocast device: by default "cuda" if there is a GPU, otherwise "cpu".
         """
         device = device or ("cuda" if torch.cuda.is_available() else "cpu")
         super().__init__("bf16-mixed", device)  # type: ignore[call-arg]
@@ -31,22 +31,30 @@ class _Float8:
         self._models: list[nn.Module] = []
 
     def convert_module(self, module: nn.Module) -> nn.Module:
-        """Converts a module once, so that its histories outlast a `validate` or a second `fit`."""
+        """Converts `module` to float8, unless this plugin has already converted it.
+
+        The amax histories therefore survive a `validate` or a second `fit`.
+        """
         if module not in self._models:
             self.report = f8c.convert(module, **self._arguments)
             self._models.append(module)
         return module
 
     def state_dict(self) -> dict[str, Any]:
-        """Returns every rank's scaling state. The call is collective, as saving a checkpoint is."""
+        """Returns every rank's amax histories. Like saving a checkpoint, this is collective."""
         return {KEY: gather(self._models)}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """Restores this rank's amax histories. Load the model's weights first."""
         scatter(self._models, state_dict[KEY])
 
 
 class Float8Precision(_Float8, MixedPrecision):  # type: ignore[misc]
-    """The Trainer's `precision="bf16-mixed"` with float8 linear layers."""
+    """A `Trainer` plugin that replaces `precision="bf16-mixed"`, and adds float8 linear layers.
+
+    Checkpoints include every rank's amax histories. The attribute `report` holds the `f8c.Report`
+    of the latest conversion.
+    """
 
     def convert_module(self, module: nn.Module) -> nn.Module:
         # A Trainer has one model at a time.
@@ -55,7 +63,11 @@ class Float8Precision(_Float8, MixedPrecision):  # type: ignore[misc]
 
 
 class FabricFloat8Precision(_Float8, FabricMixedPrecision):  # type: ignore[misc]
-    """Fabric's `precision="bf16-mixed"` with float8 linear layers in each module that it sets up.
+    """A `Fabric` plugin that replaces `precision="bf16-mixed"`, and adds float8 linear layers.
 
-    Put the plugin after the models in the state that goes to `Fabric.save` and `Fabric.load`.
+    The plugin converts each module that `Fabric` sets up, and its attribute `report` holds the
+    `f8c.Report` of the latest conversion.
+
+    To checkpoint the amax histories, list the plugin in the state for `Fabric.save` and
+    `Fabric.load`. List it after the models, because loading weights replaces the histories.
     """

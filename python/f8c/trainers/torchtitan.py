@@ -36,7 +36,7 @@ _Filter = Callable[[nn.Module, str], bool]
 
 
 class _LinearMixin(nn.Module):
-    """Hands a layer's product to f8c. The collectives of tensor parallelism stay torchtitan's."""
+    """Runs a layer's matmul in f8c. Torchtitan still runs the tensor-parallel collectives."""
 
     _f8c_multiplies_itself = True
 
@@ -48,7 +48,7 @@ class _LinearMixin(nn.Module):
 
 
 class _GroupedMixin(nn.Module):
-    """Hands the experts' product to f8c. The all-to-alls around it stay torchtitan's."""
+    """Runs the experts' grouped matmul in f8c. Torchtitan still runs the all-to-alls."""
 
     _f8c_multiplies_groups = True
 
@@ -60,7 +60,7 @@ class _GroupedMixin(nn.Module):
 
 
 def _rotate(cache: Tensor, *arguments: Any, **options: Any) -> Any:
-    """Calls a stand-in for the RoPE module that holds `cache`, since a graph passes no modules."""
+    """Applies RoPE through a temporary module holding `cache`, as graphs cannot pass modules."""
     rope = object.__new__(ComplexRoPE if cache.is_complex() else CosSinRoPE)
     nn.Module.__init__(rope)
     rope.cache = cache
@@ -72,10 +72,10 @@ torch.compiler.allow_in_graph(_rotate)
 
 
 class _RopeMixin(nn.Module):
-    """Makes a RoPE one opaque call in a block's graph.
+    """Makes RoPE a single opaque call in a block's graph.
 
-    A traced RoPE would lose the kernel that torchtitan compiles for it, and `ComplexRoPE` would
-    call an `autograd.Function`, for which f8c declines the whole block.
+    Tracing RoPE would bypass the kernel that torchtitan compiles for it. `ComplexRoPE` also calls
+    an `autograd.Function`, which would prevent f8c from capturing the block.
     """
 
     cache: Tensor
@@ -91,8 +91,9 @@ class _RopeMixin(nn.Module):
 class _BlockMixin(nn.Module):
     """Keeps torchtitan's default rematerialization from recomputing a fused block.
 
-    `torch_remat` recomputes all that is outside its saved regions, and sees no region inside a
-    captured graph. So a block whose regions are all saved becomes one saved region.
+    `torch_remat` recomputes everything outside its saved regions, and cannot see regions inside a
+    captured graph. So if the policy saves all of a block's regions, the whole block is wrapped in
+    one saved region.
     """
 
     def configure_remat_regions(
@@ -120,7 +121,7 @@ def _mixin_for(module_class: type[Any], parent: object) -> Any:
 
 @functools.cache
 def _mixed_config(module_class: Any, mixin: Any) -> Any:
-    """The config that builds a subclass of `module_class` with `mixin` in front."""
+    """Returns a config class that builds a subclass of `mixin` and `module_class`."""
 
     class Mixed(mixin, module_class):  # type: ignore[misc]
         @dataclass(kw_only=True, slots=True)
@@ -146,7 +147,7 @@ def _convert(model: nn.Module, config: "Float8Converter.Config") -> None:
 
 @functools.cache
 def _converting(model_config: Any) -> Any:
-    """A subclass of a model's config, whose `build` converts the model that it makes."""
+    """Returns a subclass of a model's config whose `build` also converts the model to float8."""
 
     @dataclass(kw_only=True, slots=True)
     class Config(model_config):  # type: ignore[misc]
@@ -163,11 +164,14 @@ def _converting(model_config: Any) -> Any:
 
 
 class Float8Converter(QuantizationConverter):  # type: ignore[misc]
-    """Rewrites a model's config, so that building the model ends with `f8c.convert`."""
+    """Rewrites a model's config, so that building the model also calls `f8c.convert`.
+
+    To mix recipes, list one converter per recipe, each with its own filter.
+    """
 
     @dataclass(kw_only=True, slots=True)
     class Config(QuantizationConverter.Config):  # type: ignore[misc]
-        """The arguments of `f8c.convert`."""
+        """The arguments of `f8c.convert`, except `fuse_loss`."""
 
         recipe: object = "tensorwise"
         filter: _Filter | None = None
@@ -193,7 +197,7 @@ class Float8Converter(QuantizationConverter):  # type: ignore[misc]
 
 
 class _ScalingState:
-    """A key for each rank, so that pipeline stages and asynchronous saves need no exchange."""
+    """Uses one key per rank, so pipeline stages and asynchronous saves need no communication."""
 
     def __init__(self, model_parts: list[nn.Module]) -> None:
         self._model_parts = model_parts
@@ -206,7 +210,7 @@ class _ScalingState:
 
 
 class Float8CheckpointManager(CheckpointManager):  # type: ignore[misc]
-    """Torchtitan's checkpointer, with each rank's scaling state beside the training state."""
+    """Torchtitan's checkpointer, extended to save and load every rank's amax histories."""
 
     @dataclass(kw_only=True, slots=True)
     class Config(CheckpointManager.Config):  # type: ignore[misc]

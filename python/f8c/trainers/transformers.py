@@ -14,10 +14,13 @@ __all__ = ["Float8Callback"]
 
 
 class Float8Callback(TrainerCallback):  # type: ignore[misc]
-    """Converts the Trainer's model, and keeps every rank's scaling state in its checkpoints.
+    """Converts the Trainer's model to float8, and checkpoints every rank's amax histories.
 
-    The arguments are those of `f8c.convert`. The state goes into `trainer_state.json`, the only
-    part of a checkpoint that a callback sees on a resume.
+    The arguments are passed to `f8c.convert`. Constructing the Trainer converts the model, and the
+    attribute `report` then holds the `f8c.Report`.
+
+    The histories are saved in `trainer_state.json`, the only part of a checkpoint that a callback
+    can read on a resume. List this callback after any callback that sets `should_save`.
     """
 
     def __init__(self, recipe: object = "tensorwise", **options: Any) -> None:

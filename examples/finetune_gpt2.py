@@ -124,13 +124,17 @@ def fine_tune(side: str, rows: Tensor, args: argparse.Namespace) -> Run:
 def plot(runs: dict[str, Run], path: Path) -> None:
     from matplotlib import pyplot
 
-    pyplot.rcParams["svg.fonttype"] = "none"
-    figure, axes = pyplot.subplots(figsize=(7, 3.6), layout="constrained")
+    pyplot.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "f8c"})
+    figure, (curves, gaps) = pyplot.subplots(2, figsize=(7, 5), sharex=True, layout="constrained")
+    # The curves nearly coincide, so the lower panel shows how each differs from the first.
+    first_side, first = next(iter(runs.items()))
+    steps = range(1, len(first.losses) + 1)
     for (side, run), style in zip(runs.items(), ("-", "--", ":"), strict=False):
-        label = f"{side}: held-out loss {run.held_out_loss:.3f}"
-        axes.plot(range(1, len(run.losses) + 1), run.losses, style, label=label)
-    axes.set(xlabel="Step", ylabel="Training loss")
-    axes.legend(frameon=False)
+        curves.plot(steps, run.losses, style, label=side)
+        gaps.plot(steps, [a - b for a, b in zip(run.losses, first.losses, strict=True)], style)
+    curves.set(ylabel="Training loss")
+    gaps.set(xlabel="Step", ylabel=f"Difference from {first_side}")
+    figure.legend(loc="outside upper center", ncols=len(runs), frameon=False)
     draft = path.with_name(f"partial-{path.name}")
     figure.savefig(draft, metadata={"Date": None, "Creator": None} if path.suffix == ".svg" else {})
     draft.replace(path)

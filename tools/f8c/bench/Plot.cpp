@@ -14,6 +14,7 @@ namespace {
 
 /// In pixels.
 constexpr double margin = 16, rowHeight = 22, letterWidth = 7.5, barsWidth = 480, top = 44;
+constexpr std::string_view baselineColour = "#c44";
 
 /// XML has no way to write a control character, or bytes that are not UTF-8.
 std::string escape(std::string_view text) {
@@ -33,6 +34,29 @@ std::string text(double x, double y, std::string_view anchor, std::string_view w
 std::string line(double x, double y, double across, double down, std::string_view colour) {
   return fmt::format("<path d=\"M{:.1f} {:.1f}l{:.1f} {:.1f}\" stroke=\"{}\"/>\n", x, y, across,
                      down, colour);
+}
+
+std::string box(double x, double middle, double width) {
+  return fmt::format(
+      "<rect x=\"{:.1f}\" y=\"{:.1f}\" width=\"{:.1f}\" height=\"14\" fill=\"#7aa6d6\"/>\n", x,
+      middle - 7, width);
+}
+
+std::string whisker(double x, double middle, double width) {
+  return line(x, middle, width, 0, "black") + line(x, middle - 4, 0, 8, "black") +
+         line(x + width, middle - 4, 0, 8, "black");
+}
+
+/// Returns one row as wide as the bars, which names each kind of mark.
+std::string legend(double left, double middle) {
+  constexpr double markWidth = 24;
+  const double second = left + (0.25 * barsWidth), third = left + (0.75 * barsWidth);
+  auto caption = [&](double x, std::string_view words) {
+    return text(x + markWidth + (margin / 2), middle + 4, "start", words);
+  };
+  return box(left, middle, markWidth) + caption(left, "median") +
+         whisker(second, middle, markWidth) + caption(second, "lower to upper quartile") +
+         line(third + markWidth, middle - 8, 0, 16, baselineColour) + caption(third, "baseline");
 }
 
 /// Returns the tick spacing: 1, 2 or 5 times a power of ten, such that there are at most 8 ticks.
@@ -55,14 +79,15 @@ std::string plot(std::string_view title, std::string_view axis, const std::vecto
   const double tick = tickFor(largest), ticks = std::ceil(largest / tick);
   const double left = (2 * margin) + (letters * letterWidth), scale = barsWidth / (ticks * tick);
   const double height = rowHeight * static_cast<double>(bars.size()), bottom = top + height;
+  const double right = left + barsWidth;
 
   std::string svg =
       fmt::format("<svg xmlns=\"http://www.w3.org/2000/svg\" width=\"{:.0f}\" height=\"{:.0f}\" "
                   "font-family=\"sans-serif\" font-size=\"13\">\n"
                   "<rect width=\"100%\" height=\"100%\" fill=\"white\"/>\n",
-                  std::max(left + barsWidth + (4 * margin),
+                  std::max(right + (5 * margin),
                            (2 * margin) + (static_cast<double>(title.size()) * letterWidth)),
-                  bottom + (2.5 * rowHeight));
+                  bottom + (4 * rowHeight));
   svg += text(margin, 1.5 * margin, "start", title);
   for (int i = 0; i <= ticks; ++i) {
     svg += line(left + (i * tick * scale), top, 0, height, "#ddd");
@@ -74,14 +99,13 @@ std::string plot(std::string_view title, std::string_view axis, const std::vecto
   for (const auto &[label, value] : bars) {
     middle += rowHeight;
     svg += text(left - (margin / 2), middle + 4, "end", label);
-    svg += fmt::format("<rect x=\"{:.1f}\" y=\"{:.1f}\" width=\"{:.1f}\" height=\"14\" "
-                       "fill=\"#7aa6d6\"/>\n",
-                       left, middle - 7, value.median * scale);
-    svg += line(left + (value.low * scale), middle, (value.high - value.low) * scale, 0, "black");
-    svg += text(left + (value.high * scale) + 6, middle + 4, "start",
-                fmt::format("{:.2f}", value.median));
+    svg += box(left, middle, value.median * scale);
+    svg += whisker(left + (value.low * scale), middle, (value.high - value.low) * scale);
+    // The values have a column beside the grid, where no line can cross them.
+    svg += text(right + margin, middle + 4, "start", fmt::format("{:.2f}", value.median));
   }
-  return svg + line(left + scale, top, 0, height, "#c44") + "</svg>\n";
+  svg += line(left + scale, top, 0, height, baselineColour);
+  return svg + legend(left, bottom + (3 * rowHeight)) + "</svg>\n";
 }
 
 } // namespace f8c::cli

@@ -9,7 +9,8 @@ struct Bar {
   Spread value;
 };
 
-/// Returns an SVG of horizontal bars, with their quartiles and a line at 1.
+/// Returns an SVG of horizontal bars for the medians, with whiskers for the quartiles, a line for
+/// the baseline at 1, and a legend. `axis` should name that baseline.
 std::string plot(std::string_view title, std::string_view axis, const std::vector<Bar> &bars);
 
 } // namespace f8c::cli

@@ -1,6 +1,7 @@
-/// Times the training step of a model under each policy and at budgets along its curve, in turns,
-/// and the search for those schedules.
+/// Times the training step of a model under each checkpoint policy, under a range of memory
+/// budgets, and in bf16, with the runs interleaved. Also times the search for the schedules.
 
+#include "compiler/driver/Baseline.h"
 #include "compiler/driver/Explain.h"
 #include "f8c/f8c.h"
 #include "lib/support/Files.h"
@@ -73,6 +74,8 @@ void timeSteps(const Options &options) {
   for (int i = 1; i <= options.budgets; ++i)
     trials.emplace_back("budget", device, module, source,
                         MemoryOptions{.budget = most - ((most - least) * i / options.budgets)});
+  const Module bf16 = compile(compiler::bf16Baseline(ModelText::read(options.model), {}), device);
+  trials.emplace_back("bf16", device, bf16, source, MemoryOptions{});
   for (int i = 0; i < options.samples; ++i)
     for (Trial &trial : trials) {
       const double base = trials.front().timer.sample();
@@ -82,7 +85,7 @@ void timeSteps(const Options &options) {
   fmt::print("{} with {} tokens on {}: {:.1f} ms with no recomputation\n", module.name(),
              options.tokens, device.description(), trials.front().timer.seconds().median * 1e3);
   fmt::print("{:9}  {:>10}  {:>10}  {:>12}\n", "schedule", "peak", "time ratio", "quartiles");
-  std::string table = "schedule,peak_bytes,ratio,lower_quartile,upper_quartile\n";
+  std::string table = "schedule,peak_bytes,ratio,lower_quartile,upper_quartile,time_s\n";
   for (Trial &trial : trials) {
     std::ranges::sort(trial.ratios);
     auto quartile = [&](std::size_t index) {
@@ -91,8 +94,8 @@ void timeSteps(const Options &options) {
     const std::size_t peak = trial.context.memoryUse().peakBytes;
     fmt::print("{:9}  {:>10}  {:10.3f}  {:.2f} to {:.2f}\n", trial.name, spellBytes(peak),
                quartile(2), quartile(1), quartile(3));
-    table += fmt::format("{},{},{:.4f},{:.4f},{:.4f}\n", trial.name, peak, quartile(2), quartile(1),
-                         quartile(3));
+    table += fmt::format("{},{},{:.4f},{:.4f},{:.4f},{:.6g}\n", trial.name, peak, quartile(2),
+                         quartile(1), quartile(3), trial.timer.seconds().median);
   }
   if (!options.csv.empty())
     writeFile(options.csv, {table});

@@ -21,7 +21,7 @@ from unittest import mock
 import llama_sides as sides
 import torch
 import transformers
-from llama_sides import BF16, Side, compiled_torchao
+from llama_sides import BF16, COMPILED_BF16, Side, compiled_torchao
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
@@ -31,7 +31,8 @@ import f8c
 
 MOST_BYTES = {Side("f8c", "tensorwise"): 700_000, Side("f8c", "delayed"): 490_000}
 """For each token at Llama 3 8B's widths, without RoPE."""
-SIDES = [*MOST_BYTES, Side("f8c", "tensorwise", is_compiled=True), compiled_torchao(""), BF16]
+COMPILED_F8C = Side("f8c", "tensorwise", is_compiled=True)
+SIDES = [*MOST_BYTES, COMPILED_F8C, compiled_torchao(""), COMPILED_BF16, BF16]
 NOT_COUNTED = re.compile(r"f8c_ops\.|aten\.(mm|_scaled_mm|_scaled_dot_product_|(new_)?empty)")
 """f8c's calls, GEMMs, attention and allocations."""
 
@@ -121,25 +122,35 @@ def count(plain: transformers.LlamaModel, side: Side, args: argparse.Namespace) 
     return Count(per_token, (two - one) / args.tokens, fixed)
 
 
+def without_rope(plain: transformers.LlamaModel, side: Side, args: argparse.Namespace) -> list[str]:
+    """Returns the cells for the kB a token without RoPE, and for the verdict on that count."""
+    with mock.patch.object(modeling_llama, "apply_rotary_pos_emb", lambda q, k, *_: (q, k)):
+        bare = count(plain, side, args).per_token
+    is_8b = all(getattr(args, name) == size for name, size in sides.LLAMA_8B.items())
+    most = MOST_BYTES.get(side) if is_8b else None
+    return [f"{bare / 1e3:,.1f}", f"{sides.verdict(bare <= most)} {most / 1e3:.0f}" if most else ""]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
+    parser.add_argument(
+        "--brief", action="store_true", help="skip compiled f8c, and the runs without RoPE"
+    )
+    sides.add_json_option(parser)
     args = sides.parse_with_sizes(parser, tokens=16, **sides.LLAMA_8B)
-    is_8b = all(getattr(args, name) == size for name, size in sides.LLAMA_8B.items())
     plain = sides.make_model(args, layers=1)
 
     table = [["", "kB a token", "f8c's", "PyTorch's", "weights (MB)", "without RoPE", "target"]]
-    for side in SIDES:
-        own = count(plain, side, args)
-        with mock.patch.object(modeling_llama, "apply_rotary_pos_emb", lambda q, k, *_: (q, k)):
-            bare = count(plain, side, args).per_token
+    chosen = [side for side in SIDES if not (args.brief and side == COMPILED_F8C)]
+    counts = {side: count(plain, side, args) for side in chosen}
+    for side, own in counts.items():
         per_token = own.per_token, own.f8c_per_token, own.pytorch_per_token
-        most = MOST_BYTES.get(side) if is_8b else None
-        target = f"{sides.verdict(bare <= most)} {most / 1e3:.0f}" if most else ""
-        figures = [f"{each / 1e3:,.1f}" for each in per_token]
-        figures += [f"{own.fixed / 1e6:,.1f}", f"{bare / 1e3:,.1f}"]
-        table.append([str(side), *figures, target])
+        cells = [*(f"{each / 1e3:,.1f}" for each in per_token), f"{own.fixed / 1e6:,.1f}"]
+        cells += ["", ""] if args.brief else without_rope(plain, side, args)
+        table.append([str(side), *cells])
+    sides.save_json(args, {str(side): own._asdict() for side, own in counts.items()})
     sides.print_heading("One Llama layer", args)
     sides.print_table(table)
 

@@ -1,7 +1,7 @@
 """Times a training step of a Llama so small that it is all host time, under f8c and eager bf16.
 
-The sides take turns on one thread. Each side's time in a round is that of its quickest step, which
-other processes have disturbed least.
+The runs are interleaved on one thread. Each side's time in a round is that of its quickest step,
+which other processes have disturbed least.
 """
 
 import argparse
@@ -21,6 +21,7 @@ def main() -> None:
     recipes = ["tensorwise", "delayed", "rowwise"]
     parser.add_argument("--recipes", nargs="+", choices=sides.RECIPES, default=recipes)
     parser.add_argument("--no-cache", action="store_true", help="sets use_cache=False")
+    sides.add_json_option(parser)
     args = sides.parse_with_sizes(parser, layers=8, tokens=4, **sides.TINY, rounds=21, samples=10)
     torch.set_num_threads(1)
 
@@ -38,6 +39,7 @@ def main() -> None:
         for side in list(trainers)[:: -1 if index % 2 else 1]:
             seconds[side].append(min(trainers[side].time(1) for _ in range(args.samples)))
 
+    sides.save_json(args, {str(side): own for side, own in seconds.items()})
     sides.print_heading(f"{args.layers} Llama layers, {args.tokens} tokens", args)
     table = [["", "step (ms)", "over bf16's (range)", f"target {MOST_RATIO}", f"aim {AIM}"]]
     for side, own in seconds.items():

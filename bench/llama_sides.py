@@ -1,10 +1,12 @@
 """Hugging Face's Llama layers under bf16, torchao and f8c, for the benchmarks that compare them."""
 
 import argparse
+import json
 import statistics
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import torch
 import torchao
@@ -150,6 +152,16 @@ def print_heading(what: str, args: argparse.Namespace) -> None:
         f"{what}, widths {args.width} and {args.hidden}, on {place}; torch {torch.__version__}, "
         f"torchao {torchao.__version__}, transformers {transformers.__version__}"
     )
+
+
+def add_json_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--out-json", type=Path, help="a file for the options and the raw results")
+
+
+def save_json(args: argparse.Namespace, results: object) -> None:
+    if args.out_json:
+        options = {name: value for name, value in vars(args).items() if name != "out_json"}
+        args.out_json.write_text(json.dumps({"options": options, "results": results}, indent=1))
 
 
 def print_table(rows: list[list[str]]) -> None:

@@ -5,7 +5,7 @@
   linear   Forward and backward of one linear layer
   compile  The wait before a Llama block's first step
 
-It needs torch and torchao. The sides take turns, with as many threads as OpenMP gives them.
+It needs torch and torchao. The runs are interleaved, with as many threads as OpenMP gives them.
 """
 
 import argparse
@@ -44,6 +44,8 @@ Turn = Callable[[], Seconds]
 E4M3 = torch.float8_e4m3fn
 PEER = "torchao compiled"
 REUSING = f"{PEER}, reusing"
+FORMS = {"eager": "torchao eager", "compiled": PEER, "reusing": REUSING}
+"""The column of each way to run torchao. Only casts have the last."""
 # torchao has no layer for the others that runs on every device, so they meet its tensorwise one.
 TORCHAO_RECIPES = ("tensorwise", "rowwise", "rowwise_with_gw_hp")
 RECIPES = (*TORCHAO_RECIPES, "delayed", "blockwise", "mxfp8")
@@ -140,6 +142,7 @@ def linear(k: int, n: int) -> Model:
 class Bench:
     def __init__(self, args: argparse.Namespace, folder: Path) -> None:
         self.args, self.folder = args, folder
+        self.torchao_columns = [FORMS[form] for form in args.torchao]
         self.notes: list[str] = []
 
     def random(self, *sizes: int) -> torch.Tensor:
@@ -198,11 +201,12 @@ class Bench:
             self.turn([label(*row)], column, partial(form, x))
             for row, casts in torchao_casts(torch.ones((), device=x.device)).items()
             for column, form in (
-                ("torchao eager", together(casts)),
+                (FORMS["eager"], together(casts)),
                 (PEER, torch.compile(together(casts))),
                 # Inductor fails on some pairs of these in one graph.
                 (REUSING, together([torch.compile(reusing(cast, x)) for cast in casts])),
             )
+            if column in self.torchao_columns
         ]
 
     def step(self, model: Model, recipe: str | None, compiles: bool) -> Work:
@@ -251,34 +255,41 @@ class Bench:
             turns.append(self.turn([*recipes], f"bf16 {form}", self.step(model, None, compiles)))
             for own in TORCHAO_RECIPES:
                 rows = [r for r in recipes if own == (r if r in TORCHAO_RECIPES else "tensorwise")]
-                if rows:
+                if rows and FORMS[form] in self.torchao_columns:
                     step = self.step(model, own, compiles)
-                    turns.append(self.turn(rows, f"torchao {form}", step))
+                    turns.append(self.turn(rows, FORMS[form], step))
         return turns
 
     def compilations(self, model: Model) -> list[Turn]:
         """torch.compile keeps much in its process, so only its first time is cold."""
         os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(self.folder / "inductor")
-        step = self.step(model, "tensorwise", compiles=True)
 
         def wall(work: Work) -> float:
             start = time.perf_counter()
             work()
             return time.perf_counter() - start
 
-        theirs = wall(step) - wall(step)
-        self.notes += [
-            f"f8c compiles {self.args.model or 'that block'} for each target.",
-            f"torch compiles that block once, for {self.args.device}, with torchao's tensorwise.",
-        ]
+        self.notes.append(f"f8c compiles {self.args.model or 'that block'} for each target.")
+        theirs = {}
+        if PEER in self.torchao_columns:
+            step = self.step(model, "tensorwise", compiles=True)
+            theirs[PEER] = wall(step) - wall(step)
+            self.notes.append(
+                f"torch compiles that block once, for {self.args.device}, under tensorwise."
+            )
 
-        def ours(target: str) -> Seconds:
-            command = [self.args.f8c, "compile", self.args.model or self.save(model)]
+        def cold_and_cached(target: str, column: str, *flags: str) -> dict[str, float]:
+            command = [self.args.f8c, "compile", self.args.model or self.save(model), *flags]
             command += ["--target", target, "--output", self.folder / "model.f8c"]
             environment = os.environ | {"F8C_CACHE_DIR": tempfile.mkdtemp(dir=self.folder)}
             run = partial(subprocess.run, command, env=environment, check=True)
             cold, cached = wall(run), statistics.median(wall(run) for _ in range(self.args.samples))
-            return {(target, "f8c"): cold, (target, "f8c cached"): cached, (target, PEER): theirs}
+            return {column: cold, f"{column} cached": cached}
+
+        def ours(target: str) -> Seconds:
+            seconds = cold_and_cached(target, "f8c")
+            seconds |= cold_and_cached(target, "f8c bf16", "--recipe=none")
+            return {(target, column): each for column, each in (seconds | theirs).items()}
 
         return [partial(ours, target) for target in ("cpu", "sm_90")]
 
@@ -327,6 +338,9 @@ def main() -> None:
     parser.add_argument("--N", type=int, help="columns of the result, or the hidden width")
     parser.add_argument("--model", type=Path, help="a file for f8c to compile instead of the block")
     parser.add_argument("--recipes", nargs="+", choices=RECIPES, default=RECIPES, help="of a step")
+    parser.add_argument(
+        "--torchao", nargs="*", choices=FORMS, default=list(FORMS), help="the forms to time"
+    )
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--samples", type=int, default=5, help="timings of each in a round")
     parser.add_argument("--out-filename", "--out_filename", type=Path, help="CSV of every round")

@@ -1,0 +1,1 @@
+"""The parts of bench/report.py, which generates the figures of docs/performance.md."""

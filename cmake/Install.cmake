@@ -33,6 +33,9 @@ if(F8C_TOOLS)
 endif()
 
 if(PROJECT_IS_TOP_LEVEL)
+  # scripts/package writes the notices of the libraries that the programs hold.
+  install(FILES ${PROJECT_BINARY_DIR}/copyright DESTINATION ${CMAKE_INSTALL_DATADIR}/doc/f8c
+    COMPONENT runtime OPTIONAL)
   set(CPACK_GENERATOR DEB)
   set(CPACK_STRIP_FILES ON)
   set(CPACK_PACKAGE_CONTACT "The f8c project")

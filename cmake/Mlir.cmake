@@ -1,4 +1,8 @@
-find_package(MLIR 22.1 REQUIRED CONFIG HINTS /usr/lib/llvm-22/lib/cmake/mlir)
+find_package(MLIR REQUIRED CONFIG HINTS /usr/lib/llvm-22/lib/cmake/mlir)
+if(NOT LLVM_VERSION_MAJOR MATCHES "^2[12]$")
+  message(FATAL_ERROR "f8c's compiler needs MLIR 21 or 22, but ${MLIR_DIR} has ${LLVM_VERSION}. Set "
+    "MLIR_DIR, or build in the environment of environment.yml, as docs/install.md describes.")
+endif()
 
 add_library(f8c_mlir INTERFACE)
 target_include_directories(f8c_mlir SYSTEM INTERFACE ${LLVM_INCLUDE_DIRS} ${MLIR_INCLUDE_DIRS})
@@ -16,7 +20,8 @@ target_link_options(f8c_mlir INTERFACE LINKER:--gc-sections,--as-needed)
 target_compile_options(f8c_mlir INTERFACE $<$<CONFIG:Release>:-O1>)
 # GCC reports these inside MLIR's own templates and generated code, after inlining.
 target_compile_options(f8c_mlir INTERFACE
-  $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized -Wno-stringop-overread -Wno-array-bounds>)
+  $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized -Wno-stringop-overread -Wno-array-bounds
+  -Wno-dangling-reference>)
 
 # Runs mlir-tblgen on SOURCE once for each pair of SUFFIX and FLAGS that follows, and writes
 # <SOURCE without .td><SUFFIX> to the build tree before TARGET compiles.

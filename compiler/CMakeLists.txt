@@ -50,11 +50,12 @@ if(F8C_CPU)
   # A library of its own, because it must come after lld's.
   add_library(f8c_other_back_ends STATIC codegen/cpu/OtherBackEnds.cpp)
   target_include_directories(f8c_other_back_ends SYSTEM PRIVATE ${LLVM_INCLUDE_DIRS})
-  llvm_map_components_to_libnames(llvm_parts X86 DTLTO LTO Option Passes)
+  llvm_map_components_to_libnames(llvm_parts X86 LTO Option Passes)
   target_link_libraries(f8c_compiler PRIVATE
     MLIRArithToLLVM MLIRBuiltinToLLVMIRTranslation MLIRControlFlowToLLVM MLIRFuncToLLVM
     MLIRLLVMToLLVMIRTranslation MLIRMathToLLVM MLIRSCFToControlFlow MLIRUBToLLVM MLIRVectorToLLVMPass
-    ${F8C_LLD_ELF} ${F8C_LLD_COMMON} f8c_other_back_ends ${llvm_parts})
+    ${F8C_LLD_ELF} ${F8C_LLD_COMMON} f8c_other_back_ends
+    $<TARGET_NAME_IF_EXISTS:LLVMDTLTO> ${llvm_parts})
 endif()
 
 if(F8C_CUDA)

@@ -188,14 +188,16 @@ int main(int argc, char **argv) try {
   Settings settings;
   CLI::App app("Trains a classifier on Fashion-MNIST in float8 and in bf16");
   app.option_defaults()->always_capture_default();
-  app.add_option("--recipe", settings.recipe, "Replace the model's float8 recipe");
-  app.add_option("--batch", settings.batch)->check(CLI::Range(1, 60000));
-  app.add_option("--epochs", settings.epochs)->check(CLI::Range(1, 1000));
-  app.add_option("--rate", settings.rate, "Adam's learning rate, which falls linearly to 0");
-  app.add_option("--seed", settings.seed);
-  app.add_flag("--report", settings.report, "Print the numerics of the last step");
-  app.add_option("--data", settings.data, "The folder with the four .gz files");
-  app.add_option("--model", settings.model);
+  app.add_option("--recipe", settings.recipe, "Replace the model's float8 scaling recipe");
+  app.add_option("--batch", settings.batch, "The batch size, over all ranks")
+      ->check(CLI::Range(1, 60000));
+  app.add_option("--epochs", settings.epochs, "The number of epochs")->check(CLI::Range(1, 1000));
+  app.add_option("--rate", settings.rate,
+                 "Adam's initial learning rate, which decays linearly to 0");
+  app.add_option("--seed", settings.seed, "The seed for the initial weights and the data order");
+  app.add_flag("--report", settings.report, "Print a numerics report for the last step");
+  app.add_option("--data", settings.data, "The folder with Fashion-MNIST's four .gz files");
+  app.add_option("--model", settings.model, "The classifier, as a model in the f8 dialect");
   CLI11_PARSE(app, argc, argv);
 
   const FashionMnist training(settings.data, "train"), test(settings.data, "t10k");

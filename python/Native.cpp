@@ -1,5 +1,7 @@
 #include "python/Native.h"
 
+#include "lib/support/Config.h"
+
 using namespace f8c;
 using namespace f8c::python;
 
@@ -61,6 +63,7 @@ void bindBudget(nb::module_ &module) {
 NB_MODULE(_native, module) {
   // The package's caches hold functions until the process ends, which is not a leak.
   nb::set_leak_warnings(false);
+  module.attr("__version__") = F8C_VERSION;
   nb::exception<Error>(module, "Error", PyExc_RuntimeError).attr("__module__") = "f8c";
   nb::enum_<DType>(module, "DType")
       .value("float32", DType::F32)
@@ -91,4 +94,7 @@ NB_MODULE(_native, module) {
   bindCasters(module);
   bindReport(module);
   bindLauncher(module);
+#ifdef WITH_COMMAND
+  bindCommand(module);
+#endif
 }

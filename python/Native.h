@@ -34,6 +34,7 @@ struct Observer {
 };
 
 void bindCasters(nb::module_ &module);
+void bindCommand(nb::module_ &module);
 void bindReport(nb::module_ &module);
 void bindCompiler(nb::module_ &module);
 void bindState(nb::module_ &module);

@@ -32,7 +32,8 @@ nb::object get(nb::handle tensor, PyObject *attribute) {
 }
 
 nb::object call(nb::handle tensor, PyObject *method) {
-  return owned(PyObject_CallMethodNoArgs(tensor.ptr(), method));
+  PyObject *self = tensor.ptr();
+  return owned(PyObject_VectorcallMethod(method, &self, 1, nullptr));
 }
 
 void *addressOf(nb::handle tensor) {
@@ -50,12 +51,12 @@ bool isAligned(const TensorView &view) {
 std::size_t lengthOf(nb::handle tuple) {
   if (!PyTuple_Check(tuple.ptr()))
     throw Error("expected a tensor whose sizes and strides are tuples");
-  return static_cast<std::size_t>(PyTuple_GET_SIZE(tuple.ptr()));
+  return static_cast<std::size_t>(NB_TUPLE_GET_SIZE(tuple.ptr()));
 }
 
 /// `index` must be below `lengthOf(tuple)`.
 std::int64_t itemOf(nb::handle tuple, std::size_t index) {
-  return nb::cast<std::int64_t>(nb::handle(PyTuple_GET_ITEM(tuple.ptr(), index)));
+  return nb::cast<std::int64_t>(nb::handle(NB_TUPLE_GET_ITEM(tuple.ptr(), index)));
 }
 
 Sizes itemsOf(nb::handle tuple) {
@@ -99,8 +100,8 @@ nb::object tupleOf(std::span<const std::int64_t> leading, std::optional<std::int
   const std::size_t count = leading.size() + (last ? 1 : 0);
   nb::object tuple = owned(PyTuple_New(static_cast<Py_ssize_t>(count)));
   for (std::size_t i = 0; i < count; ++i)
-    PyTuple_SET_ITEM(tuple.ptr(), i,
-                     nb::int_(i < leading.size() ? leading[i] : last.value_or(0)).release().ptr());
+    NB_TUPLE_SET_ITEM(tuple.ptr(), i,
+                      nb::int_(i < leading.size() ? leading[i] : last.value_or(0)).release().ptr());
   return tuple;
 }
 

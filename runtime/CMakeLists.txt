@@ -24,13 +24,6 @@ if(F8C_CPU)
   # oneDNN's own package file asks for OpenCL's headers, which the CPU engine does not need.
   find_library(F8C_DNNL dnnl REQUIRED)
   find_path(F8C_DNNL_INCLUDE oneapi/dnnl/dnnl_version.h REQUIRED)
-  file(STRINGS ${F8C_DNNL_INCLUDE}/oneapi/dnnl/dnnl_version.h dnnl_major
-    REGEX "define DNNL_VERSION_MAJOR")
-  string(REGEX MATCH "[0-9]+" dnnl_major "${dnnl_major}")
-  if(NOT dnnl_major EQUAL 2)
-    message(FATAL_ERROR "f8c's CPU device needs oneDNN 2, but ${F8C_DNNL_INCLUDE} has oneDNN "
-      "${dnnl_major}. Install oneDNN 2, or configure with -DF8C_CPU=OFF.")
-  endif()
   find_package(OpenMP REQUIRED COMPONENTS CXX)
   target_sources(f8c_runtime PRIVATE
     hal/cpu/BuiltinKernels.cpp hal/cpu/CpuBackend.cpp hal/cpu/Finish.cpp hal/cpu/Gemm.cpp

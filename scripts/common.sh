@@ -1,15 +1,15 @@
-# Set-up that the scripts share, for Debian 12. Source it; it moves to the repository's root.
+# Set-up that the scripts share. Source it; it moves to the repository's root.
 set -euo pipefail
 CALLER=$PWD SCRIPT=$(realpath "$0")
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
-LLVM_BIN=/usr/lib/llvm-22/bin
-LINKER_FLAGS="-B$LLVM_BIN -fuse-ld=lld"
 BUILD=build
 CHECKOUT=$PWD
 VENV=$PWD/build/venv
 # $VENV is installed without bytecode, and compiling PyTorch's takes each process ten seconds.
 export PYTHONDONTWRITEBYTECODE= PYTHONPYCACHEPREFIX=$PWD/build/pycache
+
+FASHION_MNIST=/usr/share/datasets/fashion-mnist
 
 # The reference cases, in the folder beside the repository. Those of delayed scaling expect it to
 # saturate, so they are taken from saturating/, where they ask for that.
@@ -29,36 +29,12 @@ stage() {
   printf '%-16s %4d s\n' "$1" $((SECONDS - began)) | tee -a "${STAGE_TIMES:-/dev/null}"
 }
 
-as_root() {
-  if ((EUID == 0)); then "$@"; else sudo "$@"; fi
+die() {
+  echo "$1" >&2
+  exit 1
 }
 
-# Installs those of the given packages that are missing.
-install_packages() {
-  local package missing=()
-  for package; do
-    [[ $(dpkg-query -W -f='${db:Status-Status}' "$package" 2>/dev/null) == installed ]] ||
-      missing+=("$package")
-  done
-  ((${#missing[@]})) || return 0
-  echo "Installing ${missing[*]}"
-  # Scripts may run side by side, and apt does not wait for its own locks.
-  as_root flock /var/lib/apt apt-get update -qq
-  as_root flock /var/lib/apt env DEBIAN_FRONTEND=noninteractive \
-    apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
-}
-
-install_build_packages() {
-  install_packages g++ cmake ninja-build ccache lld-22 llvm-22-dev liblld-22-dev libmlir-22-dev \
-    libpolly-22-dev mlir-22-tools libdnnl-dev flatbuffers-compiler libflatbuffers-dev \
-    nlohmann-json3-dev libcli11-dev libfmt-dev libdlpack-dev libxxhash-dev zlib1g-dev libzstd-dev \
-    libopenmpi-dev openmpi-bin dataset-fashion-mnist "$@"
-}
-
-install_test_packages() {
-  install_build_packages llvm-22-tools libgtest-dev libgmock-dev libboost-context-dev python3 \
-    python3-markdown-it "$@"
-}
+source scripts/toolchain.sh
 
 # Succeeds if $VENV has the packages of every requirements file.
 is_python_environment_whole() {
@@ -104,6 +80,7 @@ share_objects() {
 # that none rebuilds what another has built.
 configure() {
   share_objects
+  check_tree_toolchain
   cmake -S . -B "$BUILD" -G Ninja --log-level=WARNING -DCMAKE_CXX_COMPILER_LAUNCHER=ccache \
     -DCMAKE_{EXE,MODULE,SHARED}_LINKER_FLAGS="$LINKER_FLAGS" \
     -DCMAKE_COMPILE_WARNING_AS_ERROR=ON "$@"

@@ -16,12 +16,19 @@ config.test_exec_root = os.path.join(params["build"], "test", "lit")
 config.available_features.update(name for name in ("cpu", "cuda") if params[name] == "1")
 if params["mpirun"]:
     config.available_features.add("mpi")
+# The trainers' default inputs, which Debian and Ubuntu have.
+if all(
+    map(os.path.exists, ["/usr/share/datasets/fashion-mnist", "/usr/share/common-licenses/GPL-3"])
+):
+    config.available_features.add("example-data")
 # Soaks require it, and `scripts/test --full` sets it.
 if os.environ.get("F8C_TEST_FULL"):
     config.available_features.add("full")
 
+# conda-forge keeps FileCheck and the other test utilities apart.
+utilities = os.path.join(params["llvm_tools"], "..", "libexec", "llvm")
 config.environment["PATH"] = os.pathsep.join(
-    [os.path.join(params["build"], "bin"), params["llvm_tools"], os.environ["PATH"]]
+    [os.path.join(params["build"], "bin"), params["llvm_tools"], utilities, os.environ["PATH"]]
 )
 for name in ("F8C_CACHE_DIR", "OMP_WAIT_POLICY"):
     config.environment[name] = os.environ.get(name, "")

@@ -3,6 +3,8 @@
 #include "lib/support/Config.h"
 #include "lib/support/Fail.h"
 
+#include <fmt/ranges.h>
+
 namespace f8c::compiler {
 
 constexpr llvm::StringLiteral tilingName = "tiling";

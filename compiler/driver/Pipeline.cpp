@@ -15,6 +15,8 @@
 #endif
 #if F8C_CUDA
 #include "compiler/codegen/cuda/Passes.h"
+
+#include <fmt/ranges.h>
 #endif
 
 using namespace mlir;

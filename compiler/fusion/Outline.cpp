@@ -87,7 +87,7 @@ Value lowerRecomputable(KernelBuilder &builder, Operation *op) {
       .Case([&](step::ColumnMaskOp mask) {
         return kernel::ColumnMaskOp::create(builder.each, mask.getPattern());
       })
-      .DefaultUnreachable("a recomputable op has no lowering");
+      .Default([](Operation *) -> Value { llvm_unreachable("a recomputable op has no lowering"); });
 }
 
 void lowerBlockCast(KernelBuilder &builder, step::BlockCastOp cast, const FusionRoot &root) {
@@ -136,7 +136,7 @@ void lowerRoot(KernelBuilder &builder, CastLowering &casts, const FusionRoot &ro
         kernel::StoreOp::create(each, builder.element(source), ref, /*transposed=*/false,
                                 isGradient(result), builder.windowOf(root));
       })
-      .DefaultUnreachable("a fusible op has no lowering");
+      .Default([](Operation *) { llvm_unreachable("a fusible op has no lowering"); });
 }
 
 } // namespace

@@ -25,19 +25,21 @@ constexpr size_t maxMapsInChain = 64, opsPerMap = 8;
 constexpr int64_t maxLoadsRepeated = 6;
 
 size_t lengthOf(const BackwardSlice &slice) {
-  return llvm::sum_of(llvm::map_range(slice.ops, [](Operation *op) -> size_t {
-    return 1 +
-           (isa<step::MapOp>(op) ? op->getRegion(0).front().getOperations().size() / opsPerMap : 0);
-  }));
+  size_t length = slice.ops.size();
+  for (Operation *op : slice.ops)
+    if (isa<step::MapOp>(op))
+      length += op->getRegion(0).front().getOperations().size() / opsPerMap;
+  return length;
 }
 
 /// Estimates a group's register pressure, in roots. A root whose blocks span rows buffers its
 /// input, and counts once more for each byte of an element.
 size_t pressureOf(const FusionGroup &group) {
-  return llvm::sum_of(llvm::map_range(group.roots, [](const FusionRoot &root) -> size_t {
-    const bool buffers = root.fusible().getBlockShape()[0] != 1;
-    return 1 + (buffers ? getElementTypeOrSelf(root.whole()).getIntOrFloatBitWidth() / 8 : 0);
-  }));
+  size_t pressure = group.roots.size();
+  for (const FusionRoot &root : group.roots)
+    if (root.fusible().getBlockShape()[0] != 1)
+      pressure += getElementTypeOrSelf(root.whole()).getIntOrFloatBitWidth() / 8;
+  return pressure;
 }
 
 /// Returns whether `map` is one row that some user broadcasts to many.

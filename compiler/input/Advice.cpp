@@ -3,7 +3,6 @@
 #include "compiler/input/Elementwise.h"
 #include "dialects/F8/Syntax.h"
 
-#include "llvm/ADT/StringSwitch.h"
 #include "llvm/Support/Regex.h"
 
 using namespace mlir;
@@ -14,34 +13,35 @@ namespace {
 /// Returns the op that does the work of one that other dialects call `stem`; empty if there is
 /// none.
 StringRef opForSynonym(StringRef stem) {
-  return llvm::StringSwitch<StringRef>(stem)
-      .Cases({"matmul", "batch_matmul", "mm", "addmm", "dot", "dot_general"}, "f8.linear")
-      .Cases({"gemm", "dense", "fully_connected"}, "f8.linear")
-      .Cases({"parameter", "weight"}, "f8.param")
-      .Cases({"slice", "extract_slice", "chunk"}, "f8.split")
-      .Cases({"broadcast_in_dim", "expand", "splat"}, "f8.broadcast")
-      .Cases({"view", "expand_shape", "collapse_shape", "flatten", "unsqueeze"}, "f8.reshape")
-      .Cases({"cat", "concatenate"}, "f8.concat")
-      .Cases({"cross_entropy", "nll_loss", "loss"}, "f8.linear_cross_entropy")
-      .Case("logistic", "f8.sigmoid")
-      .Case("swish", "f8.silu")
-      .Cases({"addi", "plus"}, "arith.addf")
-      .Cases({"subi", "subtract"}, "arith.subf")
-      .Cases({"muli", "multiply"}, "arith.mulf")
-      .Case("divide", "arith.divf")
-      .Case("negate", "arith.negf")
-      .Cases({"max", "maxf"}, "arith.maximumf")
-      .Cases({"min", "minf"}, "arith.minimumf")
-      .Case("compare", "arith.cmpf")
-      .Case("where", "arith.select")
-      .Case("const", "arith.constant")
-      .Cases({"convert", "cast"}, "arith.extf' or 'arith.truncf")
-      .Case("exponential", "math.exp")
-      .Case("power", "math.powf")
-      .Case("sine", "math.sin")
-      .Case("cosine", "math.cos")
-      .Cases({"func", "def", "function"}, "func.func")
-      .Default("");
+  return f8::lookUpWord(
+      stem, {
+                {{"matmul", "batch_matmul", "mm", "addmm", "dot", "dot_general"}, "f8.linear"},
+                {{"gemm", "dense", "fully_connected"}, "f8.linear"},
+                {{"parameter", "weight"}, "f8.param"},
+                {{"slice", "extract_slice", "chunk"}, "f8.split"},
+                {{"broadcast_in_dim", "expand", "splat"}, "f8.broadcast"},
+                {{"view", "expand_shape", "collapse_shape", "flatten", "unsqueeze"}, "f8.reshape"},
+                {{"cat", "concatenate"}, "f8.concat"},
+                {{"cross_entropy", "nll_loss", "loss"}, "f8.linear_cross_entropy"},
+                {{"logistic"}, "f8.sigmoid"},
+                {{"swish"}, "f8.silu"},
+                {{"addi", "plus"}, "arith.addf"},
+                {{"subi", "subtract"}, "arith.subf"},
+                {{"muli", "multiply"}, "arith.mulf"},
+                {{"divide"}, "arith.divf"},
+                {{"negate"}, "arith.negf"},
+                {{"max", "maxf"}, "arith.maximumf"},
+                {{"min", "minf"}, "arith.minimumf"},
+                {{"compare"}, "arith.cmpf"},
+                {{"where"}, "arith.select"},
+                {{"const"}, "arith.constant"},
+                {{"convert", "cast"}, "arith.extf' or 'arith.truncf"},
+                {{"exponential"}, "math.exp"},
+                {{"power"}, "math.powf"},
+                {{"sine"}, "math.sin"},
+                {{"cosine"}, "math.cos"},
+                {{"func", "def", "function"}, "func.func"},
+            });
 }
 
 bool isWordCharacter(char c) { return llvm::isAlnum(c) || StringRef("_.+-").contains(c); }
@@ -66,18 +66,20 @@ std::string adviceForNumber(StringRef word) {
 }
 
 StringRef adviceForKey(StringRef key) {
-  return llvm::StringSwitch<StringRef>(key)
-      .Cases({"recipe", "f8.recipe"}, "write a recipe as in #f8.recipe<rowwise>, without quotes")
-      .Case("cast", "write a cast as in #f8.cast<dtype = f8E5M2>, without quotes")
-      .Case("approximate", R"(write "tanh" or "none", in double quotes)")
-      .Case("reduction", R"(write "mean" or "sum", in double quotes)")
-      .Cases({"ignore_index", "chunk"}, "write an integer, with no type")
-      .Case("f8.name", "write the name in double quotes")
-      .Case("soft_cap", "write a number as in 30.0")
-      .Case("eps", "write a float as in 1.0e-5")
-      .Cases({"frozen", "f8.frozen", "f32_gradient", "transposed"},
-             "a flag has no value: write its name alone, or leave it out")
-      .Default("");
+  return f8::lookUpWord(
+      key,
+      {
+          {{"recipe", "f8.recipe"}, "write a recipe as in #f8.recipe<rowwise>, without quotes"},
+          {{"cast"}, "write a cast as in #f8.cast<dtype = f8E5M2>, without quotes"},
+          {{"approximate"}, R"(write "tanh" or "none", in double quotes)"},
+          {{"reduction"}, R"(write "mean" or "sum", in double quotes)"},
+          {{"ignore_index", "chunk"}, "write an integer, with no type"},
+          {{"f8.name"}, "write the name in double quotes"},
+          {{"soft_cap"}, "write a number as in 30.0"},
+          {{"eps"}, "write a float as in 1.0e-5"},
+          {{"frozen", "f8.frozen", "f32_gradient", "transposed"},
+           "a flag has no value: write its name alone, or leave it out"},
+      });
 }
 
 /// `before` is the text up to `word`, and `rest` is the text from its start.

@@ -5,6 +5,7 @@
 #include "dialects/Plan/Plan.h"
 
 #include <deque>
+#include <numeric>
 
 using namespace mlir;
 
@@ -130,8 +131,8 @@ private:
     plan::LaunchOp::create(
         builder, loc, plan::Phase::Forward,
         declare(loc, builder.getArrayAttr(parts), builder.getDenseI64ArrayAttr(rows)),
-        step::getStaticExtent(builder.getContext(), llvm::sum_of(rows)), writes, reads,
-        builder.getArrayAttr(sources), nullptr, builder.getArrayAttr(ends.getArrayRef()));
+        step::getStaticExtent(builder.getContext(), std::reduce(rows.begin(), rows.end())), writes,
+        reads, builder.getArrayAttr(sources), nullptr, builder.getArrayAttr(ends.getArrayRef()));
   }
 
   StringRef declare(Location loc, ArrayAttr parts, DenseI64ArrayAttr rows) {

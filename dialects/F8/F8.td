@@ -175,7 +175,7 @@ def F8_CombineOp : F8_RoutedOp<"combine"> {
 }
 
 def F8_QuantizeOp : F8_Op<"quantize", [Pure]> {
-  let summary = "[casts](#casts) a matrix to float8, and returns the scale too";
+  let summary = "[Casts](#casts) a matrix to float8, and returns the scale too";
   let description = [{
     `%scale` is the f32 factor that `x` was multiplied by. It has rank 0 at `tensor` granularity,
     and otherwise is a matrix with one element per block. The op has no gradient.

@@ -1,7 +1,6 @@
 #include "dialects/F8/Syntax.h"
 
 #include "mlir/AsmParser/AsmParser.h"
-#include "llvm/ADT/StringSwitch.h"
 
 using namespace mlir;
 
@@ -40,19 +39,26 @@ ParseResult parseEps(OpAsmParser &parser, Attribute &eps) {
 
 } // namespace
 
+StringRef lookUpWord(StringRef word, ArrayRef<WordCase> cases) {
+  for (const WordCase &each : cases)
+    if (llvm::is_contained(each.words, word))
+      return each.value;
+  return "";
+}
+
 StringRef mlirTypeName(StringRef alias) {
   StringRef bare = alias;
   bare.consume_front("torch.");
   const std::string lower = bare.lower();
-  const StringRef name =
-      llvm::StringSwitch<StringRef>(lower)
-          .Cases({"e4m3", "e4m3fn", "f8e4m3fn", "f8_e4m3", "fp8_e4m3", "fp8e4m3"}, "f8E4M3FN")
-          .Cases({"float8_e4m3", "float8_e4m3fn", "fp8_e4m3fn"}, "f8E4M3FN")
-          .Cases({"e5m2", "f8e5m2", "f8_e5m2", "fp8_e5m2", "fp8e5m2", "float8_e5m2"}, "f8E5M2")
-          .Cases({"bf16", "bfloat16"}, "bf16")
-          .Cases({"f16", "fp16", "float16", "half"}, "f16")
-          .Cases({"f32", "fp32", "float32", "float"}, "f32")
-          .Default("");
+  const StringRef name = lookUpWord(
+      lower, {
+                 {{"e4m3", "e4m3fn", "f8e4m3fn", "f8_e4m3", "fp8_e4m3", "fp8e4m3"}, "f8E4M3FN"},
+                 {{"float8_e4m3", "float8_e4m3fn", "fp8_e4m3fn"}, "f8E4M3FN"},
+                 {{"e5m2", "f8e5m2", "f8_e5m2", "fp8_e5m2", "fp8e5m2", "float8_e5m2"}, "f8E5M2"},
+                 {{"bf16", "bfloat16"}, "bf16"},
+                 {{"f16", "fp16", "float16", "half"}, "f16"},
+                 {{"f32", "fp32", "float32", "float"}, "f32"},
+             });
   return name == alias ? "" : name;
 }
 

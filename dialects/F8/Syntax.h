@@ -6,6 +6,15 @@
 
 namespace f8c::f8 {
 
+struct WordCase {
+  std::vector<llvm::StringRef> words;
+  llvm::StringRef value;
+};
+
+/// Returns the value of the first case that lists `word`, or an empty string. LLVM 21 and 22 have
+/// no form of `StringSwitch::Cases` in common.
+llvm::StringRef lookUpWord(llvm::StringRef word, llvm::ArrayRef<WordCase> cases);
+
 /// Returns MLIR's name for a type that is known elsewhere as `alias`, such as "e4m3" or "bfloat16".
 /// Empty for any other word, and for MLIR's own names.
 llvm::StringRef mlirTypeName(llvm::StringRef alias);

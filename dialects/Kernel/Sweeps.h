@@ -15,7 +15,8 @@ struct Sweep {
 
   template <typename Op>
   llvm::SmallVector<Op> all() const {
-    return llvm::map_to_vector(llvm::make_filter_range(ops, llvm::IsaPred<Op>), llvm::CastTo<Op>);
+    return llvm::map_to_vector(llvm::make_filter_range(ops, llvm::IsaPred<Op>),
+                               [](mlir::Operation *op) { return llvm::cast<Op>(op); });
   }
 };
 

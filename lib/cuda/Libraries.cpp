@@ -3,6 +3,8 @@
 #include "lib/support/Fail.h"
 #include "lib/support/Files.h"
 
+#include <fmt/ranges.h>
+
 #include <link.h>
 
 #include <algorithm>

@@ -5,6 +5,8 @@
 #include "lib/support/Fail.h"
 #include "lib/target/TargetInfo.h"
 
+#include <fmt/ranges.h>
+
 #include <nvrtc.h>
 
 #include <regex>

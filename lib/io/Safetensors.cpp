@@ -6,6 +6,7 @@
 #include "lib/support/Nesting.h"
 #include "lib/support/Shape.h"
 
+#include <fmt/ranges.h>
 #include <nlohmann/json.hpp>
 
 #include <algorithm>

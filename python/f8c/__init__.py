@@ -8,7 +8,7 @@ from f8c._errors import UnsupportedError
 from f8c._explain import Explanation, explain
 from f8c._loss import linear_cross_entropy
 from f8c._module import Compiled
-from f8c._native import Error
+from f8c._native import Error, __version__
 from f8c._numerics import Numerics, numerics
 from f8c._report import Report
 from f8c._runtime.budget import BudgetError
@@ -22,6 +22,7 @@ __all__ = [
     "Numerics",
     "Report",
     "UnsupportedError",
+    "__version__",
     "compile",
     "convert",
     "end_step",

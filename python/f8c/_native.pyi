@@ -14,8 +14,11 @@ _Choice: TypeAlias = tuple[bool, bool]
 """Whether it has the forward cast, and the backward one."""
 _Lend: TypeAlias = Callable[[int], Tensor]
 
+__version__: str
+
 class Error(RuntimeError): ...
 
+def run_command(words: Sequence[bytes], /) -> int: ...
 def check_recipe(recipe: str, /) -> list[str]: ...
 
 class DType(enum.Enum):

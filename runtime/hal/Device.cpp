@@ -3,6 +3,8 @@
 #include "lib/support/Shape.h"
 #include "runtime/hal/Backend.h"
 
+#include <fmt/ranges.h>
+
 namespace f8c {
 
 GemmRules runtime::Backend::gemmRules() {

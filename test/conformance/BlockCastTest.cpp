@@ -2,6 +2,8 @@
 
 #include "test/support/Model.h"
 
+#include <fmt/ranges.h>
+
 #include <cmath>
 
 namespace f8c::test {

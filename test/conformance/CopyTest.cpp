@@ -5,6 +5,8 @@
 #include "runtime/hal/Backend.h"
 #include "test/support/Model.h"
 
+#include <fmt/ranges.h>
+
 #include <numeric>
 #include <random>
 

@@ -6,6 +6,8 @@
 #include "test/support/Blocks.h"
 #include "test/support/Model.h"
 
+#include <fmt/ranges.h>
+
 #include <bit>
 #include <random>
 

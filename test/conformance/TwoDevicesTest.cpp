@@ -7,6 +7,8 @@
 #include "lib/support/Files.h"
 #include "test/support/Model.h"
 
+#include <fmt/ranges.h>
+
 #include <xxhash.h>
 
 namespace f8c::test {

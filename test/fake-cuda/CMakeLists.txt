@@ -1,5 +1,5 @@
 # The stand-ins have the names of the real libraries, in a folder of their own for the loader.
-find_package(Boost REQUIRED COMPONENTS context)
+find_package(Boost REQUIRED CONFIG COMPONENTS context)
 set(F8C_FAKE_CUDA ${PROJECT_BINARY_DIR}/fake-cuda)
 set(F8C_FAKE_CUDA ${F8C_FAKE_CUDA} PARENT_SCOPE)
 

@@ -6,6 +6,8 @@
 #include "runtime/hal/cuda/CublasLt.h"
 #include "test/gpu-check/ProbeOperands.h"
 
+#include <fmt/ranges.h>
+
 #include <cuda.h>
 #include <nlohmann/json.hpp>
 #include <xxhash.h>

@@ -25,10 +25,18 @@ def run_blocks(text):
     return model, names
 
 
+def test_the_readmes_program_needs_nothing_else_and_learns(capsys):
+    [program] = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
+    names = {}
+    exec(program, names)
+    losses = [float(each) for each in re.findall(r"loss (\S+)", capsys.readouterr().out)]
+    assert losses[-1] < losses[0] / 5
+    assert list(names["report"].taken) == ["1", "3"]
+
+
 @pytest.mark.cpu
-@pytest.mark.parametrize("page", ["README.md", "docs/pytorch.md"])
-def test_each_block_runs_and_prints_what_the_page_shows(page, tmp_path, monkeypatch, capsys):
-    text = (ROOT / page).read_text()
+def test_each_block_runs_and_prints_what_the_page_shows(tmp_path, monkeypatch, capsys):
+    text = (ROOT / "docs/pytorch.md").read_text()
     monkeypatch.chdir(tmp_path)
     model, _ = run_blocks(text)
     assert isinstance(model.transformer.h[0].mlp, f8c.Compiled)

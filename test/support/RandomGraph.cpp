@@ -1,6 +1,7 @@
 #include "test/support/RandomGraph.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <random>
 #include <regex>

@@ -123,8 +123,12 @@ TEST(CpuGemm, GivesTheSameBitsOnceItCutsTokensIntoBands) {
       multiplyValues(shape, Values(shape.m), Values(1), seasoned);
     }
     const Device fresh = cpuWithThreads(threads);
-    for (const auto &[tokens, in, out] :
-         std::vector<std::array<std::int64_t, 3>>{{17, 33, 65}, {45, 1100, 70}, {311, 130, 200}})
+    for (const auto &[tokens, in, out] : std::vector<std::array<std::int64_t, 3>>{{17, 33, 65},
+                                                                                  {45, 1100, 70},
+                                                                                  {311, 130, 200},
+                                                                                  {65, 700, 48},
+                                                                                  {37, 300, 1},
+                                                                                  {40, 20500, 8}})
       for (const GemmShape &shape : gemmsOfLinear(tokens, in, out)) {
         const Values a = unevenArray({shape.m, shape.k}, 0).values,
                      b = randomArray({shape.n, shape.k}, 1).values;
@@ -179,8 +183,13 @@ TEST(CpuGemm, GivesTheSameBitsWhenABusyMachineKeepsItFromItsTeam) {
     std::jthread([&] {
       omp_set_num_threads(threads);
       const Device device = Device::cpu();
-      for (const auto &[tokens, in, out] : std::vector<std::array<std::int64_t, 3>>{
-               {256, 200, 70}, {3, 2100, 40}, {1024, 32, 32}, {2048, 32, 32}, {3001, 48, 64}})
+      for (const auto &[tokens, in, out] : std::vector<std::array<std::int64_t, 3>>{{256, 200, 70},
+                                                                                    {3, 2100, 40},
+                                                                                    {1024, 32, 32},
+                                                                                    {2048, 32, 32},
+                                                                                    {3001, 48, 64},
+                                                                                    {8, 20500, 8},
+                                                                                    {1, 8192, 128}})
         for (const GemmShape &shape : gemmsOfLinear(tokens, in, out)) {
           const Values a = unevenArray({shape.m, shape.k}, 0).values,
                        b = randomArray({shape.n, shape.k}, 1).values;

@@ -1,6 +1,8 @@
 #include "lib/io/Dequantize.h"
 #include "test/support/Model.h"
 
+#include <fmt/ranges.h>
+
 #include <cstring>
 #include <numeric>
 

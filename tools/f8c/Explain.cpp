@@ -6,6 +6,7 @@
 #include "tools/f8c/support/ModelFile.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <nlohmann/json.hpp>
 
 #include <algorithm>

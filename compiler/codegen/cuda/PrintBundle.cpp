@@ -4,6 +4,8 @@
 
 #include "llvm/ADT/MapVector.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 
 using namespace mlir;

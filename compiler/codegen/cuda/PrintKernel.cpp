@@ -7,6 +7,8 @@
 
 #include "llvm/Support/SaveAndRestore.h"
 
+#include <fmt/ranges.h>
+
 #include <array>
 
 using namespace mlir;

@@ -11,6 +11,8 @@ namespace {
 
 using Tag = dnnl::memory::format_tag;
 
+constexpr bool isOneDnn3 = DNNL_VERSION_MAJOR >= 3;
+
 /// The kernel cache is cleared at this size, which bounds it in a process that loads many models.
 constexpr std::size_t maxKernels = 1024;
 /// A band is a run of rows that one kernel multiplies. Its height is a power of two, or at most
@@ -44,6 +46,18 @@ public:
 private:
   const int before = omp_get_max_threads();
 };
+
+dnnl::matmul::primitive_desc describeMatmul(const dnnl::engine &engine,
+                                            const dnnl::memory::desc &lhs,
+                                            const dnnl::memory::desc &rhs,
+                                            const dnnl::memory::desc &result,
+                                            const dnnl::primitive_attr &attributes) {
+#if DNNL_VERSION_MAJOR >= 3
+  return {engine, lhs, rhs, result, attributes};
+#else
+  return {{lhs, rhs, result}, attributes, engine};
+#endif
+}
 
 void executeOnce(const dnnl::matmul &primitive, const dnnl::engine &engine,
                  const std::unordered_map<int, dnnl::memory> &arguments) {
@@ -137,6 +151,9 @@ bool Matmuls::staysUncut(MatmulShape shape) {
   // seen first.
   if (maySplitSums(shape))
     return false;
+  // The last band would be one row, which oneDNN 3 sums in another order.
+  if (isOneDnn3 && shape.m % smallBand == 1)
+    return false;
   shape.offersPanels = false;
   const std::scoped_lock lock(mutex);
   if (uncut.size() < maxUncut)
@@ -165,11 +182,10 @@ std::shared_ptr<Matmuls::Kernel> Matmuls::makeKernel(const MatmulShape &shape) c
 
   const dnnl::memory::data_type type = toDnnl(shape.operands);
   auto describe = [&](Tag rhs) {
-    return dnnl::matmul::primitive_desc(
-        {{{shape.m, shape.k}, type, shape.transposedLhs ? Tag::ba : Tag::ab},
-         {{shape.k, shape.n}, type, rhs},
-         {{shape.m, shape.n}, toDnnl(shape.result), Tag::ab}},
-        attributes, engine);
+    return describeMatmul(engine,
+                          {{shape.m, shape.k}, type, shape.transposedLhs ? Tag::ba : Tag::ab},
+                          {{shape.k, shape.n}, type, rhs},
+                          {{shape.m, shape.n}, toDnnl(shape.result), Tag::ab}, attributes);
   };
   const Tag plain = shape.transposedRhs ? Tag::ab : Tag::ba;
   const dnnl::memory::desc panels({shape.k, shape.n}, type,
@@ -183,11 +199,15 @@ std::shared_ptr<Matmuls::Kernel> Matmuls::makeKernel(const MatmulShape &shape) c
   return std::make_shared<Kernel>(shape, inPanels, description, dnnl::matmul(description));
 }
 
-// oneDNN 2 fixes a kernel's blocking at creation, and normally gives each block of the result to
-// one thread. The exceptions below come from its brgemm_matmul_utils.cpp.
+// oneDNN fixes a kernel's blocking at creation, and normally gives each block of the result to one
+// thread. The exceptions below come from its brgemm_matmul_utils.cpp.
 bool Matmuls::maySplitSums(const MatmulShape &shape) const {
-  return shape.k > 1024 &&
-         (shape.transposedLhs || (threads >= 16 && uses(dnnl::cpu_isa::avx512_core_amx)));
+  const bool hasAmx = uses(dnnl::cpu_isa::avx512_core_amx);
+  // oneDNN 3 also splits matrix-vector products and very long f32 sums. Under AMX, a cost model
+  // may split any sum.
+  if (isOneDnn3 && (shape.m == 1 || shape.n == 1 || shape.k >= 20000 || hasAmx))
+    return true;
+  return shape.k > 1024 && (shape.transposedLhs || (threads >= 16 && hasAmx));
 }
 
 Matmuls::Binding::Binding(const Kernel &kernel, const dnnl::engine &engine,
@@ -268,10 +288,9 @@ dnnl::matmul Matmuls::genericFor(const MatmulShape &shape) {
     return describePart(type, DNNL_RUNTIME_DIM_VAL, DNNL_RUNTIME_DIM_VAL, DNNL_RUNTIME_DIM_VAL,
                         byColumns);
   };
-  known = dnnl::matmul(dnnl::matmul::primitive_desc({any(shape.operands, shape.transposedLhs),
-                                                     any(shape.operands, !shape.transposedRhs),
-                                                     any(DType::F32, false)},
-                                                    attributes, engine));
+  known = dnnl::matmul(describeMatmul(engine, any(shape.operands, shape.transposedLhs),
+                                      any(shape.operands, !shape.transposedRhs),
+                                      any(DType::F32, false), attributes));
   return known;
 }
 

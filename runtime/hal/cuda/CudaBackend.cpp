@@ -7,6 +7,8 @@
 #include "runtime/hal/cuda/Events.h"
 #include "runtime/hal/cuda/Router.h"
 
+#include <fmt/ranges.h>
+
 #include <bit>
 
 namespace f8c::runtime::cuda {

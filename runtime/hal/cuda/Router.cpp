@@ -4,6 +4,8 @@
 #include "runtime/hal/cuda/BuiltinKernels.h"
 #include "runtime/hal/cuda/PresetGemms.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 
 namespace f8c::runtime::cuda {

@@ -2,6 +2,8 @@
 
 #include "lib/support/Fail.h"
 
+#include <fmt/ranges.h>
+
 #include <array>
 #include <set>
 #include <thread>

@@ -53,6 +53,7 @@ add_link_options(LINKER:--enable-new-dtags)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 
 find_package(fmt REQUIRED)
+find_package(Threads REQUIRED)
 if(F8C_MPI)
   find_package(MPI REQUIRED COMPONENTS CXX)
 endif()

@@ -24,7 +24,7 @@ dependencies:
 
   # The runtime and the tools
   - onednn=3.13.*=omp*
-  - cli11=2
+  - cli11>=2.6,<3
   - dlpack=1
   - flatbuffers=25
   - fmt=12

@@ -1,6 +1,6 @@
 add_library(f8c_dialects STATIC
-  F8/Attributes.cpp F8/Experts.cpp F8/IdleKeys.cpp F8/Loss.cpp F8/Ops.cpp F8/Recipe.cpp
-  F8/Syntax.cpp F8/Views.cpp
+  F8/Attributes.cpp F8/Experts.cpp F8/IdleKeys.cpp F8/Loss.cpp F8/ModelDialects.cpp F8/Ops.cpp
+  F8/Recipe.cpp F8/Syntax.cpp F8/Views.cpp
   Step/Arithmetic.cpp Step/Attributes.cpp Step/Chunks.cpp Step/Groups.cpp Step/Matrix.cpp
   Step/Ops.cpp Step/Step.cpp Step/Verify.cpp Step/Views.cpp
   Kernel/Cost.cpp Kernel/Granules.cpp Kernel/Kernel.cpp Kernel/Sweeps.cpp Kernel/Verify.cpp
@@ -28,3 +28,5 @@ foreach(dialect F8 Step Plan)
   f8c_tablegen(f8c_dialects ${dialect}/Interfaces.td
     .h.inc -gen-op-interface-decls .cpp.inc -gen-op-interface-defs)
 endforeach()
+
+f8c_tablegen(f8c_dialects F8/ClampF.td .h.inc -gen-op-decls .cpp.inc -gen-op-defs)

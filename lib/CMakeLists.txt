@@ -24,7 +24,8 @@ add_dependencies(f8c_lib f8c_generate_schema)
 target_include_directories(f8c_lib PUBLIC ${PROJECT_SOURCE_DIR}/include)
 target_compile_features(f8c_lib PUBLIC cxx_std_20)
 target_link_libraries(f8c_lib PRIVATE
-  f8c_options fmt::fmt nlohmann_json::nlohmann_json ${F8C_XXHASH} ${CMAKE_DL_LIBS})
+  f8c_options fmt::fmt nlohmann_json::nlohmann_json ${F8C_XXHASH} ${CMAKE_DL_LIBS}
+  Threads::Threads)
 # Lets the compiler turn the selects in the conversions into vector code; no value changes.
 set_source_files_properties(numerics/Formats.cpp PROPERTIES COMPILE_OPTIONS "-O3;-fno-trapping-math")
 

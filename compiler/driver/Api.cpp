@@ -7,6 +7,7 @@
 #include "f8c/Compiler.h"
 #include "lib/support/Fail.h"
 #include "lib/support/Files.h"
+#include "lib/support/FloatLiteral.h"
 #include "lib/support/Limits.h"
 
 #include <cmath>
@@ -41,7 +42,7 @@ std::string spellCast(const f8::Cast &cast) {
   };
   add("granularity", cast.granularity != usual.granularity, stringifyEnum(cast.granularity).str());
   add("scaling", cast.scaling != usual.scaling, stringifyEnum(cast.scaling).str());
-  add("scale", cast.scale != usual.scale, fmt::format("{:#}", cast.scale));
+  add("scale", cast.scale != usual.scale, floatLiteral(cast.scale));
   add("history", cast.history != usual.history, cast.history);
   add("amax", cast.amax != usual.amax && cast.history > 1, stringifyEnum(cast.amax).str());
   add("margin", cast.margin != usual.margin, cast.margin);

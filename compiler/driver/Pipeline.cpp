@@ -7,6 +7,7 @@
 #include "compiler/input/Passes.h"
 #include "compiler/planning/Passes.h"
 #include "compiler/quantize/Passes.h"
+#include "dialects/F8/ModelDialects.h"
 #include "dialects/Kernel/Kernel.h"
 #include "lib/support/Config.h"
 #include "lib/support/Fail.h"
@@ -101,8 +102,8 @@ LogicalResult runPipeline(ModuleOp module, const CompileOptions &options, Target
 }
 
 void registerDialectsAndPasses(DialectRegistry &registry) {
-  registry.insert<arith::ArithDialect, func::FuncDialect, math::MathDialect, f8::F8Dialect,
-                  step::StepDialect, kernel::KernelDialect, plan::PlanDialect>();
+  f8::registerModelDialects(registry);
+  registry.insert<step::StepDialect, kernel::KernelDialect, plan::PlanDialect>();
   registerInputPasses();
   registerAutodiffPasses();
   registerQuantizePasses();

@@ -2,6 +2,7 @@
 
 #include "compiler/input/Advice.h"
 #include "compiler/input/Bytecode.h"
+#include "dialects/F8/ModelDialects.h"
 #include "lib/support/Fail.h"
 #include "lib/support/Limits.h"
 #include "lib/support/Nesting.h"
@@ -161,8 +162,10 @@ OwningOpRef<ModuleOp> extract(ModuleOp module, func::FuncOp entry) {
 Source::Source(std::string_view text, const std::string &name) : name(name) {
   if (text.size() > maxModelBytes)
     fail("'{}' is larger than the limit of {} MiB", name, maxModelBytes >> 20);
-  mlirContext
-      .loadDialect<arith::ArithDialect, func::FuncDialect, math::MathDialect, f8::F8Dialect>();
+  DialectRegistry registry;
+  f8::registerModelDialects(registry);
+  mlirContext.appendDialectRegistry(registry);
+  mlirContext.loadAllAvailableDialects();
   mlirContext.printOpOnDiagnostic(false);
 
   StringRef body = text;

@@ -3,6 +3,7 @@
 #include "dialects/F8/IdleKeys.h"
 #include "dialects/F8/Recipe.h"
 #include "dialects/F8/Syntax.h"
+#include "lib/support/FloatLiteral.h"
 #include "lib/support/Limits.h"
 
 #include <fmt/format.h>
@@ -131,7 +132,7 @@ public:
       return;
     printer << std::exchange(separator, ", ") << key << " = ";
     if constexpr (std::is_same_v<T, FloatAttr>)
-      printer << fmt::format("{:#}", value.getValue().convertToFloat());
+      printer << floatLiteral(value.getValue().convertToFloat());
     else if constexpr (std::is_same_v<T, Type>)
       printer << value;
     else if constexpr (std::is_base_of_v<Attribute, T>)

@@ -7,9 +7,9 @@
 #include "lib/support/Files.h"
 #include "test/support/Model.h"
 
-#include <fmt/ranges.h>
-
 #include <xxhash.h>
+
+#include <sstream>
 
 namespace f8c::test {
 namespace {
@@ -67,13 +67,18 @@ TEST(TwoDevices, KeepTheSameScalingStateAndShareIt) {
   }
   model.infer(linearInputs(20, 17, 10, 0));
   model.context.loadState(firstState);
-  std::string text;
+  std::ostringstream text;
   for (unsigned seed = 1; seed < 4; ++seed) {
     model.step(linearInputs(20, 17, 10, seed));
-    for (const auto &[name, array] : model.state())
-      text += fmt::format("step {}, {}: {:a}\n", seed, name, fmt::join(array.values, " "));
+    for (const auto &[name, array] : model.state()) {
+      // fmt's versions differ in how they write zero as a hexadecimal float.
+      text << "step " << seed << ", " << name << ":" << std::hexfloat;
+      for (const float value : array.values)
+        text << " " << value;
+      text << "\n";
+    }
   }
-  expectTheCpusText("data/cpu/states.txt", text);
+  expectTheCpusText("data/cpu/states.txt", text.str());
 }
 
 } // namespace

@@ -37,7 +37,7 @@ set_source_files_properties(cublaslt/Product.cpp cublaslt/TensorCore.cpp
 f8c_stand_in(nccl 2
   nccl/Channel.cpp nccl/Collective.cpp nccl/Communicator.cpp nccl/Enqueue.cpp nccl/Errors.cpp
   nccl/Lifetime.cpp)
-target_link_libraries(fake_nccl PRIVATE fake_cuda)
+target_link_libraries(fake_nccl PRIVATE fake_cuda rt)
 # Its threads may outlive a dlclose.
 target_link_options(fake_nccl PRIVATE LINKER:-z,nodelete)
 

@@ -37,7 +37,7 @@ def test_failures_have_their_message_and_status(capfd):
 def test_a_files_name_need_not_be_utf8(tmp_path):
     model = tmp_path / os.fsdecode(b"caf\xe9.mlir")
     shutil.copy(MODEL, model)
-    subprocess.run([*COMMAND, "compile", model, "--target", "cpu"], check=True)
+    subprocess.run([*COMMAND, "compile", model, "--target", "cpu"], check=True, cwd=tmp_path)
     assert model.with_suffix(".f8c").stat().st_size > 0
 
 

@@ -1,6 +1,6 @@
 /// It links the dialects alone, since the passes would bring in all of LLVM.
 
-#include "dialects/F8/F8.h"
+#include "dialects/F8/ModelDialects.h"
 #include "dialects/Kernel/Kernel.h"
 #include "dialects/Plan/Plan.h"
 #include "dialects/Step/Step.h"
@@ -11,7 +11,7 @@ int main(int argc, char **argv) {
   using namespace mlir;
   using namespace f8c;
   DialectRegistry registry;
-  registry.insert<arith::ArithDialect, func::FuncDialect, math::MathDialect, f8::F8Dialect,
-                  step::StepDialect, kernel::KernelDialect, plan::PlanDialect>();
+  f8::registerModelDialects(registry);
+  registry.insert<step::StepDialect, kernel::KernelDialect, plan::PlanDialect>();
   return failed(MlirLspServerMain(argc, argv, registry)) ? 1 : 0;
 }

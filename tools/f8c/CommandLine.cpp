@@ -439,6 +439,10 @@ std::string describeUsage(const CLI::App *app, const CLI::Error &error) {
 
 int parseAndRun(std::span<char *> arguments) {
   CLI::App app("A compiler and runtime for float8 training", "f8c");
+#if CLI11_VERSION_MAJOR > 2 || CLI11_VERSION_MINOR >= 6
+  // It would wrap the footers again, and drop the indentation of their examples.
+  app.get_formatter()->enable_footer_formatting(false);
+#endif
   app.set_version_flag("--version", "f8c " F8C_VERSION);
   app.require_subcommand(1)->footer(help::root)->failure_message(describeUsage);
   std::string device = "auto", target;

@@ -2,6 +2,7 @@
 
 #include "compiler/codegen/cuda/device/Geometry.h"
 #include "dialects/Kernel/Granules.h"
+#include "lib/support/FloatLiteral.h"
 
 #include "mlir/IR/Matchers.h"
 
@@ -135,7 +136,7 @@ std::string_view spell(Type type) {
 
 std::string spell(float value) {
   return std::isfinite(value)
-             ? fmt::format("{:#}f", value)
+             ? floatLiteral(value) + "f"
              : fmt::format("__uint_as_float({:#x})", std::bit_cast<uint32_t>(value));
 }
 

@@ -23,9 +23,8 @@ IN_THE_DEB = [
     "nlohmann-json3-dev",
     "libxxhash-dev",
 ]
-# A wheel also has the shared libraries that auditwheel copies in. conda's has parts of libstdc++
-# too, which GCC's runtime exception lets a program hold with no notice.
-IN_DEBIANS_WHEEL = [*IN_THE_DEB, "libdlpack-dev", "libzstd1", "ocl-icd-libopencl1"]
+# A wheel also has the shared libraries that auditwheel copies in.
+IN_DEBIANS_WHEEL = [*IN_THE_DEB, "libdlpack-dev", "libgomp1", "libzstd1", "ocl-icd-libopencl1"]
 IN_CONDAS_WHEEL = [
     "llvmdev",
     "mlir",
@@ -52,9 +51,20 @@ def from_debian(names: list[str]) -> Notices:
 def from_conda(names: list[str], environment: Path) -> Notices:
     records = [json.loads(path.read_bytes()) for path in environment.glob("conda-meta/*.json")]
     by_name = {record["name"]: record for record in records}
+
+    def folder_of(name: str) -> Path:
+        return Path(by_name[name]["extracted_package_dir"], "info/licenses")
+
     for name in names:
-        paths = sorted(Path(by_name[name]["extracted_package_dir"], "info/licenses").rglob("*"))
+        paths = sorted(folder_of(name).rglob("*"))
         yield f"{name} {by_name[name]['version']}", [p.read_text() for p in paths if p.is_file()]
+    # GCC's packages hold only their exception to the GPL, and binutils has the GPL itself.
+    paths = [
+        environment / "share/licenses/gcc-libs/RUNTIME.LIBRARY.EXCEPTION",
+        folder_of("binutils_impl_linux-64") / "COPYING3",
+    ]
+    gcc = f"libgomp, whose source is in GCC {by_name['libgomp']['version']}, and GCC's libstdc++"
+    yield gcc, [path.read_text() for path in paths]
 
 
 def from_nanobind() -> Notices:

@@ -17,8 +17,11 @@ import lief
 
 PLATFORM = "manylinux_2_28_x86_64"
 NEWEST_VERSIONS = {"GLIBCXX": (3, 4, 24), "CXXABI": (1, 3, 11)}
-"""Of libstdc++'s symbols on that platform."""
+"""The newest versions of libstdc++'s symbols that the platform has."""
 BACKPORTS = "libstdc++_backports.so"
+OPENMP = "libgomp.so.1"
+"""auditwheel would rename this library. Under its own name, the loader takes PyTorch's copy in
+place of the wheel's, so that the two share one pool of threads."""
 
 
 def is_too_new(version: str) -> bool:
@@ -70,8 +73,7 @@ def main() -> None:
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
-        # OpenMP stays outside, so that f8c and PyTorch share one pool of threads.
-        flags = ["--exclude", "libgomp.so.1"]
+        flags = ["--exclude", OPENMP]
         if options.backport:
             backport(options.backport, folder)
             os.environ["LD_LIBRARY_PATH"] = scratch
@@ -81,6 +83,14 @@ def main() -> None:
             (information,) = folder.glob(f"{wheel.stem}/*/*.dist-info")
             (information / "licenses").mkdir(exist_ok=True)
             shutil.copy(options.notices, information / "licenses")
+            (libraries := information.parent / "f8c.libs").mkdir()
+            openmp = subprocess.check_output(["c++", f"-print-file-name={OPENMP}"], text=True)
+            shutil.copy(openmp.strip(), libraries)
+            if options.backport:
+                # auditwheel looks in the extension's own search path first.
+                (extension,) = information.parent.glob("f8c/_native*.so")
+                path = f"{scratch}:{options.backport.parent}"
+                subprocess.run(["patchelf", "--set-rpath", path, extension], check=True)
             run_module("wheel", "pack", information.parent, "--dest-dir", folder)
             run_module("auditwheel", "repair", *flags, "-w", options.output, folder / wheel.name)
 

@@ -55,6 +55,14 @@ f8c_test_program(f8c-tests
   unit/CacheTest.cpp unit/FilesTest.cpp unit/FloorTest.cpp unit/FormatsTest.cpp unit/TextTest.cpp
   unit/ModelBuilderTest.cpp unit/SafetensorsTest.cpp unit/ScaleModeTest.cpp unit/ScheduleTest.cpp
   unit/GemmBoundTest.cpp unit/OverlapTest.cpp unit/ScaleLayoutTest.cpp)
+set_target_properties(f8c-conformance f8c-tests PROPERTIES
+  UNITY_BUILD ${F8C_UNITY} UNITY_BUILD_BATCH_SIZE 10)
+# These have local names that others have too.
+set_source_files_properties(
+  conformance/FunctionTest.cpp conformance/FunctionBudgetTest.cpp conformance/LinearTest.cpp
+  conformance/LossTest.cpp conformance/NormTest.cpp conformance/OnePassTest.cpp
+  conformance/StateFileTest.cpp conformance/StoredOperandTest.cpp conformance/TilingTest.cpp
+  unit/HeadFloorTest.cpp unit/ScheduleTest.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 gtest_discover_tests(f8c-tests DISCOVERY_MODE PRE_TEST TEST_FILTER -*SuiteKernels*)
 
 add_test(NAME empty-filter-fails COMMAND sh -c

@@ -65,7 +65,8 @@ set(spilling Reshape/RandomViews.* Heads/Rope.*/Odd)
 
 # These compile many kernels to test what is the same on every device, and have run on the CPU.
 set(repeats Checkpoint.EveryPoint* Fusion.StackedBlocks* Delayed.IsWithin3* Delayed.ThePresets*
-  Checkpoint/AnyPreset.*/tensorwise* Checkpoint/AnyPreset.*/rowwise_with_gw_hp
+  Checkpoint/AnyModel.* Checkpoint/AnyPreset.*/tensorwise* Checkpoint/AnyPreset.*/rowwise*
+  Recipes/Preset.*/rowwise_with_gw_hp Loss.RowScalesKeep* Budget.TheErrorNames*
   Checkpoint/AnyPreset.*/mxfp8 Checkpoint/AnyPreset.*/none CasterErrors.* FitBudget.*
   StoredOperand.NoSchedule* StoredOperand.AReport* KeptCasts.ChangeNoBitOfARandomModel
   Checkpoint.APolicyMayChange* StatelessLinear.ATapeKeepsItsScales* Report.ChangesNoResult*

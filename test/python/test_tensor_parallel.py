@@ -341,6 +341,7 @@ def test_two_ranks_agree_with_one_and_an_mlp_is_one_call():
     run_ranks(ranks(2), check_two_ranks)
 
 
+@pytest.mark.full
 def test_so_do_two_by_two_with_fsdp2_and_hybrid_sharding():
     run_ranks(ranks(4), check_with_fsdp, ["delayed"])
 

@@ -19,7 +19,8 @@ add_library(f8c_lib STATIC
   plan/StepReport.cpp plan/StoredInputs.cpp plan/Verify.cpp plan/WeightCasts.cpp
   io/Artifact.cpp io/Dequantize.cpp io/Module.cpp io/Safetensors.cpp io/SafetensorsSet.cpp
   io/SafetensorsFolder.cpp io/StateFile.cpp io/StoredPlan.cpp)
-f8c_unite(f8c_lib support target plan io cuda)
+# Not io, since libf8c_compiler links only a part of it.
+f8c_unite(f8c_lib support target plan cuda)
 add_dependencies(f8c_lib f8c_generate_schema)
 target_include_directories(f8c_lib PUBLIC ${PROJECT_SOURCE_DIR}/include)
 target_compile_features(f8c_lib PUBLIC cxx_std_20)

@@ -1,6 +1,6 @@
 # Set-up that the scripts share. Source it; it moves to the repository's root.
 set -euo pipefail
-CALLER=$PWD SCRIPT=$(realpath "$0")
+CALLER=$PWD CALLER_PATH=$PATH SCRIPT=$(realpath "$0")
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
 BUILD=build

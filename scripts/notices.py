@@ -6,6 +6,7 @@ The texts come from the packages that supplied the libraries, so they match the 
 import argparse
 import importlib.metadata
 import json
+import shutil
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -38,6 +39,8 @@ IN_CONDAS_WHEEL = [
     "xxhash",
     "zstd",
 ]
+# GCC's packages hold only their exception to the GPL.
+HOLDS_THE_GPL = "binutils_impl_linux-64"
 
 Notices = Iterator[tuple[str, list[str]]]
 """The name of each library, and the texts of its licence."""
@@ -48,22 +51,26 @@ def from_debian(names: list[str]) -> Notices:
         yield name, [path.read_text() for path in Path("/usr/share/doc", name).glob("copyright")]
 
 
-def from_conda(names: list[str], environment: Path) -> Notices:
+def conda_records(environment: Path) -> dict[str, dict[str, str]]:
     records = [json.loads(path.read_bytes()) for path in environment.glob("conda-meta/*.json")]
-    by_name = {record["name"]: record for record in records}
+    return {record["name"]: record for record in records}
 
-    def folder_of(name: str) -> Path:
-        return Path(by_name[name]["extracted_package_dir"], "info/licenses")
 
-    for name in names:
-        paths = sorted(folder_of(name).rglob("*"))
-        yield f"{name} {by_name[name]['version']}", [p.read_text() for p in paths if p.is_file()]
-    # GCC's packages hold only their exception to the GPL, and binutils has the GPL itself.
-    paths = [
-        environment / "share/licenses/gcc-libs/RUNTIME.LIBRARY.EXCEPTION",
-        folder_of("binutils_impl_linux-64") / "COPYING3",
-    ]
-    gcc = f"libgomp, whose source is in GCC {by_name['libgomp']['version']}, and GCC's libstdc++"
+def keep_licences(environment: Path) -> None:
+    """Copies them into the environment from conda's package cache, which users clear."""
+    records = conda_records(environment)
+    for name in [*IN_CONDAS_WHEEL, HOLDS_THE_GPL]:
+        folder = Path(records[name]["extracted_package_dir"], "info/licenses")
+        shutil.copytree(folder, environment / "share/licenses" / name, dirs_exist_ok=True)
+
+
+def from_conda(environment: Path) -> Notices:
+    records, folder = conda_records(environment), environment / "share/licenses"
+    for name in IN_CONDAS_WHEEL:
+        paths = sorted((folder / name).rglob("*"))
+        yield f"{name} {records[name]['version']}", [p.read_text() for p in paths if p.is_file()]
+    paths = [folder / "gcc-libs/RUNTIME.LIBRARY.EXCEPTION", folder / HOLDS_THE_GPL / "COPYING3"]
+    gcc = f"libgomp, whose source is in GCC {records['libgomp']['version']}, and GCC's libstdc++"
     yield gcc, [path.read_text() for path in paths]
 
 
@@ -77,13 +84,17 @@ def from_nanobind() -> Notices:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("package", choices=["deb", "wheel"])
+    parser.add_argument(
+        "package", choices=["deb", "wheel", "keep"], help="keep prepares a new --conda"
+    )
     parser.add_argument("--conda", type=Path, help="the environment that built the wheel, if any")
     options = parser.parse_args()
+    if options.package == "keep":
+        return keep_licences(options.conda)
     if options.package == "deb":
         notices = [*from_debian(IN_THE_DEB)]
     elif options.conda:
-        notices = [*from_conda(IN_CONDAS_WHEEL, options.conda), *from_nanobind()]
+        notices = [*from_conda(options.conda), *from_nanobind()]
     else:
         # Debian's notices only point to this text.
         apache = "Apache-2.0", [Path("/usr/share/common-licenses/Apache-2.0").read_text()]

@@ -25,16 +25,20 @@ use_toolchain() {
   debian)
     require_debian F8C_TOOLCHAIN=debian "Unset it, to build with conda-forge's."
     LLVM_BIN=/usr/lib/llvm-22/bin
+    LINKER_FLAGS="-B$LLVM_BIN -fuse-ld=lld"
     ;;
   conda)
-    LLVM_BIN=$CONDA_TOOLCHAIN/bin
+    [[ $PWD != *[[:space:]]* ]] ||
+      die "conda's compilers do not work under a path with spaces. Move the checkout from '$PWD'."
+    LINKER_FLAGS=-fuse-ld=lld
     export PATH=$CONDA_TOOLCHAIN/bin:$PATH CMAKE_PREFIX_PATH=$CONDA_TOOLCHAIN
     # A cluster's modules set these, and would mix its own libraries into the build.
     unset CC CXX CFLAGS CXXFLAGS CPPFLAGS LDFLAGS CPATH CPLUS_INCLUDE_PATH LIBRARY_PATH
+    # The rest of this path stays, since it may lead to the GPU's driver.
+    export LD_LIBRARY_PATH=$CONDA_TOOLCHAIN/lib/gcc-runtime${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
     ;;
   *) die "Expected debian or conda as F8C_TOOLCHAIN, but got '$TOOLCHAIN'" ;;
   esac
-  LINKER_FLAGS="-B$LLVM_BIN -fuse-ld=lld"
 }
 use_toolchain "${F8C_TOOLCHAIN:-$(is_debian_12 && echo debian || echo conda)}"
 
@@ -84,7 +88,12 @@ make_conda_toolchain() {
   conda=$(conda_program)
   echo "Installing environment.yml in $CONDA_TOOLCHAIN, which takes 4 GiB"
   rm -rf "$CONDA_TOOLCHAIN"
-  "$conda" env create -qy -p "$CONDA_TOOLCHAIN" -f environment.yml >/dev/null
+  # Older versions of conda have no -y here.
+  CONDA_ALWAYS_YES=true MAMBA_ALWAYS_YES=true \
+    "$conda" env create -q -p "$CONDA_TOOLCHAIN" -f environment.yml >/dev/null
+  mkdir "$CONDA_TOOLCHAIN/lib/gcc-runtime"
+  ln -s ../lib{stdc++.so.6,gcc_s.so.1,gomp.so.1} "$CONDA_TOOLCHAIN/lib/gcc-runtime"
+  python3 scripts/notices.py keep --conda "$CONDA_TOOLCHAIN"
   cp environment.yml "$CONDA_TOOLCHAIN"
 }
 

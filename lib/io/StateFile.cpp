@@ -26,7 +26,9 @@ std::vector<std::uint32_t> takeAmaxes(Safetensors &file, const std::string &name
                                       const Shape &shape, std::uint32_t largest) {
   const auto node = file.tensors.extract(name);
   if (!node)
-    fail("it has no history '{}', so it belongs to another model or recipe", name);
+    fail("it has no history '{}', so it belongs to another model or recipe, or its "
+         "layer has not been created yet",
+         name);
   const StoredTensor &tensor = node.mapped();
   if (tensor.dtype != "F32" || tensor.shape() != shape)
     fail("expected '{}' to be F32 {}, but got {} {}", name, toString(shape), tensor.dtype,
@@ -80,7 +82,8 @@ SavedHistories decodeState(std::string_view bytes,
       loaded[name].record = takeAmaxes(file, name + pendingSuffix, {}, INT32_MAX).front();
   }
   if (!file.tensors.empty())
-    fail("no cast here is called '{}', so it belongs to another model or recipe",
+    fail("no cast here is called '{}', so it belongs to another model or recipe, or its "
+         "layer has not been created yet",
          file.tensors.begin()->first);
   return loaded;
 }

@@ -15,8 +15,8 @@ Ranks Ranks::start(const std::string &, char **commandLine) {
   const std::filesystem::path twin =
       std::filesystem::read_symlink("/proc/self/exe").replace_filename("f8c-mpi");
   execv(twin.c_str(), commandLine);
-  fail("--fsdp needs '{}', which a build with F8C_MPI=ON has: {}", twin.string(),
-       std::strerror(errno));
+  fail("--fsdp needs '{}', which a C++ build with F8C_MPI=ON has and the wheel lacks: {}",
+       twin.string(), std::strerror(errno));
 }
 
 // The methods below are unreachable, since `start` never returns.

@@ -55,6 +55,8 @@ def _classifiers(machine: Machine) -> list[Job]:
         command = [machine.program("train-mlp"), "--model", "examples/mlp.mlir", "--data", "mnist"]
         return Job(recipe, [*command, "--recipe", recipe, "--epochs", 2], verify=verify)
 
+    if not (machine.pack / "mnist").is_dir():
+        return []  # scripts/check-gpu has said that the machine lacks the data set.
     return [job(recipe) for recipe in (["delayed"] if machine.is_stand_in else RECIPES)]
 
 

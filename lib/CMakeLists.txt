@@ -19,7 +19,7 @@ add_library(f8c_lib STATIC
   plan/StepReport.cpp plan/StoredInputs.cpp plan/Verify.cpp plan/WeightCasts.cpp
   io/Artifact.cpp io/Dequantize.cpp io/Module.cpp io/Safetensors.cpp io/SafetensorsSet.cpp
   io/SafetensorsFolder.cpp io/StateFile.cpp io/StoredPlan.cpp)
-# Not io, since libf8c_compiler links only a part of it.
+# io stays in separate objects: as one, it would make libf8c_compiler import private symbols.
 f8c_unite(f8c_lib support target plan cuda)
 add_dependencies(f8c_lib f8c_generate_schema)
 target_include_directories(f8c_lib PUBLIC ${PROJECT_SOURCE_DIR}/include)

@@ -57,7 +57,7 @@ def conda_records(environment: Path) -> dict[str, dict[str, str]]:
 
 
 def keep_licences(environment: Path) -> None:
-    """Copies them into the environment from conda's package cache, which users clear."""
+    """Copies the licences into the environment from conda's package cache, which users clear."""
     records = conda_records(environment)
     for name in [*IN_CONDAS_WHEEL, HOLDS_THE_GPL]:
         folder = Path(records[name]["extracted_package_dir"], "info/licenses")

@@ -76,7 +76,6 @@ def main() -> None:
         flags = ["--exclude", OPENMP]
         if options.backport:
             backport(options.backport, folder)
-            os.environ["LD_LIBRARY_PATH"] = scratch
             flags += ["--plat", PLATFORM, "--only-plat"]
         for wheel in options.wheels:
             run_module("wheel", "unpack", wheel, "--dest", folder / wheel.stem)

@@ -34,7 +34,8 @@ use_toolchain() {
     export PATH=$CONDA_TOOLCHAIN/bin:$PATH CMAKE_PREFIX_PATH=$CONDA_TOOLCHAIN
     # A cluster's modules set these, and would mix its own libraries into the build.
     unset CC CXX CFLAGS CXXFLAGS CPPFLAGS LDFLAGS CPATH CPLUS_INCLUDE_PATH LIBRARY_PATH
-    # The rest of this path stays, since it may lead to the GPU's driver.
+    # The toolchain's libstdc++ must precede a cluster's older one. The user's own folders stay,
+    # since they may hold the GPU's driver.
     export LD_LIBRARY_PATH=$CONDA_TOOLCHAIN/lib/gcc-runtime${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
     ;;
   *) die "Expected debian or conda as F8C_TOOLCHAIN, but got '$TOOLCHAIN'" ;;
@@ -66,7 +67,7 @@ install_packages() {
 
 # Prints the program that makes conda environments.
 conda_program() {
-  # `conda init` and its like define shell functions, which scripts do not inherit, and these variables.
+  # After `conda init`, conda is a shell function, and scripts find it only through these variables.
   { type -P micromamba mamba conda "${MAMBA_EXE-}" "${CONDA_EXE-}" || true; } | sed -n 1p | grep . ||
     die "On ${SYSTEM:-this system}, f8c builds with conda-forge's toolchain, which needs no root. \
 Install micromamba, mamba or conda, put it on the PATH, and run this again. See docs/install.md."

@@ -57,7 +57,7 @@ f8c_test_program(f8c-tests
   unit/GemmBoundTest.cpp unit/OverlapTest.cpp unit/ScaleLayoutTest.cpp)
 set_target_properties(f8c-conformance f8c-tests PROPERTIES
   UNITY_BUILD ${F8C_UNITY} UNITY_BUILD_BATCH_SIZE 10)
-# These have local names that others have too.
+# These files' local names would clash with those of others in a unity batch.
 set_source_files_properties(
   conformance/FunctionTest.cpp conformance/FunctionBudgetTest.cpp conformance/LinearTest.cpp
   conformance/LossTest.cpp conformance/NormTest.cpp conformance/OnePassTest.cpp

@@ -16,9 +16,9 @@
 #endif
 #if F8C_CUDA
 #include "compiler/codegen/cuda/Passes.h"
+#endif
 
 #include <fmt/ranges.h>
-#endif
 
 using namespace mlir;
 

@@ -26,9 +26,7 @@ std::vector<std::uint32_t> takeAmaxes(Safetensors &file, const std::string &name
                                       const Shape &shape, std::uint32_t largest) {
   const auto node = file.tensors.extract(name);
   if (!node)
-    fail("it has no history '{}', so it belongs to another model or recipe, or its "
-         "layer has not been created yet",
-         name);
+    fail("it has no history '{}', so it belongs to another model or recipe", name);
   const StoredTensor &tensor = node.mapped();
   if (tensor.dtype != "F32" || tensor.shape() != shape)
     fail("expected '{}' to be F32 {}, but got {} {}", name, toString(shape), tensor.dtype,

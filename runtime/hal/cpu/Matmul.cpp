@@ -203,8 +203,8 @@ std::shared_ptr<Matmuls::Kernel> Matmuls::makeKernel(const MatmulShape &shape) c
 // thread. The exceptions below come from its brgemm_matmul_utils.cpp.
 bool Matmuls::maySplitSums(const MatmulShape &shape) const {
   const bool hasAmx = uses(dnnl::cpu_isa::avx512_core_amx);
-  // oneDNN 3 also splits matrix-vector products and very long f32 sums. Under AMX, a cost model
-  // may split any sum.
+  // oneDNN 3 also splits matrix-vector products and very long f32 sums. Its blocking under AMX
+  // has not been checked, so there every sum counts as split.
   if (isOneDnn3 && (shape.m == 1 || shape.n == 1 || shape.k >= 20000 || hasAmx))
     return true;
   return shape.k > 1024 && (shape.transposedLhs || (threads >= 16 && hasAmx));

@@ -13,9 +13,10 @@ f8c_unite(f8c_cli f8c/support f8c/bench)
 # The whole command line but `main`, so that the Python package can hold it too.
 add_library(f8c_commands OBJECT
   f8c/CommandLine.cpp f8c/Compile.cpp f8c/Devices.cpp f8c/Explain.cpp
-  f8c/FileSource.cpp f8c/support/ModelFile.cpp f8c/Run.cpp f8c/ShardedTensorSource.cpp
+  f8c/FileSource.cpp f8c/Run.cpp f8c/ShardedTensorSource.cpp
+  f8c/support/Flags.cpp f8c/support/ModelFile.cpp
   f8c/bench/BenchCast.cpp f8c/bench/BenchGemm.cpp f8c/bench/BenchModel.cpp f8c/bench/Profile.cpp
-  f8c/bench/StockModels.cpp)
+  f8c/bench/StockModels.cpp f8c/bench/TimingCommands.cpp)
 target_link_libraries(f8c_commands PUBLIC f8c_cli PRIVATE f8c_mlir nlohmann_json::nlohmann_json)
 f8c_unite(f8c_commands f8c f8c/bench)
 # These only wait for the device, so optimizing them more would just slow the build.

@@ -12,6 +12,7 @@ import traceback
 from dataclasses import dataclass, field
 
 import llama_sides as sides
+import torch
 from llama_sides import BF16, COMPILED_BF16, Side, Trainer, compiled_torchao
 from torch import Tensor
 
@@ -62,9 +63,23 @@ def report(runs: dict[Side, Run]) -> None:
     print("with its tensorwise.")
 
 
+def print_profile(side: Side, trainer: Trainer, steps: int) -> None:
+    """Prints the GPU's time in each kernel, per step."""
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profiler:
+        trainer.time(steps)
+    kernels = [each for each in profiler.key_averages() if each.device_time_total > 0]
+    kernels.sort(key=lambda each: -each.device_time_total)
+    rows = [(each.key[:80], each.count, each.device_time_total) for each in kernels]
+    rows.append(("All", sum(row[1] for row in rows), sum(row[2] for row in rows)))
+    cells = [[name, f"{calls / steps:g}", f"{time / steps:.0f}"] for name, calls, time in rows]
+    print()
+    sides.print_table([[str(side), "launches", "microseconds"], *cells])
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--recipes", nargs="+", choices=sides.RECIPES, default=sides.RECIPES)
+    parser.add_argument("--profile", action="store_true", help="also times each kernel, on a GPU")
     args = sides.parse_with_sizes(
         parser, layers=4, tokens=8192, **sides.LLAMA_8B, rounds=5, samples=3
     )
@@ -83,6 +98,9 @@ def main() -> int:
 
     sides.print_heading(f"{args.layers} Llama layers, {args.tokens} tokens", args)
     report(runs)
+    if args.profile and args.device == "cuda":
+        for side, run in runs.items():
+            print_profile(side, run.trainer, args.samples)
     failed = [str(side) for side in chosen if not (side in runs and runs[side].error < MOST_ERROR)]
     if failed:
         print(f"These failed, or have an error above {MOST_ERROR}:", ", ".join(failed))

@@ -112,7 +112,7 @@ def layers(machine: Machine) -> list[Job]:
     """Hugging Face's whole Llama 8B layers under bf16, torchao and f8c"""
     small = "--layers 2 --width 64 --hidden 128 --heads 4 --tokens 32 --recipes tensorwise"
     words = small.split() if machine.cpu_build else []
-    return [_script(machine, "llama_layers.py", "llama_layers.py", *words)]
+    return [_script(machine, "llama_layers.py", "llama_layers.py", "--profile", *words)]
 
 
 def experts(machine: Machine) -> list[Job]:

@@ -1,5 +1,6 @@
 import gc
 import os
+import sys
 import warnings
 
 import pytest
@@ -57,3 +58,15 @@ def seeded_and_strict():
     with warnings.catch_warnings():
         warnings.filterwarnings("error", message="f8c ")
         yield
+
+
+@pytest.fixture
+def fresh_process_state():
+    """Accelerate keeps its settings in singletons, and both packages set environment variables."""
+    environment = dict(os.environ)
+    yield
+    os.environ.clear()
+    os.environ.update(environment)
+    if state := sys.modules.get("accelerate.state"):
+        state.AcceleratorState._reset_state(reset_partial_state=True)
+        state.GradientState._reset_state()

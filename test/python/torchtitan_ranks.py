@@ -16,17 +16,6 @@ from unittest import mock
 import torch
 import torch.distributed as dist
 from support import assert_same
-from test_trainers import (
-    MICRO_BATCHES,
-    SAVED,
-    STEPS,
-    check_resumes,
-    is_not_head,
-    join_ranks,
-    outcome,
-    rank,
-    run_example,
-)
 from torch import nn
 from torch.distributed.fsdp import FSDPModule
 from torchtitan.components.checkpointer import CheckpointManager
@@ -41,6 +30,17 @@ from torchtitan.distributed.activation_remat import (
 from torchtitan.models.common.attention import InnerAttention
 from torchtitan.models.llama3 import build_model_config
 from torchtitan.models.qwen3 import flavors as qwen3
+from trainers import (
+    MICRO_BATCHES,
+    SAVED,
+    STEPS,
+    check_resumes,
+    is_not_head,
+    join_ranks,
+    outcome,
+    rank,
+    run_example,
+)
 
 import f8c
 from f8c.trainers.torchtitan import Float8CheckpointManager, Float8Converter

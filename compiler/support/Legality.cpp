@@ -40,6 +40,9 @@ LogicalResult verifySignature(func::FuncOp function) {
         !attributes.getAs<DenseI64ArrayAttr>(step::shapeAttr))
       return function.emitError() << "expected " << f8::nameAttr << " and " << step::shapeAttr
                                   << " on each argument and result";
+  for (const auto [index, type] : llvm::enumerate(function.getArgumentTypes()))
+    if (!isFloatMatrix(type) && !function.getArgAttr(index, f8::frozenAttr))
+      return function.emitError() << "expected " << f8::frozenAttr << " on each integer argument";
   return success();
 }
 

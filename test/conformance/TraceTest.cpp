@@ -21,16 +21,17 @@ TEST(Trace, HasEachGemmWithItsTimeAndWork) {
     operands.enters(runtime::GemmStage::Multiply);
     counts->time = counts->time.value_or(0) + static_cast<double>(shape.k);
   };
-  Model model(compileForDevice(linearText(32, 48)), watchedDevice(counts));
+  // No device pads these sizes.
+  Model model(compileForDevice(linearText(32, 96)), watchedDevice(counts));
   std::vector<std::tuple<std::string_view, double, double>> timed;
-  for (const Span &span : traceOf(model, linearInputs(16, 32, 48)))
+  for (const Span &span : traceOf(model, linearInputs(64, 32, 96)))
     if (span.seconds != 0) {
       EXPECT_TRUE(span.isGemm);
-      EXPECT_EQ(span.cost.flops, 2 * 16 * 32 * 48);
+      EXPECT_EQ(span.cost.flops, 2 * 64 * 32 * 96);
       timed.emplace_back(span.phase, span.start, span.seconds);
     }
-  EXPECT_THAT(timed, ElementsAre(std::tuple{"forward", 0, 32}, std::tuple{"backward", 32, 48},
-                                 std::tuple{"backward", 80, 16}));
+  EXPECT_THAT(timed, ElementsAre(std::tuple{"forward", 0, 32}, std::tuple{"backward", 32, 96},
+                                 std::tuple{"backward", 128, 64}));
 }
 
 TEST(Trace, RunsOnTheDevicesClockAndChangesNoResult) {

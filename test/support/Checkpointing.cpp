@@ -11,6 +11,11 @@ runtime::DryRun dryRunOf(const Module &module, std::int64_t rows, Checkpoint pol
   for (const DerivedDim &derived : plan.derivedDims)
     dims[derived.dim] = Shape::dynamic;
   plan.deriveDims(dims);
+  // A GEMM that falls back has another workspace than a sound library's would.
+  runtime::Backend &backend = backendOf(testDevice());
+  backend.tryPresets();
+  if (backend.fallbackCount() > 0)
+    return {plan, /*sharded=*/nullptr, dims, {.checkpoint = policy}, backend.gemmRules()};
   return {plan, dims, policy};
 }
 

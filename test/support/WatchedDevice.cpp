@@ -86,6 +86,7 @@ public:
   Replay capture(const std::function<void(Stream)> &work) override { return real.capture(work); }
   std::size_t prepare(const GemmShape &shape) override { return real.prepare(shape); }
   GemmRouter *router() override { return real.router(); }
+  std::size_t fallbackCount() const override { return real.fallbackCount(); }
   const BuiltinKernels &builtins() const override { return real.builtins(); }
 
 private:

@@ -35,6 +35,7 @@ void bindFunction(nb::module_ &module) {
                    [](const Function &self) { return self.tapeSize().bytesPerToken; })
       .def_prop_ro("has_state", &Function::hasState)
       .def_prop_ro("history_names", &Function::historyNames)
+      .def("scratch_bytes", &Function::scratchBytes, Released())
       .def("needs_argument", &Function::needsArgument)
       .def("needs_parameter", &Function::needsParameter)
       .def("takes_casts", &Function::takesCasts)

@@ -166,6 +166,9 @@ public:
   /// Returns the tape's size in terms of a call's token count, which is the largest product of an
   /// argument's dynamic sizes.
   TapeSize tapeSize() const;
+  /// Returns the most scratch memory that the forward or backward call of a training step asks for.
+  /// A call that must copy strided or misaligned tensors asks for that room too.
+  std::size_t scratchBytes(std::int64_t tokens) const;
   /// Whether backward reads the argument at `index`.
   bool needsArgument(std::size_t index) const;
   /// Whether backward reads the parameter at `index`.

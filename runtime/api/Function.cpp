@@ -197,6 +197,14 @@ Function::Function(const Device &device, const Module &module, const FunctionSet
 
 TapeSize Function::tapeSize() const { return impl->tapeSize; }
 
+std::size_t Function::scratchBytes(std::int64_t tokens) const {
+  if (tokens < 0)
+    fail("expected at least 0 tokens, but got {}", tokens);
+  const Dims dims = impl->plan.dimsForTokens(tokens);
+  const std::scoped_lock lock(impl->loaded->mutex);
+  return impl->executable.scheduler.scheduleFor(impl->saved, {dims})->bytes.scratch;
+}
+
 bool Function::needsArgument(std::size_t index) const {
   return impl->outline.borrowed[impl->portAt(impl->plan.arguments, "arguments", index)];
 }

@@ -41,11 +41,15 @@ TEST(FitBudget, EachSmallerBudgetIsMetWithTheSameBits) {
         static_cast<std::size_t>(share * static_cast<double>(most.bytes - least.bytes));
     const BudgetFit fit = fitBudget(calls, budget);
     EXPECT_LE(fit.bytes, budget);
-    EXPECT_GT(fit.bytes, (3 * fit.keptBytes[0]) + (2 * fit.keptBytes[1]));
+    const std::size_t scratch =
+        std::max(fit.functions[0].scratchBytes(tokens), fit.functions[1].scratchBytes(tokens));
+    EXPECT_GT(scratch, 0);
+    EXPECT_EQ(fit.bytes, (3 * fit.keptBytes[0]) + (2 * fit.keptBytes[1]) + scratch);
     caller.function = fit.functions[1];
     EXPECT_TRUE(sameBits(caller.run(inputs, tokens, nullptr), want));
   }
   EXPECT_THAT([&] { fitBudget({{caller.function, -1}}, 0); }, failsWith("at least 0 tokens"));
+  EXPECT_THAT([&] { caller.function.scratchBytes(-1); }, failsWith("at least 0 tokens"));
   EXPECT_EQ(fitBudget({}, 0).bytes, 0);
 }
 

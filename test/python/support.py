@@ -15,6 +15,10 @@ DEVICE = torch.device(os.environ.get("F8C_TEST_DEVICE", "cpu"))
 WIDTH, HIDDEN = 32, 48
 PRESETS = ["tensorwise", "tensorwise_pow2", "delayed", "delayed_saturating"]
 PRESETS += ["rowwise", "rowwise_with_gw_hp", "blockwise", "mxfp8"]
+WORKSPACE = 0
+"""The bytes of cuBLASLt's workspace, which a memory budget covers and which dwarfs these models."""
+if DEVICE.type == "cuda":
+    WORKSPACE = (32 if torch.cuda.get_device_capability() >= (9, 0) else 4) << 20
 
 
 def only_in_full(*values):

@@ -10,7 +10,16 @@ import torch
 import torch.distributed as dist
 import torch.distributed.checkpoint as dcp
 from ranks import counting_traffic, outcomes_of_ranks, run_ranks, whole
-from support import DEVICE, PRESETS, assert_same, batch, converted, counting_casts, only_in_full
+from support import (
+    DEVICE,
+    PRESETS,
+    WORKSPACE,
+    assert_same,
+    batch,
+    converted,
+    counting_casts,
+    only_in_full,
+)
 from torch import nn
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
@@ -203,7 +212,9 @@ def check_unusual_loops():
             f8c.end_step(model)
         return [whole(each.grad) for each in model.parameters()]
 
-    assert_unchanged_by_float8_gathers(uneven_batches, recipe="rowwise", memory_budget=400_000)
+    assert_unchanged_by_float8_gathers(
+        uneven_batches, recipe="rowwise", memory_budget=WORKSPACE + 400_000
+    )
 
 
 class Reading(Block):

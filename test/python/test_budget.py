@@ -4,20 +4,17 @@ import gc
 
 import pytest
 import torch
-from support import DEVICE, WIDTH, assert_same, batch, converted, stack, step
+from support import WIDTH, WORKSPACE, assert_same, batch, converted, stack, step
 from torch.utils.checkpoint import checkpoint
 
 import f8c
 
 SHAPE = (4, 256, WIDTH)
-# A budget also covers cuBLASLt's workspace, which dwarfs these models.
-WORKSPACE = 0
-if DEVICE.type == "cuda":
-    WORKSPACE = (32 if torch.cuda.get_device_capability() >= (9, 0) else 4) << 20
 
 
-def kept_bytes(model, x):
-    """Of the tensors other than parameters that f8c's nodes in the autograd graph have saved."""
+def bytes_of(model, x):
+    """What a budget covers: the tensors other than parameters that f8c's nodes in the autograd
+    graph have saved, and the most scratch memory that one call asks for."""
     y = model(x.detach().requires_grad_())
     own = {each.untyped_storage() for each in model.parameters()}
     waiting, nodes = [y.grad_fn], set()
@@ -25,8 +22,10 @@ def kept_bytes(model, x):
         if (node := waiting.pop()) is not None and node not in nodes:
             nodes.add(node)
             waiting += [each for each, _ in node.next_functions]
-    saved = [e for node in nodes if node.name() == "Float8Backward" for e in node.saved_tensors]
+    calls = [node for node in nodes if node.name() == "Float8Backward"]
+    saved = [each for node in calls for each in node.saved_tensors]
     total = sum(e.nbytes() for e in {e.untyped_storage() for e in saved if e is not None} - own)
+    total += max(node.call[0].function.scratch_bytes(x.shape[:-1].numel()) for node in calls)
     y.sum().backward()
     return total
 
@@ -39,15 +38,12 @@ def plain():
 
 def test_a_budget_holds_from_the_first_step_and_is_used_up_with_the_same_bits(plain):
     x, usual = batch(0, SHAPE), converted(plain, "delayed")
-    most, least = (
-        kept_bytes(usual, x),
-        kept_bytes(converted(plain, "delayed", checkpoint="full"), x),
-    )
+    most, least = bytes_of(usual, x), bytes_of(converted(plain, "delayed", checkpoint="full"), x)
     want, sizes = step(usual, x), []
     for share in (0.4, 0.7, 10):
-        budget = least + int(share * (most - least)) + 700_000
-        model = converted(plain, "delayed", memory_budget=budget + WORKSPACE)
-        first, second = kept_bytes(model, x), kept_bytes(model, x)
+        budget = least + int(share * (most - least))
+        model = converted(plain, "delayed", memory_budget=budget)
+        first, second = bytes_of(model, x), bytes_of(model, x)
         assert first <= least < second <= budget
         assert_same(step(model, x), want)
         sizes.append(second)
@@ -55,24 +51,24 @@ def test_a_budget_holds_from_the_first_step_and_is_used_up_with_the_same_bits(pl
 
 
 def test_each_token_count_gets_a_plan_of_its_own(plain):
-    budget = kept_bytes(converted(plain), batch(0, SHAPE))
-    model = converted(plain, memory_budget=budget + WORKSPACE)
+    budget = bytes_of(converted(plain), batch(0, SHAPE))
+    model = converted(plain, memory_budget=budget)
     for rows in (1, 1, 5, 3, 6, 1):
         x = batch(0, (rows, *SHAPE[1:]))
-        assert (kept := kept_bytes(model, x)) <= budget
-    assert kept == kept_bytes(converted(plain), x)
+        assert (used := bytes_of(model, x)) <= budget
+    assert used == bytes_of(converted(plain), x)
 
 
 def test_a_longer_pass_than_the_last_is_planned_for_next_time(plain):
     x = batch(0, SHAPE)
-    budget = int(1.3 * kept_bytes(converted(plain), x))
-    model = converted(plain, memory_budget=budget + WORKSPACE)
+    budget = WORKSPACE + int(1.3 * (bytes_of(converted(plain), x) - WORKSPACE))
+    model = converted(plain, memory_budget=budget)
     twice = torch.nn.Sequential(model, model)
-    kept_bytes(model, x)
+    bytes_of(model, x)
     with pytest.warns(UserWarning, match="passes its memory budget"):
-        kept_bytes(twice, x)
-    assert kept_bytes(twice, x) <= budget >= kept_bytes(model, x)
-    assert kept_bytes(twice, x) <= budget
+        bytes_of(twice, x)
+    assert bytes_of(twice, x) <= budget >= bytes_of(model, x)
+    assert bytes_of(twice, x) <= budget
 
 
 @pytest.mark.parametrize("is_reentrant", [False, True])
@@ -88,11 +84,19 @@ def test_a_checkpoint_inside_a_budget_changes_no_bit(plain, is_reentrant):
 
 
 def test_a_budget_that_nothing_fits_is_an_error_after_which_smaller_calls_work(plain):
-    model = converted(plain, memory_budget=300_000)
-    with pytest.raises(f8c.BudgetError, match="nothing fits a memory budget of 300,000 bytes"):
+    model = converted(plain, memory_budget=(budget := WORKSPACE + 300_000))
+    with pytest.raises(f8c.BudgetError, match=f"nothing fits a memory budget of {budget:,} bytes"):
         step(model, batch(0, SHAPE))
     gc.collect()
     assert_same(step(model, batch()), step(converted(plain), batch()))
+
+
+def test_a_budget_with_no_room_for_scratch_memory_is_an_error():
+    plain, x = stack(depth=1), batch(0, SHAPE)
+    inputs = 2 * x.nbytes
+    assert bytes_of(converted(plain, checkpoint="full"), x) > 2 * inputs
+    with pytest.raises(f8c.BudgetError, match="nothing fits"):
+        step(converted(plain, memory_budget=int(1.1 * inputs)), x)
 
 
 @pytest.mark.parametrize("budget", [-1, "2 GiB", True, float("nan")])

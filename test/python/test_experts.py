@@ -181,7 +181,9 @@ def test_autocast_computes_in_its_type_and_f32_weights_get_f32_gradients():
     [
         {"checkpoint": "full", "keep_casts": True, "float8_all_gather": True},
         only_in_full({"checkpoint": "selective"}),
-        only_in_full({"memory_budget": 40_000}),
+        only_in_full({"memory_budget": 10**9}),
+        # Neither the schedule that keeps least nor the one that keeps most fits in this.
+        pytest.param({"memory_budget": 70_000}, marks=pytest.mark.cpu),
     ],
 )
 def test_recomputation_changes_no_bit(options):

@@ -28,14 +28,19 @@ def gradients(model):
     return own | {"loss": loss.detach()}
 
 
-def fix_routing(model, choices):
-    """Has each layer's experts get the choices in `choices`, or else adds theirs to it."""
-    for name, layer in enumerate(model.model.layers):
+def fix_routing(model, inputs):
+    """Has each layer's router see the values in `inputs`, or else adds its own to that.
 
-        def fixed(_, given, name=name):
-            return given[0], choices.setdefault(name, given[1]), given[2]
+    A near tie that rounding turned would send a token's gradient to another row of the router.
+    """
+    for index, layer in enumerate(model.model.layers):
 
-        layer.mlp.experts.register_forward_pre_hook(fixed)
+        def fixed(_, given, index=index):
+            x = given[0]
+            return inputs.setdefault(index, x.detach()) + (x - x.detach())
+
+        router = layer.mlp.router if hasattr(layer.mlp, "router") else layer.mlp.gate
+        router.register_forward_pre_hook(fixed)
 
 
 @pytest.mark.parametrize("family", [only_in_full(e) if e != "GptOss" else e for e in FAMILIES])
@@ -52,10 +57,10 @@ def test_a_model_means_the_same_and_its_blocks_are_captured(family):
 @pytest.mark.parametrize("family", [only_in_full(e) if e != "DeepseekV3" else e for e in FAMILIES])
 @pytest.mark.parametrize("wanted", [only_in_full(is_not_head), None])
 def test_all_linear_flops_but_the_routers_are_float8_with_gradients_at_its_noise(family, wanted):
-    plain, choices = tiny_moe(family, num_hidden_layers=1), {}
+    plain, inputs = tiny_moe(family, num_hidden_layers=1), {}
     report = f8c.convert(model := copy.deepcopy(plain), filter=wanted)
-    fix_routing(plain, choices)
-    fix_routing(model, choices)
+    fix_routing(plain, inputs)
+    fix_routing(model, inputs)
     want, got = gradients(plain), gradients(model)
     # The layer's seven or more products each add 3 % or 6 % to a gradient that passes them.
     matrices = [name for name, each in want.items() if each.dim() > 1]

@@ -80,9 +80,9 @@ def test_hugging_faces_trainer_resumes_bit_for_bit(tmp_path):
         {"from_init": True, "restore_callback_states_from_checkpoint": True},
         {"save_strategy": "epoch", "per_device_train_batch_size": 8},
         {"save_strategy": "best", "eval_strategy": "steps", "eval_steps": SAVED},
-        {"activation_checkpointing": True},
+        {"gradient_checkpointing": True},
     ],
-    ids=["model_init", "epoch", "best", "activation_checkpointing"],
+    ids=["model_init", "epoch", "best", "gradient_checkpointing"],
 )
 def test_so_it_does_with_other_settings(options, tmp_path):
     pytest.importorskip("accelerate")

@@ -198,6 +198,10 @@ def test_a_layer_leaves_pytorch_attention_and_one_sum_of_gradients(family, optio
     plain = tiny_model(family, num_hidden_layers=1, **options)
     names, got = step_of_layer(converted(plain, "none"), (2, 8))
     assert_near(got, step_of_layer(plain, (2, 8))[1], 1e-5)
+    if DEVICE.type == "cuda" and family in ("Qwen3", "Llama"):
+        # These have grouped-query attention, which on a GPU is one op only in 16 bits.
+        with torch.autocast(DEVICE.type, torch.bfloat16):
+            names, _ = step_of_layer(converted(plain, "none"), (2, 8))
     assert names == ONLY_ATTENTION
 
 

@@ -5,7 +5,7 @@ of one block, and NVIDIA's rules for sectors and banks are applied to their addr
 
   Blocks     How many fit a multiprocessor: 64 Ki registers, 228 KiB of shared memory, 64 warps.
   In flight  The most KiB that each warp asks for before it waits, over all of those blocks.
-  Waits      How often a warp waits for memory that it has not loaded or prefetched before.
+  Waits      How often a warp waits for memory that it has not loaded before.
   Moved      The distinct KiB that the block loads, and those that it stores.
   Sectors    The share in use of the 32-byte sectors that a warp loads, which the L1 cache fetches
              once, and of those that each of its stores touches, which nothing joins.

@@ -15,7 +15,7 @@ from typing import NamedTuple
 WORD = 0xFFFFFFFF
 # In the bank of constants.
 GRID_SIZE, FIRST_ARGUMENT = "c[0x0][0xc]", 0x210
-MEMORY = {"LDG", "STG", "REDG", "CCTL", "LDS", "STS"}
+MEMORY = {"LDG", "STG", "REDG", "LDS", "STS"}
 UNKNOWN_RESULT = re.compile(r"F\w+|H\w+|MUFU|I2FP?|SHFL|REDUX|VOTEU?")
 # A cluster's barriers, and its stores to other blocks' shared memory, which are generic ones.
 OF_CLUSTERS = {"CGABAR_ARV", "CGABAR_WAIT", "CGAERRBAR", "ERRBAR", "MEMBAR", "IVALL", "ST"}
@@ -72,11 +72,10 @@ def signed(value: int, bits: int = 32) -> int:
 
 
 def parse_instruction(guard: str, opcode: str, text: str) -> Instruction:
-    # Every other CCTL here is a prefetch.
     name, *flags = opcode.replace("CCTL.IVALL", "IVALL").removeprefix("U").split(".")
     operands = [part.strip() for part in text.replace(".reuse", "").split(",") if part.strip()]
     count = 1
-    if name in NO_RESULT | {"BRA", "EXIT", "CALL", "STG", "STS", "REDG", "CCTL"}:
+    if name in NO_RESULT | {"BRA", "EXIT", "CALL", "STG", "STS", "REDG"}:
         count = 0
     elif name.endswith("SETP") or name in ("PLOP3", "SHFL"):
         count = 2

@@ -80,7 +80,7 @@ std::int64_t sweptByBlock(const std::string &function) {
   if (end == std::string::npos)
     return 0;
   const std::string sweeps = function.substr(0, end);
-  const std::regex load(R"(tile\.(?:loadPatch|prefetch)\((\w+)\))");
+  const std::regex load(R"(tile\.load(?:Patch)?\((\w+)(?:, r)?\))");
   const std::set<std::string> inputs(
       std::sregex_token_iterator(sweeps.begin(), sweeps.end(), load, 1), {});
   EXPECT_FALSE(inputs.empty()) << function;

@@ -223,16 +223,10 @@ private:
 
   void printRows(const kernel::Sweep &sweep) {
     isUnrolled = schedule.unrolls(&sweep - sweeps.data());
-    for (kernel::LoadOp load : sweep.all<kernel::LoadOp>()) {
-      if (!isPlain(load))
-        continue;
-      const std::string layout = layoutOf(load, load.getRef()), from = names[load.getRef()];
-      if (isUnrolled)
-        line("const auto {} = tile.loadPatch{}({}{});", helperFor("patch", load), layout, from,
-             rowMapOf(load));
-      else if (!names.contains(load) && !load.getIndex())
-        line("tile.prefetch{}({});", layout, from);
-    }
+    for (kernel::LoadOp load : sweep.all<kernel::LoadOp>())
+      if (isUnrolled && isPlain(load))
+        line("const auto {} = tile.loadPatch{}({}{});", helperFor("patch", load),
+             layoutOf(load, load.getRef()), names[load.getRef()], rowMapOf(load));
     // In an unrolled sweep, a load that broadcasts one row is hoisted out of the rows.
     auto isShared = [&](Operation *op) {
       auto load = dyn_cast<kernel::LoadOp>(op);

@@ -35,7 +35,7 @@ int64_t tileRowsFor(int64_t threadsAcross);
 Tile blockShareOf(kernel::FuncOp kernel);
 
 /// Whether a load reads a matrix of the kernel's own shape, perhaps gathered, with no broadcast,
-/// repeat or shuffle. Only such loads are unrolled or prefetched.
+/// repeat or shuffle. Only such loads are issued ahead of an unrolled sweep.
 bool isPlain(kernel::LoadOp load);
 
 } // namespace f8c::compiler::cuda

@@ -91,10 +91,6 @@ F8C_DEVICE void storeGlobal(void *to, const unsigned *words) {
                "r"(words[2]), "r"(words[3]));
 }
 
-F8C_DEVICE void prefetchGlobal(const void *address) {
-  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
-}
-
 /// Returns the maximum over a warp. All 32 threads must call it.
 F8C_DEVICE unsigned warpMax(unsigned value) {
   asm volatile("redux.sync.max.u32 %0, %0, 0xffffffff;" : "+r"(value));

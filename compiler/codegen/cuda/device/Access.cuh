@@ -107,7 +107,15 @@ struct Gather {
   Index first, rows;
 };
 struct Repeats {
-  F8C_DEVICE Index operator()(Index row) const { return row / (run * copies) * run + row % run; }
+  /// Divisions in 64 bits would take a fifth of a kernel that applies RoPE.
+  F8C_DEVICE Index operator()(Index row) const {
+    if (row < run)
+      return row;
+    if ((row | run * copies) >> 32 != 0)
+      return row / (run * copies) * run + row % run;
+    const unsigned low = row, length = run, period = run * copies;
+    return low / period * length + low % length;
+  }
   Index run, copies;
 };
 template <typename Rows>

@@ -101,19 +101,6 @@ public:
     return patch;
   }
 
-  /// Prefetches this thread's rows into the L2 cache, for a loop that will load them one at a time.
-  template <int Padding = 1, int Offset = 0, int Width = Columns, typename T>
-  F8C_DEVICE void prefetch(const T *from) const {
-    using L = Layout<T, Columns, Padding, Offset, Width>;
-    constexpr int sectorBytes = 32, sectors = (lanes * sizeof(T) + sectorBytes - 1) / sectorBytes;
-    constexpr Index rowBytes = L::stride * sizeof(T);
-    const char *first = reinterpret_cast<const char *>(from) + L::byteAt(row(0), column());
-    // A branch for each row would cost more than the threads at an edge gain.
-    if (row(threadRows - 1) < rows && fits(lanes - 1, Columns))
-      F8C_REPEAT(threadRows * sectors,
-                 prefetchGlobal(first + i / sectors * rowBytes + i % sectors * sectorBytes));
-  }
-
   /// Loads the single value that row `r` broadcasts to all columns.
   template <int Padding = 1, int Offset = 0, int Width = Columns, typename T,
             typename Rows = SameRow>

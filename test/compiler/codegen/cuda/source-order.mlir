@@ -7,10 +7,12 @@
 // CHECK: worker = thisBlockFromEnd();
 // CHECK: Tile<4096, Span::Rows, 256>
 
-// The tile is on its way before the scale is waited for.
 // CHECK-LABEL: void f8c_rms_norm_cast(
 // CHECK: worker = thisBlock();
-// CHECK: tile.prefetch(
+
+// The tile is on its way before the scale is waited for.
+// CHECK-LABEL: void f8c_cast{{(_[0-9]+)?}}(
+// CHECK: tile.loadPatch(
 // CHECK: toFloat(*
 // CHECK: scaleFor(
 

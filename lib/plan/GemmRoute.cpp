@@ -34,8 +34,8 @@ GemmShape callFor(const GemmShape &shape, GemmMethod method, std::size_t library
   return call;
 }
 
-/// Whether cuBLASLt may round the product before it adds the bias. An H200's result for rows that
-/// were not aligned to 16 bytes suggests that it does.
+/// Whether cuBLASLt may round the product before it adds the bias. On an H200, a small GEMM whose
+/// rows were not aligned to 16 bytes was off by one ULP, although those with a long k were exact.
 bool roundsTwice(const GemmShape &call) {
   return call.bias && sizeOf(call.lhs) == 2 && (call.k % 8 != 0 || call.n % 8 != 0);
 }

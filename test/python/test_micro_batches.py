@@ -142,7 +142,7 @@ def test_the_options_survive_a_copy():
     assert casts.call_count == LAYERS
 
 
-def test_a_fused_sum_is_in_place_and_rounds_less():
+def test_a_fused_sum_is_in_place_and_no_less_accurate():
     plain = stack().bfloat16()
     fused, usual = converted(plain, fuse_accumulation=True), converted(plain)
     terms = [(usual.zero_grad(), accumulate(usual, 1, index))[1] for index in range(16)]

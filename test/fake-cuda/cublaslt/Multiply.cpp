@@ -72,21 +72,20 @@ void Multiplication::run(int device) const {
     return; // It leaves NaN.
 
   const std::vector<float> product = scaledProduct(*this);
-  // The kernels for rows that are not aligned to 16 bytes round the product before they add a bias.
-  const bool addsBiasLater = std::ranges::any_of(
-      std::initializer_list<Matrix>{problem.a, problem.b, problem.d},
-      [](const Matrix &matrix) { return matrix.ld * bytesOf(matrix.type) % 16 != 0; });
+  // An H200's float8 kernels round the product to D's type before they add it to D.
+  const bool roundsBeforeAdding = bytesOf(problem.a.type) == 1 && addend == 1 && c == d;
   float amax = 0;
   for (std::int64_t j = 0; j < problem.n; ++j)
     for (std::int64_t i = 0; i < problem.m; ++i) {
       const std::int64_t at = (j * problem.d.ld) + i;
       float value = factor * product[(j * problem.m) + i];
-      if (addend != 0)
-        value += addend * load(problem.c.type, c, (j * problem.c.ld) + i);
-      if (problem.bias && addsBiasLater) {
+      const float old = addend != 0 ? load(problem.c.type, c, (j * problem.c.ld) + i) : 0;
+      if (roundsBeforeAdding) {
         store(problem.d.type, d, at, value);
         value = load(problem.d.type, d, at);
       }
+      if (addend != 0)
+        value += addend * old;
       if (problem.bias)
         value += load(problem.biasType, problem.bias, i);
       amax = std::max(amax, std::abs(value));

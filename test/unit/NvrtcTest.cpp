@@ -12,6 +12,8 @@
 #include "test/support/Model.h"
 #include "test/support/Rope.h"
 
+#include <elf.h>
+
 #include <cstring>
 #include <regex>
 
@@ -57,8 +59,18 @@ std::vector<std::uint32_t> framesOf(std::string_view cubin) {
   // The attribute's format, number and size come before the function's index and its frame.
   constexpr std::string_view head("\x04\x11\x08\x00", 4);
   std::vector<std::uint32_t> frames;
-  for (auto at = cubin.find(head); at < cubin.size() - 12; at = cubin.find(head, at + 1))
-    std::memcpy(&frames.emplace_back(), &cubin[at + 8], sizeof(std::uint32_t));
+  Elf64_Ehdr file;
+  std::memcpy(&file, cubin.data(), sizeof file);
+  for (std::size_t index = 0; index < file.e_shnum; ++index) {
+    Elf64_Shdr section;
+    std::memcpy(&section, &cubin[file.e_shoff + (index * sizeof section)], sizeof section);
+    // That is the type of .nv.info. Machine code may have the same four bytes by chance.
+    if (section.sh_type != SHT_LOPROC)
+      continue;
+    const std::string_view info = cubin.substr(section.sh_offset, section.sh_size);
+    for (auto at = info.find(head); at < info.size(); at = info.find(head, at + 12))
+      std::memcpy(&frames.emplace_back(), info.substr(at + 8).data(), sizeof(std::uint32_t));
+  }
   return frames;
 }
 

@@ -105,8 +105,9 @@ int minBlocksOf(kernel::FuncOp kernel) {
     const int64_t data = dataRegisters(last), mostForThree = suitsUnrolling(last) ? 64 : 80;
     blocks = data <= 32 ? 4 : data <= mostForThree ? 3 : 2;
   }
-  // A norm's forward pass waits at barriers for much of its time, which a third block fills.
-  if (sweeps.size() > 1 && llvm::all_of(llvm::drop_end(sweeps), suitsUnrolling) &&
+  // A norm's forward pass fits three blocks, and was up to 8 % faster with them on an H200. Its
+  // gradient, which has a column sum, was slower.
+  if (sweeps.size() == 2 && suitsUnrolling(sweeps.front()) && !kernel.has<kernel::ColumnSumOp>() &&
       ops.size() <= maxOpsInFewRegisters && llvm::none_of(ops, divides) &&
       dataRegisters(last) <= 64)
     blocks = 3;

@@ -34,7 +34,7 @@ def Cuda_ScheduleAttr : AttrDef<Cuda_Dialect, "Schedule"> {
     | `cluster` | The blocks that share a span, as a thread block cluster |
     | `reversed` | The first blocks take the last tiles |
     | `grouped` | Successive blocks go down a group of 16 tiles before they move right |
-    | `unrolled` | The sweeps, by number, in which a thread loads its 4 rows at once. The others loop over the rows, in fewer registers. They do not prefetch, which made them up to 16 % slower on an H200 |
+    | `unrolled` | The sweeps, by number, in which a thread loads its 4 rows at once. The others loop over the rows, in fewer registers. They do not prefetch, which made them up to 18 % slower on an H200 |
 
     Every schedule that `f8-cuda-schedule` chooses for a kernel gives bit-identical results.
 

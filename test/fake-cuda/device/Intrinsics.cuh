@@ -92,6 +92,9 @@ F8C_DEVICE void storeGlobal(void *to, const unsigned *words) {
   *static_cast<uint4 *>(to) = uint4{words[0], words[1], words[2], words[3]};
 }
 
+/// The source in stored artifacts calls this.
+F8C_DEVICE void prefetchGlobal(const void *) {}
+
 F8C_INSTRUCTION unsigned warpMax(unsigned value) {
   return fake::reduce(~0u, value, [](unsigned a, unsigned b) { return a > b ? a : b; });
 }

@@ -67,7 +67,7 @@ kernel.func @sums_scaled_rows columns 4096 {
 
 // Short rows stay in the L2 cache, and need no cluster.
 // CHECK-LABEL: @short_rows columns
-// CHECK-SAME: <span = rows, threadsAcross = 256, minBlocks = 2, unrolled = [0, 1]>
+// CHECK-SAME: <span = rows, threadsAcross = 256, minBlocks = 3, unrolled = [0, 1]>
 kernel.func @short_rows columns 4096 {
 ^bb0(%out: !kernel.ref<f32>, %in: !kernel.ref<f32>):
   kernel.elements {
@@ -79,8 +79,8 @@ kernel.func @short_rows columns 4096 {
 
 // Long rows get a block for each tile, on a GPU with clusters.
 // CHECK-LABEL: @long_rows columns
-// HOPPER-SAME: <span = rows, threadsAcross = 256, minBlocks = 2, cluster = 4, unrolled = [0, 1]>
-// ADA-SAME: <span = rows, threadsAcross = 256, minBlocks = 2, unrolled = [0, 1]>
+// HOPPER-SAME: <span = rows, threadsAcross = 256, minBlocks = 3, cluster = 4, unrolled = [0, 1]>
+// ADA-SAME: <span = rows, threadsAcross = 256, minBlocks = 3, unrolled = [0, 1]>
 kernel.func @long_rows columns 16384 {
 ^bb0(%out: !kernel.ref<f32>, %in: !kernel.ref<f32>):
   kernel.elements {

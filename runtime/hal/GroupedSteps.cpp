@@ -2,6 +2,7 @@
 
 #include "lib/support/Fail.h"
 #include "lib/support/Limits.h"
+#include "lib/support/Shape.h"
 #include "runtime/hal/StepRunner.h"
 #include "runtime/hal/Trace.h"
 

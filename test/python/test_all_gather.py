@@ -213,7 +213,7 @@ def check_unusual_loops():
         return [whole(each.grad) for each in model.parameters()]
 
     assert_unchanged_by_float8_gathers(
-        uneven_batches, recipe="rowwise", memory_budget=WORKSPACE + 400_000
+        uneven_batches, twice, recipe="rowwise", memory_budget=WORKSPACE + 1_800_000
     )
 
 

@@ -1,5 +1,6 @@
 #include "tools/f8c/FileSource.h"
 
+#include "lib/io/Artifact.h"
 #include "lib/numerics/NumberFormat.h"
 #include "lib/plan/StoredInputs.h"
 #include "lib/support/Fail.h"

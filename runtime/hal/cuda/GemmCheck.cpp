@@ -1,6 +1,7 @@
 #include "runtime/hal/cuda/GemmCheck.h"
 
 #include "lib/cuda/Nvrtc.h"
+#include "lib/numerics/NumberFormat.h"
 #include "lib/support/Cache.h"
 #include "lib/support/Shape.h"
 #include "runtime/hal/StepRunner.h"

@@ -100,17 +100,19 @@ int minBlocksOf(kernel::FuncOp kernel) {
   const DenseSet<Operation *> rowUniform = kernel::findRowUniform(kernel);
   const SmallVector<Operation *> ops =
       llvm::filter_to_vector(last.ops, [&](Operation *op) { return !rowUniform.contains(op); });
+  const bool isShort = ops.size() <= maxOpsInFewRegisters && llvm::none_of(ops, divides);
+  const int64_t data = dataRegisters(last);
+  // On an H200, three blocks made a norm's forward pass up to 8 % faster. They slowed its gradient,
+  // which has a column sum.
+  const bool isLikeNorm =
+      sweeps.size() == 2 && suitsUnrolling(sweeps.front()) && !kernel.has<kernel::ColumnSumOp>();
   int blocks = 2;
-  if (sweeps.size() == 1 && ops.size() <= maxOpsInFewRegisters && llvm::none_of(ops, divides)) {
-    const int64_t data = dataRegisters(last), mostForThree = suitsUnrolling(last) ? 64 : 80;
+  if (isShort && sweeps.size() == 1) {
+    const int64_t mostForThree = suitsUnrolling(last) ? 64 : 80;
     blocks = data <= 32 ? 4 : data <= mostForThree ? 3 : 2;
-  }
-  // A norm's forward pass fits three blocks, and was up to 8 % faster with them on an H200. Its
-  // gradient, which has a column sum, was slower.
-  if (sweeps.size() == 2 && suitsUnrolling(sweeps.front()) && !kernel.has<kernel::ColumnSumOp>() &&
-      ops.size() <= maxOpsInFewRegisters && llvm::none_of(ops, divides) &&
-      dataRegisters(last) <= 64)
+  } else if (isShort && isLikeNorm && data <= 64) {
     blocks = 3;
+  }
   return blocks + (is(Tiling::Lean, kernel) ? 1 : 0);
 }
 

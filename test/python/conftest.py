@@ -62,7 +62,7 @@ def seeded_and_strict():
 
 @pytest.fixture
 def fresh_process_state():
-    """Accelerate keeps its settings in singletons, and both packages set environment variables."""
+    """Accelerate keeps its settings in singletons, and trainers set environment variables."""
     environment = dict(os.environ)
     yield
     os.environ.clear()

@@ -29,9 +29,10 @@ def gradients(model):
 
 
 def fix_routing(model, inputs):
-    """Has each layer's router see the values in `inputs`, or else adds its own to that.
+    """Feeds each router the input that `inputs` has recorded for its layer, or else records it.
 
-    A near tie that rounding turned would send a token's gradient to another row of the router.
+    Otherwise rounding could flip a near tie between experts, and so move a token's gradient to
+    another row of the router's weight.
     """
     for index, layer in enumerate(model.model.layers):
 

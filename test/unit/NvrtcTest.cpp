@@ -64,7 +64,7 @@ std::vector<std::uint32_t> framesOf(std::string_view cubin) {
   for (std::size_t index = 0; index < file.e_shnum; ++index) {
     Elf64_Shdr section;
     std::memcpy(&section, &cubin[file.e_shoff + (index * sizeof section)], sizeof section);
-    // That is the type of .nv.info. Machine code may have the same four bytes by chance.
+    // Only .nv.info sections have this type. Machine code may contain `head` by chance.
     if (section.sh_type != SHT_LOPROC)
       continue;
     const std::string_view info = cubin.substr(section.sh_offset, section.sh_size);

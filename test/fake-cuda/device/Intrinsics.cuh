@@ -92,7 +92,7 @@ F8C_DEVICE void storeGlobal(void *to, const unsigned *words) {
   *static_cast<uint4 *>(to) = uint4{words[0], words[1], words[2], words[3]};
 }
 
-/// The source in stored artifacts calls this.
+/// The compiler emits no prefetch, but the source in test/data/artifact-v2.f8c calls this.
 F8C_DEVICE void prefetchGlobal(const void *) {}
 
 F8C_INSTRUCTION unsigned warpMax(unsigned value) {
